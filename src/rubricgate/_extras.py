@@ -1,0 +1,17 @@
+"""Turns a missing optional dependency into the command that installs it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Wrap the imports that the named extra provides."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{error.name} is not installed. It comes with rubricgate[{extra}]: "
+            f'in a rubricgate checkout, run pip install ".[{extra}]"',
+            name=error.name,
+        ) from error

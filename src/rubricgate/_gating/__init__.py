@@ -1,0 +1,1 @@
+"""Acting on scores: policies, episodes and the decorator."""

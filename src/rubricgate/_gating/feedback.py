@@ -1,0 +1,38 @@
+"""The short text that tells the next attempt what to change."""
+
+from .._scoring.criterion import Anchored, Criterion
+from .._scoring.result import CriterionResult, RubricResult
+from .._scoring.rubric import Rubric
+
+_MAX_FAULTS = 6
+_MAX_LINE = 300
+
+
+def feedback_for(result: RubricResult, rubric: Rubric) -> str:
+    """What fell short and why, vetoes and the heaviest first, and then what to keep."""
+    pairs = list(zip(result._results, rubric.criteria, strict=True))
+    short = [(r, c) for r, c in pairs if r.status == "failed"] or [
+        (r, c) for r, c in pairs if r.value is not None and r.value < 1
+    ]
+    short.sort(key=lambda pair: (not pair[0].required, -pair[0].weight))
+    if not short:
+        return "The previous answer could not be checked. Answer again."
+    lines = ["The previous answer was not accepted. Answer again, and fix this:"]
+    lines += [clip(f"- {r.name}: {_advice(r, c)}") for r, c in short[:_MAX_FAULTS]]
+    if kept := [r.name for r, c in pairs if r.status == "passed" and (r, c) not in short]:
+        lines.append(clip(f"Keep what already passes: {', '.join(kept)}."))
+    return "\n".join(lines)
+
+
+def clip(line: str) -> str:
+    line = " ".join(line.split())
+    return line if len(line) <= _MAX_LINE else line[: _MAX_LINE - 1] + "…"
+
+
+def _advice(result: CriterionResult, criterion: Criterion) -> str:
+    goal = criterion.description
+    if isinstance(criterion.check, Anchored):
+        goal = criterion.check.anchors[criterion.check.highest]
+    if result.reason and goal:
+        return f"{result.reason} (wanted: {goal})"
+    return result.reason or goal or "not met"

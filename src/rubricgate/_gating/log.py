@@ -1,0 +1,91 @@
+"""The log events. They go to structlog if it is configured, and else to the standard logger."""
+
+import json
+import logging
+from contextlib import suppress
+from typing import Any
+
+import structlog
+
+from .._scoring.result import CriterionResult
+from .._scoring.values import to_plain
+from .decision import Decision
+
+_structured = structlog.get_logger("rubricgate")
+_standard = logging.getLogger("rubricgate")
+
+
+def log_decision(decision: Decision, with_text: bool) -> None:
+    """Log a decision's latest attempt. A broken logger never fails the call."""
+    try:
+        if not structlog.is_configured():
+            if _standard.isEnabledFor(logging.INFO):
+                _log_standard(logging.INFO, "rubricgate.decision", _fields(decision, with_text))
+            return
+        logger = _structured.bind()
+        is_enabled = getattr(type(logger), "is_enabled_for", None)
+        if is_enabled is None or is_enabled(logger, logging.INFO):
+            logger.info("rubricgate.decision", **_fields(decision, with_text))
+    except Exception as error:
+        warn("rubricgate.log_failed", id=decision.id, error=type(error).__name__)
+
+
+def warn(event: str, **fields: Any) -> None:
+    """Report a fault that the call survives. Name exceptions by type: messages may quote text."""
+    with suppress(Exception):
+        if structlog.is_configured():
+            _structured.warning(event, **fields)
+        else:
+            _log_standard(logging.WARNING, event, fields)
+
+
+def _log_standard(level: int, event: str, fields: dict[str, Any]) -> None:
+    _standard.log(level, "%s %s", event, json.dumps(fields, default=str), extra=fields)
+
+
+def _fields(decision: Decision, with_text: bool) -> dict[str, Any]:
+    attempt = decision.attempts[-1]
+    result = attempt.result
+    rubric, version, fingerprint = result._stamp
+    fields = {
+        "id": decision.id,
+        "gate": decision.gate,
+        "attempt": attempt.number,
+        "action": decision.action,
+        "score": result.score,
+        "complete": result.complete,
+        "rubric": rubric,
+        "rubric_version": version,
+        "fingerprint": fingerprint,
+        "seconds": int(attempt.seconds * 1e6) / 1e6,
+        "criteria": {part.name: _criterion(part, with_text) for part in result._results},
+    }
+    if decision.shadow:
+        fields["shadow"] = True
+    if result.vetoed:
+        fields["vetoed"] = True
+    if not result.complete:
+        fields["ceiling"] = result.ceiling
+    if decision.ticket is not None:
+        fields["ticket"] = decision.ticket.id
+    if decision.tags:
+        fields["tags"] = dict(decision.tags)
+    if with_text:
+        fields["output"] = to_plain(result.response)
+        fields["context"] = decision.context
+    return fields
+
+
+def _criterion(result: CriterionResult, with_text: bool) -> dict[str, Any]:
+    fields: dict[str, Any] = {
+        "status": result.status,
+        "value": result.value,
+        "weight": result.weight,
+    }
+    if reason := (result.reason if with_text else result._safe_reason):
+        fields["reason"] = reason
+    if result.level is not None:
+        fields["level"] = result.level
+        if result.spread is not None:
+            fields["spread"] = result.spread
+    return fields

@@ -1,0 +1,145 @@
+"""A case handed to a person, and their answer."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, fields
+from datetime import datetime
+from typing import Any, Literal, Self
+
+from .._scoring.errors import is_number, suggest
+from .._scoring.values import to_plain
+from .decision import Attempt
+
+_ACTIONS = ("approve", "edit", "reject")
+
+
+class AlreadyResolved(Exception):
+    """The ticket has a review already. `ticket` carries the one that won."""
+
+    def __init__(self, ticket: "Ticket") -> None:
+        super().__init__(ticket)
+        self.ticket = ticket
+
+    def __str__(self) -> str:
+        return f"ticket {self.ticket.id} was already reviewed, and the first review stands"
+
+
+@dataclass(frozen=True)
+class Review:
+    """A person's ruling on a ticket. Make one with `approve`, `edit` or `reject`.
+
+    `scores` maps criterion names, or `overall`, to the person's own marks: levels for anchored
+    criteria, and otherwise 0 to 1.
+    """
+
+    action: Literal["approve", "edit", "reject"]
+    output: Any = field(default=None, repr=False)
+    _: KW_ONLY
+    reviewer: str | None = None
+    note: str | None = None
+    scores: Mapping[str, float] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if self.action not in _ACTIONS:
+            raise ValueError(
+                f"unknown review action {self.action!r}; {suggest(self.action, _ACTIONS)}"
+            )
+        if (self.action == "edit") == (self.output is None):
+            raise ValueError("an edit needs an output, and no other review takes one")
+        if not all(isinstance(text, str | None) for text in (self.reviewer, self.note)):
+            raise ValueError("a review's reviewer and note must be text")
+        scores = self.scores or {}
+        if not isinstance(scores, Mapping) or not all(
+            isinstance(name, str) and (isinstance(mark, bool) or is_number(mark))
+            for name, mark in scores.items()
+        ):
+            raise ValueError('scores must map criterion names to numbers, as in {"tone": 4}')
+        object.__setattr__(self, "scores", dict(scores))
+
+    @classmethod
+    def approve(
+        cls,
+        *,
+        reviewer: str | None = None,
+        note: str | None = None,
+        scores: Mapping[str, float] | None = None,
+    ) -> Self:
+        """Let the output through as it is."""
+        return cls("approve", reviewer=reviewer, note=note, scores=scores or {})
+
+    @classmethod
+    def edit(
+        cls,
+        output: Any,
+        *,
+        reviewer: str | None = None,
+        note: str | None = None,
+        scores: Mapping[str, float] | None = None,
+    ) -> Self:
+        """Answer with `output` instead."""
+        return cls("edit", output, reviewer=reviewer, note=note, scores=scores or {})
+
+    @classmethod
+    def reject(
+        cls,
+        *,
+        reviewer: str | None = None,
+        note: str | None = None,
+        scores: Mapping[str, float] | None = None,
+    ) -> Self:
+        """Give no answer."""
+        return cls("reject", reviewer=reviewer, note=note, scores=scores or {})
+
+    def to_dict(self) -> dict[str, Any]:
+        """JSON-ready data that `from_dict` reads back."""
+        plain: dict[str, Any] = to_plain(self)
+        return plain
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        """Read `{"action": "edit", "output": ...}` and the like, or raise `ValueError`."""
+        names = [part.name for part in fields(cls)]
+        if not isinstance(data, Mapping) or "action" not in data:
+            raise ValueError('a review is an object with an "action": approve, edit or reject')
+        for key in data.keys() - names:
+            raise ValueError(f"a review has no field {key!r}; {suggest(key, names)}")
+        return cls(**data)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ticket:
+    """A case for a person.
+
+    Attributes:
+        id: The id of the call.
+        output: What was scored in `attempt`, and so what an approval lets through.
+        context: The shared part of the call's context.
+        kind: An `audit` is a spot check of a call that has had its answer already.
+        audited: The call was drawn at random, which an escalation can be as well.
+        cursor: The ticket's place in a store's order of resolution.
+    """
+
+    id: str
+    gate: str
+    reason: str
+    output: Any = field(repr=False)
+    context: Mapping[str, Any] = field(repr=False)
+    attempt: Attempt = field(repr=False)
+    attempts: tuple[Attempt, ...] = field(repr=False)
+    created_at: datetime
+    tags: Mapping[str, Any] = field(default_factory=dict)
+    kind: Literal["escalation", "audit"] = "escalation"
+    audited: bool = False
+    review: Review | None = None
+    resolved_at: datetime | None = None
+    cursor: int | None = None
+
+    @property
+    def status(self) -> Literal["open", "resolved"]:
+        return "open" if self.review is None else "resolved"
+
+    @property
+    def final_output(self) -> Any:
+        """The approved or edited output; `None` while open, and if rejected."""
+        if self.review is None:
+            return None
+        return self.output if self.review.action == "approve" else self.review.output

@@ -1,0 +1,1 @@
+"""Makes rubric assertions available to pytest."""

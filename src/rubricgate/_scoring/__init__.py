@@ -1,0 +1,1 @@
+"""Criteria, rubrics and their results."""

@@ -1,0 +1,48 @@
+"""Mistakes in a rubric, and faults met while scoring."""
+
+import difflib
+import math
+from collections.abc import Iterable
+from typing import TypeGuard
+
+
+class RubricError(ValueError):
+    """A rubric, a check or a policy is wrongly put together."""
+
+
+class WeightSumError(RubricError):
+    """A rubric's weights do not sum to 1."""
+
+
+class Unscorable(Exception):
+    """Why a criterion could not be scored, in words that quote no output and so may be logged."""
+
+
+class MissingContext(Unscorable, KeyError):
+    def __str__(self) -> str:
+        return f"the context has no key {self.args[0]!r}; pass it as an argument or in the context"
+
+
+def is_control_flow(error: BaseException) -> bool:
+    """Whether `error` is how LangGraph pauses or redirects a run."""
+    return any(kind.__name__ == "GraphBubbleUp" for kind in type(error).__mro__)
+
+
+def suggest(name: object, valid: Iterable[str]) -> str:
+    """The remedy for an unknown name: the nearest valid one, or else all of them."""
+    names = list(valid)
+    nearest = difflib.get_close_matches(str(name), names, n=1)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"choose from: {', '.join(names)}"
+
+
+def is_number(value: object) -> TypeGuard[float]:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def require_fraction(what: str, value: object) -> float:
+    if is_number(value) and 0 <= value <= 1:
+        return value
+    remedy = (
+        f"; for {value:g}% write {value / 100:g}" if is_number(value) and 1 < value <= 100 else ""
+    )
+    raise RubricError(f"{what} must be a number from 0 to 1, not {value!r}{remedy}")

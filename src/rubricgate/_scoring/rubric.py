@@ -1,0 +1,157 @@
+"""A named, versioned set of weighted criteria."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from .context import as_context
+from .criterion import Anchored, Check, Criterion
+from .errors import RubricError, WeightSumError
+from .fingerprint import describe, digest
+from .judging import JudgeFunction
+from .modes import ASYNC, SYNC, finish
+from .result import DIGITS, RubricResult, Stamp
+from .scorer import Scorer
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class Rubric:
+    """Says what a good output is. Its score is the weighted mean of its criteria.
+
+    Args:
+        criteria: `Criterion` objects or `(name, weight, check)` tuples.
+        normalize: Allow weights that do not sum to 1.
+        judge: Scores the `Anchored` criteria.
+        share: The context keys that judges, stores and handlers see. By default, all plain data
+            but `deps` and credentials.
+        output_type: The type that rows from a file or a store are turned back into.
+        calibration_set: A data file of people's scores, for `calibrate`.
+        max_chars: A longer output is not scored; its criteria are errors.
+    """
+
+    criteria: tuple[Criterion, ...]
+    name: str
+    version: int | str
+    normalize: bool = field(repr=False)
+    judge: JudgeFunction | None = field(repr=False)
+    share: tuple[str, ...] | None = field(repr=False)
+    output_type: Any = field(repr=False)
+    calibration_set: Path | None = field(repr=False)
+    max_chars: int = field(repr=False)
+    fingerprint: str = field(init=False)
+    _definition: dict[str, Any] = field(init=False, repr=False)
+    _scorer: Scorer = field(init=False, repr=False)
+
+    def __init__(
+        self,
+        criteria: Iterable[Criterion | tuple[str, float, Check | Anchored | bool]],
+        *,
+        name: str = "rubric",
+        version: int | str = 1,
+        normalize: bool = False,
+        judge: JudgeFunction | None = None,
+        share: Iterable[str] | None = None,
+        output_type: Any = None,
+        calibration_set: str | PathLike[str] | None = None,
+        max_chars: int = 1_000_000,
+    ) -> None:
+        if isinstance(criteria, Criterion | Mapping | str):
+            raise RubricError("criteria must be a list, as in Rubric([Criterion(...), ...])")
+        listed = tuple(map(_as_criterion, criteria))
+        _validate_criteria(listed, normalize)
+        _validate_options(name, version, judge, share, max_chars)
+        keys = None if share is None else tuple(share)
+        definition = _define(listed, judge, keys)
+        stamp = Stamp(name, version, _fingerprint(definition))
+        self.__dict__.update(
+            criteria=listed,
+            name=name,
+            version=version,
+            normalize=normalize,
+            judge=judge,
+            share=keys,
+            output_type=output_type,
+            calibration_set=None if calibration_set is None else Path(calibration_set),
+            max_chars=max_chars,
+            fingerprint=stamp.fingerprint,
+            _definition=definition,
+            _scorer=Scorer(listed, stamp, judge, keys, max_chars),
+        )
+
+    def score(self, response: Any, context: Mapping[str, Any] | None = None) -> RubricResult:
+        """Score one output. A check or judge that breaks makes its criteria errors."""
+        return finish(self._scorer.score(response, as_context(context), SYNC))
+
+    async def ascore(self, response: Any, context: Mapping[str, Any] | None = None) -> RubricResult:
+        """Like `score`. Async checks run concurrently, and a judge never blocks the loop."""
+        return await self._scorer.score(response, as_context(context), ASYNC)
+
+
+def _as_criterion(entry: Any) -> Criterion:
+    if isinstance(entry, Criterion):
+        return entry
+    if isinstance(entry, tuple | list) and len(entry) in (3, 4):
+        return Criterion(*entry)
+    raise RubricError(
+        f"a criterion is a Criterion or (name, weight, check), not {type(entry).__name__}"
+    )
+
+
+def _validate_criteria(criteria: tuple[Criterion, ...], normalize: bool) -> None:
+    if not criteria:
+        raise RubricError("a rubric with no criteria would pass everything; add at least one")
+    name, count = Counter(criterion.name for criterion in criteria).most_common(1)[0]
+    if count > 1:
+        raise RubricError(f"{count} criteria are named {name!r}; give each its own name")
+    total = math.fsum(criterion.weight for criterion in criteria)
+    if not normalize and round(abs(total - 1), DIGITS) > 0.01:
+        raise WeightSumError(
+            f"the weights sum to {total:g}, not 1; change them, "
+            "or pass normalize=True to use them as proportions"
+        )
+    if total == 0:
+        raise WeightSumError("the weights sum to 0; give at least one criterion a weight")
+
+
+def _validate_options(name: Any, version: Any, judge: Any, share: Any, max_chars: Any) -> None:
+    if not isinstance(name, str) or not name:
+        raise RubricError(f"a rubric's name must be non-empty text, not {name!r}")
+    if type(version) not in (int, str):
+        raise RubricError(f'version must be a whole number or text such as "1.2", not {version!r}')
+    if judge is not None and not callable(judge):
+        raise RubricError("judge must be callable; wrap a model in rubricgate.judge.Judge(model)")
+    if isinstance(share, str):
+        raise RubricError(f"share must be a list of context keys, as in share=[{share!r}]")
+    if type(max_chars) is not int or max_chars < 1:
+        raise RubricError(f"max_chars must be a whole number, 1 or more, not {max_chars!r}")
+
+
+def _define(
+    criteria: tuple[Criterion, ...], judge: JudgeFunction | None, share: tuple[str, ...] | None
+) -> dict[str, Any]:
+    """The rubric as JSON-ready data: what is fingerprinted, and what a store keeps."""
+    definition: dict[str, Any] = {"criteria": [_define_criterion(c) for c in criteria]}
+    if any(isinstance(criterion.check, Anchored) for criterion in criteria):
+        definition |= {"judge": describe(judge), "share": share and sorted(share)}
+    return definition
+
+
+def _define_criterion(criterion: Criterion) -> dict[str, Any]:
+    parts = dict(vars(criterion))
+    if isinstance(criterion.check, Anchored):
+        parts["anchors"] = parts.pop("check").anchors
+    defined: dict[str, Any] = describe(parts)
+    return defined
+
+
+def _fingerprint(definition: dict[str, Any]) -> str:
+    # Order moves no score, and nor does a description that no judge reads.
+    criteria = {
+        entry["name"]: entry if "anchors" in entry else entry | {"description": ""}
+        for entry in definition["criteria"]
+    }
+    return digest(definition | {"criteria": criteria})

@@ -1,0 +1,52 @@
+"""Arguments that several commands share."""
+
+import importlib
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from .._gating.gate import Gate
+from .._scoring.errors import RubricError
+from .._scoring.rubric import Rubric
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def store_option(*, required: bool = True) -> Callable[[F], F]:
+    return click.option(
+        "--store",
+        "store_url",
+        envvar="RUBRICGATE_STORE",
+        show_envvar=True,
+        required=required,
+        metavar="PATH_OR_URL",
+        help="A SQLite file or a PostgreSQL URL.",
+    )
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
+
+
+def import_target(target: str) -> Rubric | Gate | None:
+    """The rubric or gate that `module:attribute` names; `None` if `target` is a file's path."""
+    if Path(target).exists() or not re.fullmatch(r"[\w.]+:\w+", target):
+        return None
+    module, _, attribute = target.partition(":")
+    sys.path.insert(0, os.curdir)  # As `python -m` does, and a console script does not.
+    found = getattr(importlib.import_module(module), attribute, None)
+    if not isinstance(found, Rubric | Gate):
+        raise RubricError(f"{target} is not a Rubric or a Gate; name a module-level one")
+    return found
+
+
+def find_rubric(target: str) -> Rubric:
+    """The RUBRIC argument: a rubric file, or `module:attribute`."""
+    from ..files import load_rubric
+
+    found = import_target(target) or load_rubric(target)
+    return found.rubric if isinstance(found, Gate) else found
