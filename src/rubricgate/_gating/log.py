@@ -2,27 +2,38 @@
 
 import json
 import logging
+import sys
 from contextlib import suppress
+from functools import cache
+from types import ModuleType
 from typing import Any
-
-import structlog
 
 from .._scoring.result import CriterionResult
 from .._scoring.values import to_plain
 from .decision import Decision
 
-_structured = structlog.get_logger("rubricgate")
 _standard = logging.getLogger("rubricgate")
+
+
+def _structured() -> Any:
+    """Our structlog logger, or `None` while structlog is unconfigured and would print to stdout."""
+    # An application that never imported structlog has not configured it either.
+    structlog = sys.modules.get("structlog")
+    return _logger_from(structlog).bind() if structlog and structlog.is_configured() else None
+
+
+@cache
+def _logger_from(structlog: ModuleType) -> Any:
+    return structlog.get_logger("rubricgate")
 
 
 def log_decision(decision: Decision, with_text: bool) -> None:
     """Log a decision's latest attempt. A broken logger never fails the call."""
     try:
-        if not structlog.is_configured():
+        if (logger := _structured()) is None:
             if _standard.isEnabledFor(logging.INFO):
                 _log_standard(logging.INFO, "rubricgate.decision", _fields(decision, with_text))
             return
-        logger = _structured.bind()
         is_enabled = getattr(type(logger), "is_enabled_for", None)
         if is_enabled is None or is_enabled(logger, logging.INFO):
             logger.info("rubricgate.decision", **_fields(decision, with_text))
@@ -33,8 +44,8 @@ def log_decision(decision: Decision, with_text: bool) -> None:
 def warn(event: str, **fields: Any) -> None:
     """Report a fault that the call survives. Name exceptions by type: messages may quote text."""
     with suppress(Exception):
-        if structlog.is_configured():
-            _structured.warning(event, **fields)
+        if (logger := _structured()) is not None:
+            logger.warning(event, **fields)
         else:
             _log_standard(logging.WARNING, event, fields)
 

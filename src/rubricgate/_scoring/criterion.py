@@ -1,5 +1,6 @@
 """What a rubric is made of."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
@@ -20,6 +21,8 @@ class Outcome:
 
     value: bool | float
     reason: str = ""
+    # For a built-in check whose reason quotes the output: the wording for logs.
+    _safe_reason: str | None = dataclasses.field(default=None, repr=False, kw_only=True)
 
     def __bool__(self) -> bool:
         # Otherwise `check_a(...) and check_b(...)` would take a failure for a pass.

@@ -11,12 +11,16 @@ from .result import DIGITS, CriterionResult, Status
 
 def as_outcome(returned: Any) -> Outcome:
     """Read a check's return value. Raises `Unscorable` for anything that is not a mark."""
-    value, reason = returned, ""
-    if isinstance(returned, Outcome):
-        value, reason = returned.value, str(returned.reason or "")
+    outcome = returned if isinstance(returned, Outcome) else Outcome(returned)
+    return Outcome(
+        _mark(outcome.value), str(outcome.reason or ""), _safe_reason=outcome._safe_reason
+    )
+
+
+def _mark(value: Any) -> bool | float:
     # By name, to take in the matches of `re` and `regex`, and numpy's bool.
     if value is None or type(value).__name__ in ("bool", "bool_", "Match"):
-        return Outcome(bool(value), reason)
+        return bool(value)
     if not isinstance(value, numbers.Real | Decimal):
         raise Unscorable(
             f"the check returned {type(value).__name__}; return a bool, a number from 0 to 1 "
@@ -25,7 +29,7 @@ def as_outcome(returned: Any) -> Outcome:
     mark = round(float(value), DIGITS)
     if not 0 <= mark <= 1:
         raise Unscorable("the check returned a number that is not from 0 to 1; scale it")
-    return Outcome(mark, reason)
+    return mark
 
 
 class Grader:
@@ -43,7 +47,8 @@ class Grader:
 
     def marked(self, returned: Any) -> CriterionResult:
         outcome = as_outcome(returned)
-        return self._result(self._status(outcome.value), outcome.value, outcome.reason)
+        safe = outcome.reason if outcome._safe_reason is None else outcome._safe_reason
+        return self._result(self._status(outcome.value), outcome.value, safe, outcome.reason)
 
     def judged(self, scale: Anchored, verdict: Any, spread: float | None) -> CriterionResult:
         if not isinstance(verdict, tuple | list) or len(verdict) != 2:
