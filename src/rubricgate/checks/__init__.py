@@ -1,1 +1,69 @@
-"""Built-in checks. Each function here is a factory: call it to get a check."""
+"""Built-in checks. Each function here but `redact` is a factory: call it to get a check."""
+
+from ._agent import called_tool, tool_call_count
+from ._catalogue import Ref
+from ._composing import all_of, any_of, from_context, not_
+from ._grounding import numbers_grounded, quotes_grounded
+from ._json import is_json
+from ._links import links_within
+from ._manner import no_ai_preamble, no_placeholders, no_refusal, no_repetition
+from ._private import no_pii, no_secrets, redact
+from ._size import (
+    bullet_count,
+    in_range,
+    length,
+    occurrences,
+    paragraph_count,
+    sentence_count,
+    word_count,
+)
+from ._text import (
+    contains,
+    ends_with,
+    equals,
+    excludes,
+    fuzzy_contains,
+    matches,
+    not_blank,
+    one_of,
+    similar_to,
+    starts_with,
+)
+
+__all__ = [
+    "Ref",
+    "all_of",
+    "any_of",
+    "bullet_count",
+    "called_tool",
+    "contains",
+    "ends_with",
+    "equals",
+    "excludes",
+    "from_context",
+    "fuzzy_contains",
+    "in_range",
+    "is_json",
+    "length",
+    "links_within",
+    "matches",
+    "no_ai_preamble",
+    "no_pii",
+    "no_placeholders",
+    "no_refusal",
+    "no_repetition",
+    "no_secrets",
+    "not_",
+    "not_blank",
+    "numbers_grounded",
+    "occurrences",
+    "one_of",
+    "paragraph_count",
+    "quotes_grounded",
+    "redact",
+    "sentence_count",
+    "similar_to",
+    "starts_with",
+    "tool_call_count",
+    "word_count",
+]

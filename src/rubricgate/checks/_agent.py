@@ -1,0 +1,55 @@
+"""Checks of what an agent did, read from the context key `tool_calls`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from .._scoring.criterion import Check, Outcome
+from .._scoring.errors import Unscorable
+from .._scoring.values import pick
+from ._arguments import as_bounds, as_text, counted, quoted
+from ._catalogue import Ref, factory, look_up
+from ._size import outside
+
+# Ours and LangChain's, pydantic-ai's, OpenAI's.
+_NAME_PATHS = ("name", "tool_name", "function.name")
+
+
+@factory
+def called_tool(name: str | Ref) -> Check:
+    """The agent called this tool."""
+    tool = as_text("name", name)
+    uncalled = Outcome(False, f"call the tool {quoted([tool])} before answering")
+    return lambda output, context: tool in _tools_called(context) or uncalled
+
+
+@factory
+def tool_call_count(
+    name: str | Ref | None = None, *, min: int | Ref | None = None, max: int | Ref | None = None
+) -> Check:
+    """The number of tool calls, or of calls to the named tool, is within these limits."""
+    low, high = as_bounds(min, max)
+    tool = None if name is None else as_text("name", name)
+    target = "" if tool is None else f" to {quoted([tool])}"
+
+    def check(output: object, context: Mapping[str, Any]) -> bool | Outcome:
+        called = _tools_called(context)
+        count = len(called) if tool is None else called.count(tool)
+        return low <= count <= high or outside(counted(count, "tool call") + target, low, high)
+
+    return check
+
+
+def _tools_called(context: Mapping[str, Any]) -> list[str]:
+    calls = look_up(context, "tool_calls")
+    if not isinstance(calls, list | tuple):
+        raise Unscorable(f"tool_calls in the context must be a list, not {type(calls).__name__}")
+    return [call if isinstance(call, str) else _name_of(call) for call in calls]
+
+
+def _name_of(call: object) -> str:
+    for path in _NAME_PATHS:
+        try:
+            return str(pick(call, path))
+        except LookupError:
+            continue
+    raise Unscorable('a tool call in the context has no name; give each as {"name": ...}')

@@ -1,0 +1,81 @@
+"""Validates a factory's arguments. A factory reads those that may be a `Ref` last."""
+
+import math
+from collections.abc import Collection, Sequence, Set
+from decimal import Decimal
+from enum import Enum
+from typing import Any, TypeAlias
+from uuid import UUID
+
+from .._scoring.errors import RubricError, is_number
+from ._catalogue import Ref, Unresolved
+
+Texts: TypeAlias = str | Ref | Sequence[str | Ref]
+
+
+def known(value: Any) -> Any:
+    """The value itself, unless it has to wait for a context."""
+    if isinstance(value, Ref):
+        raise Unresolved
+    return value
+
+
+def as_list(value: object) -> list[Any]:
+    items = value if isinstance(value, list | tuple | Set) else [value]
+    return [known(item) for item in items]
+
+
+def as_text(what: str, value: object) -> str:
+    value = value.value if isinstance(value, Enum) else known(value)
+    if is_number(value) or isinstance(value, Decimal | UUID):
+        return str(value)
+    if not isinstance(value, str):
+        raise RubricError(f"{what} must be text, not {type(value).__name__}")
+    if not value.strip():
+        raise RubricError(f"{what} must not be blank")
+    return value
+
+
+def as_texts(what: str, value: object) -> list[str]:
+    return [as_text(what, item) for item in as_list(value)]
+
+
+def require_some(what: str, items: Collection[object]) -> None:
+    if not items:
+        raise RubricError(f"{what} is empty; give at least one")
+
+
+def as_count(what: str, value: object, *, least: int = 0) -> int:
+    number = _as_number(what, value)
+    if number < least or number != int(number):
+        raise RubricError(f"{what} must be a whole number, {least} or more, not {value!r}")
+    return int(number)
+
+
+def as_bounds(low: object, high: object, *, counts: bool = True) -> tuple[float, float]:
+    """Inclusive limits, with infinity for one that is not given."""
+    if low is None and high is None:
+        raise RubricError("give min=, max= or both")
+    read = as_count if counts else _as_number
+    lowest = -math.inf if low is None else read("min", low)
+    highest = math.inf if high is None else read("max", high)
+    if lowest > highest:
+        raise RubricError(f"min ({low}) is above max ({high})")
+    return lowest, highest
+
+
+def quoted(items: Sequence[object], limit: int = 10) -> str:
+    """A list for a reason, kept short."""
+    shown = ", ".join(f'"{str(item)[:120]}"' for item in items[:limit])
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit} more"
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def _as_number(what: str, value: object) -> float:
+    number = float(value) if isinstance(value, Decimal) else known(value)
+    if not is_number(number):
+        raise RubricError(f"{what} must be a number, not {value!r}")
+    return number

@@ -1,0 +1,172 @@
+"""What all built-in checks share: a name and arguments that can be saved, and `Ref`."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from copy import deepcopy
+from dataclasses import dataclass
+from enum import EnumType
+from typing import Any, ParamSpec
+
+from .._scoring.criterion import Check, Outcome
+from .._scoring.errors import MissingContext, RubricError, Unscorable, suggest
+from .._scoring.values import pick
+
+P = ParamSpec("P")
+
+CATALOGUE: dict[str, Callable[..., Check]] = {}
+"""Every factory, by name."""
+
+
+@dataclass(frozen=True)
+class Ref:
+    """An argument taken from each call's context, by a key or a path such as `"order.id"`."""
+
+    key: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.key, str) or not self.key:
+            raise RubricError(f"Ref needs the name of a context key, not {self.key!r}")
+
+    def _spec(self) -> dict[str, str]:
+        return {"ref": self.key}
+
+
+class Unresolved(Exception):
+    """Raised on meeting a `Ref`: the rest of the check can only be built once there is a call."""
+
+
+class BuiltIn(functools.partial[object]):
+    """A check that remembers how it was made. As a `partial`, it adds no Python call."""
+
+    name: str
+    arguments: dict[str, Any]
+
+    def _spec(self) -> dict[str, Any]:
+        return {"check": self.name, "args": dict(self.arguments)}
+
+    def _resolved(self, context: Mapping[str, Any]) -> Check:
+        """The underlying function, with each `Ref` replaced by its value."""
+        if not (keys := _ref_keys(self.arguments)):
+            return self.func
+        values = {name: _resolve(value, context) for name, value in self.arguments.items()}
+        try:
+            check: Check = inspect.unwrap(CATALOGUE[self.name])(**values)
+        except RubricError:  # Its message may quote the context, so it must not be logged.
+            raise Unscorable(
+                f"{self.name} cannot use the value of {', '.join(keys)} in the context; "
+                "see that it is not empty and has the type that the argument takes"
+            ) from None
+        return check
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (self.name, self.arguments)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, BuiltIn) and self._spec() == other._spec()
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items())
+        return f"{self.name}({arguments})"
+
+
+def factory(build: Callable[P, Check]) -> Callable[P, Check]:
+    """List a function in the catalogue, and make the checks that it builds `BuiltIn`."""
+    name = build.__name__
+
+    @functools.wraps(build)
+    def make(*args: P.args, **kwargs: P.kwargs) -> Check:
+        try:
+            bound = _bind(inspect.signature(build), args, kwargs)
+            check = BuiltIn(build(*bound.args, **bound.kwargs))
+        except Unresolved:
+            check = BuiltIn(lambda output, context: _run_resolved(check, output, context))
+        except RubricError as error:
+            raise RubricError(f"{name}: {error}") from None
+        check.name, check.arguments = name, _without_defaults(bound)
+        return check
+
+    CATALOGUE[name] = make
+    return make
+
+
+def failure(reason: str, for_logs: str, value: bool | float = False) -> Outcome:
+    """A failure whose reason quotes text, and so needs another wording for logs."""
+    return Outcome(value, reason, _safe_reason=for_logs)
+
+
+def look_up(context: Mapping[str, Any] | None, path: str) -> Any:
+    if context is not None and path in context:
+        return context[path]
+    try:
+        return pick(context, path)
+    except LookupError:
+        raise MissingContext(path) from None
+
+
+def _bind(signature: inspect.Signature, args: Any, kwargs: Any) -> inspect.BoundArguments:
+    for name in kwargs.keys() - signature.parameters.keys():
+        remedy = suggest(name, signature.parameters) if signature.parameters else "it takes none"
+        raise RubricError(f"there is no argument {name!r}; {remedy}")
+    try:
+        bound = signature.bind(*args, **kwargs)
+    except TypeError as error:
+        listed = ", ".join(signature.parameters) or "none"
+        raise RubricError(f"{error}; its arguments are: {listed}") from None
+    for name, value in bound.arguments.items():
+        if isinstance(signature.parameters[name].default, bool) and not isinstance(value, bool):
+            raise RubricError(f"{name} must be true or false, not {value!r}")
+        bound.arguments[name] = value if name == "schema" and callable(value) else _own(value)
+    # Only a literal is a mistake: a list that comes from the context may well be empty.
+    if bound.arguments.get("terms") == []:
+        raise RubricError("terms is empty, so the check could never fail")
+    return bound
+
+
+def _own(value: Any) -> Any:
+    """A copy that later changes cannot reach, with every kind of collection as a list."""
+    if isinstance(value, EnumType):
+        members: Iterable[Any] = value
+        return [member.value for member in members]
+    if isinstance(value, Set):
+        return sorted(value, key=repr)
+    if isinstance(value, list | tuple | range | Iterator):
+        return list(value)
+    return deepcopy(value) if isinstance(value, dict) else value
+
+
+def _without_defaults(bound: inspect.BoundArguments) -> dict[str, Any]:
+    defaults = {name: _own(p.default) for name, p in bound.signature.parameters.items()}
+    return {name: value for name, value in bound.arguments.items() if value != defaults[name]}
+
+
+def _rebuild(name: str, arguments: dict[str, Any]) -> Check:
+    named = dict(arguments)
+    return CATALOGUE[name](*named.pop("checks", ()), **named)
+
+
+def _ref_keys(arguments: Mapping[str, Any]) -> list[str]:
+    groups = (value if isinstance(value, list) else [value] for value in arguments.values())
+    return [repr(item.key) for group in groups for item in group if isinstance(item, Ref)]
+
+
+def _resolve(value: Any, context: Mapping[str, Any]) -> Any:
+    if isinstance(value, list):
+        return [_resolve(item, context) for item in value]
+    if not isinstance(value, Ref):
+        return value
+    # None would otherwise read as "no limit" or "no schema", and everything would pass.
+    if (found := look_up(context, value.key)) is None:
+        raise Unscorable(f"the value of {value.key!r} in the context is None")
+    return found
+
+
+def _run_resolved(check: BuiltIn, output: Any, context: Mapping[str, Any]) -> object:
+    returned = check._resolved(context)(output, context)
+    if not isinstance(returned, Outcome):
+        return returned
+    keys = ", ".join(_ref_keys(check.arguments))
+    return failure(returned.reason, f"fails {check.name} against {keys}", returned.value)

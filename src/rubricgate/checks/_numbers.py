@@ -1,0 +1,101 @@
+"""Reads the numbers in a text by value, so that "1,200.50" and 1200.5 are the same."""
+
+import re
+from collections.abc import Iterator
+from decimal import Decimal
+
+from ._unicode import FOLDED, lazy
+
+_UNITS = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
+    "fifteen sixteen seventeen eighteen nineteen"
+)
+_ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_WORD_VALUES = {
+    **{word: value for value, word in enumerate(_UNITS.split())},
+    **{word: value for value, word in enumerate(_ORDINALS.split(), 1)},
+    **{word: 10 * value for value, word in enumerate(_TENS.split(), 2)},
+    "dozen": 12,
+}
+_POWERS = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
+_SUFFIXES = {**_POWERS, "k": 3, "m": 6, "bn": 9, "万": 4, "亿": 8, "%": -2, "percent": -2}
+
+_NUMERAL = lazy(
+    # Groups of three may be set off by a space, with or without their comma.
+    r"(?P<digits>\d{1,3}(?:(?: ?, |[ '])\d{3}(?!\d)){1,6}(?:[.,]\d++)?"
+    r"|\d++ ?\. \d++|\d++(?:[.,]\d++)*+|(?<![\w.])\.\d++)"
+    rf"(?: ?(?P<suffix>{'|'.join(_SUFFIXES)})(?![a-z]))?"
+)
+_SPELLED = "|".join([*_WORD_VALUES, *_POWERS])
+_IN_WORDS = lazy(rf"\b(?:{_SPELLED})\b(?:(?:[ -]| and )(?:{_SPELLED})\b){{0,12}}")
+# Thousands, in the English, Indian and continental ways; the group is the decimal mark.
+_ENGLISH = lazy(r"(?:\d*|[1-9]\d{0,2}(?:,\d\d)*(?:,\d{3})+)(?:\.\d+)?")
+_CONTINENTAL = lazy(
+    r"\d+,(?:\d\d?|\d{4,})|0,\d+|[1-9]\d{0,2}(?:\.\d{3})+,\d+|\d{1,3}(?:\.\d{3}){2,}"
+)
+_LOOSE_JOINT = lazy(r" ?[.,] |[ ']")
+_NOT_A_CLAIM = lazy(r"(?m)^[ \t#*>]*+\d{1,3}[.)](?=[ *])|\[\^?\d{1,3}(?:, ?\d{1,3}){0,9}\]")
+_LONGEST = 28  # What Decimal holds exactly. Longer numerals are compared as text.
+
+Value = Decimal | str
+
+
+def numbers_missing(text: str, sources: list[str]) -> list[str]:
+    """The numerals of `text` whose value is in none of the sources."""
+    claims = {m[0]: m for m in _NUMERAL.finditer(_NOT_A_CLAIM.sub(" ", FOLDED.of(text)))}
+    if not claims:
+        return []
+    source = FOLDED.of("\0".join(sources))
+    given: set[Value] = set()
+    for numeral in {m[0]: m for m in _NUMERAL.finditer(source)}.values():
+        for reading in _readings(numeral):
+            given.update(reading)
+    missing = [claim for claim in claims.values() if not _is_among(claim, given)]
+    if missing:
+        given.update(_spelled_values(source))
+    return [claim["digits"] for claim in missing if not _is_among(claim, given)]
+
+
+def _is_among(numeral: re.Match[str], given: set[Value]) -> bool:
+    return any(given.issuperset(reading) for reading in _readings(numeral))
+
+
+def _readings(numeral: re.Match[str]) -> Iterator[list[Value]]:
+    """Each way to read it: "5, 250" is one number or two, and "2 million" is also 2000000."""
+    digits, power = numeral["digits"], _SUFFIXES.get(numeral["suffix"])
+    joined = _values(digits.replace(" ", "").replace("'", ""))
+    yield joined
+    if power and isinstance(last := joined[-1], Decimal):
+        yield [*joined[:-1], last.scaleb(power)]
+    if len(parts := _LOOSE_JOINT.split(digits)) > 1:
+        yield [value for part in parts for value in _values(part)]
+
+
+def _values(digits: str) -> list[Value]:
+    if len(digits) > _LONGEST:
+        return list(digits.split(","))
+    if _ENGLISH.fullmatch(digits):
+        return [Decimal(digits.replace(",", ""))]
+    if _CONTINENTAL.fullmatch(digits):
+        return [Decimal(digits.replace(".", "").replace(",", "."))]
+    # A list without spaces, or else a version or a date.
+    parts = digits.split("," if "," in digits else ".")
+    return [value for part in parts for value in _values(part)]
+
+
+def _spelled_values(text: str) -> Iterator[Value]:
+    """Values of English number words. Each step counts: "two and three" is not only five."""
+    for phrase in set(_IN_WORDS.findall(text)):
+        total = group = 0
+        for word in phrase.replace("-", " ").replace(" and ", " ").split():
+            if word == "hundred":
+                group = (group or 1) * 100
+            elif word in _POWERS:
+                total, group = total + (group or 1) * 10 ** _POWERS[word], 0
+            else:
+                value = _WORD_VALUES[word]
+                continues = group % (10 if value < 10 else 100) == 0
+                group = group + value if continues else value
+                yield Decimal(value)
+            yield Decimal(total + group)
