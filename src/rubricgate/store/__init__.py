@@ -1,0 +1,8 @@
+"""The review queue and the score history, in SQLite or PostgreSQL."""
+
+from ._database import StoreError
+from ._export import calibration_set
+from ._records import StoredDecision
+from ._store import Store
+
+__all__ = ["Store", "StoreError", "StoredDecision", "calibration_set"]

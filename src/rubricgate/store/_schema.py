@@ -1,0 +1,186 @@
+"""The tables, as queries see them. Only a migration creates or changes them.
+
+Times are microseconds since 1970 and flags are 0 or 1, so that both databases bucket and sum them
+alike. A plain call is one row of `decisions`; all else is written only where there is need.
+"""
+
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Column,
+    Dialect,
+    Double,
+    Index,
+    Integer,
+    MetaData,
+    SmallInteger,
+    Table,
+    Text,
+    TypeDecorator,
+    text,
+)
+from sqlalchemy.dialects.postgresql import JSONB
+
+from ._encoding import dump, escape, load, unescape
+
+
+class AnyText(TypeDecorator[str]):
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and escape(value)
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and unescape(value)
+
+
+class AnyJson(TypeDecorator[Any]):
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else dump(value)
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return None if value is None else load(value)
+
+
+def _required(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False)
+
+
+def _key(name: str, kind: Any) -> Column[Any]:
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _score_columns() -> list[Column[Any]]:
+    """What decisions and backfills share. Criteria are always in the order of their names."""
+    return [
+        _required("score", Double),  # Of the attempt that the action is about.
+        _required("complete", SmallInteger),
+        _required("attempt", Integer),
+        _required("attempt_count", Integer),
+        _required("first_score", Double),
+        _required("first_complete", SmallInteger),
+        _required("first_vetoed", SmallInteger),
+        _required("first_statuses", Text),  # Each status by its initial: p, f, e or s.
+        _required("first_values", JSON().with_variant(JSONB, "postgresql")),
+        _required("judge_seconds", Double),  # Judge usage is summed over the attempts.
+        _required("judge_input_tokens", BigInteger),
+        _required("judge_output_tokens", BigInteger),
+        _required("attempts", AnyJson),  # Every attempt's results, with no text of the call.
+    ]
+
+
+metadata = MetaData()
+
+revisions = Table(
+    "rubricgate_revisions",
+    metadata,
+    _key("id", BigInteger),
+    _required("name", AnyText),
+    _required("version", AnyJson),
+    _required("fingerprint", Text),
+    _required("definition", AnyJson),
+    _required("first_seen", BigInteger),
+)
+
+policies = Table(
+    "rubricgate_policies",
+    metadata,
+    _key("id", BigInteger),
+    _required("gate", AnyText),
+    _required("revision", BigInteger),
+    _required("description", AnyJson),
+    _required("first_seen", BigInteger),
+)
+
+decisions = Table(
+    "rubricgate_decisions",
+    metadata,
+    _key("id", Text),
+    _required("at", BigInteger),
+    _required("gate", AnyText),
+    _required("revision", BigInteger),
+    _required("policy", BigInteger),
+    _required("action", Text),
+    _required("shadow", SmallInteger),
+    _required("audited", SmallInteger),
+    _required("reason", AnyText),
+    _required("tags", AnyJson),
+    *_score_columns(),
+    Index("rubricgate_decisions_at", "at"),
+)
+
+backfills = Table(
+    "rubricgate_backfills",
+    metadata,
+    _key("id", Text),
+    _key("revision", BigInteger),
+    _required("at", BigInteger),  # When the call was made.
+    _required("gate", AnyText),
+    _required("scored_at", BigInteger),
+    *_score_columns(),
+    Index("rubricgate_backfills_at", "at"),
+)
+
+# All that may quote a call, kept apart so that dropping it touches no score.
+texts = Table(
+    "rubricgate_texts",
+    metadata,
+    _key("id", Text),
+    _key("revision", BigInteger),
+    _required("at", BigInteger),
+    Column("reasons", AnyJson),  # For each attempt, criterion names to rationales.
+    Column("content", AnyJson),  # The context, each attempt's output, and any fallback.
+    Index("rubricgate_texts_at", "at"),
+)
+
+
+def _among_open(name: str, *columns: str) -> Index:
+    is_open = text("resolution IS NULL")
+    return Index(name, *columns, "at", "id", sqlite_where=is_open, postgresql_where=is_open)
+
+
+tickets = Table(
+    "rubricgate_tickets",
+    metadata,
+    _key("id", Text),
+    _required("at", BigInteger),
+    _required("gate", AnyText),
+    _required("kind", Text),
+    Column("output_schema", AnyJson),
+    Column("resolution", BigInteger),  # The ticket's cursor.
+    Column("resolved_at", BigInteger),
+    Column("review_action", Text),
+    Column("reviewer", AnyText),
+    Column("scores", AnyJson),
+    Column("note", AnyText),
+    Column("edit", AnyJson),
+    Index(
+        "rubricgate_tickets_resolved",
+        "resolution",
+        unique=True,
+        sqlite_where=text("resolution IS NOT NULL"),
+        postgresql_where=text("resolution IS NOT NULL"),
+    ),
+    _among_open("rubricgate_tickets_open"),
+    _among_open("rubricgate_tickets_open_gate", "gate"),
+    _among_open("rubricgate_tickets_open_kind", "kind"),
+)
+
+# Finds the open tickets with a tag, however many others wait. Resolving removes a ticket's rows.
+open_tags = Table(
+    "rubricgate_open_tags",
+    metadata,
+    _key("id", Text),
+    _key("tag", BigInteger),
+    _required("at", BigInteger),
+    Index("rubricgate_open_tags_tag", "tag", "at", "id"),
+)
+
+# One row. Reviews take their cursor under its lock, so they commit in cursor order.
+resolutions = Table("rubricgate_resolutions", metadata, _required("latest", BigInteger))
