@@ -1,0 +1,126 @@
+"""Asks a pydantic-ai model."""
+
+import asyncio
+from copy import copy
+from typing import Any
+
+from .._extras import needs_extra
+from .._scoring.modes import _background_loop, _loop_lock
+from ._backend import SAMPLING, Reply
+from ._question import Question
+
+with needs_extra("pydantic-ai"):
+    from pydantic_ai import exceptions
+    from pydantic_ai.direct import model_request
+    from pydantic_ai.messages import ModelRequest, ModelResponse, UserPromptPart
+    from pydantic_ai.models import Model, ModelRequestParameters, infer_model
+    from pydantic_ai.models.fallback import FallbackModel
+    from pydantic_ai.models.wrapper import WrapperModel
+    from pydantic_ai.output import OutputObjectDefinition
+    from pydantic_ai.settings import ModelSettings
+    from pydantic_ai.tools import ToolDefinition
+
+_PASSING_FAULTS = (
+    exceptions.ModelRateLimitError,
+    exceptions.ModelUnavailableError,
+    exceptions.ModelServerError,
+    exceptions.ModelConnectionError,
+    exceptions.UnexpectedModelBehavior,
+)
+
+
+def identity(model: Model) -> dict[str, Any]:
+    settings = {
+        name: value
+        for name, value in (model.settings or {}).items()
+        if name.endswith(SAMPLING)  # Each provider's own settings start with its name.
+    }
+    return {"name": f"{model.system}:{model.model_name}", **settings}
+
+
+class PydanticAI:
+    """Connections belong to the event loop that opened them, and a judge is called from many.
+
+    So it has connections of its own, on the one lasting loop. A model built on the user's HTTP
+    client cannot be given any; it stays on the caller's loop, where that client is in use.
+    """
+
+    def __init__(self, model: Model | str) -> None:
+        detached = infer_model(model) if isinstance(model, str) else _detached(model)
+        self._model = detached or infer_model(model)
+        self._owns_connections = detached is not None
+        members = _members(self._model)
+        self._native = all(m.profile.get("supports_json_schema_output") for m in members)
+        self._settings = ModelSettings()
+        if not any("max_retries" in member.unsupported_settings for member in members):
+            self._settings["max_retries"] = 0
+
+    async def ask(self, question: Question, timeout: float) -> Reply:
+        request = self._request(question)
+        if self._owns_connections:
+            with _loop_lock:
+                loop = _background_loop()
+            response = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(request, loop))
+        else:
+            response = await request
+        calls, usage = response.tool_calls, response.usage
+        content = calls[0].args if len(calls) == 1 else response.text
+        name = response.model_name or self._model.model_name
+        return Reply(content or "", name, usage.input_tokens, usage.output_tokens)
+
+    async def _request(self, question: Question) -> ModelResponse:
+        if self._native:
+            form = OutputObjectDefinition(question.schema, name="verdicts", strict=True)
+            parameters = ModelRequestParameters(output_mode="native", output_object=form)
+        else:
+            tool = ToolDefinition(
+                name="verdicts", parameters_json_schema=question.schema, kind="output"
+            )
+            parameters = ModelRequestParameters(
+                output_mode="tool", output_tools=[tool], allow_text_output=False
+            )
+        message = ModelRequest(
+            [UserPromptPart(question.material)], instructions=question.instructions
+        )
+        return await model_request(
+            self._model,
+            [message],
+            model_settings=self._settings,
+            model_request_parameters=parameters,
+        )
+
+    def retry_after(self, error: BaseException) -> float | None:
+        if isinstance(error, exceptions.FallbackExceptionGroup):
+            return self.retry_after(error.exceptions[-1])
+        status = getattr(error, "status_code", 0)
+        passing = isinstance(error, _PASSING_FAULTS) or status in (408, 429) or status >= 500
+        if not passing or isinstance(error, exceptions.ModelQuotaExceededError):
+            return None
+        return getattr(error, "retry_after", None) or 0.0
+
+
+def _members(model: Model) -> list[Model]:
+    if isinstance(model, FallbackModel):
+        return [member for part in model.models for member in _members(part)]
+    return _members(model.wrapped) if isinstance(model, WrapperModel) else [model]
+
+
+def _detached(model: Model) -> Model | None:
+    """A copy with its own HTTP client, if pydantic-ai made the original's and can make another."""
+    twin: Any = copy(model)
+    if isinstance(model, FallbackModel):
+        twin.models = [_detached(member) for member in model.models]
+        return twin if all(twin.models) else None
+    if isinstance(model, WrapperModel):
+        twin.wrapped = _detached(model.wrapped)
+        return twin if twin.wrapped else None
+    provider: Any = copy(model.provider)
+    # No public call does this. The providers on OpenAI's and Anthropic's SDKs keep it here.
+    new_client = getattr(provider, "_http_client_factory", None)
+    if new_client is None or not hasattr(provider.client, "with_options"):
+        return None
+    provider._client = copy(provider.client)
+    provider._own_http_client = new_client()
+    provider._set_http_client(provider._own_http_client)
+    twin._provider = provider
+    return twin  # type: ignore[no-any-return]
