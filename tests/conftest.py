@@ -1,4 +1,5 @@
 import os
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -21,13 +22,21 @@ def anyio_backend():
     return "asyncio"
 
 
+@contextmanager
+def captured_logs():
+    captured = structlog.testing.LogCapture()
+    structlog.configure(processors=[captured])
+    try:
+        yield captured.entries
+    finally:
+        structlog.reset_defaults()
+
+
 @pytest.fixture
 def logs():
     """The structlog events of one test, as dicts."""
-    captured = structlog.testing.LogCapture()
-    structlog.configure(processors=[captured])
-    yield captured.entries
-    structlog.reset_defaults()
+    with captured_logs() as events:
+        yield events
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from typing import Any
 
 from ._gating.scope import SCOPE, current_attempt, scoped
@@ -13,7 +14,7 @@ __all__ = ["ScriptedAgent", "ScriptedJudge", "gates_off"]
 
 def gates_off() -> AbstractContextManager[None]:
     """Inside the block, gates return the first output unscored. Other threads are not affected."""
-    return scoped(SCOPE.get()._replace(off=True))
+    return scoped(replace(SCOPE.get(), off=True))
 
 
 class _Script:

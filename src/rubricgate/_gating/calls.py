@@ -2,15 +2,17 @@
 
 import functools
 import inspect
+import time
 import warnings
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from typing import TYPE_CHECKING, Any
 
 from .._scoring.context import Context
 from .._scoring.modes import ASYNC, SYNC, Mode, finish, is_kind
 from .decision import Decision
 from .episode import Episode
-from .scope import CurrentAttempt
+from .scope import CURRENT, SCOPE, UNSCOPED, CurrentAttempt
+from .shortcut import Shortcut, shortcut_for
 from .streams import Collector, Held, areplay, hold, replay
 
 if TYPE_CHECKING:
@@ -46,14 +48,39 @@ class Callee:
 
     def context(self, args: Args, kwargs: Kwargs) -> Context:
         context = Context(self._defaults)
-        context.update(zip(self._names, args), **kwargs)  # noqa: B905 (either may be longer)
+        for index, name in enumerate(self._names[: len(args)]):
+            context[name] = args[index]
+        if kwargs:
+            context.update(kwargs)
         if self._rest is not None:
             context[self._rest] = args[len(self._names) :]
         return context
 
-    async def run(self, args: Args, kwargs: Kwargs, mode: Mode) -> Decision:
+    def run(self, args: Args, kwargs: Kwargs, mode: Mode) -> Coroutine[Any, Any, Decision]:
         episode = Episode(self.gate, self.context(args, kwargs))
-        return await episode._drive(functools.partial(self._attempt, args, kwargs, mode), mode)
+        return episode._drive(functools.partial(self._attempt, args, kwargs, mode), mode)
+
+    async def call(self, args: Args, kwargs: Kwargs, mode: Mode, shortcut: Shortcut | None) -> Any:
+        """Like `run`, for a caller who wants only the output."""
+        if shortcut is None or SCOPE.get() is not UNSCOPED:
+            return _returned(await self.run(args, kwargs, mode))
+        context, began, rubric = self.context(args, kwargs), time.monotonic(), self.gate.rubric
+        token = CURRENT.set(CurrentAttempt(1))
+        try:
+            output = self.fn(*args, **kwargs)
+            if type(output) is not str:
+                output = await self._finished(output, mode)
+        finally:
+            CURRENT.reset(token)
+        checked = None
+        if type(output) is str and len(output) <= rubric.max_chars:
+            checked = rubric._scorer.run_checks(output, context)
+            if shortcut.accepts(checked[0], began):
+                return output
+        episode = Episode(self.gate, context, began=began)
+        decision = await episode._submit(output, mode, checked=checked)
+        produce = functools.partial(self._attempt, args, kwargs, mode)
+        return _returned(await episode._drive(produce, mode, decision))
 
     async def _attempt(
         self, args: Args, kwargs: Kwargs, mode: Mode, current: CurrentAttempt
@@ -97,13 +124,13 @@ class Callee:
 def decorate(gate: "Gate", fn: Any) -> Any:
     if isinstance(fn, staticmethod | classmethod):
         return type(fn)(decorate(gate, fn.__func__))
-    callee = Callee(gate, fn)
+    callee, shortcut = Callee(gate, fn), shortcut_for(gate)
 
     def function(*args: Any, **kwargs: Any) -> Any:
-        return _returned(finish(callee.run(args, kwargs, SYNC)))
+        return finish(callee.call(args, kwargs, SYNC, shortcut))
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        return _returned(await callee.run(args, kwargs, ASYNC))
+        return await callee.call(args, kwargs, ASYNC, shortcut)
 
     def generator(*args: Any, **kwargs: Any) -> Iterator[Any]:
         yield from replay(finish(callee.run(args, kwargs, SYNC)).unwrap())

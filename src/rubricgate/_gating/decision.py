@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from .review import Ticket
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True)
 class Attempt:
     """One try at an answer. `output` is what was returned; `result.response` is what was scored.
 
@@ -22,24 +22,11 @@ class Attempt:
     number: int
     output: Any = field(repr=False)
     result: RubricResult
-    seconds: float
-    error: str | None
-
-    def __init__(
-        self,
-        number: int,
-        output: Any,
-        result: RubricResult,
-        seconds: float = 0.0,
-        error: str | None = None,
-    ) -> None:
-        # Several times faster than a frozen dataclass's own __init__, and every call pays for it.
-        self.__dict__.update(
-            number=number, output=output, result=result, seconds=seconds, error=error
-        )
+    seconds: float = 0.0
+    error: str | None = None
 
 
-@dataclass(frozen=True, init=False, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Decision:
     """A gate's ruling. Only `output` is safe to use: `attempts` holds the drafts as well.
 
@@ -65,9 +52,6 @@ class Decision:
     ticket: "Ticket | None" = field(default=None, repr=False)
     shadow: bool = field(default=False, repr=False)
     audited: bool = field(default=False, repr=False)
-
-    def __init__(self, **fields: Any) -> None:
-        self.__dict__.update(fields)
 
     @property
     def result(self) -> RubricResult:

@@ -15,8 +15,9 @@ from typing import TYPE_CHECKING, Any
 from .._scoring.context import Context, shared
 from .._scoring.errors import is_control_flow
 from .._scoring.modes import ASYNC, SYNC, Mode, finish
-from .._scoring.result import RubricResult
-from .actions import Accept, ActionName, Escalate, Fallback, Reject, Retry
+from .._scoring.result import RubricResult, assemble
+from .._scoring.scorer import Checked
+from .actions import ActionName, Escalate, Fallback, Reject, Retry
 from .decision import Attempt, Decision
 from .delivery import Conform, after_review, fall_back
 from .escalation import hand_over, ticket_for, wait_for_review
@@ -36,6 +37,11 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_random.seed)
 
 
+def new_id() -> str:
+    # The time comes first, so that a store's index grows at one end.
+    return (time.time_ns() << 64 | _random.getrandbits(64)).to_bytes(16).hex()
+
+
 class Malformed(Exception):
     """A reply that does not parse into the output type. Its message is the feedback.
 
@@ -46,16 +52,18 @@ class Malformed(Exception):
 class Episode:
     """Submit outputs until a decision's action is not `retry`. Get one from `Gate.begin`."""
 
-    def __init__(self, gate: "Gate", context: Context, conform: Conform = None) -> None:
+    def __init__(
+        self, gate: "Gate", context: Context, conform: Conform = None, began: float | None = None
+    ) -> None:
         self._gate = gate
         self._context = context
         self._conform = conform
         self._scope = SCOPE.get()
-        self._id = _random.getrandbits(128).to_bytes(16).hex()
+        self._id = new_id()
         self._audited = gate.audit > 0 and _random.random() < gate.audit
         self._attempts: tuple[Attempt, ...] = ()
         self._is_over = False
-        self._began = self._attempt_began = time.monotonic()
+        self._began = self._attempt_began = began or time.monotonic()
 
     def submit(self, output: Any) -> Decision:
         """Score an attempt and act on it. A `retry` is returned once its wait is over."""
@@ -72,11 +80,16 @@ class Episode:
         return await self._fail(error, ASYNC)
 
     async def _drive(
-        self, produce: Callable[[CurrentAttempt], Awaitable[Any]], mode: Mode
+        self,
+        produce: Callable[[CurrentAttempt], Awaitable[Any]],
+        mode: Mode,
+        decision: Decision | None = None,
     ) -> Decision:
-        """The whole loop, for a driver that can make each attempt on request."""
-        current = CurrentAttempt(1)
-        while True:
+        """The whole loop, or the rest of it after `decision`. `produce` makes each attempt."""
+        while decision is None or not self._is_over:
+            current = CurrentAttempt(len(self._attempts) + 1)
+            if decision is not None:
+                current.feedback, current.previous = decision.feedback, decision.attempt
             token = CURRENT.set(current)
             try:
                 try:
@@ -87,11 +100,11 @@ class Episode:
                 decision = await self._fail(error, mode)
             else:
                 decision = await self._submit(output, mode)
-            if self._is_over:
-                return decision
-            current = CurrentAttempt(current.number + 1, decision.feedback, decision.attempts[-1])
+        return decision
 
-    async def _submit(self, output: Any, mode: Mode, *, last: bool = False) -> Decision:
+    async def _submit(
+        self, output: Any, mode: Mode, *, last: bool = False, checked: Checked | None = None
+    ) -> Decision:
         """`last` says that the output cannot be asked for again."""
         gate = self._gate
         scorer = gate.rubric._scorer
@@ -107,7 +120,7 @@ class Episode:
             if answer is TOOL_TURN:
                 return self._pass_unscored(output, "the turn only calls tools")
             skip_judge = gate._router.is_settled if gate.lazy_judge else None
-            result = await scorer.score(answer, self._context, mode, skip_judge)
+            result = await scorer.score(answer, self._context, mode, skip_judge, checked)
         self._add(output, result)
         return await self._act(gate._router.route, mode, last=last)
 
@@ -130,8 +143,14 @@ class Episode:
         return decision
 
     def _add(self, output: Any, result: RubricResult, error: str | None = None) -> None:
-        seconds = time.monotonic() - self._attempt_began
-        self._attempts += (Attempt(len(self._attempts) + 1, output, result, seconds, error),)
+        fields = {
+            "number": len(self._attempts) + 1,
+            "output": output,
+            "result": result,
+            "seconds": time.monotonic() - self._attempt_began,
+            "error": error,
+        }
+        self._attempts += (assemble(Attempt, fields),)
 
     async def _act(
         self,
@@ -149,7 +168,7 @@ class Episode:
                 return await self._retry(action, reason, pause, error, mode)
             action, attempt, reason = route(self._attempts, last=True)
         self._is_over = True
-        decision = self._decision(action._name, attempt, reason, isinstance(action, Accept))
+        decision = self._decision(action._name, attempt, reason)
         if isinstance(action, Escalate) and not gate.shadow:
             decision = await self._escalate(decision, action, mode)
         else:
@@ -167,7 +186,7 @@ class Episode:
     async def _retry(
         self, action: Retry, reason: str, pause: float, error: Exception | None, mode: Mode
     ) -> Decision:
-        decision = self._decision("retry", self._attempts[-1], reason, False)
+        decision = self._decision("retry", self._attempts[-1], reason)
         if not action.feedback:
             decision = replace(decision, feedback=None)
         elif isinstance(error, Malformed):
@@ -212,30 +231,27 @@ class Episode:
         """Nothing was judged, so nothing is logged or recorded."""
         self._is_over = True
         self._add(output, self._gate.rubric._scorer.unscored(None, "skipped", reason))
-        return self._decision("accept", self._attempts[-1], reason, True)
+        return self._decision("accept", self._attempts[-1], reason)
 
-    def _decision(
-        self, action: ActionName, attempt: Attempt, reason: str, accepted: bool
-    ) -> Decision:
+    def _decision(self, action: ActionName, attempt: Attempt, reason: str) -> Decision:
         gate = self._gate
-        delivered = accepted or gate.shadow
-        return Decision(
-            id=self._id,
-            gate=gate.name,
-            action=action,
-            reason=reason,
-            attempt=attempt,
-            attempts=self._attempts,
-            tags=self._scope.tags,
-            _share=self._shared,
-            output=attempt.output if delivered else None,
-            delivered=delivered,
-            feedback=None
-            if accepted or attempt.error
-            else feedback_for(attempt.result, gate.rubric),
-            shadow=gate.shadow,
-            audited=self._audited,
-        )
+        fields = {
+            "id": self._id,
+            "gate": gate.name,
+            "action": action,
+            "reason": reason,
+            "attempt": attempt,
+            "attempts": self._attempts,
+            "tags": self._scope.tags,
+            "_share": self._shared,
+            "shadow": gate.shadow,
+            "audited": self._audited,
+        }
+        if action == "accept" or gate.shadow:
+            fields["output"], fields["delivered"] = attempt.output, True
+        if action != "accept" and attempt.error is None:
+            fields["feedback"] = feedback_for(attempt.result, gate.rubric)
+        return assemble(Decision, fields)
 
     def _shared(self) -> dict[str, Any]:
         return shared(self._context, self._gate.rubric.share)

@@ -1,6 +1,7 @@
 """Getting a ticket to a person, and their review back."""
 
 import time
+from collections.abc import Awaitable
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Protocol
@@ -19,8 +20,11 @@ if TYPE_CHECKING:
 class Ledger(Protocol):
     """What a gate needs of a store. Each call reaches it once, by `_record` or by `_enqueue`."""
 
-    def _record(self, decision: Decision, gate: "Gate") -> None:
-        """Keep a final decision, and an audit ticket if it is `audited`, off the request path."""
+    def _record(self, decision: Decision, gate: "Gate") -> Awaitable[None] | None:
+        """Keep a final decision, and an audit ticket if it is `audited`, off the request path.
+
+        A store that has fallen behind slows async callers by returning something to await.
+        """
 
     def _enqueue(self, decision: Decision, gate: "Gate") -> None:
         """Commit an escalated decision with its ticket before returning, or raise."""

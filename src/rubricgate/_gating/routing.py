@@ -1,7 +1,8 @@
 """The rules that turn scored attempts into an action. Nothing here does I/O or keeps state."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import TypeAlias
 
 from .._scoring.criterion import Anchored
 from .._scoring.errors import RubricError, require_fraction, suggest
@@ -11,16 +12,15 @@ from .actions import Accept, Action, Fallback, Reject, Retry, last_resort, requi
 from .decision import Attempt
 
 
-class Band(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Band:
     floor: float
     action: Action
     reason: str
 
 
-class Ruling(NamedTuple):
-    action: Action
-    attempt: Attempt
-    reason: str
+Ruling: TypeAlias = tuple[Action, Attempt, str]
+"""An action, the attempt that it is about, and the reason."""
 
 
 class Router:
@@ -45,16 +45,15 @@ class Router:
         At least one attempt must have given an output.
         """
         answered = attempts if len(attempts) == 1 else [a for a in attempts if a.error is None]
-        ruling = self._caught(answered[-1]) or self._by_score(answered)
-        action, attempt, reason = ruling
+        action, attempt, reason = self._caught(answered[-1]) or self._by_score(answered)
+        result = attempt.result
         if isinstance(action, Retry) and (last or len(attempts) > action.retries):
             action, reason = action.then, f"{reason}, and no retry is left"
-            if isinstance(action, Accept) and self._in_doubt(attempt.result):
-                action = last_resort(self._band(attempt.result, attempt.result.ceiling).action)
-            ruling = Ruling(action, attempt, reason)
-        if isinstance(action, Accept) and not clears_vetoes(attempt.result):
-            return Ruling(Reject(), attempt, "a required criterion did not pass")
-        return ruling
+            if isinstance(action, Accept) and self._in_doubt(result):
+                action = last_resort(self._band(result, result.ceiling).action)
+        if isinstance(action, Accept) and not clears_vetoes(result):
+            return Reject(), attempt, "a required criterion did not pass"
+        return action, attempt, reason
 
     def retry_on(self, error: Exception) -> Retry | None:
         return next((retry for retry in self.retries if isinstance(error, retry.on)), None)
@@ -66,7 +65,7 @@ class Router:
         action: Action = retry
         if last or len(attempts) > retry.retries:
             action = retry.then if isinstance(retry.then, Fallback) else Reject()
-        return Ruling(action, attempts[-1], "no attempt gave an output")
+        return action, attempts[-1], "no attempt gave an output"
 
     def is_settled(self, result: RubricResult) -> bool:
         """Whether no verdict on the skipped criteria could change what the caller gets."""
@@ -87,13 +86,13 @@ class Router:
         result = attempt.result
         for index, action in self._on_fail:
             if result._results[index].status == "failed":
-                return Ruling(action, attempt, f"criterion {result._results[index].name!r} failed")
+                return action, attempt, f"criterion {result._results[index].name!r} failed"
         if result.complete or not self._in_doubt(result):
             return None
         action = self._on_error
         if isinstance(action, Accept):
             action = self._band(result, result.ceiling).action
-        return Ruling(action, attempt, "the output could not be fully scored")
+        return action, attempt, "the output could not be fully scored"
 
     def _by_score(self, answered: Sequence[Attempt]) -> Ruling:
         """Rule 3: the best attempt so far takes its band's action."""
@@ -107,7 +106,7 @@ class Router:
         result = best.result
         band = self._band(result, result.score)
         reason = "a required criterion failed" if result.vetoed else band.reason
-        return Ruling(band.action, best, reason)
+        return band.action, best, reason
 
     def _band(self, result: RubricResult, score: float) -> Band:
         if result.vetoed:

@@ -4,19 +4,21 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._scoring.values import to_plain
 from .decision import Attempt, Decision
 
 
-class Scope(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Scope:
     collectors: tuple[list[Decision], ...] = ()
-    tags: Mapping[str, Any] = {}
+    tags: Mapping[str, Any] = field(default_factory=dict)
     off: bool = False
 
 
-SCOPE = ContextVar("rubricgate.scope", default=Scope())  # noqa: B039 (never mutated)
+UNSCOPED = Scope()
+SCOPE = ContextVar("rubricgate.scope", default=UNSCOPED)
 
 
 @contextmanager

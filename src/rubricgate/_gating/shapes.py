@@ -27,6 +27,12 @@ def answer_in(returned: Any) -> Any:
     return _sdk_response(returned, kind) if isinstance(kind, str) else returned
 
 
+def text_in_chunk(chunk: Any) -> Any:
+    """Like `answer_in`, but knowing the events that only frame a stream."""
+    frames = ("message_start", "message_delta", "message_stop", "content_block_stop")
+    return "" if getattr(chunk, "type", None) in frames else answer_in(chunk)
+
+
 def _agent_state(state: Mapping[Any, Any]) -> Any:
     messages = state.get("messages")
     if not (isinstance(messages, list) and messages and _is_langchain_message(messages[-1])):
@@ -42,7 +48,7 @@ def _sdk_response(returned: Any, kind: str) -> Any:
     if kind == "text_completion" and hasattr(returned, "choices"):
         return "\n\n".join(choice.text for choice in returned.choices)
     if kind == "response" and hasattr(returned, "output_text"):
-        calls = [item for item in returned.output if item.type.endswith("_call")]
+        calls = [item for item in returned.output if getattr(item, "call_id", None)]
         return _turn(returned.output_text, calls, getattr(returned, "output_parsed", None))
     if kind == "message" and hasattr(returned, "stop_reason"):  # Anthropic
         calls = [block for block in returned.content if block.type == "tool_use"]
@@ -57,13 +63,12 @@ def _sdk_event(event: Any, kind: str) -> Any:
         return (
             event.delta if kind in ("response.output_text.delta", "response.refusal.delta") else ""
         )
-    if kind == "content_block_delta":  # Anthropic
+    if kind == "content_block_delta" and hasattr(event, "delta"):  # Anthropic
         return getattr(event.delta, "text", "")
-    if kind == "content_block_start":
+    if kind == "content_block_start" and hasattr(event, "content_block"):
         block = event.content_block
         return TOOL_TURN if block.type == "tool_use" else getattr(block, "text", "")
-    is_frame = kind in ("message_start", "message_delta", "message_stop", "content_block_stop")
-    return "" if is_frame else event
+    return event
 
 
 def _openai_choices(choices: Any) -> Any:

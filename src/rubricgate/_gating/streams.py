@@ -5,7 +5,7 @@ from typing import Any
 
 from .._scoring.errors import RubricError
 from .._scoring.modes import Mode
-from .shapes import TOOL_TURN, answer_in
+from .shapes import TOOL_TURN, text_in_chunk
 
 Extract = Callable[[Any], Any] | None
 
@@ -30,7 +30,7 @@ class Collector:
     """Gathers chunks and their text."""
 
     def __init__(self, extract: Extract, max_chars: int) -> None:
-        self._read = extract or answer_in
+        self._read = extract or text_in_chunk
         self._room = max_chars
         self._chunks: list[Any] = []
         self._texts: list[str] = []

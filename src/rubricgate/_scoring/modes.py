@@ -100,9 +100,14 @@ _LOOP_THREAD = "rubricgate-loop"
 _loop_lock = threading.Lock()
 
 
+def background_loop() -> asyncio.AbstractEventLoop:
+    """One lasting loop, since async clients tie their connections to the loop that made them."""
+    with _loop_lock:
+        return _background_loop()
+
+
 @cache
 def _background_loop() -> asyncio.AbstractEventLoop:
-    # One lasting loop, since async clients tie their connections to the loop that first used them.
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name=_LOOP_THREAD, daemon=True).start()
     return loop
@@ -129,9 +134,7 @@ def _on_background_loop(awaitable: Awaitable[T], timeout: float | None) -> T:
         except BaseException as error:  # Left to the loop, a KeyboardInterrupt would stop it.
             outcome.set_exception(error)
 
-    with _loop_lock:
-        loop = _background_loop()
-    task = asyncio.run_coroutine_threadsafe(work(), loop)
+    task = asyncio.run_coroutine_threadsafe(work(), background_loop())
     try:
         return outcome.result(timeout)
     finally:

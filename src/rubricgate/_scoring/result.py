@@ -11,6 +11,15 @@ V = TypeVar("V")
 DIGITS = 12
 """Scores and thresholds are rounded alike, so that 0.7 + 0.1 meets 0.8."""
 
+_new, _set = object.__new__, object.__setattr__
+
+
+def assemble(kind: type[V], fields: dict[str, Any]) -> V:
+    """Make a frozen dataclass several times faster than its `__init__`, for the request path."""
+    instance = _new(kind)
+    _set(instance, "__dict__", fields)
+    return instance
+
 
 @dataclass(frozen=True, slots=True)
 class CriterionResult:
@@ -71,26 +80,28 @@ class RubricResult:
         total = earned = unknown = 0.0
         complete, vetoed = True, False
         for result in results:
-            total += result.weight
-            if result.value is None:
-                unknown += result.weight
+            weight, value = result.weight, result.value
+            total += weight
+            if value is True:
+                earned += weight
+            elif value is None:
+                unknown += weight
                 complete = False
             else:
-                earned += result.weight * result.value
-                if result.required and result.status == "failed":
-                    vetoed = True
+                earned += weight * value
+                vetoed = vetoed or (result.required and result.status == "failed")
         score = 1.0 if earned == total else round(earned / total, DIGITS)
-        # Several times faster than a frozen dataclass's own __init__, and every call pays for it.
-        self.__dict__.update(
-            response=response,
-            score=score,
-            ceiling=score if complete else round((earned + unknown) / total, DIGITS),
-            complete=complete,
-            vetoed=vetoed,
-            judge=judge,
-            _results=results,
-            _stamp=stamp,
-        )
+        fields = {
+            "response": response,
+            "score": score,
+            "ceiling": score if complete else round((earned + unknown) / total, DIGITS),
+            "complete": complete,
+            "vetoed": vetoed,
+            "judge": judge,
+            "_results": results,
+            "_stamp": stamp,
+        }
+        _set(self, "__dict__", fields)
 
     @property
     def criteria(self) -> dict[str, CriterionResult]:

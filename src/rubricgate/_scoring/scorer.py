@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Collection, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 from .context import Context, shared
 from .criterion import Anchored, Criterion
@@ -13,6 +13,9 @@ from .judging import JudgeFunction, JudgeRequest, ask
 from .modes import Mode
 from .result import CriterionResult, JudgeUsage, RubricResult, Stamp, Status
 from .values import leaves, pick
+
+Checked: TypeAlias = tuple[list[CriterionResult], dict[int, Awaitable[Any]]]
+"""A result for each criterion, and by position the async checks still to be awaited."""
 
 _NOT_ASKED = "the judge was not asked, since no verdict could change the outcome"
 
@@ -34,6 +37,7 @@ class Scorer:
         }
         self._plan = [(g, self._check_of(g), g.criterion.field) for g in self._graders]
         self.stamp = stamp
+        self.flawless = tuple(grader.true for grader in self._graders)
         self._judge = judge
         self._share = share
         self._max_chars = max_chars
@@ -60,12 +64,16 @@ class Scorer:
         context: Context,
         mode: Mode,
         skip_judge: Callable[[RubricResult], bool] | None = None,
+        checked: Checked | None = None,
     ) -> RubricResult:
-        """`skip_judge` is shown the checks' results, and says whether they settle the matter."""
+        """`skip_judge` is shown the checks' results, and says whether they settle the matter.
+
+        `checked` is what `run_checks` gave, if the caller has run them already.
+        """
         if (len(output) if isinstance(output, str) else _size(output)) > self._max_chars:
             limit = f"the output is over {self._max_chars:,} characters; raise Rubric(max_chars=)"
             return self.unscored(output, "error", limit)
-        results, pending = self._run_checks(output, context)
+        results, pending = checked or self.run_checks(output, context)
         if pending:
             await mode.wait(self._await_checks(results, pending))
         result = RubricResult(output, tuple(results), self.stamp)
@@ -81,9 +89,7 @@ class Scorer:
     def broken(self, error: Exception, who: str) -> RubricResult:
         return RubricResult(None, tuple(g.raised(error, who) for g in self._graders), self.stamp)
 
-    def _run_checks(
-        self, output: Any, context: Context
-    ) -> tuple[list[CriterionResult], dict[int, Awaitable[Any]]]:
+    def run_checks(self, output: Any, context: Context) -> Checked:
         results: list[CriterionResult] = []
         pending: dict[int, Awaitable[Any]] = {}
         for grader, check, field in self._plan:

@@ -1,0 +1,83 @@
+"""What an accepted call and an import cost, beside the same job written by hand."""
+
+import logging
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import structlog
+import tenacity
+from workload import CHECKS, model, side_by_side
+
+from rubricgate import Accept, Gate, Retry, Rubric
+
+gate = Gate(Rubric([(check.__name__, 0.25, check) for check in CHECKS]), {1: Accept(), 0: Retry()})
+gated = gate(model)
+# A hook needs the whole Decision, as do a store, a judge and any answer short of full marks.
+watched = replace(gate, hooks=[lambda decision: None])(model)
+log = structlog.get_logger()
+
+
+def bare(question):
+    output, context = model(question), {"question": question}
+    if sum(0.25 * check(output, context) for check in CHECKS) < 1:
+        raise ValueError("below the threshold")
+    return output
+
+
+@tenacity.retry(stop=tenacity.stop_after_attempt(3))
+def by_hand(question):
+    output, context = model(question), {"question": question}
+    passed = {check.__name__: check(output, context) for check in CHECKS}
+    score = sum(0.25 * value for value in passed.values())
+    log.info("scored", score=score, criteria=passed)
+    if score < 1:
+        raise ValueError("below the threshold")
+    return output
+
+
+def log_json():
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso"),
+            structlog.processors.JSONRenderer(),
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        logger_factory=structlog.WriteLoggerFactory(Path(os.devnull).open("w")),  # noqa: SIM115
+        cache_logger_on_first_use=True,
+    )
+
+
+def import_ms(modules):
+    program = (
+        f"import time; t = time.perf_counter(); import {modules}; print(time.perf_counter() - t)"
+    )
+    runs = [float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(10)]
+    return min(runs) * 1000
+
+
+def report(what, ours, theirs, unit):
+    print(f"{what:<50} {theirs:7.1f} {unit}   rubricgate {ours:6.1f} {unit}   {ours / theirs:.2f}x")
+
+
+if __name__ == "__main__":
+    times = side_by_side({"bare": bare, "gated": gated, "watched": watched})
+    report("the bare checks, logging off", times["gated"], times["bare"], "µs")
+    report("  against a gate with a hook", times["watched"], times["bare"], "µs")
+    log_json()
+    times = side_by_side({"by hand": by_hand, "gated": gated, "watched": watched})
+    report(
+        "tenacity and structlog by hand, JSON logging on", times["gated"], times["by hand"], "µs"
+    )
+    report("  against a gate with a hook", times["watched"], times["by hand"], "µs")
+    theirs = import_ms("structlog, tenacity")
+    report("importing structlog and tenacity", import_ms("rubricgate"), theirs, "ms")
+    report(
+        "the same, with all three imported",
+        import_ms("rubricgate, structlog, tenacity"),
+        theirs,
+        "ms",
+    )

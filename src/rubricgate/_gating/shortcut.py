@@ -1,0 +1,53 @@
+"""The commonest call, at a third of the cost: a first answer that passes every check.
+
+The router rules on that case once, when a function is decorated. If nothing would look at the
+`Decision`, a call then only has to run the checks and log. Every other call is an episode.
+"""
+
+import operator
+import time
+from typing import TYPE_CHECKING, Any
+
+from .._scoring.criterion import Anchored
+from .._scoring.result import CriterionResult, RubricResult
+from .actions import Accept
+from .decision import Attempt
+from .episode import new_id
+from .log import EVENT, attempt_fields, info_sink, log_failed
+
+if TYPE_CHECKING:
+    from .gate import Gate
+
+
+class Shortcut:
+    def __init__(self, gate: "Gate", flawless: Attempt) -> None:
+        self._flawless = flawless.result._results
+        self._fields = attempt_fields("", gate.name, "accept", flawless, with_text=False)
+
+    def accepts(self, results: list[CriterionResult], began: float) -> bool:
+        """Whether every check returned `True`; if so, log the event that an episode would."""
+        if not all(map(operator.is_, results, self._flawless)):
+            return False
+        try:
+            if (info := info_sink()) is not None:
+                fields: dict[str, Any] = self._fields.copy()
+                fields["id"] = new_id()
+                fields["seconds"] = int((time.monotonic() - began) * 1e6) / 1e6
+                # Log processors may edit an event in place.
+                fields["criteria"] = {name: c.copy() for name, c in fields["criteria"].items()}
+                info(EVENT, **fields)
+        except Exception as error:
+            log_failed(error)
+        return True
+
+
+def shortcut_for(gate: "Gate") -> Shortcut | None:
+    rubric, router = gate.rubric, gate._router
+    is_watched = gate.store is not None or gate.hooks or gate.log_text
+    is_judged = any(isinstance(criterion.check, Anchored) for criterion in rubric.criteria)
+    catches = any(retry.on for retry in router.retries)
+    if is_watched or is_judged or catches or gate.shadow or gate.extract is not None:
+        return None
+    flawless = Attempt(1, None, RubricResult(None, rubric._scorer.flawless, rubric._scorer.stamp))
+    action, _, _ = router.route([flawless])
+    return Shortcut(gate, flawless) if isinstance(action, Accept) else None

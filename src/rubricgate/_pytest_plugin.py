@@ -1,1 +1,0 @@
-"""Makes rubric assertions available to pytest."""
