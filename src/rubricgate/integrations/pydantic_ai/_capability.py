@@ -1,0 +1,67 @@
+"""What a user adds to an agent. It holds no state: each run gets hooks of its own."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any
+
+from pydantic_ai import RunContext
+from pydantic_ai.capabilities import AbstractCapability
+
+from ..._gating.gate import Gate
+from ..._gating.scope import SCOPE
+from ..._scoring.errors import RubricError
+from .._context import ExtraContext
+from ._runs import HeldRun, Outermost, ScoredRun
+
+if TYPE_CHECKING:
+    from pydantic_ai.durable_exec import DurabilityEngineSpec
+
+
+@dataclass
+class GateCapability(Outermost):
+    """Gates an agent's final output: `Agent(model, capabilities=[GateCapability(gate)])`.
+
+    Retries ask the model again without running tools again. Streams and history get only the
+    answer that the caller gets. A run with no answer raises `Rejected` or `Escalated`.
+
+    Args:
+        context: More keys for checks: a mapping, or a function of the standard keys.
+    """
+
+    gate: Gate
+    _: KW_ONLY
+    context: ExtraContext = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.gate, Gate):
+            raise RubricError(
+                f"GateCapability takes a Gate, not {type(self.gate).__name__}; "
+                "write Gate(rubric, policy), or load_gate(path) for a file"
+            )
+        if self.defer_loading:
+            raise RubricError("a gate cannot wait for the model to load it; drop defer_loading")
+        self.gate._require_reviewer()
+
+    @classmethod
+    def from_spec(
+        cls, path: str, *, store: str | None = None, context: dict[str, Any] | None = None
+    ) -> "GateCapability":
+        """In an agent spec: the path of a rubric file with a policy, and a store's path or URL."""
+        from ...files import load_gate
+        from ...store import Store
+
+        return cls(load_gate(path, store=None if store is None else Store(store)), context=context)
+
+    def durable_unsupported_reason(self, spec: "DurabilityEngineSpec") -> str:
+        return "a replayed run would score, log and escalate its answers again"
+
+    async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
+        if SCOPE.get().off:
+            return Outermost(id=self.id)
+        if self.gate.shadow:
+            return ScoredRun(self.gate, self.context, self.id)
+        if ctx.realtime:
+            raise RubricError(
+                "a realtime session speaks before a gate can score; use GateCapability with "
+                "run(), run_stream() or iter(), or pass the transcript to gate.adecide()"
+            )
+        return HeldRun(self.gate, self.context, self.id)
