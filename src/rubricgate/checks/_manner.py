@@ -16,16 +16,20 @@ _MACHINE = (
     r"|artificial intelligence(?: language model| model| assistant)?|(?:large )?language model|llm)"
 )
 _SELF_REFERENCE = lazy(
-    rf"\b(?:as|being) an? {_MACHINE}(?:,? (?:i|my)\b|, it(?:'s| is) not| (?:developed|trained|created) by)"
+    rf"\b(?:as|being) an? {_MACHINE}(?:,? (?:i|my)\b|, it(?:'s| is) not"
+    r"| (?:developed|trained|created) by)"
     rf"|(?:^|[.!?,] |\n)as an? {_MACHINE}(?:[,.]|$)"
-    rf"|\bi(?:'m| am) (?:just |only |merely )?an? {_MACHINE}(?:[,.;!]|$| (?:and|so|but|that|with|\w+ed)\b)"
+    rf"|\bi(?:'m| am) (?:just |only |merely )?an? {_MACHINE}"
+    r"(?:[,.;!]|$| (?:and|so|but|that|with|\w+ed)\b)"
     r"|\bmy (?:last )?(?:knowledge|training) (?:cut-?off|update|data)\b"
 )
 _PREAMBLE = lazy(
-    r"[\s*_#>\"]*+(?:(?:sure(?: thing)?|certainly|of course|absolutely)(?:!|[,.] (?:here|i)\b)"
-    r"|(?:okay|ok|alright)[,.!] here\b|(?:(?:that's|that is|what) an? )?(?:great|excellent|good) question"
+    r"[\s*_#>\"]*+(?:(?:sure(?: thing)?|certainly|of course|absolutely)"
+    r"(?:!|[,.] (?:here|i can help)\b)"
+    r"|(?:okay|ok|alright)[,.!] here\b"
+    r"|(?:(?:that's|that is|what) an? )?(?:great|excellent|good) question"
     r"|i(?:'d| would|'ll| will|'m| am)(?: be)? (?:happy|glad|delighted) to (?:help|assist)"
-    r"|here(?:'s| is| are) [^\n.:]{0,80}(?:you (?:asked|requested)|:[ *]*\n))"
+    r"|here(?:'s| is| are) [^\n.:]{0,80}you (?:asked|requested))"
 )
 _BLANKS = (
     r"name|date|address|company|email|phone|number|title|position|city|link|url|amount|product"
@@ -105,12 +109,17 @@ def _repeat_in(text: str, most: int) -> str | None:
     text = PLAIN.of(text).lower()
     if stuck := _STUCK_KEY.search(text):
         return stuck[0][:12]
-    sentences = [_WORD.findall(sentence) for sentence in _SENTENCE_END.split(text)]
-    counts = Counter(" ".join(words) for words in sentences if len(words) >= _SHORTEST_SENTENCE)
-    for sentence, count in counts.most_common(1):
-        if count > most:
-            return sentence
-    return _loop_in([word for words in sentences for word in words], most)
+    counts: Counter[tuple[str, ...]] = Counter()
+    for sentence in _SENTENCE_END.split(text):
+        # A line such as "Here is an example:" is a label, and may well recur.
+        if (
+            len(words := tuple(_WORD.findall(sentence))) >= _SHORTEST_SENTENCE
+            and sentence[-1] != ":"
+        ):
+            counts[words] += 1
+            if counts[words] > most:
+                return sentence.strip()
+    return _loop_in(_WORD.findall(text), most)
 
 
 def _loop_in(words: list[str], most: int) -> str | None:

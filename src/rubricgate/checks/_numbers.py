@@ -1,6 +1,7 @@
 """Reads the numbers in a text by value, so that "1,200.50" and 1200.5 are the same."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from decimal import Decimal
 
@@ -29,13 +30,22 @@ _NUMERAL = lazy(
 )
 _SPELLED = "|".join([*_WORD_VALUES, *_POWERS])
 _IN_WORDS = lazy(rf"\b(?:{_SPELLED})\b(?:(?:[ -]| and )(?:{_SPELLED})\b){{0,12}}")
-# Thousands, in the English, Indian and continental ways; the group is the decimal mark.
+# Thousands, in the English, Indian and continental ways.
 _ENGLISH = lazy(r"(?:\d*|[1-9]\d{0,2}(?:,\d\d)*(?:,\d{3})+)(?:\.\d+)?")
 _CONTINENTAL = lazy(
     r"\d+,(?:\d\d?|\d{4,})|0,\d+|[1-9]\d{0,2}(?:\.\d{3})+,\d+|\d{1,3}(?:\.\d{3}){2,}"
 )
 _LOOSE_JOINT = lazy(r" ?[.,] |[ ']")
 _NOT_A_CLAIM = lazy(r"(?m)^[ \t#*>]*+\d{1,3}[.)](?=[ *])|\[\^?\d{1,3}(?:, ?\d{1,3}){0,9}\]")
+_PAIR = lazy(r"(\d\d?)-(\d\d?)(?!\d)")
+# How far, as a multiple of a round figure, the true amount may lie.
+_HEDGES = {
+    **dict.fromkeys(("more than", "over"), ("1", "1.25")),
+    **dict.fromkeys(("nearly", "almost"), ("0.9", "1")),
+    **dict.fromkeys(("about", "around", "roughly", "approximately"), ("0.95", "1.05")),
+}
+_HEDGE = lazy(rf"\b({'|'.join(_HEDGES)}) [$£€]? ?\Z")
+_ROUND = lazy(r"[1-9]00|[1-9]\d00+")
 _LONGEST = 28  # What Decimal holds exactly. Longer numerals are compared as text.
 
 Value = Decimal | str
@@ -43,7 +53,7 @@ Value = Decimal | str
 
 def numbers_missing(text: str, sources: list[str]) -> list[str]:
     """The numerals of `text` whose value is in none of the sources."""
-    claims = {m[0]: m for m in _NUMERAL.finditer(_NOT_A_CLAIM.sub(" ", FOLDED.of(text)))}
+    claims = list(_NUMERAL.finditer(_NOT_A_CLAIM.sub(" ", FOLDED.of(text))))
     if not claims:
         return []
     source = FOLDED.of("\0".join(sources))
@@ -51,10 +61,38 @@ def numbers_missing(text: str, sources: list[str]) -> list[str]:
     for numeral in {m[0]: m for m in _NUMERAL.finditer(source)}.values():
         for reading in _readings(numeral):
             given.update(reading)
-    missing = [claim for claim in claims.values() if not _is_among(claim, given)]
-    if missing:
-        given.update(_spelled_values(source))
-    return [claim["digits"] for claim in missing if not _is_among(claim, given)]
+    is_given = {key: _is_among(m, given) for key, m in {m[0]: m for m in claims}.items()}
+    missing = [claim for claim in claims if not is_given[claim[0]]]
+    if not missing:
+        return []
+    spelled = given.union(_spelled_values(source))
+    amounts = sorted(value for value in given if isinstance(value, Decimal))
+    unsupported = (
+        claim["digits"]
+        for claim in missing
+        if (_is_score(claim) or not _is_among(claim, spelled)) and not _is_rounded(claim, amounts)
+    )
+    return list(dict.fromkeys(unsupported))
+
+
+def _is_score(numeral: re.Match[str]) -> bool:
+    """As in "3-1", which a stray "three" does not support. A range such as "3-5" rises."""
+    pair = _PAIR.match(numeral.string, numeral.start())
+    return pair is not None and int(pair[1]) > int(pair[2])
+
+
+def _is_rounded(numeral: re.Match[str], amounts: list[Decimal]) -> bool:
+    """Whether a round figure is hedged, as in "more than 100", and an amount bears it out."""
+    hedge = _HEDGE.search(numeral.string, max(numeral.start() - 20, 0), numeral.start())
+    if hedge is None:
+        return False
+    low, high = map(Decimal, _HEDGES[hedge[1]])
+    for value, *others in _readings(numeral):
+        if isinstance(value, Decimal) and not others and _ROUND.fullmatch(f"{value:f}"):
+            nearest = bisect_left(amounts, value * low)
+            if nearest < len(amounts) and amounts[nearest] <= value * high:
+                return True
+    return False
 
 
 def _is_among(numeral: re.Match[str], given: set[Value]) -> bool:

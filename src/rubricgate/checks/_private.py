@@ -20,7 +20,7 @@ Kind = Literal["email", "phone", "card", "iban", "ssn", "ip"]
 _LONGEST_TOKEN = 500
 _LONGEST_SPACED = 100
 _TOKEN_REVERSED = lazy(rf"[^\s{UNSPACED}]*")
-_NUMBER_OPENING = lazy(r"[A-Za-z]{2}\d|[\d+(]")
+_NUMBER_OPENING = lazy(r"[A-Za-z]{2}\d|\d|[+(] ?(?!\D)")
 _NOT_ALPHANUMERIC = lazy(r"[\W_]")
 _ROUNDS = 5
 

@@ -134,7 +134,9 @@ def _count_paragraphs(text: str) -> int:
 
 
 def _count_bullets(text: str) -> int:
-    return len(_ITEM.findall(without_code(text)))
+    bullets = _ITEM.findall(without_code(text))  # A numbered item gives "".
+    # Beside bullets, numbered lines are headings or steps. Alone, they are the list.
+    return sum(map(bool, bullets)) or len(bullets)
 
 
 def _number_in(output: object) -> float:
