@@ -1,0 +1,35 @@
+"""Know whether to ship. Each function here is the command of the same name."""
+
+from ._agreement import Agreement
+from ._authoring import init, schema
+from ._batch import ScoredRow, score
+from ._calibrate import calibrate
+from ._calibration import Calibration
+from ._check import CheckResult, check
+from ._compare import Comparison, compare
+from ._drift import Drift, drift
+from ._lint import Flaw, lint
+from ._report import Report, report
+from ._tune import Tuning, tune
+
+__all__ = [
+    "Agreement",
+    "Calibration",
+    "CheckResult",
+    "Comparison",
+    "Drift",
+    "Flaw",
+    "Report",
+    "ScoredRow",
+    "Tuning",
+    "calibrate",
+    "check",
+    "compare",
+    "drift",
+    "init",
+    "lint",
+    "report",
+    "schema",
+    "score",
+    "tune",
+]

@@ -1,0 +1,51 @@
+"""A first rubric file, and the schema that lets an editor check it."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from ..files import json_schema
+
+_STARTER = """\
+# What a good answer is. Try it with: rubricgate score THIS_FILE outputs.jsonl
+name: my-agent
+version: 1
+
+# The weights sum to 1. A required criterion vetoes an output, whatever its score.
+criteria:
+  answers: {weight: 0, required: true, check: not_blank}
+  private: {weight: 0, required: true, check: no_pii}
+  helps: {weight: 0.5, check: no_refusal}
+  brief: {weight: 0.3, check: {word_count: {max: 150}}}
+  finished: {weight: 0.2, check: no_placeholders}
+  # To have a model judge a criterion, describe its levels and name the judge below.
+  # correct:
+  #   weight: 0.5
+  #   1: Wrong, or beside the question.
+  #   3: Right, but leaves out something that the user needs.
+  #   5: Right and complete.
+# judge: openai:gpt-5
+
+# A score takes the action of the highest floor that it reaches.
+policy:
+  0.9: accept
+  0: {retry: 2, then: {fallback: "Sorry, we could not answer that."}}
+"""
+
+
+def init(path: str | PathLike[str] = "rubric.yaml") -> Path:
+    """Write a starter rubric. An existing file is never overwritten."""
+    target = Path(path)
+    if target.suffix.lower() not in (".yaml", ".yml"):
+        raise ValueError("the starter is YAML; name a file such as rubric.yaml")
+    try:
+        with target.open("x", encoding="utf-8") as file:
+            file.write(_STARTER)
+    except FileExistsError:
+        raise FileExistsError(f"{target} exists already; name another file") from None
+    return target
+
+
+def schema() -> dict[str, Any]:
+    """The JSON Schema of rubric files, for an editor."""
+    return json_schema()

@@ -1,0 +1,165 @@
+"""Is B better than A?"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, TypeAlias, Unpack
+
+from .._scoring.rubric import Rubric
+from ..files._data import Data
+from ._batch import Batch, Options
+from ._estimates import Interval, require_probability, tidy
+from ._sheet import Sheet, values_of
+from ._summary import Summary
+from ._text import Finding, counted, figure, paragraphs, percent, table, warning_lines
+
+Verdict: TypeAlias = Literal["better", "worse", "inconclusive"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Difference:
+    """B's mean minus A's. If inconclusive, about `rows_needed` rows each would settle it."""
+
+    verdict: Verdict
+    mean_a: float
+    mean_b: float
+    difference: float
+    interval: Interval
+    p_value: float
+    rows_needed: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison(Difference, Finding):
+    """The difference in the score, and in each criterion.
+
+    The criteria share the error rate, so their intervals are wider and their p-values adjusted.
+    `pairs` is 0 for an unpaired comparison. With `errors`, every verdict is inconclusive.
+    """
+
+    pairs: int
+    rows_a: int
+    rows_b: int
+    errors: int
+    confidence: float
+    criteria: dict[str, Difference]
+    warnings: tuple[str, ...]
+    advice: str
+
+    def __str__(self) -> str:
+        header = ["criterion", "A", "B", f"B - A [{percent(self.confidence)}]", "p", "B is"]
+        rows = [
+            [
+                name,
+                figure(part.mean_a),
+                figure(part.mean_b),
+                figure(part.difference, part.interval, signed=True),
+                f"{part.p_value:.2g}",
+                part.verdict,
+            ]
+            for name, part in [*self.criteria.items(), ("score", self)]
+        ]
+        return paragraphs(table(header, rows), warning_lines(self.warnings), self.advice)
+
+
+class _Side:
+    def __init__(self, name: str, rubric: Rubric, batch: Batch, data: Data) -> None:
+        self.name = name
+        self.summary, self.sheet = Summary(rubric), Sheet(1 + len(rubric.criteria))
+        for row, result in batch.run(data):
+            self.summary.add(row, result)
+            if result.complete:
+                self.sheet.add(row.id, values_of(result))
+        fault = self.summary.fault()
+        self.fault = fault and f"Cannot compare: in {name}, {fault}."
+        if not self.sheet:
+            raise ValueError(self.fault)
+
+    @property
+    def veto_rate(self) -> float:
+        return self.summary.vetoes / (self.summary.scores.count + self.summary.errors)
+
+
+def compare(
+    rubric: Rubric,
+    a: Data,
+    b: Data,
+    *,
+    paired: bool = True,
+    confidence: float = 0.95,
+    **options: Unpack[Options],
+) -> Comparison:
+    """Test whether B's mean score differs from A's. Rows are paired by id unless told otherwise."""
+    from ._statistics import paired_test, unpaired_test
+
+    require_probability("confidence", confidence)
+    batch = Batch(rubric, options)
+    first, second = _Side("A", rubric, batch, a), _Side("B", rubric, batch, b)
+    ids_a, ids_b = list(first.sheet), list(second.sheet)
+    if paired:
+        ids_a = ids_b = [row_id for row_id in ids_a if row_id in second.sheet]
+    if not ids_a:
+        raise ValueError(
+            "A and B share no id; name the field that they share with id_field (--id-field), "
+            "or compare them unpaired (--unpaired)"
+        )
+    fault = first.fault or second.fault
+
+    def differ(index: int, tests: int) -> Difference:
+        old, new = first.sheet.column(index, ids_a), second.sheet.column(index, ids_b)
+        test = (paired_test if paired else unpaired_test)(old, new, 1 - (1 - confidence) / tests)
+        verdict = "inconclusive" if fault else _verdict(test.interval)
+        return Difference(
+            verdict=verdict,
+            mean_a=tidy(sum(old) / len(old)),
+            mean_b=tidy(sum(new) / len(new)),
+            difference=test.difference,
+            interval=test.interval,
+            p_value=min(1.0, test.p_value * tests),
+            rows_needed=test.rows if verdict == "inconclusive" else None,
+        )
+
+    overall = differ(0, 1)
+    criteria = {c.name: differ(i, len(rubric.criteria)) for i, c in enumerate(rubric.criteria, 1)}
+    return Comparison(
+        **vars(overall),
+        pairs=len(ids_a) if paired else 0,
+        rows_a=len(first.sheet),
+        rows_b=len(second.sheet),
+        errors=first.summary.errors + second.summary.errors,
+        confidence=confidence,
+        criteria=criteria,
+        warnings=tuple(_warnings(first, second, len(ids_a) if paired else None)),
+        advice=fault or _advice(overall, min(len(ids_a), len(ids_b))),
+    )
+
+
+def _verdict(interval: Interval) -> Verdict:
+    return "better" if interval[0] > 0 else "worse" if interval[1] < 0 else "inconclusive"
+
+
+def _warnings(first: _Side, second: _Side, pairs: int | None) -> Iterator[str]:
+    for side in (first, second):
+        if pairs is not None and (alone := len(side.sheet) - pairs):
+            yield f"left out {counted(alone, 'id')} of {side.name} with no partner."
+        if side.sheet.repeats:
+            yield f"rows of {side.name} that share an id were averaged."
+    if first.veto_rate or second.veto_rate:
+        yield (
+            f"a required criterion failed on {percent(first.veto_rate)} of A and "
+            f"{percent(second.veto_rate)} of B, which the score does not show."
+        )
+
+
+def _advice(overall: Difference, rows: int) -> str:
+    found = f"{figure(overall.difference, overall.interval, signed=True)} on {counted(rows, 'row')}"
+    if overall.verdict == "better":
+        return f"B is better ({found}); switch to it."
+    if overall.verdict == "worse":
+        return f"B is worse ({found}); keep A."
+    if overall.rows_needed is None:
+        return f"Inconclusive ({found}): nothing here tells A from B; try more or harder rows."
+    size = f"{max(abs(overall.difference), 0.01):.2g}"
+    return (
+        f"Inconclusive ({found}); to settle a difference of {size}, "
+        f"compare about {overall.rows_needed:,} fresh rows of each."
+    )

@@ -1,0 +1,60 @@
+"""Plain-text tables and figures, which read alike in a terminal, a CI log and a test failure."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .._scoring.values import printable, to_plain
+from ._estimates import Interval
+
+
+class Finding:
+    """What the results have in common."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """JSON-ready data: what the command prints under `--json`."""
+        plain: dict[str, Any] = to_plain(self)
+        return plain
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Aligned columns; "" if there are no rows."""
+    cells = [[clip(cell) for cell in row] for row in rows]
+    if not cells:
+        return ""
+    widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in [header, *cells])
+    return "\n".join(lines)
+
+
+def clip(value: object, limit: int = 120) -> str:
+    text = printable(str(value)[: 2 * limit])
+    return text if len(text) <= limit else f"{text[: limit - 3]}..."
+
+
+def paragraphs(*parts: str) -> str:
+    return "\n\n".join(part for part in parts if part)
+
+
+def warning_lines(warnings: Iterable[str]) -> str:
+    return "\n".join(f"Warning: {printable(warning)}" for warning in warnings)
+
+
+def figure(value: float | None, interval: Interval | None = None, *, signed: bool = False) -> str:
+    if value is None:
+        return "-"
+    form = "+z.3f" if signed else "z.3f"
+    span = "" if interval is None else f" [{interval[0]:{form}}, {interval[1]:{form}}]"
+    return f"{value:{form}}{span}"
+
+
+def percent(share: float) -> str:
+    return f"{round(share * 100, 1):g}%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(names: Iterable[object], most: int = 3) -> str:
+    shown = [clip(name, 40) for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if shown[most:] else "")

@@ -1,0 +1,95 @@
+"""What the commands that score a data file share: their options, progress bar and output."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from .._gating.gate import Gate
+from .._scoring.criterion import Anchored
+from .._scoring.rubric import Rubric
+from ..analysis._text import Finding
+from ..files._loading import _read, build
+from ..files._parsing import Limits
+from ._arguments import import_target, json_option
+from ._main import CannotRun
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FILE = click.Path(exists=True, dir_okay=False)
+
+_FIELDS = {
+    "output": "the output to score",
+    "id": "the row's name",
+    "human": "people's scores",
+    "good": "whether the output is good",
+}
+
+
+def batch_options(command: F) -> F:
+    """Adds `as_json`, and options that are named as `analysis` names them."""
+    options = [
+        *(
+            click.option(f"--{name}-field", default=name, metavar="NAME", help=f"Holds {what}.")
+            for name, what in _FIELDS.items()
+        ),
+        click.option("--encoding", default="utf-8", metavar="NAME", help="Of the data. UTF-8."),
+        click.option("--concurrency", type=int, help="The most judge calls at once. 8."),
+        click.option(
+            "--cache",
+            type=click.Path(dir_okay=False),
+            help="Keep finished rows in this file, so that a second run does not pay for them.",
+        ),
+        json_option,
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@contextmanager
+def progress_bar(*, wanted: bool = True) -> Iterator[Callable[[], object] | None]:
+    """On stderr, and only on a terminal. An interruption must not look like poor quality."""
+    try:
+        if not (wanted and sys.stderr.isatty()):
+            yield None
+            return
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+        columns = BarColumn(), "{task.completed:,.0f} rows scored", TimeElapsedColumn()
+        console = Console(stderr=True)
+        with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+            yield partial(bar.advance, bar.add_task("", total=None))
+    except KeyboardInterrupt:
+        raise CannotRun("interrupted; a run with --cache FILE resumes where it stopped") from None
+
+
+def conclude(finding: Finding, as_json: bool, *, ran: bool = True, met: bool = True) -> None:
+    """Print the finding, and exit: 2 unless it `ran` properly, 1 unless it `met` the bar."""
+    click.echo(json.dumps(finding.to_dict(), allow_nan=False) if as_json else str(finding))
+    exit_with(ran=ran, met=met)
+
+
+def exit_with(*, ran: bool, met: bool) -> None:
+    click.get_current_context().exit(2 if not ran else 0 if met else 1)
+
+
+def find_subject(target: str) -> Rubric | Gate:
+    """The RUBRIC argument, as a gate if it comes with a policy that can run."""
+    if (found := import_target(target)) is not None:
+        return found
+    rubric, stated = build(
+        _read(Path(target), Limits(1_000_000, 50)), Path(target).parent, {}, None
+    )
+    lacks_judge = rubric.judge is None and any(
+        isinstance(criterion.check, Anchored) for criterion in rubric.criteria
+    )
+    if "policy" not in stated or lacks_judge:
+        return rubric
+    return Gate(rubric, stated["policy"], on_fail=stated.get("on_fail"))

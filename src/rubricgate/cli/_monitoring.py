@@ -1,0 +1,41 @@
+"""The commands that watch production: report and drift."""
+
+from typing import Any
+
+import click
+
+from .. import analysis
+from ..store import Store
+from ._arguments import json_option, store_option
+from ._batches import conclude
+from ._upkeep import _time_option as time_option
+
+_gate_option = click.option("--gate", help="Only this gate's calls.")
+_since_option = time_option("--since", "Only calls from then on: 30d, or a date (UTC).")
+
+
+@click.command()
+@store_option()
+@_gate_option
+@_since_option
+@json_option
+def report(store_url: str, as_json: bool, **options: Any) -> None:
+    """Sum up first attempts and actions, for each gate and revision."""
+    with Store(store_url, create=False) as store:
+        result = analysis.report(store, **options)
+    conclude(result, as_json, ran=bool(result.revisions))
+
+
+@click.command()
+@store_option()
+@_gate_option
+@_since_option
+@click.option("--window", default=5000, show_default=True, help="How many recent calls to watch.")
+@click.option("--floor", type=float, help="The mean score to expect. By default, the past's.")
+@json_option
+def drift(store_url: str, as_json: bool, **options: Any) -> None:
+    """Look for a drop in the scores of first attempts. Exits 1 on an alarm."""
+    with Store(store_url, create=False) as store:
+        result = analysis.drift(store, **options)
+    ran = result.alarm or any(each.mean is not None for each in result.revisions if each.current)
+    conclude(result, as_json, ran=ran, met=not result.alarm)

@@ -1,0 +1,106 @@
+"""The commands that need the `stats` extra: compare, calibrate and tune."""
+
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from .. import analysis
+from .._gating.gate import Gate
+from .._scoring.criterion import Anchored
+from .._scoring.rubric import Rubric
+from ..judge import Judge
+from ._arguments import find_rubric, store_option
+from ._batches import FILE, batch_options, conclude, find_subject, progress_bar
+
+if TYPE_CHECKING:
+    from ..store import Store
+
+
+@click.command()
+@click.argument("rubric")
+@click.argument("a", type=FILE)
+@click.argument("b", type=FILE)
+@click.option("--unpaired", is_flag=True, help="A and B answer different inputs.")
+@click.option("--confidence", default=0.95, show_default=True)
+@batch_options
+def compare(rubric: str, a: str, b: str, unpaired: bool, as_json: bool, **options: Any) -> None:
+    """Say whether the outputs in B are better than those in A. Exits 1 if they are worse."""
+    with progress_bar() as progress:
+        loaded = find_rubric(rubric)
+        result = analysis.compare(loaded, a, b, paired=not unpaired, progress=progress, **options)
+    conclude(result, as_json, ran=not result.errors, met=result.verdict != "worse")
+
+
+@click.command()
+@click.argument("rubric")
+@click.argument("data", type=FILE, required=False)
+@click.option("--judge", metavar="MODEL", help="Use this model in place of the rubric's.")
+@click.option("--baseline", type=FILE, help="Saved output of `score --json` or `calibrate --json`.")
+@click.option("--strict", is_flag=True, help="Exit 1 unless the verdict is `trusted`.")
+@store_option(required=False)
+@click.option("--gate", help="With a store, use only this gate's reviews.")
+@batch_options
+def calibrate(
+    rubric: str,
+    data: str | None,
+    judge: str | None,
+    strict: bool,
+    store_url: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Say whether the rubric's scores agree with people's.
+
+    Their scores come from DATA, or else from --store, the rubric's calibration_set, or the store
+    in the environment, in that order.
+    """
+    loaded = find_rubric(rubric)
+    if judge is not None:
+        loaded = _with_judge(loaded, judge)
+    source = click.get_current_context().get_parameter_source("store_url")
+    if source is ParameterSource.ENVIRONMENT and (data or loaded.calibration_set):
+        store_url = None
+    with _opened(store_url) as store, progress_bar() as progress:
+        result = analysis.calibrate(loaded, data, store=store, progress=progress, **options)
+    conclude(result, as_json, ran=not result.errors, met=not strict or result.verdict == "trusted")
+
+
+def _with_judge(rubric: Rubric, model: str) -> Rubric:
+    if not any(isinstance(criterion.check, Anchored) for criterion in rubric.criteria):
+        raise ValueError(f"rubric {rubric.name!r} has no judged criteria; drop --judge")
+    old = rubric.judge
+    return replace(
+        rubric, judge=replace(old, model=model) if isinstance(old, Judge) else Judge(model)
+    )
+
+
+def _opened(url: str | None) -> "AbstractContextManager[Store | None]":
+    if url is None:
+        return nullcontext()
+    from ..store import Store
+
+    return Store(url, create=False)
+
+
+@click.command()
+@click.argument("rubric")
+@click.argument("data", type=FILE)
+@click.option("--risk", default=0.1, show_default=True, help="The share that may be bad.")
+@click.option("--confidence", default=0.9, show_default=True)
+@click.option(
+    "--min-acceptance", default=0.5, show_default=True, help="The least share worth accepting."
+)
+@click.option("--ignore-policy", is_flag=True, help="Tune for a gate that does not retry.")
+@batch_options
+def tune(rubric: str, data: str, ignore_policy: bool, as_json: bool, **options: Any) -> None:
+    """Find the lowest safe accept threshold. Exits 1 if there is none.
+
+    DATA must be a random sample of calls, labelled with a boolean `good`.
+    """
+    subject: Rubric | Gate = find_rubric(rubric) if ignore_policy else find_subject(rubric)
+    with progress_bar() as progress:
+        result = analysis.tune(subject, data, progress=progress, **options)
+    conclude(result, as_json, ran=result.usable, met=result.threshold is not None)

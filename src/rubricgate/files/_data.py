@@ -1,0 +1,188 @@
+"""Turns a data file, or records in memory, into rows to score."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+from .._scoring.errors import suggest
+from ._data_cells import AnyCase, as_number, as_score, as_truth, from_json, gather
+from ._data_csv import csv_records, fold
+from ._data_json import Malformed, json_records
+
+Data: TypeAlias = str | PathLike[str] | Iterable[Mapping[str, Any] | str]
+"""A JSON Lines, JSON or CSV file, or its rows. A row that is only text is an output."""
+
+MAX_ROW_CHARS = 20_000_000
+_ABSENT = object()
+
+
+class Row(NamedTuple):
+    """`id` is the row's number if it has no other. `where` is "data.csv, line 3" or "row 3"."""
+
+    id: str | int
+    output: Any
+    context: AnyCase
+    human: Mapping[str, float]
+    good: bool | None
+    where: str
+
+
+class Record(NamedTuple):
+    where: str
+    fields: Any
+    is_text: bool = False
+    """It comes from a table, where every cell is text."""
+
+
+def records(
+    data: Data, landmarks: Collection[str], encoding: str = "utf-8", limit: int = MAX_ROW_CHARS
+) -> Iterator[Record]:
+    """`landmarks` are column names by which a table's header is told from a title."""
+    if isinstance(data, str | PathLike):
+        return _file_records(Path(data), landmarks, encoding, limit)
+    if isinstance(data, Mapping) or hasattr(data, "columns"):
+        raise TypeError('data must be a path or a list of rows, as in [{"output": "..."}]')
+    return (Record(f"row {number}", fields) for number, fields in enumerate(data, 1))
+
+
+def _file_records(
+    path: Path, landmarks: Collection[str], encoding: str, limit: int
+) -> Iterator[Record]:
+    source = str(path)
+    try:
+        with path.open(encoding=encoding) as file:
+            head = file.read(65_536).removeprefix("\ufeff")
+            if "\0" in head:
+                raise UnicodeError
+            if _is_json(path, head):
+                for line, fields in json_records(head, file, limit):
+                    yield Record(f"{source}, line {line}", fields)
+            else:
+                for line, fields in csv_records(head, file, limit, landmarks):
+                    yield Record(f"{source}, line {line}", fields, is_text=True)
+    except Malformed as error:
+        raise ValueError(f"{source}, line {error.line}: {error}") from None
+    except UnicodeError:
+        raise ValueError(
+            f"{source} is not {encoding} text; save it as CSV or JSON in UTF-8, "
+            "or name its encoding, as in --encoding cp1252 or --encoding utf-16"
+        ) from None
+
+
+def _is_json(path: Path, head: str) -> bool:
+    suffix, start = path.suffix.lower(), head.lstrip()[:1]
+    if not start or suffix in (".json", ".jsonl", ".ndjson"):
+        return True
+    return suffix not in (".csv", ".tsv") and start in "{["
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reader:
+    """Says which field of a record is which.
+
+    Attributes:
+        needs_output: Whether a record without an output is a mistake.
+        structured: The rubric reads an output's parts, so a table's output cell is JSON.
+        scores: Context paths that hold scores, each with the top of its scale.
+        labelled: Read `human` and `good`. They stay out of the context either way.
+    """
+
+    id_field: str = "id"
+    output_field: str = "output"
+    human_field: str = "human"
+    good_field: str = "good"
+    encoding: str = "utf-8"
+    limit: int = MAX_ROW_CHARS
+    needs_output: bool = True
+    structured: bool = False
+    scores: Mapping[str, float] = field(default_factory=dict)
+    labelled: bool = False
+
+    def rows(self, data: Data) -> Iterator[Row]:
+        landmarks = [self.output_field]
+        if not self.needs_output:
+            landmarks += [self.id_field, *self.scores]
+        for number, record in enumerate(records(data, landmarks, self.encoding, self.limit), 1):
+            try:
+                row = self._row(record, number)
+            except ValueError as error:
+                raise ValueError(f"{record.where}: {error}") from None
+            yield row
+
+    def _row(self, record: Record, number: int) -> Row:
+        fields = self._fields(record)
+        output = fields.take(self.output_field, _ABSENT)
+        if output is _ABSENT and self.needs_output:
+            raise ValueError(
+                f"the row has no field {self.output_field!r}; "
+                f"{suggest(self.output_field, fields) if fields else 'it is empty'} "
+                "(--output-field names another field)"
+            )
+        name = _id(fields.take(self.id_field), number)
+        human, good = fields.take(self.human_field), fields.take(self.good_field)
+        if record.is_text:
+            fields.update({key: from_json(cell) for key, cell in fields.items()})
+            output = from_json(output) if self.structured else output
+        for path, largest in self.scores.items():
+            _read_score(fields, path, largest)
+        labels = self._labels(human) if self.labelled else {}
+        good = as_truth(good, self.good_field) if self.labelled else None
+        return Row(name, None if output is _ABSENT else output, fields, labels, good, record.where)
+
+    def _fields(self, record: Record) -> AnyCase:
+        if isinstance(record.fields, str):
+            return AnyCase({self.output_field: record.fields})
+        if not isinstance(record.fields, Mapping):
+            raise ValueError('a row must be an object, as in {"output": "..."}')
+        fields = AnyCase(record.fields)
+        if "." in "".join(fields):
+            gather(fields, self.human_field)
+            if record.is_text:
+                gather(fields, self.output_field, dict)
+                self._gather_context(fields)
+        return fields
+
+    def _gather_context(self, fields: AnyCase) -> None:
+        named = {
+            fold(n) for n in (self.id_field, self.output_field, self.human_field, self.good_field)
+        }
+        dotted = [key for key in fields if fold(key) not in named and _is_path(key)]
+        for name in dict.fromkeys(key.partition(".")[0] for key in dotted):
+            gather(fields, name)
+
+    def _labels(self, human: Any) -> dict[str, float]:
+        human = from_json(human)
+        if not isinstance(human, Mapping):
+            overall = as_number(human, self.human_field)
+            return {} if overall is None else {"overall": float(overall)}
+        marks = {
+            fold(name): as_number(mark, f"{self.human_field}.{name}")
+            for name, mark in human.items()
+        }
+        return {name: float(mark) for name, mark in marks.items() if mark is not None}
+
+
+def _is_path(name: str) -> bool:
+    return "." in name and all(step and step == step.strip() for step in name.split("."))
+
+
+def _id(value: Any, number: int) -> str | int:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    if value is None or isinstance(value, int):
+        return number if value is None else value
+    return str(value).strip() or number
+
+
+def _read_score(fields: AnyCase, path: str, largest: float) -> None:
+    """Make a number of the text at `path`, if there is any."""
+    key, _, rest = (path, "", "") if path in fields else path.partition(".")
+    value = fields.get(key)
+    if rest and isinstance(value, Mapping):
+        inner = AnyCase(value)  # A copy: the caller's own rows stay as they were.
+        _read_score(inner, rest, largest)
+        fields.put(key, inner)
+    elif not rest and isinstance(value, str):
+        fields.put(key, as_score(value, path, largest))

@@ -1,0 +1,121 @@
+"""Read-only queries over first attempts, for reports and drift alarms."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from sqlalchemy import ColumnElement, Integer, case, cast, func, select, tuple_
+
+from ._encoding import from_micros, to_micros
+from ._schema import decisions, revisions
+from ._store import Store
+
+_calls = decisions.c
+BINS = 10
+
+
+class Stream(NamedTuple):
+    """One gate's calls under one revision of its rubric."""
+
+    gate: str
+    revision: int
+    rubric: str
+    version: int | str
+    fingerprint: str
+    definition: Mapping[str, Any]
+    calls: int
+    first_at: datetime
+    last_at: datetime
+
+    @property
+    def criteria(self) -> list[str]:
+        """In the order of the stored values."""
+        return sorted(criterion["name"] for criterion in self.definition["criteria"])
+
+
+class FirstAttempt(NamedTuple):
+    """`score` is `None` unless every criterion is known."""
+
+    at: int
+    id: str
+    score: float | None
+    values: list[float | None]
+
+
+class Group(NamedTuple):
+    """Calls alike in action, statuses and tenth of the score. `sums` has the score's first."""
+
+    action: str
+    shadow: bool
+    statuses: str
+    bin: int
+    calls: int
+    retried: int
+    vetoed: int
+    sums: list[tuple[float, float]]
+    """Each is the sum of the values, and of their squares."""
+
+
+def streams(store: Store, gate: str | None, since: datetime | None) -> list[Stream]:
+    """By gate, and then oldest first."""
+    span = func.count(), func.min(_calls.at), func.max(_calls.at)
+    query = select(_calls.gate, _calls.revision, *span).group_by(_calls.gate, _calls.revision)
+    query = query.where(*_from(since), *([] if gate is None else [_calls.gate == gate]))
+    known = revisions.c
+    about = select(known.id, known.name, known.version, known.fingerprint, known.definition)
+    with store._read() as connection:
+        counts = connection.execute(query).all()
+        described = {row[0]: row for row in connection.execute(about)}
+    found = [
+        Stream._make([name, *described[revision], calls, from_micros(first), from_micros(last)])
+        for name, revision, calls, first, last in counts
+    ]
+    return sorted(found, key=lambda stream: (stream.gate, stream.first_at))
+
+
+def latest(store: Store, stream: Stream, limit: int) -> list[FirstAttempt]:
+    """The last `limit` calls, oldest first."""
+    return _attempts(store, _in(stream), [_calls.at.desc(), _calls.id.desc()], limit)[::-1]
+
+
+def earliest(store: Store, stream: Stream, limit: int, before: FirstAttempt) -> list[FirstAttempt]:
+    older = tuple_(_calls.at, _calls.id) < (before.at, before.id)
+    where = [*_in(stream), _calls.at <= before.at, older]
+    return _attempts(store, where, [_calls.at, _calls.id], limit)
+
+
+def _attempts(store: Store, where: list[Any], order: list[Any], limit: int) -> list[FirstAttempt]:
+    score = case((_calls.first_complete == 1, _calls.first_score))
+    query = select(_calls.at, _calls.id, score, _calls.first_values)
+    with store._read() as connection:
+        rows = connection.execute(query.where(*where).order_by(*order).limit(limit))
+        return [FirstAttempt._make(row) for row in rows]
+
+
+def groups(store: Store, stream: Stream) -> list[Group]:
+    # Less a half and rounded, since SQLite may lack floor() and PostgreSQL's cast rounds.
+    tenth = cast(func.round(_calls.first_score * BINS - 0.499999999), Integer).label("tenth")
+    keys = [_calls.action, _calls.shadow, _calls.first_statuses, tenth]
+    values = [_calls.first_values[index].as_float() for index in range(len(stream.criteria))]
+    sums = [func.sum(term) for v in [_calls.first_score, *values] for term in (v, v * v)]
+    retried = func.sum(case((_calls.attempt_count > 1, 1), else_=0))
+    query = select(*keys, func.count(), retried, func.sum(_calls.first_vetoed), *sums)
+    with store._read() as connection:
+        rows = connection.execute(query.where(*_in(stream)).group_by(*keys)).all()
+    return [_group(*row) for row in rows]
+
+
+def _group(action: str, shadow: int, statuses: str, tenth: int, *numbers: Any) -> Group:
+    calls, retried, vetoed = map(int, numbers[:3])
+    totals = [float(total or 0) for total in numbers[3:]]
+    sums = list(zip(totals[::2], totals[1::2], strict=True))
+    return Group(action, bool(shadow), statuses, min(tenth, BINS - 1), calls, retried, vetoed, sums)
+
+
+def _from(since: datetime | None) -> list[ColumnElement[bool]]:
+    return [] if since is None else [_calls.at >= to_micros(since)]
+
+
+def _in(stream: Stream) -> list[ColumnElement[bool]]:
+    span = _calls.at.between(to_micros(stream.first_at), to_micros(stream.last_at))
+    return [_calls.gate == stream.gate, _calls.revision == stream.revision, span]
