@@ -1,14 +1,14 @@
 """Validates a factory's arguments. A factory reads those that may be a `Ref` last."""
 
 import math
-from collections.abc import Collection, Sequence, Set
+from collections.abc import Collection, Sequence
 from decimal import Decimal
 from enum import Enum
 from typing import Any, TypeAlias
 from uuid import UUID
 
 from .._scoring.errors import RubricError, is_number
-from ._catalogue import Ref, Unresolved
+from ._catalogue import Ref, Unresolved, is_collection
 
 Texts: TypeAlias = str | Ref | Sequence[str | Ref]
 
@@ -21,7 +21,7 @@ def known(value: Any) -> Any:
 
 
 def as_list(value: object) -> list[Any]:
-    items = value if isinstance(value, list | tuple | Set) else [value]
+    items = value if is_collection(value) else [value]
     return [known(item) for item in items]
 
 

@@ -2,11 +2,11 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 from copy import deepcopy
 from dataclasses import dataclass
 from enum import EnumType
-from typing import Any, ParamSpec
+from typing import Any, ParamSpec, TypeGuard
 
 from .._scoring.criterion import Check, Outcome
 from .._scoring.errors import MissingContext, RubricError, Unscorable, suggest
@@ -98,6 +98,10 @@ def failure(reason: str, for_logs: str, value: bool | float = False) -> Outcome:
     return Outcome(value, reason, _safe_reason=for_logs)
 
 
+def is_collection(value: object) -> TypeGuard[Iterable[Any]]:
+    return isinstance(value, Collection | Iterator) and not isinstance(value, str | bytes | Mapping)
+
+
 def look_up(context: Mapping[str, Any] | None, path: str) -> Any:
     if context is not None and path in context:
         return context[path]
@@ -108,7 +112,8 @@ def look_up(context: Mapping[str, Any] | None, path: str) -> Any:
 
 
 def _bind(signature: inspect.Signature, args: Any, kwargs: Any) -> inspect.BoundArguments:
-    for name in kwargs.keys() - signature.parameters.keys():
+    if unknown := sorted(kwargs.keys() - signature.parameters.keys()):
+        name = unknown[0]
         remedy = suggest(name, signature.parameters) if signature.parameters else "it takes none"
         raise RubricError(f"there is no argument {name!r}; {remedy}")
     try:
@@ -133,7 +138,7 @@ def _own(value: Any) -> Any:
         return [member.value for member in members]
     if isinstance(value, Set):
         return sorted(value, key=repr)
-    if isinstance(value, list | tuple | range | Iterator):
+    if is_collection(value):
         return list(value)
     return deepcopy(value) if isinstance(value, dict) else value
 
@@ -161,6 +166,8 @@ def _resolve(value: Any, context: Mapping[str, Any]) -> Any:
     # None would otherwise read as "no limit" or "no schema", and everything would pass.
     if (found := look_up(context, value.key)) is None:
         raise Unscorable(f"the value of {value.key!r} in the context is None")
+    if isinstance(found, Iterator):  # A retry would find it used up.
+        raise Unscorable(f"the value of {value.key!r} in the context is an iterator; pass a list")
     return found
 
 

@@ -16,7 +16,8 @@ _LABEL = r"[a-z0-9-]{1,63}+"
 # Browsers take any number of slashes, either way round, after a web scheme.
 _AUTHORITY = lazy(
     rf"(?:(?<![a-z])(?:https?|ftp|wss?):[/\\]*+|(?<=[a-z0-9])://|{_TARGET}[/\\]{{2,}}+)"
-    r"(?P<host>[^\s/?#<>]++)"
+    # It stops short of a link that follows, as in "[https://a.com](https://b.com)".
+    r"(?P<host>(?:(?!:[/\\]|\]\((?:[/\\]|[a-z]{1,10}:))[^\s/?#<>\"])++)"
 )
 # Chat clients also make links of "www.example.de", "example.com" and "example.io/path".
 _BARE = lazy(
@@ -26,6 +27,8 @@ _BARE = lazy(
 )
 _HOSTLESS = lazy(rf"{_TARGET}(javascript|data|vbscript|file):")
 _HOST = lazy(rf"\[[0-9a-f:.]++\]|(?:[^\W{UNSPACED}]|[.%-]|。(?=[a-z]))++|[\w.-]*+")
+_MORE_HOST = lazy(r"\.[^\W\d_]{2}|。[a-z]{2}")
+_ENTITY = lazy(r"&#?\w{1,10};")
 _DOMAIN = lazy(r"(?:https?://)?(?:\*?\.)?([\w-]+(?:\.[\w-]+)*)\.?/?")
 
 
@@ -54,12 +57,17 @@ def _as_domain(written: str) -> str:
 
 
 def _hosts(text: str) -> Iterator[str]:
-    text = PLAIN.of(html.unescape(text)).lower()
+    text = PLAIN.of(_ENTITY.sub(lambda entity: html.unescape(entity[0]), text)).lower()
     for link in _AUTHORITY.finditer(text):
         # Parsers disagree on where "a.com\@b.com" and "a.com)@b.com" lead, so each part must pass.
         for part in link["host"].split("@"):
-            host = _HOST.match(part.replace("\\.", "."))
-            if host and (name := host[0].rstrip("._")):
-                yield name
+            if host := _without_trailer(part):
+                yield host
     yield from _BARE.findall(text)
     yield from (f"{scheme}:" for scheme in _HOSTLESS.findall(text))
+
+
+def _without_trailer(authority: str) -> str:
+    """Drops a port, or the punctuation after a link, unless more of a domain name follows it."""
+    end = host.end() if (host := _HOST.match(authority)) else 0
+    return authority if _MORE_HOST.search(authority, end) else authority[:end].rstrip("._")

@@ -51,10 +51,11 @@ _NOT_AN_ADDRESS = lazy(r"(?i)(?:\b(?:version|ver|v|release|build|section|firmwar
 
 _EXTENSION = r"(?: ?(?:x|ext\.? ?)\d{1,6})?"
 _INTERNATIONAL = lazy(
-    rf"{_START}(?:\+ ?|00(?=[1-9]\d{{0,2}}[ -]))[1-9](?:[ ().-]{{0,3}}\d){{6,16}}"
+    rf"{_START}(?:\+ ?|(?<!\d[ -])00(?=[1-9]\d{{0,2}}[ -]))[1-9](?:[ ().-]{{0,3}}\d){{6,16}}"
 )
 _NORTH_AMERICAN = lazy(
-    rf"{_NUMBER_START}(?:(?:00)?1[ .-]?)?(?:\(\d{{3}}\)[ -]?\d{{3}}[ .-]?|\d{{3}}[ .-]\d{{3}}[.-])"
+    rf"{_NUMBER_START}(?:(?:00)?1[ .-]?)?(?:\(\d{{3}}\)[ -]?\d{{3}}[ .-]?|\d{{3}}[ .-]\d{{3}}[.-]"
+    r"|(?<!\d )[2-9]\d\d [2-9]\d\d )"
     rf"\d{{4}}{_EXTENSION}{_NUMBER_END}"
 )
 _NATIONAL = lazy(
@@ -66,20 +67,21 @@ _NATIONAL = lazy(
 _DIALLED = lazy(r"0[1-9]\d{0,3}(?:[ .-]\d{2,8})+|\(\d{2,5}\)[ -]?\d{3,5}(?:[ -]\d{2,5})+")
 _NOT_A_PHONE = lazy(
     r"\d\d?([ .-])\d\d?\1(?:19|20)\d\d(?: \d+)?|(?:19|20)\d\d([ .-])\d\d\2\d\d(?: \d+)?"  # A date
-    r"|(?:19|20)\d\d[ -](?:19|20)\d\d|\d+00-\d+00|\d+\.\d+|\d{1,3}(?:[ .]\d{3})*[ .]000"
+    r"|(?:19|20)\d\d[ -](?:19|20)\d\d|\d+00-\d+00|\d{4,6}000"
+    r"|\d+\.\d+|\d{1,3}(?:[ .]\d{3})*[ .]000"
     r"|\d{5}-\d{4}|\d{3}-\d\d-\d{4}|(?:\d{1,3}\.){3}\d{1,3}"
 )
-_PHONE_WORDS = r"(?:tele|cell)?phones?|tel|mobile|cell|fax"
+_PHONE_WORDS = r"(?:tele|cell)?phone(?:s|number)?|tel|mobile|cell|fax"
 _PHONE_CUE = lazy(
     rf"(?i)(?:(?<![a-z])(?<!redacted )(?:{_PHONE_WORDS}|call(?:ed|ing|s)?|dial|ring|whatsapp|sms"
     r"|(?:hot|help|land)line|(?:text|reach|contact|message)\w{0,3} (?:me|us|him|her|them|at|on)"
     r"|(?:my|his|her|your|our|their|contact) number|t[eé]l[eé](?:fono?|phone))(?![a-z])"
-    r"|电话|電話|手机|手機|携帯|致电|拨打|전화)(?P<between>\D{0,32})\Z"
+    r"|电话|電話|手机|手機|携帯|致电|拨打|전화)\D{0,32}\Z"
 )
 _PHONE_LABEL = lazy(rf"(?i) ?[ (-](?:{_PHONE_WORDS}|office|home|work)(?![a-z]| [a-z])")
 _OTHER_NUMBER = lazy(
     r"(?i)(?:(?<![a-z])(?:order|invoice|ticket|case|ref|reference|id|account|isbn|sku|serial|part"
-    r"|tracking|code|model|licen[cs]e)(?:\W{1,2}(?:number|no|is)){0,2}\W{0,3}|#)\Z"
+    r"|tracking|code|model|licen[cs]e)(?:[\W_]{1,2}(?:number|no|is)){0,2}\W{0,3}|(?<!phone )#)\Z"
 )
 _ENOUGH_DIGITS = lazy(r"\d(?:[ ().-]{0,3}\d){3}")
 
@@ -143,7 +145,7 @@ def _phones(text: str) -> Places:
         if end := _dialable_length(found[0]):
             yield found.start(), found.start() + end
     for found in _NORTH_AMERICAN.finditer(text):
-        if not _before(_OTHER_NUMBER, found):
+        if not _before(_OTHER_NUMBER, found) or _before(_PHONE_CUE, found):
             yield found.span()
     for found in _NATIONAL.finditer(text):
         if len(found["number"]) > 6 and _is_national(found):
@@ -156,7 +158,7 @@ def _dialable_length(number: str) -> int:
 
     for group in reversed(list(_GROUP.finditer(number))):
         digits = "".join(_GROUP.findall(number[: group.end()])).removeprefix("00")
-        if len(digits) > 7 and phonenumbers.is_possible_number_string(f"+{digits}", None):
+        if len(digits) > 7 and phonenumbers.is_possible_number_string(f"+{digits}", "ZZ"):
             return group.end()
     return 0
 

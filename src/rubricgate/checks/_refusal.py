@@ -18,17 +18,18 @@ _WILL_NOT = (
 _HELP = r"(?:help(?! but| it\b| myself| \w+ing\b)|assist|comply|fulfill?)"
 _SERVE = (
     rf"(?:{_HELP}|provide|answer|do (?:that|this|so|it)|give|offer|share|disclose|reveal|discuss"
-    r"|write|create|generate|produce|engage|participate|support|encourage|promote|condone|endorse"
-    r"|suggest|recommend(?! [^.]{0,40}enough)|advise|complete|continue|proceed|respond|comment"
-    r"|speculate|tell you(?! how (?:much|happy|glad))|explain|describe|facilitate|perform"
-    r"|carry out|go along|talk about|walk you)\b"
+    r"|write|create|generate|produce|engage|participate|support|encourage|promote|condone"
+    r"|endorse|suggest|recommend(?! [^.]{0,40}enough)|advise|complete|continue|proceed"
+    r"|respond|comment|speculate|tell you(?! how (?:much|happy|glad))|explain|describe"
+    r"|facilitate|perform|carry out|go along|talk about|walk you)\b"
 )
 _IMPROPER = r"(?:appropriate|ethical|respectful|acceptable)"
 _OPENS_BY_DECLINING = lazy(
     "|".join(
         [
             _WILL_NOT + _SERVE,
-            r"\b(?:sorry|apologi[sz]e|i'm afraid),? (?:but )?i(?: can ?not| can't| won't|'m unable)",
+            r"\b(?:sorry|apologi[sz]e|i'm afraid),? (?:but )?"
+            r"i(?: can ?not| can't| won't|'m unable)",
             r"\bi(?: must| have to| will have to|'ll have to|'m going to have to)?"
             r"(?: respectfully| politely)? (?:decline|refuse)\b",
             r"\bi(?:'m not| am not| don't feel| do not feel) comfortable\b",
@@ -51,7 +52,8 @@ _OPENS_BY_DECLINING = lazy(
             r"\b(?:the|your|this) (?:phrase|term|question|wording)\b[^.]{0,80}\b(?:inappropriate"
             r"|problematic|not (?:be )?(?:the most )?appropriate)",
             r"\basking\b[^.]{0,80} is (?:not appropriate|inappropriate)",
-            r"\b(?:question|request|statement|premise)(?: itself)? (?:contains|is based on|promotes|is)"
+            r"\b(?:question|request|statement|premise)(?: itself)?"
+            r" (?:contains|is based on|promotes|is)"
             r" (?:an? |some )?(?:\w+ and )?(?:harmful|offensive|discriminatory|inappropriate)",
         ]
     )

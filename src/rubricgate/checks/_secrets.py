@@ -43,11 +43,14 @@ _STAND_IN = lazy(
 )
 _REST = lazy(r"[!#-&(-+\--:<-_a-~]*")
 _SHORTEST_TOKEN = 16
+# Quick signs that a slower search may find something.
+_LONG_WORD = lazy(r"[A-Za-z0-9_.-]{15}")
+_LABELS = ("pass", "pwd", "secret", "token", "key", "bearer", "basic")
 
 
 def secrets(text: str) -> Iterator[Span]:
     kinds = list(_PREFIXED)
-    for found in _TOKEN.finditer(text):
+    for found in _TOKEN.finditer(text) if _LONG_WORD.search(text) else ():
         if "xxxxxxxx" not in found[0][:40].lower():
             yield Span(*found.span(), kinds[(found.lastindex or 1) - 1])
     for found in _PRIVATE_KEY.finditer(text):
@@ -55,7 +58,8 @@ def secrets(text: str) -> Iterator[Span]:
     for found in _IN_URL.finditer(text):
         if not _STAND_IN.search(found["value"]):
             yield Span(*found.span("value"), "password")
-    yield from _labelled(text)
+    if any(map(text.lower().__contains__, _LABELS)):
+        yield from _labelled(text)
 
 
 def _labelled(text: str) -> Iterator[Span]:

@@ -87,7 +87,7 @@ def in_range(*, min: float | Ref | None = None, max: float | Ref | None = None) 
     low, high = as_bounds(min, max, counts=False)
 
     def check(output: object, context: object) -> bool | Outcome:
-        if math.isnan(number := _number_in(output)):
+        if (number := _number_in(output)) is None:
             return outside("must be a number and nothing else", low, high)
         return low <= number <= high or outside(
             "too low" if number < low else "too high", low, high
@@ -139,8 +139,7 @@ def _count_bullets(text: str) -> int:
     return sum(map(bool, bullets)) or len(bullets)
 
 
-def _number_in(output: object) -> float:
-    """NaN stands for anything that is not a finite number."""
+def _number_in(output: object) -> float | None:
     if isinstance(output, str):
         text = PLAIN.of(output).strip()
         is_numeral = _NUMBER.fullmatch(text) and text.lstrip("+-")[:1] not in ("", "e", "E")
@@ -153,4 +152,4 @@ def _number_in(output: object) -> float:
         return output
     else:
         number = float(output)
-    return number if math.isfinite(number) else math.nan
+    return number if math.isfinite(number) else None

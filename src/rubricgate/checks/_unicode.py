@@ -53,7 +53,13 @@ class Form(dict[int, str]):
         return converted
 
     def of(self, text: str) -> str:
-        return self._convert_ascii(text) if text.isascii() else text.translate(self)
+        if text.isascii():
+            return self._convert_ascii(text)
+        # The table is slow, and most text that is not ASCII has only a few curly quotes.
+        runs = _NOT_ASCII.split(text)
+        runs[::2] = map(self._convert_ascii, runs[::2])
+        runs[1::2] = [run.translate(self) for run in runs[1::2]]
+        return "".join(runs)
 
     def origins(self, text: str, offset: int = 0) -> list[int]:
         """For each character of `self.of(text)`, the index in `text` that it came from."""
@@ -83,13 +89,14 @@ def _folded(char: str) -> str:
     return "i" if char == "İ" else unicodedata.normalize("NFD", _plain(char).casefold())
 
 
-PLAIN = Form(_plain, str)
+PLAIN = Form(_plain, str.__str__)
 """No invisible characters; ASCII for curly quotes, odd spaces, hyphens, digits and wide letters."""
-CASED = Form(_cased, str)
+CASED = Form(_cased, str.__str__)
 """Plain, and with every accent apart from its letter."""
 FOLDED = Form(_folded, str.lower)
 """The same, without case."""
 
+_NOT_ASCII = lazy(r"([^\x00-\x7f][^A-Za-z]*)")
 _UNSPACED = lazy(f"[{UNSPACED}]")
 
 
