@@ -1,4 +1,4 @@
-"""Stand-ins for testing your own gated code without a model."""
+"""For your own tests: stand-ins for an agent and a judge, an off switch, and assertions."""
 
 import threading
 from collections.abc import Mapping
@@ -8,8 +8,9 @@ from typing import Any
 
 from ._gating.scope import SCOPE, current_attempt, scoped
 from ._scoring.judging import JudgeRequest
+from .analysis._assertions import assert_quality, assert_score
 
-__all__ = ["ScriptedAgent", "ScriptedJudge", "gates_off"]
+__all__ = ["ScriptedAgent", "ScriptedJudge", "assert_quality", "assert_score", "gates_off"]
 
 
 def gates_off() -> AbstractContextManager[None]:

@@ -27,7 +27,7 @@ pair = [lambda o, c: o in {"p", "q"}, lambda o, c: "b" in o]
 criteria = [("a", 0.5, check), ("b", 0.25, pair[0]), ("c", 0.25, checks.word_count(max=3))]
 print(Rubric(criteria).fingerprint)
 '''
-FROZEN = "d3373a72aeee49a2"
+FROZEN = "c13676914292840b"
 
 
 def printed_by(source, tmp_path):
@@ -85,7 +85,7 @@ class Shorter:
         Shorter,
         lambda limit: partial(shorter, limit),
         lambda limit: Shorter(limit).__call__,
-        lambda limit: partial(shorter, re.compile(f"a{{{limit}}}")),
+        lambda limit: partial(shorter, re.compile(f"a{{{limit}}}").search),
     ],
 )
 def test_it_sees_what_a_check_was_built_with(make):

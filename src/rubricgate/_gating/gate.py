@@ -15,6 +15,7 @@ from .calls import Callee, decorate, undecorated
 from .decision import Decision
 from .episode import Episode
 from .escalation import Ledger
+from .live import decorate_live
 from .routing import Router
 from .shapes import answer_in
 from .streams import Held
@@ -80,6 +81,15 @@ class Gate:
         """Gate a function, method, generator or callable object, sync or async."""
         self._require_reviewer()
         gated: Callable[P, R] = decorate(self, fn)
+        return gated
+
+    def live(self, fn: Callable[P, R]) -> Callable[P, R]:
+        """Gate a generator of text chunks without holding it, and so without retries.
+
+        Required checks cut the stream before a match is out; the rest is scored at the end.
+        """
+        self._require_reviewer()
+        gated: Callable[P, R] = decorate_live(self, fn)
         return gated
 
     def run(self, fn: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Decision:

@@ -10,6 +10,7 @@ import inspect
 import json
 import linecache
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -20,24 +21,33 @@ from typing import Any
 from .context import is_credential
 from .values import fields_of
 
-_MAX_DEPTH = 100
+_MAX_DEPTH = 120
 
 
 def digest(description: Any) -> str:
     return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def describe(value: Any, parents: tuple[int, ...] = ()) -> Any:
+def describe(value: Any) -> Any:
     """JSON-ready data. Code appears as a hash, so the result can be stored and shown."""
+    return _describe(value, {}, 0)
+
+
+def _describe(value: Any, seen: dict[int, tuple[Any, Any]], depth: int) -> Any:
     if isinstance(value, Enum | Decimal | date | time | timedelta | bytes | range):
         return str(value)
     if isinstance(value, float):
         return int(value) if value.is_integer() else value
     if value is None or isinstance(value, str | int):
         return value
-    if id(value) in parents or len(parents) > _MAX_DEPTH:
-        return "..."
-    return _describe_parts(value, partial(describe, parents=(*parents, id(value))))
+    if id(value) not in seen:
+        # Only its type is known of a value that holds itself, or cannot be looked into.
+        seen[id(value)] = value, {"type": type(value).__qualname__}
+        if depth < _MAX_DEPTH:
+            with suppress(Exception):
+                inner = partial(_describe, seen=seen, depth=depth + 1)
+                seen[id(value)] = value, _describe_parts(value, inner)
+    return seen[id(value)][1]
 
 
 def _describe_parts(value: Any, inner: Any) -> Any:
@@ -54,8 +64,10 @@ def _describe_parts(value: Any, inner: Any) -> Any:
         return {"type": value.__qualname__, "schema": schema and inner(schema())}
     if callable(value):
         return {"python": digest(inner(_ingredients(value)))}
+    if isinstance(value, Mapping):
+        return {str(inner(key)): inner(part) for key, part in value.items()}
     if (fields := fields_of(value)) is not None:
-        return {str(inner(key)): inner(part) for key, part in fields.items()}
+        return inner(_settings(fields))
     return {"type": type(value).__qualname__}
 
 
@@ -70,7 +82,8 @@ def _ingredients(fn: Any) -> Any:
         return [_source(fn), defaults, _settings(dict(_captured(fn)))]
     if isinstance(call := type(fn).__call__, FunctionType):
         return [call, _settings(getattr(fn, "__dict__", {}))]
-    return getattr(fn, "__wrapped__", None) or getattr(fn, "__qualname__", type(fn).__qualname__)
+    # A built-in, a method of one such as `pattern.search`, or a wrapper such as `lru_cache`.
+    return [getattr(fn, name, None) for name in ("__qualname__", "__self__", "__wrapped__")]
 
 
 def _settings(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -85,11 +98,10 @@ def _captured(fn: FunctionType) -> Iterator[tuple[str, Any]]:
             yield name, cell.cell_contents
         except ValueError:
             continue  # Not assigned yet.
-    for name in _global_names(fn.__code__) & fn.__globals__.keys():
+    for name in sorted(_global_names(fn.__code__) & fn.__globals__.keys()):
         value = fn.__globals__[name]
-        if callable(value):
-            is_helper = isinstance(value, FunctionType) and value.__module__ == fn.__module__
-            if is_helper or hasattr(type(value), "_spec"):
+        if isinstance(value, FunctionType | type):
+            if value.__module__ == fn.__module__:
                 yield name, value
         # Lower-case containers are mostly caches and counters, which differ between processes.
         elif name.isupper() or not isinstance(value, list | dict | set):
@@ -146,6 +158,8 @@ def _syntax(node: Any) -> Any:
         return ascii(node.value)
     if not isinstance(node, ast.AST):
         return node
+    if isinstance(node, ast.JoinedStr):  # Some versions pad an f-string with empty parts.
+        return [_syntax(part) for part in node.values if getattr(part, "value", None) != ""]
     fields = {name: _syntax(part) for name, part in ast.iter_fields(node) if part not in (None, [])}
     return [type(node).__name__, fields]
 
