@@ -47,7 +47,7 @@ def _name_and_arguments(node: Node) -> tuple[str, Node | None]:
             "nested under its name; join several with {all_of: [...]}"
         )
     [(name, given)] = node.content.items()
-    return name, None if given.data() in (None, {}) else given
+    return name, None if given.says_nothing else given
 
 
 def _by_parameter(name: str, given: Node, signature: Signature) -> Mapping[str, Node]:

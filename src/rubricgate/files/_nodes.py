@@ -48,6 +48,14 @@ class Node:
     place: Place
     quoted: bool = False
 
+    @property
+    def is_blank(self) -> bool:
+        return self.content == "" and not self.quoted
+
+    @property
+    def says_nothing(self) -> bool:
+        return self.content == {} or (isinstance(self.content, str) and self.data() is None)
+
     def data(self, *, as_text: bool = False) -> Any:
         """Plain Python data. `as_text` keeps numbers and booleans as they were written."""
         if isinstance(self.content, list):
@@ -61,6 +69,8 @@ class Node:
 
     def read(self, kind: Any) -> Any:
         """The value as a `kind`. The kind decides whether an unquoted `010` is text or a number."""
+        if self.is_blank:  # Read as null, a forgotten `max:` would mean no limit.
+            self.place.fail("the value is missing; write one, or remove the key")
         typed, text = self.data(), self.data(as_text=True)
         if _fits(typed, kind):
             if typed != text and _fits(text, kind):
@@ -68,8 +78,11 @@ class Node:
             return typed
         if _fits(text, kind):
             return text
-        if kind is bool and not self.quoted and str(text).lower() in _SWITCHES:
-            return _SWITCHES[text.lower()]
+        if kind is not bool or self.quoted or str(text).lower() not in _SWITCHES:
+            self._refuse(kind)
+        return _SWITCHES[text.lower()]
+
+    def _refuse(self, kind: Any) -> NoReturn:
         remedy = "; if it is text, quote it" if _fits("", kind) or _fits([""], kind) else ""
         self.place.fail(
             f"expected {_wanted(adapter(kind).json_schema())}, not {self.shown()}{remedy}"
@@ -90,7 +103,7 @@ class Node:
 
     def shown(self) -> str:
         if isinstance(self.content, str):
-            return repr(self.content[:60]) if self.content or self.quoted else "an empty value"
+            return "an empty value" if self.is_blank else repr(self.content[:60])
         if isinstance(self.content, list):
             return f"the list [{', '.join(item.shown() for item in self.content[:5])}]"
         return "a mapping"
@@ -112,7 +125,8 @@ def needs_quotes(text: str) -> bool:
 def require_known(entries: Mapping[str, Node], known: Collection[str], what: str = "key") -> None:
     for key, node in entries.items():
         if key not in known:
-            node.place.fail(f"unknown {what} {key!r}; {suggest(key.lower(), known)}")
+            comma = " (text that holds a comma needs quotes)" if node.is_blank else ""
+            node.place.fail(f"unknown {what} {key!r}{comma}; {suggest(key.lower(), known)}")
 
 
 @cache

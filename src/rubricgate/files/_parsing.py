@@ -28,8 +28,13 @@ def parse(source: bytes, file: str, limits: Limits) -> Node:
         raise RubricError(
             f"{file} is over {limits.max_bytes:,} bytes; shorten it or raise max_bytes"
         )
+    return _Tree(_events(source, file), file, limits).document()
+
+
+def _events(source: bytes, file: str) -> Iterator[Any]:
+    yaml = YAML(typ="safe", pure=True)
     try:
-        return _Tree(YAML(typ="safe", pure=True).parse(source), file, limits).document()
+        yield from yaml.parse(source)
     except ReaderError as error:
         Place(file, source.count(b"\n", 0, error.position) + 1).fail(
             f"this is not plain UTF-8 text ({error.reason}); save the file as UTF-8"
@@ -40,6 +45,8 @@ def parse(source: bytes, file: str, limits: Limits) -> Node:
             f"{error.problem}{opened or ''}; indent with spaces, close every bracket and quote, "
             "and put quotes around text that holds punctuation"
         )
+    except (AssertionError, OverflowError, ValueError):
+        raise RubricError(f"{file} has a %YAML line or a \\U escape that is not valid") from None
 
 
 class _Anchor(NamedTuple):
@@ -62,7 +69,7 @@ class _Tree:
         for event in self._events:
             if isinstance(event, events.NodeEvent):
                 root = self._node(event, self._place(event, ()), 1)
-                roots += [root] if root.content != "" else []
+                roots += [] if root.is_blank else [root]
             if len(roots) > 1:
                 roots[1].place.fail("a second document starts here; keep one rubric in each file")
         if not roots:
@@ -104,6 +111,7 @@ class _Tree:
 
     def _mapping(self, keys: tuple[str, ...], depth: int) -> dict[str, Node]:
         entries: dict[str, Node] = {}
+        merges = False
         for event in self._children():
             key = self._node(event, self._place(event, keys), depth)
             if not isinstance(key.content, str):
@@ -115,7 +123,8 @@ class _Tree:
                 )
             place = self._place(event, (*keys, key.content))
             entries[key.content] = self._node(next(self._events), place, depth)
-        return _merged(entries)
+            merges |= key.content == _MERGE and not key.quoted
+        return _merged(entries) if merges else entries
 
     def _spend(self, place: Place, size: int, depth: int) -> None:
         self._size += size
@@ -129,10 +138,10 @@ class _Tree:
 
 def _merged(entries: dict[str, Node]) -> dict[str, Node]:
     """Apply `<<: *defaults`. A mapping's own keys win, and then the earlier of those merged."""
-    if (merge := entries.pop(_MERGE, None)) is not None:
-        for source in merge.content if isinstance(merge.content, list) else [merge]:
-            for key, node in source.entries("a mapping to merge").items():
-                entries.setdefault(key, node)
+    merge = entries.pop(_MERGE)
+    for source in merge.content if isinstance(merge.content, list) else [merge]:
+        for key, node in source.entries("a mapping to merge").items():
+            entries.setdefault(key, node)
     return entries
 
 

@@ -70,10 +70,10 @@ def _action(node: Node) -> Action:
         node.place.fail("write exactly one action; to chain two, write {retry: 2, then: escalate}")
     [(name, argument)] = entries.items()
     if name == "fallback":
-        if argument.content == "" and not argument.quoted:
+        if argument.is_blank:
             return _bare_action(argument, name)
         return Fallback(argument.read(Any))
-    if argument.data() in (None, {}):
+    if argument.says_nothing:
         return BARE_ACTIONS[name]
     if name != "escalate":
         argument.place.fail(f"{name} takes no value; write just `{name}`")

@@ -79,8 +79,8 @@ def _check(check: Any, own: Mapping[str, Check], where: str) -> Any:
     }
     if main and list(arguments) == [main.name]:
         alone = arguments[main.name]
-        # A mapping standing alone could be read back as arguments by name.
-        if not isinstance(alone, dict) or main.kind is None or list(alone) == ["ref"]:
+        # Standing alone, a mapping could be read back as arguments by name, and null as none.
+        if not isinstance(alone, dict | None) or not main.kind or list(alone or ()) == ["ref"]:
             return {check.name: alone}
     return {check.name: arguments} if arguments else check.name
 

@@ -108,7 +108,7 @@ class Judge:
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
-        settings = {"samples": self.samples, "timeout": self.timeout, "retries": self.retries}
+        settings = {name: getattr(self, name) for name in ("samples", "timeout", "retries")}
         return partial(type(self), **settings), (self.model,)
 
     def __repr__(self) -> str:

@@ -1,11 +1,12 @@
 """Asks a pydantic-ai model."""
 
 import asyncio
+from collections.abc import Callable
 from copy import copy
-from typing import Any
+from typing import Any, cast
 
 from .._extras import needs_extra
-from .._scoring.modes import _background_loop, _loop_lock
+from .._scoring.modes import background_loop
 from ._backend import SAMPLING, Reply
 from ._question import Question
 
@@ -58,13 +59,14 @@ class PydanticAI:
     async def ask(self, question: Question, timeout: float) -> Reply:
         request = self._request(question)
         if self._owns_connections:
-            with _loop_lock:
-                loop = _background_loop()
-            response = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(request, loop))
+            running = asyncio.run_coroutine_threadsafe(request, background_loop())
+            response = await asyncio.wrap_future(running)
         else:
             response = await request
         calls, usage = response.tool_calls, response.usage
         content = calls[0].args if len(calls) == 1 else response.text
+        if response.finish_reason == "content_filter":
+            content = None
         name = response.model_name or self._model.model_name
         return Reply(content or "", name, usage.input_tokens, usage.output_tokens)
 
@@ -106,7 +108,7 @@ def _members(model: Model) -> list[Model]:
 
 
 def _detached(model: Model) -> Model | None:
-    """A copy with its own HTTP client, if pydantic-ai made the original's and can make another."""
+    """A copy with its own HTTP client, where one like the original's can be made."""
     twin: Any = copy(model)
     if isinstance(model, FallbackModel):
         twin.models = [_detached(member) for member in model.models]
@@ -115,12 +117,20 @@ def _detached(model: Model) -> Model | None:
         twin.wrapped = _detached(model.wrapped)
         return twin if twin.wrapped else None
     provider: Any = copy(model.provider)
-    # No public call does this. The providers on OpenAI's and Anthropic's SDKs keep it here.
-    new_client = getattr(provider, "_http_client_factory", None)
-    if new_client is None or not hasattr(provider.client, "with_options"):
+    if (new_http_client := _http_client_factory(provider)) is None:
         return None
+    # pydantic-ai swaps a provider's HTTP client like this itself, but offers no public way.
     provider._client = copy(provider.client)
-    provider._own_http_client = new_client()
-    provider._set_http_client(provider._own_http_client)
+    provider._set_http_client(new_http_client())
     twin._provider = provider
-    return twin  # type: ignore[no-any-return]
+    return cast(Model, twin)
+
+
+def _http_client_factory(provider: Any) -> Callable[[], Any] | None:
+    """For providers on OpenAI's or Anthropic's SDK, unless the user supplied the client."""
+    sdk = getattr(provider, "client", None)
+    if sdk is None or not hasattr(sdk, "with_options"):
+        return None
+    kind = type(sdk._client)
+    is_sdk_default = kind.__name__ == "AsyncHttpxClientWrapper"
+    return kind if is_sdk_default else getattr(provider, "_http_client_factory", None)
