@@ -1,0 +1,8 @@
+"""The review inbox, the quality dashboard and their JSON API, as an ASGI app."""
+
+from .._extras import needs_extra
+
+with needs_extra("web"):
+    from ._app import create_app
+
+__all__ = ["create_app"]

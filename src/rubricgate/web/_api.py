@@ -1,0 +1,57 @@
+"""The JSON API, for bots and tools."""
+
+import json
+from dataclasses import replace
+from typing import Any
+
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from .._gating.review import AlreadyResolved, Review, Ticket
+from ..store._ticket_data import as_data
+from ._rendering import as_json
+from ._visit import Visit, is_blind, link
+
+_PAGE, _LARGEST_PAGE = 100, 1000
+
+
+def tickets(visit: Visit) -> Response:
+    status, limit = visit.choice("status", ("open", "resolved")) or "open", _limit(visit)
+    found = visit.tickets(status=status, after=visit.param("after"), limit=limit + 1)
+    headers = {}
+    if len(found) > limit:
+        paging = {"status": status, "limit": limit, "after": found[limit - 1].id}
+        following = link(visit.request, "/api/tickets", **visit.filters, **paging)
+        headers["Link"] = f'<{following}>; rel="next"'
+    return as_json([_described(ticket) for ticket in found[:limit]], headers=headers)
+
+
+def ticket(visit: Visit) -> Response:
+    return as_json(_described(visit.store.ticket(visit.id)))
+
+
+def review(visit: Visit) -> Response:
+    try:
+        data = json.loads(visit.body)
+    except (ValueError, RecursionError) as error:
+        raise HTTPException(400, f"the body is not JSON: {error}") from None
+    try:
+        given = Review.from_dict(data)
+        signed = replace(given, reviewer=visit.reviewer or given.reviewer)
+        return as_json(_described(visit.store.resolve(visit.id, signed)))
+    except AlreadyResolved as lost:
+        return as_json({"error": str(lost), "ticket": _described(lost.ticket)}, 409)
+    except (ValueError, RecursionError) as error:
+        raise HTTPException(422, str(error)) from None
+
+
+def _limit(visit: Visit) -> int:
+    text = visit.param("limit") or str(_PAGE)
+    if not (text.isdecimal() and len(text) < 10 and 1 <= int(text) <= _LARGEST_PAGE):
+        raise HTTPException(400, f"limit must be a whole number from 1 to {_LARGEST_PAGE}")
+    return int(text)
+
+
+def _described(ticket: Ticket) -> dict[str, Any]:
+    hidden = {"reason": None, "score": None, "attempt": None, "attempts": []}
+    return as_data(ticket) | (hidden if is_blind(ticket) else {})

@@ -1,0 +1,132 @@
+"""Puts the routes together, each behind the same guard."""
+
+from collections.abc import Callable
+
+from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from ..store import Store, StoreError
+from ..store._queue import NotFound
+from . import _api, _dashboard, _inbox
+from ._access import Authenticate, HostAccess, TokenAccess
+from ._assets import asset_routes
+from ._rendering import failure
+from ._visit import Visit
+
+MAX_BODY_SIZE = 2 * 1024 * 1024
+
+_VIEWS: list[tuple[str, str, Callable[[Visit], Response]]] = [
+    ("GET", "/", _inbox.inbox),
+    ("GET", "/tickets/{id}", _inbox.ticket),
+    ("POST", "/tickets/{id}", _inbox.review),
+    ("GET", "/tickets/{id}/next", _inbox.next_ticket),
+    ("GET", "/dashboard", _dashboard.dashboard),
+    ("GET", "/decisions", _dashboard.decisions),
+    ("GET", "/decisions/{id}", _dashboard.decision),
+    ("GET", "/calibration", _dashboard.calibration),
+    ("GET", "/api/tickets", _api.tickets),
+    ("GET", "/api/tickets/{id}", _api.ticket),
+    ("POST", "/api/tickets/{id}/review", _api.review),
+]
+
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+
+
+def create_app(
+    store: Store,
+    *,
+    token: str | None = None,
+    authenticate: Authenticate | None = None,
+    max_body_size: int = MAX_BODY_SIZE,
+) -> Starlette:
+    """An app to serve, or to mount under any prefix. Give `token` or `authenticate`.
+
+    Args:
+        store: Where the gates record. The app does not close it.
+        token: A secret that visitors present as `Authorization: Bearer`, or once as `?token=`.
+        authenticate: Your service's own sign-in: a sync or async function from the Starlette
+            request to the reviewer's name, or to `None` to refuse it.
+        max_body_size: The largest request body, in bytes.
+    """
+    if not isinstance(store, Store):
+        raise TypeError('create_app takes a Store, as in create_app(Store("gate.db"), ...)')
+    if type(max_body_size) is not int or max_body_size < 1:
+        raise ValueError(f"max_body_size must be a number of bytes, not {max_body_size!r}")
+    access = _access_for(token, authenticate)
+
+    def route(method: str, path: str, view: Callable[[Visit], Response]) -> Route:
+        async def endpoint(request: Request) -> Response:
+            reviewer = await access.admit(request)
+            body = await _read_body(request, max_body_size)
+            return await run_in_threadpool(view, Visit(request, store, reviewer, body))
+
+        return Route(path, endpoint, methods=[method], name=view.__name__)
+
+    return Starlette(
+        routes=[*(route(*view) for view in _VIEWS), *asset_routes()],
+        middleware=[Middleware(_with_headers), *access.middleware],
+        exception_handlers=dict.fromkeys((HTTPException, NotFound, StoreError), failure),
+    )
+
+
+def _access_for(token: str | None, authenticate: Authenticate | None) -> TokenAccess | HostAccess:
+    if token is not None and authenticate is None:
+        return TokenAccess(token)
+    if token is None and callable(authenticate):
+        return HostAccess(authenticate)
+    raise ValueError(
+        "tickets hold people's text, so create_app needs exactly one of token= (a secret) and "
+        "authenticate= (a function from the request to the reviewer's name, or None)"
+    )
+
+
+async def _read_body(request: Request, limit: int) -> bytes:
+    # Starlette's own limit answers in plain text, with neither the limit nor a remedy.
+    too_large = HTTPException(
+        413,
+        f"the request is larger than {limit:,} bytes; go back and shorten it, or start the app "
+        "with a higher max_body_size",
+    )
+    stated = request.headers.get("content-length", "")
+    if stated.isdecimal() and int(stated) > limit:
+        raise too_large
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > limit:
+                raise too_large
+    except ClientDisconnect:
+        raise HTTPException(400, "the request was cut off; send it again") from None
+    return bytes(body)
+
+
+def _with_headers(app: ASGIApp) -> ASGIApp:
+    async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    # Files have a tag to revalidate by, and hold nobody's text.
+                    is_file = name == "Cache-Control" and "etag" in headers
+                    headers[name] = "no-cache" if is_file else value
+            await send(message)
+
+        await app(scope, receive, send_with_headers)
+
+    return wrapped
