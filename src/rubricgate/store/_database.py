@@ -1,11 +1,12 @@
 """Connections to SQLite or PostgreSQL, at the right schema, with errors that are safe to show."""
 
+import sqlite3
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, func, select
+from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, event, func, select
 from sqlalchemy.exc import DataError, OperationalError, SQLAlchemyError
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random
 
@@ -140,7 +141,7 @@ def _sqlite_engine(url: URL, create: bool) -> Engine:
     in_memory = url.database == MEMORY
     if not in_memory:
         _require_file(Path(str(url.database)), create)
-    return create_engine(
+    engine = create_engine(
         url,
         connect_args={"timeout": LOCK_TIMEOUT, "isolation_level": None, "check_same_thread": False},
         poolclass=QueuePool,
@@ -149,6 +150,13 @@ def _sqlite_engine(url: URL, create: bool) -> Engine:
         pool_timeout=LOCK_TIMEOUT,
         hide_parameters=True,
     )
+    event.listen(engine, "connect", _configure_sqlite)
+    return engine
+
+
+def _configure_sqlite(driver: sqlite3.Connection, _: object) -> None:
+    """Builds differ in these. A ticket must outlast a power cut, and pruned text must be gone."""
+    driver.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
 
 
 def _require_file(path: Path, create: bool) -> None:

@@ -66,6 +66,8 @@ def _tag_line(name: str, value: str) -> str:
 
 def to_micros(moment: datetime) -> int:
     """Microseconds since 1970. A time without a zone is local, as elsewhere in Python."""
+    if not isinstance(moment, datetime):
+        raise TypeError(f"a time must be a datetime, not {type(moment).__name__}")
     return (moment.astimezone(UTC) - _EPOCH) // _MICROSECOND
 
 

@@ -1,11 +1,13 @@
 """Reads decisions, a page at a time."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Any, overload
 
 from sqlalchemy import (
     ColumnElement,
     Select,
+    Table,
     Text,
     and_,
     func,
@@ -53,6 +55,17 @@ BACKFILLED = select(
     .outerjoin(texts, _same_scoring(texts, decisions))
     .outerjoin(_rescored, _same_scoring(_rescored, backfills))
 )
+
+
+def within(
+    table: Table, gate: str | None, since: datetime | None, until: datetime | None
+) -> list[ColumnElement[bool]]:
+    conditions = [] if gate is None else [table.c.gate == gate]
+    if since is not None:
+        conditions.append(table.c.at >= to_micros(since))
+    if until is not None:
+        conditions.append(table.c.at < to_micros(until))
+    return conditions
 
 
 def has_tags(tags: Mapping[str, Any] | None) -> list[ColumnElement[bool]]:

@@ -78,7 +78,7 @@ def entry_for(decision: Decision, gate: Gate, setup: Setup, keep_text: KeepText,
     if keep_text == "none":
         return Entry(setup, row, others)
     content = _content(decision, gate) if has_ticket or keep_text == "all" else None
-    reasons = private_reasons(decision.attempts, with_errors=content is not None)
+    reasons = private_reasons(decision.attempts, with_text=content is not None)
     if content or reasons:
         others.append((schema.texts, (decision.id, revision.id, at, reasons, content)))
     return Entry(setup, row, others, len(content or "") + len(reasons or ""))
@@ -140,12 +140,12 @@ def _criterion(part: CriterionResult) -> dict[str, Any]:
     return described
 
 
-def private_reasons(attempts: Sequence[Attempt], *, with_errors: bool) -> str | None:
-    """Judges' rationales and, if asked for, exceptions' messages. Either may quote the output."""
+def private_reasons(attempts: Sequence[Attempt], *, with_text: bool) -> str | None:
+    """The reasons that may quote the output: rationales, and `with_text` all the others too."""
     found: dict[int, dict[str, str]] = {}
     for attempt in attempts:
         for part in attempt.result._results:
-            if part.reason != part._safe_reason and (with_errors or part.level is not None):
+            if part.reason != part._safe_reason and (with_text or part.level is not None):
                 found.setdefault(attempt.number, {})[part.name] = part.reason
     return dump([found.get(attempt.number, {}) for attempt in attempts]) if found else None
 

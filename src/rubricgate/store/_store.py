@@ -15,13 +15,16 @@ from .._gating.decision import Decision
 from .._gating.gate import Gate
 from .._gating.review import Review, Ticket
 from .._scoring.modes import SYNC, finish
+from .._scoring.rubric import Rubric
 from . import _schema as schema
+from ._backfill import Backfill, Backfiller, Progress, scored_by
 from ._buffer import Buffer, warn_unavailable
 from ._database import LOCK_TIMEOUT, Database, Unavailable
 from ._encoding import to_micros
-from ._history import LIVE, Decisions, Reader, has_tags
+from ._history import LIVE, Decisions, Reader, has_tags, within
 from ._inserts import Inserter, now
 from ._location import locate
+from ._prune import prune
 from ._queue import NotFound, Queue, as_key, require_choice
 from ._records import StoredDecision
 from ._rows import Entry, KeepText, Setup, entry_for
@@ -103,16 +106,10 @@ class Store:
         `backfilled` gives the scores that backfills made, instead of the live ones.
         """
         table = schema.backfills if backfilled else schema.decisions
-        conditions = has_tags(tags)
-        if gate is not None:
-            conditions.append(table.c.gate == gate)
+        conditions = [*within(table, gate, since, until), *has_tags(tags)]
         if action is not None:
             require_choice("action", action, get_args(ActionName))
             conditions.append(schema.decisions.c.action == action)
-        if since is not None:
-            conditions.append(table.c.at >= to_micros(since))
-        if until is not None:
-            conditions.append(table.c.at < to_micros(until))
         self.flush()
         return Decisions(self._reader, conditions, backfilled=backfilled)
 
@@ -153,6 +150,37 @@ class Store:
         """
         return self._once_written(lambda: self._queue.resolve(id, review))
 
+    def backfill(
+        self,
+        rubric: Rubric,
+        *,
+        gate: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        concurrency: int = 4,
+        progress: Progress | None = None,
+    ) -> Backfill:
+        """Score stored outputs with `rubric`, beside their original scores. No action is run.
+
+        It covers the decisions of `gate`, or else of any rubric with this one's name. A rerun
+        does only what is left. `concurrency` bounds a judge's requests, and `progress` is called
+        with the number done and the number to do.
+        """
+        wanted = within(schema.decisions, gate, since, until)
+        if gate is None:
+            wanted.append(scored_by(rubric.name))
+        backfiller = Backfiller(self._reader, rubric, keep_rationales=self._keep_text != "none")
+        self.flush()
+        return backfiller.run(wanted, concurrency, progress)
+
+    def prune(self, before: datetime, *, text_only: bool = True, dry_run: bool = False) -> int:
+        """Drop the text of older calls, or the calls altogether, and return how many.
+
+        Tickets that are open, or were resolved since `before`, are spared.
+        """
+        self.flush()
+        return prune(self._database, to_micros(before), text_only=text_only, dry_run=dry_run)
+
     def flush(self) -> bool:
         """Write buffered decisions. If the database is down, keep them and return `False`."""
         return self._buffer.flush()
@@ -166,6 +194,8 @@ class Store:
     atickets = _twin(tickets)
     aticket = _twin(ticket)
     aresolve = _twin(resolve)
+    abackfill = _twin(backfill)
+    aprune = _twin(prune)
     aflush = _twin(flush)
     aclose = _twin(close)
 
