@@ -155,6 +155,7 @@ def test_an_unusable_ref_is_an_error(value):
         (lambda: checks.one_of("yes"), "must be a list"),
         (lambda: checks.one_of([]), "empty"),
         (lambda: checks.matches("("), "not a regular expression"),
+        (lambda: checks.matches("(a{1000}){1000}"), "counted repeats"),
         (lambda: checks.fuzzy_contains(Ref("a"), 80), "write 0.8"),
         (lambda: checks.no_pii(["emails"]), "did you mean 'email'"),
         (lambda: checks.no_pii([]), "empty"),

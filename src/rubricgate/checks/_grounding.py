@@ -15,7 +15,7 @@ from ._unicode import FOLDED, IDEOGRAPHS, lazy
 # A straight quote right after a digit is an inch mark.
 _QUOTATION = lazy(
     r"“([^“”]++)”|„([^„“”]++)[“”]|«([^«»]++)»|「([^「」]++)」|(?<![0-9])\"([^\"\n]*+)\""
-    r"|(?<!\w)‘((?:[^‘’\n]|’(?=\w))++)’|(?m:^ {0,3}> ?([^\n\"“]++)$)"
+    r"|(?<!\w)‘((?>(?:[^‘’\n]|’(?=\w))+))’|(?m:^ {0,3}> ?([^\n\"“]++)$)"
 )
 _OMISSION = lazy(r"\.\.\.|…|\[[^\[\]]{0,80}\]")
 _WORD = lazy(rf"[{IDEOGRAPHS}]|(?:[^\W_{IDEOGRAPHS}]|[\u0300-\u036f])+")

@@ -13,7 +13,7 @@ from ._catalogue import Ref, factory, failure
 from ._timed import TimedPattern
 from ._unicode import encodable, lazy
 
-_FENCE = lazy(r"(?is)(```++|~~~++)[ \t]*+(?:json)?+(.*)")
+_FENCE = lazy(r"(?is)(```++|~~~++)[ \t]*+(?:json)?(.*)")
 _MOST_FAULTS = 5
 _PATTERN_SECONDS = 1.0
 

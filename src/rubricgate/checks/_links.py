@@ -17,16 +17,16 @@ _LABEL = r"[a-z0-9-]{1,63}+"
 _AUTHORITY = lazy(
     rf"(?:(?<![a-z])(?:https?|ftp|wss?):[/\\]*+|(?<=[a-z0-9])://|{_TARGET}[/\\]{{2,}}+)"
     # It stops short of a link that follows, as in "[https://a.com](https://b.com)".
-    r"(?P<host>(?:(?!:[/\\]|\]\((?:[/\\]|[a-z]{1,10}:))[^\s/?#<>\"])++)"
+    r"(?P<host>(?:(?!:[/\\]|\]\((?:[/\\]|[a-z]{1,10}:))[^\s/?#<>\"])+)"
 )
 # Chat clients also make links of "www.example.de", "example.com" and "example.io/path".
 _BARE = lazy(
-    rf"(?<![a-z0-9@./\\_%=-])(?:www(?:\.{_LABEL}){{2,8}}+"
-    rf"|(?:{_LABEL}\.){{1,8}}(?:(?:com|org|(?<!asp\.)(?<!vb\.)net)(?![a-z0-9@-])(?:\.[a-z]{{2,24}})*+"
+    rf"(?<![a-z0-9@./\\_%=-])(?:www(?:\.{_LABEL}){{2,8}}"
+    rf"|(?:{_LABEL}\.){{1,8}}(?:(?:com|org|(?<!asp\.)(?<!vb\.)net)(?![a-z0-9@-])(?:\.[a-z]{{2,24}})*"
     r"|(?!js|py|md|ts|sh)(?:[a-z]{2}|app|dev|xyz|info|biz|gov|edu)(?=/\w)))"
 )
 _HOSTLESS = lazy(rf"{_TARGET}(javascript|data|vbscript|file):")
-_HOST = lazy(rf"\[[0-9a-f:.]++\]|(?:[^\W{UNSPACED}]|[.%-]|。(?=[a-z]))++|[\w.-]*+")
+_HOST = lazy(rf"\[[0-9a-f:.]++\]|(?:[^\W{UNSPACED}]|[.%-]|。(?=[a-z]))+|[\w.-]*+")
 _MORE_HOST = lazy(r"\.[^\W\d_]{2}|。[a-z]{2}")
 _ENTITY = lazy(r"&#?\w{1,10};")
 _DOMAIN = lazy(r"(?:https?://)?(?:\*?\.)?([\w-]+(?:\.[\w-]+)*)\.?/?")

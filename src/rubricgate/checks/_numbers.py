@@ -25,7 +25,7 @@ _SUFFIXES = {**_POWERS, "k": 3, "m": 6, "bn": 9, "万": 4, "亿": 8, "%": -2, "p
 _NUMERAL = lazy(
     # Groups of three may be set off by a space, with or without their comma.
     r"(?P<digits>\d{1,3}(?:(?: ?, |[ '])\d{3}(?!\d)){1,6}(?:[.,]\d++)?"
-    r"|\d++ ?\. \d++|\d++(?:[.,]\d++)*+|(?<![\w.])\.\d++)"
+    r"|\d++ ?\. \d++|\d++(?>(?:[.,]\d++)*)|(?<![\w.])\.\d++)"
     rf"(?: ?(?P<suffix>{'|'.join(_SUFFIXES)})(?![a-z]))?"
 )
 _SPELLED = "|".join([*_WORD_VALUES, *_POWERS])

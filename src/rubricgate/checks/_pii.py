@@ -23,7 +23,7 @@ _CUE_REACH = 48
 _LETTER = rf"(?:[^\W_{UNSPACED}]|[\u0300-\u036f])"
 _MAILBOX_REVERSED = lazy(rf"(?:{_LETTER}|[._%+-]|'(?=\w)){{1,64}}")
 _AT_DOMAIN = lazy(
-    rf"@(?<!\bgit@)(?!\dx\.)(?:(?:{_LETTER}|-){{1,63}}+\.){{1,5}}[^\W\d_{UNSPACED}]{{2,24}}"
+    rf"@(?<!\bgit@)(?!\dx\.)(?:(?>(?:{_LETTER}|-){{1,63}})\.){{1,5}}[^\W\d_{UNSPACED}]{{2,24}}"
 )
 
 _CARD = lazy(
@@ -60,7 +60,7 @@ _NORTH_AMERICAN = lazy(
 )
 _NATIONAL = lazy(
     rf"{_NUMBER_START}(?<!\d[ ,:/])(?<![$€£¥+)])(?=[\d(])"
-    rf"(?P<number>(?:\(\d{{1,5}}\)[ -]?)?\d{{1,13}}+(?:[ .-]\d{{2,8}}+){{0,5}}+)"
+    rf"(?P<number>(?:\(\d{{1,5}}\)[ -]?)?\d{{1,13}}+(?>(?:[ .-]\d{{2,8}}+){{0,5}}))"
     rf"{_EXTENSION}{_NUMBER_END}(?![,:/]\d|%)"
 )
 # A trunk prefix or an area code in brackets, then groups: few other numbers look like that.

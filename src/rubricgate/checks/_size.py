@@ -19,13 +19,13 @@ from ._unicode import IDEOGRAPHS, PLAIN, lazy
 _PUNCTUATION = string.punctuation.encode()
 _WORD = lazy(rf"(?=\w)[{IDEOGRAPHS}]|[^\W_][^\s—…、。，{IDEOGRAPHS}]*")
 _LETTER = lazy(r"[^\W_]")
-_RULE = r"[ \t]*+(?:[-*_][ \t]*+){3,}+\r?$"
+_RULE = r"[ \t]*+(?>(?:[-*_][ \t]*+){3,})\r?$"
 _NOT_PROSE = lazy(rf"(?m)^(?:{_RULE}|#{{1,6}} .*)")
 _BLANK_LINE = lazy(r"\n[^\S\n]*+\n|\u2029")
 _ITEM = lazy(rf"(?m)^(?!{_RULE})[ \t]*+(?:([-*+–][ \t]|[•◦▪‣●・])|\d{{1,3}}[.)][ \t])[ \t]*+\S")
 # Normalising sorts each run of accents in quadratic time, so it is given bounded pieces.
 _PIECE = lazy(r"(?s).{1,256}[\u0300-\u036f\u1160-\u11ff\u3099\u309a]{0,8}")
-_NUMBER = lazy(r"[-+]?(?:\d{1,3}(?:,\d{3})++|\d*+)(?:\.\d++)?(?:[eE][-+]?\d++)?")
+_NUMBER = lazy(r"[-+]?(?:\d{1,3}(?:,\d{3})+|\d*+)(?:\.\d++)?(?:[eE][-+]?\d++)?")
 
 
 @factory

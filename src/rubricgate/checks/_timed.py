@@ -1,8 +1,13 @@
 """Users' regular expressions, which run under a time limit."""
 
+import math
 import re
 
 from .._scoring.errors import RubricError, Unscorable
+from ._unicode import lazy
+
+_REPEAT = lazy(r"(\)?)\{(\d{1,12})(?:,\d*)?\}")
+_MOST_REPEATS = 100_000
 
 
 class TimedPattern:
@@ -18,6 +23,11 @@ class TimedPattern:
             flags, pattern = flags | pattern.flags, pattern.pattern
         if not isinstance(pattern, str) or not pattern:
             raise RubricError(f"pattern must be a regular expression as text, not {pattern!r}")
+        if _unrolled_size(pattern) > _MOST_REPEATS:
+            raise RubricError(
+                f"the pattern's counted repeats multiply to over {_MOST_REPEATS:,}; "
+                "use + or *, and length() for the size"
+            )
         try:
             self._compiled = regex.compile(pattern, flags)
         except (regex.error, ValueError, RecursionError) as error:
@@ -32,3 +42,10 @@ class TimedPattern:
                 f"the pattern ran past its time limit of {self._timeout:g} s; "
                 "simplify it, or raise timeout="
             ) from None
+
+
+def _unrolled_size(pattern: str) -> int:
+    """An estimate from above. Compiling writes out each counted repeat, and has no time limit."""
+    repeats = [(bool(group), max(int(count), 1)) for group, count in _REPEAT.findall(pattern)]
+    of_groups = math.prod(count for is_group, count in repeats if is_group)
+    return of_groups * max((count for is_group, count in repeats if not is_group), default=1)

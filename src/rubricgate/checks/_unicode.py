@@ -36,7 +36,10 @@ class _Lazy:
 
 
 def lazy(source: str, flags: int = 0) -> re.Pattern[str]:
-    """A pattern that is compiled on first use, to keep `import rubricgate` quick."""
+    """A pattern that is compiled on first use, to keep `import rubricgate` quick.
+
+    Write a possessive group as `(?>(?:...)+)`: before Python 3.11.5, `(?:...)++` matches wrongly.
+    """
     return cast("re.Pattern[str]", _Lazy(source, flags))
 
 
