@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -30,6 +31,27 @@ def store_option(*, required: bool = True) -> Callable[[F], F]:
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
+
+
+_UNITS = {"h": "hours", "d": "days", "w": "weeks"}
+
+
+def _moment(ctx: click.Context, option: click.Parameter, given: str | None) -> datetime | None:
+    if given is None:
+        return None
+    try:
+        if age := re.fullmatch(r"(\d+) ?([hdw])", given.strip().lower()):
+            return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
+        moment = datetime.fromisoformat(given.strip())
+    except (ValueError, OverflowError):
+        raise click.BadParameter(
+            "give an age such as 12h, 30d or 8w, or a date such as 2026-01-31"
+        ) from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def time_option(name: str, help: str) -> Callable[[F], F]:
+    return click.option(name, metavar="AGE_OR_DATE", callback=_moment, help=help)
 
 
 def import_target(target: str) -> Rubric | Gate | None:

@@ -6,9 +6,8 @@ import click
 
 from .. import analysis
 from ..store import Store
-from ._arguments import json_option, store_option
+from ._arguments import json_option, store_option, time_option
 from ._batches import conclude
-from ._upkeep import _time_option as time_option
 
 _gate_option = click.option("--gate", help="Only this gate's calls.")
 _since_option = time_option("--since", "Only calls from then on: 30d, or a date (UTC).")

@@ -10,13 +10,14 @@ from click.core import ParameterSource
 from .._gating.review import AlreadyResolved, Review
 from ..store import Store
 from ..store._queue import KINDS
+from ..store._ticket_data import as_data
 from ._arguments import F, json_option, store_option
 from ._main import CannotRun
 from ._review_session import draft_of, explain_loss, revise, work_through
-from ._ticket_view import as_data, details, quoted, ruling, summary
+from ._ticket_view import details, quoted, ruling, summary
 
 
-def _pairs(kind: click.ParamType) -> Callable[..., dict[str, Any]]:
+def _pairs(kind: Callable[..., Any]) -> Callable[..., dict[str, Any]]:
     def parse(ctx: click.Context, option: click.Parameter, given: list[str]) -> dict[str, Any]:
         if not all("=" in pair for pair in given):
             raise click.BadParameter("write NAME=VALUE")
@@ -60,7 +61,7 @@ _ruling_options = _options(
         multiple=True,
         metavar="NAME=MARK",
         callback=_pairs(click.FLOAT),
-        help="Your mark for a criterion or `overall`: a level if anchored, else 0 to 1. Repeatable.",
+        help="A mark for a criterion or `overall`: a level if anchored, else 0 to 1. Repeatable.",
     ),
     json_option,
 )

@@ -11,7 +11,8 @@ from .._gating.review import AlreadyResolved, Review, Ticket
 from .._scoring.values import printable
 from ..store import Store
 from ..store._reviews import scales_of
-from ._ticket_view import as_text, details, quoted, ruling
+from ..store._ticket_data import as_text
+from ._ticket_view import details, quoted, ruling
 
 _MENU = "[a]pprove, [e]dit, [r]eject, [m]ark scores, add a [n]ote, [s]kip, [q]uit"
 _CHOICES = ("approve", "edit", "reject", "mark", "note", "skip", "quit")

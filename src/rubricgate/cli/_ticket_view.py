@@ -1,18 +1,14 @@
 """Tickets as a terminal shows them. No stored text is printed as it is."""
 
-import json
 from typing import Any
 
 from .._gating.decision import Attempt
 from .._gating.review import Review, Ticket
-from .._scoring.values import printable, to_plain
+from .._scoring.values import printable
+from ..store._ticket_data import as_text
 
 _NOT_KEPT = "(not kept)"
 _PAST_TENSE = {"approve": "approved", "edit": "edited", "reject": "rejected"}
-
-
-def as_text(output: Any) -> str:
-    return output if isinstance(output, str) else json.dumps(output, indent=2, ensure_ascii=False)
 
 
 def quoted(value: Any) -> str:
@@ -78,28 +74,3 @@ def _review(review: Review) -> list[str]:
         marks = ", ".join(f"{name}={mark:g}" for name, mark in review.scores.items())
         lines.append(f"Scores: {printable(marks)}")
     return lines + (["Note:", quoted(review.note)] if review.note else [])
-
-
-def as_data(ticket: Ticket) -> dict[str, Any]:
-    names = ("id", "gate", "kind", "status", "reason", "created_at", "resolved_at", "cursor")
-    names_of_text = ("tags", "context", "output", "review", "final_output")
-    return {
-        **{name: to_plain(getattr(ticket, name)) for name in (*names, *names_of_text)},
-        "score": ticket.attempt.result.score,
-        "attempt": ticket.attempt.number,
-        "attempts": [_attempt_data(attempt) for attempt in ticket.attempts],
-    }
-
-
-def _attempt_data(attempt: Attempt) -> dict[str, Any]:
-    fields = ("status", "value", "weight", "reason", "level")
-    return {
-        "number": attempt.number,
-        "output": attempt.output,
-        "error": attempt.error,
-        "score": attempt.result.score,
-        "criteria": {
-            name: {field: getattr(part, field) for field in fields}
-            for name, part in attempt.result.criteria.items()
-        },
-    }

@@ -1,12 +1,11 @@
 """The commands that look after a store: backfill, export, prune and migrate."""
 
 import json
-import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 from pathlib import Path
 from typing import IO, Any
 
@@ -21,36 +20,16 @@ from ..store._database import Database
 from ..store._export import calibration_row, reviewed_tickets
 from ..store._location import locate
 from ..store._migrations import HEAD
-from ._arguments import find_rubric, json_option, store_option
+from ._arguments import find_rubric, json_option, store_option, time_option
 from ._main import CannotRun
-
-_UNITS = {"h": "hours", "d": "days", "w": "weeks"}
-
-
-def _moment(ctx: click.Context, option: click.Parameter, given: str | None) -> datetime | None:
-    if given is None:
-        return None
-    try:
-        if age := re.fullmatch(r"(\d+) ?([hdw])", given.strip().lower()):
-            return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
-        moment = datetime.fromisoformat(given.strip())
-    except (ValueError, OverflowError):
-        raise click.BadParameter(
-            "give an age such as 12h, 30d or 8w, or a date such as 2026-01-31"
-        ) from None
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
-
-
-def _time_option(name: str, help: str) -> Any:
-    return click.option(name, metavar="AGE_OR_DATE", callback=_moment, help=help)
 
 
 @click.command()
 @click.argument("rubric")
 @store_option()
 @click.option("--gate", help="Re-score this gate's calls. By default, those of this rubric's name.")
-@_time_option("--since", "Only calls from then on: 30d, or a date (UTC).")
-@_time_option("--until", "Only calls before then.")
+@time_option("--since", "Only calls from then on: 30d, or a date (UTC).")
+@time_option("--until", "Only calls before then.")
 @click.option(
     "--concurrency",
     type=click.IntRange(1),
@@ -152,10 +131,8 @@ def _rows(store: Store, gate: str | None, counts: Counter[str]) -> Iterator[dict
 
 @click.command()
 @store_option()
-@_time_option(
-    "--text-older-than", "Drop inputs, outputs, rationales, edits and notes; keep scores."
-)
-@_time_option("--rows-older-than", "Delete the calls altogether, with their scores and reviews.")
+@time_option("--text-older-than", "Drop inputs, outputs, rationales, edits and notes; keep scores.")
+@time_option("--rows-older-than", "Delete the calls altogether, with their scores and reviews.")
 @click.option("--dry-run", is_flag=True, help="Only count.")
 @json_option
 def prune(

@@ -13,7 +13,7 @@ from .._scoring.result import CriterionResult, JudgeUsage, RubricResult, Stamp
 from . import _schema as schema
 from ._encoding import from_micros
 
-_PLAIN_PASS = {"status": "passed", "value": True}
+_PLAIN_PASS: dict[str, Any] = {"status": "passed", "value": True}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

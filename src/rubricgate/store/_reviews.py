@@ -23,7 +23,8 @@ def output_schema(attempt: Attempt, rubric: Rubric) -> dict[str, Any] | None:
         return None
     if rubric.output_type is None and isinstance(scored, str):
         return _TEXT
-    return _schema_of(rubric.output_type or type(scored))
+    kind: Any = rubric.output_type or type(scored)
+    return _schema_of(kind)
 
 
 @lru_cache(maxsize=128)

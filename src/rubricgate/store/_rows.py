@@ -3,6 +3,7 @@
 This runs on every recorded call. The rows share nothing with the caller's objects.
 """
 
+import operator
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -15,7 +16,7 @@ from .._gating.gate import Gate
 from .._gating.log import warn
 from .._gating.shapes import TOOL_TURN, answer_in
 from .._gating.streams import Held
-from .._scoring.result import CriterionResult
+from .._scoring.result import CriterionResult, RubricResult
 from .._scoring.rubric import Rubric
 from .._scoring.values import to_plain
 from . import _schema as schema
@@ -36,6 +37,14 @@ class Revision:
         # Reordering criteria makes no new revision, so results are kept in the order of names.
         names = [criterion.name for criterion in rubric.criteria]
         self.order = sorted(range(len(names)), key=names.__getitem__)
+        self.flawless = rubric._scorer.flawless
+        attempt = Attempt(1, None, RubricResult(None, self.flawless, self.stamp))
+        *self._cells, described = _score_cells([attempt], 1, self)
+        self._head, _, self._tail = described.partition("0")
+
+    def flawless_cells(self, seconds: float) -> Row:
+        """The score columns of the commonest call, in which only the duration varies."""
+        return (*self._cells, f"{self._head}{int(seconds * 1e6)}{self._tail}")
 
 
 class Setup:
@@ -84,7 +93,21 @@ def entry_for(decision: Decision, gate: Gate, setup: Setup, keep_text: KeepText,
     return Entry(setup, row, others, len(content or "") + len(reasons or ""))
 
 
+def flawless_entry(setup: Setup, reason: str, id: str, at: int, seconds: float) -> Entry:
+    """What `entry_for` gives for a flawless first answer with no tags, ticket or text to keep."""
+    revision = setup.revision
+    call = (id, at, setup.gate, revision.id, setup.id, "accept", 0, 0, reason, "{}")
+    return Entry(setup, call + revision.flawless_cells(seconds))
+
+
 def score_cells(attempts: Sequence[Attempt], chosen: int, revision: Revision) -> Row:
+    results = attempts[0].result._results
+    if len(attempts) == 1 and all(map(operator.is_, results, revision.flawless)):
+        return revision.flawless_cells(attempts[0].seconds)
+    return _score_cells(attempts, chosen, revision)
+
+
+def _score_cells(attempts: Sequence[Attempt], chosen: int, revision: Revision) -> Row:
     first, result = attempts[0].result, attempts[chosen - 1].result
     parts = [first._results[index] for index in revision.order]
     seconds, tokens_in, tokens_out = 0.0, 0, 0
@@ -102,7 +125,7 @@ def score_cells(attempts: Sequence[Attempt], chosen: int, revision: Revision) ->
         int(first.complete),
         int(first.vetoed),
         "".join([part.status[0] for part in parts]),
-        "[" + ",".join(["1" if p.value is True else _number(p.value) for p in parts]) + "]",
+        f"[{','.join(['1' if part.value is True else _number(part.value) for part in parts])}]",
         seconds,
         tokens_in,
         tokens_out,

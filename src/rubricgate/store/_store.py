@@ -27,7 +27,7 @@ from ._location import locate
 from ._prune import prune
 from ._queue import NotFound, Queue, as_key, require_choice
 from ._records import StoredDecision
-from ._rows import Entry, KeepText, Setup, entry_for
+from ._rows import Entry, KeepText, Setup, entry_for, flawless_entry
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -222,6 +222,14 @@ class Store:
         self, decision: Decision, gate: Gate, at: datetime | None = None
     ) -> Awaitable[None] | None:
         return self._buffer.add(self._entry(decision, gate, at))
+
+    def _recorder(
+        self, gate: Gate, reason: str
+    ) -> Callable[[str, float], Awaitable[None] | None] | None:
+        if self._keep_text == "all":
+            return None
+        setup, add = Setup(gate), self._buffer.add
+        return lambda id, seconds: add(flawless_entry(setup, reason, id, now(), seconds))
 
     def _enqueue(self, decision: Decision, gate: Gate, at: datetime | None = None) -> None:
         assert decision.ticket is not None
