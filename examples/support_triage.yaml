@@ -1,7 +1,7 @@
 agent: support-triage
 version: 1
 scale: 1-5
-judge: openai:gpt-5
+judge: openai:gpt-6.1-sol
 criteria:
   routing:
     weight: 0.5

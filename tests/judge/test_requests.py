@@ -11,6 +11,7 @@ from pydantic_ai.models.function import FunctionModel
 
 from rubricgate import Accept, Anchored, Criterion, Gate, Retry, Rubric, RubricError
 from rubricgate.judge import Judge
+from rubricgate.store import Store
 from rubricgate.testing import ScriptedAgent
 
 from .conftest import SCALE, judged_by, langchain_model, pydantic_ai_model, verdict
@@ -45,6 +46,17 @@ def test_rationale_reaches_the_result_and_the_next_attempt(model, server):
     assert decision.attempts[0].result.criteria["tone"].reason == "tone is 2"
     assert "tone is 2" in agent.feedback[1]
     assert decision.output == "kind"
+
+
+def test_rationale_reaches_a_store_that_keeps_text(model, server, tmp_path):
+    server.replies = [verdict(tone=2)]
+    store = Store(tmp_path / "gate.db", keep_text="all")
+    Gate(judged_by(Judge(model)), {1: Accept()}, store=store).decide("text")
+    store.flush()
+    [stored] = store.decisions()
+    store.close()
+    assert stored.result.criteria["tone"].reason == "tone is 2"
+    assert stored.result.judge.model == "judge-2026"
 
 
 def test_judge_sees_the_shared_context_only(model, server):

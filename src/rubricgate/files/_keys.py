@@ -27,7 +27,9 @@ CRITERION = {
     "field": Key(str, "The part of a structured output to score, such as items.0.sku."),
 }
 JUDGE = {
-    "model": Key(str | list[str], "A model such as openai:gpt-5, or a list of them for a panel."),
+    "model": Key(
+        str | list[str], "A model such as openai:gpt-6.1-sol, or a list of them for a panel."
+    ),
     "samples": Key(int, "How many times each model is asked. The median counts."),
     "timeout": Key(float, "Seconds for the whole verdict, retries included."),
     "retries": Key(int, "Further tries after a passing fault or an unreadable answer."),

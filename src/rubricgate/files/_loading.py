@@ -142,7 +142,7 @@ def _judge(node: Node) -> Judge:
     entries = node.content if isinstance(node.content, dict) else {"model": node}
     require_known(entries, _keys.JUDGE)
     if "model" not in entries:
-        node.place.fail("the judge needs a `model`, such as openai:gpt-5")
+        node.place.fail("the judge needs a `model`, such as openai:gpt-6.1-sol")
     options = _keys.read_keys(entries, _keys.JUDGE)
     with node.place.blamed():
         return _NamedJudge(**options)

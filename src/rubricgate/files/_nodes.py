@@ -84,6 +84,8 @@ class Node:
 
     def _refuse(self, kind: Any) -> NoReturn:
         remedy = "; if it is text, quote it" if _fits("", kind) or _fits([""], kind) else ""
+        if self.quoted and _fits(scalar(str(self.content)), kind):
+            remedy = "; remove the quotes"
         self.place.fail(
             f"expected {_wanted(adapter(kind).json_schema())}, not {self.shown()}{remedy}"
         )

@@ -42,8 +42,8 @@ def _events(source: bytes, file: str) -> Iterator[Any]:
     except MarkedYAMLError as error:
         opened = error.context_mark and f" {error.context} on line {error.context_mark.line + 1}"
         Place(file, error.problem_mark.line + 1).fail(
-            f"{error.problem}{opened or ''}; indent with spaces, close every bracket and quote, "
-            "and put quotes around text that holds punctuation"
+            f"{error.problem}{opened or ''}; use plain spaces (not tabs or no-break spaces), "
+            "close every bracket and quote, and put quotes around text that holds punctuation"
         )
     except (AssertionError, OverflowError, ValueError):
         raise RubricError(f"{file} has a %YAML line or a \\U escape that is not valid") from None

@@ -44,7 +44,7 @@ class Panelist:
 
             return _pydantic_ai.identity(self._model)
         raise RubricError(
-            'a judge\'s model is a name such as "openai:gpt-5", a pydantic-ai model or a '
+            'a judge\'s model is a name such as "openai:gpt-6.1-sol", a pydantic-ai model or a '
             f"LangChain chat model (not bound or wrapped); got {type(self._model).__name__}"
         )
 
