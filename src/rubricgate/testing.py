@@ -4,13 +4,24 @@ import threading
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ._gating.scope import SCOPE, current_attempt, scoped
 from ._scoring.judging import JudgeRequest
-from .analysis._assertions import assert_quality, assert_score
+
+if TYPE_CHECKING:
+    from .analysis._assertions import assert_quality, assert_score
 
 __all__ = ["ScriptedAgent", "ScriptedJudge", "assert_quality", "assert_score", "gates_off"]
+
+
+def __getattr__(name: str) -> Any:
+    # The assertions bring in the file readers, which most tests have no use for.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from .analysis import _assertions
+
+    return getattr(_assertions, name)
 
 
 def gates_off() -> AbstractContextManager[None]:

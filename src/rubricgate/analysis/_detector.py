@@ -11,7 +11,8 @@ from itertools import accumulate
 CALLS_BETWEEN_FALSE_ALARMS = 100_000
 
 _STAKES = (0.05, 0.1, 0.2, 0.4, 0.8)
-_TOLERANCE = 0.01  # A smaller drop is not worth an alarm.
+_SLACK = 0.003  # For the error in a mean that is only an estimate.
+_HIGHEST = 0.99  # One slip after a perfect run is not worth an alarm.
 WARM_UP = 30
 
 
@@ -26,7 +27,7 @@ def first_alarm(
     winnings = [0.0] * len(_STAKES)
     for index, score in enumerate(scores):
         if floor is not None or count >= WARM_UP:
-            expected = total / count - _TOLERANCE if floor is None else min(floor, 1 - _TOLERANCE)
+            expected = min(total / count - _SLACK if floor is None else floor, _HIGHEST)
             gain = (expected - score) / (1 - expected)
             winnings = [(w + 1) * (1 + s * gain) for w, s in zip(winnings, _STAKES, strict=True)]
             if sum(winnings) >= mark * len(_STAKES):

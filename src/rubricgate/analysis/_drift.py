@@ -135,13 +135,6 @@ def _revision(
     calls = latest(store, stream, window)
     # The first calls, not the ones just before: a drop must not become normal by lasting.
     earlier = earliest(store, stream, window, calls[0]) if len(calls) == window else []
-    names = stream.criteria
-    # The score gets half of the false alarms, and the criteria share the other half.
-    mark = 2 * CALLS_BETWEEN_FALSE_ALARMS
-    alarms = [
-        _alarm(name, index, calls, earlier, mark * len(names)) for index, name in enumerate(names)
-    ]
-    alarms.append(_alarm(None, None, calls, earlier, mark, floor))
     scores = Tally.of(_known(calls, None).values())
     return RevisionDrift(
         gate=stream.gate,
@@ -152,8 +145,21 @@ def _revision(
         calls=len(calls),
         unscored=len(calls) - scores.count,
         mean=scores.mean,
-        alarms=tuple(sorted(filter(None, alarms), key=lambda alarm: alarm.call)),
+        alarms=find_alarms(stream.criteria, calls, earlier, floor),
     )
+
+
+def find_alarms(
+    names: Sequence[str],
+    calls: Sequence["FirstAttempt"],
+    earlier: Sequence["FirstAttempt"] = (),
+    floor: float | None = None,
+) -> tuple[Alarm, ...]:
+    # Between them, the criteria may raise half as many false alarms as the score.
+    mark = 2 * len(names) * CALLS_BETWEEN_FALSE_ALARMS
+    found = [_alarm(name, index, calls, earlier, mark) for index, name in enumerate(names)]
+    found.append(_alarm(None, None, calls, earlier, CALLS_BETWEEN_FALSE_ALARMS, floor))
+    return tuple(sorted(filter(None, found), key=lambda alarm: alarm.call))
 
 
 def _known(calls: Sequence["FirstAttempt"], index: int | None) -> dict[int, float]:

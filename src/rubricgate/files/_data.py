@@ -16,6 +16,7 @@ Data: TypeAlias = str | PathLike[str] | Iterable[Mapping[str, Any] | str]
 
 MAX_ROW_CHARS = 20_000_000
 _ABSENT = object()
+_TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 
 
 class Row(NamedTuple):
@@ -54,7 +55,7 @@ def _file_records(
     try:
         with path.open(encoding=encoding) as file:
             head = file.read(65_536).removeprefix("\ufeff")
-            if "\0" in head:
+            if "\0" in head[:4]:  # UTF-16 with no byte-order mark is valid UTF-8.
                 raise UnicodeError
             if _is_json(path, head):
                 for line, fields in json_records(head, file, limit):
@@ -123,6 +124,7 @@ class Reader:
         name = _id(fields.take(self.id_field), number)
         human, good = fields.take(self.human_field), fields.take(self.good_field)
         if record.is_text:
+            _refuse_totals(record.fields, output)
             fields.update({key: from_json(cell) for key, cell in fields.items()})
             output = from_json(output) if self.structured else output
         for path, largest in self.scores.items():
@@ -162,6 +164,11 @@ class Reader:
             for name, mark in human.items()
         }
         return {name: float(mark) for name, mark in marks.items() if mark is not None}
+
+
+def _refuse_totals(cells: Mapping[str, str], output: Any) -> None:
+    if output in ("", _ABSENT) and fold(next(iter(cells.values()))) in _TOTALS:
+        raise ValueError("this row of totals would be scored as an output; remove it")
 
 
 def _is_path(name: str) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
+from unicodedata import normalize
 
 from .._scoring.context import Context
 from .._scoring.errors import is_number
@@ -46,7 +47,7 @@ def as_number(value: Any, name: str) -> float | None:
     """A score, or `None` for a blank."""
     if value is None or isinstance(value, bool) or is_number(value):
         return value
-    text = fold(str(value)).replace("\N{MINUS SIGN}", "-")
+    text = fold(normalize("NFKC", str(value))).replace("\N{MINUS SIGN}", "-")
     if text in _BLANKS:
         return None
     if text in _TRUTHS:

@@ -70,7 +70,9 @@ class _Cursor:
         below = self._text.count("\n", self.position, error.pos)
         place = f", noticed on line {self.line + below}" if below else ""
         fault = error.msg.removesuffix(" at").removesuffix(" starting")
-        return Malformed(self.line, f"the row is not valid JSON ({fault}{place})")
+        return Malformed(
+            self.line, f"the row is not valid JSON ({fault}{place}); mend or remove it"
+        )
 
     def _read_more(self) -> bool:
         held = len(self._text) - self.position

@@ -1,0 +1,117 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from rubricgate import Accept, Anchored, Criterion, Gate, Reject, Retry, Rubric, checks
+from rubricgate.analysis import lint
+from rubricgate.files import json_schema, load_gate
+from rubricgate.testing import ScriptedJudge
+
+from .support import strict_json
+
+SCALE = Anchored({1: "Bad.", 3: "Fair.", 5: "Good."})
+BANDS = {0.9: Accept(), 0.6: Retry(), 0.3: Reject()}
+
+
+def judged(*scales, **options):
+    criteria = [Criterion(f"c{number}", 1, scale) for number, scale in enumerate(scales)]
+    return Rubric(criteria, normalize=True, **{"judge": ScriptedJudge(3)} | options)
+
+
+def halves(second, **options):
+    return Rubric([("a", 0.5, checks.contains("order")), Criterion("b", 0.5, second, **options)])
+
+
+@pytest.mark.parametrize(
+    ("subject", "codes"),
+    [
+        (judged(SCALE), []),
+        (judged(SCALE, judge=None), ["no-judge"]),
+        (judged(SCALE, share=[]), ["judge-sees-no-input"]),
+        (judged(Anchored({1: "Bad.", 5: "Good."})), ["anchor-gap"]),
+        (judged(*[SCALE] * 6), ["many-judged-criteria"]),
+        (
+            Rubric([("private", 0.5, checks.no_pii()), ("short", 0.5, checks.length(max=99))]),
+            ["accepts-blank", "accepts-refusal"],
+        ),
+        (
+            Rubric([("a", 1, checks.numbers_grounded("order"))]),
+            ["accepts-blank", "accepts-refusal"],
+        ),
+        (Rubric([("a", 1, checks.word_count(min=3))]), ["accepts-refusal"]),
+        (Rubric([("a", 1, checks.equals(checks.Ref("expected")))]), []),
+        (
+            Gate(halves(checks.length(max=99)), {0.5: Accept()}),
+            ["accepts-blank", "accepts-refusal"],
+        ),
+        (Gate(halves(checks.contains("x")), BANDS), ["unreachable-band"]),
+        (Gate(halves(checks.contains(["x", "y"], partial=True)), BANDS), []),
+        (Gate(halves(lambda output, context: 0), BANDS), []),
+        (
+            Gate(
+                halves(checks.from_context("x"), required=True, pass_at=0.9),
+                {0.9: Accept(), 0.6: Retry()},
+            ),
+            ["unreachable-band"],
+        ),
+    ],
+)
+def test_lint_finds_each_flaw_and_no_others(subject, codes):
+    assert [flaw.code for flaw in lint(subject)] == codes
+
+
+def test_lint_never_calls_the_judge_and_reads_the_calibration_set(write):
+    rubric = judged(SCALE, calibration_set=write("d.jsonl", [{"output": "a", "human": {"c0": 1}}]))
+    assert [flaw.code for flaw in lint(rubric)] == ["judge-sees-no-input"]
+    assert rubric.judge.requests == []
+
+
+def test_lint_exits_1_on_a_flaw(write, run):
+    write("r.yaml", "criteria:\n  a: {weight: 1, check: no_pii}\npolicy: {1: accept, 0: escalate}")
+    result = run("lint r.yaml --json")
+    assert (result.exit_code, strict_json(result.stdout)["flaws"][0]["code"]) == (
+        1,
+        "accepts-blank",
+    )
+
+
+def test_the_starter_gates_lints_clean_and_is_never_overwritten(run):
+    assert (run("init").exit_code, run("lint rubric.yaml").exit_code) == (0, 0)
+    assert load_gate("rubric.yaml").decide("It ships on Friday.").action == "accept"
+    Path("rubric.yaml").write_text("mine")
+    assert (run("init").exit_code, Path("rubric.yaml").read_text()) == (2, "mine")
+
+
+def test_schema_prints_the_rubric_files_schema(run):
+    assert strict_json(run("schema").stdout) == json_schema()
+
+
+WITHOUT_SCIPY = """
+import sys
+sys.modules["scipy"] = sys.modules["numpy"] = None
+from click.testing import CliRunner
+from rubricgate.cli import main
+from rubricgate.files import load_gate
+from rubricgate.store import Store
+
+def run(line):
+    result = CliRunner().invoke(main, line)
+    print(result.exit_code, "rubricgate[stats]" in result.stderr)
+
+run("init")
+with Store("gate.db") as store:
+    load_gate("rubric.yaml", store=store).decide("Hello.")
+for line in sys.argv[1:]:
+    run(line.replace("FILES", "rubric.yaml d.csv"))
+"""
+
+
+def test_only_the_statistics_need_the_extra(write):
+    write("d.csv", "output\nHello.")
+    base = ["score FILES", "check FILES --min-mean 1", "lint rubric.yaml", "schema"]
+    base += ["report --store gate.db", "drift --store gate.db"]
+    extra = ["compare FILES d.csv", "calibrate FILES", "tune FILES"]
+    shown = subprocess.check_output([sys.executable, "-c", WITHOUT_SCIPY, *base, *extra], text=True)
+    assert shown.splitlines() == ["0 False"] * 7 + ["2 True"] * 3

@@ -1,0 +1,127 @@
+import random
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from rubricgate import Accept, Gate, Retry, Rubric, checks
+from rubricgate.analysis import drift, report
+from rubricgate.store import Store
+from tests.postgres import Postgres
+
+from .support import TWO, strict_json
+
+START = datetime(2026, 1, 1, tzinfo=UTC)
+GATE = Gate(TWO, {0.6: Accept()})
+
+
+@pytest.fixture
+def store():
+    with Store("gate.db") as store:
+        yield store
+
+
+def record(store, marks, *, gate=GATE, minute=0):
+    for offset, (tone, facts) in enumerate(marks, minute):
+        decision = gate.decide("text", {"tone": tone, "facts": facts})
+        store._record(decision, gate, at=START + timedelta(minutes=offset))
+    store.flush()
+
+
+def calls(count, tone=0.8, facts=0.8):
+    rng = random.Random(count)
+    return [[mean + rng.uniform(-0.2, 0.2) for mean in (tone, facts)] for _ in range(count)]
+
+
+def test_a_stable_stream_raises_no_alarm(store, run):
+    record(store, calls(600))
+    result = run("drift --store gate.db --json")
+    assert (result.exit_code, strict_json(result.stdout)["alarm"]) == (0, False)
+
+
+def test_an_alarm_names_the_criterion_that_slipped_first_and_when(store, run):
+    record(store, calls(400) + calls(150, tone=0.6) + calls(150, tone=0.6, facts=0.6))
+    alarms = [alarm for alarm in drift(store).revisions[0].alarms if alarm.criterion]
+    assert [alarm.criterion for alarm in alarms] == ["tone", "facts"]
+    assert abs(alarms[0].began - (START + timedelta(minutes=400))) < timedelta(minutes=10)
+    assert alarms[0].interval[0] < -0.2 < alarms[0].interval[1]
+    assert report(store).revisions[0].slipped_first == "tone"
+    result = run("drift --store gate.db")
+    assert result.exit_code == 1
+    assert "tone slipped first" in result.stdout
+
+
+def test_a_lasting_drop_alarms_after_leaving_the_window_until_since_moves_on(store):
+    record(store, calls(300) + calls(500, tone=0.5))
+    assert drift(store, window=200).alarm
+    assert not drift(store, since=START + timedelta(minutes=300)).alarm
+
+
+def test_a_floor_catches_a_gate_that_was_never_good(store):
+    record(store, calls(200, 0.6, 0.6))
+    assert not drift(store).alarm
+    (alarm,) = drift(store, floor=0.8).revisions[0].alarms
+    assert (alarm.criterion, alarm.before) == (None, 0.8)
+
+
+def test_a_new_revision_starts_afresh(store):
+    record(store, calls(200) + calls(100, 0.3, 0.3))
+    record(
+        store,
+        calls(200, 0.3, 0.3),
+        gate=Gate(Rubric(TWO.criteria, version=2), {0: Accept()}),
+        minute=300,
+    )
+    found = drift(store)
+    assert [(r.version, r.current, bool(r.alarms)) for r in found.revisions] == [
+        (1, False, True),
+        (2, True, False),
+    ]
+    assert not found.alarm
+
+
+def test_an_outage_is_counted_and_is_no_drop(store):
+    record(store, calls(300) + [(None, 0.8)] * 200)
+    found = drift(store)
+    assert (found.alarm, found.revisions[0].unscored) == (False, 200)
+
+
+def test_retries_do_not_hide_decay(store):
+    rubric = Rubric([("right", 1, checks.equals("right"))])
+    gate = Gate(rubric, {1: Accept(), 0: Retry(1)}, store=store)
+    for first in ["right"] * 200 + ["wrong"] * 50:
+        assert gate.run(next, iter([first, "right"])).action == "accept"
+    (revision,) = report(store).revisions
+    assert (revision.mean, revision.retried, revision.actions) == (0.8, 50, {"accept": 1})
+    assert drift(store).alarm
+
+
+def assert_sums_up(store):
+    record(store, [(1, 1), (0.7, 0.7), (0.2, 0), (0, 0), (None, 1)])
+    record(store, [(0, 0)], gate=Gate(TWO, {0.6: Accept()}, name="trial", shadow=True))
+    live, trial = report(store).revisions
+    assert (live.calls, live.unscored, live.mean) == (5, 1, 0.45)
+    assert live.histogram == (1, 1, 0, 0, 0, 0, 0, 1, 0, 1)
+    assert (live.actions, trial.actions) == ({"reject": 0.6, "accept": 0.4}, {"shadow reject": 1})
+    assert [(name, c.mean, c.failed, c.errors) for name, c in live.criteria.items()] == [
+        ("tone", 0.475, 3, 1),
+        ("facts", 0.54, 3, 0),
+    ]
+    assert drift(store, gate="rubric", window=2).revisions[0].calls == 2
+
+
+def test_a_report_keeps_incomplete_scores_apart(store, run):
+    assert_sums_up(store)
+    assert len(strict_json(run("report --store gate.db --json").stdout)["revisions"]) == 2
+    assert "shadow reject 100%" in run("report --store gate.db --gate trial").stdout
+
+
+def test_postgres_gives_the_same_report():
+    with Postgres.running() as server, Store(server.new_database()) as store:
+        assert_sums_up(store)
+
+
+@pytest.mark.parametrize("command", ["report", "drift"])
+def test_no_calls_and_no_store_are_not_fine(store, run, command):
+    record(store, calls(3))
+    assert run(f"{command} --store gate.db --gate typo").exit_code == 2
+    assert run(f"{command} --store typo.db").exit_code == 2

@@ -1,0 +1,155 @@
+import csv
+import json
+from io import StringIO
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pydantic import BaseModel
+
+from rubricgate import Criterion, Rubric, checks
+from rubricgate.analysis import score
+from rubricgate.files._data import Reader
+
+from .support import RUBRIC
+
+READER = Reader(scores={"tone": 1}, labelled=True)
+EXPECTED = [("a", "Hi, you", 0.75, {"overall": 4.5}, True), ("b", "Bye", 1, {}, False)]
+ROWS = [
+    {"id": "a", "output": "Hi, you", "tone": 0.75, "human": {"overall": 4.5}, "good": True},
+    {"id": "b", "output": "Bye", "tone": 1, "human": {"overall": None}, "good": False},
+]
+HEADER = "id,output,tone,human.overall,good\n"
+BODY = 'a,"Hi, you",0.75,4.5,true\nb,Bye,1,,false\n'
+SAVED_AS = {
+    "plain.csv": HEADER + BODY,
+    "marked.csv": "\ufeff" + HEADER + BODY,
+    "windows.csv": (HEADER + BODY).replace("\n", "\r\n"),
+    "german.csv": "sep=;\nid;output;tone;human.overall;good\na;Hi, you;0,75;4,5;1\nb;Bye;1;;0\n",
+    "tabs.txt": "id\toutput\ttone\thuman.overall\tgood\na\tHi, you\t.75\t4.5\tYes\nb\tBye\t1\tN/A\tno",
+    "shouting.csv": " ID , Output ,TONE, Human.Overall ,Good\n" + BODY,
+    "titled.csv": "Support outputs, March,,,\n\n" + HEADER + "\n,,,,\n" + BODY + "\n\n",
+    "joined.csv": HEADER + BODY.replace("b,", HEADER + "b,"),
+    "indexed.csv": f',{HEADER}0,a,"Hi, you",0.75,4.5,True\n1,b,Bye,1,NaN,False\n',
+    "cells.csv": 'id,output,tone,human,good\na,"Hi, you",0.75,"{""overall"": 4.5}",1\nb,Bye,1,,0',
+    "lines.jsonl": "\ufeff" + "\n\n".join(map(json.dumps, ROWS)),
+    "lines.json": "\n".join(map(json.dumps, ROWS)).replace("null", "NaN"),
+    "array.json": json.dumps(ROWS, indent=2),
+    "no_suffix": json.dumps(ROWS),
+}
+
+
+@pytest.mark.parametrize("name", SAVED_AS)
+def test_a_file_reads_alike_however_it_was_saved(write, name):
+    rows = list(READER.rows(write(name, SAVED_AS[name])))
+    assert [(r.id, r.output, r.context["tone"], r.human, r.good) for r in rows] == EXPECTED
+    assert all(len(row.context) == 1 for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.jsonl", '{"output": "a"}\n\n{"output": oops}\n', "line 3: the row is not valid JSON"),
+        ("a.jsonl", '{"output": "a"}\n{"output": "cut', "line 2: the row is not valid JSON"),
+        ("a.jsonl", '{"output": "a"}\n{"outptu": "b"}\n', "line 2: .* did you mean 'outptu'"),
+        ("a.jsonl", '{"output": "a"}\n7\n', "line 2: a row must be an object"),
+        ("a.jsonl", '{"output": ' + "[" * 200_000, "line 1: the row is nested too deeply"),
+        ("a.jsonl", '{"output": "a", "good": "maybe"}', "line 1: good is 'maybe'"),
+        ("a.json", '[\n{"output": "a"},\n', "line 3: the file ends before"),
+        ("a.csv", 'id,output\n1,"two\nlines"\n2,one, two\n', "line 4: the row has 3 cells"),
+        ("a.csv", 'Title\nid,output\n1,"open\n2,b\n', "line 3: a quote is out of place"),
+        ("a.csv", "id,answer\n1,a\n", "no header with a column 'output'; choose from: id, answer"),
+        ("a.csv", "output,Output\na,b\n", "2 columns are named 'output'"),
+        ("a.csv", "output,human.tone\na,4\nb,high\n", "line 3: human.tone is 'high'"),
+        ("a.csv", "id,output,tone\n1,a,1\nTotal,,1\n", "line 3: this row of totals"),
+    ],
+    ids=lambda value: value[:30],
+)
+def test_a_bad_row_is_named_by_its_line(write, name, text, message):
+    with pytest.raises(ValueError, match=message):
+        list(READER.rows(write(name, text)))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_another_encoding_must_be_named(encoding):
+    Path("a.csv").write_text("output\ncafé, s'il vous plaît\n", encoding=encoding)
+    with pytest.raises(ValueError, match="--encoding"):
+        list(Reader().rows("a.csv"))
+    assert next(Reader(encoding=encoding).rows("a.csv")).output == "café, s'il vous plaît"
+
+
+@pytest.mark.parametrize("form", ['id,output\n1,"{}"\n', '[{{"output": "{}"}}]'])
+def test_a_huge_cell_is_read_up_to_the_limit(write, form):
+    name, usual = write("big", form.format("x" * 1_000_000)), csv.field_size_limit()
+    assert len(next(Reader().rows(name)).output) == 1_000_000
+    with pytest.raises(ValueError, match="over 200,000 characters"):
+        next(Reader(limit=200_000).rows(name))
+    assert csv.field_size_limit() == usual
+
+
+def test_line_numbers_hold_across_many_reads(write):
+    name = write("long.jsonl", [{"output": "é" * (n % 97)} for n in range(5000)])
+    assert [row.where for row in Reader().rows(name)][-1] == "long.jsonl, line 5000"
+
+
+@settings(max_examples=40)
+@given(st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\r")), min_size=1))
+def test_any_text_survives_a_table(tmp_path_factory, outputs):
+    text = StringIO()
+    csv.writer(text, delimiter=";").writerows([("id", "output"), *enumerate(outputs)])
+    path = tmp_path_factory.getbasetemp() / "any.csv"
+    path.write_bytes(text.getvalue().encode())
+    assert [row.output for row in Reader().rows(path)] == outputs
+
+
+def test_labels_are_never_context():
+    seen = []
+    rubric = Rubric([("look", 1, lambda output, context: seen.append(dict(context)))])
+    list(score(rubric, [{"output": "a", "Human": {"x": 1}, "human.y": 2, "good": 1, "q": "?"}]))
+    assert seen == [{"q": "?"}]
+
+
+def test_options_remap_the_fields(write):
+    rubric = Rubric([("echo", 1, checks.equals(checks.Ref("human")))])
+    name = write("a.csv", "Case,Reply,human\nk1,007,007\n")
+    (row,) = score(rubric, name, id_field="case", output_field="reply", human_field="marks")
+    assert (row.id, row.result.score) == ("k1", 1)
+
+
+def test_context_can_be_json_in_a_cell_or_dotted_columns(write):
+    rubric = Rubric([("ids", 1, lambda _, c: c["order"]["id"] == 7 and c["user"]["name"] == "Al")])
+    (row,) = score(rubric, write("a.csv", 'output,Order,User.Name\nhi,"{""id"": 7}",Al\n'))
+    assert row.result.score == 1
+
+
+def test_an_output_cell_is_parsed_only_for_a_rubric_that_reads_its_parts(write):
+    name = write("a.csv", 'id,output\n1,"{""sku"": ""X1""}"\n')
+    whole = Rubric([("text", 1, checks.starts_with("{", whole_words=False))])
+    part = Rubric([Criterion("sku", 1, checks.equals("X1"), field="sku")])
+    assert [next(score(rubric, name)).result.score for rubric in (whole, part)] == [1, 1]
+
+
+def test_output_type_restores_the_type_and_a_misfit_is_an_error():
+    class Order(BaseModel):
+        count: int
+
+    rubric = Rubric([("some", 1, lambda order, _: order.count > 0)], output_type=Order)
+    fit, misfit = score(rubric, [{"output": {"count": 2}}, {"output": {"count": "many"}}])
+    assert fit.result.score == 1
+    assert misfit.result.criteria["some"].reason == "the output is not a valid Order"
+
+
+def test_a_comma_that_could_mark_thousands_is_refused(write):
+    name = write("a.csv", "id;quality\n1;1,250\n")
+    small = Rubric([("quality", 1, checks.from_context("quality", scale=(0, 5)))])
+    large = Rubric([("quality", 1, checks.from_context("quality", scale=(0, 5000)))])
+    assert next(score(small, name)).result.score == 0.25
+    with pytest.raises(ValueError, match="line 2: quality is '1,250', which reads two ways"):
+        next(score(large, name))
+
+
+def test_the_callers_rows_are_left_alone():
+    rows = [{"id": 1, "quality": "0,5", "human": {"overall": 1}}]
+    assert next(score(RUBRIC, rows)).result.score == 0.5
+    assert rows == [{"id": 1, "quality": "0,5", "human": {"overall": 1}}]
