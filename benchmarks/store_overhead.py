@@ -21,7 +21,8 @@ import structlog
 from rubricgate import Accept, Criterion, Gate, Rubric, checks
 from rubricgate.store import Store
 
-ROUND = 20_000
+ROUND = 50_000
+PLAIN, HOOKED, LOGGED = "logging off", "logging off, with a hook", "JSON logging"
 ANSWER = "Your order A-1042 ships on Friday, and the refund of 25 dollars follows it."
 RUBRIC = Rubric(
     [
@@ -33,8 +34,8 @@ RUBRIC = Rubric(
 )
 
 
-def gated(store):
-    @Gate(RUBRIC, {0.9: Accept()}, store=store)
+def gated(store, hooks):
+    @Gate(RUBRIC, {0.9: Accept()}, store=store, hooks=hooks)
     def reply(question, order):
         return ANSWER
 
@@ -50,18 +51,21 @@ def cpu_of(reply, calls, store=None):
     return time.process_time() - began
 
 
-def measure(location, calls, with_log, keep_text):
+def measure(location, calls, case, keep_text):
     """Microseconds of CPU for an unrecorded and a recorded call, and the peak in megabytes."""
     structlog.configure(
         processors=[structlog.processors.JSONRenderer()],
-        wrapper_class=structlog.make_filtering_bound_logger("info" if with_log else "warning"),
+        wrapper_class=structlog.make_filtering_bound_logger(
+            "info" if case == LOGGED else "warning"
+        ),
         logger_factory=structlog.WriteLoggerFactory(Path(os.devnull).open("w")),  # noqa: SIM115
         cache_logger_on_first_use=True,
     )
+    hooks = [lambda decision: None] if case == HOOKED else []
     store = Store(location, keep_text=keep_text)
-    plain = cpu_of(gated(None), ROUND)
-    recorded = cpu_of(gated(store), calls, store)
-    plain += cpu_of(gated(None), ROUND)  # Before and after, to even out a noisy machine.
+    plain = cpu_of(gated(None, hooks), ROUND)
+    recorded = cpu_of(gated(store, hooks), calls, store)
+    plain += cpu_of(gated(None, hooks), ROUND)  # Before and after, to even out a noisy machine.
     assert (len(store.decisions()), store.dropped) == (calls, 0)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return plain / (2 * ROUND) * 1e6, recorded / calls * 1e6, peak / 1024
@@ -73,7 +77,7 @@ def main():
     parser.add_argument("--postgres", action="store_true", help="start a throwaway cluster")
     parser.add_argument("--keep-text", default="tickets")
     options = parser.parse_args()
-    print("| Calls | Logging | Unrecorded | Recorded | Ratio | Peak memory |\n" + "|---" * 6 + "|")
+    print("| Calls | Case | Unrecorded | Recorded | Ratio | Peak memory |\n" + "|---" * 6 + "|")
     with ExitStack() as stack:
         folder = stack.enter_context(tempfile.TemporaryDirectory())
         if options.postgres:
@@ -81,14 +85,15 @@ def main():
             from tests.postgres import Postgres
 
             server = stack.enter_context(Postgres.running())
-        runs = [(calls, False) for calls in options.calls] + [(options.calls[0], True)]
-        for number, (calls, with_log) in enumerate(runs):
+        runs = [(calls, PLAIN) for calls in options.calls]
+        runs += [(options.calls[0], case) for case in (HOOKED, LOGGED)]
+        for number, (calls, case) in enumerate(runs):
             location = server.new_database() if options.postgres else f"{folder}/{number}.db"
             with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-                run = pool.submit(measure, location, calls, with_log, options.keep_text)
+                run = pool.submit(measure, location, calls, case, options.keep_text)
                 plain, recorded, peak = run.result()
             print(
-                f"| {calls:,} | {'JSON' if with_log else 'off'} | {plain:.1f} µs "
+                f"| {calls:,} | {case} | {plain:.1f} µs "
                 f"| {recorded:.1f} µs | {recorded / plain:.2f}× | {peak:.0f} MB |"
             )
 

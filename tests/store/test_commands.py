@@ -1,0 +1,106 @@
+import csv
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from rubricgate import Review, capture
+from rubricgate.cli import main
+
+from .helpers import escalate, gate_on, judged
+
+ESCAPES = "\x1b]0;title\x07\x1b[2J\x9b31m\r\u202e\ud800"
+NEWER = judged(3, version=2)
+BROKEN = judged(ConnectionError(), version=3)
+
+
+@pytest.fixture
+def run(url):
+    def invoke(*arguments, code=0, input=None):
+        env = {"RUBRICGATE_STORE": url, "USER": "tester"}
+        result = CliRunner().invoke(main, list(map(str, arguments)), input, env, color=True)
+        assert result.exit_code == code, result.output
+        return result
+
+    return invoke
+
+
+def test_tickets_are_listed_shown_and_ruled_on(store, run):
+    with capture(tags={"team": "a"}):
+        first = escalate(store, "bad one", {"question": "why?"})
+    second, third = escalate(store), escalate(store)
+    listed = json.loads(run("review", "--tag", "team=a", "list", "--json").stdout)
+    assert [ticket["id"] for ticket in listed] == [first.id]
+    assert f"--after {second.id}" in run("review", "list", "--limit", 2).stderr
+    shown = run("review", "show", first.id).stdout
+    assert all(part in shown for part in ("| why?", "| bad one", "FAIL  good", "not good"))
+    run("review", "approve", first.id, "--score", "good=1", "--note", "fine")
+    run("review", "edit", second.id, "--file", "-", input="better\n")
+    assert "0 to 1" in run("review", "reject", third.id, "--score", "good=4", code=2).stderr
+    run("review", "reject", third.id)
+    assert [ticket.review for ticket in store.tickets("resolved")] == [
+        Review.approve(reviewer="tester", note="fine", scores={"good": 1}),
+        Review.edit("better", reviewer="tester"),
+        Review.reject(reviewer="tester"),
+    ]
+    assert "already approved by tester" in run("review", "reject", first.id, code=2).stderr
+    assert "no ticket 'nope'" in run("review", "show", "nope", code=2).stderr
+
+
+def test_an_interactive_pass_goes_through_the_queue(store, run):
+    skipped, structured = escalate(store), escalate(store, {"a": 1})
+    audit = gate_on(store, judged({"tone": (5, "MACHINE")}), audit=1).decide("good")
+    store.flush()
+    typed = ["what", "s", "e", "{oops", "e", '{"a": 2}', "m", "9", "4", "", "", "n", "ok", "a"]
+    shown = run("review", input="\n".join(typed) + "\n").stdout
+    assert [ticket.id for ticket in store.tickets()] == [skipped.id]
+    assert store.ticket(structured.id).final_output == {"a": 2}
+    expected = Review.approve(reviewer="tester", note="ok", scores={"tone": 4})
+    assert store.ticket(audit.id).review == expected
+    assert shown.index("Not saved") < shown.index("5: Kind.") < shown.index("MACHINE")
+
+
+def test_stored_text_cannot_drive_the_terminal(store, run):
+    with capture(tags={ESCAPES: ESCAPES}):
+        rubric = judged({"tone": (1, ESCAPES)})
+        ticket = escalate(store, ESCAPES, {ESCAPES: ESCAPES}, rubric=rubric, name=ESCAPES)
+    shown = run("review", "list").output + run("review", input="q\n").output
+    store.resolve(ticket.id, Review.edit(ESCAPES, reviewer=ESCAPES, note=ESCAPES))
+    shown += run("review", "show", ticket.id).output + run("export").output
+    shown += run("review", "approve", ticket.id, code=2).output
+    assert shown.replace("\n", "").isprintable()
+    assert "\x1b" not in run("export", "--format", "csv").output
+
+
+def test_an_export_is_exact_as_json_lines_and_inert_as_csv(store, run, tmp_path):
+    outputs = ["=1+1", " @SUM(A1)", "-2", "plain, with\nlines"]
+    for output in outputs:
+        ticket = escalate(store, output, {"+name": -1})
+        store.resolve(ticket.id, Review.approve(scores={"good": 1}))
+    assert [json.loads(line)["output"] for line in run("export").stdout.splitlines()] == outputs
+    path = tmp_path / "reviews.csv"
+    assert "4 escalated" in run("export", "-o", path).stderr
+    with path.open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["output"] for row in rows] == ["'=1+1", "' @SUM(A1)", "'-2", outputs[3]]
+    assert (rows[0]["'+name"], rows[0]["human.good"], rows[0]["good"]) == ("-1", "1", "true")
+
+
+def test_backfill_and_prune_say_what_they_did(full_store, run):
+    gate_on(full_store).decide("good")
+    full_store.flush()
+    assert json.loads(run("backfill", f"{__name__}:NEWER", "--json").stdout)["scored"] == 1
+    assert "ConnectionError" in run("backfill", f"{__name__}:BROKEN", code=2).stdout
+    assert "--gate" in run("backfill", f"{__name__}:NEWER", "--gate", "typo", code=2).stderr
+    assert "say what to drop" in run("prune", code=2).stderr
+    assert "such as 12h" in run("prune", "--text-older-than", "soon", code=2).stderr
+    assert json.loads(run("prune", "--rows-older-than", "1d", "--json").stdout)["rows"] == 0
+    assert json.loads(run("prune", "--text-older-than", "0h", "--json").stdout)["text"] == 1
+
+
+def test_only_migrate_makes_a_store_where_there_is_none(run):
+    for command in (["review"], ["review", "list"], ["export"], ["prune", "--rows-older-than=1d"]):
+        assert "no store" in run(*command, code=2).stderr
+    assert "Set up" in run("migrate").stdout
+    assert "already" in run("migrate").stdout
+    assert "No open tickets" in run("review", "list").stdout
