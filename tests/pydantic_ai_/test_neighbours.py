@@ -1,0 +1,256 @@
+"""The gate among other capabilities, fallback models and instrumentation."""
+
+import pytest
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
+from pydantic_ai import (
+    Agent,
+    AgentRunResult,
+    FallbackExceptionGroup,
+    InstrumentationSettings,
+    ModelAPIError,
+    ModelRequest,
+    ModelResponse,
+    RunContext,
+    TextOutput,
+    TextPart,
+    ToolCallPart,
+    UserPromptPart,
+)
+from pydantic_ai.capabilities import AbstractCapability, Instrumentation, ModelFallback
+from pydantic_ai.exceptions import SkipModelRequest
+from pydantic_ai.models.fallback import FallbackModel
+
+from rubricgate import (
+    Accept,
+    Anchored,
+    Criterion,
+    Escalate,
+    Fallback,
+    Gate,
+    Rejected,
+    Retry,
+    Rubric,
+    RubricError,
+    capture,
+)
+from rubricgate.integrations.pydantic_ai import GateCapability
+
+from .models import Script
+from .support import ADVICE, BAD, GOOD, Answer, agent_of, events_of, gate_of
+
+pytestmark = pytest.mark.anyio
+
+
+class CachedResponse(AbstractCapability):
+    async def wrap_model_request(self, ctx, *, request_context, handler):
+        return ModelResponse([TextPart(BAD)])
+
+
+class SkippedRequest(AbstractCapability):
+    async def before_model_request(self, ctx, request_context):
+        raise SkipModelRequest(ModelResponse([TextPart(BAD)]))
+
+
+class CachedRun(AbstractCapability):
+    async def wrap_run(self, ctx, *, handler):
+        return AgentRunResult(BAD)
+
+
+class RewrittenResponse(AbstractCapability):
+    async def after_model_request(self, ctx, *, request_context, response):
+        return ModelResponse([TextPart(BAD)])
+
+
+class RewrittenOutput(AbstractCapability):
+    async def after_output_process(self, ctx, *, output_context, output):
+        return BAD
+
+
+class SubmittedOutput(AbstractCapability):
+    async def before_model_request(self, ctx, request_context):
+        await ctx.submit_output("final_result", {"response": BAD})
+        return request_context
+
+
+class RecoveredError(AbstractCapability):
+    async def on_model_request_error(self, ctx, *, request_context, error):
+        return ModelResponse([TextPart(BAD)])
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        CachedResponse,
+        SkippedRequest,
+        CachedRun,
+        RewrittenResponse,
+        RewrittenOutput,
+        SubmittedOutput,
+    ],
+)
+async def test_an_output_from_another_capability_is_gated(other):
+    assert (
+        await agent_of(Script(GOOD), Fallback("n/a"), beside=[other()]).run("?")
+    ).output == "n/a"
+    with pytest.raises(Rejected):
+        await agent_of(Script(GOOD), Retry(), beside=[other()]).run("?")
+
+
+@pytest.mark.parametrize("other", [CachedResponse, SkippedRequest, CachedRun])
+async def test_a_cached_answer_is_held_back_from_a_stream(other):
+    agent = agent_of(Script(GOOD), Fallback("n/a"), beside=[other()])
+
+    async with agent.run_stream("Well?") as result:
+        assert [text async for text in result.stream_text()] == ["n/a"]
+
+
+async def test_a_response_that_recovers_from_an_error_is_gated():
+    script = Script(ModelAPIError("scripted", "down"))
+
+    with pytest.raises(Rejected):
+        await agent_of(script, beside=[RecoveredError()]).run("Well?")
+
+
+async def test_recovering_from_the_gates_own_exception_does_not_get_past_it():
+    with pytest.raises(Rejected):
+        await agent_of(Script(BAD), beside=[RecoveredError()]).run("Well?")
+
+
+async def test_an_output_that_a_tool_submits_is_gated():
+    async def finish(ctx: RunContext) -> str:
+        await ctx.submit_output("final_result", {"text": BAD})
+        return "submitted"
+
+    script = Script([ToolCallPart("finish")])
+    agent = agent_of(script, Fallback({"text": "n/a"}), output_type=Answer, tools=[finish])
+
+    assert (await agent.run("Well?")).output == Answer(text="n/a")
+
+
+async def test_an_answer_already_in_the_history_is_gated():
+    history = [ModelRequest([UserPromptPart("Well?")]), ModelResponse([TextPart(BAD)])]
+
+    with pytest.raises(Rejected):
+        await agent_of(Script(BAD)).run(message_history=history)
+
+
+@pytest.mark.parametrize("as_capability", [False, True])
+async def test_a_model_that_takes_over_after_an_error_gets_the_feedback(as_capability):
+    first, second = Script(BAD, ModelAPIError("scripted", "down")), Script(GOOD)
+    gated = GateCapability(gate_of(Retry(1)))
+    if as_capability:
+        agent = Agent(first.model, capabilities=[ModelFallback(second.model), gated])
+    else:
+        agent = Agent(FallbackModel(first.model, second.model), capabilities=[gated])
+
+    with capture() as decisions:
+        result = await agent.run("Well?")
+
+    assert [attempt.output for attempt in decisions[0].attempts] == [BAD, GOOD]
+    assert ADVICE in repr(second.requests[0])
+    assert (result.usage.requests, result.usage.input_tokens) == (2, 20)
+
+
+async def test_a_fallback_layer_that_catches_the_rejection_leads_to_another_gated_call():
+    def agent(second):
+        layer = ModelFallback(Script(second).model, fallback_on=(Exception,))
+        return agent_of(Script(BAD), beside=[layer])
+
+    with capture() as decisions:
+        events = await events_of(agent(GOOD))
+    with pytest.raises(FallbackExceptionGroup) as raised:
+        await agent(BAD).run("Well?")
+
+    assert [decision.action for decision in decisions] == ["reject", "accept"]
+    assert "DRAFT" not in repr([events, events[-1].result.all_messages()])
+    assert [type(error) for error in raised.value.exceptions] == [Rejected, Rejected]
+
+
+def traced(script, otherwise, **options):
+    exporter, provider = InMemorySpanExporter(), TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(exporter))
+    tracing = Instrumentation(settings=InstrumentationSettings(tracer_provider=provider))
+    return agent_of(script, otherwise, beside=[tracing], **options), exporter
+
+
+async def test_traces_with_content_hold_no_draft():
+    agent, exporter = traced(Script(BAD, GOOD), Retry())
+
+    await agent.run("Well?")
+
+    spans = "".join(span.to_json() for span in exporter.get_finished_spans())
+    assert GOOD in spans
+    assert "DRAFT" not in spans
+
+
+async def test_an_output_function_is_traced_once_an_attempt_and_not_as_an_error():
+    def same(text: str) -> str:
+        return text
+
+    agent, exporter = traced(Script(BAD, GOOD), Retry(), output_type=TextOutput(same))
+
+    await agent.run("Well?")
+
+    spans = [span for span in exporter.get_finished_spans() if "same" in span.name]
+    assert [span.status.is_ok for span in spans] == [True, True]
+
+
+async def test_a_judge_runs_once_on_a_stream_and_its_words_stay_out_of_it():
+    judging = Script("JUDGE-NOTE")
+
+    async def judge(request):
+        return {"good": (5, (await Agent(judging.model).run(request.output)).output)}
+
+    rubric = Rubric([Criterion("good", 1, Anchored({1: "bad", 5: "good"}))], judge=judge)
+    agent = Agent(Script(GOOD).model, capabilities=[GateCapability(Gate(rubric, {1: Accept()}))])
+
+    assert "JUDGE-NOTE" not in repr(await events_of(agent))
+    assert len(judging.requests) == 1
+
+
+async def test_a_shadow_gate_leaves_the_stream_and_the_agents_own_retries_alone():
+    async def seen(*capabilities):
+        script = Script([TextPart("first"), ToolCallPart("final_result", "{")], Answer(text=BAD))
+        events = await events_of(Agent(script.model, output_type=Answer, capabilities=capabilities))
+        return [type(event) for event in events], events[-1].result.output
+
+    with capture() as decisions:
+        assert await seen(GateCapability(gate_of(Retry(), shadow=True))) == await seen()
+    assert [decision.action for decision in decisions] == ["retry"]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("shadow", [False, True])
+async def test_two_gates_each_rule_once_on_the_answer(order, shadow):
+    gates = [gate_of(Retry(), name="a"), gate_of(Retry(), name="b", shadow=shadow)][::order]
+    script = Script(Answer(text=BAD), Answer(text=GOOD))
+    agent = Agent(script.model, output_type=Answer, capabilities=[*map(GateCapability, gates)])
+
+    with capture() as decisions:
+        result = await agent.run("Well?")
+
+    assert result.output == Answer(text=GOOD)
+    assert sorted((d.gate, d.output.text) for d in decisions) == [("a", GOOD), ("b", GOOD)]
+
+
+async def test_a_gate_can_be_given_to_a_single_run():
+    agent = Agent(Script(BAD).model)
+    gated = GateCapability(gate_of(Fallback("n/a")), id="quality")
+
+    assert (await agent.run("Well?", capabilities=[gated])).output == "n/a"
+    assert (await agent.run("Well?")).output == BAD
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: GateCapability(gate_of().rubric), "takes a Gate, not Rubric"),
+        (lambda: GateCapability(gate_of(Escalate())), "nobody would get the ticket"),
+        (lambda: GateCapability(gate_of(), defer_loading=True), "drop defer_loading"),
+    ],
+)
+def test_a_capability_that_could_not_gate_is_refused_when_built(build, message):
+    with pytest.raises(RubricError, match=message):
+        build()

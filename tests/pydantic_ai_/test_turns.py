@@ -1,0 +1,306 @@
+"""Tools, history, usage and context across the turns of a run."""
+
+import asyncio
+from decimal import Decimal
+
+import pytest
+from pydantic_ai import (
+    Agent,
+    DeferredToolRequests,
+    DeferredToolResults,
+    ModelResponse,
+    NativeToolCallPart,
+    NativeToolReturnPart,
+    RequestUsage,
+    RunUsage,
+    TextPart,
+    ThinkingPart,
+    Tool,
+    ToolCallPart,
+    UsageLimitExceeded,
+    UsageLimits,
+)
+
+from rubricgate import Accept, Fallback, Rejected, Retry, capture, current_attempt
+from rubricgate.integrations.pydantic_ai import GateCapability
+
+from .models import USAGE, Script, model_of
+from .support import ADVICE, BAD, GOOD, Answer, agent_of, events_of, gate_of
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def sent():
+    return []
+
+
+@pytest.fixture
+def tools(sent):
+    def notify(to: str) -> dict:
+        sent.append(to)
+        return {"sent": to}
+
+    return [notify]
+
+
+def notify(to="kim"):
+    return ToolCallPart("notify", {"to": to}, tool_call_id=f"call-{to}")
+
+
+def said(messages):
+    return [getattr(p, "content", None) or p.tool_name for m in messages for p in m.parts]
+
+
+async def test_a_retry_does_not_run_tools_again(tools, sent):
+    script = Script([notify()], BAD, BAD, GOOD)
+
+    with capture() as decisions:
+        result = await agent_of(script, Retry(), tools=tools).run("Well?")
+
+    assert (result.output, sent) == (GOOD, ["kim"])
+    assert said(result.all_messages()) == ["Well?", "notify", {"sent": "kim"}, GOOD]
+    assert len(decisions[0].attempts) == 3
+
+
+async def test_a_retry_is_sent_only_the_latest_draft_and_its_feedback():
+    script = Script("DRAFT one", "DRAFT two", GOOD)
+
+    await agent_of(script, Retry()).run("Well?")
+
+    prompt, draft, feedback = said(script.requests[2])
+    assert (prompt, draft) == ("Well?", "DRAFT two")
+    assert ADVICE in feedback
+
+
+async def test_feedback_can_send_the_model_to_a_tool_within_one_budget(tools):
+    script = Script("not yet", [notify()], GOOD)
+    agent = agent_of(
+        script, Retry(1), check=lambda _, context: bool(context["tool_calls"]), tools=tools
+    )
+
+    with capture() as decisions:
+        result = await agent.run("Well?")
+
+    assert [attempt.output for attempt in decisions[0].attempts] == ["not yet", GOOD]
+    _, draft, _, call, _ = said(script.requests[2])
+    assert (draft, call) == ("not yet", "notify")
+    assert "not yet" not in said(result.all_messages())
+
+
+async def test_tool_turns_between_drafts_do_not_renew_the_budget(tools):
+    script = Script(BAD, [notify("a")], BAD, [notify("b")], GOOD)
+
+    with pytest.raises(Rejected):
+        await agent_of(script, Retry(1), tools=tools).run("Well?")
+
+
+async def test_text_beside_a_tool_call_is_dropped(tools, sent):
+    events = await events_of(agent_of(Script([TextPart(BAD), notify()], GOOD), tools=tools))
+
+    assert (events[-1].result.output, sent) == (GOOD, ["kim"])
+    assert "DRAFT" not in repr([events, events[-1].result.all_messages()])
+
+
+async def test_only_the_scored_output_call_is_kept():
+    calls = [ToolCallPart("final_result", {"text": text}) for text in (GOOD, BAD)]
+    script = Script([TextPart(BAD), *calls])
+    events = await events_of(agent_of(script, output_type=Answer, end_strategy="exhaustive"))
+
+    assert events[-1].result.output == Answer(text=GOOD)
+    assert "DRAFT" not in repr([events, events[-1].result.all_messages()])
+
+
+async def test_tools_called_beside_an_output_run_only_if_it_is_accepted(tools, sent):
+    script = Script(
+        [notify("a"), ToolCallPart("final_result", {"text": BAD})],
+        [notify("b"), ToolCallPart("final_result", {"text": GOOD})],
+    )
+
+    result = await agent_of(script, Retry(), output_type=Answer, tools=tools).run("Well?")
+
+    assert (result.output, sent) == (Answer(text=GOOD), ["b"])
+    assert "call-a" not in repr(script.requests[1])
+
+
+async def test_thinking_that_may_quote_a_draft_is_dropped():
+    script = Script(
+        [ThinkingPart("DRAFT plan"), TextPart(BAD)], [ThinkingPart(f"not {BAD}"), TextPart(GOOD)]
+    )
+    events = await events_of(agent_of(script, Retry()))
+
+    assert "DRAFT" not in repr([events, events[-1].result.all_messages()])
+
+
+async def test_a_first_answer_that_passes_keeps_its_thinking_and_provider_fields():
+    reply = ModelResponse([ThinkingPart("hmm"), TextPart(GOOD)], provider_response_id="resp-1")
+
+    response = (await agent_of(Script(reply)).run("Well?")).response
+
+    assert (response.thinking, response.provider_response_id) == ("hmm", "resp-1")
+
+
+async def test_a_fallback_keeps_no_provider_copy_of_the_draft():
+    reply = ModelResponse(
+        [TextPart(BAD)], provider_response_id="DRAFT-1", provider_details={"logprobs": [BAD]}
+    )
+
+    result = await agent_of(Script(reply), Fallback("n/a")).run("Well?")
+
+    assert b"DRAFT" not in result.all_messages_json()
+
+
+async def test_a_providers_own_tool_is_context_and_the_text_before_it_is_dropped():
+    search = NativeToolCallPart("web_search", {"q": "parcel"}, tool_call_id="1")
+    found = NativeToolReturnPart("web_search", "in Oslo", tool_call_id="1")
+    script = Script([TextPart(BAD), search, found, TextPart(GOOD)])
+    agent = agent_of(script, check=lambda _, c: c["tool_results"][0]["content"] == "in Oslo")
+
+    assert (await agent.run("Well?")).response.parts == [search, found, TextPart(GOOD)]
+
+
+async def test_a_paused_response_is_scored_when_it_is_complete():
+    paused = ModelResponse([TextPart("DRAFT so far")], state="suspended")
+
+    with capture() as decisions:
+        result = await agent_of(Script(paused, BAD, GOOD), Retry()).run("Well?")
+
+    assert [attempt.output for attempt in decisions[0].attempts] == [BAD, GOOD]
+    assert said(result.all_messages()) == ["Well?", GOOD]
+
+
+async def test_the_next_turn_is_shown_the_fallback_and_not_the_draft():
+    script = Script(BAD, GOOD)
+    agent = agent_of(script, Fallback("n/a"))
+
+    first = await agent.run("Well?")
+    await agent.run("And now?", message_history=first.all_messages())
+
+    assert said(script.requests[1]) == ["Well?", "n/a", "And now?"]
+
+
+async def test_a_run_paused_for_approval_is_scored_when_it_resumes(tools):
+    agent = agent_of(
+        Script([notify()], BAD, GOOD),
+        Retry(),
+        tools=[Tool(tools[0], requires_approval=True)],
+        output_type=[str, DeferredToolRequests],
+    )
+
+    with capture() as decisions:
+        paused = await agent.run("Well?")
+        assert decisions == []
+        resumed = await agent.run(
+            message_history=paused.all_messages(),
+            deferred_tool_results=DeferredToolResults(approvals={"call-kim": True}),
+        )
+
+    assert (resumed.output, decisions[0].context["prompt"]) == (GOOD, "Well?")
+
+
+async def test_checks_get_the_conversation_as_plain_data(tools):
+    seen = []
+    gate = gate_of(check=lambda _, context: seen.append(dict(context)) or True)
+    agent = Agent(
+        Script([notify("old")], "done", [notify()], GOOD).model,
+        tools=tools,
+        capabilities=[GateCapability(gate, context=lambda c: {"user": c["deps"].upper()})],
+    )
+
+    first = await agent.run("Hello", deps="kim")
+    await agent.run(["Well?", "Tell me."], deps="kim", message_history=first.all_messages())
+
+    assert seen[-1] == {
+        "prompt": "Well?\nTell me.",
+        "messages": [
+            {"role": "user", "content": "Hello"},
+            {"role": "tool", "content": '{"sent":"old"}'},
+            {"role": "assistant", "content": "done"},
+            {"role": "user", "content": "Well?\nTell me."},
+            {"role": "tool", "content": '{"sent":"kim"}'},
+        ],
+        "tool_calls": [{"name": "notify", "args": {"to": "kim"}, "id": "call-kim"}],
+        "tool_results": [{"name": "notify", "content": {"sent": "kim"}, "id": "call-kim"}],
+        "deps": "kim",
+        "user": "KIM",
+    }
+
+
+async def test_extract_picks_from_the_typed_output():
+    gate = gate_of(check=lambda output, _: output == GOOD, extract=lambda answer: answer.text)
+    model = Script(Answer(text=GOOD)).model
+    agent = Agent(model, output_type=Answer, capabilities=[GateCapability(gate)])
+
+    assert (await agent.run("Well?")).output == Answer(text=GOOD)
+
+
+@pytest.mark.parametrize("then", [Accept(), Fallback("n/a"), Retry().then])
+async def test_discarded_attempts_count_in_usage(then):
+    usage = RunUsage()
+
+    try:
+        await agent_of(Script(BAD), Retry(2, then=then)).run("Well?", usage=usage)
+    except Rejected:
+        assert then == Retry().then
+
+    assert (usage.requests, usage.input_tokens, usage.output_tokens) == (3, 30, 15)
+
+
+async def test_discarded_attempts_count_in_a_streamed_runs_usage():
+    async with agent_of(Script(GOOD)).run_stream("Well?") as once:
+        await once.get_output()
+    async with agent_of(Script(BAD, BAD, GOOD), Retry()).run_stream("Well?") as thrice:
+        await thrice.get_output()
+
+    assert (once.usage.requests, thrice.usage.requests) == (1, 3)
+    assert thrice.usage.input_tokens == 3 * once.usage.input_tokens
+
+
+async def test_discarded_attempts_count_in_cost():
+    def priced(text):
+        usage = RequestUsage(**USAGE, cost=Decimal("0.01"))
+        return ModelResponse([TextPart(text)], usage=usage)
+
+    result = await agent_of(Script(priced(BAD), priced(GOOD)), Retry()).run("Well?")
+
+    assert result.usage.cost == Decimal("0.02")
+
+
+@pytest.mark.parametrize("limit", [{"request_limit": 2}, {"total_tokens_limit": 20}])
+async def test_retries_obey_usage_limits(limit):
+    script = Script(BAD)
+
+    with pytest.raises(UsageLimitExceeded):
+        await agent_of(script, Retry(9, on=Exception)).run("?", usage_limits=UsageLimits(**limit))
+    assert len(script.requests) == 2
+
+
+async def test_concurrent_runs_keep_their_own_attempts():
+    async def slowly(output, context):
+        await asyncio.sleep(0)
+        return output == f"{context['prompt']} attempt 2"
+
+    model = model_of(lambda m, _: [TextPart(f"{said(m)[0]} attempt {current_attempt().number}")])
+    agent = Agent(model, capabilities=[GateCapability(gate_of(Retry(1), slowly))])
+
+    results = await asyncio.gather(*(agent.run(f"run {n}") for n in range(20)))
+
+    assert [result.output for result in results] == [f"run {n} attempt 2" for n in range(20)]
+
+
+async def test_cancellation_passes_through_with_no_retry_or_fallback():
+    scoring = asyncio.Event()
+
+    async def hang(output, context):
+        scoring.set()
+        await asyncio.Event().wait()
+
+    agent = agent_of(Script(BAD), Retry(then=Fallback("n/a"), on=Exception), check=hang)
+    with capture() as decisions:
+        run = asyncio.create_task(agent.run("Well?"))
+    await scoring.wait()
+    run.cancel()
+
+    with pytest.raises(asyncio.CancelledError):
+        await run
+    assert decisions == []
