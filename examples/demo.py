@@ -1,4 +1,4 @@
-"""Gates a shop's pydantic-ai agent, shows each of the four outcomes, and leaves a store to browse."""
+"""Gates a shop's pydantic-ai agent, shows the four outcomes, and leaves a store to browse."""
 
 import argparse
 import itertools
@@ -7,6 +7,7 @@ import os
 import shlex
 import sys
 import tempfile
+import textwrap
 from pathlib import Path
 
 from pydantic_ai import Agent, ModelResponse, TextPart
@@ -14,9 +15,7 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 from rich.console import Console
-from rich.padding import Padding
 from rich.rule import Rule
-from rich.text import Text
 
 from rubricgate import (
     Accept,
@@ -82,7 +81,8 @@ def choose_model(name, url):
     """The model, and a sentence saying where its replies come from."""
     if url:
         provider = OpenAIProvider(base_url=url, api_key=os.environ.get("OPENAI_API_KEY", "none"))
-        return OpenAIChatModel(name or "default", provider=provider), f"Running live on {url}."
+        model = OpenAIChatModel(name or "default", provider=provider, settings={"max_tokens": 80})
+        return model, f"Running live on {url}."
     if name:
         return name, f"Running live on {name}."
     recording = json.loads(RECORDING.read_text("utf-8"))
@@ -125,10 +125,12 @@ def show(decision):
     console.print(decision.context["prompt"])
     for attempt in decision.attempts:
         console.print(f"\nAttempt {attempt.number}: {quoted(attempt.result.response)}")
-        table = Text(str(attempt.result))
-        table.highlight_regex(r"(?m)^PASS", "green")
-        table.highlight_regex(r"(?m)^(FAIL|ERROR)", "bold red")
-        console.print(Padding(table, (0, 0, 0, 4), expand=False))
+        for row in str(attempt.result).splitlines():
+            row = textwrap.fill(
+                row, console.width, initial_indent=" " * 4, subsequent_indent=" " * 10
+            )
+            color = {"PASS": "green", "FAIL": "red", "ERROR": "red"}.get(row.split()[0])
+            console.print(row, style=color)
     console.print(f"\nThe customer gets: {quoted(decision.output)}\n", style="bold")
 
 

@@ -1,0 +1,118 @@
+"""Uses an installed rubricgate from an empty folder. The argument names the extra, if any."""
+
+import importlib
+import json
+import re
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+from rubricgate import Review, capture
+from rubricgate.files import load_gate
+from rubricgate.store import Store
+
+COMMAND = str(Path(sys.executable).with_name("rubricgate"))
+RUBRIC = """
+criteria:
+  brief: {weight: 0.5, check: {sentence_count: {max: 1}}}
+  polite: {weight: 0.5, check: {fuzzy_contains: thanks}}
+  private: {weight: 0, required: true, check: no_pii}
+policy: {1: accept, 0: escalate}
+"""
+
+
+def run(*arguments):
+    return subprocess.check_output([COMMAND, *arguments], text=True)
+
+
+def base():
+    Path("rubric.yaml").write_text(RUBRIC, "utf-8")
+    store = Store("gate.db")
+    gate = load_gate("rubric.yaml", store=store)
+    assert gate(lambda: "Thanks, it ships today.")() == "Thanks, it ships today."
+    ticket = gate.run(lambda: "Call +44 20 7946 0958.").ticket
+    assert store.resolve(ticket.id, Review.edit("Thanks.")).final_output == "Thanks."
+    store.close()
+    Path("rows.jsonl").write_text('{"output": "Thanks."}\n', "utf-8")
+    assert json.loads(run("check", "rubric.yaml", "rows.jsonl", "--min-mean", "1", "--json"))[
+        "passed"
+    ]
+    for arguments in (["--help"], ["schema"], ["init", "new.yaml"], ["lint", "new.yaml"]):
+        run(*arguments)
+    run("migrate", "--store", "gate.db")
+    return gate
+
+
+def missing_extras(gate):
+    for module in (
+        "integrations.pydantic_ai",
+        "integrations.langchain",
+        "integrations.otel",
+        "web",
+    ):
+        command = [sys.executable, "-c", f"import rubricgate.{module}"]
+        assert "pip install" in subprocess.run(command, capture_output=True, text=True).stderr
+
+
+def pydantic_ai(gate):
+    from pydantic_ai import Agent
+    from pydantic_ai.models.test import TestModel
+
+    from rubricgate.integrations.pydantic_ai import GateCapability, RubricEvaluator
+
+    RubricEvaluator(gate.rubric)
+    agent = Agent(TestModel(custom_output_text="Thanks."), capabilities=[GateCapability(gate)])
+    with capture() as decisions:
+        assert agent.run_sync("Hello").output == decisions[0].output == "Thanks."
+
+
+def langchain(gate):
+    from langchain.agents import create_agent
+    from langchain_core.language_models import FakeListChatModel
+
+    from rubricgate.integrations.langchain import GateMiddleware
+
+    agent = create_agent(
+        FakeListChatModel(responses=["Thanks."]), middleware=[GateMiddleware(gate)]
+    )
+    with capture() as decisions:
+        agent.invoke({"messages": "Hello"})
+    assert [decision.action for decision in decisions] == ["accept"]
+
+
+def postgres(gate):
+    importlib.import_module("psycopg")
+
+
+def stats(gate):
+    assert "verdict" in run("compare", "rubric.yaml", "rows.jsonl", "rows.jsonl", "--json")
+
+
+def otel(gate):
+    from rubricgate.integrations.otel import OpenTelemetryHook
+
+    OpenTelemetryHook()(gate.decide("Thanks."))
+
+
+def web(gate):
+    command = [COMMAND, "serve", "--store", "gate.db", "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            link = next(m[0] for line in server.stdout if (m := re.search(r"http://\S+", line)))
+            browser = urllib.request.build_opener(
+                urllib.request.ProxyHandler({}), urllib.request.HTTPCookieProcessor()
+            )
+            browser.open(link).close()
+            page = browser.open(urllib.parse.urljoin(link, "dashboard")).read().decode()
+            assets = re.findall(r'(?:src|href)="([^"]+\.(?:js|css)[^"]*)"', page)
+            assert assets
+            assert all(browser.open(urllib.parse.urljoin(link, a)).read() for a in assets)
+        finally:
+            server.terminate()
+
+
+if __name__ == "__main__":
+    gate = base()
+    globals()[sys.argv[1].replace("-", "_") or "missing_extras"](gate)
+    gate.store.close()
