@@ -22,7 +22,7 @@ def model_of(reply):
                 args = part.args_as_json_str()
                 yield {index: DeltaToolCall(part.tool_name, args, tool_call_id=part.tool_call_id)}
             elif isinstance(part, ThinkingPart):
-                yield {index: DeltaThinkingPart(part.content)}
+                yield {index: DeltaThinkingPart(content=part.content)}
             else:
                 head, space, tail = part.content.partition(" ")
                 yield head

@@ -38,6 +38,10 @@ def envelope(kind, text):
     return f'```json\n{{"result": {{"kind": "{kind}", "data": {{"text": "{text}"}}}}}}\n```'
 
 
+def words(text: str) -> list[str]:
+    return text.split()
+
+
 @dataclass
 class Note:
     text: str
@@ -57,7 +61,7 @@ class Strict(BaseModel):
         (NativeOutput(list[str]), lambda text: f'{{"response": ["{text}"]}}', [GOOD]),
         (Note, lambda text: f'{{"text": "{text}"}}', Note(GOOD)),
         ([Answer, str], lambda text: text, GOOD),
-        (TextOutput(lambda text: text.split()), lambda text: text, GOOD.split()),
+        (TextOutput(words), lambda text: text, GOOD.split()),
         (
             [Answer, Note],
             lambda text: output_call({"text": text}, "final_result_Note"),
@@ -249,7 +253,7 @@ async def test_an_image_is_scored_and_retried():
         (NativeOutput([Answer, Note]), envelope("Answer", BAD), Note("n/a"), Note("n/a")),
         (list[int], output_call("{oops"), [], []),
         (Strict, output_call("{oops"), *[Strict(dueDate=date(2026, 1, 2))] * 2),
-        (TextOutput(lambda text: text.split()), BAD, ["n/a"], ["n/a"]),
+        (TextOutput(words), BAD, ["n/a"], ["n/a"]),
     ],
 )
 async def test_a_fallback_comes_in_the_output_type(
@@ -276,7 +280,7 @@ async def test_a_fallback_comes_in_the_output_type(
         (str, BAD, None),
         (str, BAD, 7),
         (list[int], output_call("{oops"), ["seven"]),
-        (TextOutput(lambda text: text.split()), BAD, "n/a"),
+        (TextOutput(words), BAD, "n/a"),
     ],
 )
 async def test_a_fallback_of_another_type_is_a_rejection(output_type, draft, fallback):

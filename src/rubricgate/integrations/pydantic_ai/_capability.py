@@ -10,7 +10,7 @@ from ..._gating.gate import Gate
 from ..._gating.scope import SCOPE
 from ..._scoring.errors import RubricError
 from .._context import ExtraContext
-from ._runs import HeldRun, Outermost, ScoredRun
+from ._runs import HeldRun, Outermost, ShadowRun
 
 if TYPE_CHECKING:
     from pydantic_ai.durable_exec import DurabilityEngineSpec
@@ -58,7 +58,7 @@ class GateCapability(Outermost):
         if SCOPE.get().off:
             return Outermost(id=self.id)
         if self.gate.shadow:
-            return ScoredRun(self.gate, self.context, self.id)
+            return ShadowRun(self.gate, self.context, self.id)
         if ctx.realtime:
             raise RubricError(
                 "a realtime session speaks before a gate can score; use GateCapability with "

@@ -115,7 +115,8 @@ def _raw(parts: Parts) -> str | dict[str, Any] | None:
     if not parts or isinstance(parts[0], FilePart):
         return None
     if isinstance(parts[0], ToolCallPart):
-        return parts[0].args or {}
+        args = parts[0].args or {}
+        return args if isinstance(args, str) else dict(args)
     return "".join(part.content for part in parts if isinstance(part, TextPart | SpeechPart))
 
 

@@ -8,6 +8,7 @@ from pydantic_ai.messages import (
     FilePart,
     ModelMessage,
     ModelRequest,
+    ModelRequestPart,
     ModelResponse,
     ModelResponsePart,
     NativeToolCallPart,
@@ -88,7 +89,7 @@ def correction(reply: Reply, feedback: str) -> list[ModelMessage]:
     """A draft and its feedback, as the model reads them before its next attempt."""
     thinking = [part for part in reply.response.parts if isinstance(part, ThinkingPart)]
     draft = rebuilt(reply.response, [*thinking, *reply.answer])
-    told = [
+    told: list[ModelRequestPart] = [
         ToolReturnPart(call.tool_name, feedback, call.tool_call_id, outcome="retried")
         for call in draft.tool_calls
     ]

@@ -37,7 +37,7 @@ class Outermost(AbstractCapability[Any]):
 
 
 class ScoredRun(Outermost):
-    """Rules on an output as it leaves the run, with no retry. A shadow gate needs no more."""
+    """Rules on an output as it leaves the run, with no retry."""
 
     def __init__(self, gate: Gate, extra: ExtraContext, id: str | None) -> None:
         self.id = id
@@ -76,6 +76,12 @@ class ScoredRun(Outermost):
         return self._ruled[1]
 
 
+class ShadowRun(ScoredRun):
+    def get_ordering(self) -> CapabilityOrdering:
+        # Outside a gate that acts, or it would score each of that gate's drafts as a call.
+        return CapabilityOrdering(position="outermost", wraps=[Instrumentation, HeldRun])
+
+
 class HeldRun(ScoredRun):
     """Settles on an answer inside the model request, before the agent has seen any of it.
 
@@ -95,7 +101,7 @@ class HeldRun(ScoredRun):
         request_context: ModelRequestContext,
         handler: WrapModelRequestHandler,
     ) -> ModelResponse:
-        self._has_responded = False
+        self._ctx, self._has_responded = ctx, False
         try:
             response = await handler(request_context)
         except SkipModelRequest as skip:
@@ -110,12 +116,6 @@ class HeldRun(ScoredRun):
         request = request_context
         step = Step(ctx, request.model, request.model_settings, request.model_request_parameters)
         return await self._respond(step, supplied, request.messages, last=True)
-
-    async def prepare_model_request(
-        self, ctx: RunContext[Any], request_context: ModelRequestContext
-    ) -> ModelRequestContext:
-        self._ctx = ctx
-        return request_context
 
     def get_wrapper_model(self, model: Model) -> Model:
         return HoldingModel(model, self._ctx, self._respond)
