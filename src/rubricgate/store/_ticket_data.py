@@ -13,10 +13,10 @@ def as_text(output: Any) -> str:
 
 
 def as_data(ticket: Ticket) -> dict[str, Any]:
-    names = ("id", "gate", "kind", "status", "reason", "created_at", "resolved_at", "cursor")
-    names_of_text = ("tags", "context", "output", "review", "final_output")
+    call = ("id", "gate", "kind", "audited", "reason", "created_at", "tags", "context", "output")
+    ruling = ("status", "review", "final_output", "resolved_at", "cursor")
     return {
-        **{name: to_plain(getattr(ticket, name)) for name in (*names, *names_of_text)},
+        **{name: to_plain(getattr(ticket, name)) for name in (*call, *ruling)},
         "score": ticket.attempt.result.score,
         "attempt": ticket.attempt.number,
         "attempts": [_attempt_data(attempt) for attempt in ticket.attempts],

@@ -42,6 +42,7 @@ Conditions = Sequence[ColumnElement[bool]]
 
 class Revision(NamedTuple):
     id: int
+    version: int | str
     label: str
     fingerprint: str
     criteria: list[dict[str, Any]]
@@ -192,8 +193,8 @@ def _revisions(connection: Connection, gate: str, others: set[int]) -> dict[int,
         label = f"v{row.version}" if isinstance(row.version, int) else row.version
         if versions.count(row.version) > 1:  # The rubric changed, and its version did not.
             label += f" ({row.fingerprint[:6]})"
-        criteria = row.definition["criteria"]
-        found[row.id] = Revision(row.id, label, row.fingerprint, criteria, starts.get(row.id))
+        criteria, start = row.definition["criteria"], starts.get(row.id)
+        found[row.id] = Revision(row.id, row.version, label, row.fingerprint, criteria, start)
     return found
 
 

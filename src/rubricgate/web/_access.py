@@ -22,14 +22,13 @@ _IN_LINK = "rubricgate.token"
 
 
 class TokenNeeded(HTTPException):
-    def __init__(self, is_wrong: bool) -> None:
-        problem = "that token is not right" if is_wrong else "a token is needed"
-        super().__init__(
-            401,
-            f"{problem}; open the link that `rubricgate serve` printed, or send the token as "
-            "`Authorization: Bearer`",
-            {"WWW-Authenticate": "Bearer"},
+    def __init__(self, request: Request, problem: str) -> None:
+        remedy = (
+            "send it as `Authorization: Bearer TOKEN`"
+            if is_api(request)
+            else "enter it below, or ask whoever runs this server for the sign-in link"
         )
+        super().__init__(401, f"{problem}; {remedy}", {"WWW-Authenticate": "Bearer"})
 
 
 class TokenAccess:
@@ -48,11 +47,11 @@ class TokenAccess:
     async def admit(self, request: Request) -> None:
         if (presented := _bearer(request) or request.scope.get(_IN_LINK)) is not None:
             if not _same(presented, self._token):
-                raise TokenNeeded(is_wrong=True)
+                raise TokenNeeded(request, "that is not this server's token")
         elif _same(request.cookies.get(_cookie_name(request), ""), self._session):
             _require_same_origin(request)
         else:
-            raise TokenNeeded(is_wrong=False)
+            raise TokenNeeded(request, "a token is needed")
 
     def _with_links(self, app: ASGIApp) -> ASGIApp:
         async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:
@@ -107,7 +106,7 @@ def _take_token(scope: Scope) -> str:
         return ""
     scope["query_string"] = urlencode([pair for pair in pairs if pair[0] != "token"]).encode()
     scope[_IN_LINK] = token.strip()
-    return token.strip()
+    return str(scope[_IN_LINK])
 
 
 def _same(given: str, secret: str) -> bool:

@@ -53,5 +53,5 @@ def _limit(visit: Visit) -> int:
 
 
 def _described(ticket: Ticket) -> dict[str, Any]:
-    hidden = {"reason": None, "score": None, "attempt": None, "attempts": []}
+    hidden: dict[str, Any] = {"reason": None, "score": None, "attempt": None, "attempts": []}
     return as_data(ticket) | (hidden if is_blind(ticket) else {})

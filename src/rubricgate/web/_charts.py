@@ -2,7 +2,7 @@
 
 import html
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import datetime, timedelta
 from itertools import groupby
 from typing import Any, TypeAlias, get_args
@@ -26,7 +26,8 @@ def scores_over_time(trends: Trends) -> Figure:
         name = f"Backfilled with {_label(revisions[id].label)}"
         series = _series(name, points, revisions, lambda p: p.first_mean, "--backfill")
         series["line"] |= {"dash": "dot"}
-        data += [series | {"marker": {"symbol": "diamond-open", "size": 7}}]
+        series["marker"] |= {"symbol": "diamond-open", "size": 7}
+        data += [series]
     unscored: Counter[datetime] = Counter()
     for point in live:
         unscored[point.slot] += point.calls - point.scored
@@ -43,8 +44,8 @@ def scores_over_time(trends: Trends) -> Figure:
         data += [bars | {"yaxis": "y2", "hovertemplate": "%{y:,} not fully scored<extra></extra>"}]
         most = max(unscored.values())
         layout["xaxis"]["anchor"] = "y2"
-        layout["yaxis"]["domain"] = [0.2, 1]
-        layout["yaxis2"] = {"domain": [0, 0.11], "tickvals": [most], "showgrid": False}
+        layout["yaxis"]["domain"] = [0.22, 1]
+        layout["yaxis2"] = {"domain": [0, 0.12], "tickvals": [most], "tickformat": ","}
     return {"data": data, "layout": layout}
 
 
@@ -57,8 +58,8 @@ def _series(
 ) -> Figure:
     """A line that breaks between revisions, whose scores cannot be compared."""
     rows: list[tuple[Any, ...]] = []
-    for id, run in groupby(points, lambda point: point.revision):
-        label = _label(revisions[id].label)
+    for run in _runs(list(points)):
+        label = _label(revisions[run[0].revision].label)
         rows += [(_time(point.at), _rounded(value(point)), label) for point in run]
         rows.append((None, None, ""))
     x, y, text = zip(*rows, strict=True)
@@ -69,9 +70,16 @@ def _series(
         "text": text,
         "mode": "lines+markers",
         "line": {"color": colour, "width": 2},
-        "marker": {"size": 5},
+        "marker": {"color": colour, "size": 5},
         "hovertemplate": "%{y:.2f} by %{text}<br>%{x|%e %b %Y, %H:%M}<extra></extra>",
     }
+
+
+def _runs(points: list[Point]) -> Iterator[list[Point]]:
+    """Each unbroken spell of a revision. One that was rolled back to has two."""
+    places = {slot: place for place, slot in enumerate(sorted({point.slot for point in points}))}
+    for _, run in groupby(enumerate(points), lambda p: (p[1].revision, places[p[1].slot] - p[0])):
+        yield [point for _, point in run]
 
 
 def _revision_lines(revisions: list[Revision], start: datetime) -> Figure:
@@ -177,7 +185,6 @@ def agreement(found: Agreement) -> Figure:
     diagonal = {"type": "line", "x0": low, "y0": low, "x1": high, "y1": high, "layer": "below"}
     style = {"color": "--muted", "width": 1, "dash": "dash"}
     layout = {
-        "showlegend": False,
         "xaxis": {"title": {"text": "Reviewer"}, **(axis if found.shared else {})},
         "yaxis": {"title": {"text": "Machine"}, **axis},
         "shapes": [diagonal | {"line": style}] if found.shared else [],

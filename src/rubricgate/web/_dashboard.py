@@ -59,7 +59,8 @@ def _figures(found: Trends) -> dict[str, Any]:
 
 def _alarms(visit: Visit, gate: str, since: datetime | None, found: Trends) -> list[Alarm]:
     watched = analysis.drift(visit.store, gate=gate, since=since).revisions
-    shown = [part for part in watched if part.fingerprint == found.revision.fingerprint]
+    wanted = (found.revision.version, found.revision.fingerprint)
+    shown = [part for part in watched if (part.version, part.fingerprint) == wanted]
     return [alarm for part in shown for alarm in part.alarms]
 
 

@@ -21,8 +21,7 @@ function theme() {
     paper_bgcolor: colour("--card"),
     plot_bgcolor: colour("--card"),
     margin: { l: 44, r: 8, t: 8, b: 28 },
-    showlegend: true,
-    legend: { orientation: "h", traceorder: "normal", x: 0, yref: "container", y: 0, yanchor: "bottom" },
+    showlegend: false, // The page has its own, which wraps on a phone.
     hoverlabel: {
       bgcolor: colour("--card"),
       bordercolor: colour("--edge"),
