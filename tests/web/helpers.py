@@ -1,0 +1,77 @@
+import html
+import json
+import re
+
+import pytest
+from markupsafe import Markup
+
+from rubricgate import Accept, Anchored, Criterion, Escalate, Gate, Outcome, Rubric, capture
+from rubricgate.store import Store
+from rubricgate.testing import ScriptedJudge
+
+TOKEN = "a-token-for-tests"
+BEARER = {"Authorization": f"Bearer {TOKEN}"}
+
+on_both_databases = pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
+
+
+class Backdated(Store):
+    """Records calls as made at `clock`."""
+
+    clock = None
+
+    def _recorder(self, gate, reason):
+        return None
+
+    def _entry(self, decision, gate, at):
+        return super()._entry(decision, gate, self.clock or at)
+
+
+def is_good(output, context):
+    return "good" in str(output) or Outcome(False, "it is not good")
+
+
+def rubric(version=1, level=2):
+    """A good answer scores 0.85, and any other 0.05."""
+    tone = Criterion("tone", 0.2, Anchored({1: "Rude.", 3: "Plain.", 5: "Kind."}))
+    judge = ScriptedJudge({"tone": (level, "Rather curt.")})
+    return Rubric([tone, ("good", 0.8, is_good)], name="reply", version=version, judge=judge)
+
+
+def gate_on(store, scored_by=None, policy=None, **options):
+    policy = policy or {0.8: Accept(), 0: Escalate()}
+    return Gate(scored_by or rubric(), policy, store=store, **options)
+
+
+def escalate(store, output="bad", context=None, tags=None, **options):
+    with capture(tags=tags or {}):
+        return gate_on(store, **options).decide(output, context).ticket.id
+
+
+def audit(store, output="good"):
+    return gate_on(store, audit=1.0).decide(output).id
+
+
+def words(response):
+    """What a page says, with no markup."""
+    return Markup(re.sub(r"<script.*?</script>", "", response.text, flags=re.S)).striptags()
+
+
+def links(response, containing=""):
+    found = map(html.unescape, re.findall(r'(?:href|src|action)="(.*?)"', response.text))
+    return [link for link in found if containing in link]
+
+
+def listed(response, section="tickets"):
+    """The ids in a page's list."""
+    return re.findall(rf'/{section}/(\w+)[^"]*" data-row', response.text)
+
+
+def field(response, name):
+    """What a text area holds."""
+    return html.unescape(re.search(rf'name="{name}"[^>]*>\n(.*?)</text', response.text, re.S)[1])
+
+
+def figures(response):
+    found = re.findall(r'<script type="application/json">(.*?)</script>', response.text)
+    return [json.loads(text) for text in found]

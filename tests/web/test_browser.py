@@ -1,0 +1,210 @@
+"""The pages in headless Chromium. Any complaint in its console fails a test."""
+
+import os
+import shutil
+from urllib.parse import urlsplit
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from starlette.applications import Starlette
+from starlette.responses import HTMLResponse
+from starlette.routing import Mount
+
+from rubricgate import Anchored, Criterion, Review, Rubric
+from rubricgate.testing import ScriptedJudge
+from rubricgate.web import create_app
+from tests.web import sample
+from tests.web.helpers import TOKEN, audit, escalate
+from tests.web.servers import python, serve_command, serving
+
+MARKUP = '</textarea></script>"><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}&lt;'
+LABEL = '<a href="/x">%{y}&lt;</a>'
+WAITING_CALL = """
+import sys
+from rubricgate import Accept, Escalate, Gate, Rubric, checks
+from rubricgate.store import Store
+
+rubric = Rubric([("no_promises", 1, checks.excludes(["guarantee"]))])
+policy = {1: Accept(), 0: Escalate(to=lambda ticket: print(ticket.id, flush=True), timeout=300)}
+
+@Gate(rubric, policy, store=Store(sys.argv[1]))
+def reply(question):
+    return "I guarantee a refund."
+
+print(ascii(reply("Can I have my money back?")))
+"""
+
+expect.set_options(timeout=60_000)
+
+
+# Not for the session: Playwright keeps an event loop running, which would break asyncio.run.
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        refuse = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        refuse("needs a browser: put chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    page, complaints, hosts = browser.new_page(), [], set()
+    page.set_default_timeout(60_000)
+    page.on("console", lambda m: m.type in ("error", "warning") and complaints.append(m.text))
+    page.on("pageerror", lambda error: complaints.append(str(error)))
+    page.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
+    page.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
+    yield page
+    page.context.close()
+    # Chromium also remarks on a page that is itself a refusal, which some tests ask for.
+    refusals = tuple(f"status of {status} " for status in (401, 403, 409))
+    assert [text for text in complaints if not any(r in text for r in refusals)] == []
+    assert hosts == {"127.0.0.1"}
+
+
+@pytest.fixture
+def site(store, page):
+    """The address of the app, mounted under a prefix, with `page` signed in."""
+    with serving(Starlette(routes=[Mount("/review", create_app(store, token=TOKEN))])) as address:
+        page.goto(f"{address}/review/?token={TOKEN}")
+        yield f"{address}/review"
+
+
+def leave_by(page, key):
+    with page.expect_event("load"):
+        page.keyboard.press(key)
+
+
+def test_a_waiting_call_returns_the_edit_made_in_the_page(store, url, page):
+    edit = "Désolé.\nWe will <look> into it."
+    with python("-c", WAITING_CALL, url) as call, serve_command(url) as (_, link):
+        assert call.stdout.readline(), call.communicate()
+        page.goto(link)
+        with page.expect_event("load"):
+            page.get_by_text("I guarantee a refund.").click()
+        expect(page.get_by_text("Can I have my money back?")).to_be_visible()
+        page.get_by_label("Edit the answer").fill(edit)
+        assert call.poll() is None
+        page.get_by_role("button", name="Save edit").click()
+        expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+        assert call.communicate(timeout=120)[0].strip() == ascii(edit)
+
+
+def test_markup_shows_as_text(store, page, site):
+    def marked_up(version):
+        criterion = Criterion(MARKUP, 1, Anchored({1: MARKUP, 2: "Fine."}), MARKUP)
+        judge = ScriptedJudge({MARKUP: (1, MARKUP)})
+        return Rubric([criterion], name=MARKUP, version=version, judge=judge)
+
+    texts = (MARKUP, {MARKUP: MARKUP}, {"tag": MARKUP})
+    done, waiting = (escalate(store, *texts, scored_by=marked_up(LABEL)) for _ in range(2))
+    scores = {MARKUP: 2}
+    store.resolve(done, Review.edit(MARKUP, reviewer=MARKUP, note=MARKUP, scores=scores))
+    store.backfill(marked_up(f"{LABEL}2"))
+    tickets = (f"/tickets/{done}", f"/tickets/{waiting}", f"/decisions/{done}")
+    for path in (f"/?done={done}", *tickets, "/decisions", "/calibration", "/dashboard"):
+        page.goto(site + path)
+        assert MARKUP in page.inner_text("main"), path
+        assert page.locator("main :is(img, script:not([type='application/json']))").count() == 0
+
+    expect(page.locator(".annotation-text")).to_have_text(LABEL)
+    expect(page.locator(".legend").first).to_contain_text(f"Backfilled with {LABEL}2")
+    page.locator(".scatterlayer .point").first.hover(force=True)
+    expect(page.locator(".hovertext")).to_contain_text(LABEL)
+    assert page.locator(".chart a").count() == 0
+
+    page.goto(f"{site}/tickets/{waiting}")
+    expect(page.get_by_label("Edit the answer")).to_have_value(MARKUP)
+
+
+def test_a_queue_is_cleared_by_keyboard(store, page, site):
+    skipped, approved, edited = (escalate(store) for _ in range(3))
+    page.reload()
+    for key in "jjjk":
+        page.keyboard.press(key)
+    leave_by(page, "Enter")
+    assert page.url.endswith(approved)
+    leave_by(page, "a")
+
+    page.keyboard.press("e")
+    page.keyboard.press("Control+A")
+    page.keyboard.type("a rare jar")  # Letters that are shortcuts elsewhere.
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("button", name="Approve")).to_be_disabled()
+    page.keyboard.press("n")
+    page.keyboard.type("noted")
+    page.keyboard.press("Tab")
+    page.keyboard.type("lead\n")
+    page.keyboard.press("Escape")
+    for key in ("s", "Tab", "ArrowRight"):
+        page.keyboard.press(key)
+    leave_by(page, "Control+Enter")
+    leave_by(page, "r")
+
+    expect(page.get_by_text("Nothing is waiting")).to_be_visible()
+    assert [store.ticket(id).review for id in (approved, edited, skipped)] == [
+        Review.approve(),
+        Review.edit("a rare jar", note="noted", reviewer="lead", scores={"overall": 0}),
+        Review.reject(reviewer="lead"),
+    ]
+
+
+def test_an_edit_survives_a_reload_and_a_lost_race(store, page, site):
+    id = escalate(store)
+    page.goto(f"{site}/tickets/{id}")
+    page.get_by_label("Edit the answer").fill("Mine.")
+    page.reload()
+    expect(page.get_by_label("Edit the answer")).to_have_value("Mine.")
+    store.resolve(id, Review.approve(reviewer="night shift"))
+    leave_by(page, "Control+Enter")
+    expect(page.get_by_role("alert")).to_contain_text("already approved by night shift")
+    expect(page.get_by_label("Your edit")).to_be_visible()
+    expect(page.get_by_label("Your edit")).to_have_value("Mine.")
+
+
+def test_signing_in_again_leads_back_to_the_draft(store, page, site):
+    id = audit(store)
+    page.goto(f"{site}/tickets/{id}")
+    page.get_by_label("Note").fill("Half done.")
+    page.context.clear_cookies()
+    page.get_by_role("button", name="Approve").click()
+    page.get_by_label("Token").fill(TOKEN)
+    leave_by(page, "Enter")
+    expect(page.get_by_label("Note")).to_have_value("Half done.")
+    page.get_by_label("Kind.").check()
+    page.get_by_role("button", name="Approve").click()
+    expect(page.get_by_role("status")).to_contain_text("The machine had scored it 0.85")
+    assert store.ticket(id).review == Review.approve(note="Half done.", scores={"tone": 5})
+
+
+def test_a_form_on_another_port_changes_nothing(store, page, site):
+    id = escalate(store)
+    form = (
+        f'<link rel="icon" href="{site}/static/icon.svg">'
+        f'<form method="post" action="{site}/tickets/{id}"><button name="action" value="approve">'
+    )
+    with serving(Starlette(routes=[Mount("/", HTMLResponse(form))])) as neighbour:
+        page.goto(neighbour)
+        page.get_by_role("button").click()
+        expect(page.get_by_text("That was refused")).to_be_visible()
+    assert store.ticket(id).status == "open"
+
+
+def test_every_page_fits_a_phone_and_draws_its_charts(store, page, site):
+    sample.fill(store, calls=150)
+    long = escalate(store, "x" * 5000, {"y" * 200: ["z" * 500]}, {"t": "t" * 200}, name="g" * 200)
+    page.set_viewport_size({"width": 360, "height": 740})
+    charts = {
+        "/": 0,
+        f"/tickets/{long}": 0,
+        f"/tickets/{store.tickets(kind='audit')[0].id}": 0,
+        f"/decisions/{long}": 0,
+        "/decisions?gate=returns-desk": 0,
+        "/dashboard?gate=returns-desk": 3,
+        "/calibration?gate=returns-desk": 2,
+    }
+    for path, count in charts.items():
+        assert page.goto(site + path).ok
+        expect(page.locator(".chart:has(.point)")).to_have_count(count)
+        assert page.evaluate("document.documentElement.scrollWidth") == 360, path

@@ -1,0 +1,168 @@
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from rubricgate import Accept, Criterion, Fallback, Retry, Review, Rubric, analysis, checks
+from rubricgate.testing import ScriptedAgent
+from tests.web.helpers import (
+    audit,
+    escalate,
+    figures,
+    gate_on,
+    links,
+    listed,
+    on_both_databases,
+    rubric,
+    words,
+)
+
+NOON = datetime.now(UTC).replace(hour=12, minute=0, second=0, microsecond=0)
+
+
+def record(store, days_ago, outputs, scored_by=None, **options):
+    store.clock = NOON - timedelta(days=days_ago)
+    gate = gate_on(store, scored_by, **options)
+    return [gate.decide(output).id for output in outputs]
+
+
+def traces(figure):
+    return {trace["name"]: trace for trace in figure["data"]}
+
+
+def spells(trace):
+    """The values of each unbroken stretch of a line."""
+    found = [[]]
+    for x, y in zip(trace["x"], trace["y"], strict=True):
+        found.append([]) if x is None else found[-1].append(y)
+    return sorted(found[:-1])
+
+
+@pytest.mark.parametrize("path", ["/dashboard", "/decisions", "/calibration"])
+def test_an_empty_store_says_what_to_do(client, path):
+    assert "Nothing has been recorded yet" in words(client.get(path))
+
+
+@on_both_databases
+def test_revisions_are_marked_and_backfills_are_their_own_series(store, client):
+    record(store, 9, ["good", "bad"])
+    record(store, 8, ["good"])
+    record(store, 3, ["good"], rubric(2, level=5))
+    store.backfill(rubric(2, level=5))
+    scores = figures(client.get("/dashboard"))[0]
+    assert spells(traces(scores)["First attempt"]) == [[0.45, 0.85], [1]]
+    assert spells(traces(scores)["Backfilled with v2"]) == [[0.6, 1]]
+    starts = [f"{NOON - timedelta(days=days):%Y-%m-%d %H:%M:%S}" for days in (9, 3)]
+    assert [(line["x0"], line["x1"]) for line in scores["layout"]["shapes"]] == [
+        (start, start) for start in starts
+    ]
+    assert [label["text"] for label in scores["layout"]["annotations"]] == ["v1", "v2"]
+
+
+def test_a_line_does_not_cross_the_time_before_a_rollback(store, client):
+    for days_ago, revision in [(9, rubric()), (6, rubric(2, level=5)), (3, rubric())]:
+        record(store, days_ago, ["good"], revision)
+    scores = figures(client.get("/dashboard"))[0]
+    assert spells(traces(scores)["First attempt"]) == [[0.85], [0.85], [1]]
+
+
+@on_both_databases
+def test_unscored_calls_are_apart_from_every_mean_and_rate(store, client):
+    measured = Rubric([("b", 0.5, lambda n, _: 1 / n), ("a", 0.5, lambda n, _: n < 3)])
+    *_, unscored = record(store, 1, [1, 1, 2, 4, 0], measured, policy={0.75: Accept()})
+    response = client.get("/dashboard")
+    scores, actions, distribution = map(traces, figures(response))
+    assert spells(scores["First attempt"]) == [[round((1 + 1 + 0.75 + 0.125) / 4, 3)]]
+    assert scores["Not fully scored"]["y"] == [1]
+    assert {name: bars["y"] for name, bars in actions.items()} == {"Accept": [0.6], "Reject": [0.4]}
+    assert {name: dict(zip(t["x"], t["y"], strict=True)) for name, t in distribution.items()} == {
+        "Reject from 0": {0.1: 0.25},
+        "Accept from 0.75": {0.75: 0.25, 1: 0.5},
+    }
+    shown = words(response)
+    assert "Accepted 60% 3 calls" in shown
+    assert "Not fully scored 20% 1 call" in shown
+    assert "b 50% 1 0 a 80% 0 0" in shown
+    assert listed(client.get("/decisions?only=unscored"), "decisions") == [unscored]
+
+
+def test_the_gate_the_period_and_the_revision_can_be_chosen(store, client):
+    record(store, 50, ["good"] * 2, rubric(level=5))
+    record(store, 10, ["good"], rubric(2))
+    record(store, 10, ["good"] * 4, name="triage")
+    assert "Calls 1 " in words(client.get("/dashboard"))
+    assert "Calls 4 " in words(client.get("/dashboard?gate=triage"))
+    assert "No calls in this period" in words(client.get("/dashboard?days=7"))
+    response = client.get("/dashboard?days=all")
+    assert "Calls 3 " in words(response)
+    assert "Mean 0.85" in words(response)
+    assert "Mean 1.00" in words(client.get(links(response, "revision=")[0]))
+    assert client.get("/dashboard?days=2").status_code == 400
+    assert "'triage'" in words(client.get("/dashboard?gate=triag"))
+
+
+@on_both_databases
+def test_a_drop_raises_an_alarm_for_its_own_revision(store, client):
+    def version(number):
+        criteria = [("filled", 0.5, checks.not_blank()), ("polite", 0.5, checks.contains("please"))]
+        return Rubric(criteria, version=number)
+
+    policy = {0: Accept()}
+    record(store, 3, ["please"] * 200, version(1), policy=policy)
+    assert "No drift alarm" in words(client.get("/dashboard"))
+    record(store, 2, ["no"] * 60, version(1), policy=policy)
+    shown = words(client.get("/dashboard"))
+    assert "polite from 1.00 to 0.00" in shown
+    assert "filled from" not in shown
+    record(store, 1, ["please"], version(2), policy=policy)
+    assert "No drift alarm" in words(client.get("/dashboard"))
+
+
+def test_shadow_calls_are_called_so(store, client):
+    record(store, 1, ["bad"], policy={0.8: Accept(), 0: Retry()}, shadow=True)
+    assert "1 call ran in shadow mode" in words(client.get("/dashboard"))
+
+
+def test_the_page_does_not_grow_with_the_calls(store, client):
+    brief = Rubric([Criterion("brief", 1, checks.length(max=2))])
+    sizes = []
+    for calls in (10, 300):
+        for days_ago in (3, 2, 1):
+            record(store, days_ago, ["a", "long"] * calls, brief, policy={1: Accept()})
+        sizes.append(
+            [len(trace["x"]) for f in figures(client.get("/dashboard")) for trace in f["data"]]
+        )
+    assert sizes[0] == sizes[1]
+
+
+@on_both_databases
+def test_decisions_of_the_same_instant_are_each_listed_once(store, client):
+    made = record(store, 1, ["good"] * 55)
+    first = client.get("/decisions")
+    second = client.get(links(first, "before=")[0])
+    assert listed(first, "decisions") + listed(second, "decisions") == sorted(made, reverse=True)
+
+
+def test_a_decision_is_a_timeline(store, client):
+    gate = gate_on(store, policy={0.8: Accept(), 0: Retry(1, then=Fallback("Sorry."))})
+    decision = gate.run(ScriptedAgent("One.", "Two."), question="Well?")
+    shown = words(client.get(f"/decisions/{decision.id}"))
+    places = [shown.index(text) for text in ("Well?", "One.", "Two.", "Sent instead Sorry.")]
+    assert places == sorted(places)
+    assert client.get("/decisions/nothing").status_code == 404
+
+
+@on_both_databases
+def test_calibration_plots_reviewers_against_the_machine(store, client):
+    store.resolve(audit(store), Review.approve())
+    assert "No scored reviews yet" in words(client.get("/calibration"))
+    store.resolve(audit(store), Review.approve(scores={"overall": 1}))
+    assert "1 review " in words(client.get("/calibration"))
+    for mark in (0, 0, 0.5):
+        store.resolve(escalate(store), Review.reject(scores={"overall": mark, "tone": 3}))
+    response = client.get("/calibration")
+    overall, tone = (figure["data"][0] for figure in figures(response))
+    dots = set(zip(overall["x"], overall["y"], overall["text"], strict=True))
+    assert dots == {(1, 0.85, 1), (0, 0.05, 2), (0.5, 0.05, 1)}
+    assert (tone["x"], tone["y"]) == ([3], [2])
+    pearson = analysis.calibrate(store=store).overall.pearson
+    assert f"Correlation (Pearson) {pearson:.2f}" in words(response)

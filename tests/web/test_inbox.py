@@ -1,0 +1,183 @@
+import json
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from pydantic import BaseModel
+from starlette.testclient import TestClient
+
+from rubricgate import Accept, Escalate, Retry, Review
+from rubricgate.store import Store
+from rubricgate.testing import ScriptedAgent
+from rubricgate.web import create_app
+from tests.web.helpers import (
+    BEARER,
+    TOKEN,
+    audit,
+    escalate,
+    field,
+    gate_on,
+    links,
+    listed,
+    on_both_databases,
+    words,
+)
+
+
+class Refund(BaseModel):
+    amount: int
+    reason: str
+
+
+@on_both_databases
+def test_the_inbox_is_oldest_first_and_paged(store, client):
+    assert "Nothing is waiting" in words(client.get("/"))
+    made = []
+    for hours in range(27):
+        store.clock = datetime.now(UTC) - timedelta(hours=hours)
+        made.insert(0, escalate(store))
+    first = client.get("/")
+    assert listed(first) == made[:25]
+    assert "27 open tickets" in words(first)
+    store.resolve(made[24], Review.approve())
+    assert listed(client.get(links(first, "after=")[0])) == made[25:]
+
+
+@on_both_databases
+def test_filters(store, client):
+    plain, tagged = escalate(store), escalate(store, tags={"tenant": 7, "plan": "a=b"})
+    other, audited = escalate(store, name="other"), audit(store)
+    for query, expected in {
+        "gate=&kind=&tag=": [plain, tagged, other, audited],
+        "gate=other": [other],
+        "kind=audit": [audited],
+        "gate=reply&kind=escalation": [plain, tagged],
+        "tag=tenant%3D7&tag=plan%3Da%3Db": [tagged],
+    }.items():
+        assert listed(client.get(f"/?{query}")) == expected
+    assert "No open ticket matches" in words(client.get("/?tag=tenant%3D8"))
+
+
+def test_a_ticket_shows_the_input_each_attempt_and_the_anchors(store, client):
+    policy = {0.8: Accept(), 0: Retry(2, then=Escalate(), on=OSError)}
+    agent = ScriptedAgent("First try.", OSError("down"), "Third try.")
+    decision = gate_on(store, policy=policy).run(agent, question="Where is it?")
+    shown = words(client.get(f"/tickets/{decision.id}"))
+    for text in ("Where is it?", "First try.", "OSError", "Third try.", "Rather curt.", "5 Kind."):
+        assert text in shown
+    assert decision.reason[1:] in shown
+    assert "did not pass tone, good" in shown
+    assert "level 2 · weight 0.2" in shown
+
+
+@on_both_databases
+def test_a_review_is_saved_and_the_next_ticket_of_the_filter_opens(store, client):
+    skipped, id = escalate(store), escalate(store)
+    escalate(store, name="other")
+    last = escalate(store)
+    form = {"action": "edit", "output": "One.\r\nTwo.", "reviewer": " lead ", "note": "Why"}
+    scores = {"score.tone": "4", "score.overall": "0.25", "score.good": ""}
+    response = client.post(f"/tickets/{id}?gate=reply", data=form | scores)
+    assert store.ticket(id).review == Review.edit(
+        "One.\nTwo.", reviewer="lead", note="Why", scores={"tone": 4, "overall": 0.25}
+    )
+    assert response.url.path == f"/tickets/{last}"
+    assert "The last ticket was edited by lead" in words(response)
+
+    response = client.post(f"/tickets/{last}?gate=reply", data={"action": "reject"})
+    assert response.url.path == f"/tickets/{skipped}"
+    response = client.post(f"/tickets/{skipped}?gate=reply", data={"action": "approve"})
+    assert response.url.path == "/"
+    assert [t.final_output for t in store.tickets("resolved")] == ["One.\nTwo.", None, "bad"]
+
+
+@pytest.mark.parametrize(
+    ("form", "message"),
+    [
+        ({"action": "approve", "output": "changed"}, "You changed the answer"),
+        ({"action": "edit", "output": "bad"}, "unchanged"),
+        ({"action": "edit", "output": " "}, "empty"),
+        ({"action": "edit", "output": "changed", "score.tone": "9"}, "from 1 to 5"),
+        ({"action": "edit", "output": "changed", "score.tone": "nan"}, "numbers"),
+        ({"output": "changed"}, "Unknown review action"),
+    ],
+)
+def test_a_refused_review_comes_back_as_typed(store, client, form, message):
+    id = escalate(store)
+    response = client.post(f"/tickets/{id}", data=form | {"note": "my note"})
+    assert response.status_code == 422
+    assert message in words(response)
+    assert (field(response, "output"), field(response, "note")) == (form["output"], "my note")
+    assert store.ticket(id).status == "open"
+
+
+@on_both_databases
+def test_a_lost_race_says_so_and_keeps_the_edit(store, client):
+    id = escalate(store)
+    store.resolve(id, Review.edit("Theirs.", reviewer="night shift"))
+    response = client.post(f"/tickets/{id}", data={"action": "edit", "output": "\nMine <b>."})
+    assert response.status_code == 409
+    assert "already edited by night shift" in words(response)
+    assert field(response, "output") == "\nMine <b>."
+    assert store.ticket(id).final_output == "Theirs."
+
+
+def test_an_audit_hides_the_machine_everywhere_until_it_is_reviewed(store, client):
+    id = audit(store)
+    for path in ("/", f"/tickets/{id}", "/decisions", f"/decisions/{id}"):
+        response = client.get(path)
+        assert id in response.text
+        assert not any(text in response.text for text in ("0.85", "curt", "at least", "Passed"))
+    assert listed(client.get("/decisions?only=accept"), "decisions") == []
+
+    response = client.post(f"/tickets/{id}", data={"action": "approve", "score.tone": "3"})
+    assert "The machine had scored it 0.85" in words(response)
+    assert "Rather curt." in words(client.get(f"/tickets/{id}"))
+
+
+@on_both_databases
+def test_a_structured_output_is_edited_as_json_of_its_type(store, client):
+    id = escalate(store, Refund(amount=500, reason="café"))
+    draft = field(client.get(f"/tickets/{id}"), "output")
+    assert json.loads(draft) == {"amount": 500, "reason": "café"}
+
+    def edit(amount):
+        form = {"action": "edit", "output": draft.replace("500", amount)}
+        return client.post(f"/tickets/{id}", data=form)
+
+    assert "line 2" in words(edit("5 0"))
+    assert "amount: 'lots' is not of type 'integer'" in words(edit('"lots"'))
+    edit("50")
+    assert store.ticket(id).final_output == {"amount": 50, "reason": "café"}
+
+
+def test_an_answer_that_a_form_cannot_carry_is_approved_unchanged(store, client):
+    output = "\nnul \0, half \ud800\r\nend\r"
+    id = escalate(store, output)
+    draft = field(client.get(f"/tickets/{id}"), "output")
+    client.post(f"/tickets/{id}", data={"action": "approve", "output": draft.replace("\n", "\r\n")})
+    assert store.ticket(id).final_output == output
+
+
+def test_a_ticket_with_no_text_can_be_reviewed(url, client):
+    with Store(url, keep_text="none") as textless:
+        id = escalate(textless)
+        for path in ("/", f"/tickets/{id}", f"/decisions/{id}"):
+            assert "The text was not kept" in words(client.get(path))
+        client.post(f"/tickets/{id}", data={"action": "edit", "output": "New."})
+        assert textless.ticket(id).final_output == "New."
+
+
+def test_an_outage_hands_the_review_back(postgres):
+    with Store(postgres.new_database()) as store:
+        id = escalate(store)
+        client = TestClient(create_app(store, token=TOKEN), headers=BEARER)
+        form = {"action": "edit", "output": "Long work."}
+        postgres.stop("fast")
+        try:
+            response = client.post(f"/tickets/{id}", data=form)
+            assert client.get("/api/tickets").status_code == 503
+        finally:
+            postgres.start()
+        assert (response.status_code, field(response, "output")) == (503, "Long work.")
+        client.post(f"/tickets/{id}", data=form)
+        assert store.ticket(id).final_output == "Long work."
