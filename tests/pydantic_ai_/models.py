@@ -7,7 +7,7 @@ from pydantic_ai.models.function import DeltaThinkingPart, DeltaToolCall, Functi
 USAGE = {"input_tokens": 10, "output_tokens": 5}
 
 
-def model_of(reply):
+def model_of(reply, **options):
     """`reply(messages, info)` gives a list of parts, or a whole response."""
 
     async def respond(messages, info):
@@ -28,7 +28,7 @@ def model_of(reply):
                 yield head
                 yield space + tail
 
-    return FunctionModel(respond, stream_function=stream)
+    return FunctionModel(respond, stream_function=stream, **options)
 
 
 def parts_for(reply, info):
@@ -45,9 +45,9 @@ def parts_for(reply, info):
 class Script:
     """Gives its replies in turn and repeats the last. `requests` is what each one was sent."""
 
-    def __init__(self, *replies):
+    def __init__(self, *replies, **options):
         self.requests = []
-        self.model = model_of(self._next)
+        self.model = model_of(self._next, **options)
         self._replies = replies
 
     def _next(self, messages, info):

@@ -1,3 +1,6 @@
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from pydantic import BaseModel
 from pydantic_ai import Agent
 
@@ -15,6 +18,16 @@ class Answer(BaseModel):
 class Handover(BaseModel):
     text: str
     team: str = "support"
+
+
+class Traces:
+    def __init__(self):
+        self.provider, exporter = TracerProvider(), InMemorySpanExporter()
+        self.provider.add_span_processor(SimpleSpanProcessor(exporter))
+        self.spans = exporter.get_finished_spans
+
+    def __str__(self):
+        return "".join(span.to_json() for span in self.spans())
 
 
 def gate_of(otherwise=None, check=None, **options):

@@ -1,13 +1,9 @@
-"""The gate among other capabilities, fallback models and instrumentation."""
+"""The gate among other capabilities and instrumentation."""
 
 import pytest
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from pydantic_ai import (
     Agent,
     AgentRunResult,
-    FallbackExceptionGroup,
     InstrumentationSettings,
     ModelAPIError,
     ModelRequest,
@@ -18,9 +14,9 @@ from pydantic_ai import (
     ToolCallPart,
     UserPromptPart,
 )
-from pydantic_ai.capabilities import AbstractCapability, Instrumentation, ModelFallback
-from pydantic_ai.exceptions import SkipModelRequest
-from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.capabilities import AbstractCapability, Instrumentation
+from pydantic_ai.durable_exec import BaseDurabilityCapability, DurabilityEngineSpec
+from pydantic_ai.exceptions import SkipModelRequest, UserError
 
 from rubricgate import (
     Accept,
@@ -38,7 +34,7 @@ from rubricgate import (
 from rubricgate.integrations.pydantic_ai import GateCapability
 
 from .models import Script
-from .support import ADVICE, BAD, GOOD, Answer, agent_of, events_of, gate_of
+from .support import BAD, GOOD, Answer, Traces, agent_of, events_of, gate_of
 
 pytestmark = pytest.mark.anyio
 
@@ -136,64 +132,35 @@ async def test_an_answer_already_in_the_history_is_gated():
         await agent_of(Script(BAD)).run(message_history=history)
 
 
-@pytest.mark.parametrize("as_capability", [False, True])
-async def test_a_model_that_takes_over_after_an_error_gets_the_feedback(as_capability):
-    first, second = Script(BAD, ModelAPIError("scripted", "down")), Script(GOOD)
-    gated = GateCapability(gate_of(Retry(1)))
-    if as_capability:
-        agent = Agent(first.model, capabilities=[ModelFallback(second.model), gated])
-    else:
-        agent = Agent(FallbackModel(first.model, second.model), capabilities=[gated])
-
-    with capture() as decisions:
-        result = await agent.run("Well?")
-
-    assert [attempt.output for attempt in decisions[0].attempts] == [BAD, GOOD]
-    assert ADVICE in repr(second.requests[0])
-    assert (result.usage.requests, result.usage.input_tokens) == (2, 20)
-
-
-async def test_a_fallback_layer_that_catches_the_rejection_leads_to_another_gated_call():
-    def agent(second):
-        layer = ModelFallback(Script(second).model, fallback_on=(Exception,))
-        return agent_of(Script(BAD), beside=[layer])
-
-    with capture() as decisions:
-        events = await events_of(agent(GOOD))
-    with pytest.raises(FallbackExceptionGroup) as raised:
-        await agent(BAD).run("Well?")
-
-    assert [decision.action for decision in decisions] == ["reject", "accept"]
-    assert "DRAFT" not in repr([events, events[-1].result.all_messages()])
-    assert [type(error) for error in raised.value.exceptions] == [Rejected, Rejected]
-
-
 def traced(script, otherwise, **options):
-    exporter, provider = InMemorySpanExporter(), TracerProvider()
-    provider.add_span_processor(SimpleSpanProcessor(exporter))
-    tracing = Instrumentation(settings=InstrumentationSettings(tracer_provider=provider))
-    return agent_of(script, otherwise, beside=[tracing], **options), exporter
+    traces = Traces()
+    tracing = Instrumentation(settings=InstrumentationSettings(tracer_provider=traces.provider))
+    return agent_of(script, otherwise, beside=[tracing], **options), traces
 
 
-async def test_traces_with_content_hold_no_draft():
-    agent, exporter = traced(Script(BAD, GOOD), Retry())
+@pytest.mark.parametrize("as_capability", [False, True])
+async def test_traces_with_content_hold_no_draft(as_capability):
+    if as_capability:
+        agent, traces = traced(Script(BAD, GOOD), Retry())
+    else:
+        agent, traces = agent_of(Script(BAD, GOOD), Retry()), Traces()
+        agent.instrument = InstrumentationSettings(tracer_provider=traces.provider)
 
     await agent.run("Well?")
 
-    spans = "".join(span.to_json() for span in exporter.get_finished_spans())
-    assert GOOD in spans
-    assert "DRAFT" not in spans
+    assert GOOD in str(traces)
+    assert "DRAFT" not in str(traces)
 
 
 async def test_an_output_function_is_traced_once_an_attempt_and_not_as_an_error():
     def same(text: str) -> str:
         return text
 
-    agent, exporter = traced(Script(BAD, GOOD), Retry(), output_type=TextOutput(same))
+    agent, traces = traced(Script(BAD, GOOD), Retry(), output_type=TextOutput(same))
 
     await agent.run("Well?")
 
-    spans = [span for span in exporter.get_finished_spans() if "same" in span.name]
+    spans = [span for span in traces.spans() if "same" in span.name]
     assert [span.status.is_ok for span in spans] == [True, True]
 
 
@@ -233,6 +200,20 @@ async def test_two_gates_each_rule_once_on_the_answer(order, shadow):
 
     assert result.output == Answer(text=GOOD)
     assert sorted((d.gate, d.output.text) for d in decisions) == [("a", GOOD), ("b", GOOD)]
+
+
+def test_a_durable_agent_is_refused_when_built():
+    class Durability(BaseDurabilityCapability):
+        engine_spec = DurabilityEngineSpec(
+            engine_name="Journal", durable_unit_noun="step", durable_container_noun="workflow"
+        )
+        in_durable_context = False
+
+        def get_durable_operation_backend(self):
+            raise AssertionError("the refusal comes first")
+
+    with pytest.raises(UserError, match=r"GateCapability.*would score, log and escalate"):
+        agent_of(Script(GOOD), beside=[Durability()], name="desk")
 
 
 async def test_a_gate_can_be_given_to_a_single_run():

@@ -4,11 +4,14 @@ import asyncio
 from decimal import Decimal
 
 import pytest
+from langgraph.errors import GraphInterrupt
 from pydantic_ai import (
     Agent,
+    BinaryImage,
     DeferredToolRequests,
     DeferredToolResults,
     ModelResponse,
+    ModelRetry,
     NativeToolCallPart,
     NativeToolReturnPart,
     RequestUsage,
@@ -21,7 +24,7 @@ from pydantic_ai import (
     UsageLimits,
 )
 
-from rubricgate import Accept, Fallback, Rejected, Retry, capture, current_attempt
+from rubricgate import Accept, Escalate, Fallback, Rejected, Retry, Review, capture, current_attempt
 from rubricgate.integrations.pydantic_ai import GateCapability
 
 from .models import USAGE, Script, model_of
@@ -73,6 +76,23 @@ async def test_a_retry_is_sent_only_the_latest_draft_and_its_feedback():
     assert ADVICE in feedback
 
 
+@pytest.mark.parametrize("inline", [False, True])
+async def test_feedback_is_laid_out_as_the_agents_own_retries_are(inline):
+    def refuse(output):
+        if output == BAD:
+            raise ModelRetry(ADVICE)
+        return output
+
+    async def layout(*capabilities):
+        script = Script(BAD, GOOD, profile={"supports_inline_system_prompts": inline})
+        agent = Agent(script.model, capabilities=capabilities)
+        agent.output_validator(refuse)
+        await agent.run("Well?")
+        return said(script.requests[1])
+
+    assert await layout(GateCapability(gate_of(Retry()))) == await layout()
+
+
 async def test_feedback_can_send_the_model_to_a_tool_within_one_budget(tools):
     script = Script("not yet", [notify()], GOOD)
     agent = agent_of(
@@ -100,6 +120,27 @@ async def test_text_beside_a_tool_call_is_dropped(tools, sent):
 
     assert (events[-1].result.output, sent) == (GOOD, ["kim"])
     assert "DRAFT" not in repr([events, events[-1].result.all_messages()])
+
+
+async def test_an_answer_in_several_parts_is_scored_as_one_text_and_a_tool_turn_not_at_all(tools):
+    script = Script([notify()], [TextPart("o"), TextPart("k")])
+
+    with capture() as decisions:
+        await agent_of(script, tools=tools).run("Well?")
+
+    assert [attempt.result.response for attempt in decisions[0].attempts] == ["ok"]
+
+
+async def test_a_streams_partial_outputs_are_neither_scored_nor_escalated(logs):
+    scored, tickets = [], []
+    person = Escalate(to=lambda ticket: tickets.append(ticket) or Review.approve())
+    agent = agent_of(Script("Good day"), person, check=lambda output, _: scored.append(output))
+
+    async with agent.run_stream("Well?") as result:
+        assert {text async for text in result.stream_output(debounce_by=None)} == {"Good day"}
+        await result.get_output()
+
+    assert (scored, len(tickets), len(logs)) == (["Good day"], 1, 1)
 
 
 async def test_only_the_scored_output_call_is_kept():
@@ -226,6 +267,17 @@ async def test_checks_get_the_conversation_as_plain_data(tools):
     }
 
 
+async def test_a_tools_files_stay_out_of_the_context():
+    def photo():
+        return ["the parcel", BinaryImage(b"BYTES", media_type="image/png")]
+
+    with capture() as decisions:
+        await agent_of(Script([ToolCallPart("photo")], GOOD), tools=[photo]).run("Well?")
+
+    assert "the parcel" in decisions[0].context["tool_results"][0]["content"]
+    assert "BYTES" not in repr(decisions[0].context)
+
+
 async def test_extract_picks_from_the_typed_output():
     gate = gate_of(check=lambda output, _: output == GOOD, extract=lambda answer: answer.text)
     model = Script(Answer(text=GOOD)).model
@@ -266,6 +318,14 @@ async def test_discarded_attempts_count_in_cost():
     assert result.usage.cost == Decimal("0.02")
 
 
+async def test_an_attempt_whose_provider_reported_no_usage_is_still_counted():
+    unmeasured = ModelResponse([TextPart(BAD)], usage=RequestUsage(unmeasured_requests=1))
+
+    result = await agent_of(Script(unmeasured, GOOD), Retry()).run("Well?")
+
+    assert (result.usage.requests, result.usage.unmeasured_requests) == (2, 1)
+
+
 @pytest.mark.parametrize("limit", [{"request_limit": 2}, {"total_tokens_limit": 20}])
 async def test_retries_obey_usage_limits(limit):
     script = Script(BAD)
@@ -286,6 +346,14 @@ async def test_concurrent_runs_keep_their_own_attempts():
     results = await asyncio.gather(*(agent.run(f"run {n}") for n in range(20)))
 
     assert [result.output for result in results] == [f"run {n} attempt 2" for n in range(20)]
+
+
+async def test_a_control_flow_exception_passes_through_with_no_retry_or_fallback():
+    script = Script(GraphInterrupt())
+
+    with capture() as decisions, pytest.raises(GraphInterrupt):
+        await agent_of(script, Retry(then=Fallback("n/a"), on=Exception)).run("Well?")
+    assert (len(script.requests), decisions) == (1, [])
 
 
 async def test_cancellation_passes_through_with_no_retry_or_fallback():

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from pydantic_ai import RunContext
-from pydantic_ai.messages import ModelMessage, ModelResponse
+from pydantic_ai.messages import ModelMessage, ModelRequest, ModelResponse
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.settings import ModelSettings
 
@@ -43,8 +43,8 @@ class Step:
         response, self.unbilled = self.unbilled, None
         if response is None:
             return
-        if response.usage.cost is None and response.model_name:
-            with suppress(LookupError):  # No price is known for the model.
+        if response.usage.cost is None:
+            with suppress(LookupError, ValueError):  # No known price, or no usage reported.
                 response.usage.cost = response.cost().total_price
         self.ctx.usage.requests += 1
         for spent in (response, *(response.failed_attempts or ())):
@@ -56,7 +56,6 @@ class Call:
     """The attempts at one answer. They span several steps if feedback sends the model to a tool."""
 
     def __init__(self, gate: Gate, extra: ExtraContext, outputs: Outputs) -> None:
-        self.is_over = False
         self._substitute: Output | None = None
         self._extra, self._outputs = extra, outputs
         self._context = Context()
@@ -66,6 +65,10 @@ class Call:
         self._correction: list[ModelMessage] = []
         self._corrected_in = 0
         self._reply: Reply | None = None
+
+    @property
+    def is_over(self) -> bool:
+        return self._episode._is_over
 
     async def respond(
         self, step: Step, send: Send, messages: list[ModelMessage], *, last: bool = False
@@ -108,7 +111,8 @@ class Call:
             self._gather_context()
             return await self._episode.afail(error)
         self._gather_context()
-        self._drafts[self._current.number] = (self._reply, output)
+        # By the episode's count: a timeout can end a step between its ruling and the next attempt.
+        self._drafts[len(self._episode._attempts) + 1] = (self._reply, output)
         return await self._episode._submit(output.value, ASYNC, last=last)
 
     def _gather_context(self) -> None:
@@ -121,7 +125,7 @@ class Call:
         self._step.bill()
         if ctx.usage_limits is not None:
             ctx.usage_limits.check_before_request(ctx.usage)
-        number = self._current.number + 1
+        number = len(decision.attempts) + 1
         self._current = CurrentAttempt(number, decision.feedback, decision.attempts[-1])
         if self._reply is not None:
             feedback = decision.feedback
@@ -136,7 +140,9 @@ class Call:
         later = step.ctx.run_step - self._corrected_in + isinstance(messages[-1], ModelResponse)
         turns = [i for i, message in enumerate(messages) if isinstance(message, ModelResponse)]
         at = turns[-later] if 0 < later <= len(turns) else len(messages)
-        added = step.model.prepare_messages(self._correction, step.parameters)
+        # Behind a stand-in, or the feedback would be laid out as a conversation's opening request.
+        opening = ModelRequest.user_text_prompt("...")
+        _, *added = step.model.prepare_messages([opening, *self._correction], step.parameters)
         return [*messages[:at], *added, *messages[at:]]
 
     async def _conform(self, value: Any) -> Any:
@@ -147,7 +153,6 @@ class Call:
         return self._substitute.value
 
     def _release(self, decision: Decision) -> tuple[ModelResponse, Output]:
-        self.is_over = True
         decision.unwrap()
         latest = self._step.unbilled or ModelResponse([], model_name=self._step.model.model_name)
         if (output := self._substitute) is not None:

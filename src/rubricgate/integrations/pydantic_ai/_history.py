@@ -40,9 +40,10 @@ def context_of(ctx: RunContext[Any], messages: Sequence[ModelMessage]) -> dict[s
                 args = part.args_as_dict()
                 calls.append({"name": part.tool_name, "args": args, "id": part.tool_call_id})
             elif isinstance(part, BaseToolReturnPart):
-                found = to_plain(part.content)
+                text = part.model_response_str()  # Without the files, whose bytes no check wants.
+                found = text if part.files else to_plain(part.content)
                 results.append({"name": part.tool_name, "content": found, "id": part.tool_call_id})
-                said.append({"role": "tool", "content": part.model_response_str()})
+                said.append({"role": "tool", "content": text})
     return {
         "prompt": prompt if ctx.prompt is None else _text(ctx.prompt),
         "messages": said,
