@@ -1,6 +1,7 @@
 import html
 import json
 import re
+from datetime import UTC, datetime
 
 import pytest
 from markupsafe import Markup
@@ -49,6 +50,7 @@ def escalate(store, output="bad", context=None, tags=None, **options):
 
 
 def audit(store, output="good"):
+    store.clock = datetime.now(UTC).replace(microsecond=999_999)  # Else a time may read "0.85".
     return gate_on(store, audit=1.0).decide(output).id
 
 

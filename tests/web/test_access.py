@@ -2,6 +2,7 @@ import re
 
 import pytest
 from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
 from starlette.routing import Mount
 from starlette.testclient import TestClient
 
@@ -178,3 +179,11 @@ def test_a_body_over_the_limit_is_refused(store, client, is_chunked):
 
     roomy = TestClient(create_app(store, token=TOKEN, max_body_size=len(body)), headers=BEARER)
     assert len(roomy.post(path, content=body).json()["final_output"]) == 2**21
+
+
+def test_the_host_may_send_strangers_to_its_sign_in(store):
+    def redirect(request):
+        raise HTTPException(303, headers={"Location": "/login"})
+
+    response = mounted(store, authenticate=redirect).get("/ops/quality/", follow_redirects=False)
+    assert (response.status_code, response.headers["location"]) == (303, "/login")

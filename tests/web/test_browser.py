@@ -97,7 +97,8 @@ def test_markup_shows_as_text(store, page, site):
         judge = ScriptedJudge({MARKUP: (1, MARKUP)})
         return Rubric([criterion], name=MARKUP, version=version, judge=judge)
 
-    texts = (MARKUP, {MARKUP: MARKUP}, {"tag": MARKUP})
+    messages = [{"role": MARKUP, "content": MARKUP, MARKUP: MARKUP}]
+    texts = (MARKUP, {MARKUP: MARKUP, "messages": messages}, {"tag": MARKUP})
     done, waiting = (escalate(store, *texts, scored_by=marked_up(LABEL)) for _ in range(2))
     scores = {MARKUP: 2}
     store.resolve(done, Review.edit(MARKUP, reviewer=MARKUP, note=MARKUP, scores=scores))

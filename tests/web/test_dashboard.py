@@ -51,11 +51,19 @@ def test_revisions_are_marked_and_backfills_are_their_own_series(store, client):
     scores = figures(client.get("/dashboard"))[0]
     assert spells(traces(scores)["First attempt"]) == [[0.45, 0.85], [1]]
     assert spells(traces(scores)["Backfilled with v2"]) == [[0.6, 1]]
-    starts = [f"{NOON - timedelta(days=days):%Y-%m-%d %H:%M:%S}" for days in (9, 3)]
+    starts = [f"{NOON - timedelta(days=days):%Y-%m-%d %H:%M:%S}.000" for days in (9, 3)]
     assert [(line["x0"], line["x1"]) for line in scores["layout"]["shapes"]] == [
         (start, start) for start in starts
     ]
     assert [label["text"] for label in scores["layout"]["annotations"]] == ["v1", "v2"]
+
+
+def test_revisions_within_one_second_are_told_apart(store, client):
+    for version in (1, 2):
+        store.clock = NOON - timedelta(days=1, milliseconds=-300 * version)
+        gate_on(store, rubric(version)).decide("good")
+    first, second = figures(client.get("/dashboard"))[0]["layout"]["shapes"]
+    assert first["x0"] < second["x0"]
 
 
 def test_a_line_does_not_cross_the_time_before_a_rollback(store, client):

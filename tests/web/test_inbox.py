@@ -69,6 +69,18 @@ def test_a_ticket_shows_the_input_each_attempt_and_the_anchors(store, client):
     assert "level 2 · weight 0.2" in shown
 
 
+def test_messages_read_as_a_conversation(store, client):
+    def shown(*messages):
+        context = {"prompt": "And now?", "messages": list(messages), "tool_calls": []}
+        text = words(client.get(f"/tickets/{escalate(store, 'bad', context)}"))
+        return text.partition("Input ")[2].partition(" The answer")[0]
+
+    last = {"role": "user", "content": "And now?"}
+    assert shown(last) == "prompt And now?"
+    earlier = {"role": "tool", "content": "Sent.", "name": "track"}
+    assert shown(earlier, last) == "prompt And now? messages tool Sent. name: track user And now?"
+
+
 @on_both_databases
 def test_a_review_is_saved_and_the_next_ticket_of_the_filter_opens(store, client):
     skipped, id = escalate(store), escalate(store)

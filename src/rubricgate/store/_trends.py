@@ -30,7 +30,7 @@ BINS = 20
 
 _MOST_SLOTS = 60
 _STEPS = [
-    *(timedelta(seconds=count) for count in (1, 5, 15)),
+    *(timedelta(seconds=count) for count in (0.01, 0.05, 0.2, 1, 5, 15)),
     *(timedelta(minutes=count) for count in (1, 5, 15)),
     *(timedelta(hours=count) for count in (1, 3, 6)),
     *(timedelta(days=count) for count in (1, 7, 30, 365)),
@@ -228,7 +228,7 @@ def _actions(connection: Connection, wanted: Conditions, step: timedelta) -> lis
     keys = (_slot(decisions, step), c.action, c.shadow)
     query = select(*keys, func.count(), func.count(case((c.attempt_count > 1, 1))))
     rows = connection.execute(query.where(*wanted).group_by(*keys).order_by(*keys))
-    return [ActionCount(from_micros(start), *rest) for start, *rest in rows]
+    return [ActionCount._make([from_micros(start), *rest]) for start, *rest in rows]
 
 
 def _histogram(

@@ -10,10 +10,12 @@ from typing import Any, TypeAlias, get_args
 from .._gating.actions import ActionName
 from ..analysis import Agreement
 from ..store._trends import BINS, Point, Revision, Trends
+from ._rendering import counted
 
 Figure: TypeAlias = dict[str, Any]
 
 _MOST_LABELS = 8
+_TIME_MARGIN = 58  # The same for both charts over time, so that their dates line up.
 
 
 def scores_over_time(trends: Trends) -> Figure:
@@ -31,13 +33,11 @@ def scores_over_time(trends: Trends) -> Figure:
     unscored: Counter[datetime] = Counter()
     for point in live:
         unscored[point.slot] += point.calls - point.scored
-    start = min(point.slot for point in live)
-    end = max(point.slot for point in live) + trends.step
     layout: Figure = {
-        "xaxis": {"type": "date", "range": [_time(start), _time(end)], "showgrid": False},
-        "yaxis": {"range": [0, 1.04], "dtick": 0.25, "tickformat": ".2f"},
-        "margin": {"t": 24},
-        **_revision_lines([r for r in revisions.values() if r.live_since], start),
+        "xaxis": _time_axis(trends),
+        "yaxis": {"range": [-0.04, 1.04], "dtick": 0.25, "tickformat": ".2f"},
+        "margin": {"t": 24, "l": _TIME_MARGIN},
+        **_revision_lines(revisions.values(), min(point.slot for point in live)),
     }
     if unscored := +unscored:
         bars = _bars("Not fully scored", unscored, trends.step, "--unscored")
@@ -45,8 +45,19 @@ def scores_over_time(trends: Trends) -> Figure:
         most = max(unscored.values())
         layout["xaxis"]["anchor"] = "y2"
         layout["yaxis"]["domain"] = [0.22, 1]
-        layout["yaxis2"] = {"domain": [0, 0.12], "tickvals": [most], "tickformat": ","}
+        layout["yaxis2"] = {
+            "domain": [0, 0.12],
+            "tickvals": [most],
+            "ticktext": [counted(most, "call")],
+            "showgrid": False,
+        }
     return {"data": data, "layout": layout}
+
+
+def _time_axis(trends: Trends) -> Figure:
+    slots = [point.slot for point in trends.live]
+    span = [_time(min(slots)), _time(max(slots) + trends.step)]
+    return {"type": "date", "range": span, "showgrid": False}
 
 
 def _series(
@@ -82,7 +93,7 @@ def _runs(points: list[Point]) -> Iterator[list[Point]]:
         yield [point for _, point in run]
 
 
-def _revision_lines(revisions: list[Revision], start: datetime) -> Figure:
+def _revision_lines(revisions: Iterable[Revision], start: datetime) -> Figure:
     marks = [
         (_time(revision.live_since), _label(revision.label))
         for revision in revisions
@@ -111,7 +122,8 @@ def actions_over_time(trends: Trends) -> Figure:
     layout = {
         "barmode": "stack",
         "hovermode": "x unified",
-        "xaxis": {"type": "date", "showgrid": False},
+        "margin": {"l": _TIME_MARGIN},
+        "xaxis": _time_axis(trends),
         "yaxis": {"range": [0, 1], "dtick": 0.25, "tickformat": ".0%"},
     }
     return {"data": data, "layout": layout}
@@ -198,7 +210,7 @@ def _label(text: str) -> str:
 
 
 def _time(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%d %H:%M:%S}"
+    return f"{moment:%Y-%m-%d %H:%M:%S.%f}"[:-3]
 
 
 def _rounded(value: float | None) -> float | None:

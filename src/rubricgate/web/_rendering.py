@@ -40,7 +40,8 @@ def counted(count: int, noun: str) -> str:
 
 
 def _duration(span: timedelta) -> str:
-    seconds = max(int(span.total_seconds()), 1)
+    if (seconds := int(span.total_seconds())) < 1:
+        return "less than a second"
     return next(counted(seconds // size, unit) for unit, size in _UNITS.items() if seconds >= size)
 
 
@@ -52,6 +53,12 @@ def _percent(part: int, whole: int) -> str:
     if 0 < share < 0.001:
         return "<0.1%"
     return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}".replace(".0%", "%")
+
+
+def _is_conversation(value: Any) -> bool:
+    return isinstance(value, list) and all(
+        isinstance(item, dict) and item.keys() >= {"role", "content"} for item in value
+    )
 
 
 def _sentence(text: str) -> str:
@@ -66,6 +73,7 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.globals.update(is_blind=is_blind, percent=_percent, plotly_style_ids=plotly_style_ids)
+_templates.tests.update(conversation=_is_conversation)
 _templates.filters.update(
     age=lambda moment: _duration(datetime.now(UTC) - moment),
     as_text=as_text,
