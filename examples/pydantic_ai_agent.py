@@ -24,6 +24,7 @@ gate = Gate(rubric, {1: Accept(), 0: Retry(2, then=Fallback("We'll be in touch."
 agent = Agent(
     f"openai-chat:{os.environ.get('RUBRICGATE_MODEL', 'gpt-6.1-terra')}",
     deps_type=dict[str, str],
+    model_settings={"max_tokens": 500},
     capabilities=[GateCapability(gate, context=lambda run: run["deps"])],
 )
 

@@ -9,8 +9,9 @@ import pytest
 
 from rubricgate import NotAccepted, Reject, Retry, capture
 from rubricgate.testing import gates_off
+from tests.conftest import captured_logs
 
-from .driver import Call
+from .driver import PROMPT, Call
 from .scenarios import ADVICE, BAD, GOOD, SCENARIOS, SCORES, Scenario
 
 DRIVERS = [
@@ -61,6 +62,20 @@ def test_decides_logs_and_withholds_alike(driver, output_type, scenario, logs):
     assert_decided(decisions, scenario, call)
     assert_logged(logs, scenario, decisions[0])
     assert_withheld(scenario, driver, {**call.shown, "outcome": [outcome]})
+    assert comparable(logs) == comparable(logs_of_a_bare_episode(scenario, call))
+
+
+def logs_of_a_bare_episode(scenario, call):
+    with captured_logs() as logs, capture(tags={"request": 7}):
+        episode = scenario.gate(call.typed).begin({"prompt": PROMPT})
+        for draft in scenario.drafts:
+            episode.submit(call.typed(draft)) if isinstance(draft, str) else episode.fail(draft)
+    return logs
+
+
+def comparable(logs):
+    """Whole events, without the values that differ between any two calls."""
+    return [event | dict.fromkeys(event.keys() & {"id", "seconds", "ticket"}) for event in logs]
 
 
 def assert_decided(decisions, scenario, call):

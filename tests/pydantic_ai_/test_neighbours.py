@@ -17,6 +17,7 @@ from pydantic_ai import (
 from pydantic_ai.capabilities import AbstractCapability, Instrumentation
 from pydantic_ai.durable_exec import BaseDurabilityCapability, DurabilityEngineSpec
 from pydantic_ai.exceptions import SkipModelRequest, UserError
+from pydantic_ai.realtime import RealtimeModel
 
 from rubricgate import (
     Accept,
@@ -214,6 +215,18 @@ def test_a_durable_agent_is_refused_when_built():
 
     with pytest.raises(UserError, match=r"GateCapability.*would score, log and escalate"):
         agent_of(Script(GOOD), beside=[Durability()], name="desk")
+
+
+async def test_a_realtime_session_is_refused_before_it_connects():
+    class Voice(RealtimeModel):
+        model_name = system = "voice"
+
+        def connect(self, **options):
+            raise AssertionError("the refusal comes first")
+
+    with pytest.raises(RubricError, match="speaks before a gate can score"):
+        async with agent_of(Script(GOOD)).realtime(Voice()).session():
+            pass
 
 
 async def test_a_gate_can_be_given_to_a_single_run():

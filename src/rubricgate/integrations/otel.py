@@ -75,11 +75,12 @@ class OpenTelemetryHook:
             self._scores.record(result.score, series)
 
         # What differs from call to call goes on events only: on a metric it would be a new series.
-        call = series | {
+        call: dict[str, Any] = {
+            **series,
             "rubricgate.id": decision.id,
             "rubricgate.attempt": decision.attempt.number,
+            **{f"rubricgate.tag.{name}": value for name, value in decision.tags.items()},
         }
-        call |= {f"rubricgate.tag.{name}": value for name, value in decision.tags.items()}
         for part in result.criteria.values():
             named = {"gen_ai.evaluation.name": part.name, "rubricgate.status": part.status}
             self._criteria.add(1, series | named)
