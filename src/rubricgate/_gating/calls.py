@@ -75,7 +75,9 @@ class Callee:
         checked = None
         if type(output) is str and len(output) <= rubric.max_chars:
             checked = rubric._scorer.run_checks(output, context)
-            if shortcut.accepts(checked[0], began):
+            if shortcut.accepts(checked[0]):
+                if (room := shortcut.publish(began)) is not None:
+                    await mode.wait(room)
                 return output
         episode = Episode(self.gate, context, began=began)
         decision = await episode._submit(output, mode, checked=checked)

@@ -1,10 +1,10 @@
 """Getting a ticket to a person, and their review back."""
 
 import time
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from .._scoring.errors import is_control_flow
 from .._scoring.modes import Mode
@@ -16,6 +16,8 @@ from .review import AlreadyResolved, Review, Ticket
 if TYPE_CHECKING:
     from .gate import Gate
 
+Recorder: TypeAlias = Callable[[str, float], Awaitable[None] | None]
+
 
 class Ledger(Protocol):
     """What a gate needs of a store. Each call reaches it once, by `_record` or by `_enqueue`."""
@@ -25,6 +27,9 @@ class Ledger(Protocol):
 
         A store that has fallen behind slows async callers by returning something to await.
         """
+
+    def _recorder(self, gate: "Gate", reason: str) -> Recorder | None:
+        """A quicker `_record` of a flawless first answer by its id and seconds, if that will do."""
 
     def _enqueue(self, decision: Decision, gate: "Gate") -> None:
         """Commit an escalated decision with its ticket before returning, or raise."""

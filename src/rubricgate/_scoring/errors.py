@@ -1,7 +1,7 @@
 """Mistakes in a rubric, and faults met while scoring."""
 
 import difflib
-import math
+import sys
 from collections.abc import Iterable
 from typing import TypeGuard
 
@@ -36,7 +36,10 @@ def suggest(name: object, valid: Iterable[str]) -> str:
 
 
 def is_number(value: object) -> TypeGuard[float]:
-    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+    """Whether a float can hold it: not a bool, NaN, infinity or a vast integer."""
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return False
+    return abs(value) <= sys.float_info.max
 
 
 def require_fraction(what: str, value: object) -> float:

@@ -41,7 +41,7 @@ def review(visit: Visit) -> Response:
         return as_json(_described(visit.store.resolve(visit.id, signed)))
     except AlreadyResolved as lost:
         return as_json({"error": str(lost), "ticket": _described(lost.ticket)}, 409)
-    except (ValueError, OverflowError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise HTTPException(422, str(error)) from None
 
 
