@@ -14,7 +14,7 @@ from pydantic import BaseModel
 USAGE = {"input_tokens": 3, "output_tokens": 2, "total_tokens": 5}
 
 
-def calls(name, text="", **args):
+def calls(name, text="", /, **args):
     return AIMessage(text, tool_calls=[{"name": name, "args": args, "id": uuid4().hex}])
 
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, NamedTuple
+from uuid import UUID
+from weakref import WeakKeyDictionary
 
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.outputs import LLMResult
@@ -35,6 +37,29 @@ class _Run(NamedTuple):
     is_root: bool
 
 
+class _Runs:
+    """The unfinished runs. LangChain announces no end for a run that is abandoned.
+
+    A run holds its UUID for as long as it can go on, so its entry lasts exactly that long.
+    """
+
+    def __init__(self) -> None:
+        self._by_uuid = WeakKeyDictionary[Any, _Run]()
+        self._by_text = Recent[_Run](2000)  # Callers do pass run_id="...".
+
+    def add(self, id: Any, run: _Run) -> None:
+        self._table(id)[id] = run
+
+    def get(self, id: Any) -> _Run | None:
+        return self._table(id).get(id)
+
+    def pop(self, id: Any) -> _Run | None:
+        return self._table(id).pop(id, None)
+
+    def _table(self, id: Any) -> WeakKeyDictionary[Any, _Run] | Recent[_Run]:
+        return self._by_uuid if isinstance(id, UUID) else self._by_text
+
+
 class GateCallback(Recorder):
     """Scores each root run once, and raises `Rejected` or `Escalated` unless it is accepted.
 
@@ -42,20 +67,16 @@ class GateCallback(Recorder):
 
     Args:
         context: More context for checks: a mapping, or a function of the context gathered.
-        max_runs: How many unfinished runs to remember. One that is forgotten is still scored,
-            but without its context.
     """
 
-    def __init__(self, gate: Gate, *, context: ExtraContext = None, max_runs: int = 2000) -> None:
+    def __init__(self, gate: Gate, *, context: ExtraContext = None) -> None:
         require_gate(gate)._require_reviewer()
         if not gate.shadow:
             _refuse_changed_answers(gate)
-        if type(max_runs) is not int or max_runs < 1:
-            raise RubricError(f"max_runs must be a whole number, 1 or more, not {max_runs!r}")
         self.gate = gate
         self.raise_error = not gate.shadow
         self._context = context
-        self._runs: Recent[_Run] = Recent(max_runs)
+        self._runs = _Runs()
 
     def on_chain_start(self, serialized: Any, inputs: Any, **run: Any) -> None:
         self._started(inputs, run)
@@ -90,7 +111,7 @@ class GateCallback(Recorder):
         if parent is None and is_streamed():
             self._refuse_stream()
         evidence = Evidence(input) if parent is None else parent.evidence
-        self._runs.put(run["run_id"], _Run(evidence, is_root=parent is None))
+        self._runs.add(run["run_id"], _Run(evidence, is_root=parent is None))
         return evidence
 
     def _ended(self, run: Mapping[str, Any]) -> Evidence:

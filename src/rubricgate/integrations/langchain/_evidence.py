@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
-from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.documents import Document
@@ -15,17 +14,19 @@ from ._messages import as_text, messages_in, public, role_of, turn_start
 
 @dataclass
 class Evidence:
-    """
+    """What one run was given, and what it looked up.
+
     Attributes:
         messages: What the latest model call was sent.
         tool_calls: The tools that were seen to run, by run id. So are `tool_results`.
+            The ids are text, since a UUID held here would keep its run in `_Runs` for ever.
     """
 
     input: Any = None
     messages: Sequence[BaseMessage] = ()
     documents: list[Document] = field(default_factory=list)
-    tool_calls: dict[UUID, dict[str, Any]] = field(default_factory=dict)
-    tool_results: dict[UUID, ToolMessage] = field(default_factory=dict)
+    tool_calls: dict[str, dict[str, Any]] = field(default_factory=dict)
+    tool_results: dict[str, ToolMessage] = field(default_factory=dict)
 
     def context(self) -> dict[str, Any]:
         given = public(messages_in(self.input))
@@ -92,7 +93,7 @@ class Recorder(BaseCallbackHandler):
         self._ended(run).documents += documents
 
     def on_tool_start(self, serialized: dict[str, Any], input_str: str, **run: Any) -> None:
-        self._started(input_str, run).tool_calls[run["run_id"]] = {
+        self._started(input_str, run).tool_calls[str(run["run_id"])] = {
             "name": serialized.get("name"),
             "args": input_str if run.get("inputs") is None else run["inputs"],
             "id": run.get("tool_call_id") or str(run["run_id"]),
@@ -100,8 +101,8 @@ class Recorder(BaseCallbackHandler):
 
     def on_tool_end(self, output: Any, **run: Any) -> None:
         evidence = self._ended(run)
-        if call := evidence.tool_calls.get(run["run_id"]):
+        if call := evidence.tool_calls.get(str(run["run_id"])):
             if not isinstance(output, ToolMessage):
                 output = ToolMessage(as_text(output), name=call["name"], tool_call_id=call["id"])
             call["id"] = output.tool_call_id
-            evidence.tool_results[run["run_id"]] = output
+            evidence.tool_results[str(run["run_id"])] = output

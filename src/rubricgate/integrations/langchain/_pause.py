@@ -12,6 +12,7 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.config import get_config
 from langgraph.errors import GraphBubbleUp
 from langgraph.func import task
 from langgraph.types import interrupt
@@ -21,17 +22,25 @@ from ..._gating.decision import Attempt, Decision
 from ..._gating.delivery import after_review
 from ..._gating.escalation import resolve, ticket_for
 from ..._gating.review import Review, Ticket
+from ..._scoring.errors import RubricError
 from ..._scoring.modes import ASYNC, Mode, finish
 from ..._scoring.result import CriterionResult, RubricResult, Stamp
 from ..._scoring.values import to_plain
 from ._agent_steps import AgentStep
 from ._step import Unscored
 
+# Where LangGraph puts a run's checkpointer, its own or its parent's.
+_CHECKPOINTER = "__pregel_checkpointer"
 _SERDE = JsonPlusSerializer()
 _KEPT = ("id", "gate", "action", "reason", "tags", "audited", "feedback")
 
 
 async def run_with_pause(step: AgentStep) -> Any:
+    if get_config()["configurable"].get(_CHECKPOINTER) is None:
+        raise RubricError(
+            "GateMiddleware(interrupt=True) could pause this agent but never resume it; "
+            "give create_agent a checkpointer"
+        )
     outcomes: list[Decision | Unscored | Exception] = []
 
     async def decide() -> str | None:
@@ -43,8 +52,7 @@ async def run_with_pause(step: AgentStep) -> Any:
             outcomes.append(error)
             return None
         outcomes.append(outcome)
-        is_waiting = isinstance(outcome, Decision) and outcome.ticket and not outcome.delivered
-        if isinstance(outcome, Decision) and is_waiting and outcome.ticket.review is None:
+        if isinstance(outcome, Decision) and _awaits_review(outcome):
             return _freeze(outcome, step)
         return None
 
@@ -55,6 +63,10 @@ async def run_with_pause(step: AgentStep) -> Any:
                 raise outcome
             return step.deliver(outcome)
     return step.deliver(await _reviewed(_thaw(case, step), step))
+
+
+def _awaits_review(decision: Decision) -> bool:
+    return decision.ticket is not None and decision.ticket.review is None and not decision.delivered
 
 
 async def _reviewed(decision: Decision, step: AgentStep) -> Decision:
@@ -103,14 +115,16 @@ async def _once(work: Callable[[], Awaitable[Any]], mode: Mode) -> Any:
     async def awaited() -> Any:
         return await work()
 
+    as_task: Any = task(name="rubricgate")
     if mode is ASYNC:
-        return await task(name="rubricgate")(awaited)()
-    return task(name="rubricgate")(lambda: finish(awaited()))().result()
+        return await as_task(awaited)()
+    return as_task(lambda: finish(awaited()))().result()
 
 
 def _freeze(decision: Decision, step: AgentStep) -> str:
     """The escalated attempt, and the scores of all. Packed, since task results are streamed."""
     case = {
+        "format": 1,
         "decision": {name: getattr(decision, name) for name in _KEPT},
         "context": decision.context,
         "stamp": list(decision.result._stamp),

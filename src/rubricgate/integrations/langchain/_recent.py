@@ -16,7 +16,7 @@ class Recent(Generic[V]):
         self._entries: OrderedDict[Hashable, V] = OrderedDict()
         self._lock = threading.Lock()
 
-    def put(self, key: Hashable, value: V) -> None:
+    def __setitem__(self, key: Hashable, value: V) -> None:
         with self._lock:
             self._entries[key] = value
             if len(self._entries) > self._limit:
@@ -25,6 +25,6 @@ class Recent(Generic[V]):
     def get(self, key: Hashable) -> V | None:
         return self._entries.get(key)
 
-    def pop(self, key: Hashable) -> V | None:
+    def pop(self, key: Hashable, default: None) -> V | None:
         with self._lock:
-            return self._entries.pop(key, None)
+            return self._entries.pop(key, default)

@@ -39,6 +39,11 @@ class GatedRunnable(Runnable[Input, Output]):
                 f"{type(runnable).__name__}; a plain function takes @gate"
             )
         require_gate(gate)._require_reviewer()
+        if not gate.shadow and _keeps_history(runnable):
+            raise RubricError(
+                f"{runnable.get_name()} would save each draft before the gate has scored it. Gate "
+                "the model inside it, or use GateMiddleware(gate) in create_agent"
+            )
         self.runnable, self.gate = runnable, gate
         self._context = context
         self._schema: Any = None
@@ -120,6 +125,11 @@ class GatedRunnable(Runnable[Input, Output]):
         if not self.gate.shadow:
             return config
         return with_handler(config, GateCallback(self.gate, context=self._context))
+
+
+def _keeps_history(runnable: Runnable[Any, Any]) -> bool:
+    """Whether it is a graph with a checkpointer, or a `RunnableWithMessageHistory`."""
+    return any(getattr(runnable, name, None) for name in ("checkpointer", "get_session_history"))
 
 
 def _as_chunk(output: Any) -> Any:

@@ -59,9 +59,8 @@ class RunnableStep(Step):
                     input,
                     config,
                 )
-        except (OutputParserException, ValidationError) as error:
-            # Until a model has replied, a ValidationError is about the caller's input.
-            if self.is_enforcing and (evidence.messages or not isinstance(error, ValidationError)):
+        except Exception as error:
+            if self.is_enforcing and _is_about_the_reply(error, evidence):
                 raise Malformed(f"The reply could not be parsed. Answer again. {error}") from None
             raise
 
@@ -132,6 +131,14 @@ class RunnableStep(Step):
             return AIMessage("") if self._runnable.OutputType in (AnyMessage, AIMessage) else None
         except TypeError:  # It declares no output type.
             return None
+
+
+def _is_about_the_reply(error: Exception, evidence: Evidence) -> bool:
+    if isinstance(error, ValidationError):  # Until a model is called, it is about the input.
+        return bool(evidence.messages)
+    # By name, since an agent's error is not in langchain-core.
+    is_an_agents = any(kind.__name__ == "StructuredOutputError" for kind in type(error).__mro__)
+    return is_an_agents or isinstance(error, OutputParserException)
 
 
 def _structured(state: Mapping[str, Any]) -> bool:

@@ -16,7 +16,7 @@ from ..._gating.log import warn
 from ..._gating.scope import CURRENT, SCOPE, CurrentAttempt
 from ..._gating.shapes import TOOL_TURN, answer_in
 from ..._scoring.context import Context
-from ..._scoring.errors import RubricError
+from ..._scoring.errors import RubricError, is_control_flow
 from ..._scoring.modes import ASYNC, Mode
 from .._context import ExtraContext, build_context
 from ._hiding import backstage, hidden
@@ -121,7 +121,7 @@ class Step(ABC):
         if isinstance(outcome, Unscored):
             reply = outcome.reply
         else:
-            output, review = outcome.unwrap(), outcome.ticket and outcome.ticket.review
+            output, review = outcome.unwrap(), outcome.ticket.review if outcome.ticket else None
             is_approved = review is not None and review.action == "approve"
             if not (outcome.action == "accept" or is_approved or outcome.shadow):
                 return self.stand_in(output)
@@ -145,7 +145,7 @@ class Step(ABC):
         message = without_text(message)
         if self.attempt.number == 1 or self._call.episode._is_over:
             return message
-        _AT_THE_TOOLS.put((self.gate, self._call.stamp), self._call)
+        _AT_THE_TOOLS[self.gate, self._call.stamp] = self._call
         return stamped(message, self._stamp_key, self._call.stamp)
 
     async def call(
@@ -156,7 +156,7 @@ class Step(ABC):
     def _continued(self, messages: list[BaseMessage]) -> _Call | None:
         turns = [m for m in messages[turn_start(messages) :] if isinstance(m, AIMessage)]
         stamp = turns[-1].response_metadata.get(self._stamp_key) if turns else None
-        return _AT_THE_TOOLS.pop((self.gate, stamp)) if isinstance(stamp, str) else None
+        return _AT_THE_TOOLS.pop((self.gate, stamp), None) if isinstance(stamp, str) else None
 
     async def _attempt(self) -> Decision | Unscored:
         episode, reply = self._call.episode, None
@@ -164,7 +164,7 @@ class Step(ABC):
             reply = self.replies[self.attempt.number] = await self._ask_unseen()
             answer = self.read(reply)
         except Exception as error:
-            if self.is_enforcing:
+            if self.is_enforcing and not is_control_flow(error):
                 self._update_context()
                 with backstage():
                     return await episode._fail(error, self.mode)

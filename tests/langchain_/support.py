@@ -1,0 +1,68 @@
+"""The gate, drafts and tools that these tests share."""
+
+import asyncio
+
+from langchain_core.tools import tool
+from pydantic import BaseModel
+
+from rubricgate import Accept, Criterion, Gate, NotAccepted, Outcome, Retry, Rubric
+
+GOOD, BAD, SORRY = "It shipped today.", "DRAFT no idea", "We will be in touch."
+ADVICE = "say whether it has left"
+PROMPT = "Where is my order?"
+QUESTION = {"messages": [("user", PROMPT)]}
+THREAD = {"configurable": {"thread_id": "1"}}
+
+
+class Answer(BaseModel):
+    text: str
+
+
+def gate_with(otherwise=None, *, seen=None, **options):
+    """Accepts what says "shipped". `seen` collects each output and context that is scored."""
+
+    def answers(output, context):
+        if seen is not None:
+            seen.append((output, context))
+        return Outcome("shipped" in str(output), ADVICE)
+
+    policy = {1: Accept(), 0: otherwise or Retry(2)}
+    return Gate(Rubric([Criterion("answers", 1, answers)]), policy, **options)
+
+
+def lookup_tool(ran, **options):
+    @tool(**options)
+    def lookup(order: str) -> str:
+        """Find an order."""
+        ran.append(order)
+        return f"{order} left on Monday"
+
+    return lookup
+
+
+def invoke(runnable, *args, **kwargs):
+    return runnable.invoke(*args, **kwargs)
+
+
+def ainvoke(runnable, *args, **kwargs):
+    return asyncio.run(runnable.ainvoke(*args, **kwargs))
+
+
+def drain(stream, into=None):
+    """The items of an async stream. `into` keeps them if it raises."""
+    items = [] if into is None else into
+
+    async def read():
+        async for item in stream:
+            items.append(item)
+
+    asyncio.run(read())
+    return items
+
+
+def texts(messages):
+    return [message.text for message in messages]
+
+
+def unless_ruled(error):
+    return not isinstance(error, NotAccepted)

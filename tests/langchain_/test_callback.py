@@ -1,0 +1,197 @@
+"""GateCallback, which can watch a run and abort it."""
+
+import asyncio
+import gc
+import weakref
+from contextlib import suppress
+
+import pytest
+from langchain.agents import create_agent
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.documents import Document
+from langchain_core.language_models import FakeListLLM
+from langchain_core.output_parsers import StrOutputParser
+from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.retrievers import BaseRetriever
+from langchain_core.runnables import RunnableLambda
+
+from rubricgate import (
+    Accept,
+    Criterion,
+    Escalate,
+    Escalated,
+    Fallback,
+    Gate,
+    Reject,
+    Rejected,
+    Retry,
+    Review,
+    Rubric,
+    RubricError,
+    capture,
+)
+from rubricgate.integrations.langchain import GateCallback
+from rubricgate.store import Store
+
+from .models import calls, scripted
+from .support import BAD, GOOD, PROMPT, QUESTION, SORRY, drain, gate_with, lookup_tool, texts
+
+
+def watching(otherwise=None, **options):
+    return {"callbacks": [GateCallback(gate_with(otherwise or Reject(), **options))]}
+
+
+def chain_of(model):
+    return ChatPromptTemplate([("user", "{question}")]) | model | StrOutputParser()
+
+
+SUBJECTS = {
+    "model": lambda model: (model, PROMPT),
+    "chain": lambda model: (chain_of(model), {"question": PROMPT}),
+    "agent": lambda model: (create_agent(model), QUESTION),
+}
+subjects = pytest.mark.parametrize("subject", SUBJECTS.values(), ids=SUBJECTS)
+
+
+def test_an_agent_is_scored_once_with_its_tools_and_documents(run):
+    class Shelf(BaseRetriever):
+        def _get_relevant_documents(self, query, **kwargs):
+            return [Document("Orders ship daily.")]
+
+    search = Shelf().as_tool(name="search", description="Search.", arg_types={"query": str})
+    model = scripted(calls("lookup", order="A1"), calls("search", query="q"), GOOD)
+    seen = []
+
+    run(create_agent(model, [lookup_tool([]), search]), QUESTION, watching(seen=seen))
+
+    [(output, context)] = seen
+    assert (output, context["prompt"]) == (GOOD, PROMPT)
+    assert [call["name"] for call in context["tool_calls"]] == ["lookup", "search"]
+    assert context["tool_results"][0]["content"] == "A1 left on Monday"
+    assert context["documents"] == [{"content": "Orders ship daily.", "metadata": {}}]
+
+
+def test_it_works_from_a_models_constructor_and_on_a_text_model(run):
+    for model in scripted(BAD, **watching()), FakeListLLM(responses=[BAD], **watching()):
+        with pytest.raises(Rejected):
+            run(model, PROMPT)
+
+
+def test_a_turn_that_only_calls_tools_is_not_an_empty_answer():
+    with capture() as decisions:
+        message = scripted(calls("lookup", order="A1")).invoke(PROMPT, watching())
+
+    assert (len(message.tool_calls), decisions) == (1, [])
+
+
+def test_a_batch_keeps_each_runs_context_apart():
+    seen, questions = [], [f"shipped {number}" for number in range(2100)]
+    chain = RunnableLambda(lambda given: given["question"]) | RunnableLambda(str.lower)
+
+    chain.batch([{"question": q} for q in questions], watching(seen=seen) | {"max_concurrency": 1})
+
+    assert [(output, c["question"]) for output, c in seen] == [(q, q) for q in questions]
+
+
+def test_a_run_id_may_be_text():
+    seen = []
+
+    chain_of(scripted(GOOD)).invoke({"question": PROMPT}, watching(seen=seen) | {"run_id": "r1"})
+
+    assert [(output, context["prompt"]) for output, context in seen] == [(GOOD, PROMPT)]
+
+
+def test_it_forgets_runs_that_never_end():
+    class Saboteur(BaseCallbackHandler):
+        """Later handlers hear of no end, and of no error."""
+
+        raise_error = True
+
+        def on_chain_end(self, *args, **kwargs):
+            raise LookupError
+
+        on_chain_error = on_tool_end = on_chain_end
+
+    class Payload:
+        pass
+
+    config = {"callbacks": [Saboteur(), *watching()["callbacks"]]}
+    chain = RunnableLambda(lambda given: lookup_tool([]).invoke({"order": "A1"}))
+    alive = weakref.WeakSet()
+    for _ in range(20):
+        alive.add(payload := Payload())
+        with suppress(LookupError):
+            chain.invoke({"payload": payload}, config)
+    del payload
+    gc.collect()
+    gc.collect()
+
+    assert not alive
+
+
+@pytest.mark.parametrize("action", [Retry(), Fallback(SORRY), Escalate(print, meanwhile=SORRY)])
+def test_it_refuses_a_policy_that_changes_the_answer(action):
+    with pytest.raises(RubricError, match=r"GatedRunnable.*GateMiddleware"):
+        watching(action)
+
+
+@subjects
+@pytest.mark.parametrize("way", ["stream", "astream", "astream_events"])
+def test_it_refuses_a_stream_before_its_first_token(subject, way):
+    runnable, input = subject(scripted(BAD))
+    stream, shown = getattr(runnable, way)(input, watching()), []
+
+    with pytest.raises(RubricError, match=r"GatedRunnable.*GateMiddleware"):
+        shown.extend(stream) if way == "stream" else drain(stream, shown)
+    assert "DRAFT" not in repr(shown)
+
+
+@subjects
+def test_in_shadow_mode_it_scores_a_live_stream_once(subject):
+    runnable, input = subject(scripted(BAD))
+    seen = []
+    config = watching(Retry(), shadow=True, seen=seen)
+
+    assert "DRAFT" in repr(list(runnable.stream(input, config)))
+    assert "DRAFT" in repr(drain(runnable.astream(input, config)))
+    assert [(output, context["prompt"]) for output, context in seen] == [(BAD, PROMPT)] * 2
+
+
+def test_it_opens_a_ticket(run, tmp_path):
+    store = Store(tmp_path / "gate.db")
+
+    with pytest.raises(Escalated) as raised:
+        run(scripted(BAD), PROMPT, watching(Escalate(), store=store))
+
+    ticket = store.ticket(raised.value.ticket.id)
+    assert (ticket.output, ticket.context["prompt"]) == (BAD, PROMPT)
+    store.close()
+
+
+def test_an_edit_that_it_cannot_apply_lets_nothing_out():
+    with pytest.raises(Rejected, match="cannot apply an edit"):
+        scripted(BAD).invoke(PROMPT, watching(Escalate(lambda ticket: Review.edit(GOOD))))
+
+
+def test_a_check_may_call_the_model_that_it_watches():
+    rubric = Rubric([Criterion("asked", 1, lambda output, _: model.invoke("Good?").text == GOOD)])
+    model = scripted(GOOD, callbacks=[GateCallback(Gate(rubric, {1: Accept()}))])
+
+    assert model.invoke(PROMPT).text == GOOD
+    assert [texts(sent) for sent in model.requests] == [[PROMPT], ["Good?"]]
+
+
+@subjects
+def test_in_an_async_run_checks_are_awaited_on_the_callers_loop(subject):
+    async def main():
+        async def same_loop(output, context):
+            return asyncio.get_running_loop() is loop
+
+        loop = asyncio.get_running_loop()
+        callback = GateCallback(Gate(Rubric([Criterion("loop", 1, same_loop)]), {0: Accept()}))
+        runnable, input = subject(scripted(GOOD))
+        with capture() as decisions:
+            await runnable.ainvoke(input, {"callbacks": [callback]})
+        return [decision.score for decision in decisions]
+
+    assert asyncio.run(main()) == [1]

@@ -1,0 +1,135 @@
+"""What we rely on in LangChain that it does not promise. No gate is involved.
+
+If one of these fails after an upgrade, fix the module that its name or docstring points to.
+"""
+
+import gc
+import weakref
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_model_call
+from langchain.agents.structured_output import StructuredOutputValidationError
+from langchain_core.caches import InMemoryCache
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import HumanMessage
+from langchain_core.runnables import RunnableLambda, ensure_config
+from langchain_openai.chat_models.base import _convert_message_to_dict
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.func import task
+from langgraph.types import Command, interrupt
+
+from rubricgate.integrations.langchain._dispatch import is_streamed
+from rubricgate.integrations.langchain._hiding import _PARENT_STREAM, _feeds_a_stream, hidden
+from rubricgate.integrations.langchain._pause import _CHECKPOINTER
+
+from .models import scripted
+from .support import GOOD, PROMPT, QUESTION, THREAD, drain
+
+
+def config_inside(call, **options):
+    """The config that a model call sees when `call` runs its agent."""
+    configs = []
+
+    def note(sent):
+        configs.append(ensure_config())
+        return GOOD
+
+    call(create_agent(scripted().model_copy(update={"reply": note}), **options))
+    return configs[0]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda agent: list(agent.stream(QUESTION, stream_mode="messages")),
+        lambda agent: drain(agent.astream_events(QUESTION)),
+    ],
+)
+def test_hiding_knows_the_handlers_that_feed_streams(call):
+    assert any(map(_feeds_a_stream, config_inside(call)["callbacks"].handlers))
+
+
+def test_hiding_knows_how_a_subgraph_reaches_its_parents_stream():
+    config = config_inside(lambda agent: list(agent.stream(QUESTION, subgraphs=True)))
+
+    assert _PARENT_STREAM in config["configurable"]
+
+
+def test_hiding_reaches_a_model_that_is_given_no_config():
+    def ask(_):
+        with hidden():
+            scripted("DRAFT").invoke(PROMPT)
+
+    assert "DRAFT" not in repr(drain(RunnableLambda(ask).astream_events(PROMPT)))
+
+
+def test_pause_knows_where_the_checkpointer_is():
+    config = config_inside(
+        lambda agent: agent.invoke(QUESTION, THREAD), checkpointer=InMemorySaver()
+    )
+
+    assert isinstance(config["configurable"][_CHECKPOINTER], InMemorySaver)
+
+
+def test_pause_relies_on_a_task_in_middleware_running_once():
+    @wrap_model_call
+    def pausing(request, handler):
+        task(lambda: runs.append("task") or "kept")().result()
+        runs.append("node")
+        interrupt("?")
+        return handler(request)
+
+    runs = []
+    agent = create_agent(scripted(GOOD), middleware=[pausing], checkpointer=InMemorySaver())
+    agent.invoke(QUESTION, THREAD)
+    agent.invoke(Command(resume="go"), THREAD)
+
+    assert runs == ["task", "node", "node"]
+
+
+def test_a_retrys_stamp_changes_the_cache_key_and_is_not_sent():
+    model = scripted(GOOD, cache=InMemoryCache())
+    messages = [HumanMessage(PROMPT, response_metadata={"stamp": n}) for n in (1, 1, 2)]
+
+    for message in messages:
+        model.invoke([message])
+
+    assert len(model.requests) == 2
+    assert _convert_message_to_dict(messages[0]) == {"role": "user", "content": PROMPT}
+
+
+def test_runnable_step_knows_an_agents_parse_error_by_name():
+    assert "StructuredOutputError" in [k.__name__ for k in StructuredOutputValidationError.__mro__]
+
+
+class Witness(BaseCallbackHandler):
+    run_inline = True
+
+    def __init__(self):
+        self.streamed, self.ids, self.held = [], weakref.WeakSet(), []
+
+    def on_chain_start(self, *args, run_id, parent_run_id=None, **kwargs):
+        self.ids.add(run_id)
+        if parent_run_id is None:
+            self.streamed.append(is_streamed())
+
+    def on_chain_end(self, *args, run_id, **kwargs):
+        gc.collect(0)
+        self.held.append(run_id in self.ids)
+
+    on_chat_model_start, on_llm_end = on_chain_start, on_chain_end
+
+
+@pytest.mark.parametrize("is_agent", [False, True])
+def test_callback_tells_a_stream_from_a_call_and_finds_run_ids_alive(run, is_agent):
+    model, witness = scripted(GOOD), Witness()
+    runnable, input = (create_agent(model), QUESTION) if is_agent else (model, PROMPT)
+    config = {"callbacks": [witness]}
+
+    run(runnable, input, config)
+    list(runnable.stream(input, config))
+    drain(runnable.astream(input, config))
+
+    assert witness.streamed == [False, True, True]
+    assert set(witness.held) == {True}

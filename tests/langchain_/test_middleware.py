@@ -1,0 +1,186 @@
+"""GateMiddleware in create_agent."""
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
+from langchain_core.callbacks import UsageMetadataCallbackHandler
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+
+from rubricgate import (
+    Accept,
+    Anchored,
+    Criterion,
+    Escalate,
+    Fallback,
+    Gate,
+    Rejected,
+    Retry,
+    Rubric,
+    RubricError,
+    capture,
+)
+from rubricgate.integrations.langchain import GateMiddleware
+
+from .models import Model, calls, scripted
+from .support import (
+    ADVICE,
+    BAD,
+    GOOD,
+    PROMPT,
+    QUESTION,
+    SORRY,
+    THREAD,
+    Answer,
+    drain,
+    gate_with,
+    lookup_tool,
+    texts,
+)
+
+MODES = ["messages", "updates", "values", "debug"]
+
+
+def agent_of(model, gate, tools=(), **options):
+    return create_agent(model, tools, middleware=[GateMiddleware(gate)], **options)
+
+
+def test_a_retry_repeats_the_model_call_and_not_the_tools(run):
+    ran, seen, usage = [], [], UsageMetadataCallbackHandler()
+    model = scripted(calls("lookup", "DRAFT aside", order="A1"), BAD, GOOD)
+    agent = agent_of(model, gate_with(seen=seen), [lookup_tool(ran)], system_prompt="Be brief.")
+
+    state = run(agent, QUESTION, {"callbacks": [usage]}, context={"user": 7})
+
+    assert ran == ["A1"]
+    assert texts(state["messages"]) == [PROMPT, "", "A1 left on Monday", GOOD]
+    assert usage.usage_metadata["scripted"]["total_tokens"] == 15
+    context = seen[1][1]
+    assert (context["prompt"], context["deps"]) == (PROMPT, {"user": 7})
+    assert [m["role"] for m in context["messages"]] == ["system", "user", "assistant", "tool"]
+    assert context["tool_calls"][0]["args"] == {"order": "A1"}
+    assert context["tool_results"][0]["content"] == "A1 left on Monday"
+
+
+def test_going_back_to_the_tools_keeps_the_feedback_and_the_budget(run):
+    model = Model(
+        reply=lambda sent: calls("lookup", order="A1") if ADVICE in sent[-1].text else BAD
+    )
+    agent = agent_of(model, gate_with(Retry(2, then=Fallback(SORRY))), [lookup_tool([])])
+
+    with capture() as decisions:
+        state = run(agent, QUESTION, {"recursion_limit": 20})
+
+    assert [len(decision.attempts) for decision in decisions] == [3]
+    assert [m.type for m in model.requests[2]] == ["human", "ai", "human", "ai", "tool"]
+    assert state["messages"][-1].text == SORRY
+    assert "DRAFT" not in repr(state)
+
+
+def test_the_next_turn_is_sent_the_fallback_and_not_the_draft(run):
+    model = scripted(BAD, GOOD)
+    agent = agent_of(model, gate_with(Fallback(SORRY)), checkpointer=InMemorySaver())
+
+    run(agent, QUESTION, THREAD)
+    run(agent, {"messages": [("user", "And now?")]}, THREAD)
+
+    assert texts(model.requests[1]) == [PROMPT, SORRY, "And now?"]
+
+
+@pytest.mark.parametrize("has_tools", [False, True])
+@pytest.mark.parametrize("strategy", [ToolStrategy, ProviderStrategy, lambda schema: schema])
+class TestResponseFormat:
+    @pytest.fixture
+    def answer(self, strategy, has_tools):
+        def answer(gate, *replies):
+            turns = [calls("lookup", order="A1")] * has_tools
+            model, tools = scripted(*turns, *replies), [lookup_tool([])] * has_tools
+            agent = agent_of(model, gate, tools, response_format=strategy(Answer))
+            state = agent.invoke(QUESTION, {"recursion_limit": 10})
+            assert "DRAFT" not in repr(state)
+            return state["structured_response"]
+
+        return answer
+
+    def test_a_reply_that_does_not_fit_is_a_failed_attempt(self, answer):
+        assert answer(gate_with(), BAD, Answer(text=BAD), Answer(text=GOOD)) == Answer(text=GOOD)
+
+    def test_a_fallback_takes_the_type(self, answer):
+        assert answer(gate_with(Fallback({"text": SORRY})), Answer(text=BAD)) == Answer(text=SORRY)
+
+    def test_a_fallback_of_another_type_is_a_rejection(self, answer):
+        with pytest.raises(Rejected, match="fallback could not be used"):
+            answer(gate_with(Fallback(SORRY)), Answer(text=BAD))
+
+
+def test_invalid_arguments_of_a_structured_answer_stay_out_of_history():
+    model = scripted(calls("Answer", wrong=BAD), Answer(text=GOOD))
+
+    state = agent_of(model, gate_with(), response_format=ToolStrategy(Answer)).invoke(QUESTION)
+
+    assert state["structured_response"] == Answer(text=GOOD)
+    assert "DRAFT" not in repr(state)
+
+
+def test_a_tool_that_returns_directly_is_gated_and_runs_once():
+    ran, gate = [], gate_with(Retry(2, then=Fallback(SORRY)))
+    tools = [lookup_tool(ran, return_direct=True)]
+    agent = agent_of(scripted(calls("lookup", order="A1")), gate, tools)
+
+    chunks = list(agent.stream(QUESTION, stream_mode=MODES))
+    events = drain(agent.astream_events(QUESTION))
+
+    assert events[-1]["data"]["output"]["messages"][-1].text == SORRY
+    assert "Monday" not in repr([chunks, events])
+    assert ran == ["A1", "A1"]
+
+
+def test_the_messages_stream_has_the_answer_once():
+    agent = agent_of(scripted(BAD, GOOD), gate_with())
+
+    assert [m.text for m, _ in agent.stream(QUESTION, stream_mode="messages")] == [GOOD]
+
+
+def test_a_judges_tokens_stay_out_of_streams():
+    critic = scripted("JUDGE-NOTE fine")
+
+    def judge(request):
+        return {"tone": (1, critic.invoke("Rate it.").text)}
+
+    rubric = Rubric([Criterion("tone", 1, Anchored({0: "Rude.", 1: "Kind."}))], judge=judge)
+    agent = agent_of(scripted(GOOD), Gate(rubric, {1: Accept()}))
+
+    shown = [list(agent.stream(QUESTION, stream_mode=MODES)), drain(agent.astream_events(QUESTION))]
+
+    assert len(critic.requests) == 2
+    assert "JUDGE" not in repr(shown)
+
+
+def test_a_gated_subagent_shows_no_draft_in_its_parents_stream():
+    expert = agent_of(scripted(BAD, GOOD), gate_with())
+
+    @tool
+    def consult() -> str:
+        """Ask the expert."""
+        return expert.invoke(QUESTION)["messages"][-1].text
+
+    parent = create_agent(scripted(calls("consult"), "Done."), [consult])
+    shown = repr(list(parent.stream(QUESTION, stream_mode=MODES, subgraphs=True)))
+
+    assert GOOD in shown
+    assert "DRAFT" not in shown
+
+
+def test_two_gates_serve_one_agent():
+    gates = [gate_with(name="outer"), gate_with(name="inner")]
+    agent = create_agent(scripted(BAD, GOOD), middleware=[GateMiddleware(g) for g in gates])
+
+    with capture() as decisions:
+        agent.invoke(QUESTION)
+
+    assert [(d.gate, len(d.attempts)) for d in decisions] == [("inner", 2), ("outer", 1)]
+
+
+def test_an_escalation_needs_somewhere_to_go():
+    with pytest.raises(RubricError, match="nobody would get the ticket"):
+        GateMiddleware(gate_with(Escalate()))
