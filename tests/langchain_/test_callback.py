@@ -14,6 +14,7 @@ from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnableLambda
+from langchain_core.tools import create_retriever_tool
 
 from rubricgate import (
     Accept,
@@ -58,7 +59,7 @@ def test_an_agent_is_scored_once_with_its_tools_and_documents(run):
         def _get_relevant_documents(self, query, **kwargs):
             return [Document("Orders ship daily.")]
 
-    search = Shelf().as_tool(name="search", description="Search.", arg_types={"query": str})
+    search = create_retriever_tool(Shelf(), "search", "Search the manual.")
     model = scripted(calls("lookup", order="A1"), calls("search", query="q"), GOOD)
     seen = []
 
@@ -85,12 +86,22 @@ def test_a_turn_that_only_calls_tools_is_not_an_empty_answer():
 
 
 def test_a_batch_keeps_each_runs_context_apart():
-    seen, questions = [], [f"shipped {number}" for number in range(2100)]
+    seen, questions = [], [f"shipped {number}" for number in range(50)]
     chain = RunnableLambda(lambda given: given["question"]) | RunnableLambda(str.lower)
 
-    chain.batch([{"question": q} for q in questions], watching(seen=seen) | {"max_concurrency": 1})
+    chain.batch([{"question": q} for q in questions], watching(seen=seen))
 
     assert [(output, c["question"]) for output, c in seen] == [(q, q) for q in questions]
+
+
+@subjects
+def test_with_fallbacks_is_scored_once(run, subject):
+    (broken, input), (spare, _) = subject(scripted(ConnectionError())), subject(scripted(GOOD))
+    seen = []
+
+    run(broken.with_fallbacks([spare]), input, watching(seen=seen))
+
+    assert [(output, context["prompt"]) for output, context in seen] == [(GOOD, PROMPT)]
 
 
 def test_a_run_id_may_be_text():
@@ -144,6 +155,14 @@ def test_it_refuses_a_stream_before_its_first_token(subject, way):
     with pytest.raises(RubricError, match=r"GatedRunnable.*GateMiddleware"):
         shown.extend(stream) if way == "stream" else drain(stream, shown)
     assert "DRAFT" not in repr(shown)
+
+
+def test_on_one_model_it_refuses_the_stream_of_a_graph_around_it():
+    model = scripted(BAD, **watching())
+
+    with pytest.raises(RubricError, match="cannot hold a stream"):
+        next(create_agent(model).stream(QUESTION, stream_mode="messages"))
+    assert not model.requests
 
 
 @subjects

@@ -1,6 +1,6 @@
-"""What we rely on in LangChain that it does not promise. No gate is involved.
+"""What we rely on in LangChain that it does not promise.
 
-If one of these fails after an upgrade, fix the module that its name or docstring points to.
+If one of these fails after an upgrade, fix the module that its name points to.
 """
 
 import gc

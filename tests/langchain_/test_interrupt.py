@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from langchain.agents import create_agent
@@ -12,7 +13,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command
 
 from rubricgate import Escalate, Rejected, Retry, Review, RubricError, capture
-from rubricgate.integrations.langchain import GateMiddleware
+from rubricgate.integrations.langchain import GateMiddleware, _pause
 from rubricgate.store import Store
 
 from .models import calls, scripted
@@ -138,6 +139,15 @@ def test_it_needs_a_checkpointer_before_the_model_is_called(run):
     with pytest.raises(RubricError, match="checkpointer"):
         run(agent_of(model, checkpointer=None), QUESTION)
     assert not model.requests
+
+
+def test_a_case_paused_in_the_first_format_still_resumes(monkeypatch):
+    frozen = Path(__file__).with_name("paused_format_1.txt").read_text("ascii").strip()
+    monkeypatch.setattr(_pause, "_freeze", lambda decision, step: frozen)
+    agent = agent_of(scripted(Answer(text="another")), response_format=ToolStrategy(Answer))
+
+    assert question_in(agent.invoke(QUESTION, THREAD))["output"] == {"text": BAD}
+    assert agent.invoke(APPROVE, THREAD)["structured_response"] == Answer(text=BAD)
 
 
 def resume_both(path):

@@ -135,6 +135,22 @@ def test_a_tool_that_returns_directly_is_gated_and_runs_once():
     assert ran == ["A1", "A1"]
 
 
+def test_a_model_inside_such_a_tool_is_held_too():
+    @tool(return_direct=True)
+    def consult() -> str:
+        """Ask the expert."""
+        return create_agent(scripted(BAD)).invoke(QUESTION)["messages"][-1].text
+
+    agent, shown = agent_of(scripted(calls("consult")), gate_with(), [consult]), []
+
+    with pytest.raises(Rejected):
+        shown.extend(agent.stream(QUESTION, stream_mode=MODES, subgraphs=True))
+    with pytest.raises(Rejected):
+        drain(agent.astream_events(QUESTION), shown)
+    assert "consult" in repr(shown)
+    assert "DRAFT" not in repr(shown)
+
+
 def test_the_messages_stream_has_the_answer_once():
     agent = agent_of(scripted(BAD, GOOD), gate_with())
 

@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any, get_args
 
 from langchain.agents.middleware import ModelRequest, ModelResponse
@@ -21,6 +22,7 @@ from ..._scoring.modes import Mode
 from ..._scoring.values import to_plain
 from .._context import ExtraContext
 from ._evidence import Evidence
+from ._hiding import hidden_in
 from ._messages import as_text, messages_in
 from ._schemas import as_schema
 from ._step import Step
@@ -126,7 +128,8 @@ class ToolStep(AgentStep):
         self._request, self._handler = request, handler
 
     async def ask(self) -> Any:
-        return await self.call(self._handler, self._handler, self._request)
+        with hidden_in(self._request.runtime.config) if self.is_enforcing else nullcontext():
+            return await self.call(self._handler, self._handler, self._request)
 
     def read(self, reply: Any) -> str:
         parts = reply if isinstance(reply, list) else [reply]

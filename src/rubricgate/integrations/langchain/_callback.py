@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.outputs import LLMResult
+from langchain_core.runnables import ensure_config
 
 from ..._gating.actions import UNSET, Escalate, Fallback, Retry
 from ..._gating.decision import Rejected
@@ -21,7 +22,7 @@ from ..._scoring.modes import Mode
 from .._context import ExtraContext, build_context
 from ._dispatch import in_either_mode, is_streamed
 from ._evidence import Evidence, Recorder
-from ._hiding import backstage
+from ._hiding import backstage, is_overheard
 from ._messages import includes_raw, is_agent_state
 from ._recent import Recent
 from ._step import is_enforcing, require_gate
@@ -107,8 +108,8 @@ class GateCallback(Recorder):
     on_llm_error = on_tool_error = on_retriever_error = on_chain_error
 
     def _started(self, input: Any, run: Mapping[str, Any]) -> Evidence:
-        parent = self._runs.get(run.get("parent_run_id"))
-        if parent is None and is_streamed():
+        parent = self._runs.get(run.get("parent_run_id")) or self._runs.get(_enclosing_run())
+        if parent is None and (is_streamed() or is_overheard()):
             self._refuse_stream()
         evidence = Evidence(input) if parent is None else parent.evidence
         self._runs.add(run["run_id"], _Run(evidence, is_root=parent is None))
@@ -145,6 +146,11 @@ class GateCallback(Recorder):
                 f"GateCallback cannot hold a stream back until it is scored; {_REMEDY}. "
                 "To only watch, give the Gate shadow=True"
             )
+
+
+def _enclosing_run() -> Any:
+    """`with_fallbacks` announces its parts with no parent, but runs them in its own context."""
+    return getattr(ensure_config().get("callbacks"), "parent_run_id", None)
 
 
 def _has_no_answer(output: Any) -> bool:

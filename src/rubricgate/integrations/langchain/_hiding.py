@@ -15,12 +15,23 @@ _PARENT_STREAM = "__pregel_stream"
 
 def hidden() -> AbstractContextManager[None]:
     """For making a draft."""
-    return _without(_feeds_a_stream)
+    return inherited(_without(_feeds_a_stream))
+
+
+@contextmanager
+def hidden_in(config: RunnableConfig) -> Iterator[None]:
+    """For a tool, whose config is bound before middleware runs, and can only be edited in place."""
+    before = config.copy()
+    config.update(_without(_feeds_a_stream, config))
+    try:
+        yield
+    finally:
+        config.update(before)
 
 
 def backstage() -> AbstractContextManager[None]:
     """For scoring: a judge's messages are no evidence about the answer either."""
-    return _without(lambda handler: _feeds_a_stream(handler) or isinstance(handler, Recorder))
+    return inherited(_without(lambda h: _feeds_a_stream(h) or isinstance(h, Recorder)))
 
 
 @contextmanager
@@ -44,13 +55,20 @@ def with_handler(config: RunnableConfig | None, handler: BaseCallbackHandler) ->
     return config
 
 
+def is_overheard() -> bool:
+    """Whether a run around this one streams the events of the runs inside it."""
+    return any(map(_feeds_a_stream, getattr(ensure_config().get("callbacks"), "handlers", ())))
+
+
 def _feeds_a_stream(handler: BaseCallbackHandler) -> bool:
     # LangChain's private protocol for the handlers behind astream_events and graph streams.
     return hasattr(handler, "tap_output_aiter") or hasattr(handler, "tap_output_iter")
 
 
-def _without(unwanted: Callable[[BaseCallbackHandler], bool]) -> AbstractContextManager[None]:
-    config = ensure_config()
+def _without(
+    unwanted: Callable[[BaseCallbackHandler], bool], config: RunnableConfig | None = None
+) -> RunnableConfig:
+    config = ensure_config(config)
     config["configurable"].pop(_PARENT_STREAM, None)
     callbacks = config.get("callbacks")
     if isinstance(callbacks, BaseCallbackManager):
@@ -59,4 +77,4 @@ def _without(unwanted: Callable[[BaseCallbackHandler], bool]) -> AbstractContext
             callbacks.remove_handler(handler)
     elif callbacks:
         config["callbacks"] = [handler for handler in callbacks if not unwanted(handler)]
-    return inherited(config)
+    return config

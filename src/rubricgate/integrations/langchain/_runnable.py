@@ -41,7 +41,7 @@ class GatedRunnable(Runnable[Input, Output]):
         require_gate(gate)._require_reviewer()
         if not gate.shadow and _keeps_history(runnable):
             raise RubricError(
-                f"{runnable.get_name()} would save each draft before the gate has scored it. Gate "
+                "this runnable would save each draft before the gate has scored it. Gate "
                 "the model inside it, or use GateMiddleware(gate) in create_agent"
             )
         self.runnable, self.gate = runnable, gate
