@@ -4,13 +4,14 @@ import pytest
 from pydantic_ai import (
     Agent,
     InstrumentationSettings,
+    ModelResponse,
     RunContext,
     TextOutput,
     TextPart,
     ThinkingPart,
     ToolCallPart,
 )
-from pydantic_ai.capabilities import Instrumentation
+from pydantic_ai.capabilities import AbstractCapability, Instrumentation
 from pydantic_ai.models.instrumented import InstrumentedModel
 
 from rubricgate import Fallback, Retry
@@ -83,3 +84,13 @@ async def test_the_input_of_an_output_function_stays_once_its_result_is_accepted
     result = await agent_of(Script(BAD), output_type=TextOutput(count)).run("Well?")
 
     assert (result.output, result.response.parts) == (3, [TextPart(BAD)])
+
+
+async def test_a_response_that_another_capability_rewrote_stays_in_history():
+    class Rewriting(AbstractCapability):
+        async def after_model_request(self, ctx, *, request_context, response):
+            return ModelResponse([TextPart(BAD)])
+
+    result = await agent_of(Script(GOOD), Fallback("n/a"), beside=[Rewriting()]).run("Well?")
+
+    assert (result.output, result.response.text) == ("n/a", BAD)
