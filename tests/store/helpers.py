@@ -20,10 +20,17 @@ def is_good(output, context):
 RUBRIC = Rubric([Criterion("good", 1, is_good)], name="reply")
 
 
+class Judge(ScriptedJudge):
+    """Its script stays out of the rubric's definition, as a real judge's answers do."""
+
+    def _spec(self):
+        return "scripted"
+
+
 def judged(*verdicts, version=1):
     tone = Criterion("tone", 0.5, Anchored({1: "Rude.", 5: "Kind."}))
     criteria = [tone, Criterion("good", 0.5, is_good)]
-    return Rubric(criteria, name="reply", version=version, judge=ScriptedJudge(*verdicts))
+    return Rubric(criteria, name="reply", version=version, judge=Judge(*verdicts))
 
 
 def gate_on(store, rubric=RUBRIC, policy=POLICY, **options):

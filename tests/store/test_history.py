@@ -25,7 +25,7 @@ def test_a_decision_reads_back_with_every_attempt(full_store):
     assert [a.result for a in stored.attempts] == [a.result for a in live.attempts]
     assert stored.result.criteria["tone"].reason == "warm"
     assert stored.result.judge == live.result.judge
-    assert (stored.tags, stored.context) == ({"user": 7}, {"question": "hi"})
+    assert (stored.tags, stored.context) == ({"user": 7}, {"question": "hi", "args": []})
     assert full_store.decision(live.id).reason == live.reason
 
 
@@ -48,16 +48,19 @@ def test_fallbacks_failed_attempts_and_shadow_calls_are_told_apart(full_store):
     assert full_store.tickets() == []
 
 
-def test_by_default_only_tickets_keep_text_and_rationales_stay(store):
+def test_by_default_only_tickets_keep_text_rationales_and_error_messages(store):
     def broken(output, context):
         raise ValueError(output)
 
-    rubric = judged({"tone": (5, "warm")})
+    rubric = judged({"tone": (5, "says PRIVATE")})
     rubric = Rubric([*rubric.criteria, Criterion("broken", 0, broken)], judge=rubric.judge)
     gate_on(store, rubric).decide("good PRIVATE", {"question": "PRIVATE"})
     assert "PRIVATE" not in everything_in(store)
-    assert store.decisions()[0].result.criteria["tone"].reason == "warm"
-    assert store.ticket(escalate(store, "bad", {"q": "why"}).id).context == {"q": "why"}
+    assert store.decisions()[0].result.criteria["broken"].reason == "the check raised ValueError"
+    ticket = store.ticket(escalate(store, "bad", {"q": "why"}, rubric=rubric).id)
+    reasons = {name: part.reason for name, part in ticket.attempt.result.criteria.items()}
+    assert (ticket.context, reasons["tone"]) == ({"q": "why"}, "says PRIVATE")
+    assert reasons["broken"] == "the check raised ValueError: bad"
 
 
 def test_no_text_is_kept_anywhere_when_told_so(url):
@@ -142,7 +145,8 @@ def test_decisions_read_like_a_list_across_pages_of_one_instant(store):
 
 
 def test_a_rubric_changed_without_a_new_version_is_its_own_revision(store, logs):
-    rubrics = [judged(5), judged(4), judged(3, version=2)]
+    first = judged(5)
+    rubrics = [first, replace(first, criteria=RUBRIC.criteria), judged(3, version=2)]
     for rubric in rubrics:
         gate_on(store, rubric, {0: Accept()}).decide("good")
     assert [d.result.fingerprint for d in store.decisions()] == [r.fingerprint for r in rubrics]

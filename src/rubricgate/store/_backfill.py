@@ -106,7 +106,7 @@ class Backfiller:
         key = (decision.id, self._revision.id, to_micros(decision.created_at))
         cells = score_cells(attempts, decision.attempt.number, self._revision)
         rows = [(backfills, (*key, escape(decision.gate), now(), *cells))]
-        if self._keep_rationales and (reasons := private_reasons(attempts, with_text=True)):
+        if self._keep_rationales and (reasons := private_reasons(attempts)):
             rows.append((texts, (*key, reasons)))
         return rows
 

@@ -84,10 +84,9 @@ def entry_for(decision: Decision, gate: Gate, setup: Setup, keep_text: KeepText,
     )
     has_ticket = decision.audited or decision.ticket is not None
     others = _ticket_rows(decision, gate, setup, at) if has_ticket else []
-    if keep_text == "none":
+    if keep_text == "none" or (keep_text == "tickets" and not has_ticket):
         return Entry(setup, row, others)
-    content = _content(decision, gate) if has_ticket or keep_text == "all" else None
-    reasons = private_reasons(decision.attempts, with_text=content is not None)
+    content, reasons = _content(decision, gate), private_reasons(decision.attempts)
     if content or reasons:
         others.append((schema.texts, (decision.id, revision.id, at, reasons, content)))
     return Entry(setup, row, others, len(content or "") + len(reasons or ""))
@@ -163,12 +162,12 @@ def _criterion(part: CriterionResult) -> dict[str, Any]:
     return described
 
 
-def private_reasons(attempts: Sequence[Attempt], *, with_text: bool) -> str | None:
-    """The reasons that may quote the output: rationales, and `with_text` all the others too."""
+def private_reasons(attempts: Sequence[Attempt]) -> str | None:
+    """The reasons that may quote the output, such as rationales and exceptions' messages."""
     found: dict[int, dict[str, str]] = {}
     for attempt in attempts:
         for part in attempt.result._results:
-            if part.reason != part._safe_reason and (with_text or part.level is not None):
+            if part.reason != part._safe_reason:
                 found.setdefault(attempt.number, {})[part.name] = part.reason
     return dump([found.get(attempt.number, {}) for attempt in attempts]) if found else None
 

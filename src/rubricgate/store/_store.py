@@ -50,8 +50,8 @@ class Store:
 
     Args:
         url_or_path: A SQLite file, or a `postgresql://` URL.
-        keep_text: Which calls' outputs and context to keep: those with `"tickets"` (audits
-            too), `"all"` or `"none"`. Scores are always kept, and rationales unless `"none"`.
+        keep_text: Which calls' outputs, context and rationales to keep: those with `"tickets"`
+            (audits too), `"all"` or `"none"`. Scores are always kept.
         buffer: How many decisions may wait in memory to be written.
         create: `False` refuses a location that holds no store yet.
     """
