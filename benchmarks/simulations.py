@@ -132,6 +132,9 @@ def show_drift(runs):
         for criteria in (1, 3):
             rate, delay = false_alarms(shape, criteria, runs), median_delay(shape, criteria, runs)
             print(f"  {shape}, {criteria} criteria: {rate:.1%}; {delay:.0f}")
+    for mean in (0.5, 0.95):
+        rate = false_alarms("pass or fail", 3, runs, mean)
+        print(f"  pass or fail, 3 criteria, stable at {mean}: {rate:.1%}")
 
 
 if __name__ == "__main__":

@@ -43,7 +43,8 @@ def test_an_alarm_names_the_criterion_that_slipped_first_and_when(store, run):
     alarms = [alarm for alarm in drift(store).revisions[0].alarms if alarm.criterion]
     assert [alarm.criterion for alarm in alarms] == ["tone", "facts"]
     assert abs(alarms[0].began - (START + timedelta(minutes=400))) < timedelta(minutes=10)
-    assert alarms[0].interval[0] < -0.2 < alarms[0].interval[1]
+    low, high = alarms[0].interval
+    assert -0.25 < low < alarms[0].after - alarms[0].before < high < -0.15
     assert report(store).revisions[0].slipped_first == "tone"
     result = run("drift --store gate.db")
     assert result.exit_code == 1
@@ -87,7 +88,7 @@ def test_an_outage_is_counted_and_is_no_drop(store):
 
 def test_retries_do_not_hide_decay(store):
     rubric = Rubric([("right", 1, checks.equals("right"))])
-    gate = Gate(rubric, {1: Accept(), 0: Retry(1)}, store=store)
+    gate = Gate(rubric, {1: Accept(), 0: Retry(1, feedback=False)}, store=store)
     for first in ["right"] * 200 + ["wrong"] * 50:
         assert gate.run(next, iter([first, "right"])).action == "accept"
     (revision,) = report(store).revisions
