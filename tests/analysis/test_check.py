@@ -149,3 +149,24 @@ def test_a_rubric_can_come_from_a_module(write, run, monkeypatch):
     )
     write("d.csv", "output\ny")
     assert run("check own_rubric:yes d.csv --min-mean 1").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("score d.jsonl r.yaml", "give the rubric first"),
+        ("score typo.yaml d.jsonl", "there is no rubric file typo.yaml"),
+        ("score app.py d.jsonl", "as in app:rubric"),
+        ("score app.py:rubric d.jsonl", "package.module:attribute"),
+        ("score own.yaml d.jsonl", "module:attribute"),
+        ("lint fenced.yaml", "inside a Markdown fence"),
+        ("init missing/r.yaml", "Error: missing/r.yaml: No such file"),
+    ],
+)
+def test_a_slip_on_the_command_line_gets_its_remedy(write, run, line, message):
+    write("d.jsonl", rated(1)), write("r.yaml", RUBRIC_FILE), write("app.py", "")
+    write("fenced.yaml", f"```yaml\n{RUBRIC_FILE}```\n")
+    write("own.yaml", "criteria: {kind: {weight: 1, check: polite}}")
+    result = run(line)
+    assert result.exit_code == 2
+    assert message in result.stderr

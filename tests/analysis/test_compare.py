@@ -20,7 +20,7 @@ def noisy(count, mean, seed):
 )
 def test_only_worse_exits_1(write, run, flag, mean, verdict, code):
     write("a", rated(*noisy(40, 0.5, 1)))
-    write("b", rated(*noisy(40, mean, 2)))
+    write("b", rated(*noisy(40, mean, 1)[::-1]))
     command = f"compare {write('r.yaml', RUBRIC_FILE)} a b {flag}"
     result = run(f"{command} --json")
     found = strict_json(result.stdout)

@@ -8,9 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import BaseModel
 
-from rubricgate import Criterion, Rubric, checks
+from rubricgate import Criterion, Escalate, Gate, Review, Rubric, checks
 from rubricgate.analysis import score
 from rubricgate.files._data import Reader
+from rubricgate.store import Store
 
 from .support import RUBRIC
 
@@ -27,7 +28,7 @@ SAVED_AS = {
     "marked.csv": "\ufeff" + HEADER + BODY,
     "windows.csv": (HEADER + BODY).replace("\n", "\r\n"),
     "german.csv": "sep=;\nid;output;tone;human.overall;good\na;Hi, you;0,75;4,5;1\nb;Bye;1;;0\n",
-    "tabs.txt": "id\toutput\ttone\thuman.overall\tgood\na\tHi, you\t.75\t4.5\tYes\nb\tBye\t1\tN/A\tno",
+    "tabs.txt": HEADER.replace(",", "\t") + "a\tHi, you\t.75\t4.5\tYes\nb\tBye\t1\tN/A\tno",
     "shouting.csv": " ID , Output ,TONE, Human.Overall ,Good\n" + BODY,
     "titled.csv": "Support outputs, March,,,\n\n" + HEADER + "\n,,,,\n" + BODY + "\n\n",
     "joined.csv": HEADER + BODY.replace("b,", HEADER + "b,"),
@@ -56,6 +57,7 @@ def test_a_file_reads_alike_however_it_was_saved(write, name):
         ("a.jsonl", '{"output": "a"}\n7\n', "line 2: a row must be an object"),
         ("a.jsonl", '{"output": ' + "[" * 200_000, "line 1: the row is nested too deeply"),
         ("a.jsonl", '{"output": "a", "good": "maybe"}', "line 1: good is 'maybe'"),
+        ("a.csv", "```csv\noutput\nHello\n```\n", "line 1: the file is inside a Markdown fence"),
         ("a.json", '[\n{"output": "a"},\n', "line 3: the file ends before"),
         ("a.csv", 'id,output\n1,"two\nlines"\n2,one, two\n', "line 4: the row has 3 cells"),
         ("a.csv", 'Title\nid,output\n1,"open\n2,b\n', "line 3: a quote is out of place"),
@@ -117,6 +119,11 @@ def test_options_remap_the_fields(write):
     assert (row.id, row.result.score) == ("k1", 1)
 
 
+def test_a_misspelled_id_field_is_refused():
+    with pytest.raises(ValueError, match=r"row 1: .* did you mean 'case'"):
+        list(score(RUBRIC, [{"case": "k1", "quality": 1}], id_field="caes"))
+
+
 def test_context_can_be_json_in_a_cell_or_dotted_columns(write):
     rubric = Rubric([("ids", 1, lambda _, c: c["order"]["id"] == 7 and c["user"]["name"] == "Al")])
     (row,) = score(rubric, write("a.csv", 'output,Order,User.Name\nhi,"{""id"": 7}",Al\n'))
@@ -153,3 +160,14 @@ def test_the_callers_rows_are_left_alone():
     rows = [{"id": 1, "quality": "0,5", "human": {"overall": 1}}]
     assert next(score(RUBRIC, rows)).result.score == 0.5
     assert rows == [{"id": 1, "quality": "0,5", "human": {"overall": 1}}]
+
+
+@pytest.mark.parametrize("name", ["reviews.jsonl", "reviews.csv"])
+def test_an_export_gives_back_the_calls_context_and_no_hint_of_its_review(run, name):
+    context = {"id": "A-17", "kind": "refund", "good": "socks"}
+    with Store("gate.db") as store:
+        gate = Gate(Rubric([("said", 1, checks.not_blank())]), {0: Escalate()}, store=store)
+        ticket = store.resolve(gate.decide("Hello", context).ticket.id, Review.reject())
+    assert run(f"export --store gate.db -o {name}").exit_code == 0
+    (row,) = READER.rows(name)
+    assert (row.id, row.context, row.good, row.is_escalation) == (ticket.id, context, False, True)

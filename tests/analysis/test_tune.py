@@ -87,7 +87,7 @@ def test_vetoed_and_on_fail_outputs_are_never_accepted():
 
 
 def test_escalations_are_no_sample(write, run):
-    escalated = [row | {"kind": "escalation"} for row in sample((1, 100, 0))]
+    escalated = [row | {"review_kind": "escalation"} for row in sample((1, 100, 0))]
     result = run(f"tune {write('r.yaml', RUBRIC_FILE)} {write('d', escalated)} --json")
     found = strict_json(result.stdout)
     assert (result.exit_code, found["threshold"]) == (2, None)
@@ -99,7 +99,7 @@ def test_a_policy_that_retries_cannot_be_certified_on_single_outputs(write, run)
     write("r.yaml", RUBRIC_FILE + "policy: {0.9: accept, 0: {retry: 2}}")
     write("d", sample((1, 100, 0)))
     assert "Cannot certify: the policy retries" in run("tune r.yaml d").stdout
-    assert run("tune r.yaml d --ignore-policy").exit_code == 0
+    assert run(f"tune {write('plain.yaml', RUBRIC_FILE)} d").exit_code == 0
 
 
 def test_replay_sees_bad_outputs_that_slip_through_on_a_retry():

@@ -124,9 +124,9 @@ def test_the_calibration_set_tells_drawn_calls_from_escalated_ones(store):
         "context.id": 4,
         "human": {"overall": 1},
         "good": True,
-        "kind": "audit",
+        "review_kind": "audit",
     }
-    assert [(r["output"], r["good"], r["kind"]) for r in others] == [
+    assert [(r["output"], r["good"], r["review_kind"]) for r in others] == [
         ("bad", False, "audit"),
         ("bad", False, "escalation"),
     ]

@@ -1,7 +1,7 @@
 """Know whether to ship. Each function here is the command of the same name."""
 
 from ._agreement import Agreement
-from ._authoring import init, schema
+from ._authoring import init
 from ._batch import ScoredRow, score
 from ._calibrate import calibrate
 from ._calibration import Calibration
@@ -29,7 +29,6 @@ __all__ = [
     "init",
     "lint",
     "report",
-    "schema",
     "score",
     "tune",
 ]

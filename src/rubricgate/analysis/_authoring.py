@@ -1,10 +1,7 @@
-"""A first rubric file, and the schema that lets an editor check it."""
+"""A first rubric file."""
 
 from os import PathLike
 from pathlib import Path
-from typing import Any
-
-from ..files import json_schema
 
 _STARTER = """\
 # What a good answer is. Try it with: rubricgate score THIS_FILE outputs.jsonl
@@ -24,7 +21,7 @@ criteria:
   #   1: Wrong, or beside the question.
   #   3: Right, but leaves out something that the user needs.
   #   5: Right and complete.
-# judge: openai:gpt-5
+# judge: openai:gpt-6.1-terra
 
 # A score takes the action of the highest floor that it reaches.
 policy:
@@ -44,8 +41,3 @@ def init(path: str | PathLike[str] = "rubric.yaml") -> Path:
     except FileExistsError:
         raise FileExistsError(f"{target} exists already; name another file") from None
     return target
-
-
-def schema() -> dict[str, Any]:
-    """The JSON Schema of rubric files, for an editor."""
-    return json_schema()

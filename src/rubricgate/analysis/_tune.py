@@ -12,7 +12,7 @@ from .._scoring.errors import require_fraction
 from .._scoring.result import RubricResult
 from .._scoring.rubric import Rubric
 from ..files._data import Data, Row
-from ..files._data_cells import as_number, as_truth
+from ..files._data_cells import as_number
 from ._batch import Batch, Options
 from ._estimates import require_probability, tidy
 from ._replay import Labelled, Replay
@@ -45,10 +45,6 @@ class Tuning(Finding):
     labels_missing: int | None = None
     warnings: tuple[str, ...]
 
-    @property
-    def advice(self) -> str:
-        return self.reason
-
     def __str__(self) -> str:
         header = ["threshold", "labels", "accepted", "bad", "bad share at most"]
         threshold = "none" if self.threshold is None else self.threshold
@@ -80,7 +76,7 @@ class _Sample:
 
     def add(self, row: Row, result: RubricResult) -> None:
         fields = row.context
-        if str(fields.get("kind")).strip().lower() == "escalation" and not _is_audited(row):
+        if row.is_escalation:
             self.escalations += 1
             return
         self.summary.add(row, result)
@@ -146,10 +142,6 @@ class _Sample:
         if self.partly_labelled:
             calls = counted(self.partly_labelled, "call")
             yield f"in {calls}, an attempt with no label could be accepted, and counts as bad."
-
-
-def _is_audited(row: Row) -> bool:
-    return bool(as_truth(row.context.get("audited"), f"{row.where}: audited"))
 
 
 def tune(

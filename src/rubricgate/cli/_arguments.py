@@ -54,11 +54,22 @@ def time_option(name: str, help: str) -> Callable[[F], F]:
     return click.option(name, metavar="AGE_OR_DATE", callback=_moment, help=help)
 
 
-def import_target(target: str) -> Rubric | Gate | None:
-    """The rubric or gate that `module:attribute` names; `None` if `target` is a file's path."""
-    if Path(target).exists() or not re.fullmatch(r"[\w.]+:\w+", target):
-        return None
+def find_subject(target: str) -> Rubric | Gate:
+    """The RUBRIC argument: a rubric file, or `module:attribute`. With a policy, it is a gate."""
+    from ..files._loading import load_as_written
+
+    if Path(target).is_file():
+        if target.endswith(".py"):
+            raise RubricError(f"name the rubric in {target} too, as in {Path(target).stem}:rubric")
+        if Path(target).suffix.lower() in (".jsonl", ".ndjson", ".csv", ".tsv"):
+            raise RubricError(f"{target} is a data file; give the rubric first, and then the data")
+        return load_as_written(target)
     module, _, attribute = target.partition(":")
+    if not re.fullmatch(r"[\w.]+:\w+", target) or module.endswith(".py"):
+        raise RubricError(
+            f"there is no rubric file {target}; write one with `rubricgate init`, "
+            "or name a rubric in Python as package.module:attribute"
+        )
     sys.path.insert(0, os.curdir)  # As `python -m` does, and a console script does not.
     found = getattr(importlib.import_module(module), attribute, None)
     if not isinstance(found, Rubric | Gate):
@@ -67,8 +78,5 @@ def import_target(target: str) -> Rubric | Gate | None:
 
 
 def find_rubric(target: str) -> Rubric:
-    """The RUBRIC argument: a rubric file, or `module:attribute`."""
-    from ..files import load_rubric
-
-    found = import_target(target) or load_rubric(target)
+    found = find_subject(target)
     return found.rubric if isinstance(found, Gate) else found

@@ -7,8 +7,9 @@ import click
 
 from .. import analysis
 from .._scoring.values import printable
-from ._arguments import json_option
-from ._batches import exit_with, find_subject
+from ..files import json_schema
+from ._arguments import find_subject, json_option
+from ._batches import exit_with
 
 
 @click.command()
@@ -28,7 +29,7 @@ def lint(rubric: str, as_json: bool) -> None:
 @click.option("--json", is_flag=True, hidden=True, expose_value=False)
 def schema() -> None:
     """Print the JSON Schema of rubric files, for your editor."""
-    click.echo(json.dumps(analysis.schema(), indent=2))
+    click.echo(json.dumps(json_schema(), indent=2))
 
 
 @click.command()

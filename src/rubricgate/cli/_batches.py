@@ -5,18 +5,12 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from .._gating.gate import Gate
-from .._scoring.criterion import Anchored
-from .._scoring.rubric import Rubric
 from ..analysis._text import Finding
-from ..files._loading import _read, build
-from ..files._parsing import Limits
-from ._arguments import import_target, json_option
+from ._arguments import json_option
 from ._main import CannotRun
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -78,18 +72,3 @@ def conclude(finding: Finding, as_json: bool, *, ran: bool = True, met: bool = T
 
 def exit_with(*, ran: bool, met: bool) -> None:
     click.get_current_context().exit(2 if not ran else 0 if met else 1)
-
-
-def find_subject(target: str) -> Rubric | Gate:
-    """The RUBRIC argument, as a gate if it comes with a policy that can run."""
-    if (found := import_target(target)) is not None:
-        return found
-    rubric, stated = build(
-        _read(Path(target), Limits(1_000_000, 50)), Path(target).parent, {}, None
-    )
-    lacks_judge = rubric.judge is None and any(
-        isinstance(criterion.check, Anchored) for criterion in rubric.criteria
-    )
-    if "policy" not in stated or lacks_judge:
-        return rubric
-    return Gate(rubric, stated["policy"], on_fail=stated.get("on_fail"))

@@ -41,10 +41,17 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
-        except Exception as error:  # Exit code 1 is kept for quality that fell short.
-            is_explained = isinstance(error, ValueError | OSError | ImportError | LookupError)
-            message = str(error) if is_explained else f"{type(error).__name__}: {error}"
-            raise CannotRun("\n".join(map(printable, message.splitlines()))) from error
+        except KeyboardInterrupt:  # Exit code 1 is kept for quality that fell short.
+            raise CannotRun("interrupted") from None
+        except Exception as error:
+            raise CannotRun("\n".join(map(printable, _explain(error).splitlines()))) from error
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    is_explained = isinstance(error, ValueError | OSError | ImportError | LookupError)
+    return str(error) if is_explained else f"{type(error).__name__}: {error}"
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -37,7 +37,7 @@ def score(rubric: str, data: str, as_json: bool, **options: Any) -> None:
         mean = figure(result.mean, result.interval)
         advice = f"The mean of {counted(result.scored, 'row')} is {mean}; to hold it, use `check`."
         result = replace(result, advice=advice)
-    if not as_json:
+    if not as_json and result.scored + result.errors:
         click.echo(f"\n{replace(result, errored=(), vetoed=(), lowest=())}")
     elif not result.passed:
         click.echo(result.advice, err=True)

@@ -8,12 +8,11 @@ import click
 from click.core import ParameterSource
 
 from .. import analysis
-from .._gating.gate import Gate
 from .._scoring.criterion import Anchored
 from .._scoring.rubric import Rubric
 from ..judge import Judge
-from ._arguments import find_rubric, store_option
-from ._batches import FILE, batch_options, conclude, find_subject, progress_bar
+from ._arguments import find_rubric, find_subject, store_option
+from ._batches import FILE, batch_options, conclude, progress_bar
 
 if TYPE_CHECKING:
     from ..store import Store
@@ -93,14 +92,12 @@ def _opened(url: str | None) -> "AbstractContextManager[Store | None]":
 @click.option(
     "--min-acceptance", default=0.5, show_default=True, help="The least share worth accepting."
 )
-@click.option("--ignore-policy", is_flag=True, help="Tune for a gate that does not retry.")
 @batch_options
-def tune(rubric: str, data: str, ignore_policy: bool, as_json: bool, **options: Any) -> None:
+def tune(rubric: str, data: str, as_json: bool, **options: Any) -> None:
     """Find the lowest safe accept threshold. Exits 1 if there is none.
 
     DATA must be a random sample of calls, labelled with a boolean `good`.
     """
-    subject: Rubric | Gate = find_rubric(rubric) if ignore_policy else find_subject(rubric)
     with progress_bar() as progress:
-        result = analysis.tune(subject, data, progress=progress, **options)
+        result = analysis.tune(find_subject(rubric), data, progress=progress, **options)
     conclude(result, as_json, ran=result.usable, met=result.threshold is not None)

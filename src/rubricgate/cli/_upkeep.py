@@ -14,12 +14,11 @@ from rich.console import Console
 from rich.progress import Progress
 
 from .._scoring.values import printable
-from ..store import Backfill, Store
+from ..store import Backfill, Store, _migrations
 from ..store._csv import write_csv
 from ..store._database import Database
 from ..store._export import calibration_row, reviewed_tickets
 from ..store._location import locate
-from ..store._migrations import HEAD
 from ._arguments import find_rubric, json_option, store_option, time_option
 from ._main import CannotRun
 
@@ -125,7 +124,7 @@ def _rows(store: Store, gate: str | None, counts: Counter[str]) -> Iterator[dict
             counts["no text"] += 1
         else:
             row = calibration_row(ticket)
-            counts[row["kind"]] += 1
+            counts[row["review_kind"]] += 1
             yield row
 
 
@@ -166,10 +165,10 @@ def migrate(store_url: str, as_json: bool) -> None:
     """Bring a store's schema up to date, or set up a new store."""
     database = Database(locate(store_url), create=True)
     with closing(database):
-        found = database.migrate()
-    outcome = {None: "Set up {} with", HEAD: "{} already has"}.get(found, "Moved {} to")
+        found, head = database.migrate(), _migrations.HEAD
+    outcome = {None: "Set up {} with", head: "{} already has"}.get(found, "Moved {} to")
     click.echo(
-        json.dumps({"from": found, "to": HEAD})
+        json.dumps({"from": found, "to": head})
         if as_json
-        else f"{outcome.format(printable(database.name))} schema {HEAD}."
+        else f"{outcome.format(printable(database.name))} schema {head}."
     )

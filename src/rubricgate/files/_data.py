@@ -16,6 +16,8 @@ Data: TypeAlias = str | PathLike[str] | Iterable[Mapping[str, Any] | str]
 
 MAX_ROW_CHARS = 20_000_000
 _ABSENT = object()
+_SET_ASIDE = "context."
+_OWN_FIELDS = ("id", "output", "human", "good", "review_kind")
 _TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 
 
@@ -28,6 +30,7 @@ class Row(NamedTuple):
     human: Mapping[str, float]
     good: bool | None
     where: str
+    is_escalation: bool = False
 
 
 class Record(NamedTuple):
@@ -57,6 +60,8 @@ def _file_records(
             head = file.read(65_536).removeprefix("\ufeff")
             if "\0" in head[:4]:  # UTF-16 with no byte-order mark is valid UTF-8.
                 raise UnicodeError
+            if head.lstrip().startswith("```"):
+                raise Malformed(1, "the file is inside a Markdown fence; remove the lines of ```")
             if _is_json(path, head):
                 for line, fields in json_records(head, file, limit):
                     yield Record(f"{source}, line {line}", fields)
@@ -113,7 +118,7 @@ class Reader:
             yield row
 
     def _row(self, record: Record, number: int) -> Row:
-        fields = self._fields(record)
+        fields, set_aside = self._fields(record)
         output = fields.take(self.output_field, _ABSENT)
         if output is _ABSENT and self.needs_output:
             raise ValueError(
@@ -121,8 +126,16 @@ class Reader:
                 f"{suggest(self.output_field, fields) if fields else 'it is empty'} "
                 "(--output-field names another field)"
             )
+        if self.id_field != "id" and self.id_field not in fields:
+            # Otherwise a slip of the finger would pair two files' rows by their position.
+            raise ValueError(
+                f"the row has no field {self.id_field!r} to be its id; "
+                f"{suggest(self.id_field, [*fields, self.output_field])}"
+            )
         name = _id(fields.take(self.id_field), number)
         human, good = fields.take(self.human_field), fields.take(self.good_field)
+        kind = fields.take("review_kind")
+        fields.update(set_aside)
         if record.is_text:
             _refuse_totals(record.fields, output)
             fields.update({key: from_json(cell) for key, cell in fields.items()})
@@ -131,20 +144,30 @@ class Reader:
             _read_score(fields, path, largest)
         labels = self._labels(human) if self.labelled else {}
         good = as_truth(good, self.good_field) if self.labelled else None
-        return Row(name, None if output is _ABSENT else output, fields, labels, good, record.where)
+        output = None if output is _ABSENT else output
+        is_escalation = kind is not None and fold(str(kind)) == "escalation"
+        return Row(name, output, fields, labels, good, record.where, is_escalation)
 
-    def _fields(self, record: Record) -> AnyCase:
+    def _fields(self, record: Record) -> tuple[AnyCase, dict[str, Any]]:
+        """The record's fields, and the context that an export set aside, as in `context.id`."""
         if isinstance(record.fields, str):
-            return AnyCase({self.output_field: record.fields})
+            return AnyCase({self.output_field: record.fields}), {}
         if not isinstance(record.fields, Mapping):
             raise ValueError('a row must be an object, as in {"output": "..."}')
         fields = AnyCase(record.fields)
+        set_aside = {}
         if "." in "".join(fields):
+            for key in list(fields):
+                if (
+                    key.startswith(_SET_ASIDE)
+                    and fold(name := key[len(_SET_ASIDE) :]) in _OWN_FIELDS
+                ):
+                    set_aside[name] = fields.pop(key)
             gather(fields, self.human_field)
             if record.is_text:
                 gather(fields, self.output_field, dict)
                 self._gather_context(fields)
-        return fields
+        return fields, set_aside
 
     def _gather_context(self, fields: AnyCase) -> None:
         named = {

@@ -20,6 +20,9 @@ from ._nodes import Node, require_known
 from ._parsing import Limits, parse
 from ._policies import read_gate_options
 
+_MAX_BYTES = 1_000_000
+_MAX_DEPTH = 50
+
 HANDED_IN: WeakKeyDictionary[Rubric, Mapping[str, Check]] = WeakKeyDictionary()
 """The checks that each rubric was loaded with, so that it can be saved under the same names."""
 
@@ -37,8 +40,8 @@ def load_rubric(
     checks: Mapping[str, Check] | None = None,
     judge: JudgeFunction | str | None = None,
     output_type: Any = None,
-    max_bytes: int = 1_000_000,
-    max_depth: int = 50,
+    max_bytes: int = _MAX_BYTES,
+    max_depth: int = _MAX_DEPTH,
 ) -> Rubric:
     """Read a YAML or JSON rubric file. Nothing that it names is imported, run or contacted.
 
@@ -61,8 +64,8 @@ def load_gate(
     judge: JudgeFunction | str | None = None,
     store: Ledger | None = None,
     output_type: Any = None,
-    max_bytes: int = 1_000_000,
-    max_depth: int = 50,
+    max_bytes: int = _MAX_BYTES,
+    max_depth: int = _MAX_DEPTH,
     **options: Any,
 ) -> Gate:
     """Read a rubric file and its policy. `options` go to `Gate`, and override the file's."""
@@ -76,6 +79,16 @@ def load_gate(
         return Gate(rubric, store=store, **stated | options)
     except RubricError as error:
         raise RubricError(f"{path}: {error}") from None
+
+
+def load_as_written(path: str | PathLike[str]) -> Rubric | Gate:
+    """For offline work: a gate with the file's routing, or the rubric if it has none that runs."""
+    root = _read(Path(path), Limits(_MAX_BYTES, _MAX_DEPTH))
+    rubric, stated = build(root, Path(path).parent, {}, None)
+    is_judged = any(isinstance(criterion.check, Anchored) for criterion in rubric.criteria)
+    if "policy" not in stated or (is_judged and rubric.judge is None):
+        return rubric
+    return Gate(rubric, stated["policy"], on_fail=stated.get("on_fail"))
 
 
 def _read(path: Path, limits: Limits) -> Node:

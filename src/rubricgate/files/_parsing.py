@@ -28,6 +28,8 @@ def parse(source: bytes, file: str, limits: Limits) -> Node:
         raise RubricError(
             f"{file} is over {limits.max_bytes:,} bytes; shorten it or raise max_bytes"
         )
+    if source.lstrip().startswith(b"```"):
+        Place(file, 1).fail("the file is inside a Markdown fence; remove the lines of ```")
     return _Tree(_events(source, file), file, limits).document()
 
 

@@ -12,7 +12,7 @@ _UNSAFE = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def write_csv(rows: Iterable[dict[str, Any]], file: IO[str]) -> None:
-    columns = dict.fromkeys(["id", "output", "good", "kind"])
+    columns = dict.fromkeys(["id", "output", "good", "review_kind"])
     # The header depends on every row, so they wait on disk instead of in memory.
     with TemporaryFile("w+", encoding="ascii") as spool:
         for row in map(_flat, rows):

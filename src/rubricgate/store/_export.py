@@ -7,7 +7,7 @@ from .._gating.review import Ticket
 from ._history import PAGE
 from ._store import Store
 
-_RESERVED = ("id", "output", "human", "good", "kind")
+_RESERVED = ("id", "output", "human", "good", "review_kind")
 
 
 def reviewed_tickets(store: Store, **filters: Any) -> Iterator[Ticket]:
@@ -31,7 +31,7 @@ def calibration_row(ticket: Ticket) -> dict[str, Any]:
         **context,
         "human": dict(ticket.review.scores),
         "good": ticket.review.action == "approve",
-        "kind": "audit" if ticket.audited else "escalation",
+        "review_kind": "audit" if ticket.audited else "escalation",
     }
 
 
