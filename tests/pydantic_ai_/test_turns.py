@@ -11,7 +11,6 @@ from pydantic_ai import (
     DeferredToolRequests,
     DeferredToolResults,
     ModelResponse,
-    ModelRetry,
     NativeToolCallPart,
     NativeToolReturnPart,
     RequestUsage,
@@ -77,20 +76,10 @@ async def test_a_retry_is_sent_only_the_latest_draft_and_its_feedback():
 
 
 @pytest.mark.parametrize("inline", [False, True])
-async def test_feedback_is_laid_out_as_the_agents_own_retries_are(inline):
-    def refuse(output):
-        if output == BAD:
-            raise ModelRetry(ADVICE)
-        return output
-
-    async def layout(*capabilities):
-        script = Script(BAD, GOOD, profile={"supports_inline_system_prompts": inline})
-        agent = Agent(script.model, capabilities=capabilities)
-        agent.output_validator(refuse)
-        await agent.run("Well?")
-        return said(script.requests[1])
-
-    assert await layout(GateCapability(gate_of(Retry()))) == await layout()
+async def test_feedback_follows_the_draft_with_no_note_or_fence(inline):
+    script = Script(BAD, GOOD, profile={"supports_inline_system_prompts": inline})
+    await Agent(script.model, capabilities=[GateCapability(gate_of(Retry()))]).run("Well?")
+    assert said(script.requests[1]) == ["Well?", BAD, ADVICE]
 
 
 async def test_feedback_can_send_the_model_to_a_tool_within_one_budget(tools):

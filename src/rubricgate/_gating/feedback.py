@@ -17,7 +17,7 @@ def feedback_for(result: RubricResult, rubric: Rubric) -> str:
     short.sort(key=lambda pair: (not pair[0].required, -pair[0].weight))
     if not short:
         return "The previous answer could not be checked. Answer again."
-    lines = ["The previous answer was not accepted. Answer again, and fix this:"]
+    lines = ["Write a new answer that fixes this:"]
     lines += [clip(f"- {r.name}: {_advice(r, c)}") for r, c in short[:_MAX_FAULTS]]
     if kept := [r.name for r, c in pairs if r.status == "passed" and (r, c) not in short]:
         lines.append(clip(f"Keep what already passes: {', '.join(kept)}."))

@@ -12,13 +12,12 @@ from pydantic_ai.messages import (
     ModelResponse,
     ModelResponsePart,
     NativeToolCallPart,
-    RetryFeedbackPart,
-    RetryInfo,
     SpeechPart,
     TextPart,
     ThinkingPart,
     ToolCallPart,
     ToolReturnPart,
+    UserPromptPart,
 )
 from pydantic_ai.models import ModelRequestParameters
 
@@ -93,7 +92,9 @@ def correction(reply: Reply, feedback: str) -> list[ModelMessage]:
         ToolReturnPart(call.tool_name, feedback, call.tool_call_id, outcome="retried")
         for call in draft.tool_calls
     ]
-    request = ModelRequest(told or [RetryFeedbackPart(feedback, retry=RetryInfo("model_retry"))])
+    # Not a RetryFeedbackPart: it brings a system note about its fence, which small models answer
+    # in place of the question.
+    request = ModelRequest(told or [UserPromptPart(feedback)])
     return [draft, request] if reply.answer else [request]
 
 
