@@ -79,7 +79,8 @@ async def test_a_retry_is_sent_only_the_latest_draft_and_its_feedback():
 async def test_feedback_follows_the_draft_with_no_note_or_fence(inline):
     script = Script(BAD, GOOD, profile={"supports_inline_system_prompts": inline})
     await Agent(script.model, capabilities=[GateCapability(gate_of(Retry()))]).run("Well?")
-    assert said(script.requests[1]) == ["Well?", BAD, ADVICE]
+    feedback = f"Write a new answer that fixes this:\n- good: {ADVICE}"
+    assert said(script.requests[1]) == ["Well?", BAD, feedback]
 
 
 async def test_feedback_can_send_the_model_to_a_tool_within_one_budget(tools):
