@@ -12,6 +12,7 @@ def needs_extra(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
             f"{error.name} is not installed. It comes with rubricgate[{extra}]: "
-            f'in a rubricgate checkout, run pip install ".[{extra}]"',
+            f'run pip install ".[{extra}]" in a clone, '
+            f'or pip install "rubricgate[{extra}] @ git+URL" with its git URL',
             name=error.name,
         ) from error

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.structured_output import ToolStrategy
+from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command
@@ -171,3 +171,13 @@ def test_a_new_process_resumes_from_sqlite(tmp_path, pytestconfig):
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=pytestconfig.rootpath)
 
     assert printed.decode().strip() == f"{BAD} {Answer(text=BAD)!r} [] []"
+
+
+def test_when_no_reply_parses_the_graph_pauses_for_an_edit(run):
+    agent = agent_of(scripted("{oops"), response_format=ProviderStrategy(Answer))
+
+    assert question_in(run(agent, QUESTION, THREAD))["output"] is None
+    assert "no answer to approve" in question_in(run(agent, APPROVE, THREAD))["error"]
+    state = run(agent, Command(resume=Review.edit({"text": SORRY})), THREAD)
+
+    assert state["structured_response"] == Answer(text=SORRY)

@@ -4,12 +4,13 @@ import runpy
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.structured_output import ProviderStrategy
 from langchain_openai import ChatOpenAI
 
 from rubricgate import Accept, Criterion, Gate, Rejected, Retry, Rubric, RubricError, capture
 from rubricgate.integrations.langchain import GateCallback, GatedRunnable, GateMiddleware
 
-from .support import PROMPT, QUESTION, drain, texts
+from .support import PROMPT, QUESTION, Answer, drain, texts
 
 
 @pytest.fixture
@@ -59,6 +60,18 @@ def test_the_middleware_gives_only_the_second_draft(model, gate, drafts, is_stre
         said = agent.invoke(QUESTION)["messages"][1:]
 
     assert texts(said) == [drafts[1]]
+
+
+def test_a_structured_reply_cut_at_the_token_limit_is_a_failed_attempt(model, gate):
+    model.max_tokens = 2
+    runnable = GatedRunnable(model, gate).with_structured_output(Answer)
+    agent = create_agent(
+        model, response_format=ProviderStrategy(Answer), middleware=[GateMiddleware(gate)]
+    )
+
+    for gated, question in ((runnable, PROMPT), (agent, QUESTION)):
+        with pytest.raises(Rejected, match="2 attempts: no reply fitted the output type"):
+            gated.invoke(question)
 
 
 def test_the_callback_rejects_a_call_refuses_a_stream_and_watches_one(model, gate, drafts):

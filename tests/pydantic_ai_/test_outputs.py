@@ -307,3 +307,16 @@ async def test_a_reviewers_edit_is_validated_into_the_output_type():
 
     assert result.output == Answer(text=GOOD)
     assert result.response.tool_calls[0].args == {"text": GOOD}
+
+
+@pytest.mark.parametrize("is_edited", [True, False])
+async def test_a_person_can_answer_when_no_reply_parses_but_has_nothing_to_approve(is_edited):
+    review = Review.edit({"text": GOOD}) if is_edited else Review.approve()
+    otherwise = Retry(1, then=Escalate(lambda ticket: review))
+    agent = agent_of(Script(output_call("{oops")), otherwise, output_type=Answer)
+
+    if is_edited:
+        assert (await agent.run("Well?")).output == Answer(text=GOOD)
+    else:
+        with pytest.raises(Rejected, match="there was no output"):
+            await agent.run("Well?")

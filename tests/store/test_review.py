@@ -6,7 +6,8 @@ from time import sleep
 import pytest
 from pydantic import BaseModel
 
-from rubricgate import AlreadyResolved, Escalate, Review, capture
+from rubricgate import AlreadyResolved, Escalate, Gate, Review, Rubric, capture
+from rubricgate._gating.episode import Malformed
 from rubricgate.store import Store, calibration_set
 
 from .helpers import escalate, gate_on, judged
@@ -130,3 +131,15 @@ def test_the_calibration_set_tells_drawn_calls_from_escalated_ones(store):
         ("bad", False, "audit"),
         ("bad", False, "escalation"),
     ]
+
+
+def test_a_ticket_with_no_output_takes_only_an_edit_that_fits_or_a_rejection(store):
+    rubric = Rubric([("any", 1, lambda output, context: True)], output_type=list[int])
+    ticket = Gate(rubric, {0: Escalate()}, store=store).begin().fail(Malformed("cut off")).ticket
+
+    with pytest.raises(ValueError, match="no answer to approve"):
+        store.resolve(ticket.id, Review.approve())
+    with pytest.raises(ValueError, match="does not fit"):
+        store.resolve(ticket.id, Review.edit("one"))
+    assert store.resolve(ticket.id, Review.edit("[1]")).final_output == [1]
+    assert [found.id for found in store.tickets("resolved", after="")] == [ticket.id]

@@ -28,8 +28,9 @@ class Callee:
     def __init__(self, gate: "Gate", fn: Callable[..., Any]) -> None:
         if not callable(fn):
             raise TypeError(
-                f"a gate wraps a function, not {type(fn).__name__}; "
-                "to rule on an output, use gate.decide(output)"
+                f"a gate wraps a function, not {type(fn).__name__}. For a pydantic-ai agent use "
+                "GateCapability(gate), for LangChain GatedRunnable(runnable, gate), "
+                "and for an output gate.decide(output)"
             )
         self.gate, self.fn = gate, fn
         try:

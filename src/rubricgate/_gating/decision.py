@@ -87,20 +87,26 @@ class NotAccepted(Exception):
 
     def __str__(self) -> str:
         decision, count = self.decision, len(self.decision.attempts)
-        faults = [
-            f"{result.name} ({result.status})"
-            for result in decision.result._results
-            if result.status in ("failed", "error")
-        ]
         return (
             f"gate {decision.gate!r} gave no answer after {count} attempt{'s' * (count != 1)}: "
-            f"{decision.reason}. Score {decision.score:.2f}"
-            + (f"; not passed: {', '.join(faults)}" if faults else "")
-            + f". Call id {decision.id}"
+            f"{decision.reason}. {_shortfall(decision.attempt)}Call id {decision.id}"
         )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self)!r})"
+
+
+def _shortfall(attempt: Attempt) -> str:
+    if attempt.error is not None:
+        return ""
+    faults = [part for part in attempt.result._results if part.status in ("failed", "error")]
+    names = ", ".join(f"{part.name} ({part.status})" for part in faults)
+    causes = [part._safe_reason for part in faults if part.status == "error"]
+    return (
+        f"Score {attempt.result.score:.2f}"
+        + (f"; not passed: {names}. " if faults else ". ")
+        + (f"The first error: {causes[0]}. " if causes else "")
+    )
 
 
 class Rejected(NotAccepted):
@@ -114,3 +120,6 @@ class Escalated(NotAccepted):
     def ticket(self) -> "Ticket":
         assert self.decision.ticket is not None
         return self.decision.ticket
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}; its ticket is waiting for a review"

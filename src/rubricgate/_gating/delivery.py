@@ -57,6 +57,8 @@ async def after_review(
         elif review.action == "reject":
             return replace(decision, reason="a reviewer rejected it")
         elif review.action == "approve":
+            if decision.attempt.error is not None:
+                return replace(decision, reason="a reviewer approved it, but there was no output")
             output = decision.attempt.output
         else:
             edit = review.output if conform else _typed_edit(review.output, decision, gate)

@@ -45,7 +45,7 @@ def new_id() -> str:
 class Malformed(Exception):
     """A reply that does not parse into the output type. Its message is the feedback.
 
-    It is a failed attempt whatever `Retry(on=)` lists, and ends in a fallback or a rejection.
+    It is a failed attempt whatever `Retry(on=)` lists, and is never raised to the caller.
     """
 
 
@@ -133,7 +133,8 @@ class Episode:
         if retry is None:
             raise error
         self._add(None, gate.rubric._scorer.broken(error, "the call"), type(error).__name__)
-        decision = await self._act(partial(gate._router.route_failure, retry), mode, error=error)
+        route = partial(gate._router.route_failure, retry, is_malformed)
+        decision = await self._act(route, mode, error=error)
         if (
             decision.action == "reject"
             and not is_malformed

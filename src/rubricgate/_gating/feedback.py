@@ -18,7 +18,7 @@ def feedback_for(result: RubricResult, rubric: Rubric) -> str:
     if not short:
         return "The previous answer could not be checked. Answer again."
     lines = ["Write a new answer that fixes this:"]
-    lines += [clip(f"- {r.name}: {_advice(r, c)}") for r, c in short[:_MAX_FAULTS]]
+    lines += [clip(f"- {_subject(c)}: {_advice(r, c)}") for r, c in short[:_MAX_FAULTS]]
     if kept := [r.name for r, c in pairs if r.status == "passed" and (r, c) not in short]:
         lines.append(clip(f"Keep what already passes: {', '.join(kept)}."))
     return "\n".join(lines)
@@ -27,6 +27,11 @@ def feedback_for(result: RubricResult, rubric: Rubric) -> str:
 def clip(line: str) -> str:
     line = " ".join(line.split())
     return line if len(line) <= _MAX_LINE else line[: _MAX_LINE - 1] + "…"
+
+
+def _subject(criterion: Criterion) -> str:
+    name, field = criterion.name, criterion.field
+    return name if field in (None, name) else f"{name} (field {field})"
 
 
 def _advice(result: CriterionResult, criterion: Criterion) -> str:

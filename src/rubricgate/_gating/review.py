@@ -105,6 +105,11 @@ class Review:
         return cls(**data)
 
 
+def require_usable(review: Review, attempt: Attempt) -> None:
+    if review.action == "approve" and attempt.error is not None:
+        raise ValueError("there is no answer to approve; write one as an edit, or reject")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Ticket:
     """A case for a person.

@@ -8,7 +8,7 @@ from .._scoring.criterion import Anchored
 from .._scoring.errors import RubricError, require_fraction, suggest
 from .._scoring.result import DIGITS, RubricResult
 from .._scoring.rubric import Rubric
-from .actions import Accept, Action, Fallback, Reject, Retry, last_resort, require_action
+from .actions import Accept, Action, Escalate, Fallback, Reject, Retry, last_resort, require_action
 from .decision import Attempt
 
 
@@ -58,14 +58,19 @@ class Router:
     def retry_on(self, error: Exception) -> Retry | None:
         return next((retry for retry in self.retries if isinstance(error, retry.on)), None)
 
-    def route_failure(self, retry: Retry, attempts: Sequence[Attempt], *, last: bool) -> Ruling:
-        """Rule after an attempt that raised an exception that `retry` covers."""
+    def route_failure(
+        self, retry: Retry, is_malformed: bool, attempts: Sequence[Attempt], *, last: bool
+    ) -> Ruling:
+        """Rule after a malformed reply, or an exception that `retry` covers."""
         if any(attempt.error is None for attempt in attempts):
             return self.route(attempts, last=last)
         action: Action = retry
         if last or len(attempts) > retry.retries:
-            action = retry.then if isinstance(retry.then, Fallback) else Reject()
-        return action, attempts[-1], "no attempt gave an output"
+            # A person can answer in place of a model, but an outage is the application's to handle.
+            endings = (Fallback, Escalate) if is_malformed else Fallback
+            action = retry.then if isinstance(retry.then, endings) else Reject()
+        reason = "no reply fitted the output type" if is_malformed else "no attempt gave an output"
+        return action, attempts[-1], reason
 
     def is_settled(self, result: RubricResult) -> bool:
         """Whether no verdict on the skipped criteria could change what the caller gets."""

@@ -61,8 +61,9 @@ class Grader:
         value = round(scale._fraction(level), DIGITS)
         return self._result(self._status(value), value, "", str(rationale or ""), level, spread)
 
-    def lacking_field(self) -> CriterionResult:
-        return self._result("failed", False, f"the output has no field {self.criterion.field!r}")
+    def lacking_field(self, output: Any) -> CriterionResult:
+        what = "is text, not parsed data, so it has" if isinstance(output, str) else "has"
+        return self._result("failed", False, f"the output {what} no field {self.criterion.field!r}")
 
     def unknown(self, status: Status, reason: str) -> CriterionResult:
         return self._result(status, None, reason)

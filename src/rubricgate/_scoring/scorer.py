@@ -96,7 +96,7 @@ class Scorer:
             try:
                 part = output if field is None else _field(output, field)
                 if part is _ABSENT:
-                    result = grader.lacking_field()
+                    result = grader.lacking_field(output)
                 elif type(check) is CriterionResult:
                     result = check
                 elif (returned := check(part, context)) is True:

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import Select, delete, select, tuple_, update
 
-from .._gating.review import AlreadyResolved, Review, Ticket
+from .._gating.review import AlreadyResolved, Review, Ticket, require_usable
 from .._scoring.errors import suggest
 from ._history import Reader, has_tags, select_calls
 from ._inserts import now
@@ -60,6 +60,7 @@ class Queue:
             raise ValueError(f"limit must be 0 or more, not {limit}")
         if isinstance(after, str) and after.isdecimal() and len(after) < 19:
             after = int(after)  # A cursor that was kept as text.
+        after = None if after == "" else after  # An empty cursor file.
         tagged = has_tags(tags)
         query = self._open(after, tags) if status == "open" else self._resolved(after)
         if gate is not None:
@@ -101,6 +102,7 @@ class Queue:
             raise TypeError("a review is Review.approve(), Review.edit(output) or Review.reject()")
         row = self._row(id)
         if row.resolution is None:
+            require_usable(review, self.get(id).attempt)
             require_scores(review.scores, self.definition(id))
             edit = None if review.output is None else fitted_edit(review.output, row.output_schema)
             if self._claim(id, review, edit):

@@ -17,6 +17,8 @@ _TEXT = {"type": "string"}
 
 def output_schema(attempt: Attempt, rubric: Rubric) -> dict[str, Any] | None:
     """The JSON Schema that an edit must fit, if one can be told."""
+    if attempt.error is not None and rubric.output_type is not None:
+        return _schema_of(rubric.output_type)
     scored = attempt.result.response
     # If a part of a dict or list was scored, the gate takes an edit of the part or of the whole.
     if scored is None or (scored is not attempt.output and type(attempt.output) in (dict, list)):

@@ -10,7 +10,6 @@ from langchain.agents.middleware.types import ToolCallRequest
 from langchain.agents.structured_output import (
     AutoStrategy,
     ProviderStrategy,
-    StructuredOutputError,
     ToolStrategy,
 )
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
@@ -25,7 +24,7 @@ from ._evidence import Evidence
 from ._hiding import hidden_in
 from ._messages import as_text, messages_in
 from ._schemas import as_schema
-from ._step import Step
+from ._step import Step, is_misfit
 
 
 class AgentStep(Step):
@@ -61,8 +60,8 @@ class ModelStep(AgentStep):
             request = request.override(messages=messages)
         try:
             return await self.call(self._handler, self._handler, request)
-        except StructuredOutputError as error:
-            if self.is_enforcing:
+        except Exception as error:
+            if self.is_enforcing and is_misfit(error):
                 raise Malformed(f"{error} Answer again.") from None
             raise
 

@@ -21,7 +21,7 @@ from ..._gating.actions import Escalate
 from ..._gating.decision import Attempt, Decision
 from ..._gating.delivery import after_review
 from ..._gating.escalation import resolve, ticket_for
-from ..._gating.review import Review, Ticket
+from ..._gating.review import Review, Ticket, require_usable
 from ..._scoring.errors import RubricError
 from ..._scoring.modes import ASYNC, Mode, finish
 from ..._scoring.result import CriterionResult, RubricResult, Stamp
@@ -100,6 +100,7 @@ def _ask(ticket: Ticket, step: AgentStep) -> Review:
     while True:
         try:
             review = answer if isinstance(answer, Review) else Review.from_dict(answer)
+            require_usable(review, ticket.attempt)
             if review.action == "edit":
                 step.conform(review.output)
         except Exception as error:
@@ -123,17 +124,18 @@ async def _once(work: Callable[[], Awaitable[Any]], mode: Mode) -> Any:
 
 def _freeze(decision: Decision, step: AgentStep) -> str:
     """The escalated attempt, and the scores of all. Packed, since task results are streamed."""
+    attempt = decision.attempt
     case = {
         "format": 1,
         "decision": {name: getattr(decision, name) for name in _KEPT},
         "context": decision.context,
         "stamp": list(decision.result._stamp),
-        "number": decision.attempt.number,
+        "number": attempt.number,
         "scored": to_plain(decision.result.response),
-        "reply": step.pack(step.replies[decision.attempt.number]),
+        "reply": None if attempt.error else step.pack(step.replies[attempt.number]),
         "attempts": [
-            [attempt.seconds, attempt.error, [asdict(part) for part in attempt.result._results]]
-            for attempt in decision.attempts
+            [each.seconds, each.error, [asdict(part) for part in each.result._results]]
+            for each in decision.attempts
         ],
     }
     kind, data = _SERDE.dumps_typed(case)
@@ -143,7 +145,8 @@ def _freeze(decision: Decision, step: AgentStep) -> str:
 def _thaw(frozen: str, step: AgentStep) -> Decision:
     kind, data = frozen.split(":")
     case = _SERDE.loads_typed((kind, zlib.decompress(base64.b64decode(data))))
-    step.replies[case["number"]] = step.unpack(case["reply"])
+    if case["reply"] is not None:
+        step.replies[case["number"]] = step.unpack(case["reply"])
     attempts = []
     for number, (seconds, error, parts) in enumerate(case["attempts"], 1):
         scored = case["scored"] if number == case["number"] else None

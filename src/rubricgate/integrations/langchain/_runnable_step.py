@@ -17,7 +17,7 @@ from ._feedback import AnyRunnable, extended
 from ._hiding import inherited, with_handler
 from ._messages import as_text, includes_raw, is_agent_state, messages_in, public, turn_start
 from ._schemas import as_schema
-from ._step import Step
+from ._step import Step, is_misfit
 
 if TYPE_CHECKING:
     from ._runnable import GatedRunnable
@@ -136,9 +136,7 @@ class RunnableStep(Step):
 def _is_about_the_reply(error: Exception, evidence: Evidence) -> bool:
     if isinstance(error, ValidationError):  # Until a model is called, it is about the input.
         return bool(evidence.messages)
-    # By name, since an agent's error is not in langchain-core.
-    is_an_agents = any(kind.__name__ == "StructuredOutputError" for kind in type(error).__mro__)
-    return is_an_agents or isinstance(error, OutputParserException)
+    return is_misfit(error) or isinstance(error, OutputParserException)
 
 
 def _structured(state: Mapping[str, Any]) -> bool:

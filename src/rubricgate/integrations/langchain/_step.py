@@ -34,6 +34,13 @@ def is_enforcing(gate: Gate) -> bool:
     return not (gate.shadow or SCOPE.get().off)
 
 
+def is_misfit(error: Exception) -> bool:
+    """Whether a structured reply did not parse, or was cut off at the token limit."""
+    # By name, since neither an agent's error nor the OpenAI SDK's is in langchain-core.
+    names = {kind.__name__ for kind in type(error).__mro__}
+    return not names.isdisjoint({"StructuredOutputError", "LengthFinishReasonError"})
+
+
 class Unscored(NamedTuple):
     """A reply that goes out with no decision, since it is not an answer."""
 
