@@ -62,6 +62,7 @@ def test_a_file_reads_alike_however_it_was_saved(write, name):
         ("a.csv", 'id,output\n1,"two\nlines"\n2,one, two\n', "line 4: the row has 3 cells"),
         ("a.csv", 'Title\nid,output\n1,"open\n2,b\n', "line 3: a quote is out of place"),
         ("a.csv", "id,answer\n1,a\n", "no header with a column 'output'; choose from: id, answer"),
+        ("a.csv", "id,output\n1\n", "line 2: the row has 1 cell and"),
         ("a.csv", "output,Output\na,b\n", "2 columns are named 'output'"),
         ("a.csv", "output,human.tone\na,4\nb,high\n", "line 3: human.tone is 'high'"),
         ("a.csv", "id,output,tone\n1,a,1\nTotal,,1\n", "line 3: this row of totals"),
@@ -130,11 +131,26 @@ def test_context_can_be_json_in_a_cell_or_dotted_columns(write):
     assert row.result.score == 1
 
 
-def test_an_output_cell_is_parsed_only_for_a_rubric_that_reads_its_parts(write):
-    name = write("a.csv", 'id,output\n1,"{""sku"": ""X1""}"\n')
+@pytest.mark.parametrize(
+    "rows", ['id,output\n1,"{""sku"": ""X1""}"\n', [{"output": '{"sku": "X1"}'}]]
+)
+def test_json_text_is_parsed_only_for_a_rubric_that_reads_its_parts(write, rows):
+    name = write("data", rows)
     whole = Rubric([("text", 1, checks.starts_with("{", whole_words=False))])
     part = Rubric([Criterion("sku", 1, checks.equals("X1"), field="sku")])
     assert [next(score(rubric, name)).result.score for rubric in (whole, part)] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("rows", "remedy"),
+    [
+        ("sku\nX1\n", "in columns named output.NAME"),
+        ([{"sku": "X1"}], "in an object under 'output'"),
+    ],
+)
+def test_an_outputs_parts_at_the_top_of_a_row_get_their_remedy(write, rows, remedy):
+    with pytest.raises(ValueError, match=remedy):
+        list(Reader(structured=True).rows(write("data", rows)))
 
 
 def test_output_type_restores_the_type_and_a_misfit_is_an_error():

@@ -6,7 +6,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from rubricgate import RubricError, WeightSumError
-from rubricgate.files import load_rubric
+from rubricgate.files import load_rubric, save_rubric
 
 GOOD = "criteria:\n  a:\n    weight: 1\n    check: not_blank\n"
 JUDGED = "criteria:\n  a:\n    weight: 1\n    1: Bad.\n    5: Good.\n"
@@ -32,7 +32,12 @@ MISTAKES = [
     (GOOD.replace("1", "'1'"), 3, "remove the quotes"),
     (GOOD.replace("1", "-1"), 2, "0 or more"),
     (GOOD + "agent: a\nname: b", 6, "keep one"),
-    (GOOD + "share: order", 5, "expected a list"),
+    (GOOD + "share: order", 5, r"expected a list.*as in \[order\]"),
+    (GOOD + "store: gate.db", 5, "pass store=Store"),
+    (GOOD.replace("1", "1.1"), 1, "write `normalize: true`"),
+    (GOOD + "   required: true", 5, "line up the indentation"),
+    (GOOD + "policy:\n  accept: 0.9", 6, "write `0.9: accept`"),
+    (GOOD + "policy:\n  0: {retry:1, then: escalate}", 6, "write 'retry: 1'"),
     (GOOD + "audit: 2", 5, "write 0.02"),
     (GOOD + "---\n" + GOOD, 6, "a second document"),
     (GOOD + "\tname: x", 5, "not tabs"),
@@ -80,6 +85,8 @@ def test_a_mistake_is_reported_with_its_file_line_and_remedy(write, text, line, 
         ("no_pi", "did you mean 'no_pii'"),
         ("{wordcount: {max: 3}}", "did you mean 'word_count'"),
         ("{word_count: {mx: 3}}", "did you mean 'max'"),
+        ("{word_count: {max:14}}", "needs a space after it; write 'max: 14'"),
+        ("{one_of: 'low, normal'}", r"write a list, as in \[low, normal\]"),
         ("{word_count: 80}", r"arguments by name \(min, max\)"),
         ("{word_count: {max: many}}", "expected a whole number"),
         ("{word_count: {min: 1, max: }}", "the value is missing"),
@@ -103,6 +110,15 @@ def test_a_mistake_is_reported_with_its_file_line_and_remedy(write, text, line, 
 def test_a_mistake_in_a_check(load_check, check, problem):
     with pytest.raises(RubricError, match=rf"line 3\b.*{problem}"):
         load_check(check, checks={"mine": lambda output, context: True})
+
+
+def test_a_bare_comma_cannot_join_two_terms_into_one(load_check, tmp_path):
+    with pytest.raises(RubricError, match=r'write \[sure, refund\] .* or "sure, refund" in quotes'):
+        load_check("\n    excludes: sure, refund")
+    assert load_check("\n    equals: sure, refund").score("sure, refund").score == 1
+    phrase = load_check("\n    excludes: 'sure, refund'")
+    save_rubric(phrase, tmp_path / "saved.yaml")
+    assert load_rubric(tmp_path / "saved.yaml").fingerprint == phrase.fingerprint
 
 
 @pytest.mark.parametrize("text", ["%YAML 1.9\n---\n" + GOOD, GOOD + 'name: "\\U99999999"'])

@@ -81,6 +81,7 @@ def _is_ref(node: Node) -> bool:
 def _argument(node: Node, parameter: Parameter, own: Mapping[str, Check]) -> Any:
     if parameter.kind is None:
         return read_check(node, own)
+    node.refuse_bare_commas(parameter.kind)
     value = node.read(parameter.kind)
     if isinstance(node.content, list):
         return list(map(_or_ref, node.content, value))

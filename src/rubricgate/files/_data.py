@@ -41,18 +41,22 @@ class Record(NamedTuple):
 
 
 def records(
-    data: Data, landmarks: Collection[str], encoding: str = "utf-8", limit: int = MAX_ROW_CHARS
+    data: Data,
+    landmarks: Collection[str],
+    encoding: str = "utf-8",
+    limit: int = MAX_ROW_CHARS,
+    remedy: str = "",
 ) -> Iterator[Record]:
-    """`landmarks` are column names by which a table's header is told from a title."""
+    """A table's header is the line with one of the `landmarks`; `remedy` is for one without."""
     if isinstance(data, str | PathLike):
-        return _file_records(Path(data), landmarks, encoding, limit)
+        return _file_records(Path(data), landmarks, encoding, limit, remedy)
     if isinstance(data, Mapping) or hasattr(data, "columns"):
         raise TypeError('data must be a path or a list of rows, as in [{"output": "..."}]')
     return (Record(f"row {number}", fields) for number, fields in enumerate(data, 1))
 
 
 def _file_records(
-    path: Path, landmarks: Collection[str], encoding: str, limit: int
+    path: Path, landmarks: Collection[str], encoding: str, limit: int, remedy: str
 ) -> Iterator[Record]:
     source = str(path)
     try:
@@ -66,7 +70,7 @@ def _file_records(
                 for line, fields in json_records(head, file, limit):
                     yield Record(f"{source}, line {line}", fields)
             else:
-                for line, fields in csv_records(head, file, limit, landmarks):
+                for line, fields in csv_records(head, file, limit, landmarks, remedy):
                     yield Record(f"{source}, line {line}", fields, is_text=True)
     except Malformed as error:
         raise ValueError(f"{source}, line {error.line}: {error}") from None
@@ -90,7 +94,7 @@ class Reader:
 
     Attributes:
         needs_output: Whether a record without an output is a mistake.
-        structured: The rubric reads an output's parts, so a table's output cell is JSON.
+        structured: The rubric reads an output's parts, so an output in JSON text is parsed.
         scores: Context paths that hold scores, each with the top of its scale.
         labelled: Read `human` and `good`. They stay out of the context either way.
     """
@@ -110,12 +114,19 @@ class Reader:
         landmarks = [self.output_field]
         if not self.needs_output:
             landmarks += [self.id_field, *self.scores]
-        for number, record in enumerate(records(data, landmarks, self.encoding, self.limit), 1):
+        remedy = self._remedy("column", f"in columns named {self.output_field}.NAME")
+        found = records(data, landmarks, self.encoding, self.limit, remedy)
+        for number, record in enumerate(found, 1):
             try:
                 row = self._row(record, number)
             except ValueError as error:
                 raise ValueError(f"{record.where}: {error}") from None
             yield row
+
+    def _remedy(self, noun: str, place: str) -> str:
+        """For data with no output."""
+        parts = f"put the output's parts {place}; " if self.structured else ""
+        return f"({parts}--output-field names another {noun})"
 
     def _row(self, record: Record, number: int) -> Row:
         fields, set_aside = self._fields(record)
@@ -124,7 +135,7 @@ class Reader:
             raise ValueError(
                 f"the row has no field {self.output_field!r}; "
                 f"{suggest(self.output_field, fields) if fields else 'it is empty'} "
-                "(--output-field names another field)"
+                + self._remedy("field", f"in an object under {self.output_field!r}")
             )
         if self.id_field != "id" and self.id_field not in fields:
             # Otherwise a slip of the finger would pair two files' rows by their position.
@@ -139,7 +150,7 @@ class Reader:
         if record.is_text:
             _refuse_totals(record.fields, output)
             fields.update({key: from_json(cell) for key, cell in fields.items()})
-            output = from_json(output) if self.structured else output
+        output = from_json(output) if self.structured else output
         for path, largest in self.scores.items():
             _read_score(fields, path, largest)
         labels = self._labels(human) if self.labelled else {}

@@ -22,11 +22,11 @@ def fold(name: str) -> str:
 
 
 def csv_records(
-    head: str, file: TextIO, limit: int, landmarks: Collection[str]
+    head: str, file: TextIO, limit: int, landmarks: Collection[str], remedy: str
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """The header is the first line with a column named in `landmarks`."""
     opening = StringIO(head + file.readline(limit), newline="").readlines()
-    skipped, separator = _find_header(opening[:_TITLE_LINES], landmarks)
+    skipped, separator = _find_header(opening[:_TITLE_LINES], landmarks, remedy)
     lines = chain(opening[skipped:], iter(partial(file.readline, limit + 1), ""))
     rows = _rows(lines, separator, skipped, limit, padded=f"{separator} " in opening[skipped])
     line, header = next(rows)
@@ -41,13 +41,14 @@ def csv_records(
         if len(cells) < width or any(cell.strip() for cell in cells[len(names) :]):
             raise Malformed(
                 line,
-                f"the row has {len(cells)} cells and the header {width}; fill it in or remove it, "
+                f"the row has {len(cells)} cell{'s' * (len(cells) != 1)} and the header {width}; "
+                "fill it in or remove it, "
                 f"and put quotes around text that holds {separator!r} or a line break",
             )
         yield line, {name: cell for name, cell in zip(names, cells, strict=False) if name}
 
 
-def _find_header(lines: list[str], landmarks: Collection[str]) -> tuple[int, str]:
+def _find_header(lines: list[str], landmarks: Collection[str], remedy: str) -> tuple[int, str]:
     wanted = set(map(fold, landmarks))
     widest: list[str] = []
     for index, line in enumerate(lines):
@@ -65,7 +66,7 @@ def _find_header(lines: list[str], landmarks: Collection[str]) -> tuple[int, str
     raise Malformed(
         1,
         f"found no header with a column {name!r}; {suggest(name, (n[:40] for n in widest[:20]))}"
-        " (--output-field names another column)",
+        f" {remedy}",
     )
 
 

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 from .._gating.escalation import Ledger
 from .._gating.gate import Gate
 from .._scoring.criterion import Anchored, Check, Criterion
-from .._scoring.errors import RubricError
+from .._scoring.errors import RubricError, WeightSumError
 from .._scoring.judging import JudgeFunction
 from .._scoring.rubric import Rubric
 from ..judge import Judge
@@ -114,7 +114,11 @@ def build(
     if judge is not None:
         options["judge"] = Judge(judge) if isinstance(judge, str) else judge
     with top["criteria"].place.blamed():
-        rubric = Rubric(criteria, output_type=output_type, **options)
+        try:
+            rubric = Rubric(criteria, output_type=output_type, **options)
+        except WeightSumError as error:
+            in_file = str(error).replace("pass normalize=True", "write `normalize: true`")
+            raise WeightSumError(in_file) from None
     HANDED_IN[rubric] = dict(checks)
     return rubric, read_gate_options(top, rubric)
 
@@ -126,6 +130,10 @@ def _top_level(root: Node) -> dict[str, Node]:
         return {"criteria": root}
     if loose:
         top[loose[0]].place.fail(f"unknown key {loose[0]!r}; indent it under `criteria`")
+    if "store" in top:
+        top["store"].place.fail(
+            "a file names no store; pass store=Store(...) to load_gate, or --store to a command"
+        )
     require_known(top, _keys.TOP_LEVEL)
     if "criteria" not in top:
         root.place.fail("the key `criteria` is missing; a rubric with none would pass everything")

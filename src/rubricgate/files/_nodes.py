@@ -86,9 +86,18 @@ class Node:
         remedy = "; if it is text, quote it" if _fits("", kind) or _fits([""], kind) else ""
         if self.quoted and _fits(scalar(str(self.content)), kind):
             remedy = "; remove the quotes"
+        elif isinstance(self.content, str) and _fits([self.content], kind):
+            remedy = f"; write a list, as in [{printable(self.content[:60])}]"
         self.place.fail(
             f"expected {_wanted(adapter(kind).json_schema())}, not {self.shown()}{remedy}"
         )
+
+    def refuse_bare_commas(self, kind: Any) -> None:
+        """Where one term or a list would do, `a, b` is one phrase that reads like two terms."""
+        is_in_doubt = isinstance(self.content, str) and "," in self.content and not self.quoted
+        if is_in_doubt and _fits("", kind) and _fits([""], kind) and not _fits(True, kind):
+            text = printable(str(self.content)[:60])
+            self.place.fail(f'write [{text}] for several terms, or "{text}" in quotes for one')
 
     def _refuse_odd_numbers(self) -> None:
         """Where both a number and text would do, `010` and `1.10` could be meant as either."""
@@ -121,7 +130,8 @@ def scalar(text: str) -> Any:
 
 
 def needs_quotes(text: str) -> bool:
-    return scalar(text) != text or text.lower() in _SWITCHES or not text.isprintable()
+    is_other_value = scalar(text) != text or text.lower() in _SWITCHES
+    return is_other_value or "," in text or not text.isprintable()
 
 
 def require_known(entries: Mapping[str, Node], known: Collection[str], what: str = "key") -> None:

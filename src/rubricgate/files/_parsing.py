@@ -4,6 +4,7 @@ Only the parser's events are used, never its constructors: no tag can build an o
 limits apply before a deep or alias-laden file has cost anything.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from .._scoring.errors import RubricError
 from ._nodes import Node, Place
 
 _MERGE = "<<"
+_CRAMPED = re.compile(r"[\w.]+:\S")  # YAML reads {max:14} as the key "max:14".
 
 
 class Limits(NamedTuple):
@@ -44,7 +46,8 @@ def _events(source: bytes, file: str) -> Iterator[Any]:
     except MarkedYAMLError as error:
         opened = error.context_mark and f" {error.context} on line {error.context_mark.line + 1}"
         Place(file, error.problem_mark.line + 1).fail(
-            f"{error.problem}{opened or ''}; use plain spaces (not tabs or no-break spaces), "
+            f"{error.problem}{opened or ''}; line up the indentation, with plain spaces (not tabs "
+            "or no-break spaces), put a space after each key's colon, "
             "close every bracket and quote, and put quotes around text that holds punctuation"
         )
     except (AssertionError, OverflowError, ValueError):
@@ -125,6 +128,9 @@ class _Tree:
                 )
             place = self._place(event, (*keys, key.content))
             entries[key.content] = self._node(next(self._events), place, depth)
+            if entries[key.content].is_blank and not key.quoted and _CRAMPED.match(key.content):
+                spaced = key.content[:60].replace(":", ": ", 1)
+                key.place.fail(f"a colon needs a space after it; write {spaced!r}")
             merges |= key.content == _MERGE and not key.quoted
         return _merged(entries) if merges else entries
 

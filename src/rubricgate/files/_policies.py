@@ -5,7 +5,7 @@ from typing import Any
 
 from .._gating.actions import Accept, Action, Escalate, Fallback, Reject, Retry
 from .._gating.routing import Router
-from .._scoring.errors import require_fraction, suggest
+from .._scoring.errors import is_number, require_fraction, suggest
 from .._scoring.rubric import Rubric
 from . import _keys
 from ._nodes import Node, require_known, scalar
@@ -40,6 +40,10 @@ def _policy(node: Node) -> dict[float, Action]:
     wanted = "score floors with their actions, such as `0.8: accept`"
     policy: dict[float, Action] = {}
     for key, entry in node.entries(wanted).items():
+        if key.lower() in _NAMES:
+            written = entry.data()
+            example = written if is_number(written) else 0.8
+            entry.place.fail(f"the score comes before its action; write `{example}: {key}`")
         with entry.place.blamed():
             floor = require_fraction("a floor", scalar(key))
         if floor in policy:
