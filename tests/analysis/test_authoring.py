@@ -1,10 +1,24 @@
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Any
 
 import pytest
+from pydantic import BaseModel
 
-from rubricgate import Accept, Anchored, Criterion, Gate, Reject, Retry, Rubric, checks
+from rubricgate import (
+    Accept,
+    Anchored,
+    Criterion,
+    Escalate,
+    Fallback,
+    Gate,
+    Reject,
+    Retry,
+    Rubric,
+    checks,
+)
 from rubricgate.analysis import lint
 from rubricgate.files import json_schema, load_gate
 from rubricgate.testing import ScriptedJudge
@@ -24,9 +38,27 @@ def halves(second, **options):
     return Rubric([("a", 0.5, checks.contains("order")), Criterion("b", 0.5, second, **options)])
 
 
+def guarded(check, **options):
+    return Rubric([("a", 1, checks.contains("order")), Criterion("safe", 0, check, **options)])
+
+
 @pytest.mark.parametrize(
     ("subject", "codes"),
     [
+        (Gate(judged(SCALE), {0.5: Retry(then=Escalate()), 0: Escalate()}), ["never-accepts"]),
+        (Gate(judged(SCALE), {0: Retry(then=Accept())}), []),
+        (Gate(judged(SCALE), {0.9: Accept(), 0.5: Retry(then=Accept())}), []),
+        (Gate(judged(SCALE), {0.9: Reject(), 0: Accept()}), ["inverted-policy"]),
+        (Gate(judged(SCALE), {0.9: Retry(), 0.5: Retry(then=Accept())}), ["inverted-policy"]),
+        (guarded(checks.no_pii()), ["unenforced-safety-check"]),
+        (guarded(checks.excludes("x")), ["unenforced-safety-check"]),
+        (
+            guarded(checks.all_of(checks.no_secrets(), checks.not_blank())),
+            ["unenforced-safety-check"],
+        ),
+        (guarded(checks.no_pii(), required=True), []),
+        (guarded(checks.word_count(max=9)), []),
+        (Gate(guarded(checks.no_pii()), {1: Accept()}, on_fail={"safe": Reject()}), []),
         (judged(SCALE), []),
         (judged(SCALE, judge=None), ["no-judge"]),
         (judged(SCALE, share=[]), ["judge-sees-no-input"]),
@@ -60,6 +92,64 @@ def halves(second, **options):
 )
 def test_lint_finds_each_flaw_and_no_others(subject, codes):
     assert [flaw.code for flaw in lint(subject)] == codes
+
+
+@dataclass
+class Item:
+    sku: str
+
+
+class Triage(BaseModel):
+    priority: str
+    items: Annotated[list[Item], "bought"] | None = None
+    notes: dict[str, Any] = {}
+
+    @property
+    def is_urgent(self):
+        return self.priority == "high"
+
+
+def typed(field="priority", kind=Triage):
+    return Rubric([Criterion("a", 1, checks.not_blank(), field=field)], output_type=kind)
+
+
+@pytest.mark.parametrize(
+    ("field", "remedy"),
+    [
+        ("priorty", "did you mean 'priority'?"),
+        ("items.0.skus", "did you mean 'sku'?"),
+        ("items.sku", "as in 0.sku"),
+        ("priority.level", "has no parts"),
+    ],
+)
+def test_lint_names_a_field_that_the_output_type_lacks(field, remedy):
+    (flaw,) = lint(typed(field))
+    assert (flaw.code, flaw.message.endswith(remedy)) == ("unknown-field", True)
+
+
+def test_lint_allows_every_field_that_an_output_may_have():
+    for field in ("priority", "items.-1.sku", "notes.any.thing", "is_urgent"):
+        assert lint(typed(field)) == []
+    for kind in (Triage | Item, dict, None):
+        assert lint(typed("sku", kind)) == []
+
+
+@pytest.mark.parametrize(
+    ("action", "is_unfit"),
+    [
+        (Fallback("Sorry"), True),
+        (Retry(then=Fallback({"team": "cards"})), True),
+        (Escalate(meanwhile="wait"), True),
+        (Fallback({"priority": "low"}), False),
+        (Fallback(using=str), False),
+        (Escalate(meanwhile=Triage(priority="low")), False),
+        (Escalate(), False),
+    ],
+)
+def test_lint_holds_fixed_substitutes_to_the_output_type(action, is_unfit):
+    gate = Gate(typed(), {1: Accept(), 0: action}, on_error=action)
+    assert [flaw.code for flaw in lint(gate)] == ["unfit-substitute"] * is_unfit
+    assert lint(Gate(typed(kind=None), gate.policy)) == []
 
 
 def test_lint_never_calls_the_judge_and_reads_the_calibration_set(write):

@@ -48,7 +48,7 @@ def test_a_lenient_judge_ranks_well_and_shows_its_bias_in_levels():
 def test_a_new_judge_shows_its_shift_from_a_baseline(saved):
     found = calibrate(judged(shift=1), ROWS, baseline=saved(judged()))
     assert found.criteria["helpful"].delta == found.overall.delta == 1
-    assert "helpful moved from the baseline" in found.advice
+    assert "helpful moved from earlier scores" in found.advice
 
 
 def test_a_baseline_of_other_rows_is_refused():
@@ -140,6 +140,8 @@ def test_a_stores_reviews_need_no_rubric(reviewed):
 def test_a_stores_reviews_are_replayed_under_a_new_judge(reviewed):
     found = calibrate(judged(shift=1), store=reviewed).criteria["helpful"]
     assert (found.n, found.bias, found.delta) == (8, 1, 1)
+    shown = str(calibrate(judged(shift=1), store=reviewed))
+    assert ("moved from earlier scores" in shown, "baseline" in shown) == (True, False)
 
 
 def test_a_data_file_wins_over_the_store_in_the_environment(write, run, monkeypatch):

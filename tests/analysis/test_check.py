@@ -58,7 +58,7 @@ def test_a_failure_names_the_lowest_rows_first():
 @pytest.mark.parametrize(
     ("bar", "message"),
     [
-        ({}, "nothing could fail"),
+        ({}, "nothing could fail.*--min-mean or --baseline"),
         ({"max_drop": 0.1}, "needs a baseline"),
         ({"min_mean": 80}, "0.8"),
     ],
@@ -99,6 +99,33 @@ def test_losing_a_baselines_rows_never_passes():
     assert "lacks 1 id of the baseline's (r1)" in result.advice
 
 
+def test_new_rows_that_pull_the_mean_down_fail_until_they_are_in_the_baseline(write, run):
+    write("r.yaml", RUBRIC_FILE), write("old", rated(0.8, 0.8)), write("d", rated(0.8, 0.8, 0.2))
+    write("base", run("score r.yaml old --json").stdout)
+    failed = run("check r.yaml d --baseline base --max-drop 0.19")
+    assert failed.exit_code == 1
+    assert "new rows (1 id that the baseline lacks) bring the mean from 0.8 to 0.6" in failed.stdout
+    assert "rubricgate score RUBRIC DATA --json" in failed.stdout
+    assert run("check r.yaml d --baseline base --max-drop 0.2").exit_code == 0
+    write("base", run("score r.yaml d --json").stdout)
+    assert run("check r.yaml d --baseline base").exit_code == 0
+
+
+@pytest.mark.parametrize("new", [0, 1])
+def test_new_rows_neither_hide_a_drop_in_the_old_nor_take_the_blame(new):
+    result = check(RUBRIC, rated(0.4, new), baseline=score(RUBRIC, rated(0.5)))
+    assert result.advice.startswith("Failed: the mean fell by 0.1 from the baseline, more than 0;")
+
+
+@pytest.mark.parametrize("command", ["check", "calibrate"])
+@pytest.mark.parametrize("name", ["base.txt", "base.jsonl"])
+def test_a_baseline_saved_without_json_gets_its_remedy(write, run, command, name):
+    files = f"{write('r.yaml', RUBRIC_FILE)} {write('d', rated(1))}"
+    shown = run(f"{command} {files} --baseline {write(name, run(f'score {files}').stdout)}").stderr
+    assert f"{name} is not a baseline" in shown
+    assert "--json > FILE" in shown
+
+
 def test_new_and_repeated_ids_are_allowed_and_said():
     result = check(RUBRIC, rated(1, 1) + rated(0), baseline=score(RUBRIC, rated(0.5)))
     assert (result.passed, result.change) == (True, 0)
@@ -131,6 +158,7 @@ def test_score_prints_one_json_line_a_row_and_nothing_else(write, run):
     assert (first["id"], first["score"], first["fingerprint"]) == ("r0", 1, RUBRIC.fingerprint)
     assert second["criteria"]["quality"]["status"] == "error"
     assert result.exit_code == 2
+    assert result.stderr.startswith("Incomplete: 1 of 2 rows scored")
     assert "d, line 2" in result.stderr
 
 

@@ -98,7 +98,9 @@ def test_escalations_are_no_sample(write, run):
 def test_a_policy_that_retries_cannot_be_certified_on_single_outputs(write, run):
     write("r.yaml", RUBRIC_FILE + "policy: {0.9: accept, 0: {retry: 2}}")
     write("d", sample((1, 100, 0)))
-    assert "Cannot certify: the policy retries" in run("tune r.yaml d").stdout
+    refusal = run("tune r.yaml d").stdout
+    assert "Cannot certify: the policy retries" in refusal
+    assert "the rubric without its policy can be tuned on single outputs" in refusal
     assert run(f"tune {write('plain.yaml', RUBRIC_FILE)} d").exit_code == 0
 
 

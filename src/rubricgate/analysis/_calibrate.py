@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, Unpack
 from .._gating.review import Ticket
 from .._scoring.result import Stamp
 from .._scoring.rubric import Rubric
-from ..files._data import Data, records
+from ..files._data import Data
 from ..files._data_csv import fold
 from ._agreement import agreement
 from ._batch import Batch, Options
 from ._calibration import Calibration, conclude
 from ._inspection import Definition
 from ._labels import OVERALL, Rated, criterion_series, overall_series
-from ._sheet import Baseline, SavedRow
+from ._sheet import Baseline, SavedRow, saved_records
 from ._summary import Summary
 from ._text import counted, listed
 
@@ -161,7 +161,7 @@ def _sampling_warning(tickets: list[Ticket]) -> Iterator[str]:
 
 def _read_baseline(evidence: _Evidence, baseline: Any) -> None:
     source = [baseline.to_dict()] if isinstance(baseline, Calibration) else baseline
-    for where, fields, _ in records(source, ["fingerprint"]):
+    for where, fields, _ in saved_records(source):
         if not (isinstance(fields, Mapping) and OVERALL in fields):
             row = SavedRow(where, fields)
             evidence.remember(row.id, row.score, row.criteria)

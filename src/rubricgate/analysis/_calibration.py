@@ -50,7 +50,7 @@ class Calibration(Finding):
                 ),
             ),
             table(
-                ["criterion", "scale", "shift from the baseline"],
+                ["criterion", "scale", "shift from earlier scores"],
                 (
                     [name, _scale(part), *_figures(part, "delta")]
                     for name, part in parts
@@ -157,5 +157,5 @@ def _advice(decisive: Agreement, parts: list[tuple[str, Agreement]]) -> str:
     if weak := [name for name, part in parts if part.verdict == "untrusted"]:
         steps.append(f"rework {listed(weak)}")
     if moved := [name for name, part in parts if _is_clear(part, "delta")]:
-        steps.append(f"tune the thresholds again, since {listed(moved)} moved from the baseline")
+        steps.append(f"tune the thresholds again, since {listed(moved)} moved from earlier scores")
     return f"{lead} {found}; {', and '.join(steps) or 'you can gate on them'}."

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterator
 from dataclasses import dataclass
+from statistics import fmean
 
 from .._scoring.rubric import Rubric
 from ._estimates import Tally, tidy
@@ -69,8 +70,29 @@ class Changes:
             )
         return None
 
+    @property
+    def _added(self) -> int:
+        return len(self.now) - self.overall.count
+
+    def shortfall(self, max_drop: float) -> str | None:
+        if self.overall.mean is None:
+            return None
+        if (drop := -self.overall.mean) > tidy(max_drop):
+            return f"the mean fell by {drop:.3g} from the baseline, more than {max_drop:g}"
+        if not self._added:
+            return None
+        # New rows have nothing to be paired with, and would otherwise pass whatever they scored.
+        before, now = (fmean(sheet.column(0, sheet)) for sheet in (self._before, self.now))
+        if tidy(before - now) > tidy(max_drop):
+            return (
+                f"the new rows ({counted(self._added, 'id')} that the baseline lacks) bring the "
+                f"mean from {before:.4g} to {now:.4g}, a drop of more than {max_drop:g} (to accept "
+                f"them in a new baseline, {SAVE})"
+            )
+        return None
+
     def warnings(self) -> Iterator[str]:
-        if added := len(self.now) - self.overall.count:
-            yield f"the change leaves out {counted(added, 'id')} that the baseline lacks."
+        if self._added:
+            yield f"the change leaves out {counted(self._added, 'id')} that the baseline lacks."
         if self.now.repeats or self._before.repeats:
             yield "rows that share an id were averaged before they were paired."

@@ -10,7 +10,7 @@ from .._scoring.rubric import Rubric
 from ..files._data import Data, Row
 from ._batch import Batch, Options
 from ._changes import Changes, Slip
-from ._estimates import Interval, Tally, tidy
+from ._estimates import Interval, tidy
 from ._sheet import SAVE, Baseline, values_of
 from ._summary import CriterionSummary, RowNote, Summary
 from ._text import Finding, counted, figure, listed, paragraphs, table, warning_lines
@@ -98,6 +98,7 @@ def check(
 ) -> CheckResult:
     """Pass if the mean is at least `min_mean` and at most `max_drop` (or 0) below the baseline's.
 
+    The drop is measured over the ids that the baseline has, and again over all of them.
     No rows, a row that could not be scored, and a vetoed row never pass.
     """
     _validate(min_mean, baseline, max_drop)
@@ -123,7 +124,7 @@ def hold_to(
         name: replace(part, change=change.mean, change_interval=change.interval)
         for (name, part), change in zip(summary.criteria.items(), changes.criteria, strict=True)
     }
-    shortfalls = list(_shortfalls(summary, changes.overall, min_mean, max_drop))
+    shortfalls = list(_shortfalls(summary, changes, min_mean, max_drop))
     return CheckResult(
         passed=not fault and not shortfalls,
         complete=not fault,
@@ -149,21 +150,24 @@ def _validate(min_mean: float | None, baseline: Baseline | None, max_drop: float
     if baseline is None and max_drop is not None:
         raise ValueError(f"max_drop (--max-drop) needs a baseline to drop from; {SAVE}")
     if baseline is None and min_mean is None:
-        raise ValueError("nothing could fail this check; give min_mean (--min-mean) or a baseline")
+        raise ValueError(
+            "nothing could fail this check; give --min-mean or --baseline "
+            "(in Python, min_mean or baseline)"
+        )
     require_fraction("min_mean", 0 if min_mean is None else min_mean)
     require_fraction("max_drop", 0 if max_drop is None else max_drop)
 
 
 def _shortfalls(
-    summary: Summary, change: Tally, min_mean: float | None, max_drop: float
+    summary: Summary, changes: Changes, min_mean: float | None, max_drop: float
 ) -> Iterator[str]:
     mean = summary.scores.mean
     if summary.vetoes:
         yield f"a required criterion failed on {counted(summary.vetoes, 'row')}"
     if mean is not None and min_mean is not None and mean < tidy(min_mean):
         yield f"the mean of {mean:.4g} is below {min_mean:g}"
-    if change.mean is not None and -change.mean > tidy(max_drop):
-        yield f"the mean fell by {-change.mean:.3g} from the baseline, more than {max_drop:g}"
+    if drop := changes.shortfall(max_drop):
+        yield drop
 
 
 def _advice(summary: Summary, shortfalls: list[str], criteria: dict[str, CriterionSummary]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import Any
 
-from .._gating.actions import Accept
+from .._gating.actions import Accept, last_resort
 from .._gating.gate import Gate
 from .._scoring.context import Context, shared
 from .._scoring.criterion import Anchored, Criterion
@@ -15,11 +15,13 @@ from .._scoring.rubric import Rubric
 from ..files._data import Reader
 from ._estimates import Interval, tidy
 from ._inspection import Definition, leaf_checks
+from ._misfits import lacking_fields, unfit_substitutes
 from ._text import listed
 
 _MOST_JUDGED = 5
 _WIDEST_GAP = 2
 _USUAL_FLOOR = 0.8
+_SAFETY_CHECKS = ("no_pii", "no_secrets", "excludes")
 _PROBES = [
     ("accepts-blank", "a blank answer", "  ", "not_blank"),
     (
@@ -48,8 +50,15 @@ def lint(rubric: Rubric | Gate) -> list[Flaw]:
     rubric = rubric.rubric if isinstance(rubric, Gate) else rubric
     return [
         *_judging(rubric),
+        *(_misplaced_acceptance(gate) if gate else ()),
         *(_unreachable_bands(gate) if gate else ()),
         *_accepted_non_answers(rubric, gate),
+        *_unenforced_safety(rubric, gate),
+        *(Flaw("unknown-field", message) for message in lacking_fields(rubric)),
+        *(
+            Flaw("unfit-substitute", message)
+            for message in (unfit_substitutes(gate) if gate else ())
+        ),
     ]
 
 
@@ -115,6 +124,34 @@ def _accepted_non_answers(rubric: Rubric, gate: Gate | None) -> Iterator[Flaw]:
                 code,
                 f"the checks accept {what}, with a score of {result.score:.2f}; "
                 f"add a required criterion with the check {remedy}",
+            )
+
+
+def _unenforced_safety(rubric: Rubric, gate: Gate | None) -> Iterator[Flaw]:
+    watched = (gate.on_fail if gate else None) or {}
+    for criterion, definition in zip(rubric.criteria, rubric._definition["criteria"], strict=True):
+        if criterion.weight or criterion.required or criterion.name in watched:
+            continue
+        if any(name in _SAFETY_CHECKS for name, _ in leaf_checks(definition.get("check"))):
+            yield Flaw(
+                "unenforced-safety-check",
+                f"{criterion.name!r} has a weight of 0, so an output that fails it is still "
+                "accepted; make it required, or name it in on_fail",
+            )
+
+
+def _misplaced_acceptance(gate: Gate) -> Iterator[Flaw]:
+    bands = gate._router.bands
+    accepts = [isinstance(last_resort(band.action), Accept) for band in bands]
+    if not any(accepts):
+        yield Flaw("never-accepts", "no band of the policy accepts; add one, such as `0.9: accept`")
+    for (above, above_accepts), (band, band_accepts) in pairwise(zip(bands, accepts, strict=True)):
+        if band_accepts and not above_accepts:
+            yield Flaw(
+                "inverted-policy",
+                f"the band at {band.floor:g} accepts worse outputs than the one at {above.floor:g} "
+                f"({above.action._name}) holds back; each number is the lowest score for its "
+                "action, so accept at the highest",
             )
 
 

@@ -6,7 +6,7 @@ from os import PathLike
 from typing import Any, TypeAlias
 
 from .._scoring.result import RubricResult
-from ..files._data import records
+from ..files._data import Record, records
 from ._batch import FORMAT, ScoredRow
 
 Baseline: TypeAlias = str | PathLike[str] | Iterable[ScoredRow | Mapping[str, Any]]
@@ -83,10 +83,19 @@ class SavedRow:
         self.score: float | None = _value(fields["score"]) if complete else None
 
 
+def saved_records(baseline: Any) -> Iterator[Record]:
+    try:
+        yield from records(baseline, ["fingerprint"])
+    except ValueError as error:
+        if not isinstance(baseline, str | PathLike):
+            raise
+        # The remedies for a data file do not apply: nobody writes a baseline by hand.
+        raise ValueError(f"{baseline} is not a baseline, which is JSON in UTF-8; {SAVE}") from error
+
+
 def saved_rows(baseline: Baseline) -> Iterator[SavedRow]:
-    source: Any = baseline
     is_empty = True
-    for where, fields, _ in records(source, ["fingerprint"]):
+    for where, fields, _ in saved_records(baseline):
         is_empty = False
         yield SavedRow(where, fields)
     if is_empty:

@@ -130,7 +130,8 @@ class _Sample:
         if self.replay.retries and not self.episodes:
             return (
                 "the policy retries, which voids a guarantee made on single outputs; record whole "
-                "calls with the fields `episode` and `attempt`, or stop retrying"
+                "calls with the fields `episode` and `attempt`, as docs/ci.md shows. For a gate "
+                "that does not retry, the rubric without its policy can be tuned on single outputs"
             )
         return None
 

@@ -37,6 +37,8 @@ def score(rubric: str, data: str, as_json: bool, **options: Any) -> None:
         mean = figure(result.mean, result.interval)
         advice = f"The mean of {counted(result.scored, 'row')} is {mean}; to hold it, use `check`."
         result = replace(result, advice=advice)
+    elif not result.complete:
+        result = replace(result, advice=result.advice.replace("Cannot pass", "Incomplete", 1))
     if not as_json and result.scored + result.errors:
         click.echo(f"\n{replace(result, errored=(), vetoed=(), lowest=())}")
     elif not result.passed:
