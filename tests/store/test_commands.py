@@ -98,6 +98,50 @@ def test_backfill_and_prune_say_what_they_did(full_store, run):
     assert json.loads(run("prune", "--text-older-than", "0h", "--json").stdout)["text"] == 1
 
 
+def test_backfill_ends_with_both_means_over_the_calls_that_both_rubrics_scored(full_store, run):
+    for output in ("good", "good", "good", "bad"):
+        gate_on(full_store).decide(output)
+    gate_on(full_store, BROKEN).decide("good")
+    gate_on(full_store, NEWER).decide("good")
+    gate_on(full_store, name="other").decide("bad")
+    full_store.flush()
+    run("backfill", f"{__name__}:NEWER", "--gate", "other")
+    for _ in range(2):
+        last = run("backfill", f"{__name__}:NEWER", "--gate", "reply").stdout.splitlines()[-1]
+        assert last.startswith("On 4 calls")
+        assert "was 0.750 and is now 0.625. The dashboard" in last
+
+
+def test_a_gate_that_the_store_never_saw_is_an_error_that_names_the_nearest(store, run):
+    assert "no calls yet" in run("review", "list", "--gate", "reply", code=2).stderr
+    gate_on(store).decide("good")
+    store.flush()
+    for line in ("review", "review list", "report", "drift", "export", "backfill R", "calibrate R"):
+        words = line.replace("R", f"{__name__}:NEWER").split()
+        assert "did you mean 'reply'?" in run(*words, "--gate", "repl", code=2).stderr
+    assert "did you mean" in run("review", "--gate", "repl", "list", code=2).stderr
+    assert "No open tickets" in run("review", "list", "--gate", "reply").stdout
+
+
+def test_an_export_needs_a_format_that_it_can_tell(store, run, tmp_path):
+    store.resolve(escalate(store).id, Review.approve())
+    path = tmp_path / "reviews.xlsx"
+    assert "--format" in run("export", "-o", path, code=2).stderr
+    assert not path.exists()
+    run("export", "-o", path, "--format", "jsonl")
+    assert json.loads(path.read_text())["output"] == "bad"
+
+
+def test_an_export_that_is_empty_or_fails_keeps_the_earlier_file(store, run, tmp_path, monkeypatch):
+    path = tmp_path / "reviews.jsonl"
+    path.write_text("earlier")
+    assert "left as it was" in run("export", "-o", path, code=2).stderr
+    store.resolve(escalate(store).id, Review.approve())
+    monkeypatch.setattr("rubricgate.cli._upkeep.calibration_row", lambda ticket: 1 / 0)
+    run("export", "-o", path, code=2)
+    assert path.read_text() == "earlier"
+
+
 def test_only_migrate_makes_a_store_where_there_is_none(run):
     for command in (["review"], ["review", "list"], ["export"], ["prune", "--rows-older-than=1d"]):
         assert "no store" in run(*command, code=2).stderr

@@ -7,13 +7,16 @@ import sys
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from .._gating.gate import Gate
-from .._scoring.errors import RubricError
+from .._scoring.errors import RubricError, suggest
 from .._scoring.rubric import Rubric
+
+if TYPE_CHECKING:
+    from ..store import Store
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -28,6 +31,18 @@ def store_option(*, required: bool = True) -> Callable[[F], F]:
         metavar="PATH_OR_URL",
         help="A SQLite file or a PostgreSQL URL.",
     )
+
+
+def open_store(url: str, gate: str | None) -> "Store":
+    """Open until the command ends. A misspelt `gate` would otherwise look like a quiet one."""
+    from ..store import Store
+    from ..store._series import gates
+
+    store = click.get_current_context().with_resource(Store(url, create=False))
+    if gate is not None and gate not in (known := gates(store)):
+        remedy = suggest(gate, known) if known else "it has recorded no calls yet"
+        raise ValueError(f"--gate: the store has no gate {gate!r}; {remedy}")
+    return store
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON.")

@@ -5,8 +5,7 @@ from typing import Any
 import click
 
 from .. import analysis
-from ..store import Store
-from ._arguments import json_option, store_option, time_option
+from ._arguments import json_option, open_store, store_option, time_option
 from ._batches import conclude
 
 _gate_option = click.option("--gate", help="Only this gate's calls.")
@@ -20,8 +19,7 @@ _since_option = time_option("--since", "Only calls from then on: 30d, or a date 
 @json_option
 def report(store_url: str, as_json: bool, **options: Any) -> None:
     """Sum up first attempts and actions, for each gate and revision."""
-    with Store(store_url, create=False) as store:
-        result = analysis.report(store, **options)
+    result = analysis.report(open_store(store_url, options["gate"]), **options)
     conclude(result, as_json, ran=bool(result.revisions))
 
 
@@ -34,7 +32,6 @@ def report(store_url: str, as_json: bool, **options: Any) -> None:
 @json_option
 def drift(store_url: str, as_json: bool, **options: Any) -> None:
     """Look for a drop in the scores of first attempts. Exits 1 on an alarm."""
-    with Store(store_url, create=False) as store:
-        result = analysis.drift(store, **options)
+    result = analysis.drift(open_store(store_url, options["gate"]), **options)
     ran = result.alarm or any(each.mean is not None for each in result.revisions if each.current)
     conclude(result, as_json, ran=ran, met=not result.alarm)

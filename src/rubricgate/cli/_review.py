@@ -11,7 +11,7 @@ from .._gating.review import AlreadyResolved, Review
 from ..store import Store
 from ..store._queue import KINDS
 from ..store._ticket_data import as_data
-from ._arguments import F, json_option, store_option
+from ._arguments import F, json_option, open_store, store_option
 from ._main import CannotRun
 from ._review_session import draft_of, explain_loss, revise, work_through
 from ._ticket_view import details, quoted, ruling, summary
@@ -85,7 +85,7 @@ def _open(options: dict[str, Any]) -> tuple[Store, dict[str, Any]]:
     options = _given(options)
     if (url := options.pop("store_url")) is None:
         raise click.UsageError("name the store with --store, or set RUBRICGATE_STORE")
-    return click.get_current_context().with_resource(Store(url, create=False)), options
+    return open_store(url, options.get("gate")), options
 
 
 @click.group(invoke_without_command=True)

@@ -1,8 +1,7 @@
 """The commands that need the `stats` extra: compare, calibrate and tune."""
 
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 from click.core import ParameterSource
@@ -11,11 +10,8 @@ from .. import analysis
 from .._scoring.criterion import Anchored
 from .._scoring.rubric import Rubric
 from ..judge import Judge
-from ._arguments import find_rubric, find_subject, store_option
+from ._arguments import find_rubric, find_subject, open_store, store_option
 from ._batches import FILE, batch_options, conclude, progress_bar
-
-if TYPE_CHECKING:
-    from ..store import Store
 
 
 @click.command()
@@ -62,7 +58,8 @@ def calibrate(
     source = click.get_current_context().get_parameter_source("store_url")
     if source is ParameterSource.ENVIRONMENT and (data or loaded.calibration_set):
         store_url = None
-    with _opened(store_url) as store, progress_bar() as progress:
+    store = None if store_url is None else open_store(store_url, options["gate"])
+    with progress_bar() as progress:
         result = analysis.calibrate(loaded, data, store=store, progress=progress, **options)
     conclude(result, as_json, ran=not result.errors, met=not strict or result.verdict == "trusted")
 
@@ -74,14 +71,6 @@ def _with_judge(rubric: Rubric, model: str) -> Rubric:
     return replace(
         rubric, judge=replace(old, model=model) if isinstance(old, Judge) else Judge(model)
     )
-
-
-def _opened(url: str | None) -> "AbstractContextManager[Store | None]":
-    if url is None:
-        return nullcontext()
-    from ..store import Store
-
-    return Store(url, create=False)
 
 
 @click.command()

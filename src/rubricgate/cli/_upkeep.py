@@ -7,6 +7,8 @@ from contextlib import closing, contextmanager
 from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
+from shutil import copyfileobj
+from tempfile import TemporaryFile
 from typing import IO, Any
 
 import click
@@ -14,12 +16,14 @@ from rich.console import Console
 from rich.progress import Progress
 
 from .._scoring.values import printable
+from ..analysis._text import counted
 from ..store import Backfill, Store, _migrations
 from ..store._csv import write_csv
 from ..store._database import Database
 from ..store._export import calibration_row, reviewed_tickets
 from ..store._location import locate
-from ._arguments import find_rubric, json_option, store_option, time_option
+from ..store._series import backfill_means
+from ._arguments import find_rubric, json_option, open_store, store_option, time_option
 from ._main import CannotRun
 
 
@@ -41,7 +45,8 @@ def backfill(rubric: str, store_url: str, as_json: bool, **options: Any) -> None
     """Score stored outputs with RUBRIC, beside their original scores. Safe to rerun."""
     loaded, console = find_rubric(rubric), Console(stderr=True)
     bar = Progress(console=console, transient=True, disable=not console.is_terminal)
-    with Store(store_url, create=False) as store, bar:
+    store = open_store(store_url, options["gate"])
+    with bar:
         task = bar.add_task("Scoring", total=None)
         done = store.backfill(
             loaded, progress=lambda n, total: bar.update(task, completed=n, total=total), **options
@@ -52,6 +57,16 @@ def backfill(rubric: str, store_url: str, as_json: bool, **options: Any) -> None
             f"{loaded.name!r}, and check --since and --until"
         )
     click.echo(json.dumps(asdict(done)) if as_json else _describe(done))
+    if not as_json:
+        calls, old, new = backfill_means(
+            store, loaded, options["gate"], options["since"], options["until"]
+        )
+        if calls:
+            click.echo(
+                f"On {counted(calls, 'call')} that both rubrics scored, the mean of first attempts "
+                f"was {old:.3f} and is now {new:.3f}. "
+                "The dashboard (`rubricgate serve`) plots both."
+            )
     if done.errors:
         raise click.exceptions.Exit(2)
 
@@ -83,25 +98,38 @@ def _describe(done: Backfill) -> str:
     "--format",
     "form",
     type=click.Choice(["jsonl", "csv"], case_sensitive=False),
-    help="By default csv for a file named *.csv, and otherwise jsonl.",
+    help="By default the file's suffix, and without one jsonl.",
 )
 @click.option("--gate", help="Only this gate's reviews.")
 @click.option("--json", "form", flag_value="jsonl", help="The same as --format jsonl.")
 def export(store_url: str, output: Path | None, form: str | None, gate: str | None) -> None:
     """Write the reviewed tickets as a calibration set, for `calibrate` and `tune`."""
     suffix = output.suffix.lower() if output else ""
-    if suffix == ".json" and form is None:
-        raise click.UsageError("an export has one JSON object a line; name the file *.jsonl")
+    if form is None and suffix not in ("", ".csv", ".jsonl"):
+        raise click.UsageError(
+            "an export is CSV, or has one JSON object a line; "
+            "name the file *.csv or *.jsonl, or give --format"
+        )
+    store = open_store(store_url, gate)
+    if output and output.resolve() == Path(store._database.name).resolve():
+        raise click.UsageError("--output is the store itself; name another file")
     counts: Counter[str] = Counter()
-    with Store(store_url, create=False) as store:
-        if output and output.resolve() == Path(store._database.name).resolve():
-            raise click.UsageError("--output is the store itself; name another file")
+    # Written aside first, so that an export that fails or finds nothing costs no earlier one.
+    with TemporaryFile("w+", encoding="utf-8") as draft:
+        rows = _rows(store, gate, counts)
+        if form == "csv" or (form is None and suffix == ".csv"):
+            write_csv(rows, draft)
+        else:
+            draft.writelines(f"{json.dumps(row)}\n" for row in rows)
+        is_empty = not counts["audit"] + counts["escalation"]
+        if is_empty and output and output.is_file() and output.stat().st_size:
+            raise CannotRun(
+                f"found no reviewed ticket with its text, so {printable(str(output))} "
+                "is left as it was"
+            )
+        draft.seek(0)
         with _private_file(output) as file:
-            rows = _rows(store, gate, counts)
-            if form == "csv" or (form is None and suffix == ".csv"):
-                write_csv(rows, file)
-            else:
-                file.writelines(f"{json.dumps(row)}\n" for row in rows)
+            copyfileobj(draft, file)
     left_out = f"; left out {counts['no text']:,} with no stored text" if counts["no text"] else ""
     click.echo(
         f"Exported {counts['audit']:,} audited and {counts['escalation']:,} escalated{left_out}.",

@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Integer, case, cast, func, select, tuple_
 
-from ._encoding import from_micros, to_micros
-from ._schema import decisions, revisions
+from .._scoring.rubric import Rubric
+from ._backfill import scored_by
+from ._encoding import from_micros, key_of, to_micros
+from ._history import within
+from ._schema import backfills, decisions, policies, revisions
 from ._store import Store
 
 _calls = decisions.c
@@ -54,6 +57,30 @@ class Group(NamedTuple):
     vetoed: int
     sums: list[tuple[float, float]]
     """Each is the sum of the values, and of their squares."""
+
+
+def gates(store: Store) -> list[str]:
+    """Every gate that has recorded a call, even one that has since been pruned."""
+    with store._read() as connection:
+        return sorted(connection.scalars(select(policies.c.gate).distinct()))
+
+
+def backfill_means(
+    store: Store, rubric: Rubric, gate: str | None, since: datetime | None, until: datetime | None
+) -> tuple[int, float, float]:
+    """How many calls were scored in full both live and by `rubric`, and the old and new mean."""
+    new = backfills.c
+    query = (
+        select(func.count(), func.avg(_calls.first_score), func.avg(new.first_score))
+        .join_from(decisions, backfills, new.id == _calls.id)
+        .where(new.revision == key_of(*rubric._scorer.stamp))
+        .where(new.first_complete == 1, _calls.first_complete == 1)
+        .where(*within(decisions, gate, since, until))
+        .where(*([scored_by(rubric.name)] if gate is None else []))
+    )
+    with store._read() as connection:
+        calls, before, after = connection.execute(query).one()
+    return calls, before or 0.0, after or 0.0
 
 
 def streams(store: Store, gate: str | None, since: datetime | None) -> list[Stream]:
