@@ -20,7 +20,10 @@ class Unscorable(Exception):
 
 class MissingContext(Unscorable, KeyError):
     def __str__(self) -> str:
-        return f"the context has no key {self.args[0]!r}; pass it as an argument or in the context"
+        return (
+            f"the context has no key {self.args[0]!r}; "
+            "pass it as an argument, in the context, or as a field of the data row"
+        )
 
 
 def is_control_flow(error: BaseException) -> bool:

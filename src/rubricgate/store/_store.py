@@ -1,6 +1,7 @@
 """The store's public face."""
 
 import asyncio
+import functools
 import os
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -41,6 +42,7 @@ def _twin(
     async def twin(self: "Store", /, *args: P.args, **kwargs: P.kwargs) -> R:
         return await asyncio.to_thread(method, self, *args, **kwargs)
 
+    functools.update_wrapper(twin, method, assigned=())  # So that help() shows the arguments.
     twin.__doc__ = f"Like `{method.__name__}`, without blocking the event loop."
     return twin
 
