@@ -135,6 +135,7 @@ def fuzzy_contains(
 def similar_to(text: str | Ref, *, ignore_case: bool = True) -> Check:
     """Scores from 0 to 1 how few characters must be added or removed to reach this text."""
     from rapidfuzz.distance import Indel
+    from rapidfuzz.process import extractOne
 
     form = form_for(ignore_case)
     written = as_text("text", text)
@@ -143,7 +144,9 @@ def similar_to(text: str | Ref, *, ignore_case: bool = True) -> Check:
     def check(output: object, context: object) -> bool | Outcome:
         given = _squeezed(text_of(output), form)
         _require_comparable(len(given) * len(reference))
-        share: float = Indel.normalized_similarity(reference, given)
+        # This indexes the shorter text. A direct call indexes the longer, and outgrows the cache.
+        shorter, longer = sorted((reference, given), key=len)
+        _, share, _ = extractOne(shorter, [longer], scorer=Indel.normalized_similarity)
         return share == 1 or Outcome(
             share, f"{int(share * 100)}% alike; keep closer to {quoted([written])}"
         )
