@@ -55,7 +55,9 @@ def import_ms(modules):
     program = (
         f"import time; t = time.perf_counter(); import {modules}; print(time.perf_counter() - t)"
     )
-    runs = [float(subprocess.check_output([sys.executable, "-c", program])) for _ in range(10)]
+    # An installed package has bytecode, so the checkout must be allowed to write its own.
+    command, env = [sys.executable, "-c", program], os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    runs = [float(subprocess.check_output(command, env=env)) for _ in range(10)]
     return min(runs) * 1000
 
 
