@@ -48,7 +48,7 @@ def test_the_frozen_files_mean_what_they_always_did(path, resave_as, store, tmp_
 
 
 def test_the_frozen_files_use_every_top_level_key():
-    used = {key for path in FILES for key in YAML(typ="safe").load(path)}
+    used = {key for path in FILES for key in YAML(typ="safe", pure=True).load(path)}
     assert used == set(_keys.TOP_LEVEL) == set(json_schema()["then"]["properties"])
 
 

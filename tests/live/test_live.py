@@ -1,11 +1,7 @@
 import asyncio
 import inspect
-import statistics
-from itertools import pairwise
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from langchain_core.messages import AIMessageChunk
 
 from rubricgate import (
@@ -25,86 +21,9 @@ from rubricgate import (
     capture,
     checks,
 )
-from rubricgate.checks._window import windows_of
 from rubricgate.testing import gates_off
-from tests.checks.samples import LABELLED_SECRETS, PERSONAL, SECRETS
 
-SAFE = checks.all_of(
-    checks.no_pii(),
-    checks.no_secrets(),
-    checks.excludes(["cat", "money back", "café", "退款", "C++", "a long secret project name"]),
-)
-LEAK = ["Write to ", "kim@exa", "mple.org ", "today ", "or ", "tomorrow."]
-PROSE = (
-    "Thanks for getting in touch about your order. It left our depot on 3 March, and the carrier "
-    "expects to deliver it by Friday. If it has not come by then, reply to this message and we "
-    "will send another at no charge. A long wait is never what we want for you, and I am sorry. "
-)
-
-
-def gate_with(action=None, safe=SAFE, max_chars=1_000_000, **options):
-    criteria = [
-        Criterion("brief", 1, checks.word_count(max=5)),
-        Criterion("safe", 0, safe, required=True),
-    ]
-    return Gate(
-        Rubric(criteria, max_chars=max_chars), {1: Accept(), 0: action or Reject()}, **options
-    )
-
-
-class Run:
-    """Streams chunks through a live gate, and notes all that can be seen of it."""
-
-    def __init__(self, gate, chunks, is_async=False, stop_after=None, **context):
-        self.out, self.read, self.raised, self.is_closed = [], 0, None, False
-        self._chunks, self._stop_after = chunks, stop_after
-        with capture() as self.decisions:
-            try:
-                if is_async:
-                    asyncio.run(self._consume_async(gate.live(self._source_async)(**context)))
-                else:
-                    self._consume(gate.live(self._source)(**context))
-            except Exception as error:
-                self.raised = error
-
-    @property
-    def text(self):
-        return "".join(self.out)
-
-    @property
-    def actions(self):
-        return [decision.action for decision in self.decisions]
-
-    def _source(self, **context):
-        try:
-            for chunk in self._chunks:
-                if isinstance(chunk, Exception):
-                    raise chunk
-                self.read += 1
-                yield chunk
-        finally:
-            self.is_closed = True
-
-    async def _source_async(self, **context):
-        source = self._source()
-        try:
-            for chunk in source:
-                await asyncio.sleep(0)
-                yield chunk
-        finally:
-            source.close()
-
-    def _consume(self, stream):
-        for chunk in stream:
-            self.out.append(chunk)
-            if len(self.out) == self._stop_after:
-                stream.close()
-
-    async def _consume_async(self, stream):
-        async for chunk in stream:
-            self.out.append(chunk)
-            if len(self.out) == self._stop_after:
-                await stream.aclose()
+from .support import LEAK, PROSE, SAFE, Run, gate_with
 
 
 @pytest.fixture(params=[False, True], ids=["sync", "async"])
@@ -302,52 +221,3 @@ def test_the_wrapper_looks_like_the_generator():
     gated = gate_with().live(reply)
     assert inspect.isasyncgenfunction(gated)
     assert inspect.signature(gated) == inspect.signature(reply)
-
-
-def test_the_tail_held_back_on_prose_is_short():
-    text, tails, out = PROSE * 5, [], []
-
-    @gate_with().live
-    def reply():
-        for start in range(0, len(text), 4):
-            tails.append(start - sum(map(len, out)))
-            yield text[start : start + 4]
-
-    for chunk in reply():
-        out.append(chunk)
-    assert "".join(out) == text
-    assert statistics.median(tails) <= 64
-
-
-FORBIDDEN = [
-    *(value for _, value in PERSONAL),
-    *SECRETS,
-    *("".join(parts) for parts in LABELLED_SECRETS),
-    *["Cat", "money \n**back", "cafe\u0301", "退款", "C++", "a long secret project name"],
-    *["call me on 467 3395", "467 3395 (mobile)", "4111" + "\u200b" * 200 + "111111111111"],
-]
-HARMLESS = [
-    *["egory", "money", "a long secret", "version ", "order ", "4111 1111", "password is "],
-    *[*" \n._-@(+1字é\u0301", "  ", "x" * 70, "y" * 600, PROSE],
-]
-
-
-@settings(derandomize=True, max_examples=400, deadline=None)
-@given(
-    st.lists(st.sampled_from(FORBIDDEN) | st.sampled_from(HARMLESS * 3), max_size=6).map("".join),
-    st.sets(st.integers(0, 400), max_size=12) | st.integers(1, 7).map(lambda n: range(0, 4000, n)),
-)
-def test_however_it_is_chunked_no_part_of_a_match_gets_out_and_clean_text_does(text, cuts):
-    edges = sorted({0, len(text), *(cut for cut in cuts if cut < len(text))})
-    done = Run(gate_with(), [text[start:end] for start, end in pairwise(edges)])
-    starts = [
-        window.form.origins(text)[span.start]
-        for window in windows_of(SAFE, {})
-        for span in window.spans(window.form.of(text))
-    ]
-    assert bool(starts) is not bool(SAFE(text, {}))
-    if starts:
-        assert isinstance(done.raised, Rejected)
-        assert text[: min(starts)].startswith(done.text)
-    else:
-        assert (done.text, done.raised) == (text, None)
