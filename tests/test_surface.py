@@ -79,7 +79,7 @@ def class_facts(name, kind, seen):
     inherited = {name for base in kind.__mro__ if not is_ours(base) for name in dir(base)}
     for member in (m for m in members.keys() - inherited if not m.startswith("_")):
         yield f"{name}.{member}"
-        if inspect.isroutine(method := getattr(kind, member, None)) and is_ours(method):
+        if callable(method := getattr(kind, member, None)) and is_ours(method):
             yield from signature_facts(f"{name}.{member}", method)
     for part in classes_named_by(kind, (f.type for f in fields if not f.name.startswith("_"))):
         if part not in seen and dataclasses.is_dataclass(part):

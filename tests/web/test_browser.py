@@ -58,8 +58,9 @@ def page(browser):
     yield page
     page.context.close()
     # Chromium also remarks on a page that is itself a refusal, which some tests ask for.
-    refusals = tuple(f"status of {status} " for status in (401, 403, 409))
-    assert [text for text in complaints if not any(r in text for r in refusals)] == []
+    harmless = [f"status of {status} " for status in (401, 403, 409)]
+    harmless.append("net::ERR_CONNECTION_")  # A test's server may stop while its icon is loading.
+    assert [text for text in complaints if not any(h in text for h in harmless)] == []
     assert hosts == {"127.0.0.1"}
 
 

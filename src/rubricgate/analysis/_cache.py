@@ -23,7 +23,7 @@ class Cache:
         self._lock = threading.Lock()
         try:
             self._database = sqlite3.connect(
-                path, 30, isolation_level=None, check_same_thread=False
+                path, timeout=30, isolation_level=None, check_same_thread=False
             )
             self._claim()
         except sqlite3.Error as error:
