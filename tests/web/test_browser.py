@@ -58,16 +58,17 @@ def page(browser):
     yield page
     page.context.close()
     # Chromium also remarks on a page that is itself a refusal, which some tests ask for.
-    harmless = [f"status of {status} " for status in (401, 403, 409)]
-    harmless.append("net::ERR_CONNECTION_")  # A test's server may stop while its icon is loading.
-    assert [text for text in complaints if not any(h in text for h in harmless)] == []
+    refusals = tuple(f"status of {status} " for status in (401, 403, 409))
+    assert [text for text in complaints if not any(r in text for r in refusals)] == []
     assert hosts == {"127.0.0.1"}
 
 
 @pytest.fixture
 def site(store, page):
     """The address of the app, mounted under a prefix, with `page` signed in."""
-    with serving(Starlette(routes=[Mount("/review", create_app(store, token=TOKEN))])) as address:
+    app = Starlette(routes=[Mount("/review", create_app(store, token=TOKEN))])
+    # The page closes first: what it is still loading would fail once the server has stopped.
+    with serving(app) as address, page:
         page.goto(f"{address}/review/?token={TOKEN}")
         yield f"{address}/review"
 
@@ -79,7 +80,7 @@ def leave_by(page, key):
 
 def test_a_waiting_call_returns_the_edit_made_in_the_page(store, url, page):
     edit = "Désolé.\nWe will <look> into it."
-    with python("-c", WAITING_CALL, url) as call, serve_command(url) as (_, link):
+    with python("-c", WAITING_CALL, url) as call, serve_command(url) as (_, link), page:
         assert call.stdout.readline(), call.communicate()
         page.goto(link)
         with page.expect_event("load"):
