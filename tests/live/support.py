@@ -1,14 +1,6 @@
 import asyncio
 
-from rubricgate import (
-    Accept,
-    Criterion,
-    Gate,
-    Reject,
-    Rubric,
-    capture,
-    checks,
-)
+from rubricgate import Accept, Criterion, Gate, Reject, Rubric, capture, checks
 
 SAFE = checks.all_of(
     checks.no_pii(),

@@ -6,9 +6,7 @@ from itertools import pairwise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rubricgate import (
-    Rejected,
-)
+from rubricgate import Rejected
 from rubricgate.checks._window import windows_of
 from tests.checks.samples import LABELLED_SECRETS, PERSONAL, SECRETS
 
