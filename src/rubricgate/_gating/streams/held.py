@@ -3,9 +3,9 @@
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
-from .._scoring.errors import RubricError
-from .._scoring.modes import Mode
-from .shapes import TOOL_TURN, text_in_chunk
+from ..._scoring.errors import RubricError
+from ..._scoring.modes import Mode
+from ..shapes import TOOL_TURN, text_in_chunk
 
 Extract = Callable[[Any], Any] | None
 
