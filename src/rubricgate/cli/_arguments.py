@@ -1,19 +1,16 @@
 """Arguments that several commands share."""
 
-import importlib
-import os
 import re
-import sys
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from .._gating.gate import Gate
-from .._scoring.errors import RubricError, suggest
-from .._scoring.rubric import Rubric
+from .._scoring.errors import suggest
+from ._rubrics import find_rubric as find_rubric
+from ._rubrics import find_subject as find_subject
+from ._rubrics import rubric_options as rubric_options
 
 if TYPE_CHECKING:
     from ..store import Store
@@ -67,31 +64,3 @@ def _moment(ctx: click.Context, option: click.Parameter, given: str | None) -> d
 
 def time_option(name: str, help: str) -> Callable[[F], F]:
     return click.option(name, metavar="AGE_OR_DATE", callback=_moment, help=help)
-
-
-def find_subject(target: str) -> Rubric | Gate:
-    """The RUBRIC argument: a rubric file, or `module:attribute`. With a policy, it is a gate."""
-    from ..files._loading import load_as_written
-
-    if Path(target).is_file():
-        if target.endswith(".py"):
-            raise RubricError(f"name the rubric in {target} too, as in {Path(target).stem}:rubric")
-        if Path(target).suffix.lower() in (".jsonl", ".ndjson", ".csv", ".tsv"):
-            raise RubricError(f"{target} is a data file; give the rubric first, and then the data")
-        return load_as_written(target)
-    module, _, attribute = target.partition(":")
-    if not re.fullmatch(r"[\w.]+:\w+", target) or module.endswith(".py"):
-        raise RubricError(
-            f"there is no rubric file {target}; write one with `rubricgate init`, "
-            "or name a rubric in Python as package.module:attribute"
-        )
-    sys.path.insert(0, os.curdir)  # As `python -m` does, and a console script does not.
-    found = getattr(importlib.import_module(module), attribute, None)
-    if not isinstance(found, Rubric | Gate):
-        raise RubricError(f"{target} is not a Rubric or a Gate; name a module-level one")
-    return found
-
-
-def find_rubric(target: str) -> Rubric:
-    found = find_subject(target)
-    return found.rubric if isinstance(found, Gate) else found

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import click
 
 from ..analysis._text import Finding
-from ._arguments import json_option
+from ._arguments import json_option, rubric_options
 from ._main import CannotRun
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -26,8 +26,8 @@ _FIELDS = {
 
 
 def batch_options(command: F) -> F:
-    """Adds `as_json`, and options that are named as `analysis` names them."""
-    options = [
+    """Adds `rubric_options`, `as_json`, and options that are named as `analysis` names them."""
+    options: list[Callable[[F], F]] = [
         *(
             click.option(f"--{name}-field", default=name, metavar="NAME", help=f"Holds {what}.")
             for name, what in _FIELDS.items()
@@ -39,6 +39,7 @@ def batch_options(command: F) -> F:
             type=click.Path(dir_okay=False),
             help="Keep finished rows in this file, so that a second run does not pay for them.",
         ),
+        rubric_options,
         json_option,
     ]
     for option in reversed(options):

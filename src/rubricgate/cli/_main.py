@@ -1,40 +1,44 @@
 """Finds each subcommand, and turns its failures into one line and exit code 2."""
 
 import importlib
+import io
+import sys
 from typing import Any
 
 import click
 
 from .._scoring.values import printable
 
-# Imported on demand, so that no command pays for another's dependencies.
-_MODULES = {
-    "_scores": ("score", "check"),
-    "_statistics": ("compare", "calibrate", "tune"),
-    "_authoring": ("lint", "schema", "init"),
-    "_review": ("review",),
-    "_monitoring": ("report", "drift"),
-    "_upkeep": ("backfill", "export", "prune", "migrate"),
-    "_serve": ("serve",),
-}
+# A module's commands are those it defines. Modules are imported in this order until the command
+# is found, so those that import the store at their top come last.
+_MODULES = ("_scores", "_statistics", "_authoring", "_monitoring", "_serve", "_review", "_upkeep")
 
 
 class CannotRun(click.ClickException):
+    """A failure to run at all, as opposed to quality that fell short."""
+
     exit_code = 2
+
+
+def _commands_of(module_name: str) -> dict[str, click.Command]:
+    """A module's top-level commands by name, without the subcommands of its groups."""
+    module = importlib.import_module(f"{__package__}.{module_name}")
+    found = [value for value in vars(module).values() if isinstance(value, click.Command)]
+    nested = [sub for each in found for sub in getattr(each, "commands", {}).values()]
+    return {str(command.name): command for command in found if command not in nested}
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for names in _MODULES.values() for name in names]
+        return [name for module in _MODULES for name in _commands_of(module)]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        for module, names in _MODULES.items():
-            if cmd_name in names:
-                command: click.Command = getattr(
-                    importlib.import_module(f"{__package__}.{module}"), cmd_name
-                )
-                return command
-        return None
+        found = (_commands_of(module).get(cmd_name) for module in _MODULES)
+        return next(filter(None, found), None)
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        _escape_unencodable_output()
+        return super().main(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -45,6 +49,13 @@ class _Commands(click.Group):
             raise CannotRun("interrupted") from None
         except Exception as error:
             raise CannotRun("\n".join(map(printable, _explain(error).splitlines()))) from error
+
+
+def _escape_unencodable_output() -> None:
+    """Print `\\u65e5` for what a stream cannot encode, such as Japanese in a cp1252 pipe."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
 
 
 def _explain(error: Exception) -> str:
