@@ -52,6 +52,7 @@ EVERY = [
     checks.called_tool("a"),
     checks.tool_call_count(max=1),
     checks.from_context("mark"),
+    checks.not_truncated(),
     checks.not_(checks.not_blank()),
     checks.all_of(checks.not_blank(), checks.length(max=1)),
     checks.any_of(checks.not_blank(), checks.length(max=1)),

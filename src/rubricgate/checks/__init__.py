@@ -29,6 +29,7 @@ from ._text import (
     similar_to,
     starts_with,
 )
+from ._truncation import not_truncated
 
 __all__ = [
     "Ref",
@@ -55,6 +56,7 @@ __all__ = [
     "no_secrets",
     "not_",
     "not_blank",
+    "not_truncated",
     "numbers_grounded",
     "occurrences",
     "one_of",

@@ -41,11 +41,12 @@ class BuiltIn(functools.partial[object]):
 
     name: str
     arguments: dict[str, Any]
+    is_built_in = True
 
     def _spec(self) -> dict[str, Any]:
         return {"check": self.name, "args": dict(self.arguments)}
 
-    def _resolved(self, context: Mapping[str, Any]) -> Check:
+    def resolved(self, context: Mapping[str, Any]) -> Check:
         """The underlying function, with each `Ref` replaced by its value."""
         if not (keys := _ref_keys(self.arguments)):
             return self.func
@@ -59,11 +60,15 @@ class BuiltIn(functools.partial[object]):
             ) from None
         return check
 
+    _resolved = resolved
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (self.name, self.arguments)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, BuiltIn) and self._spec() == other._spec()
+        if not isinstance(other, BuiltIn):
+            return False
+        return (self.name, self.arguments) == (other.name, other.arguments)
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -172,7 +177,7 @@ def _resolve(value: Any, context: Mapping[str, Any]) -> Any:
 
 
 def _run_resolved(check: BuiltIn, output: Any, context: Mapping[str, Any]) -> object:
-    returned = check._resolved(context)(output, context)
+    returned = check.resolved(context)(output, context)
     if not isinstance(returned, Outcome):
         return returned
     keys = ", ".join(_ref_keys(check.arguments))
