@@ -1,15 +1,15 @@
 """Know whether to ship. Each function here is the command of the same name."""
 
-from ._agreement import Agreement
 from ._authoring import init
 from ._batch import ScoredRow, score
 from ._calibrate import calibrate
-from ._calibration import Calibration
 from ._check import CheckResult, check
 from ._compare import Comparison, compare
 from ._drift import Drift, drift
 from ._lint import Flaw, lint
 from ._report import Report, report
+from ._statistics.agreement import Agreement
+from ._statistics.verdict import Calibration
 from ._tune import Tuning, tune
 
 __all__ = [

@@ -10,12 +10,13 @@ from .._scoring.result import Stamp
 from .._scoring.rubric import Rubric
 from ..files._data import Data
 from ..files._data_csv import fold
-from ._agreement import agreement
 from ._batch import Batch, Options
-from ._calibration import Calibration, conclude
 from ._inspection import Definition
-from ._labels import OVERALL, Rated, criterion_series, overall_series
 from ._sheet import Baseline, SavedRow, saved_records
+from ._statistics import require_scipy
+from ._statistics.agreement import agreement
+from ._statistics.labels import OVERALL, Rated, criterion_series, overall_series
+from ._statistics.verdict import Calibration, conclude
 from ._summary import Summary
 from ._text import counted, listed
 
@@ -71,8 +72,7 @@ def calibrate(
             the revision is that of `fingerprint`, or else of the latest review.
         gate: Use only this gate's reviews.
     """
-    from . import _statistics  # noqa: F401 (a missing extra is reported before any judge is paid)
-
+    require_scipy()
     if store is not None and data is not None:
         raise ValueError("give either data or a store to calibrate on, not both")
     if rubric is None:

@@ -6,8 +6,8 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from .._scoring.errors import require_fraction
-from ._detector import CALLS_BETWEEN_FALSE_ALARMS, WARM_UP, first_alarm, onset
-from ._estimates import Interval, Tally, gap_between
+from ._statistics import Interval, Tally, gap_between
+from ._statistics.drops import CALLS_BETWEEN_FALSE_ALARMS, WARM_UP, first_alarm, onset
 from ._text import Finding, clip, counted, figure, paragraphs, table, warning_lines
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from ._drift import Alarm, watch
-from ._estimates import Interval, Tally, tidy
+from ._statistics import Interval, Tally, tidy
 from ._summary import CriterionSummary
 from ._text import Finding, clip, counted, figure, paragraphs, percent, table
 

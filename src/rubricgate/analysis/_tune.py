@@ -14,8 +14,8 @@ from .._scoring.rubric import Rubric
 from ..files._data import Data, Row
 from ..files._data_cells import as_number
 from ._batch import Batch, Options
-from ._estimates import require_probability, tidy
-from ._replay import Labelled, Replay
+from ._statistics import require_probability, require_scipy, tidy
+from ._statistics.replay import Labelled, Replay
 from ._summary import Summary
 from ._text import Finding, counted, paragraphs, percent, table, warning_lines
 
@@ -160,8 +160,7 @@ def tune(
     routing; rows that share an `episode` are one call's attempts. The search starts at the
     strictest threshold that accepts `min_acceptance` of the calls.
     """
-    from . import _statistics  # noqa: F401 (a missing extra is reported before any judge is paid)
-
+    require_scipy()
     require_probability("risk", risk)
     require_probability("confidence", confidence)
     require_fraction("min_acceptance", min_acceptance)
@@ -194,7 +193,7 @@ def tune(
 
 
 def _search(asked: Tuning, levels: list[_Level]) -> Tuning:
-    from ._statistics import highest_share, is_within
+    from ._statistics.binomial import highest_share, is_within
 
     bad, accepted = [level.bad for level in levels], [level.accepted for level in levels]
     # Looking past the first failure would be many tests at the price of one.
@@ -215,7 +214,7 @@ def _search(asked: Tuning, levels: list[_Level]) -> Tuning:
 
 
 def _explain_refusal(found: Tuning, level: _Level) -> Tuning:
-    from ._statistics import labels_needed
+    from ._statistics.binomial import labels_needed
 
     seen = f"at {level.threshold:g}, {level.bad:,} of {level.accepted:,} accepted outputs are bad"
     needed = labels_needed(level.bad, level.accepted, found.risk, found.confidence)

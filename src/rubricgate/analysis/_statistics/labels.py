@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from .._scoring.result import RubricResult
-from ..files._data_csv import fold
-from ._agreement import Point
-from ._inspection import UNIT, Definition, Scale, borrowed_scale, levels_of
+from ..._scoring.result import RubricResult
+from ...files._data_csv import fold
+from .._inspection import UNIT, Definition, Scale, borrowed_scale, levels_of
+from .agreement import Point
 
 OVERALL = "overall"
 

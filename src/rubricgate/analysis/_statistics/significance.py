@@ -1,11 +1,11 @@
-"""The tests and coefficients that need scipy. Import this only when one of them is wanted."""
+"""Tests of whether two sets of scores differ. Needs scipy."""
 
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .._extras import needs_extra
-from ._estimates import Z95, Interval, tidy
+from ..._extras import needs_extra
+from .estimates import Interval, clamped, tidy
 
 with needs_extra("stats"):
     import numpy as np
@@ -78,7 +78,7 @@ def _welch(
     parts = np.square(spreads) / counts
     freedom = parts.sum() ** 2 / (parts**2 / np.subtract(counts, 1)).sum()
     spread = stats.t(freedom, difference, math.sqrt(parts.sum()))
-    return _bounded(*spread.interval(confidence)), 2 * float(min(spread.cdf(0), spread.sf(0)))
+    return clamped(*spread.interval(confidence)), 2 * float(min(spread.cdf(0), spread.sf(0)))
 
 
 def _swaps(first: Any, second: Any) -> tuple[Any, Any]:
@@ -102,16 +102,12 @@ def _from_resamples(sums: Any, sizes: Any, confidence: float) -> tuple[Interval,
     unmoved = len(sizes) - len(means)
     as_extreme = unmoved + min(int((means <= 0).sum()), int((means >= 0).sum()))
     rank = math.floor(round((1 - confidence) / 2 * len(sizes), 6)) - unmoved
-    interval = (-1.0, 1.0) if rank < 0 else _bounded(means[rank], means[-1 - rank])
+    interval = (-1.0, 1.0) if rank < 0 else clamped(means[rank], means[-1 - rank])
     return interval, min(1.0, 2 * as_extreme / len(sizes))
 
 
 def _from_t(result: Any, confidence: float) -> tuple[Interval, float]:
-    return _bounded(*result.confidence_interval(confidence)), float(result.pvalue)
-
-
-def _bounded(low: Any, high: Any) -> Interval:
-    return tidy(max(float(low), -1.0)), tidy(min(float(high), 1.0))
+    return clamped(*result.confidence_interval(confidence)), float(result.pvalue)
 
 
 def _rows_needed(effect: float, variance: float, rows: int, confidence: float) -> int | None:
@@ -121,94 +117,3 @@ def _rows_needed(effect: float, variance: float, rows: int, confidence: float) -
     needed = z**2 * variance / max(abs(effect), _SMALLEST_EFFECT) ** 2
     fewest_possible = math.ceil(math.log2(2 / (1 - confidence)))
     return max(math.ceil(needed), fewest_possible, math.ceil(1.5 * rows))
-
-
-Estimate = tuple[float, Interval | None]
-
-
-def correlations(machine: Sequence[float], human: Sequence[float]) -> dict[str, Estimate]:
-    """With 95% intervals on Fisher's z. None exist if either side never varies."""
-    x, y = np.asarray(machine), np.asarray(human)
-    if len(x) < 2 or np.ptp(x) == 0 or np.ptp(y) == 0:
-        return {}
-    pearson = float(stats.pearsonr(x, y).statistic)
-    spearman = float(stats.spearmanr(x, y).statistic)
-    kendall = float(stats.kendalltau(x, y).statistic) if len(x) > 2 else spearman
-    return {
-        "pearson": _fisher(pearson, 1, len(x) - 3),
-        "spearman": _fisher(spearman, 1 + spearman**2 / 2, len(x) - 3),  # Bonett and Wright, 2000
-        "kendall": _fisher(kendall, 0.437, len(x) - 4),  # Fieller, Hartley and Pearson, 1957
-    }
-
-
-def _fisher(value: float, variance: float, freedom: int) -> Estimate:
-    if freedom < 1:
-        return tidy(value), (-1.0, 1.0)
-    z, margin = math.atanh(value * (1 - 1e-12)), Z95 * math.sqrt(variance / freedom)
-    return tidy(value), _bounded(math.tanh(z - margin), math.tanh(z + margin))
-
-
-def distances(machine: Sequence[float], human: Sequence[float]) -> dict[str, Estimate]:
-    """The measures that need both sides on one scale, with 95% intervals."""
-    x, y = np.asarray(machine), np.asarray(human)
-    squared = (x - y) ** 2
-    mse, span = _mean(squared, lowest=0)
-    found = {
-        "bias": _mean(x - y),
-        "mae": _mean(np.abs(x - y), lowest=0),
-        "rmse": (tidy(math.sqrt(mse)), span and (math.sqrt(span[0]), math.sqrt(span[1]))),
-    }
-    if np.ptp(np.concatenate([x, y])) > 0:
-        # Each row's part in the squared distance that chance would give.
-        by_chance = x**2 + y**2 - 2 * (x * y.mean() + y * x.mean() - x.mean() * y.mean())
-        found["kappa"] = _kappa(squared, by_chance)
-        if not (x % 1).any() and not (y % 1).any():
-            x_share, y_share = _shares(x, y), _shares(y, x)
-            by_chance = 1 - (x_share + y_share - x_share.mean())
-            found["kappa_unweighted"] = _kappa((x != y).astype(float), by_chance)
-    return found
-
-
-def _shares(levels: Any, among: Any) -> Any:
-    """How common each of `levels` is in `among`."""
-    ordered = np.sort(among)
-    return (ordered.searchsorted(levels, "right") - ordered.searchsorted(levels)) / len(among)
-
-
-def _kappa(observed: Any, by_chance: Any) -> Estimate:
-    ratio = observed.mean() / by_chance.mean()
-    # The delta method: the ratio varies as the mean of these terms does.
-    value, span = _mean(1 - ratio - (observed - ratio * by_chance) / by_chance.mean())
-    return value, span and _bounded(*span)
-
-
-def mean_of(values: Sequence[float]) -> Estimate:
-    return _mean(np.asarray(values))
-
-
-def _mean(values: Any, lowest: float = -math.inf) -> Estimate:
-    mean, count = float(values.mean()), len(values)
-    if count < 2:
-        return tidy(mean), None
-    margin = float(stats.t.ppf(0.975, count - 1) * values.std(ddof=1)) / math.sqrt(count)
-    return tidy(mean), (tidy(max(mean - margin, lowest)), tidy(mean + margin))
-
-
-def is_within(bad: Sequence[int], accepted: Sequence[int], risk: float, confidence: float) -> Any:
-    """For each count, whether the exact binomial test shows the bad share to be at most `risk`."""
-    return stats.binom.cdf(bad, accepted, risk) <= 1 - confidence
-
-
-def highest_share(bad: int, accepted: int, confidence: float) -> float:
-    """The Clopper-Pearson upper bound."""
-    return 1.0 if bad == accepted else float(stats.beta.ppf(confidence, bad + 1, accepted - bad))
-
-
-def labels_needed(bad: int, accepted: int, risk: float, confidence: float) -> int | None:
-    """How many accepted labels would pass the test, if the bad share stayed as it is."""
-    share = bad / accepted if accepted else 0
-    counts = np.arange(accepted + 1, accepted + 100_000)
-    passing = counts[
-        stats.binom.cdf(np.ceil(counts * share - 1e-9), counts, risk) <= 1 - confidence
-    ]
-    return int(passing[0]) if len(passing) else None

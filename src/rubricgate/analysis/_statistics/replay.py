@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple, TypeAlias
 
-from .._gating.actions import Accept, Action, Reject, Retry
-from .._gating.decision import Attempt
-from .._gating.gate import Gate
-from .._gating.routing import Router
-from .._scoring.result import RubricResult
-from .._scoring.rubric import Rubric
+from ..._gating.actions import Accept, Action, Reject, Retry
+from ..._gating.decision import Attempt
+from ..._gating.gate import Gate
+from ..._gating.routing import Router
+from ..._scoring.result import RubricResult
+from ..._scoring.rubric import Rubric
 
 Ending: TypeAlias = Literal["good", "bad", "unlabelled", "withheld", "unrecorded"]
 """How an accepted output is labelled; or none is accepted; or the recording ends too soon."""

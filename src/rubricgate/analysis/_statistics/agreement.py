@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean, pstdev
 from typing import Any, Literal, TypeAlias
 
-from ._estimates import Interval
-from ._inspection import UNIT, Scale
+from .._inspection import UNIT, Scale
+from .estimates import Interval
 
 Trust: TypeAlias = Literal["trusted", "unclear", "untrusted"]
 
@@ -58,7 +58,7 @@ def agreement(
     marks: Sequence[Point], scale: Scale, before: Mapping[str, float], *, shared: bool
 ) -> Agreement:
     """The machine's scores in `marks`, and in the baseline `before`, run from 0 to 1."""
-    from ._statistics import correlations, distances, mean_of
+    from .correlation import correlations, distances, mean_of
 
     if not marks:
         return Agreement(n=0, scale=scale)

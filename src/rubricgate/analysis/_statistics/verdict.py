@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from .._scoring.result import Stamp
-from ._agreement import ENOUGH_LABELS, USEFUL_CORRELATION, Agreement, Trust
-from ._inspection import UNIT
-from ._labels import OVERALL, span
-from ._text import Finding, counted, figure, listed, paragraphs, table, warning_lines
+from ..._scoring.result import Stamp
+from .._inspection import UNIT
+from .._text import Finding, counted, figure, listed, paragraphs, table, warning_lines
+from .agreement import ENOUGH_LABELS, USEFUL_CORRELATION, Agreement, Trust
+from .labels import OVERALL, span
 
 _NOTABLE_BIAS = 0.1  # Of the scale's width.
 
