@@ -7,6 +7,7 @@ from ._gating.episode import Episode
 from ._gating.gate import Gate
 from ._gating.review import AlreadyResolved, Review, Ticket
 from ._gating.scope import capture, current_attempt
+from ._gating.usage import Usage
 from ._scoring.criterion import Anchored, Criterion, Outcome
 from ._scoring.errors import RubricError, WeightSumError
 from ._scoring.judging import JudgeRequest
@@ -37,6 +38,7 @@ __all__ = [
     "RubricError",
     "RubricResult",
     "Ticket",
+    "Usage",
     "WeightSumError",
     "capture",
     "checks",

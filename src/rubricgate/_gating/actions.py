@@ -2,16 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, field
+from datetime import timedelta
 from enum import Enum
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 from .._scoring.errors import RubricError, is_number
-
-if TYPE_CHECKING:
-    from .decision import Decision
-    from .review import Ticket
-
-ActionName: TypeAlias = Literal["accept", "retry", "fallback", "escalate", "reject"]
+from .decision import ActionName, Decision
+from .review import Ticket
 
 
 class _Unset(Enum):
@@ -28,24 +25,33 @@ UNSET = _Unset.UNSET
 class Accept:
     """Return the original object, untouched."""
 
-    _name: ClassVar[ActionName] = "accept"
+    _name = "accept"
 
 
 @dataclass(frozen=True)
 class Reject:
     """Raise `Rejected`."""
 
-    _name: ClassVar[ActionName] = "reject"
+    _name = "reject"
 
 
 @dataclass(frozen=True)
 class Fallback:
-    """Return `value`, or what `using(decision)` gives if that passes the required criteria."""
+    """Give another answer: a fixed value, or what a function returns.
 
-    _name: ClassVar[ActionName] = "fallback"
+    Args:
+        value: The answer. Each caller gets a copy of its own.
+        using: A sync or async function of the `Decision`, such as a stronger model. With no
+            `then`, its answer is delivered if it passes the required criteria.
+        then: Makes the function's answer a further attempt. It is scored in full and delivered
+            only if its band accepts it; otherwise this action is taken.
+    """
+
+    _name = "fallback"
     value: Any = UNSET
     _: KW_ONLY
-    using: "Callable[[Decision], Any] | None" = None
+    using: Callable[[Decision], Any] | None = None
+    then: "Action | None" = None
 
     def __post_init__(self) -> None:
         if (self.value is UNSET) == (self.using is None):
@@ -56,18 +62,28 @@ class Fallback:
             raise RubricError(
                 "Fallback(using=) takes a function; for a value write Fallback(value)"
             )
+        if self.then is not None:
+            require_action("Fallback(then=)", self.then)
+            if self.using is None:
+                raise RubricError(
+                    "a fixed value is always delivered, so Fallback(then=) would never act; "
+                    "write Fallback(using=function, then=...)"
+                )
 
 
 @dataclass(frozen=True)
 class Escalate:
-    """Hand the case to a person, through the handler `to`, the gate's store, or both.
+    """Hand the case to a person, through a handler, the gate's store, or both.
 
-    The call waits up to `timeout` seconds for a review. Without one it returns `meanwhile` if
-    that is given, and otherwise raises `Escalated`.
+    Args:
+        to: A sync or async function of the `Ticket`. It may return a `Review`.
+        timeout: How many seconds the call waits for a review. By default it does not wait.
+        meanwhile: What the call returns while there is no review. Without it, the call raises
+            `Escalated`. Each caller gets a copy of its own.
     """
 
-    _name: ClassVar[ActionName] = "escalate"
-    to: "Callable[[Ticket], Any] | None" = None
+    _name = "escalate"
+    to: Callable[[Ticket], Any] | None = None
     _: KW_ONLY
     timeout: float | None = None
     meanwhile: Any = UNSET
@@ -77,26 +93,30 @@ class Escalate:
             raise RubricError(
                 "Escalate(to=) takes a function of a ticket; a store goes to the Gate"
             )
-        _require_seconds("Escalate(timeout=)", self.timeout)
+        object.__setattr__(self, "timeout", as_seconds("Escalate(timeout=)", self.timeout))
 
 
 @dataclass(frozen=True)
 class Retry:
-    """Call again, up to `retries` times, and after that do `then`.
+    """Ask again.
 
     Args:
-        feedback: Tell the next attempt what failed. `False` resamples blind.
-        wait: Seconds between attempts, or a tenacity wait strategy.
+        retries: How many more attempts the call may make.
+        then: The action once no retry is left.
+        feedback: Tell the next attempt what failed. `False` asks again with no hint.
+        show_draft: Whether a framework hook shows the model its failed draft with the feedback.
+        wait: The time between attempts: seconds, a `timedelta` or a tenacity wait strategy.
         within: No retry starts later than this many seconds after the call began.
         on: Exception types that count as a failed attempt. All others propagate.
     """
 
-    _name: ClassVar[ActionName] = "retry"
+    _name = "retry"
     retries: int = 2
     _: KW_ONLY
     then: Accept | Fallback | Escalate | Reject = field(default_factory=Reject)
     feedback: bool = True
-    wait: float | Callable[[Any], float] | None = None
+    show_draft: bool = True
+    wait: float | timedelta | Callable[[Any], float] | None = None
     within: float | None = None
     on: type[Exception] | tuple[type[Exception], ...] = ()
 
@@ -105,16 +125,29 @@ class Retry:
             raise RubricError(f"retries must be a whole number, 0 or more, not {self.retries!r}")
         if isinstance(require_action("Retry(then=)", self.then), Retry):
             raise RubricError("Retry(then=) cannot be another Retry; raise `retries` instead")
-        if not callable(self.wait):
-            _require_seconds("Retry(wait=)", self.wait)
-        _require_seconds("Retry(within=)", self.within)
         kinds = tuple(self.on) if isinstance(self.on, tuple | list) else (self.on,)
         if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
             raise RubricError("Retry(on=) takes Exception types, as in on=(TimeoutError,)")
-        object.__setattr__(self, "on", kinds)
+        vars(self).update(
+            wait=self.wait if callable(self.wait) else as_seconds("Retry(wait=)", self.wait),
+            within=as_seconds("Retry(within=)", self.within),
+            on=kinds,
+        )
 
 
 Action: TypeAlias = Accept | Retry | Fallback | Escalate | Reject
+
+_NAMES: dict[type, ActionName] = {
+    Accept: "accept",
+    Retry: "retry",
+    Fallback: "fallback",
+    Escalate: "escalate",
+    Reject: "reject",
+}
+
+
+def name_of(action: Action) -> ActionName:
+    return next(name for kind, name in _NAMES.items() if isinstance(action, kind))
 
 
 def require_action(where: str, action: object) -> Action:
@@ -127,11 +160,20 @@ def require_action(where: str, action: object) -> Action:
     )
 
 
+def chain_of(action: Action) -> list[Action]:
+    """The action, its `then`, that one's `then`, and so on."""
+    following = action.then if isinstance(action, Retry | Fallback) else None
+    return [action] if following is None else [action, *chain_of(following)]
+
+
 def last_resort(action: Action) -> Accept | Fallback | Escalate | Reject:
     """What an action comes to once no retry is left."""
     return action.then if isinstance(action, Retry) else action
 
 
-def _require_seconds(where: str, value: object) -> None:
-    if value is not None and not (is_number(value) and value >= 0):
-        raise RubricError(f"{where} must be a number of seconds, 0 or more, not {value!r}")
+def as_seconds(where: str, value: object) -> float | None:
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    if value is None or (is_number(value) and value >= 0):
+        return value
+    raise RubricError(f"{where} must be a number of seconds, 0 or more, not {value!r}")

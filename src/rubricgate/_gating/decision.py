@@ -3,27 +3,13 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal, TypeAlias
 
 from .._scoring.result import RubricResult
-from .actions import ActionName
+from .attempt import Attempt, Stage
+from .review import Ticket
 
-if TYPE_CHECKING:
-    from .review import Ticket
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """One try at an answer. `output` is what was returned; `result.response` is what was scored.
-
-    `seconds` covers producing and scoring it. If the try raised, `error` names the exception.
-    """
-
-    number: int
-    output: Any = field(repr=False)
-    result: RubricResult
-    seconds: float = 0.0
-    error: str | None = None
+ActionName: TypeAlias = Literal["accept", "retry", "fallback", "escalate", "reject"]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -32,10 +18,24 @@ class Decision:
 
     Attributes:
         id: The same for every decision, log event and ticket of one call.
-        output: What the caller may use; `None` unless `delivered`.
+        gate: The gate's name.
+        action: `accept`, `retry`, `fallback`, `escalate` or `reject`.
+        reason: Why, in words that quote no output.
         attempt: The attempt that the action is about, which is not always the last.
+        attempts: Every attempt so far.
+        tags: The tags of the `capture` blocks around the call.
+        output: What the caller may use; `None` unless `delivered`.
+        delivered: There is an output for the caller.
         feedback: What to change, for the next attempt.
+        ticket: The escalation's ticket.
+        shadow: The gate only watched, so `action` is what it would have done.
         audited: The call was drawn for a random audit.
+        stage: What was scored: `output`, `input`, `tool_call` or `tool_result`.
+        tool: The tool's name, at the two tool stages.
+        key: The `id=` that the caller gave.
+        interrupted: The call ended by an exception or a cancellation.
+        fallback_result: How the answer of a `Fallback(using=)` with no `then` did on the
+            required criteria.
     """
 
     id: str
@@ -49,16 +49,23 @@ class Decision:
     output: Any = field(default=None, repr=False)
     delivered: bool = False
     feedback: str | None = field(default=None, repr=False)
-    ticket: "Ticket | None" = field(default=None, repr=False)
+    ticket: Ticket | None = field(default=None, repr=False)
     shadow: bool = field(default=False, repr=False)
     audited: bool = field(default=False, repr=False)
+    stage: Stage = field(default="output", repr=False)
+    tool: str | None = field(default=None, repr=False)
+    key: str | None = field(default=None, repr=False)
+    interrupted: bool = field(default=False, repr=False)
+    fallback_result: RubricResult | None = field(default=None, repr=False)
 
     @property
     def result(self) -> RubricResult:
+        """How `attempt` scored on each criterion."""
         return self.attempt.result
 
     @property
     def score(self) -> float:
+        """The score of `attempt`, from 0 to 1."""
         return self.attempt.result.score
 
     @cached_property
@@ -67,7 +74,12 @@ class Decision:
         return self._share()
 
     def unwrap(self) -> Any:
-        """Return the output, or raise `Escalated` or `Rejected` if there is none."""
+        """Return the output.
+
+        Raises:
+            Escalated: There is none yet, since the case is waiting for a review.
+            Rejected: There is none.
+        """
         if self.delivered:
             return self.output
         if self.ticket is not None and self.ticket.review is None:
@@ -117,7 +129,8 @@ class Escalated(NotAccepted):
     """The case is with a person, who has not reviewed it yet."""
 
     @property
-    def ticket(self) -> "Ticket":
+    def ticket(self) -> Ticket:
+        """The ticket that is waiting."""
         assert self.decision.ticket is not None
         return self.decision.ticket
 

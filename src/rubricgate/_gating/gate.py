@@ -17,6 +17,7 @@ from .episode import Episode
 from .escalation import Ledger
 from .live import decorate_live
 from .routing import Router
+from .settings import GateSettings
 from .shapes import answer_in
 from .streams import Held
 
@@ -150,3 +151,18 @@ def _required_only(rubric: Rubric) -> Scorer | None:
     if not required:
         return None
     return Scorer(required, rubric._scorer.stamp, rubric.judge, rubric.share, rubric.max_chars)
+
+
+def settings_of(gate: Gate) -> GateSettings:
+    return GateSettings(
+        str(gate.name),
+        gate.rubric,
+        gate._router,
+        gate.on_fail or {},
+        gate.on_error,
+        gate.extract,
+        gate.audit,
+        gate.shadow,
+        gate.lazy_judge,
+        gate.log_text,
+    )

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from .._scoring.errors import is_number, suggest
 from .._scoring.values import to_plain
-from .decision import Attempt
+from .attempt import Attempt, Stage
 
 _ACTIONS = ("approve", "edit", "reject")
 
@@ -27,8 +27,13 @@ class AlreadyResolved(Exception):
 class Review:
     """A person's ruling on a ticket. Make one with `approve`, `edit` or `reject`.
 
-    `scores` maps criterion names, or `overall`, to the person's own marks: levels for anchored
-    criteria, and otherwise 0 to 1.
+    Attributes:
+        action: `approve`, `edit` or `reject`.
+        output: The replacement, for an edit.
+        reviewer: Who ruled.
+        note: Their comment.
+        scores: Criterion names, or `overall`, to the person's own marks: levels for anchored
+            criteria, and otherwise 0 to 1.
     """
 
     action: Literal["approve", "edit", "reject"]
@@ -63,7 +68,13 @@ class Review:
         note: str | None = None,
         scores: Mapping[str, float] | None = None,
     ) -> Self:
-        """Let the output through as it is."""
+        """Let the output through as it is.
+
+        Args:
+            reviewer: Who ruled.
+            note: Their comment.
+            scores: Their own marks, by criterion name or under `overall`.
+        """
         return cls("approve", reviewer=reviewer, note=note, scores=scores or {})
 
     @classmethod
@@ -75,7 +86,14 @@ class Review:
         note: str | None = None,
         scores: Mapping[str, float] | None = None,
     ) -> Self:
-        """Answer with `output` instead."""
+        """Answer with `output` instead.
+
+        Args:
+            output: The replacement, of the output's type or as its plain data.
+            reviewer: Who ruled.
+            note: Their comment.
+            scores: Their own marks, by criterion name or under `overall`.
+        """
         return cls("edit", output, reviewer=reviewer, note=note, scores=scores or {})
 
     @classmethod
@@ -86,7 +104,13 @@ class Review:
         note: str | None = None,
         scores: Mapping[str, float] | None = None,
     ) -> Self:
-        """Give no answer."""
+        """Give no answer.
+
+        Args:
+            reviewer: Who ruled.
+            note: Their comment.
+            scores: Their own marks, by criterion name or under `overall`.
+        """
         return cls("reject", reviewer=reviewer, note=note, scores=scores or {})
 
     def to_dict(self) -> dict[str, Any]:
@@ -96,7 +120,14 @@ class Review:
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        """Read `{"action": "edit", "output": ...}` and the like, or raise `ValueError`."""
+        """Read a review from plain data.
+
+        Args:
+            data: A mapping such as `{"action": "edit", "output": "..."}`.
+
+        Raises:
+            ValueError: It has no valid action, or an unknown key.
+        """
         names = [part.name for part in fields(cls)]
         if not isinstance(data, Mapping) or "action" not in data:
             raise ValueError('a review is an object with an "action": approve, edit or reject')
@@ -116,11 +147,22 @@ class Ticket:
 
     Attributes:
         id: The id of the call.
+        gate: The gate's name.
+        reason: Why the gate asked for a person.
         output: What was scored in `attempt`, and so what an approval lets through.
         context: The shared part of the call's context.
+        attempt: The attempt under review.
+        attempts: Every attempt of the call.
+        created_at: When the ticket was opened, in UTC.
+        tags: The call's tags.
         kind: An `audit` is a spot check of a call that has had its answer already.
         audited: The call was drawn at random, which an escalation can be as well.
+        review: The person's ruling; `None` while the ticket is open.
+        resolved_at: When they gave it, in UTC.
         cursor: The ticket's place in a store's order of resolution.
+        stage: What `output` is: an answer, the user's input, a tool's arguments or its result.
+        tool: The tool's name, at the two tool stages.
+        key: The `id=` that the caller gave.
     """
 
     id: str
@@ -137,9 +179,13 @@ class Ticket:
     review: Review | None = None
     resolved_at: datetime | None = None
     cursor: int | None = None
+    stage: Stage = "output"
+    tool: str | None = None
+    key: str | None = None
 
     @property
     def status(self) -> Literal["open", "resolved"]:
+        """`open` until the ticket has a review, and then `resolved`."""
         return "open" if self.review is None else "resolved"
 
     @property
