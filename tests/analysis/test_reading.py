@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from rubricgate import Criterion, Escalate, Gate, Review, Rubric, checks
+from rubricgate._datasets import Reader
 from rubricgate.analysis import score
-from rubricgate.files._data import Reader
 from rubricgate.store import Store
 
 from .support import RUBRIC

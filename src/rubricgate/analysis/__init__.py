@@ -1,13 +1,14 @@
 """Know whether to ship. Each function here is the command of the same name."""
 
 from ._authoring import init
-from ._batch import ScoredRow, score
+from ._batches import ScoredRow
 from ._calibrate import calibrate
 from ._check import CheckResult, check
 from ._compare import Comparison, compare
 from ._drift import Drift, drift
 from ._lint import Flaw, lint
 from ._report import Report, report
+from ._score import score
 from ._statistics.agreement import Agreement
 from ._statistics.verdict import Calibration
 from ._tune import Tuning, tune

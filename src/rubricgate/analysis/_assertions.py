@@ -7,13 +7,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
 
+from .._datasets import Data, Row
 from .._scoring.errors import require_fraction
 from .._scoring.result import DIGITS, RubricResult
 from .._scoring.rubric import Rubric
-from ..files._data import Data, Row
-from ._batch import Batch, Options, ScoredRow
+from ._batches import Baseline, Batch, Options, ScoredRow
 from ._check import CheckResult, check, hold_to
-from ._sheet import Baseline
 from ._text import counted
 
 

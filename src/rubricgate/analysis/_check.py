@@ -4,15 +4,23 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Unpack
 
+from .._datasets import Data, Row
 from .._scoring.errors import require_fraction
 from .._scoring.result import RubricResult
 from .._scoring.rubric import Rubric
-from ..files._data import Data, Row
-from ._batch import Batch, Options
-from ._changes import Changes, Slip
-from ._estimates import Interval, tidy
-from ._sheet import SAVE, Baseline, values_of
-from ._summary import CriterionSummary, RowNote, Summary
+from ._batches import (
+    SAVE,
+    Baseline,
+    Batch,
+    Changes,
+    CriterionSummary,
+    Options,
+    RowNote,
+    Slip,
+    Summary,
+    values_of,
+)
+from ._statistics import Interval, tidy
 from ._text import Finding, counted, figure, listed, paragraphs, table, warning_lines
 
 

@@ -4,12 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, Unpack
 
+from .._datasets import Data
 from .._scoring.rubric import Rubric
-from ..files._data import Data
-from ._batch import Batch, Options
-from ._estimates import Interval, require_probability, tidy
-from ._sheet import Sheet, values_of
-from ._summary import Summary
+from ._batches import Batch, Options, Sheet, Summary, values_of
+from ._statistics import Interval, require_probability, tidy
 from ._text import Finding, counted, figure, paragraphs, percent, table, warning_lines
 
 Verdict: TypeAlias = Literal["better", "worse", "inconclusive"]

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import Any
 
+from .._datasets import Reader
 from .._gating.actions import Accept, last_resort
 from .._gating.gate import Gate
 from .._scoring.context import Context, shared
 from .._scoring.criterion import Anchored, Criterion
 from .._scoring.modes import SYNC, finish
 from .._scoring.rubric import Rubric
-from ..files._data import Reader
-from ._estimates import Interval, tidy
-from ._inspection import Definition, leaf_checks
+from ._batches import Definition, leaf_checks
 from ._misfits import lacking_fields, unfit_substitutes
+from ._statistics import Interval, tidy
 from ._text import listed
 
 _MOST_JUDGED = 5

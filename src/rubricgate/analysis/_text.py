@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from rich.cells import cell_len
+
 from .._scoring.values import printable, to_plain
 from ._estimates import Interval
 
@@ -21,9 +23,14 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     cells = [[clip(cell) for cell in row] for row in rows]
     if not cells:
         return ""
-    widths = [max(map(len, column)) for column in zip(header, *cells, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in [header, *cells])
-    return "\n".join(lines)
+    widths = [max(map(cell_len, column)) for column in zip(header, *cells, strict=True)]
+    return "\n".join(table_line(row, widths) for row in [header, *cells])
+
+
+def table_line(cells: Iterable[str], widths: Iterable[int]) -> str:
+    """One line of a table, with each cell padded to its column's width."""
+    pairs = zip(cells, widths, strict=True)
+    return "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in pairs).rstrip()
 
 
 def clip(value: object, limit: int = 120) -> str:

@@ -9,13 +9,13 @@ from typing import Any, cast
 import click
 
 from .. import analysis
+from .._datasets import Row
 from .._scoring.result import RubricResult
 from .._scoring.rubric import Rubric
 from ..analysis._batch import Batch, Options
 from ..analysis._check import hold_to
 from ..analysis._summary import faults
 from ..analysis._text import clip, counted, figure
-from ..files._data import Row
 from ._arguments import find_rubric
 from ._batches import FILE, batch_options, conclude, exit_with, progress_bar
 

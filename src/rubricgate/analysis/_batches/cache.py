@@ -8,9 +8,9 @@ from dataclasses import astuple
 from os import PathLike
 from typing import Any, TypeAlias
 
-from .._scoring.result import CriterionResult
-from .._scoring.rubric import Rubric
-from .._scoring.values import to_plain
+from ..._scoring.result import CriterionResult
+from ..._scoring.rubric import Rubric
+from ..._scoring.values import to_plain
 
 Marks: TypeAlias = tuple[CriterionResult, ...]
 

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
-from .._scoring.rubric import Rubric
-from ._estimates import Tally, tidy
-from ._sheet import SAVE, Baseline, Sheet, saved_rows
-from ._summary import SHOWN
-from ._text import counted, listed
+from ..._scoring.rubric import Rubric
+from .._statistics import Tally, tidy
+from .._text import counted, listed
+from .sheet import SAVE, Baseline, Sheet, saved_rows
+from .summary import SHOWN
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,14 @@ from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any, TypeAlias
 
-from .._scoring.context import Context
-from .._scoring.errors import RubricError
-from .._scoring.modes import SYNC, finish
-from .._scoring.result import RubricResult
-from .._scoring.rubric import Rubric
-from .._scoring.values import to_type
-from ..files._data import Row
-from ._cache import Cache, Marks
+from ..._datasets import Row
+from ..._scoring.context import Context
+from ..._scoring.errors import RubricError
+from ..._scoring.modes import SYNC, finish
+from ..._scoring.result import RubricResult
+from ..._scoring.rubric import Rubric
+from ..._scoring.values import to_type
+from .cache import Cache, Marks
 
 Task: TypeAlias = Sequence[tuple[Any, Context]]
 

@@ -1,0 +1,18 @@
+"""Reads data files (JSON Lines, JSON and CSV) and rows in memory."""
+
+from .cells import AnyCase, as_number
+from .csv_files import fold
+from .records import MAX_ROW_CHARS, Data, Record, records
+from .rows import Reader, Row
+
+__all__ = [
+    "MAX_ROW_CHARS",
+    "AnyCase",
+    "Data",
+    "Reader",
+    "Record",
+    "Row",
+    "as_number",
+    "fold",
+    "records",
+]
