@@ -1,5 +1,5 @@
 """The former name of `readers`."""
 
-from .readers.shapes import TOOL_TURN, answer_in, text_in_chunk
+from .readers import TOOL_TURN, answer_in
 
-__all__ = ["TOOL_TURN", "answer_in", "text_in_chunk"]
+__all__ = ["TOOL_TURN", "answer_in"]

@@ -1,25 +1,32 @@
-"""Finds the answer inside what an SDK or a framework returned, without importing either."""
+"""Finds the answer inside what an SDK or a framework returned, without importing either.
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+Each SDK has a module whose `read` adds a reply or a chunk to a `Turn`.
+"""
 
-from ..usage import Usage
-from .shapes import TOOL_TURN, answer_in
+from .dispatch import read_into
+from .replies import (
+    Extract,
+    Reply,
+    answer_in,
+    is_users_own,
+    read_reply,
+    reply_text,
+    tool_arguments,
+    usage_in,
+)
+from .turn import TOOL_TURN, StreamText, Turn
 
-__all__ = ["TOOL_TURN", "Reply", "answer_in", "read_reply"]
-
-
-class Reply(NamedTuple):
-    """What a gate needs of a returned value."""
-
-    answer: Any
-    finish_reason: str | None = None
-    usage: Usage | None = None
-    raw: Any = None
-
-
-def read_reply(returned: Any, extract: Callable[[Any], Any] | None = None) -> Reply:
-    """Read a returned value or a held stream. Raises `Unscorable` if it holds no answer."""
-    if isinstance(returned, str) and hasattr(returned, "chunks"):
-        return Reply(returned.answer(extract))  # type: ignore[attr-defined]
-    return Reply(answer_in(returned) if extract is None else extract(returned))
+__all__ = [
+    "TOOL_TURN",
+    "Extract",
+    "Reply",
+    "StreamText",
+    "Turn",
+    "answer_in",
+    "is_users_own",
+    "read_into",
+    "read_reply",
+    "reply_text",
+    "tool_arguments",
+    "usage_in",
+]

@@ -1,69 +1,117 @@
 """Holding a stream of chunks until it is accepted, and replaying it."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
+import inspect
+from collections.abc import AsyncIterator, Iterator
+from contextlib import suppress
 from typing import Any
 
 from ..._scoring.errors import RubricError
-from ..._scoring.modes import Mode
-from ..shapes import TOOL_TURN, text_in_chunk
+from ..._scoring.modes import SYNC, Mode
+from ..readers import (
+    Extract,
+    StreamText,
+    Turn,
+    is_users_own,
+    read_into,
+    read_reply,
+    tool_arguments,
+)
 
-Extract = Callable[[Any], Any] | None
 
-
-class Held(str):
+class Held(StreamText):
     """A stream's whole text, which remembers its chunks."""
 
     chunks: list[Any]
     is_async: bool
     is_cut: bool
-    calls_tools: bool
 
     def answer(self, extract: Extract) -> Any:
-        text = str(self)
-        if self.calls_tools and not text.strip():
-            return TOOL_TURN
-        # Other chunks have been through `extract` one by one.
-        return extract(text) if extract and all(isinstance(c, str) for c in self.chunks) else text
+        """What to score of the stream."""
+        return read_reply(self, extract).answer
 
 
 class Collector:
-    """Gathers chunks and their text."""
+    """Gathers chunks and their text.
+
+    Attributes:
+        must_hold: The text that `add` returns no longer shows all that the chunks carry, as with
+            a second choice, audio or a failure. From the chunk that set it, a live stream may
+            release nothing until the whole has been scored. It is never unset.
+    """
 
     def __init__(self, extract: Extract, max_chars: int) -> None:
-        self._read = extract or text_in_chunk
+        self._extract = extract if is_users_own(extract) else None
+        self._scores_calls = extract is tool_arguments
         self._room = max_chars
         self._chunks: list[Any] = []
-        self._texts: list[str] = []
-        self._calls_tools = False
+        self._is_plain = True
+        self._turn = Turn()
+        self._turn.is_stream = True
+        self.must_hold = False
 
     @property
     def is_full(self) -> bool:
+        """Whether the text is longer than a rubric will score."""
         return self._room < 0
 
     def add(self, chunk: Any) -> str:
         """Keep a chunk, and return its text."""
-        text = chunk if isinstance(chunk, str) else self._read(chunk)
-        if text is TOOL_TURN:
-            self._calls_tools, text = True, ""
-        if not isinstance(text, str):
-            raise TypeError(
-                f"a gated stream must yield text, not {type(chunk).__name__}; "
-                "give the Gate an extract= that returns a chunk's text"
-            )
+        if isinstance(chunk, str):
+            self._turn.add_text(text := chunk)
+        else:
+            text = self._read(chunk)
         self._chunks.append(chunk)
-        self._texts.append(text)
         self._room -= len(text)
         return text
 
     def held(self, *, is_async: bool = False) -> Held:
-        held = Held("".join(self._texts))
-        held.chunks, held.calls_tools = self._chunks, self._calls_tools
+        """The stream so far."""
+        held = Held(self._turn.text())
+        held.chunks, held.turn, held.is_plain = self._chunks, self._turn, self._is_plain
         held.is_async, held.is_cut = is_async, self.is_full
         return held
 
+    def _read(self, chunk: Any) -> str:
+        turn = self._turn
+        start, self._is_plain = len(turn.pieces), False
+        if self._extract is not None:
+            self._read_extracted(chunk, self._extract(chunk))
+        elif not read_into(turn, chunk) or turn.values:
+            raise _not_text(chunk)
+        added = turn.pieces[start:]
+        if (
+            turn.failure
+            or turn.has_audio
+            or (self._scores_calls and turn.calls)
+            or any(track != turn.pieces[0][0] for track, _ in added)
+        ):
+            self.must_hold = True
+        return "".join([text for _, text in added])
+
+    def _read_extracted(self, chunk: Any, text: Any) -> None:
+        """The user says what a chunk's text is. Its reader, if it has one, says the rest."""
+        if not isinstance(text, str):
+            raise _not_text(chunk)
+        turn = self._turn
+        start = len(turn.pieces)
+        with suppress(Exception):
+            read_into(turn, chunk)
+        choice, track = turn.pieces[start][0] if len(turn.pieces) > start else (0, "")
+        del turn.pieces[start:]
+        turn.add_text(text, choice, track)
+
+
+def _not_text(chunk: Any) -> TypeError:
+    return TypeError(
+        f"a gated stream must yield text, not {type(chunk).__name__}; "
+        "give the Gate an extract= that returns a chunk's text"
+    )
+
 
 async def hold(stream: Iterator[Any] | AsyncIterator[Any], into: Collector, mode: Mode) -> Held:
-    if isinstance(stream, AsyncIterator):
+    """Read a stream to its end, or until it is too long, and close it."""
+    # LiteLLM's streams are both sync and async, and are read as the caller would read them.
+    if isinstance(stream, AsyncIterator) and not (mode is SYNC and isinstance(stream, Iterator)):
         return await mode.wait(_hold_async(stream, into))
     try:
         for chunk in stream:
@@ -83,8 +131,9 @@ async def _hold_async(stream: AsyncIterator[Any], into: Collector) -> Held:
             if into.is_full:
                 break
     finally:
-        if close := getattr(stream, "aclose", None):
-            await close()
+        close = getattr(stream, "aclose", None) or getattr(stream, "close", None)
+        if close and inspect.isawaitable(closing := close()):
+            await closing
     return into.held(is_async=True)
 
 
@@ -98,5 +147,6 @@ def replay(output: Any) -> Iterator[Any]:
 
 
 async def areplay(output: Any) -> AsyncIterator[Any]:
+    """`replay`, for an async caller."""
     for chunk in replay(output):
         yield chunk
