@@ -11,6 +11,12 @@ from ._schema import AnyText
 
 _metadata = MetaData()
 
+# What a call spends tokens on, each with its model. An unknown model is "", and its tokens 0.
+_PARTS = ("first", "retry", "fallback", "judge")
+MODELS = [f"{part}_model" for part in _PARTS]
+TOKENS = [f"{part}_{side}_tokens" for part in _PARTS for side in ("input", "output")]
+COUNTS = ["delivered", "attempt_count", "metered_attempts", *TOKENS]
+
 # One row for each call that has tags or text, numbered in the order of recording.
 search = Table(
     "rubricgate_search",
@@ -43,9 +49,11 @@ summaries = Table(
     Column("statuses", Text),
     Column("first_statuses", Text),
     Column("bin", Integer),  # The score in twentieths, rounded down.
+    *(Column(name, AnyText) for name in MODELS),
     Column("calls", BigInteger),
     Column("score", Double),
     Column("first_score", Double),
+    *(Column(name, BigInteger) for name in COUNTS),
 )
 
 # Who has a ticket open, so that the next reviewer is sent to another.

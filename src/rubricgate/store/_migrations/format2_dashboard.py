@@ -8,6 +8,10 @@ from sqlalchemy import Connection, text
 from .._search_index import add_to_index
 
 _SPANS = "(SELECT CAST(3600000000 AS BIGINT) AS span UNION ALL SELECT 86400000000) AS spans"
+_PARTS = ("first", "retry", "fallback", "judge")
+_MODELS = [f"{part}_model" for part in _PARTS]
+_TOKENS = [f"{part}_{side}_tokens" for part in _PARTS for side in ("input", "output")]
+_COUNTS = ["delivered", "attempt_count", "metered_attempts", *_TOKENS]
 
 # Each column of the summaries: its type, and how it follows from a decision `{row}`.
 _KEYS = {
@@ -20,14 +24,16 @@ _KEYS = {
     "action": ("TEXT", "{row}.action"),
     "shadow": ("INTEGER", "{row}.shadow"),
     "retried": ("INTEGER", "CASE WHEN {row}.attempt_count > 1 THEN 1 ELSE 0 END"),
-    "statuses": ("TEXT", "{row}.statuses"),
+    "statuses": ("TEXT", "coalesce({row}.statuses, {row}.first_statuses)"),
     "first_statuses": ("TEXT", "{row}.first_statuses"),
     "bin": ("INTEGER", "CAST(round({row}.score * 1000000000000) AS BIGINT) / 50000000000"),
+    **{name: ("TEXT", f"coalesce({{row}}.{name}, '')") for name in _MODELS},
 }
 _SUMS = {
     "calls": ("BIGINT", "1"),
     "score": ("DOUBLE PRECISION", "{row}.score"),
     "first_score": ("DOUBLE PRECISION", "{row}.first_score"),
+    **{name: ("BIGINT", f"coalesce({{row}}.{name}, 0)") for name in _COUNTS},
 }
 
 _SQLITE_SEARCH = """
