@@ -8,9 +8,8 @@ from .._scoring.criterion import Check, Outcome
 from .._scoring.errors import Unscorable
 from ._arguments import as_list, counted, quoted, require_some
 from ._catalogue import Ref, factory, failure, look_up
-from ._numbers import numbers_missing
-from ._outputs import strings_in, text_of, without_code
-from ._unicode import FOLDED, IDEOGRAPHS, lazy
+from ._detectors.numbers import numbers_missing
+from ._reading import FOLDED, IDEOGRAPHS, lazy, strings_in, text_of, without_code
 
 # A straight quote right after a digit is an inch mark.
 _QUOTATION = lazy(

@@ -10,8 +10,8 @@ from .._scoring.errors import RubricError, Unscorable
 from .._scoring.values import fields_of
 from ._arguments import known
 from ._catalogue import Ref, factory, failure
-from ._timed import TimedPattern
-from ._unicode import encodable, lazy
+from ._detectors.patterns import TimedPattern
+from ._reading import encodable, lazy
 
 _FENCE = lazy(r"(?is)(```++|~~~++)[ \t]*+(?:json)?(.*)")
 _MOST_FAULTS = 5

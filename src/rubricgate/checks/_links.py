@@ -8,8 +8,7 @@ from .._scoring.criterion import Check, Outcome
 from .._scoring.errors import RubricError
 from ._arguments import Texts, as_texts, counted, quoted
 from ._catalogue import factory, failure
-from ._outputs import strings_in
-from ._unicode import PLAIN, UNSPACED, lazy
+from ._reading import PLAIN, UNSPACED, lazy, strings_in
 
 _TARGET = r"(?:\]\(\s{0,8}<?|\]: {0,8}|\b(?:href|src|action) ?= ?[\"']?)"
 _LABEL = r"[a-z0-9-]{1,63}+"

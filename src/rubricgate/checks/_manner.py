@@ -7,9 +7,8 @@ from collections.abc import Callable
 from .._scoring.criterion import Check, Outcome
 from ._arguments import as_count, quoted
 from ._catalogue import factory, failure
-from ._outputs import strings_in, without_code
-from ._refusal import refusal_in
-from ._unicode import FOLDED, IDEOGRAPHS, PLAIN, lazy
+from ._detectors.refusal import refusal_in
+from ._reading import FOLDED, IDEOGRAPHS, PLAIN, lazy, strings_in, without_code
 
 _MACHINE = (
     r"(?:(?:helpful|responsible|virtual|text-based) )?(?:ai(?: language)?(?: model| assistant)?"

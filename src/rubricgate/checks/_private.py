@@ -8,11 +8,10 @@ from .._scoring.criterion import Check, Outcome
 from .._scoring.errors import RubricError, suggest
 from ._arguments import Texts, as_texts, require_some
 from ._catalogue import factory
-from ._outputs import strings_in
-from ._pii import KINDS, personal_data
-from ._secrets import secrets
-from ._terms import Forbidden
-from ._unicode import PLAIN, UNSPACED, lazy
+from ._detectors.pii import KINDS, personal_data
+from ._detectors.secrets import secrets
+from ._detectors.terms import Forbidden
+from ._reading import PLAIN, UNSPACED, lazy, strings_in
 from ._window import Span, Window
 
 Kind = Literal["email", "phone", "card", "iban", "ssn", "ip"]

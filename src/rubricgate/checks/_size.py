@@ -11,10 +11,8 @@ from .._scoring.criterion import Check, Outcome
 from .._scoring.errors import Unscorable
 from ._arguments import as_bounds, as_text, counted, quoted
 from ._catalogue import Ref, factory
-from ._outputs import text_of, without_code
-from ._sentences import count_sentences
-from ._terms import Term, form_for
-from ._unicode import IDEOGRAPHS, PLAIN, lazy
+from ._detectors.terms import Term, form_for
+from ._reading import IDEOGRAPHS, PLAIN, lazy, sentence_spans, text_of, without_code
 
 _PUNCTUATION = string.punctuation.encode()
 _WORD = lazy(rf"(?=\w)[{IDEOGRAPHS}]|[^\W_][^\s—…、。，{IDEOGRAPHS}]*")
@@ -43,7 +41,7 @@ def word_count(*, min: int | Ref | None = None, max: int | Ref | None = None) ->
 @factory
 def sentence_count(*, min: int | Ref | None = None, max: int | Ref | None = None) -> Check:
     """The number of sentences is within these limits."""
-    return _counting(count_sentences, "sentence", min, max)
+    return _counting(lambda text: len(sentence_spans(text)), "sentence", min, max)
 
 
 @factory

@@ -11,10 +11,9 @@ from .._scoring.errors import RubricError, Unscorable, is_number, require_fracti
 from .._scoring.values import to_plain
 from ._arguments import Texts, as_count, as_list, as_text, as_texts, known, quoted, require_some
 from ._catalogue import Ref, factory
-from ._outputs import text_of
-from ._terms import Forbidden, Term, form_for, terms_for
-from ._timed import TimedPattern
-from ._unicode import PLAIN, Form
+from ._detectors.patterns import TimedPattern
+from ._detectors.terms import Forbidden, Term, form_for, terms_for
+from ._reading import PLAIN, Form, text_of
 
 _WRAPPING = "*_`\"'#> \t\r\n"
 # Edit distance costs the product of the two lengths.

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from ._catalogue import BuiltIn
-from ._unicode import Form
+from ._reading import Form
 
 _LOOK_BEHIND = 160
 """No window looks further than this before the start of a match."""

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from ._unicode import lazy
-from ._window import Span
+from .._reading import lazy
+from .._window import Span
 
 # A bounded start decides each match, so that a stream can be cut in time. The rest is swept up.
 _PREFIXED = {

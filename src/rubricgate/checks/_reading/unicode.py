@@ -9,6 +9,9 @@ import unicodedata
 from collections.abc import Callable
 from typing import Any, cast
 
+Place = tuple[int, int]
+"""The start and end of a part of a text."""
+
 IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 """Chinese and Japanese, as the inside of a character class."""
 
@@ -19,6 +22,9 @@ _LOOK_ALIKES = {
     **dict.fromkeys("‘’‚‛ʼ′", "'"),
     **dict.fromkeys("“”„‟″", '"'),
     **dict.fromkeys("‐‑‒–−", "-"),
+    "٬": ",",
+    "٫": ".",
+    "٪": "%",
     "，": "，",  # It parts numbers, where an ASCII comma would join them.
 }
 _VARIANT_FORMS = ("<wide>", "<narrow>", "<font>", "<small>")
@@ -56,6 +62,7 @@ class Form(dict[int, str]):
         return converted
 
     def of(self, text: str) -> str:
+        """The text in this form."""
         if text.isascii():
             return self._convert_ascii(text)
         # The table is slow, and most text that is not ASCII has only a few curly quotes.

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 
-from .._scoring.criterion import Outcome
-from .._scoring.errors import RubricError
-from ._arguments import counted, quoted
-from ._catalogue import failure
-from ._outputs import strings_in
-from ._unicode import CASED, FOLDED, Form, is_mark, is_wordlike, lazy
-from ._window import Span
+from ..._scoring.criterion import Outcome
+from ..._scoring.errors import RubricError
+from .._arguments import counted, quoted
+from .._catalogue import failure
+from .._reading import CASED, FOLDED, Form, is_mark, is_wordlike, lazy, strings_in
+from .._window import Span
 
 _LONGEST_GAP = 40
 _SPACE = lazy(rf"\s{{1,{_LONGEST_GAP}}}")

@@ -8,8 +8,8 @@ import ipaddress
 import re
 from collections.abc import Callable, Collection, Iterator
 
-from ._unicode import UNSPACED, lazy
-from ._window import Span
+from .._reading import UNSPACED, lazy
+from .._window import Span
 
 Places = Iterator[tuple[int, int]]
 

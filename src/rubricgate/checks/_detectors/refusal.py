@@ -4,7 +4,7 @@ Models do either at the start. Further in, the same words mostly belong to a let
 was asked for, so only the plainest forms count there.
 """
 
-from ._unicode import FOLDED, lazy
+from .._reading import FOLDED, lazy
 
 _OPENING = 300
 

@@ -3,8 +3,8 @@
 import math
 import re
 
-from .._scoring.errors import RubricError, Unscorable
-from ._unicode import lazy
+from ..._scoring.errors import RubricError, Unscorable
+from .._reading import lazy
 
 _REPEAT = lazy(r"(\)?)\{(\d{1,12})(?:,\d*)?\}")
 _MOST_REPEATS = 100_000
