@@ -80,7 +80,7 @@ def test_a_missing_context_key_is_an_error_that_names_it():
     assert "'order'" in result.reason
 
 
-@pytest.mark.parametrize("interruption", [KeyboardInterrupt, asyncio.CancelledError])
+@pytest.mark.parametrize("interruption", [KeyboardInterrupt, SystemExit])
 def test_interruptions_pass_through_checks(interruption):
     def check(output, context):
         raise interruption

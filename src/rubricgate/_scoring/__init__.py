@@ -1,1 +1,73 @@
 """Criteria, rubrics and their results."""
+
+from .._base import RubricError
+from .accessors import criterion_results, definition_of, scorer_of, stamp_of
+from .context import Context, as_context
+from .credentials import is_credential
+from .criterion import Anchored, Check, Criterion, Outcome, level_as_mark, pass_at_of, require_check
+from .errors import MissingContext, Unscorable, WeightSumError, is_control_flow
+from .fingerprint import describe, digest
+from .grading import as_outcome, safe_reason
+from .judging import (
+    DEFAULT_TIMEOUT,
+    Answer,
+    JudgeFunction,
+    JudgeRequest,
+    KeepsOwnTimeout,
+    NoVerdict,
+    Verdicts,
+)
+from .messages import FinishReason, Sources, sources_in
+from .paths import has_wildcard, select
+from .result import DIGITS, CriterionResult, JudgeUsage, RubricResult, Stamp, Status
+from .rubric import Rubric
+from .scorer import Scorer
+from .sharing import kept, shared
+
+__all__ = [
+    "DEFAULT_TIMEOUT",
+    "DIGITS",
+    "Anchored",
+    "Answer",
+    "Check",
+    "Context",
+    "Criterion",
+    "CriterionResult",
+    "FinishReason",
+    "JudgeFunction",
+    "JudgeRequest",
+    "JudgeUsage",
+    "KeepsOwnTimeout",
+    "MissingContext",
+    "NoVerdict",
+    "Outcome",
+    "Rubric",
+    "RubricError",
+    "RubricResult",
+    "Scorer",
+    "Sources",
+    "Stamp",
+    "Status",
+    "Unscorable",
+    "Verdicts",
+    "WeightSumError",
+    "as_context",
+    "as_outcome",
+    "criterion_results",
+    "definition_of",
+    "describe",
+    "digest",
+    "has_wildcard",
+    "is_control_flow",
+    "is_credential",
+    "kept",
+    "level_as_mark",
+    "pass_at_of",
+    "require_check",
+    "safe_reason",
+    "scorer_of",
+    "select",
+    "shared",
+    "sources_in",
+    "stamp_of",
+]

@@ -2,11 +2,11 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, TypeAlias
 
-from .errors import RubricError, is_number, require_fraction
+from .._base import RubricError, flag, is_number, require_fraction
 
 Check: TypeAlias = Callable[[Any, Any], object]
 """Any sync or async `check(output, context)`."""
@@ -16,11 +16,15 @@ Check: TypeAlias = Callable[[Any, Any], object]
 class Outcome:
     """A check's bool or number from 0 to 1, with a reason that a model can act on.
 
-    The reason is logged, so it should not quote private text.
+    Args:
+        value: The mark.
+        reason: What falls short. It is logged, so it should not quote private text.
+        spans: The parts at fault, as `(start, end)` offsets into the text that the check was given.
     """
 
     value: bool | float
     reason: str = ""
+    spans: Sequence[tuple[int, int]] = dataclasses.field(default=(), repr=False, hash=False)
     # For a built-in check whose reason quotes the output: the wording for logs.
     _safe_reason: str | None = dataclasses.field(default=None, repr=False, kw_only=True)
 
@@ -28,10 +32,22 @@ class Outcome:
         # Otherwise `check_a(...) and check_b(...)` would take a failure for a pass.
         return bool(self.value == 1)
 
+    def _spec(self) -> dict[str, Any]:
+        # Listed, so that a new field moves no released fingerprint.
+        released = {"value": self.value, "reason": self.reason, "_safe_reason": self._safe_reason}
+        return released | ({"spans": self.spans} if self.spans else {})
+
 
 @dataclass(frozen=True)
 class Anchored:
-    """A scale for a judge: whole-number levels, each pinned to a description."""
+    """A scale for a judge: whole-number levels, each pinned to a description.
+
+    Args:
+        anchors: Two or more levels, each with a description of an output at that level.
+
+    Raises:
+        RubricError: A level is not a whole number, or has no description.
+    """
 
     anchors: Mapping[int, str]
 
@@ -52,26 +68,46 @@ class Anchored:
 
     @property
     def lowest(self) -> int:
+        """The worst level, which earns 0."""
         return min(self.anchors)
 
     @property
     def highest(self) -> int:
+        """The best level, which earns 1."""
         return max(self.anchors)
 
-    def _holds(self, level: object) -> bool:
-        return is_number(level) and self.lowest <= level <= self.highest
-
     def _fraction(self, level: float) -> float:
-        return (level - self.lowest) / (self.highest - self.lowest)
+        return level_as_mark(self, level)
+
+
+def is_on_scale(scale: Anchored, level: object) -> bool:
+    """Whether `level` is a number from the scale's lowest level to its highest."""
+    return is_number(level) and scale.lowest <= level <= scale.highest
+
+
+def level_as_mark(scale: Anchored, level: float) -> float:
+    """A level as a mark from 0 to 1."""
+    return (level - scale.lowest) / (scale.highest - scale.lowest)
 
 
 @dataclass(frozen=True)
 class Criterion:
     """One weighted quality of an output.
 
-    It passes on full marks, or from `pass_at` (a level, if the check is `Anchored`). Failing a
-    `required` criterion vetoes the output. `field` picks a part of a structured output, as in
-    `"items.0.sku"`.
+    Args:
+        name: Names it in results, feedback and logs.
+        weight: Its share of the score.
+        check: A sync or async `check(output, context)`, an `Anchored` scale to judge, or a bool.
+        description: What it asks for, in words for the judge and for feedback.
+        required: Failing it vetoes the output, whatever the score.
+        pass_at: The lowest mark that passes, or the lowest level of an `Anchored` scale. By
+            default, the check's own pass mark, or else full marks.
+        field: The part of a structured output to check, as in `"items.0.sku"`.
+            `"citations.*.doc"` checks every element and gives the lowest mark.
+            `"refund?.amount"` passes when `refund` is `None` or absent.
+
+    Raises:
+        RubricError: An argument is of the wrong kind or out of range.
     """
 
     name: str
@@ -89,6 +125,7 @@ class Criterion:
         where = f"criterion {self.name!r}"
         if not is_number(self.weight) or self.weight < 0:
             raise RubricError(f"{where}: weight must be a number, 0 or more, not {self.weight!r}")
+        flag(f"{where}: required", self.required)  # Kept as given, since it is fingerprinted so.
         if self.field is not None and not (isinstance(self.field, str) and self.field):
             raise RubricError(f'{where}: field must be a path such as "items.0.sku"')
         if isinstance(self.check, Anchored):
@@ -98,16 +135,43 @@ class Criterion:
             require_fraction(f"{where}: pass_at", self.pass_at)
         if not isinstance(self.check, bool):
             require_check(self.check, where)
+        if (mark := pass_at_of(self)) is not None:
+            require_fraction(f"{where}: its check's default_pass_at", mark)
+
+    def _spec(self) -> dict[str, Any]:
+        return fingerprinted_fields(self)
 
     def _validate_level(self, scale: Anchored, where: str) -> None:
         levels = f"a level from {scale.lowest} to {scale.highest}"
         if self.pass_at is None and self.required:
             raise RubricError(f"{where} is judged and required, so it needs pass_at: {levels}")
-        if self.pass_at is not None and not scale._holds(self.pass_at):
+        if self.pass_at is not None and not is_on_scale(scale, self.pass_at):
             raise RubricError(f"{where}: pass_at must be {levels}, not {self.pass_at!r}")
 
 
+def pass_at_of(criterion: Criterion) -> float | None:
+    """The criterion's `pass_at`, or else its check's default; `None` means full marks."""
+    if criterion.pass_at is not None:
+        return criterion.pass_at
+    default = getattr(criterion.check, "default_pass_at", None)
+    return default if is_number(default) else None
+
+
+def fingerprinted_fields(criterion: Criterion) -> dict[str, Any]:
+    """Listed by hand. Leave a new field out at its default, or every fingerprint will move."""
+    return {
+        "name": criterion.name,
+        "weight": criterion.weight,
+        "check": criterion.check,
+        "description": criterion.description,
+        "required": criterion.required,
+        "pass_at": pass_at_of(criterion),
+        "field": criterion.field,
+    }
+
+
 def require_check(check: object, where: str) -> None:
+    """Raises `RubricError` unless `check` can be called with an output and a context."""
     if not callable(check):
         raise RubricError(
             f"{where}: a check is a function of (output, context), not {type(check).__name__}; "

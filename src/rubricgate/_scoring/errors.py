@@ -1,13 +1,9 @@
 """Mistakes in a rubric, and faults met while scoring."""
 
-import difflib
-import sys
-from collections.abc import Iterable
-from typing import TypeGuard
-
-
-class RubricError(ValueError):
-    """A rubric, a check or a policy is wrongly put together."""
+from .._base import RubricError as RubricError
+from .._base import is_number as is_number
+from .._base import require_fraction as require_fraction
+from .._base import suggest as suggest
 
 
 class WeightSumError(RubricError):
@@ -19,6 +15,8 @@ class Unscorable(Exception):
 
 
 class MissingContext(Unscorable, KeyError):
+    """A check asked for a key that the context lacks."""
+
     def __str__(self) -> str:
         return (
             f"the context has no key {self.args[0]!r}; "
@@ -29,26 +27,3 @@ class MissingContext(Unscorable, KeyError):
 def is_control_flow(error: BaseException) -> bool:
     """Whether `error` is how LangGraph pauses or redirects a run."""
     return any(kind.__name__ == "GraphBubbleUp" for kind in type(error).__mro__)
-
-
-def suggest(name: object, valid: Iterable[str]) -> str:
-    """The remedy for an unknown name: the nearest valid one, or else all of them."""
-    names = list(valid)
-    nearest = difflib.get_close_matches(str(name), names, n=1)
-    return f"did you mean {nearest[0]!r}?" if nearest else f"choose from: {', '.join(names)}"
-
-
-def is_number(value: object) -> TypeGuard[float]:
-    """Whether a float can hold it: not a bool, NaN, infinity or a vast integer."""
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return False
-    return abs(value) <= sys.float_info.max
-
-
-def require_fraction(what: str, value: object) -> float:
-    if is_number(value) and 0 <= value <= 1:
-        return value
-    remedy = (
-        f"; for {value:g}% write {value / 100:g}" if is_number(value) and 1 < value <= 100 else ""
-    )
-    raise RubricError(f"{what} must be a number from 0 to 1, not {value!r}{remedy}")

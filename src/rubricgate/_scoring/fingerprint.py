@@ -18,13 +18,14 @@ from functools import lru_cache, partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from .context import is_credential
-from .values import fields_of
+from .._base import fields_of
+from .credentials import is_credential
 
 _MAX_DEPTH = 120
 
 
 def digest(description: Any) -> str:
+    """A short hash of JSON-ready data."""
     return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()[:16]
 
 

@@ -1,20 +1,49 @@
 """Turns whatever a check or a judge gave into a criterion's result."""
 
 import numbers
+import operator
+from contextlib import suppress
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
-from .criterion import Anchored, Criterion, Outcome
+from .criterion import Anchored, Criterion, Outcome, is_on_scale, level_as_mark, pass_at_of
 from .errors import Unscorable, is_control_flow
 from .result import DIGITS, CriterionResult, Status
+
+AWAITS_JUDGE = object()
+"""Stands for the mark of a judged criterion while the checks run."""
+
+_NOT_ASKED = "the judge was not asked, since no verdict could change the outcome"
+
+
+class MissingField(NamedTuple):
+    """Stands for the mark of a criterion whose field the output lacks. It never passes."""
+
+    reason: str
+
+
+def safe_reason(graded: CriterionResult | Outcome) -> str:
+    """The reason in words that quote no output, and so may be logged."""
+    for_logs = graded._safe_reason
+    return graded.reason if for_logs is None else for_logs
 
 
 def as_outcome(returned: Any) -> Outcome:
     """Read a check's return value. Raises `Unscorable` for anything that is not a mark."""
-    outcome = returned if isinstance(returned, Outcome) else Outcome(returned)
-    return Outcome(
-        _mark(outcome.value), str(outcome.reason or ""), _safe_reason=outcome._safe_reason
-    )
+    if not isinstance(returned, Outcome):
+        return Outcome(_mark(returned))
+    value, reason, spans = _mark(returned.value), str(returned.reason or ""), _spans(returned.spans)
+    return Outcome(value, reason, spans, _safe_reason=returned._safe_reason)
+
+
+def _spans(given: Any) -> tuple[tuple[int, int], ...]:
+    if not given:
+        return ()
+    with suppress(TypeError, ValueError):
+        spans = tuple((operator.index(start), operator.index(end)) for start, end in given)
+        if all(0 <= start <= end for start, end in spans):
+            return spans
+    raise Unscorable("the check's spans must be a list of (start, end) with 0 <= start <= end")
 
 
 def _mark(value: Any) -> bool | float:
@@ -38,37 +67,44 @@ class Grader:
     def __init__(self, criterion: Criterion) -> None:
         self.criterion = criterion
         self._pass_mark = 1.0
-        if (pass_at := criterion.pass_at) is not None:
+        if (pass_at := pass_at_of(criterion)) is not None:
             scale = criterion.check
-            mark = scale._fraction(pass_at) if isinstance(scale, Anchored) else pass_at
+            mark = level_as_mark(scale, pass_at) if isinstance(scale, Anchored) else pass_at
             self._pass_mark = round(mark, DIGITS)
+        self._not_asked = self.unknown("skipped", _NOT_ASKED)
         self.true = self.marked(True)
         self.false = self.marked(False)
 
     def marked(self, returned: Any) -> CriterionResult:
+        """The result for what a check returned. Raises `Unscorable` if that is no mark."""
+        if returned is AWAITS_JUDGE:
+            return self._not_asked
+        if type(returned) is MissingField:
+            return self._result("failed", False, returned.reason)
         outcome = as_outcome(returned)
-        safe = outcome.reason if outcome._safe_reason is None else outcome._safe_reason
-        return self._result(self._status(outcome.value), outcome.value, safe, outcome.reason)
+        status, spans = self._status(outcome.value), tuple(outcome.spans)
+        return self._result(
+            status, outcome.value, safe_reason(outcome), outcome.reason, spans=spans
+        )
 
     def judged(self, scale: Anchored, verdict: Any, spread: float | None) -> CriterionResult:
+        """The result for a judge's `(level, rationale)`."""
         if not isinstance(verdict, tuple | list) or len(verdict) != 2:
             return self.unknown("error", "the judge gave no (level, rationale) for this criterion")
         level, rationale = verdict
-        if not scale._holds(level):
+        if not is_on_scale(scale, level):
             return self.unknown(
                 "error", f"the judge's level is not a number from {scale.lowest} to {scale.highest}"
             )
-        value = round(scale._fraction(level), DIGITS)
+        value = round(level_as_mark(scale, level), DIGITS)
         return self._result(self._status(value), value, "", str(rationale or ""), level, spread)
 
-    def lacking_field(self, output: Any) -> CriterionResult:
-        what = "is text, not parsed data, so it has" if isinstance(output, str) else "has"
-        return self._result("failed", False, f"the output {what} no field {self.criterion.field!r}")
-
     def unknown(self, status: Status, reason: str) -> CriterionResult:
+        """A result with no mark: an error, or skipped."""
         return self._result(status, None, reason)
 
-    def raised(self, error: Exception, who: str = "the check") -> CriterionResult:
+    def raised(self, error: BaseException, who: str = "the check") -> CriterionResult:
+        """The result for an exception. One that a framework uses for control flow is re-raised."""
         if is_control_flow(error):
             raise error
         if isinstance(error, Unscorable):
@@ -87,9 +123,19 @@ class Grader:
         reason: str = "",
         level: float | None = None,
         spread: float | None = None,
+        spans: tuple[tuple[int, int], ...] = (),
     ) -> CriterionResult:
         c = self.criterion
         reason = reason or safe_reason
         return CriterionResult(
-            c.name, status, value, c.weight, c.required, reason, level, spread, safe_reason
+            c.name,
+            status,
+            value,
+            c.weight,
+            bool(c.required),
+            reason,
+            level,
+            spread,
+            safe_reason,
+            spans,
         )

@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from .._base import Mode, is_number
 from .criterion import Criterion
-from .errors import Unscorable, is_number
-from .modes import Mode
+from .errors import Unscorable
 from .result import JudgeUsage
 
 DEFAULT_TIMEOUT = 60.0
@@ -16,7 +16,13 @@ _GRACE = 0.5  # Lets a judge that keeps its own time report what it has.
 
 @dataclass(frozen=True)
 class JudgeRequest:
-    """What a judge is asked: the output, the shared context and the `Anchored` criteria."""
+    """What a judge is asked.
+
+    Attributes:
+        output: The output to grade.
+        context: A plain copy of the context keys that the rubric shares.
+        criteria: The `Anchored` criteria that need a level.
+    """
 
     output: Any
     context: Mapping[str, Any]
@@ -36,14 +42,36 @@ class Verdicts(dict[str, tuple[float, str]]):
         self.spread = spread
 
 
-async def ask(judge: JudgeFunction, request: JudgeRequest, mode: Mode) -> Verdicts:
-    """Call a judge, for no longer than its `timeout` attribute or the default."""
+class NoVerdict(Unscorable):
+    """A judge gave no verdict, though its requests may have cost something."""
+
+    def __init__(self, reason: str, usage: JudgeUsage | None = None) -> None:
+        super().__init__(reason)
+        self.usage = usage
+
+
+class KeepsOwnTimeout:
+    """Marks a judge that applies its `timeout` itself, leaving out the time spent in its queue."""
+
+
+async def ask(
+    judge: JudgeFunction, request: JudgeRequest, mode: Mode, time_left: float | None = None
+) -> Verdicts:
+    """Call a judge, for no longer than its `timeout` attribute or the default.
+
+    Raises:
+        TimeoutError: `time_left`, the seconds until the gate's deadline, ran out.
+        Unscorable: The judge timed out, or returned no mapping.
+    """
     stated = getattr(judge, "timeout", None)
     timeout = stated if is_number(stated) else DEFAULT_TIMEOUT
     started = time.monotonic()
+    run_timeout = None if isinstance(judge, KeepsOwnTimeout) else timeout + _GRACE
     try:
-        answer = await mode.call(judge, request, timeout=timeout + _GRACE)
+        answer = await mode.call(judge, request, timeout=time_left, run_timeout=run_timeout)
     except TimeoutError:
+        if time_left is not None and (run_timeout is None or time_left < run_timeout):
+            raise
         raise Unscorable(f"the judge timed out; its timeout is {timeout:g} seconds") from None
     if isinstance(answer, Verdicts):
         return answer

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias, TypeVar
 
-from .values import printable
+from .._base import printable
 
 Status: TypeAlias = Literal["passed", "failed", "error", "skipped"]
 V = TypeVar("V")
@@ -23,10 +23,18 @@ def assemble(kind: type[V], fields: dict[str, Any]) -> V:
 
 @dataclass(frozen=True, slots=True)
 class CriterionResult:
-    """How one criterion went. `value` is `None` unless it passed or failed.
+    """How one criterion went.
 
-    A judged criterion has the judge's `level`, its rationale as `reason`, and the `spread`
-    (highest level minus lowest) if several answers were combined.
+    Attributes:
+        name: The criterion's name.
+        status: `"passed"`, `"failed"`, `"error"` (it could not be scored) or `"skipped"`.
+        value: Its mark, a bool or a number from 0 to 1; `None` unless it passed or failed.
+        weight: The criterion's weight.
+        required: Whether failing it vetoes the output.
+        reason: The check's reason, the judge's rationale, or what went wrong.
+        level: The judge's level, for a judged criterion.
+        spread: The highest level minus the lowest, if several verdicts were combined.
+        spans: The parts at fault, as `(start, end)` offsets into the text that the check was given.
     """
 
     name: str
@@ -39,11 +47,34 @@ class CriterionResult:
     spread: float | None = None
     # Rationales and exception messages may quote the output; this stands in where text may not go.
     _safe_reason: str = field(default="", repr=False, compare=False)
+    spans: tuple[tuple[int, int], ...] = field(default=(), repr=False, compare=False)
+
+    def _spec(self) -> dict[str, Any]:
+        # Listed, so that a new field moves no released fingerprint.
+        names = [
+            "name",
+            "status",
+            "value",
+            "weight",
+            "required",
+            "reason",
+            "level",
+            "spread",
+            "_safe_reason",
+        ]
+        return {name: getattr(self, name) for name in names}
 
 
 @dataclass(frozen=True, slots=True)
 class JudgeUsage:
-    """Which model judged an output, and at what cost. A plain callable reports only `seconds`."""
+    """Which model judged an output, and at what cost. A plain callable reports only `seconds`.
+
+    Attributes:
+        seconds: How long the verdict took.
+        model: The names of the models that replied.
+        input_tokens: The tokens sent, over all requests, those that gave no verdict included.
+        output_tokens: The tokens received, likewise.
+    """
 
     seconds: float
     model: str | None = None
@@ -52,6 +83,8 @@ class JudgeUsage:
 
 
 class Stamp(NamedTuple):
+    """Identifies the rubric that gave a result."""
+
     name: str
     version: int | str
     fingerprint: str
@@ -59,7 +92,16 @@ class Stamp(NamedTuple):
 
 @dataclass(frozen=True, init=False)
 class RubricResult:
-    """An output's score. Unknown criteria count 0 in `score` and 1 in `ceiling`."""
+    """An output's score. Printing it gives a table of the criteria.
+
+    Attributes:
+        response: The output that was scored.
+        score: The weighted mean of the marks. A criterion with no mark counts 0.
+        ceiling: The score if every criterion with no mark had earned 1.
+        complete: Whether every criterion has a mark.
+        vetoed: Whether a required criterion failed.
+        judge: What the judge cost, if it was asked.
+    """
 
     response: Any = field(repr=False)
     score: float
@@ -91,36 +133,39 @@ class RubricResult:
                 earned += weight * value
                 vetoed = vetoed or (result.required and result.status == "failed")
         score = 1.0 if earned == total else round(earned / total, DIGITS)
-        fields = {
-            "response": response,
-            "score": score,
-            "ceiling": score if complete else round((earned + unknown) / total, DIGITS),
-            "complete": complete,
-            "vetoed": vetoed,
-            "judge": judge,
-            "_results": results,
-            "_stamp": stamp,
-        }
-        _set(self, "__dict__", fields)
+        fields = self.__dict__  # The class is frozen, so plain assignment is refused.
+        fields["response"] = response
+        fields["score"] = score
+        fields["ceiling"] = score if complete else round((earned + unknown) / total, DIGITS)
+        fields["complete"] = complete
+        fields["vetoed"] = vetoed
+        fields["judge"] = judge
+        fields["_results"] = results
+        fields["_stamp"] = stamp
 
     @property
     def criteria(self) -> dict[str, CriterionResult]:
+        """Each criterion's result, by name."""
         return _ReadOnly({result.name: result for result in self._results})
 
     @property
     def per_criterion(self) -> dict[str, bool | float | None]:
+        """Each criterion's mark, by name; `None` for an error or a skipped one."""
         return _ReadOnly({result.name: result.value for result in self._results})
 
     @property
     def rubric_name(self) -> str:
+        """The name of the rubric that scored the output."""
         return self._stamp.name
 
     @property
     def rubric_version(self) -> int | str:
+        """That rubric's version."""
         return self._stamp.version
 
     @property
     def fingerprint(self) -> str:
+        """A hash of all in that rubric that can move a score."""
         return self._stamp.fingerprint
 
     def __str__(self) -> str:

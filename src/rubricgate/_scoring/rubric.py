@@ -8,12 +8,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from .._base import ASYNC, SYNC, RubricError, flag, run_sync
 from .context import as_context
-from .criterion import Anchored, Check, Criterion
-from .errors import RubricError, WeightSumError
+from .criterion import Anchored, Check, Criterion, fingerprinted_fields
+from .errors import WeightSumError
 from .fingerprint import describe, digest
 from .judging import JudgeFunction
-from .modes import ASYNC, SYNC, finish
 from .result import DIGITS, RubricResult, Stamp
 from .scorer import Scorer
 
@@ -24,13 +24,23 @@ class Rubric:
 
     Args:
         criteria: `Criterion` objects or `(name, weight, check)` tuples.
+        name: Names it in logs and stores.
+        version: Your own label for this edition of it.
         normalize: Allow weights that do not sum to 1.
         judge: Scores the `Anchored` criteria.
         share: The context keys that judges, stores and handlers see. By default, all plain data
-            but `deps` and credentials.
+            but `deps` and credentials. A judge sees the standard `sources` and `finish_reason`
+            only if they are named here.
         output_type: The type that rows from a file or a store are turned back into.
         calibration_set: A data file of people's scores, for `calibrate`.
         max_chars: A longer output is not scored; its criteria are errors.
+
+    Attributes:
+        fingerprint: A hash of all that can move a score.
+
+    Raises:
+        WeightSumError: The weights do not sum to 1, and `normalize` is off.
+        RubricError: Another argument is wrong.
     """
 
     criteria: tuple[Criterion, ...]
@@ -62,6 +72,7 @@ class Rubric:
         if isinstance(criteria, Criterion | Mapping | str):
             raise RubricError("criteria must be a list, as in Rubric([Criterion(...), ...])")
         listed = tuple(map(_as_criterion, criteria))
+        normalize = flag("normalize", normalize)
         _validate_criteria(listed, normalize)
         _validate_options(name, version, judge, share, max_chars)
         keys = None if share is None else tuple(share)
@@ -83,12 +94,43 @@ class Rubric:
         )
 
     def score(self, response: Any, context: Mapping[str, Any] | None = None) -> RubricResult:
-        """Score one output. A check or judge that breaks makes its criteria errors."""
-        return finish(self._scorer.score(response, as_context(context), SYNC))
+        """Score one output. A check or judge that breaks makes its criteria errors.
+
+        Args:
+            response: The output: text or structured data.
+            context: Values that checks and the judge compare it with, by name.
+
+        Returns:
+            The score, and how each criterion went.
+
+        Raises:
+            RubricError: There are anchored criteria and no judge.
+        """
+        return run_sync(self._scorer.score(response, as_context(context), SYNC))
 
     async def ascore(self, response: Any, context: Mapping[str, Any] | None = None) -> RubricResult:
-        """Like `score`. Async checks run concurrently, and a judge never blocks the loop."""
+        """Like `score`. Async checks run concurrently, and slow sync ones on threads.
+
+        Args:
+            response: The output: text or structured data.
+            context: Values that checks and the judge compare it with, by name.
+
+        Returns:
+            The score, and how each criterion went.
+
+        Raises:
+            RubricError: There are anchored criteria and no judge.
+        """
         return await self._scorer.score(response, as_context(context), ASYNC)
+
+    def warm_up(self) -> None:
+        """Download and load the checks' models now, so that the first call need not.
+
+        It calls the `warm_up()` of every check that has one, and raises what that raises.
+        """
+        for criterion in self.criteria:
+            if callable(warm_up := getattr(criterion.check, "warm_up", None)):
+                run_sync(SYNC.call(warm_up))
 
 
 def _as_criterion(entry: Any) -> Criterion:
@@ -141,7 +183,7 @@ def _define(
 
 
 def _define_criterion(criterion: Criterion) -> dict[str, Any]:
-    parts = dict(vars(criterion))
+    parts = fingerprinted_fields(criterion)
     if isinstance(criterion.check, Anchored):
         parts["anchors"] = parts.pop("check").anchors
     defined: dict[str, Any] = describe(parts)

@@ -1,26 +1,38 @@
-"""Runs a rubric's checks and its judge over one output."""
+"""Scores one output: cheap checks first, then checks that run a model, then the judge."""
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Collection, Iterable
+import time
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from concurrent import futures
 from typing import Any, TypeAlias
 
-from .context import Context, shared
+from .._base import ASYNC, SYNC, Mode, RubricError, discard, leaves, run_sync, seconds_until
+from .context import Context
 from .criterion import Anchored, Criterion
-from .errors import RubricError
+from .errors import Unscorable
 from .grading import Grader
-from .judging import JudgeFunction, JudgeRequest, ask
-from .modes import Mode
+from .judging import JudgeFunction, JudgeRequest, NoVerdict, ask
 from .result import CriterionResult, JudgeUsage, RubricResult, Stamp, Status
-from .values import leaves, pick
+from .sharing import shared
+from .steps import Step
 
-Checked: TypeAlias = tuple[list[CriterionResult], dict[int, Awaitable[Any]]]
-"""A result for each criterion, and by position the async checks still to be awaited."""
+Checked: TypeAlias = tuple[list[CriterionResult], dict[Step, Awaitable[Any]]]
+"""A result for each criterion, and the async checks still to be awaited."""
 
-_NOT_ASKED = "the judge was not asked, since no verdict could change the outcome"
+_MODEL_NOT_RUN = "the model was not run, since no mark could change the outcome"
+# An answer that comes late can still be accepted on the word of instant checks.
+_LEAST_SECONDS_FOR_CHECKS = 0.1
 
 
 class Scorer:
+    """Runs a rubric's criteria.
+
+    Attributes:
+        stamp: The rubric's name, version and fingerprint.
+        all_passed_results: The results of an output on which every check returns `True`.
+    """
+
     def __init__(
         self,
         criteria: Iterable[Criterion],
@@ -29,28 +41,24 @@ class Scorer:
         share: Collection[str] | None,
         max_chars: int,
     ) -> None:
-        self._graders = [Grader(criterion) for criterion in criteria]
+        steps = [Step(index, criterion) for index, criterion in enumerate(criteria)]
+        self._graders = [step.grader for step in steps]
+        self._cheap_steps = [step for step in steps if not step.uses_model]
+        self._model_steps = [step for step in steps if step.uses_model]
         self._scales = {
             index: grader.criterion.check
             for index, grader in enumerate(self._graders)
             if isinstance(grader.criterion.check, Anchored)
         }
-        self._plan = [(g, self._check_of(g), g.criterion.field) for g in self._graders]
+        self._not_run = [grader.unknown("skipped", _MODEL_NOT_RUN) for grader in self._graders]
         self.stamp = stamp
-        self.flawless = tuple(grader.true for grader in self._graders)
+        self.all_passed_results = self.flawless = tuple(grader.true for grader in self._graders)
         self._judge = judge
         self._share = share
         self._max_chars = max_chars
 
-    @staticmethod
-    def _check_of(grader: Grader) -> Any:
-        """The function to call, or else the result that stands without calling one."""
-        check = grader.criterion.check
-        if isinstance(check, Anchored):
-            return grader.unknown("skipped", _NOT_ASKED)
-        return grader.marked(check) if isinstance(check, bool) else check
-
     def require_judge(self) -> JudgeFunction:
+        """The rubric's judge. Raises `RubricError` if it has none."""
         if self._judge is None:
             raise RubricError(
                 f"rubric {self.stamp.name!r} has anchored criteria and no judge; "
@@ -63,73 +71,127 @@ class Scorer:
         output: Any,
         context: Context,
         mode: Mode,
-        skip_judge: Callable[[RubricResult], bool] | None = None,
+        is_settled: Callable[[RubricResult], bool] | None = None,
         checked: Checked | None = None,
+        *,
+        deadline: float | None = None,
+        raw: Any = None,
     ) -> RubricResult:
-        """`skip_judge` is shown the checks' results, and says whether they settle the matter.
+        """Score one output.
 
-        `checked` is what `run_checks` gave, if the caller has run them already.
+        Args:
+            output: What built-in checks and the judge read.
+            context: What checks and the judge compare it with.
+            mode: How to wait.
+            is_settled: Is shown the results so far, and says whether to skip models and the judge.
+            deadline: On `time.monotonic()`. A check or judge still running then is an error.
+            raw: The SDK's reply that `output` came from, for users' checks and for `field=`.
         """
         if (len(output) if isinstance(output, str) else _size(output)) > self._max_chars:
             limit = f"the output is over {self._max_chars:,} characters; raise Rubric(max_chars=)"
             return self.unscored(output, "error", limit)
-        results, pending = checked or self.run_checks(output, context)
+        if raw is None:
+            raw = output
+        until = deadline and max(deadline, time.monotonic() + _LEAST_SECONDS_FOR_CHECKS)
+        results, pending = checked or await self._run_cheap_checks(
+            output, raw, context, mode, until
+        )
         if pending:
-            await mode.wait(self._await_checks(results, pending))
+            await _await_checks(pending, results, mode, until)
         result = RubricResult(output, tuple(results), self.stamp)
-        if not self._scales or (skip_judge is not None and skip_judge(result)):
-            return result
-        usage = await self._run_judge(output, context, results, mode)
-        return RubricResult(output, tuple(results), self.stamp, usage)
+        if self._model_steps and not (is_settled and is_settled(result)):
+            await self._run_model_checks(output, raw, context, results, mode, deadline)
+            result = RubricResult(output, tuple(results), self.stamp)
+        if self._scales and not (is_settled and is_settled(result)):
+            usage = await self._run_judge(output, raw, context, results, mode, deadline)
+            result = RubricResult(output, tuple(results), self.stamp, usage)
+        return result
 
     def unscored(self, output: Any, status: Status, reason: str) -> RubricResult:
+        """A result in which every criterion is an error, or is skipped, for one reason."""
         results = tuple(grader.unknown(status, reason) for grader in self._graders)
         return RubricResult(output, results, self.stamp)
 
     def broken(self, error: Exception, who: str) -> RubricResult:
+        """A result in which every criterion is an error, because `who` raised `error`."""
         return RubricResult(None, tuple(g.raised(error, who) for g in self._graders), self.stamp)
 
     def run_checks(self, output: Any, context: Context) -> Checked:
-        results: list[CriterionResult] = []
-        pending: dict[int, Awaitable[Any]] = {}
-        for grader, check, field in self._plan:
-            try:
-                part = output if field is None else _field(output, field)
-                if part is _ABSENT:
-                    result = grader.lacking_field(output)
-                elif type(check) is CriterionResult:
-                    result = check
-                elif (returned := check(part, context)) is True:
-                    result = grader.true
-                elif returned is False:
-                    result = grader.false
-                elif inspect.isawaitable(returned):
-                    pending[len(results)] = returned
-                    result = grader.false  # Holds the place until it is awaited.
-                else:
-                    result = grader.marked(returned)
-            except Exception as error:
-                result = grader.raised(error)
-            results.append(result)
+        return run_sync(self._run_cheap_checks(output, output, context, SYNC, None))
+
+    async def _run_cheap_checks(
+        self, output: Any, raw: Any, context: Context, mode: Mode, deadline: float | None
+    ) -> Checked:
+        """Sync checks run one after another, since one may leave a value for the next."""
+        results = self._not_run.copy()
+        pending: dict[Step, Awaitable[Any]] = {}
+        may_block = mode is SYNC and deadline is None
+        try:
+            for step in self._cheap_steps:
+                subject, grader = raw if step.reads_raw else output, step.grader
+                try:
+                    if may_block:
+                        returned = step.run(subject, context)
+                    elif step.adaptive.runs_inline(mode, deadline):
+                        returned = step.adaptive.timed(subject, context)
+                    else:
+                        timeout = _time_left(deadline)
+                        returned = await step.adaptive.in_thread(
+                            mode, subject, context, timeout=timeout
+                        )
+                    if returned is True:
+                        results[step.index] = grader.true
+                    elif returned is False:
+                        results[step.index] = grader.false
+                    elif inspect.isawaitable(returned):
+                        pending[step] = returned
+                    else:
+                        results[step.index] = grader.marked(returned)
+                except (Exception, asyncio.CancelledError) as error:
+                    results[step.index] = _errored(grader, error, deadline)
+        except BaseException:
+            for awaitable in pending.values():
+                discard(awaitable)
+            raise
         return results, pending
 
-    async def _await_checks(
-        self, results: list[CriterionResult], pending: dict[int, Awaitable[Any]]
+    async def _run_model_checks(
+        self,
+        output: Any,
+        raw: Any,
+        context: Context,
+        results: list[CriterionResult],
+        mode: Mode,
+        deadline: float | None,
     ) -> None:
-        async def settle(index: int) -> None:
-            grader = self._graders[index]
+        """All that can be submitted are, before any is waited for."""
+        submitted: dict[Step, futures.Future[Any]] = {}
+        for step in sorted(self._model_steps, key=lambda step: step.submit is None):
+            subject = raw if step.reads_raw else output
             try:
-                results[index] = grader.marked(await pending[index])
+                timeout = _time_left(deadline)
+                if step.submit is not None:
+                    submitted[step] = step.submit(subject, context)
+                else:
+                    returned = await mode.call(step.run, subject, context, timeout=timeout)
+                    results[step.index] = step.grader.marked(returned)
             except Exception as error:
-                results[index] = grader.raised(error)
-
-        if len(pending) == 1:
-            await settle(*pending)
-        else:
-            await asyncio.gather(*map(settle, pending))
+                results[step.index] = _errored(step.grader, error, deadline)
+        for step, future in submitted.items():
+            try:
+                returned = await mode.result(future, seconds_until(deadline))
+                results[step.index] = step.grader.marked(returned)
+            except Exception as error:
+                results[step.index] = _errored(step.grader, error, deadline)
 
     async def _run_judge(
-        self, output: Any, context: Context, results: list[CriterionResult], mode: Mode
+        self,
+        output: Any,
+        raw: Any,
+        context: Context,
+        results: list[CriterionResult],
+        mode: Mode,
+        deadline: float | None,
     ) -> JudgeUsage | None:
         judge = self.require_judge()
         asked = {i: self._graders[i] for i in self._scales if results[i].status == "skipped"}
@@ -137,12 +199,14 @@ class Scorer:
             return None
         try:
             criteria = tuple(grader.criterion for grader in asked.values())
-            request = JudgeRequest(output, shared(context, self._share), criteria)
-            verdicts = await ask(judge, request, mode)
+            # A field is a part of the reply object, and cannot be found in its text.
+            subject = raw if any(criterion.field for criterion in criteria) else output
+            request = JudgeRequest(subject, shared(context, self._share), criteria)
+            verdicts = await ask(judge, request, mode, _time_left(deadline))
         except Exception as error:
             for index, grader in asked.items():
-                results[index] = grader.raised(error, "the judge")
-            return None
+                results[index] = _errored(grader, error, deadline, "the judge")
+            return error.usage if isinstance(error, NoVerdict) else None
         for index, grader in asked.items():
             name = grader.criterion.name
             scale = self._scales[index]
@@ -150,14 +214,63 @@ class Scorer:
         return verdicts.usage
 
 
-_ABSENT = object()
+async def _await_checks(
+    pending: Mapping[Step, Awaitable[Any]],
+    results: list[CriterionResult],
+    mode: Mode,
+    deadline: float | None,
+) -> None:
+    """Await async checks together. Those that finish by the deadline keep their marks."""
+    finished: dict[Step, CriterionResult] = {}
+    unstarted = dict(pending)
 
+    async def await_one(step: Step) -> None:
+        try:
+            finished[step] = step.grader.marked(await ASYNC.wait(unstarted.pop(step)))
+        except Exception as error:
+            finished[step] = step.grader.raised(error)
 
-def _field(output: Any, path: str) -> Any:
+    async def await_all() -> None:
+        await (
+            await_one(*pending) if len(pending) == 1 else asyncio.gather(*map(await_one, pending))
+        )
+
     try:
-        return pick(output, path)
-    except LookupError:
-        return _ABSENT
+        await mode.wait(await_all(), seconds_until(deadline))
+    except (TimeoutError, futures.CancelledError) as error:
+        for step in pending:
+            finished.setdefault(step, _errored(step.grader, error, deadline))
+    finally:
+        for step in pending:
+            discard(unstarted.pop(step, None))
+    for step in pending:
+        results[step.index] = finished[step]
+
+
+def _time_left(deadline: float | None) -> float | None:
+    """Raises `TimeoutError` if there is none, so that nothing is started only to be abandoned."""
+    if (seconds := seconds_until(deadline)) == 0:
+        raise TimeoutError
+    return seconds
+
+
+def _errored(
+    grader: Grader, error: BaseException, deadline: float | None, who: str = "the check"
+) -> CriterionResult:
+    if isinstance(error, asyncio.CancelledError) and _is_caller_cancelled():
+        raise error
+    # A timer may fire a little before its time.
+    if isinstance(error, TimeoutError) and deadline and time.monotonic() > deadline - 0.02:
+        error = Unscorable(f"{who} had not finished by the gate's deadline")
+    return grader.raised(error, who)
+
+
+def _is_caller_cancelled() -> bool:
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:
+        return False
+    return task is not None and task.cancelling() > 0
 
 
 def _size(output: object) -> int:

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from copy import copy
 from typing import Any, cast
 
+from .._base import shared_loop
 from .._extras import needs_extra
-from .._scoring.modes import background_loop
 from ._backend import SAMPLING, Reply
 from ._question import Question
 
@@ -59,7 +59,7 @@ class PydanticAI:
     async def ask(self, question: Question, timeout: float) -> Reply:
         request = self._request(question)
         if self._owns_connections:
-            running = asyncio.run_coroutine_threadsafe(request, background_loop())
+            running = asyncio.run_coroutine_threadsafe(request, shared_loop().loop)
             response = await asyncio.wrap_future(running)
         else:
             response = await request

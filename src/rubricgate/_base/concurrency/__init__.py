@@ -1,0 +1,23 @@
+"""Waiting, threads and background loops, for sync and async callers alike."""
+
+from .adaptive import Adaptive, Started
+from .loops import BackgroundLoop, discard, shared_loop, spawn
+from .modes import ASYNC, SYNC, Mode, is_kind, run_sync, seconds_until
+from .threads import MOST_THREADS, in_thread
+
+__all__ = [
+    "ASYNC",
+    "MOST_THREADS",
+    "SYNC",
+    "Adaptive",
+    "BackgroundLoop",
+    "Mode",
+    "Started",
+    "discard",
+    "in_thread",
+    "is_kind",
+    "run_sync",
+    "seconds_until",
+    "shared_loop",
+    "spawn",
+]

@@ -1,0 +1,111 @@
+"""Reading structured values: their fields, their strings, their plain and typed forms."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from enum import Enum
+from functools import lru_cache
+from typing import Any
+
+from .forks import delaying_forks
+
+_COLLECTIONS = (list, tuple, set, frozenset)
+
+
+def fields_of(value: object) -> Mapping[Any, Any] | None:
+    """The named parts of a mapping, a dataclass or a pydantic model; `None` for anything else."""
+    if isinstance(value, Mapping):
+        return value
+    if hasattr(type(value), "__pydantic_fields_set__"):
+        computed = getattr(type(value), "model_computed_fields", ())
+        return {**dict(value), **{name: getattr(value, name) for name in computed}}  # type: ignore[call-overload]
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
+
+
+def pick(value: Any, path: str) -> Any:
+    """Follow a path such as `items.0.sku`. Raises `LookupError` if there is no such part."""
+    for step in path.split("."):
+        is_index = step.removeprefix("-").isdecimal()
+        if isinstance(value, Mapping):
+            value = value[int(step) if is_index and step not in value else step]
+        elif value is None or isinstance(value, str | bytes | int | float):
+            raise LookupError(path)
+        elif isinstance(value, Sequence) and is_index:
+            value = value[int(step)]
+        else:
+            try:
+                value = getattr(value, step)
+            except AttributeError:
+                raise LookupError(path) from None
+            if callable(value):
+                raise LookupError(path)
+    return value
+
+
+def leaves(value: object) -> Iterator[Any]:
+    """Every string, number and other scalar in a value, at any depth, mapping keys included."""
+    stack = [value]
+    visited: dict[int, object] = {}
+    while stack:
+        part = stack.pop()
+        if isinstance(part, str | int | float):
+            yield part
+        elif id(part) not in visited:
+            visited[id(part)] = part
+            if isinstance(part, Mapping):
+                stack += reversed([*part, *part.values()])
+            elif (fields := fields_of(part)) is not None:
+                stack += reversed([*fields.values()])
+            elif isinstance(part, _COLLECTIONS):
+                stack += reversed([*part])
+            else:
+                yield part
+
+
+def to_plain(value: Any) -> Any:
+    """A copy made only of JSON's types. What has no JSON form becomes its text."""
+    if isinstance(value, Enum):
+        return to_plain(value.value)
+    if isinstance(value, str):
+        return value if type(value) is str else str.__str__(value)
+    if value is None or isinstance(value, int):
+        return value
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else str(value)
+    if hasattr(type(value), "model_dump"):
+        return to_plain(value.model_dump())
+    if (fields := fields_of(value)) is not None:
+        return {str(to_plain(key)): to_plain(part) for key, part in fields.items()}
+    if isinstance(value, _COLLECTIONS):
+        return [to_plain(part) for part in value]
+    return value.isoformat() if hasattr(type(value), "isoformat") else str(value)
+
+
+def to_type(value: Any, kind: Any) -> Any:
+    """Validate plain data, or its JSON text, into `kind`. Raises `ValueError` on a misfit."""
+    if kind is None or type(value) is kind:
+        return value
+    adapter = _adapter(kind)
+    # Through JSON, so that strict models take the text form of their dates and enums.
+    try:
+        return adapter.validate_json(json.dumps(to_plain(value)), by_name=True)
+    except ValueError:
+        if not isinstance(value, str) or kind is str:
+            raise
+        return adapter.validate_json(value, by_name=True)
+
+
+@lru_cache(maxsize=128)
+def _adapter(kind: Any) -> Any:
+    with delaying_forks():
+        from pydantic import TypeAdapter
+
+        return TypeAdapter(kind)
+
+
+def printable(text: str) -> str:
+    """Text on one line, with nothing in it that a terminal would obey."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.split()))

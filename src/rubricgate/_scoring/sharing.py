@@ -1,0 +1,147 @@
+"""The part of a context that may leave the process, as a plain copy."""
+
+from collections import deque
+from collections.abc import Collection, Mapping
+from datetime import date, time
+from decimal import Decimal
+from enum import Enum
+from graphlib import CycleError, TopologicalSorter
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from .._base import fields_of, to_plain
+from .credentials import is_credential
+from .messages import FinishReason, Sources, as_said
+
+_SCALARS = (str, int, float, type(None), Decimal, date, time, UUID, Enum)
+_STANDARD_TYPES: dict[str, type] = {"sources": Sources, "finish_reason": FinishReason}
+_MAX_DEPTH = 51
+_WITHHELD = object()
+
+
+def shared(context: Mapping[str, Any], share: Collection[str] | None) -> dict[str, Any]:
+    """What a judge sees: as `kept`, but `sources` and `finish_reason` only if `share` says."""
+    if share is None:
+        context = {k: v for k, v in context.items() if type(v) is not _STANDARD_TYPES.get(k)}
+    return kept(context, share)
+
+
+def kept(context: Mapping[str, Any], share: Collection[str] | None) -> dict[str, Any]:
+    """What tickets keep: the keys in `share`, or else all plain data but secrets and `deps`."""
+    if share is None:
+        chosen = {
+            str(k): v for k, v in context.items() if k != "deps" and not is_credential(str(k))
+        }
+    else:
+        chosen = {key: context[key] for key in share if key in context}
+    return _Copier(objects=share is not None).copy(chosen)
+
+
+class _Container(NamedTuple):
+    value: object  # Held so that its id is not used again.
+    is_list: bool
+    parts: dict[Any, Any]
+    size: int  # Roughly its characters as JSON, without those of the containers in it.
+
+
+class _Copier:
+    """Copies values that may refer to each other, at a cost in line with their number.
+
+    Each container is copied where it is nearest to the top. Further references to it are copied
+    too while an allowance lasts, and one from inside itself never is.
+
+    Args:
+        objects: Copy objects other than messages and documents too, by their fields or as text.
+    """
+
+    def __init__(self, *, objects: bool) -> None:
+        self._objects = objects
+        self._containers: dict[int, _Container] = {}
+        self._texts: dict[int, object] = {}
+        self._has_repeats = False
+
+    def copy(self, root: dict[str, Any]) -> dict[str, Any]:
+        self._read(root)
+        allowance = self._allowance_for_repeats()
+        top: dict[Any, Any] = {}
+        queue: deque[tuple[Any, dict[Any, Any], Any, tuple[int, ...]]]
+        queue = deque([(root, top, None, ())])
+        copied: set[int] = set()
+        copies = []
+        while queue:
+            value, parent, key, ancestors = queue.popleft()
+            container = self._containers[id(value)]
+            if id(value) in copied:
+                if id(value) in ancestors or container.size > allowance:
+                    continue
+                allowance -= container.size
+            copied.add(id(value))
+            ancestors = (*ancestors, id(value))
+            parts: dict[Any, Any] = {}
+            copies.append((container, parts, parent, key))
+            for name, part in container.parts.items():
+                if isinstance(part, _SCALARS):
+                    parts[name] = to_plain(part)
+                    continue
+                parts[name] = self._texts.get(id(part), _WITHHELD)
+                if id(part) in self._containers and len(ancestors) < _MAX_DEPTH:
+                    queue.append((part, parts, name, ancestors))
+        for container, parts, parent, key in reversed(copies):
+            parent[key] = self._without_withheld(container, parts)
+        result: dict[str, Any] = top[None]
+        return result
+
+    def _without_withheld(self, container: _Container, parts: dict[Any, Any]) -> object:
+        if not container.is_list:
+            return {name: part for name, part in parts.items() if part is not _WITHHELD}
+        items = [item for item in parts.values() if item is not _WITHHELD]
+        return items if items or not parts or self._objects else _WITHHELD
+
+    def _read(self, root: dict[str, Any]) -> None:
+        """Look into every value once, nearest first."""
+        queue: deque[tuple[Any, int]] = deque([(root, 0)])
+        while queue:
+            value, depth = queue.popleft()
+            if id(value) in self._containers or id(value) in self._texts:
+                self._has_repeats = True
+                continue
+            is_list = isinstance(value, list | tuple | set | frozenset)
+            parts = (
+                root
+                if value is root
+                else dict(enumerate(value))
+                if is_list
+                else self._fields(value)
+            )
+            if parts is None:
+                self._texts[id(value)] = str(value) if self._objects else _WITHHELD
+                continue
+            size = sum(8 + (len(part) if isinstance(part, str) else 0) for part in parts.values())
+            self._containers[id(value)] = _Container(value, is_list, parts, size)
+            if depth < _MAX_DEPTH:
+                queue += ((p, depth + 1) for p in parts.values() if not isinstance(p, _SCALARS))
+
+    def _fields(self, value: Any) -> dict[Any, Any] | None:
+        fields = value if isinstance(value, Mapping) else as_said(value)
+        if fields is None and self._objects:
+            fields = fields_of(value)
+        if fields is None:
+            return None
+        return {str(key): part for key, part in fields.items() if not is_credential(str(key))}
+
+    def _allowance_for_repeats(self) -> int:
+        """Ample for data that merely shares parts, and small where there are back references."""
+        if not self._has_repeats:
+            return 0
+        size = sum(container.size for container in self._containers.values())
+        references = {
+            identity: [
+                id(part) for part in container.parts.values() if id(part) in self._containers
+            ]
+            for identity, container in self._containers.items()
+        }
+        try:
+            TopologicalSorter(references).prepare()
+        except CycleError:
+            return 2_000 + size
+        return 100_000 + 20 * size
