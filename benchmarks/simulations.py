@@ -9,7 +9,7 @@ import statistics
 from functools import cache
 
 from rubricgate import Accept, Gate, Retry, Rubric, analysis, checks
-from rubricgate.analysis._drift import find_alarms
+from rubricgate.analysis._statistics.alarms import find_alarms
 from rubricgate.store._series import FirstAttempt
 
 RUBRIC = Rubric([("quality", 1, checks.from_context("quality"))])

@@ -1,9 +1,10 @@
 import random
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from rubricgate import Accept, Gate, Retry, Rubric, checks
+from rubricgate import Accept, Anchored, Criterion, Gate, Retry, Rubric, checks
 from rubricgate.analysis import drift, report
 from rubricgate.store import Store
 from tests.postgres import Postgres
@@ -12,6 +13,13 @@ from .support import TWO, strict_json
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 GATE = Gate(TWO, {0.6: Accept()})
+REWEIGHTED = Gate(
+    Rubric(
+        [replace(c, weight=w) for c, w in zip(TWO.criteria, (0.4, 0.6), strict=True)], version=2
+    ),
+    {0: Accept()},
+)
+GOOD, BAD = (1, 1), (0, 0)
 
 
 @pytest.fixture
@@ -21,10 +29,13 @@ def store():
 
 
 def record(store, marks, *, gate=GATE, minute=0):
+    ids = []
     for offset, (tone, facts) in enumerate(marks, minute):
         decision = gate.decide("text", {"tone": tone, "facts": facts})
         store._record(decision, gate, at=START + timedelta(minutes=offset))
+        ids.append(decision.id)
     store.flush()
+    return ids
 
 
 def calls(count, tone=0.8, facts=0.8):
@@ -64,14 +75,9 @@ def test_a_floor_catches_a_gate_that_was_never_good(store):
     assert (alarm.criterion, alarm.before) == (None, 0.8)
 
 
-def test_a_new_revision_starts_afresh(store):
+def test_a_new_definition_starts_afresh(store):
     record(store, calls(200) + calls(100, 0.3, 0.3))
-    record(
-        store,
-        calls(200, 0.3, 0.3),
-        gate=Gate(Rubric(TWO.criteria, version=2), {0: Accept()}),
-        minute=300,
-    )
+    record(store, calls(200, 0.3, 0.3), gate=REWEIGHTED, minute=300)
     found = drift(store)
     assert [(r.version, r.current, bool(r.alarms)) for r in found.revisions] == [
         (1, False, True),
@@ -80,10 +86,81 @@ def test_a_new_revision_starts_afresh(store):
     assert not found.alarm
 
 
-def test_an_outage_is_counted_and_is_no_drop(store):
-    record(store, calls(300) + [(None, 0.8)] * 200)
+def test_a_new_version_of_one_definition_is_held_against_the_old(store):
+    record(store, [GOOD] * 300)
+    same = Gate(Rubric(TWO.criteria, version=2), {0.6: Accept()})
+    ids = record(store, [BAD] * 300, gate=same, minute=300)
     found = drift(store)
-    assert (found.alarm, found.revisions[0].unscored) == (False, 200)
+    alarm = found.revisions[1].alarms[0]
+    assert found.alarm
+    assert (alarm.began_id, alarm.before, alarm.after, alarm.before_window) == (ids[0], 1, 0, False)
+
+
+def test_a_revision_that_was_rolled_back_stops_alarming(store):
+    record(store, [GOOD] * 10)
+    record(store, [GOOD] * 50 + [BAD] * 20, gate=REWEIGHTED, minute=10)
+    record(store, [GOOD] * 10, minute=80)
+    assert drift(store).alarm
+    record(store, [GOOD] * 500, minute=90)
+    assert not drift(store).alarm
+
+
+def test_a_blip_recovers_and_does_not_mask_a_new_fault(store, run):
+    ids = record(store, [GOOD] * 300 + [BAD] * 10 + [GOOD] * 1690)
+    quiet = run("drift --store gate.db")
+    assert (quiet.exit_code, "recovered" in quiet.stdout) == (0, True)
+    ids += record(store, [BAD] * 300, minute=2000)
+    found = drift(store)
+    (revision,) = found.revisions
+    assert {(a.began_id, a.before, a.after) for a in revision.alarms} == {(ids[2000], 1, 0)}
+    assert {(a.began_id, a.ended_id) for a in revision.recovered} == {(ids[300], ids[310])}
+    assert (
+        f"from 1.00 to 0.00; find what changed around 2026-01-02 09:20 UTC (call {ids[2000]})"
+        in (found.advice)
+    )
+
+
+def test_a_small_lasting_drop_does_not_mask_a_deep_one(store):
+    ids = record(store, calls(300) + calls(600, 0.6, 0.6) + [BAD] * 50)
+    alarms = drift(store).revisions[0].alarms
+    assert {(a.began_id, round(a.before, 1), a.after) for a in alarms} == {(ids[900], 0.6, 0)}
+
+
+@pytest.mark.parametrize("good", [100, 700, 1790])
+def test_an_onset_before_the_window_is_traced(store, good):
+    ids = record(store, calls(good) + calls(2000 - good, 0.3, 0.3))
+    found = drift(store, window=200)
+    assert {(a.began_id, a.before_window) for a in found.revisions[0].alarms} == {(ids[good], True)}
+    assert all(a.before == pytest.approx(0.8, abs=0.03) for a in found.revisions[0].alarms)
+    assert "before the window of 200 calls" in found.advice
+
+
+def test_an_outage_alarms_on_the_unscored_share_and_is_no_drop_in_the_score(store, run):
+    ids = record(store, calls(400) + [(None, 0.8)] * 200)
+    (revision,) = drift(store).revisions
+    (alarm,) = revision.alarms
+    assert (alarm.kind, alarm.began_id, alarm.before, alarm.after) == ("unscored", ids[400], 0, 1)
+    result = run("drift --store gate.db")
+    assert (result.exit_code, revision.unscored) == (1, 200)
+    assert "100% of the calls could not be scored" in result.stdout
+    record(store, calls(50), minute=600)
+    assert not drift(store).alarm
+
+
+def test_a_gate_that_never_could_score_alarms_beside_a_healthy_one(store):
+    record(store, calls(100))
+    record(store, [(None, 1), GOOD] * 50, gate=Gate(TWO, {0.6: Accept()}, name="broken"))
+    assert "Alarm on broken: 50% of the calls could not be scored" in drift(store).advice
+
+
+def test_a_judge_that_was_skipped_is_a_failure_and_no_outage(store):
+    rule = Criterion("tone", 0.5, checks.from_context("tone"), required=True)
+    judged = Criterion("helpful", 0.5, Anchored({1: "No.", 5: "Yes."}))
+    rubric = Rubric([rule, judged], judge=lambda request: {"helpful": (5, "")})
+    record(store, [GOOD] * 200 + [BAD] * 300, gate=Gate(rubric, {1: Accept()}, lazy_judge=True))
+    (revision,) = report(store).revisions
+    assert (revision.mean, revision.unscored) == (0.4, 0)
+    assert {alarm.kind for alarm in drift(store).revisions[0].alarms} == {"criterion", "score"}
 
 
 def test_retries_do_not_hide_decay(store):

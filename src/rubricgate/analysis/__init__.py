@@ -8,6 +8,7 @@ from ._compare import Comparison, compare
 from ._drift import Drift, drift
 from ._lint import Flaw, lint
 from ._report import Report, report
+from ._risk import Risk, risk
 from ._score import score
 from ._statistics.agreement import Agreement
 from ._statistics.verdict import Calibration
@@ -21,6 +22,7 @@ __all__ = [
     "Drift",
     "Flaw",
     "Report",
+    "Risk",
     "ScoredRow",
     "Tuning",
     "calibrate",
@@ -30,6 +32,7 @@ __all__ = [
     "init",
     "lint",
     "report",
+    "risk",
     "score",
     "tune",
 ]

@@ -1,4 +1,4 @@
-"""Has quality slipped in production, and where first?"""
+"""`drift`: has quality slipped in production, and where first?"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -6,40 +6,31 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from .._scoring.errors import require_fraction
-from ._statistics import Interval, Tally, gap_between
-from ._statistics.drops import CALLS_BETWEEN_FALSE_ALARMS, WARM_UP, first_alarm, onset
-from ._text import Finding, clip, counted, figure, paragraphs, table, warning_lines
+from ._statistics import Tally
+from ._statistics.alarms import Alarm as Alarm
+from ._statistics.alarms import find_alarms
+from ._statistics.drops import WARM_UP
+from ._text import Finding, clip, counted, figure, paragraphs, percent, table, warning_lines
 
 if TYPE_CHECKING:
     from ..store import Store
-    from ..store._series import FirstAttempt, Stream
+    from ..store._series import Stream
 
 _WINDOW = 5000
-
-
-@dataclass(frozen=True, kw_only=True)
-class Alarm:
-    """A drop in one criterion, or with `criterion` of `None`, in the score.
-
-    Attributes:
-        call: Which of the watched calls raised it, counting from 1; `at` is that call's time.
-        began: When the drop most likely began.
-        before: The mean until then, or the floor. `after` is the mean since.
-        interval: About 95%, of `after` less `before`.
-    """
-
-    criterion: str | None
-    call: int
-    at: datetime
-    began: datetime
-    before: float
-    after: float
-    interval: Interval
+_RETIRED_AFTER = 500
+"""A revision that has had none of this many calls of its gate is no longer in use."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RevisionDrift:
-    """One gate under one revision. It is `current` unless a later one has replaced it."""
+    """One gate under one revision.
+
+    Attributes:
+        current: It is still in use.
+        calls: How many calls were watched. `unscored` of them could not be scored.
+        alarms: The latest change of each series that is still low, in the order raised.
+        recovered: The drops that have ended, in the order raised.
+    """
 
     gate: str
     rubric: str
@@ -50,11 +41,12 @@ class RevisionDrift:
     unscored: int
     mean: float | None
     alarms: tuple[Alarm, ...]
+    recovered: tuple[Alarm, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Drift(Finding):
-    """`alarm` is whether a current revision has one. Alarms are in the order they were raised."""
+    """What `drift` found. `alarm` is whether a revision in use has a drop that has not ended."""
 
     alarm: bool
     revisions: tuple[RevisionDrift, ...]
@@ -66,21 +58,24 @@ class Drift(Finding):
             [r.gate, _label(r), f"{r.calls:,}", f"{r.unscored:,}", figure(r.mean), len(r.alarms)]
             for r in self.revisions
         ]
-        alarms = [
+        changes = [
             [
-                alarm.criterion or "score",
+                alarm.criterion or ("unscored share" if alarm.kind == "unscored" else "score"),
                 revision.gate,
                 _label(revision),
                 f"{alarm.began:%Y-%m-%d %H:%M}",
                 figure(alarm.before),
                 figure(alarm.after - alarm.before, alarm.interval, signed=True),
+                "lasts" if alarm.ended is None else f"recovered {alarm.ended:%Y-%m-%d %H:%M}",
+                alarm.began_id,
             ]
             for revision in self.revisions
-            for alarm in revision.alarms
+            for alarm in (*revision.alarms, *revision.recovered[-10:])
         ]
+        header = ["slipped", "gate", "revision", "since (UTC)", "before", "change [95%]"]
         return paragraphs(
             table(["gate", "revision", "calls", "unscored", "mean", "alarms"], watched),
-            table(["slipped", "gate", "revision", "since (UTC)", "before", "change [95%]"], alarms),
+            table([*header, "now", "first call"], changes),
             warning_lines(self.warnings),
             self.advice,
         )
@@ -98,24 +93,42 @@ def drift(
     window: int = _WINDOW,
     floor: float | None = None,
 ) -> Drift:
-    """Look for a drop in the first attempts of each revision's last `window` calls.
+    """Look for a drop in the scores of first attempts, or a rise in the share that has none.
 
-    They are held against the revision's own earlier calls, or the score against `floor`.
+    Each revision's latest calls are held against the gate's earlier calls under the same
+    definition, whatever its version. Looking often adds no false alarms.
+
+    Args:
+        store: Holds the calls.
+        gate: Watch only the gate of this name.
+        since: Forget the calls before this time, which makes the level since then the usual one.
+        window: How many of each revision's latest calls to watch.
+        floor: The mean score to expect, in place of that of the earlier calls.
+
+    Returns:
+        Each revision's alarms and recoveries.
+
+    Raises:
+        ValueError: If `window` is not a positive whole number, or `floor` is not from 0 to 1.
     """
     from ..store._series import streams
 
     if type(window) is not int or window < 1:
         raise ValueError(f"window must be a number of calls, 1 or more, not {window!r}")
     require_fraction("floor", 0 if floor is None else floor)
-    return watch(store, streams(store, gate, since), window, floor)
+    return watch(store, streams(store, gate, since), since, window, floor)
 
 
 def watch(
-    store: "Store", found: list["Stream"], window: int = _WINDOW, floor: float | None = None
+    store: "Store",
+    found: list["Stream"],
+    since: datetime | None,
+    window: int = _WINDOW,
+    floor: float | None = None,
 ) -> Drift:
-    newest = {stream.gate: stream for stream in found}
+    """`drift`, on streams that the caller has listed already."""
     revisions = tuple(
-        _revision(store, stream, window, floor, stream.last_at >= newest[stream.gate].first_at)
+        _revision(store, stream, since, window, floor, _is_current(store, stream, found))
         for stream in found
     )
     current = [revision for revision in revisions if revision.current]
@@ -127,15 +140,31 @@ def watch(
     )
 
 
+def _is_current(store: "Store", stream: "Stream", found: Sequence["Stream"]) -> bool:
+    """Two revisions are both in use during a roll-out, and the older alone after a roll-back."""
+    from ..store._series import calls_after
+
+    if any(other.gate == stream.gate and other.first_at > stream.last_at for other in found):
+        return False
+    return calls_after(store, stream, _RETIRED_AFTER) < _RETIRED_AFTER
+
+
 def _revision(
-    store: "Store", stream: "Stream", window: int, floor: float | None, current: bool
+    store: "Store",
+    stream: "Stream",
+    since: datetime | None,
+    window: int,
+    floor: float | None,
+    current: bool,
 ) -> RevisionDrift:
-    from ..store._series import earliest, latest
+    from ..store._series import History, latest
 
     calls = latest(store, stream, window)
-    # The first calls, not the ones just before: a drop must not become normal by lasting.
-    earlier = earliest(store, stream, window, calls[0]) if len(calls) == window else []
-    scores = Tally.of(_known(calls, None).values())
+    history = History(store, stream, since)
+    # The first calls, not the ones just before: a drop must not become usual by lasting.
+    earlier = history.first(window, (calls[0].at, calls[0].id)) if calls else []
+    found = find_alarms(stream.criteria, calls, earlier, floor, history.last)
+    scores = Tally.of([call.score for call in calls if call.score is not None])
     return RevisionDrift(
         gate=stream.gate,
         rubric=stream.rubric,
@@ -145,56 +174,8 @@ def _revision(
         calls=len(calls),
         unscored=len(calls) - scores.count,
         mean=scores.mean,
-        alarms=find_alarms(stream.criteria, calls, earlier, floor),
-    )
-
-
-def find_alarms(
-    names: Sequence[str],
-    calls: Sequence["FirstAttempt"],
-    earlier: Sequence["FirstAttempt"] = (),
-    floor: float | None = None,
-) -> tuple[Alarm, ...]:
-    # Between them, the criteria may raise half as many false alarms as the score.
-    mark = 2 * len(names) * CALLS_BETWEEN_FALSE_ALARMS
-    found = [_alarm(name, index, calls, earlier, mark) for index, name in enumerate(names)]
-    found.append(_alarm(None, None, calls, earlier, CALLS_BETWEEN_FALSE_ALARMS, floor))
-    return tuple(sorted(filter(None, found), key=lambda alarm: alarm.call))
-
-
-def _known(calls: Sequence["FirstAttempt"], index: int | None) -> dict[int, float]:
-    """One criterion's values, or the scores, by position. What is unknown is left out."""
-    values = (call.score if index is None else call.values[index] for call in calls)
-    return {position: value for position, value in enumerate(values) if value is not None}
-
-
-def _alarm(
-    name: str | None,
-    index: int | None,
-    calls: Sequence["FirstAttempt"],
-    earlier: Sequence["FirstAttempt"],
-    mark: float,
-    floor: float | None = None,
-) -> Alarm | None:
-    from ..store._encoding import from_micros
-
-    known, reference = _known(calls, index), list(_known(earlier, index).values())
-    positions, values = list(known), list(known.values())
-    if (raised := first_alarm(values, reference, mark, floor)) is None:
-        return None
-    if floor is not None:  # It weighs as a long history at that level would.
-        reference = [floor] * 100_000
-    split = onset(values[: raised + 1], reference)
-    before = Tally.of(reference + values[:split] if floor is None else reference)
-    after = Tally.of(values[split:])
-    return Alarm(
-        criterion=name,
-        call=positions[raised] + 1,
-        at=from_micros(calls[positions[raised]].at),
-        began=from_micros(calls[positions[split]].at),
-        before=before.mean or 0.0,
-        after=after.mean or 0.0,
-        interval=gap_between(before, after),
+        alarms=tuple(alarm for alarm in found if alarm.ended is None),
+        recovered=tuple(alarm for alarm in found if alarm.ended is not None),
     )
 
 
@@ -207,16 +188,30 @@ def _warnings(current: list[RevisionDrift], floor: float | None) -> Iterator[str
 
 
 def _advice(current: list[RevisionDrift]) -> str:
+    if alarmed := [revision for revision in current if revision.alarms]:
+        return " ".join(map(_explain, alarmed))
     if not any(revision.mean is not None for revision in current):
         return "There are no scored calls to watch; check the store, the gate's name and --since."
-    alarmed = [revision for revision in current if revision.alarms]
-    if not alarmed:
-        calls = counted(sum(revision.calls for revision in current), "call")
-        return f"No drift in the last {calls}; there is nothing to do."
-    alarms = alarmed[0].alarms
-    first = next((alarm for alarm in alarms if alarm.criterion), alarms[0])
-    what = f"{clip(first.criterion)} slipped first" if first.criterion else "the score slipped"
+    calls = counted(sum(revision.calls for revision in current), "call")
+    if ends := [alarm.ended for each in current for alarm in each.recovered if alarm.ended]:
+        return (
+            f"No drift now. A fault within the last {calls} recovered at "
+            f"{max(ends):%Y-%m-%d %H:%M} UTC; there is nothing to do."
+        )
+    return f"No drift in the last {calls}; there is nothing to do."
+
+
+def _explain(revision: RevisionDrift) -> str:
+    order = ["unscored", "criterion", "score"]
+    alarm = min(revision.alarms, key=lambda alarm: order.index(alarm.kind))
+    if alarm.kind == "unscored":
+        what = f"{percent(alarm.after)} of the calls could not be scored"
+    else:
+        what = f"{clip(alarm.criterion)} slipped first" if alarm.criterion else "the score slipped"
+        what += f", from {alarm.before:.2f} to {alarm.after:.2f}"
+    watched = counted(revision.calls, "call")
+    place = f", before the window of {watched}" if alarm.before_window else ""
     return (
-        f"Alarm on {clip(alarmed[0].gate)}: {what}, from {first.before:.2f} to {first.after:.2f}; "
-        f"find what changed around {first.began:%Y-%m-%d %H:%M} UTC."
+        f"Alarm on {clip(revision.gate)}: {what}; find what changed around "
+        f"{alarm.began:%Y-%m-%d %H:%M} UTC (call {alarm.began_id}{place})."
     )

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from ._drift import Alarm, watch
+from ._drift import watch
 from ._statistics import Interval, Tally, tidy
+from ._statistics.alarms import Alarm
 from ._summary import CriterionSummary
 from ._text import Finding, clip, counted, figure, paragraphs, percent, table
 
@@ -83,7 +84,7 @@ def report(store: "Store", *, gate: str | None = None, since: datetime | None = 
     from ..store._series import groups, streams
 
     found = streams(store, gate, since)
-    watched = watch(store, found)
+    watched = watch(store, found, since)
     revisions = tuple(
         _revision(stream, groups(store, stream), revision.alarms)
         for stream, revision in zip(found, watched.revisions, strict=True)
@@ -94,10 +95,12 @@ def report(store: "Store", *, gate: str | None = None, since: datetime | None = 
 
 
 def _revision(stream: "Stream", groups: list["Group"], alarms: tuple[Alarm, ...]) -> RevisionReport:
+    from ..store._series import is_scored
+
     scores, histogram, actions = Tally(), [0] * 10, Counter[str]()
     for group in groups:
         actions[f"shadow {group.action}" if group.shadow else group.action] += group.calls
-        if set(group.statuses) <= {"p", "f"}:
+        if is_scored(group.statuses):
             scores.include(group.calls, *group.sums[0])
             histogram[group.bin] += group.calls
     calls = actions.total()

@@ -1,4 +1,4 @@
-"""The commands that watch production: report and drift."""
+"""The commands that watch production: report, drift and risk."""
 
 from typing import Any
 
@@ -31,7 +31,24 @@ def report(store_url: str, as_json: bool, **options: Any) -> None:
 @click.option("--floor", type=float, help="The mean score to expect. By default, the past's.")
 @json_option
 def drift(store_url: str, as_json: bool, **options: Any) -> None:
-    """Look for a drop in the scores of first attempts. Exits 1 on an alarm."""
+    """Look for a lasting drop in scores, or a rise in unscored calls. Exits 1 on an alarm."""
     result = analysis.drift(open_store(store_url, options["gate"]), **options)
     ran = result.alarm or any(each.mean is not None for each in result.revisions if each.current)
     conclude(result, as_json, ran=ran, met=not result.alarm)
+
+
+@click.command()
+@store_option()
+@click.option("--gate", help="The gate's name, if the store has several.")
+@click.option("--max", type=float, help="The bad share to certify, such as 0.05.")
+@click.option("--confidence", default=0.95, show_default=True)
+@_since_option
+@json_option
+def risk(store_url: str, as_json: bool, **options: Any) -> None:
+    """Bound the bad share of what a gate lets through, from its reviewed audits.
+
+    The bound is valid however often you look. Exits 1 if it is above --max, or if no audit has
+    a review.
+    """
+    result = analysis.risk(open_store(store_url, options["gate"]), **options)
+    conclude(result, as_json, met=bool(result.reviewed) and result.certified is not False)

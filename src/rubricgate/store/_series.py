@@ -1,10 +1,11 @@
 """Read-only queries over first attempts, for reports and drift alarms."""
 
+import json
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
-from sqlalchemy import ColumnElement, Integer, case, cast, func, select, tuple_
+from sqlalchemy import ColumnElement, Integer, Text, case, cast, func, select, tuple_
 
 from .._scoring.rubric import Rubric
 from ._backfill import scored_by
@@ -14,11 +15,18 @@ from ._schema import backfills, decisions, policies, revisions
 from ._store import Store
 
 _calls = decisions.c
+_NEWEST_FIRST = [_calls.at.desc(), _calls.id.desc()]
 BINS = 10
+
+Position: TypeAlias = tuple[int, str]
+"""A place in the order of calls: a time in microseconds, and an id."""
 
 
 class Stream(NamedTuple):
-    """One gate's calls under one revision of its rubric."""
+    """One gate's calls under one revision of its rubric.
+
+    `alike` holds every revision with its fingerprint: the versions of one definition.
+    """
 
     gate: str
     revision: int
@@ -26,9 +34,9 @@ class Stream(NamedTuple):
     version: int | str
     fingerprint: str
     definition: Mapping[str, Any]
-    calls: int
     first_at: datetime
     last_at: datetime
+    alike: tuple[int, ...]
 
     @property
     def criteria(self) -> list[str]:
@@ -37,7 +45,7 @@ class Stream(NamedTuple):
 
 
 class FirstAttempt(NamedTuple):
-    """`score` is `None` unless every criterion is known."""
+    """`score` is `None` if it could not be scored. A criterion that was skipped counts 0 in it."""
 
     at: int
     id: str
@@ -85,38 +93,72 @@ def backfill_means(
 
 def streams(store: Store, gate: str | None, since: datetime | None) -> list[Stream]:
     """By gate, and then oldest first."""
-    span = func.count(), func.min(_calls.at), func.max(_calls.at)
+    span = func.min(_calls.at), func.max(_calls.at)
     query = select(_calls.gate, _calls.revision, *span).group_by(_calls.gate, _calls.revision)
     query = query.where(*_from(since), *([] if gate is None else [_calls.gate == gate]))
     known = revisions.c
     about = select(known.id, known.name, known.version, known.fingerprint, known.definition)
     with store._read() as connection:
-        counts = connection.execute(query).all()
-        described = {row[0]: row for row in connection.execute(about)}
-    found = [
-        Stream._make([name, *described[revision], calls, from_micros(first), from_micros(last)])
-        for name, revision, calls, first, last in counts
-    ]
+        spans = connection.execute(query).all()
+        described = {row.id: row for row in connection.execute(about)}
+
+    def stream(name: str, revision: int, first: int, last: int) -> Stream:
+        row = described[revision]
+        alike = tuple(id for id, other in described.items() if other.fingerprint == row.fingerprint)
+        return Stream._make([name, *row, from_micros(first), from_micros(last), alike])
+
+    found = [stream(*row) for row in spans]
     return sorted(found, key=lambda stream: (stream.gate, stream.first_at))
 
 
 def latest(store: Store, stream: Stream, limit: int) -> list[FirstAttempt]:
-    """The last `limit` calls, oldest first."""
-    return _attempts(store, _in(stream), [_calls.at.desc(), _calls.id.desc()], limit)[::-1]
+    """The stream's last `limit` calls, oldest first."""
+    return _attempts(store, _in(stream), _NEWEST_FIRST, limit)[::-1]
 
 
-def earliest(store: Store, stream: Stream, limit: int, before: FirstAttempt) -> list[FirstAttempt]:
-    older = tuple_(_calls.at, _calls.id) < (before.at, before.id)
-    where = [*_in(stream), _calls.at <= before.at, older]
-    return _attempts(store, where, [_calls.at, _calls.id], limit)
+class History:
+    """The calls of a stream's gate from `since` on, under any version of its definition."""
+
+    def __init__(self, store: Store, stream: Stream, since: datetime | None) -> None:
+        self._store = store
+        self._where = [_calls.gate == stream.gate, _calls.revision.in_(stream.alike), *_from(since)]
+
+    def first(self, limit: int, before: Position) -> list[FirstAttempt]:
+        """The first `limit` calls, of those before a position."""
+        return _attempts(self._store, self._before(before), [_calls.at, _calls.id], limit)
+
+    def last(self, limit: int, before: Position) -> list[FirstAttempt]:
+        """The last `limit` calls before a position, oldest first."""
+        return _attempts(self._store, self._before(before), _NEWEST_FIRST, limit)[::-1]
+
+    def _before(self, position: Position) -> list[ColumnElement[bool]]:
+        return [*self._where, _calls.at <= position[0], tuple_(_calls.at, _calls.id) < position]
+
+
+def calls_after(store: Store, stream: Stream, limit: int) -> int:
+    """How many calls the gate has had since the stream's last, up to `limit`."""
+    later = select(_calls.at).where(_calls.gate == stream.gate)
+    later = later.where(_calls.at > to_micros(stream.last_at)).limit(limit)
+    with store._read() as connection:
+        return connection.scalar(select(func.count()).select_from(later.subquery())) or 0
+
+
+def is_scored(statuses: str) -> bool:
+    """Whether an attempt has a score. A judge that `lazy_judge` skipped is no failure to score."""
+    return "e" not in statuses and bool(statuses.strip("s"))
 
 
 def _attempts(store: Store, where: list[Any], order: list[Any], limit: int) -> list[FirstAttempt]:
-    score = case((_calls.first_complete == 1, _calls.first_score))
-    query = select(_calls.at, _calls.id, score, _calls.first_values)
+    # As text, since one call to the JSON parser is many times quicker than one a row.
+    values = cast(_calls.first_values, Text)
+    query = select(_calls.at, _calls.id, _calls.first_score, _calls.first_statuses, values)
     with store._read() as connection:
-        rows = connection.execute(query.where(*where).order_by(*order).limit(limit))
-        return [FirstAttempt._make(row) for row in rows]
+        rows = connection.execute(query.where(*where).order_by(*order).limit(limit)).all()
+    parsed = json.loads(f"[{','.join([row[4] for row in rows])}]")
+    return [
+        FirstAttempt(at, id, score if is_scored(statuses) else None, values)
+        for (at, id, score, statuses, _), values in zip(rows, parsed, strict=True)
+    ]
 
 
 def groups(store: Store, stream: Stream) -> list[Group]:

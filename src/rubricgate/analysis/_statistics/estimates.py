@@ -40,6 +40,10 @@ class Tally:
     def of(cls, values: Collection[float]) -> Self:
         return cls(len(values), sum(values), sum(value * value for value in values))
 
+    def __add__(self, other: "Tally") -> "Tally":
+        count, total = self.count + other.count, self.total + other.total
+        return Tally(count, total, self.squares + other.squares, self.lowest)
+
     def include(self, count: int, total: float, squares: float) -> None:
         self.count += count
         self.total += total

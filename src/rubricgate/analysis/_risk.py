@@ -1,0 +1,178 @@
+"""`risk`: what share of the answers that a gate let through is bad?"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from .._gating.gate import Gate
+from ._statistics import require_probability, tidy
+from ._statistics.running_bound import clean_reviews_needed, tightest
+from ._text import Finding, clip, counted, listed, paragraphs, percent, table, warning_lines
+
+if TYPE_CHECKING:
+    from ..store import Store
+    from ..store._audits import Audits
+
+
+@dataclass(frozen=True, kw_only=True)
+class Risk(Finding):
+    """The bad share of what one gate let through, under one rubric, judge and policy.
+
+    Attributes:
+        reviewed: Audits of such answers that have a review.
+        unreviewed: Audits of such answers that have none.
+        skipped: How many of the unreviewed ones `upper` counts as bad.
+        bad: Reviewed answers that were rejected or edited.
+        rate: `bad` as a share of `reviewed`. It is no bound, and is `None` with no reviews.
+        upper: With `confidence`, the true bad share is at most this, however often you look.
+        certified: Whether `upper` is within `max`. It is `None` if no `max` was given.
+        reviews_needed: How many more approvals, of the oldest audits first, would certify `max`.
+        shadow: The gate is in shadow mode, so these are the answers that it would have accepted.
+        since: When the first of these audits was drawn.
+    """
+
+    gate: str
+    rubric: str
+    version: int | str
+    fingerprint: str
+    shadow: bool
+    since: datetime | None
+    reviewed: int
+    unreviewed: int
+    skipped: int
+    bad: int
+    rate: float | None
+    upper: float
+    confidence: float
+    max: float | None
+    certified: bool | None
+    reviews_needed: int | None
+    warnings: tuple[str, ...]
+    advice: str
+
+    def __str__(self) -> str:
+        header = ["gate", "revision", "reviewed", "unreviewed", "bad", "rate", "at most"]
+        counts = [f"{count:,}" for count in (self.reviewed, self.unreviewed, self.bad)]
+        rate = "-" if self.rate is None else percent(self.rate)
+        revision = f"v{self.version} {self.fingerprint[:8]}"
+        row = [self.gate, revision, *counts, rate, _rounded_up(self.upper)]
+        return paragraphs(table(header, [row]), warning_lines(self.warnings), self.advice)
+
+
+def risk(
+    store: "Store",
+    gate: str | Gate | None = None,
+    *,
+    max: float | None = None,
+    confidence: float = 0.95,
+    since: datetime | None = None,
+) -> Risk:
+    """Bound the bad share of the answers that a gate let through, from its reviewed audits.
+
+    The bound stays valid if you look after every review, and if reviewers skip the hard audits.
+    A new rubric, judge or policy, or leaving shadow mode, starts the count again.
+
+    Args:
+        store: Holds the gate's calls and reviews.
+        gate: A gate's name, which stands for the rubric and policy of its latest call, or a
+            `Gate`, which stands for its own. It may be left out if the store has only one.
+        max: The bad share to certify, such as 0.05.
+        confidence: The chance that the bound never falls below the truth.
+        since: Count only calls from then on, as after a change to the agent. Choose it without
+            looking at the reviews.
+
+    Returns:
+        The counts and the bound. With no reviews, `upper` is 1.
+
+    Raises:
+        ValueError: If a share is not between 0 and 1, or the store has no calls of the gate.
+    """
+    from ..store._audits import audits
+
+    require_probability("confidence", confidence)
+    if max is not None:
+        require_probability("max", max)
+    found = audits(store, _only_gate(store) if gate is None else gate, since)
+    labels = found.labels
+    bad, unreviewed = labels.count(False), labels.count(None)
+    reviewed = len(labels) - unreviewed
+    upper, prefix = tightest(labels, confidence)
+    needed = None if max is None else clean_reviews_needed(labels, max, confidence)
+    result = Risk(
+        gate=found.gate,
+        rubric=found.stamp.name,
+        version=found.stamp.version,
+        fingerprint=found.stamp.fingerprint,
+        shadow=found.shadow,
+        since=found.first_at,
+        reviewed=reviewed,
+        unreviewed=unreviewed,
+        skipped=prefix.bad - bad,
+        bad=bad,
+        rate=tidy(bad / reviewed) if reviewed else None,
+        upper=upper,
+        confidence=confidence,
+        max=max,
+        certified=None if max is None else needed == 0,
+        reviews_needed=needed,
+        warnings=tuple(_warnings(found, skipped=prefix.bad - bad, counted_to=prefix.size)),
+        advice="",
+    )
+    return replace(result, advice=_advice(result))
+
+
+def _only_gate(store: "Store") -> str:
+    from ..store._series import gates
+
+    names = gates(store)
+    if not names:
+        raise ValueError("the store has no calls yet; give it to a gate, as in Gate(store=store)")
+    if len(names) > 1:
+        raise ValueError(f"the store has several gates ({listed(names, 10)}); name one (--gate)")
+    return names[0]
+
+
+def _warnings(found: "Audits", skipped: int, counted_to: int) -> Iterator[str]:
+    if skipped:
+        yield f"{counted(skipped, 'skipped audit')} had to count as bad; review the oldest first."
+    if later := found.labels[counted_to:].count(True):
+        yield (
+            f"the bound leaves out {counted(later, 'approval')} that came after skipped audits; "
+            "review the oldest first."
+        )
+    if found.others:
+        yield (
+            f"left out {counted(found.others, 'audit')} made under another rubric, policy or "
+            "shadow setting."
+        )
+    if not found.audit_rate:
+        yield "the gate draws no audits; give it some, as in Gate(audit=0.02)."
+
+
+def _advice(found: Risk) -> str:
+    answers = f"answers that {clip(found.gate)} {'would let' if found.shadow else 'lets'} through"
+    bound = (
+        f"with {found.confidence * 100:g}% confidence, at most {_rounded_up(found.upper)} of the "
+        f"{answers} are bad"
+        if found.reviewed
+        else f"no audit of the {answers} has a review yet"
+    )
+    if found.max is None:
+        return f"{bound[0].upper()}{bound[1:]}."
+    limit = f"{found.max * 100:g}%"
+    if found.certified:
+        return f"Certified within {limit}: {bound}."
+    if found.reviews_needed is None:
+        return f"Not certified within {limit}: {bound}. No number of reviews would show it."
+    step = f"It would take {counted(found.reviews_needed, 'more clean review')}"
+    if found.rate is not None and found.rate >= found.max:
+        step += f", but {percent(found.rate)} were bad so far; improve the agent or the rubric"
+    return f"Not certified within {limit}: {bound}. {step}."
+
+
+def _rounded_up(share: float) -> str:
+    """A bound must not look tighter than it is."""
+    scale = 1000 if share >= 0.01 else 10_000
+    return f"{math.ceil(tidy(share * scale)) * 100 / scale:g}%"
