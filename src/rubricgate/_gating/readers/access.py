@@ -1,6 +1,6 @@
 """Looking into an SDK's objects without importing it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -10,8 +10,24 @@ def get(value: Any, *path: str) -> Any:
     for name in path:
         if value is None:
             break
-        value = value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
+        value = _getter_for(type(value))(value, name, None)  # type: ignore[arg-type]
     return value
+
+
+@lru_cache(maxsize=512)
+def _getter_for(kind: type) -> Callable[[Any, str, None], Any]:
+    if issubclass(kind, Mapping):
+        return kind.get
+    if getattr(getattr(kind, "__getattr__", None), "__module__", None) != "pydantic.main":
+        return getattr
+    of_class = frozenset(dir(kind))
+
+    # Pydantic takes microseconds to say that an attribute is missing, and most of these are.
+    def get_if_there(model: Any, name: str, default: None) -> Any:
+        is_there = name in model.__dict__ or name in of_class or name in (model.model_extra or ())
+        return getattr(model, name, default) if is_there else default
+
+    return get_if_there
 
 
 def each(value: Any, *path: str) -> Any:
@@ -21,7 +37,7 @@ def each(value: Any, *path: str) -> Any:
 
 def kind_of(value: Any, name: str = "type") -> str:
     """The tag that an SDK's object carries under `name`, or an empty string."""
-    kind = None if isinstance(value, Mapping) else getattr(value, name, None)
+    kind = get(value, name)
     return kind if isinstance(kind, str) else ""
 
 

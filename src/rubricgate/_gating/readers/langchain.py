@@ -38,7 +38,7 @@ def read(value: Any, turn: Turn) -> bool:
 
 
 def _is_message(value: Any) -> bool:
-    return hasattr(value, "additional_kwargs") and hasattr(value, "content")
+    return get(value, "additional_kwargs") is not None and hasattr(value, "content")
 
 
 def _read_state(state: Mapping[Any, Any], turn: Turn) -> bool:

@@ -15,7 +15,7 @@ def read(value: Any, turn: Turn) -> bool:
         _read_parts(value, turn)
         _read_ending(value, turn)
         _count(value.usage, value, turn)
-    elif hasattr(value, "all_messages") and hasattr(value, "output"):
+    elif get(value, "all_messages") and hasattr(value, "output"):
         _read_run(value, turn)
     else:
         return False

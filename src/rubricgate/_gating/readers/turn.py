@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..._scoring.errors import Unscorable
+from ..._scoring import Unscorable
 from ..usage import Usage
 from .finish_reasons import ERROR, MOST_SERIOUS_FIRST, OTHER, PAUSES, standard_for, word_for
 

@@ -5,8 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from typing import Any
 
-from ..._scoring.errors import RubricError
-from ..._scoring.modes import SYNC, Mode
+from ..._base import SYNC, Mode, RubricError
 from ..readers import (
     Extract,
     StreamText,
