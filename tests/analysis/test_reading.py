@@ -150,7 +150,7 @@ def test_json_text_is_parsed_only_for_a_rubric_that_reads_its_parts(write, rows)
 )
 def test_an_outputs_parts_at_the_top_of_a_row_get_their_remedy(write, rows, remedy):
     with pytest.raises(ValueError, match=remedy):
-        list(Reader(structured=True).rows(write("data", rows)))
+        list(Reader(output_paths=["sku"]).rows(write("data", rows)))
 
 
 def test_output_type_restores_the_type_and_a_misfit_is_an_error():
@@ -160,7 +160,8 @@ def test_output_type_restores_the_type_and_a_misfit_is_an_error():
     rubric = Rubric([("some", 1, lambda order, _: order.count > 0)], output_type=Order)
     fit, misfit = score(rubric, [{"output": {"count": 2}}, {"output": {"count": "many"}}])
     assert fit.result.score == 1
-    assert misfit.result.criteria["some"].reason == "the output is not a valid Order"
+    reason = misfit.result.criteria["some"].reason
+    assert reason.startswith("the output is not a valid Order (count: Input should be a valid int")
 
 
 def test_a_comma_that_could_mark_thousands_is_refused(write):

@@ -3,10 +3,12 @@
 from .cells import AnyCase, as_number
 from .csv_files import fold
 from .records import MAX_ROW_CHARS, Data, Record, records
-from .rows import Reader, Row
+from .rows import OWN_FIELDS, RUN_KEY, Reader, Row
 
 __all__ = [
     "MAX_ROW_CHARS",
+    "OWN_FIELDS",
+    "RUN_KEY",
     "AnyCase",
     "Data",
     "Reader",

@@ -1,7 +1,7 @@
 """Reads numbers, yes and no, JSON and nested fields from text as people type it."""
 
+import math
 import re
-from collections.abc import Callable, Mapping
 from typing import Any
 from unicodedata import normalize
 
@@ -9,6 +9,7 @@ from .._scoring.context import Context
 from .._scoring.errors import is_number
 from .csv_files import fold
 from .json_files import DECODER
+from .literals import from_python
 
 _BLANKS = {"", "-", "na", "n/a", "#n/a", "nan", "none", "null"}
 _TRUTHS = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
@@ -87,20 +88,17 @@ def from_json(cell: Any) -> Any:
     return cell
 
 
-def gather(fields: AnyCase, name: str, kind: Callable[[], dict[str, Any]] = AnyCase) -> None:
-    """Nest fields such as `name.a.b` under `name`, as they were before a table flattened them."""
-    prefix = f"{fold(name)}."
-    dotted = [key for key in fields if fold(key).startswith(prefix)]
-    if not dotted or not isinstance(fields.get(name) or {}, Mapping):
-        return
-    nested = kind()
-    nested.update(fields.get(name) or {})
-    for key in dotted:
-        *parents, last = (step.strip() for step in key.split(".")[name.count(".") + 1 :])
-        holder = nested
-        for step in parents:
-            if not isinstance(holder.setdefault(step, kind()), dict):
-                raise ValueError(f"the column {key!r} lies inside another column; remove one")
-            holder = holder[step]
-        holder[last] = fields.pop(key)
-    fields.put(name, nested)
+def from_cell(cell: Any, column: str) -> Any:
+    """The object or list that a table's cell spells out, as JSON or as pandas writes it."""
+    value = from_json(cell)
+    return from_python(value, column) if isinstance(value, str) else value
+
+
+def from_data_frame(value: Any) -> Any:
+    """A value of `DataFrame.to_dict`, with `None` for a missing one and a list for an array."""
+    if isinstance(value, float):
+        return None if math.isnan(value) else value
+    kind = type(value)
+    if kind.__name__ in ("NAType", "NaTType"):
+        return None
+    return value.tolist() if kind.__module__ == "numpy" else value

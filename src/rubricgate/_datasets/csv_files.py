@@ -22,11 +22,11 @@ def fold(name: str) -> str:
 
 
 def csv_records(
-    head: str, file: TextIO, limit: int, landmarks: Collection[str], remedy: str
+    head: str, file: TextIO, limit: int, header_names: Collection[str], remedy: str
 ) -> Iterator[tuple[int, dict[str, str]]]:
-    """The header is the first line with a column named in `landmarks`."""
+    """The header is the first line with a column named in `header_names`, if any are given."""
     opening = StringIO(head + file.readline(limit), newline="").readlines()
-    skipped, separator = _find_header(opening[:_TITLE_LINES], landmarks, remedy)
+    skipped, separator = _find_header(opening[:_TITLE_LINES], header_names, remedy)
     lines = chain(opening[skipped:], iter(partial(file.readline, limit + 1), ""))
     rows = _rows(lines, separator, skipped, limit, padded=f"{separator} " in opening[skipped])
     line, header = next(rows)
@@ -48,8 +48,8 @@ def csv_records(
         yield line, {name: cell for name, cell in zip(names, cells, strict=False) if name}
 
 
-def _find_header(lines: list[str], landmarks: Collection[str], remedy: str) -> tuple[int, str]:
-    wanted = set(map(fold, landmarks))
+def _find_header(lines: list[str], header_names: Collection[str], remedy: str) -> tuple[int, str]:
+    wanted = set(map(fold, header_names))
     widest: list[str] = []
     for index, line in enumerate(lines):
         splits = {separator: _names(line, separator) for separator in _SEPARATORS}
@@ -57,12 +57,13 @@ def _find_header(lines: list[str], landmarks: Collection[str], remedy: str) -> t
             separator
             for separator, names in splits.items()
             if any(name in wanted or name.partition(".")[0] in wanted for name in names)
+            or (any(names) and not wanted)
         ]
         if fitting:
             separator = max(fitting, key=lambda separator: len(splits[separator]))
             return index, separator if len(splits[separator]) > 1 else _NO_SEPARATOR
         widest = widest if len(widest) > 1 else max(widest, *splits.values(), key=len)
-    name = next(iter(landmarks))
+    name = next(iter(header_names), "id")
     raise Malformed(
         1,
         f"found no header with a column {name!r}; {suggest(name, (n[:40] for n in widest[:20]))}"
@@ -82,7 +83,7 @@ def _rows(
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=padded, strict=True)
     while True:
         line = skipped + reader.line_num + 1
-        # The limit is one for the whole process, so it is only borrowed.
+        # The limit is global to the process, so it is restored after each row.
         usual_limit = csv.field_size_limit(min(limit, 2**31 - 1))
         try:
             cells = next(reader, None)

@@ -1,17 +1,24 @@
 """Turns a data file, or records in memory, into rows to score."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .._scoring.errors import suggest
-from .cells import AnyCase, as_number, as_score, as_truth, from_json, gather
+from .cells import AnyCase, as_number, as_score, as_truth, from_cell, from_json
 from .csv_files import fold
+from .nesting import clear_optional, fit_empty_cells, gather, is_empty
 from .records import MAX_ROW_CHARS, Data, Record, records
 
 _ABSENT = object()
+RUN_KEY = "run_key"
+"""The field by which `run` knows its own rows. It never reaches a check."""
+
 _SET_ASIDE = "context."
-_OWN_FIELDS = ("id", "output", "human", "good", "review_kind")
+OWN_FIELDS = ("id", "output", "human", "good", "review_kind", RUN_KEY)
+"""Fields that are not context. A context value of such a name is saved as `context.NAME`."""
+
 _TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 
 
@@ -25,6 +32,8 @@ class Row(NamedTuple):
     good: bool | None
     where: str
     is_escalation: bool = False
+    error: str | None = None
+    """Why the agent gave no output, in a row that `run` wrote for a failed call."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +42,9 @@ class Reader:
 
     Attributes:
         needs_output: Whether a record without an output is a mistake.
-        structured: The rubric reads an output's parts, so an output in JSON text is parsed.
+        output_paths: The criteria's `field` paths. With any, an output in JSON text is parsed.
+        output_type: The rubric's output type, which says what an empty cell stands for.
+        header_names: The columns that mark a table's header, in place of the usual ones.
         scores: Context paths that hold scores, each with the top of its scale.
         labelled: Read `human` and `good`. They stay out of the context either way.
     """
@@ -45,16 +56,21 @@ class Reader:
     encoding: str = "utf-8"
     limit: int = MAX_ROW_CHARS
     needs_output: bool = True
-    structured: bool = False
+    output_paths: Sequence[str] = ()
+    output_type: Any = None
+    header_names: Sequence[str] | None = None
     scores: Mapping[str, float] = field(default_factory=dict)
     labelled: bool = False
 
     def rows(self, data: Data) -> Iterator[Row]:
-        landmarks = [self.output_field]
+        """Stream the rows. A `ValueError` names the line of one that cannot be read."""
+        names = [self.output_field]
         if not self.needs_output:
-            landmarks += [self.id_field, *self.scores]
+            names += [self.id_field, *self.scores]
         remedy = self._remedy("column", f"in columns named {self.output_field}.NAME")
-        found = records(data, landmarks, self.encoding, self.limit, remedy)
+        if self.header_names is not None:
+            names, remedy = list(self.header_names), "(name the columns as the agent's parameters)"
+        found = records(data, names, self.encoding, self.limit, remedy)
         for number, record in enumerate(found, 1):
             try:
                 row = self._row(record, number)
@@ -64,20 +80,22 @@ class Reader:
 
     def _remedy(self, noun: str, place: str) -> str:
         """For data with no output."""
-        parts = f"put the output's parts {place}; " if self.structured else ""
+        parts = f"put the output's parts {place}; " if self.output_paths else ""
         return f"({parts}--output-field names another {noun})"
 
     def _row(self, record: Record, number: int) -> Row:
         fields, set_aside = self._fields(record)
         output = fields.take(self.output_field, _ABSENT)
-        if output is _ABSENT and self.needs_output:
+        is_from_run = fields.take(RUN_KEY) is not None
+        error = (fields.get("error") or None) if is_from_run and _is_absent(output) else None
+        if output is _ABSENT and self.needs_output and error is None:
             raise ValueError(
                 f"the row has no field {self.output_field!r}; "
                 f"{suggest(self.output_field, fields) if fields else 'it is empty'} "
                 + self._remedy("field", f"in an object under {self.output_field!r}")
             )
         if self.id_field != "id" and self.id_field not in fields:
-            # Otherwise a slip of the finger would pair two files' rows by their position.
+            # Otherwise a misspelt name would pair two files' rows by their position.
             raise ValueError(
                 f"the row has no field {self.id_field!r} to be its id; "
                 f"{suggest(self.id_field, [*fields, self.output_field])}"
@@ -88,15 +106,27 @@ class Reader:
         fields.update(set_aside)
         if record.is_text:
             _refuse_totals(record.fields, output)
-            fields.update({key: from_json(cell) for key, cell in fields.items()})
-        output = from_json(output) if self.structured else output
+        output = self._parsed(output, record.is_text)
         for path, largest in self.scores.items():
             _read_score(fields, path, largest)
         labels = self._labels(human) if self.labelled else {}
         good = as_truth(good, self.good_field) if self.labelled else None
         output = None if output is _ABSENT else output
         is_escalation = kind is not None and fold(str(kind)) == "escalation"
-        return Row(name, output, fields, labels, good, record.where, is_escalation)
+        return Row(name, output, fields, labels, good, record.where, is_escalation, error)
+
+    def _parsed(self, output: Any, is_text: bool) -> Any:
+        """The output as an object, if the rubric reads its parts."""
+        parsed = from_json(output) if self.output_paths else output
+        if is_text and isinstance(parsed, str) and (self.output_paths or self._is_typed):
+            # An output that cannot be read is a bad answer, and not a bad file.
+            with suppress(ValueError):
+                return from_cell(parsed, self.output_field)
+        return parsed
+
+    @property
+    def _is_typed(self) -> bool:
+        return self.output_type not in (None, str)
 
     def _fields(self, record: Record) -> tuple[AnyCase, dict[str, Any]]:
         """The record's fields, and the context that an export set aside, as in `context.id`."""
@@ -105,19 +135,37 @@ class Reader:
         if not isinstance(record.fields, Mapping):
             raise ValueError('a row must be an object, as in {"output": "..."}')
         fields = AnyCase(record.fields)
+        if record.is_text:
+            self._parse_cells(fields)
         set_aside = {}
         if "." in "".join(fields):
             for key in list(fields):
                 if (
                     key.startswith(_SET_ASIDE)
-                    and fold(name := key[len(_SET_ASIDE) :]) in _OWN_FIELDS
+                    and fold(name := key[len(_SET_ASIDE) :]) in OWN_FIELDS
                 ):
                     set_aside[name] = fields.pop(key)
             gather(fields, self.human_field)
-            if record.is_text:
-                gather(fields, self.output_field, dict)
+            # In JSON, a dot is part of a name unless the output was flattened too.
+            may_be_flat = record.is_text or fields.get(self.output_field) is None
+            if (may_be_flat and self._gather_output(fields)) or record.is_text:
                 self._gather_context(fields)
         return fields, set_aside
+
+    def _parse_cells(self, fields: AnyCase) -> None:
+        for name, cell in fields.items():
+            is_nested = cell.lstrip().startswith(("[", "{", "(", "set("))
+            if is_nested and fold(name) not in (fold(self.id_field), fold(self.output_field)):
+                fields[name] = from_cell(cell, name)
+
+    def _gather_output(self, fields: AnyCase) -> bool:
+        if not gather(fields, self.output_field, dict):
+            return False
+        for path in self.output_paths:
+            clear_optional(fields[self.output_field], path)
+        if self._is_typed:
+            fit_empty_cells(fields[self.output_field], self.output_type)
+        return True
 
     def _gather_context(self, fields: AnyCase) -> None:
         named = {
@@ -137,6 +185,10 @@ class Reader:
             for name, mark in human.items()
         }
         return {name: float(mark) for name, mark in marks.items() if mark is not None}
+
+
+def _is_absent(output: Any) -> bool:
+    return output is _ABSENT or is_empty(output)
 
 
 def _refuse_totals(cells: Mapping[str, str], output: Any) -> None:

@@ -1,10 +1,12 @@
-"""May this ship? A data set's mean score against a floor, a baseline, or both."""
+"""May this ship? A data set against a floor, a baseline, or a gate's policy."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Unpack
 
 from .._datasets import Data, Row
+from .._gating import Attempt, Gate, name_of, settings_of
 from .._scoring.errors import require_fraction
 from .._scoring.result import RubricResult
 from .._scoring.rubric import Rubric
@@ -18,10 +20,13 @@ from ._batches import (
     RowNote,
     Slip,
     Summary,
+    rubric_of,
     values_of,
 )
 from ._statistics import Interval, tidy
-from ._text import Finding, counted, figure, listed, paragraphs, table, warning_lines
+from ._text import Finding, counted, figure, listed, paragraphs, percent, table, warning_lines
+
+_ACTIONS = ("accept", "retry", "fallback", "escalate", "reject")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +37,8 @@ class CheckResult(Finding):
         complete: There were rows, all were scored, and none of the baseline's is missing.
         mean: Of the scored rows. `interval` is its 95% interval.
         change: The mean change from the baseline, over the ids that both have.
+        actions: Given a gate, the share of the scored rows for which it would take each action,
+            were they first attempts. `None` for a rubric with no policy.
         errored: The first ten such rows. `vetoed`, `lowest` and `slipped` also stop at ten.
     """
 
@@ -52,6 +59,7 @@ class CheckResult(Finding):
     fingerprint: str
     warnings: tuple[str, ...]
     advice: str
+    actions: dict[str, float] | None = None
 
     def __bool__(self) -> bool:
         return self.passed
@@ -67,6 +75,7 @@ class CheckResult(Finding):
             _notes("vetoed", self.vetoed),
             _notes("lowest", lowest),
             table(["slipped", "before", "after", "criteria"], slips),
+            _actions_sentence(self.actions),
             warning_lines(self.warnings),
             self.advice,
         )
@@ -90,49 +99,109 @@ class CheckResult(Finding):
         return table(header[:width], (row[:width] for row in rows))
 
 
+def _actions_sentence(actions: dict[str, float] | None) -> str:
+    if not actions:
+        return ""
+    shares = ", ".join(f"{name} {percent(share)}" for name, share in actions.items() if share)
+    return f"Of the scored rows, the gate would {shares}."
+
+
 def _notes(title: str, notes: tuple[RowNote, ...]) -> str:
     rows = [(note.id, figure(note.score), note.reason) for note in notes]
     return table([title, "score", "why"], rows)
 
 
 def check(
-    rubric: Rubric,
+    rubric: Rubric | Gate,
     data: Data,
     *,
     min_mean: float | None = None,
     baseline: Baseline | None = None,
     max_drop: float | None = None,
+    min_accepted: float | None = None,
     **options: Unpack[Options],
 ) -> CheckResult:
-    """Pass if the mean is at least `min_mean` and at most `max_drop` (or 0) below the baseline's.
+    """Say whether a data set's outputs may ship.
 
-    The drop is measured over the ids that the baseline has, and again over all of them.
-    No rows, a row that could not be scored, and a vetoed row never pass.
+    No rows, or a row that could not be scored, never passes. Neither does a vetoed row, unless
+    `min_accepted` is the only bar: then it counts as a row that the gate does not accept.
+
+    Args:
+        rubric: The rubric, or a gate. A gate's policy is applied, and none of its actions is run.
+        data: A JSON Lines, JSON or CSV file, or an iterable of rows.
+        min_mean: The lowest mean score that passes.
+        baseline: A file of `score --json` output, or what `score` gave.
+        max_drop: How far the mean may fall below the baseline's; by default, 0. The drop is
+            measured over the ids that the baseline has, and again over all of them.
+        min_accepted: The lowest share of the rows that the gate must accept as they stand.
+        **options: As for `score`.
+
+    Returns:
+        The result, which is true if it passed.
+
+    Raises:
+        ValueError: No bar is given, the baseline is stale, or a row cannot be read.
     """
-    _validate(min_mean, baseline, max_drop)
-    scored = Batch(rubric, options).run(data)
-    return hold_to(rubric, scored, min_mean, baseline, max_drop or 0)
+    if baseline is None and max_drop is not None:
+        raise ValueError(f"max_drop (--max-drop) needs a baseline to drop from; {SAVE}")
+    if baseline is None and min_mean is None and min_accepted is None:
+        raise ValueError(
+            "nothing could fail this check; give --min-mean or --baseline, or --min-accepted "
+            "(in Python, min_mean, baseline or min_accepted)"
+        )
+    bar = Bar(min_mean, baseline, max_drop or 0, min_accepted)
+    return check_scored(rubric, Batch(rubric, options).run(data), bar)
 
 
-def hold_to(
-    rubric: Rubric,
-    scored: Iterable[tuple[Row, RubricResult]],
-    min_mean: float | None = None,
-    baseline: Baseline | None = None,
-    max_drop: float = 0,
+@dataclass(frozen=True)
+class Bar:
+    """What a data set must reach. `check` explains each attribute."""
+
+    min_mean: float | None = None
+    baseline: Baseline | None = None
+    max_drop: float = 0
+    min_accepted: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("min_mean", "max_drop", "min_accepted"):
+            if (value := getattr(self, name)) is not None:
+                require_fraction(name, value)
+
+    @property
+    def allows_vetoes(self) -> bool:
+        """Whether only the share accepted counts, which already takes in the vetoed rows."""
+        return self.min_accepted is not None and self.min_mean is None and self.baseline is None
+
+
+def check_scored(
+    subject: Rubric | Gate, scored: Iterable[tuple[Row, RubricResult]], bar: Bar
 ) -> CheckResult:
+    """Hold rows to the bar as they are scored."""
+    rubric, baseline = rubric_of(subject), bar.baseline
+    router = settings_of(subject).router if isinstance(subject, Gate) else None
+    if router is None and bar.min_accepted is not None:
+        raise ValueError(
+            "min_accepted (--min-accepted) needs a policy; add one to the rubric file, such as "
+            "`policy: {0.8: accept, 0: reject}`, or pass a Gate"
+        )
+    counts = Counter(dict.fromkeys(_ACTIONS, 0))
     summary, changes = Summary(rubric), Changes(rubric, baseline)
     for row, result in scored:
         summary.add(row, result)
         if baseline is not None and result.complete:
             changes.now.add(row.id, values_of(result))
-    changes.work_out()
+        if router is not None and result.complete:
+            counts[name_of(router.route([Attempt(1, None, result)])[0])] += 1
+    changes.tally_pairs()
+    total = counts.total()
+    actions = {name: tidy(count / total) for name, count in counts.items()} if total else None
     fault = summary.fault() or changes.fault()
     criteria = {
         name: replace(part, change=change.mean, change_interval=change.interval)
         for (name, part), change in zip(summary.criteria.items(), changes.criteria, strict=True)
     }
-    shortfalls = list(_shortfalls(summary, changes, min_mean, max_drop))
+    shortfalls = list(_shortfalls(summary, changes, actions, bar))
+    advice = _advice(summary, shortfalls, criteria, actions, bar)
     return CheckResult(
         passed=not fault and not shortfalls,
         complete=not fault,
@@ -150,39 +219,44 @@ def hold_to(
         slipped=changes.slipped(),
         fingerprint=rubric.fingerprint,
         warnings=tuple(changes.warnings()),
-        advice=f"Cannot pass: {fault}." if fault else _advice(summary, shortfalls, criteria),
+        advice=f"Cannot pass: {fault}." if fault else advice,
+        actions=actions,
     )
 
 
-def _validate(min_mean: float | None, baseline: Baseline | None, max_drop: float | None) -> None:
-    if baseline is None and max_drop is not None:
-        raise ValueError(f"max_drop (--max-drop) needs a baseline to drop from; {SAVE}")
-    if baseline is None and min_mean is None:
-        raise ValueError(
-            "nothing could fail this check; give --min-mean or --baseline "
-            "(in Python, min_mean or baseline)"
-        )
-    require_fraction("min_mean", 0 if min_mean is None else min_mean)
-    require_fraction("max_drop", 0 if max_drop is None else max_drop)
-
-
 def _shortfalls(
-    summary: Summary, changes: Changes, min_mean: float | None, max_drop: float
+    summary: Summary, changes: Changes, actions: dict[str, float] | None, bar: Bar
 ) -> Iterator[str]:
     mean = summary.scores.mean
-    if summary.vetoes:
+    if summary.vetoes and not bar.allows_vetoes:
         yield f"a required criterion failed on {counted(summary.vetoes, 'row')}"
-    if mean is not None and min_mean is not None and mean < tidy(min_mean):
-        yield f"the mean of {mean:.4g} is below {min_mean:g}"
-    if drop := changes.shortfall(max_drop):
+    if mean is not None and bar.min_mean is not None and mean < tidy(bar.min_mean):
+        yield f"the mean of {mean:.4g} is below {bar.min_mean:g}"
+    if actions and bar.min_accepted is not None and actions["accept"] < tidy(bar.min_accepted):
+        yield (
+            f"the gate would accept {actions['accept'] * 100:.4g}% of the rows, "
+            f"which is below {bar.min_accepted * 100:g}%"
+        )
+    if drop := changes.shortfall(bar.max_drop):
         yield drop
 
 
-def _advice(summary: Summary, shortfalls: list[str], criteria: dict[str, CriterionSummary]) -> str:
+def _advice(
+    summary: Summary,
+    shortfalls: list[str],
+    criteria: dict[str, CriterionSummary],
+    actions: dict[str, float] | None,
+    bar: Bar,
+) -> str:
     scores = summary.scores
     if not shortfalls:
         mean = figure(scores.mean, scores.interval)
-        return f"Passed: {counted(scores.count, 'row')} with a mean of {mean} may ship."
+        passed = f"Passed: {counted(scores.count, 'row')} with a mean of {mean} may ship"
+        if not actions or actions["accept"] == 1:
+            return f"{passed}."
+        held_back = f"the gate would not accept {percent(1 - actions['accept'])} of them"
+        hint = "; --min-accepted sets a limit on that" if bar.min_accepted is None else ""
+        return f"{passed}, though {held_back}{hint}."
     fell = {name: -part.weight * (part.change or 0) for name, part in criteria.items()}
     lost = {name: part.weight * (1 - (part.mean or 0)) for name, part in criteria.items()}
     costs = fell if max(fell.values()) > 0 else lost

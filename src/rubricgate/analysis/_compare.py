@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias, Unpack
 
 from .._datasets import Data
+from .._gating import Gate
 from .._scoring.rubric import Rubric
-from ._batches import Batch, Options, Sheet, Summary, values_of
+from ._batches import Batch, Options, Sheet, Summary, rubric_of, values_of
 from ._statistics import Interval, require_probability, tidy
 from ._text import Finding, counted, figure, paragraphs, percent, table, warning_lines
 
@@ -78,7 +79,7 @@ class _Side:
 
 
 def compare(
-    rubric: Rubric,
+    rubric: Rubric | Gate,
     a: Data,
     b: Data,
     *,
@@ -86,10 +87,26 @@ def compare(
     confidence: float = 0.95,
     **options: Unpack[Options],
 ) -> Comparison:
-    """Test whether B's mean score differs from A's. Rows are paired by id unless told otherwise."""
+    """Test whether B's mean score differs from A's.
+
+    Args:
+        rubric: The rubric, or a gate whose rubric is used.
+        a: The outputs to compare against, as a file or an iterable of rows.
+        b: The new outputs.
+        paired: Pair the rows by id. Turn it off if A and B answer different inputs.
+        confidence: The level of the intervals.
+        **options: As for `score`.
+
+    Returns:
+        The verdict on the score, and on each criterion.
+
+    Raises:
+        ValueError: A side has no scored rows, or paired sides share no id.
+    """
     from ._statistics import paired_test, unpaired_test
 
     require_probability("confidence", confidence)
+    rubric = rubric_of(rubric)
     batch = Batch(rubric, options)
     first, second = _Side("A", rubric, batch, a), _Side("B", rubric, batch, b)
     ids_a, ids_b = list(first.sheet), list(second.sheet)

@@ -6,7 +6,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from .._scoring.values import printable, to_plain
-from ._estimates import Interval
+from ._statistics import Interval
 
 
 class Finding:
@@ -36,6 +36,14 @@ def table_line(cells: Iterable[str], widths: Iterable[int]) -> str:
 def clip(value: object, limit: int = 120) -> str:
     text = printable(str(value)[: 2 * limit])
     return text if len(text) <= limit else f"{text[: limit - 3]}..."
+
+
+def why_invalid(error: ValueError) -> str:
+    """The first faults that pydantic found, each with its field."""
+    found = getattr(error, "errors", list)()
+    faults = [": ".join(filter(None, [".".join(map(str, f["loc"])), f["msg"]])) for f in found]
+    more = f"; and {len(faults) - 3:,} more" if faults[3:] else ""
+    return "; ".join(faults[:3]) + more or str(error)
 
 
 def paragraphs(*parts: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import click
 
-from ..analysis._text import Finding
+from ..analysis._internal import Finding
 from ._arguments import json_option, rubric_options
 from ._main import CannotRun
 

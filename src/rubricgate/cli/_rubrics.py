@@ -86,20 +86,14 @@ def find_rubric(target: str) -> Rubric:
 
 
 def _load_file(target: str, checks: Mapping[str, Any], output_type: Any) -> Rubric | Gate:
-    from ..files._loading import _MAX_BYTES, _MAX_DEPTH, Limits, _read, build, load_as_written
+    from ..files._internal import load_as_written
 
     path = Path(target)
     if path.suffix == ".py":
         raise RubricError(f"name the rubric in {target} too, as in {path.stem}:rubric")
     if path.suffix.lower() in _DATA_SUFFIXES:
         raise RubricError(f"{target} is a data file; give the rubric first, and then the data")
-    if not checks and output_type is None:
-        return load_as_written(target)
-    root = _read(path, Limits(_MAX_BYTES, _MAX_DEPTH))
-    rubric, stated = build(root, path.parent, checks, None, output_type)
-    if "policy" not in stated:
-        return rubric
-    return Gate(rubric, stated["policy"], on_fail=stated.get("on_fail"))
+    return load_as_written(target, checks=checks, output_type=output_type)
 
 
 def import_object(target: str, option: str, example: str) -> Any:

@@ -7,17 +7,25 @@ from dataclasses import replace
 from typing import Any, cast
 
 import click
+from rich.cells import cell_len
 
 from .. import analysis
 from .._datasets import Row
 from .._scoring.result import RubricResult
 from .._scoring.rubric import Rubric
-from ..analysis._batch import Batch, Options
-from ..analysis._check import hold_to
-from ..analysis._summary import faults
-from ..analysis._text import clip, counted, figure
-from ._arguments import find_rubric
+from ..analysis._internal import (
+    Bar,
+    Batch,
+    Options,
+    check_scored,
+    clip,
+    counted,
+    faults,
+    figure,
+    table_line,
+)
 from ._batches import FILE, batch_options, conclude, exit_with, progress_bar
+from ._rubrics import find_rubric, find_subject
 
 Scored = Iterable[tuple[Row, RubricResult]]
 
@@ -32,7 +40,9 @@ def score(rubric: str, data: str, as_json: bool, **options: Any) -> None:
     # On a terminal, the rows themselves show the progress.
     with progress_bar(wanted=not sys.stdout.isatty()) as progress:
         scored = Batch(loaded, cast(Options, options | {"progress": progress})).run(data)
-        result = hold_to(loaded, _as_json(scored) if as_json else _as_table(loaded, scored))
+        result = check_scored(
+            loaded, _as_json(scored) if as_json else _as_table(loaded, scored), Bar()
+        )
     if result.passed:
         mean = figure(result.mean, result.interval)
         advice = f"The mean of {counted(result.scored, 'row')} is {mean}; to hold it, use `check`."
@@ -58,20 +68,21 @@ def _as_table(rubric: Rubric, scored: Scored) -> Iterator[tuple[Row, RubricResul
     widths: list[int] = []
     for row, result in scored:
         if not widths:
-            widths = [len(clip(row.id, 40)) + 4, 6, *(max(len(name), 5) for name in names), 0]
-            click.echo(_line(["id", "score", *names, "why"], widths))
+            widths = [
+                cell_len(clip(row.id, 40)) + 4,
+                6,
+                *(max(cell_len(name), 5) for name in names),
+                0,
+            ]
+            click.echo(table_line(["id", "score", *names, "why"], widths))
         parts = result._results
         total = (
             "ERROR" if not result.complete else "VETO" if result.vetoed else figure(result.score)
         )
         marks = ["error" if part.value is None else f"{part.value:.2f}" for part in parts]
         why = faults([part for part in parts if part.status != "passed" and part.reason])
-        click.echo(_line([clip(row.id, 40), total, *marks, clip(why)], widths))
+        click.echo(table_line([clip(row.id, 40), total, *marks, clip(why)], widths))
         yield row, result
-
-
-def _line(cells: list[str], widths: list[int]) -> str:
-    return "  ".join(map(str.ljust, cells, widths)).rstrip()
 
 
 @click.command()
@@ -80,9 +91,12 @@ def _line(cells: list[str], widths: list[int]) -> str:
 @click.option("--min-mean", type=float, help="Fail if the mean score is below this.")
 @click.option("--baseline", type=FILE, help="Saved output of `score --json`.")
 @click.option("--max-drop", type=float, help="How far the mean may fall from the baseline's. 0.")
+@click.option(
+    "--min-accepted", type=float, help="Fail if the policy accepts a smaller share of the rows."
+)
 @batch_options
 def check(rubric: str, data: str, as_json: bool, **options: Any) -> None:
     """Say whether the outputs in DATA may ship."""
     with progress_bar() as progress:
-        result = analysis.check(find_rubric(rubric), data, progress=progress, **options)
+        result = analysis.check(find_subject(rubric), data, progress=progress, **options)
     conclude(result, as_json, ran=result.complete, met=result.passed)

@@ -22,7 +22,7 @@ def read_check(node: Node, own: Mapping[str, Check]) -> Check:
         (given or node).place.fail(
             f"unknown check {name!r}; {suggest(name.lower(), [*own, *CATALOGUE])} "
             f"(a check of your own is handed in by name, as in checks={{{name!r}: function}}; "
-            "on the command line, name the loaded rubric as module:attribute)"
+            "on the command line, pass --checks module, or name the rubric as module:attribute)"
         )
     signature = signature_of(name)
     stated = {} if given is None else _by_parameter(name, given, signature)

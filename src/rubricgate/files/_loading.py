@@ -22,6 +22,7 @@ from ._policies import read_gate_options
 
 _MAX_BYTES = 1_000_000
 _MAX_DEPTH = 50
+_ROUTING = ("policy", "on_fail", "on_error", "stage", "tools")
 
 HANDED_IN: WeakKeyDictionary[Rubric, Mapping[str, Check]] = WeakKeyDictionary()
 """The checks that each rubric was loaded with, so that it can be saved under the same names."""
@@ -46,9 +47,15 @@ def load_rubric(
     """Read a YAML or JSON rubric file. Nothing that it names is imported, run or contacted.
 
     Args:
+        path: The file.
         checks: Your own checks, by the names that the file uses for them.
         judge: A judge or a model's name, to use in place of the file's.
         output_type: As for `Rubric`.
+        max_bytes: The largest file to read, with its aliases expanded.
+        max_depth: The deepest nesting to read.
+
+    Returns:
+        The rubric, without the file's policy.
 
     Raises:
         RubricError: With the file, the line and the remedy.
@@ -68,7 +75,24 @@ def load_gate(
     max_depth: int = _MAX_DEPTH,
     **options: Any,
 ) -> Gate:
-    """Read a rubric file and its policy. `options` go to `Gate`, and override the file's."""
+    """Read a rubric file and its policy.
+
+    Args:
+        path: The file.
+        checks: Your own checks, by the names that the file uses for them.
+        judge: A judge or a model's name, to use in place of the file's.
+        store: Keeps the gate's decisions and tickets.
+        output_type: As for `Rubric`.
+        max_bytes: The largest file to read, with its aliases expanded.
+        max_depth: The deepest nesting to read.
+        **options: Arguments of `Gate`, which override the file's.
+
+    Returns:
+        The gate.
+
+    Raises:
+        RubricError: The file has a mistake or no policy. The message gives the line and the remedy.
+    """
     root = _read(Path(path), Limits(max_bytes, max_depth))
     rubric, stated = build(root, Path(path).parent, checks or {}, judge, output_type)
     if "policy" not in stated | options:
@@ -81,14 +105,16 @@ def load_gate(
         raise RubricError(f"{path}: {error}") from None
 
 
-def load_as_written(path: str | PathLike[str]) -> Rubric | Gate:
+def load_as_written(
+    path: str | PathLike[str], *, checks: Mapping[str, Check] | None = None, output_type: Any = None
+) -> Rubric | Gate:
     """For offline work: a gate with the file's routing, or the rubric if it has none that runs."""
     root = _read(Path(path), Limits(_MAX_BYTES, _MAX_DEPTH))
-    rubric, stated = build(root, Path(path).parent, {}, None)
+    rubric, stated = build(root, Path(path).parent, checks or {}, None, output_type)
     is_judged = any(isinstance(criterion.check, Anchored) for criterion in rubric.criteria)
     if "policy" not in stated or (is_judged and rubric.judge is None):
         return rubric
-    return Gate(rubric, stated["policy"], on_fail=stated.get("on_fail"))
+    return Gate(rubric, **{name: stated[name] for name in _ROUTING if name in stated})
 
 
 def _read(path: Path, limits: Limits) -> Node:

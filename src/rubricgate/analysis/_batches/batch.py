@@ -84,7 +84,7 @@ class Batch:
         executor, path = options.get("executor"), options.get("cache")
         concurrency = options.get("concurrency") or (8 if self._waits_on_io or executor else 1)
         if executor is None and path is None and concurrency == 1:
-            return ((row, score_one(rubric, row.output, row.context)) for row in rows)
+            return ((row, score_one(rubric, row.output, row.context, row.error)) for row in rows)
         one_by_one = self._waits_on_io or executor is None
         cache = None if path is None else resources.enter_context(closing(Cache(path, rubric)))
         if executor is None:
@@ -106,7 +106,8 @@ def _reader(rubric: Rubric, options: Mapping[str, Any], labelled: bool) -> Reade
         **{name: value for name, value in options.items() if name in Reader.__annotations__},
         limit=max(MAX_ROW_CHARS, 20 * rubric.max_chars),
         needs_output=reads_output(rubric),
-        structured=any(criterion.field for criterion in rubric.criteria),
+        output_paths=[criterion.field for criterion in rubric.criteria if criterion.field],
+        output_type=rubric.output_type,
         scores=scores_in_context(rubric),
         labelled=labelled,
     )

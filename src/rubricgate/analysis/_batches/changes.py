@@ -43,7 +43,7 @@ class Changes:
     def _paired(self) -> Iterator[str]:
         return (row_id for row_id in self._before if row_id in self.now)
 
-    def work_out(self) -> None:
+    def tally_pairs(self) -> None:
         tallies = [self.overall, *self.criteria]
         for row_id in self._paired():
             for tally, new, old in zip(

@@ -15,17 +15,22 @@ from ..._scoring.modes import SYNC, finish
 from ..._scoring.result import RubricResult
 from ..._scoring.rubric import Rubric
 from ..._scoring.values import to_type
+from .._text import why_invalid
 from .cache import Cache, Marks
 
-Task: TypeAlias = Sequence[tuple[Any, Context]]
+Task: TypeAlias = Sequence[tuple[Any, Context, str | None]]
 
 
-def score_one(rubric: Rubric, output: Any, context: Context) -> RubricResult:
+def score_one(rubric: Rubric, output: Any, context: Context, error: str | None) -> RubricResult:
+    """Score one row. `error` says why the agent gave no output, if it gave none."""
+    if error is not None:
+        return rubric._scorer.unscored(output, "error", f"the agent failed: {error}")
     try:
         typed = to_type(output, rubric.output_type)
-    except ValueError:
+    except ValueError as misfit:
         kind = getattr(rubric.output_type, "__name__", rubric.output_type)
-        return rubric._scorer.unscored(output, "error", f"the output is not a valid {kind}")
+        reason = f"the output is not a valid {kind} ({why_invalid(misfit)})"
+        return rubric._scorer.unscored(output, "error", reason)
     # Not rubric.score(), whose copy of the context would forget that names match in any case.
     return finish(rubric._scorer.score(typed, context, SYNC))
 
@@ -63,7 +68,7 @@ def _unpack(packed: bytes) -> Scoring:
 
 
 class _Chunk:
-    """Rows on their way through an executor. Those in the cache do not make the trip."""
+    """The rows of one executor task. Those in the cache are not submitted."""
 
     def __init__(self, rows: list[Row], cache: Cache | None) -> None:
         self.rows = rows
@@ -74,7 +79,8 @@ class _Chunk:
         self._missing = [index for index, marks in enumerate(self._marks) if marks is None]
 
     def submit(self, executor: Executor, scoring: Callable[[Task], list[Marks]]) -> None:
-        if task := [(self.rows[i].output, self.rows[i].context) for i in self._missing]:
+        rows = (self.rows[index] for index in self._missing)
+        if task := [(row.output, row.context, row.error) for row in rows]:
             self.future = executor.submit(scoring, task)
 
     def collect(self) -> None:
@@ -121,11 +127,11 @@ def on_executor(
                 for row, marks in queue.popleft().finished():
                     yield row, RubricResult(row.output, marks, rubric._scorer.stamp)
     finally:
-        _settle(running, keep=cache is not None)
+        _cancel_or_collect(running, keep=cache is not None)
 
 
-def _settle(running: dict[Future[list[Marks]], _Chunk], *, keep: bool) -> None:
-    """After an interruption: drop what has not begun, and keep what is being paid for."""
+def _cancel_or_collect(running: dict[Future[list[Marks]], _Chunk], *, keep: bool) -> None:
+    """After an interruption: cancel queued tasks, and cache the results of running ones."""
     begun = [future for future in running if not future.cancel()]
     for future in begun if keep else ():
         if future.exception() is None:
