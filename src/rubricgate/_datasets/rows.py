@@ -32,6 +32,8 @@ class Row(NamedTuple):
     good: bool | None
     where: str
     is_escalation: bool = False
+    is_text: bool = False
+    """It comes from a table, where every cell is text."""
     error: str | None = None
     """Why the agent gave no output, in a row that `run` wrote for a failed call."""
 
@@ -113,7 +115,9 @@ class Reader:
         good = as_truth(good, self.good_field) if self.labelled else None
         output = None if output is _ABSENT else output
         is_escalation = kind is not None and fold(str(kind)) == "escalation"
-        return Row(name, output, fields, labels, good, record.where, is_escalation, error)
+        return Row(
+            name, output, fields, labels, good, record.where, is_escalation, record.is_text, error
+        )
 
     def _parsed(self, output: Any, is_text: bool) -> Any:
         """The output as an object, if the rubric reads its parts."""

@@ -9,6 +9,7 @@ from ._drift import Drift, drift
 from ._lint import Flaw, lint
 from ._report import Report, report
 from ._risk import Risk, risk
+from ._run import RunResult, run
 from ._score import score
 from ._statistics.agreement import Agreement
 from ._statistics.verdict import Calibration
@@ -23,6 +24,7 @@ __all__ = [
     "Flaw",
     "Report",
     "Risk",
+    "RunResult",
     "ScoredRow",
     "Tuning",
     "calibrate",
@@ -33,6 +35,7 @@ __all__ = [
     "lint",
     "report",
     "risk",
+    "run",
     "score",
     "tune",
 ]

@@ -11,7 +11,16 @@ from .._scoring.values import printable
 
 # A module's commands are those it defines. Modules are imported in this order until the command
 # is found, so those that import the store at their top come last.
-_MODULES = ("_scores", "_statistics", "_authoring", "_monitoring", "_serve", "_review", "_upkeep")
+_MODULES = (
+    "_scores",
+    "_run",
+    "_statistics",
+    "_authoring",
+    "_monitoring",
+    "_serve",
+    "_review",
+    "_upkeep",
+)
 
 
 class CannotRun(click.ClickException):

@@ -1,0 +1,169 @@
+"""Calls the agent under a gate that only records, and turns each call into rows."""
+
+import inspect
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future
+from contextvars import copy_context
+from typing import Any
+
+from ..._base.concurrency import is_kind, spawn
+from ..._datasets import OWN_FIELDS, fold
+from ..._gating import (
+    TOOL_TURN,
+    Accept,
+    Action,
+    Attempt,
+    Decision,
+    Fallback,
+    Gate,
+    Reject,
+    Retry,
+    capture,
+    chain_of,
+    read_reply,
+    settings_of,
+)
+from ..._gating.calls import undecorated
+from ..._scoring.rubric import Rubric
+from ..._scoring.values import to_plain
+from .._batches import rubric_of
+from .inputs import Call
+
+Rows = list[dict[str, Any]]
+
+_GATE_NAME = "rubricgate run"
+
+
+class Agent:
+    """The user's function, without the gate that decorates it, if one does.
+
+    Attributes:
+        function: What is called.
+        attempts: How many times it is asked for each row; 0 for once, with no episodes.
+    """
+
+    def __init__(
+        self, function: Callable[..., Any], subject: Rubric | Gate, attempts: bool | int
+    ) -> None:
+        if not callable(function):
+            raise TypeError(
+                f"the agent must be a function, not {type(function).__name__}; write one that "
+                "takes a row's fields and returns the answer"
+            )
+        own_gate = getattr(function, "_gated", [None])[0]
+        self.function = function if own_gate is None else undecorated(own_gate, function)
+        gates = [gate for gate in (subject, own_gate) if isinstance(gate, Gate)]
+        self._extract = next((gate.extract for gate in gates if gate.extract), None)
+        self._is_async = is_kind(inspect.iscoroutinefunction, self.function) or is_kind(
+            inspect.isasyncgenfunction, self.function
+        )
+        rubric, action = rubric_of(subject), Accept()
+        self.attempts = 0
+        if attempts:
+            action = _always_retry(gates[0] if gates else None, attempts)
+            self.attempts = action.retries + 1
+        else:
+            # No feedback is needed, so no check or judge is paid for.
+            rubric = Rubric([("recorded", 1, lambda output, _: True)], max_chars=rubric.max_chars)
+        self._gate = Gate(
+            rubric,
+            {0: action},
+            name=_GATE_NAME,
+            on_error=action if attempts else Reject(),
+            extract=self._extract,
+        )
+
+    def start(self, call: Call) -> Future[Rows]:
+        """Begin a call. An exception from the agent becomes a row with an `error`."""
+        if self._is_async:
+            return spawn(self._call_async(call))
+        future: Future[Rows] = Future()
+        future.set_running_or_notify_cancel()
+
+        def work() -> None:
+            try:
+                future.set_result(self._call_sync(call))
+            except BaseException as error:
+                future.set_exception(error)
+
+        # Not a thread pool, whose threads would keep Ctrl-C waiting on a call that hangs.
+        threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
+        return future
+
+    def _call_sync(self, call: Call) -> Rows:
+        with capture() as decisions:
+            try:
+                return self._rows(call, self._gate.run(self.function, **call.arguments), decisions)
+            except Exception as error:
+                return self._failure(call, error)
+
+    async def _call_async(self, call: Call) -> Rows:
+        with capture() as decisions:
+            try:
+                decision = await self._gate.arun(self.function, **call.arguments)
+                return self._rows(call, decision, decisions)
+            except Exception as error:
+                return self._failure(call, error)
+
+    def _rows(self, call: Call, decision: Decision, decisions: list[Decision]) -> Rows:
+        # A gate inside the agent, such as a framework's hook, knows the sources that it used.
+        inner = [each for each in decisions if each.gate != _GATE_NAME and each.stage == "output"]
+        added = (inner[-1].context if inner else {}) | decision.context
+        added.pop("feedback", None)
+        context = dict(_renamed({**added, **call.fields}))
+        return [
+            {
+                "id": call.id,
+                **context,
+                **self._episode(call, attempt),
+                "output": self._output(attempt),
+            }
+            for attempt in decision.attempts
+        ]
+
+    def _output(self, attempt: Attempt) -> Any:
+        if attempt.error is not None:
+            raise RuntimeError(f"attempt {attempt.number} gave no output: {attempt.error}")
+        answer = read_reply(attempt.output, self._extract).answer
+        if answer is TOOL_TURN:
+            raise RuntimeError("the reply is a tool call, not an answer")
+        return to_plain(answer)
+
+    def _episode(self, call: Call, attempt: Attempt) -> dict[str, Any]:
+        if not self.attempts:
+            return {}
+        fields = {"episode": call.name, "attempt": attempt.number}
+        return fields | ({"from_fallback": True} if attempt.from_fallback else {})
+
+    def _failure(self, call: Call, error: Exception) -> Rows:
+        reason = f"{type(error).__name__}: {error}".removesuffix(": ")
+        return [{"id": call.id, **dict(_renamed(call.fields)), "error": reason}]
+
+
+def _renamed(context: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Plain values, under names that a data file's reader will take for context."""
+    for name, value in context.items():
+        yield f"context.{name}" if fold(name) in OWN_FIELDS else name, to_plain(value)
+
+
+def _always_retry(gate: Gate | None, attempts: bool | int) -> Retry:
+    """An action that makes every attempt that the gate could make, even after a good one."""
+    actions = [] if gate is None else settings_of(gate).router.actions
+    chains = [chain_of(action) for action in actions]
+    retries = [step for chain in chains for step in chain if isinstance(step, Retry)]
+    longest = max(retries, key=lambda retry: retry.retries, default=Retry(0))
+    ending: Any = Reject()
+    for fallback in reversed(max(map(_scored_fallbacks, chains), key=len, default=[])):
+        ending = Fallback(using=fallback.using, then=ending)
+    count = longest.retries if attempts is True else attempts - 1
+    if attempts is True and not count and isinstance(ending, Reject):
+        raise ValueError(
+            "there is no policy that retries, so there is one attempt to record; "
+            "drop attempts (--attempts), or give a number, as in --attempts 3"
+        )
+    return Retry(count, then=ending, feedback=longest.feedback, wait=longest.wait)
+
+
+def _scored_fallbacks(chain: list[Action]) -> list[Fallback]:
+    return [step for step in chain if isinstance(step, Fallback) and step.then is not None]
