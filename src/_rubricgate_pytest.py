@@ -16,6 +16,7 @@ _PROPERTY = "rubricgate"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
+    """Add `--rubricgate-save-baselines`."""
     parser.getgroup("rubricgate").addoption(
         "--rubricgate-save-baselines",
         action="store_true",
@@ -41,6 +42,7 @@ def assert_quality(request: pytest.FixtureRequest) -> "Callable[..., CheckResult
 
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:
+    """List the result of each `assert_quality` that passed."""
     lines = [
         f"{report.nodeid}: {value}"
         for report in terminalreporter.stats.get("passed", ())

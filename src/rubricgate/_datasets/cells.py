@@ -5,8 +5,8 @@ import re
 from typing import Any
 from unicodedata import normalize
 
-from .._scoring.context import Context
-from .._scoring.errors import is_number
+from .._base import is_number
+from .._scoring import Context
 from .csv_files import fold
 from .json_files import DECODER
 from .literals import from_python

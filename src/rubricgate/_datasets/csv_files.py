@@ -8,7 +8,7 @@ from io import StringIO
 from itertools import chain
 from typing import TextIO
 
-from .._scoring.errors import suggest
+from .._base import suggest
 from .json_files import Malformed, too_long
 
 _SEPARATORS = ",;\t|"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from .._scoring.values import to_type
+from .._base import to_type
 from .cells import AnyCase
 from .csv_files import fold
 

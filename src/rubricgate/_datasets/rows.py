@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .._scoring.errors import suggest
+from .._base import suggest
 from .cells import AnyCase, as_number, as_score, as_truth, from_cell, from_json
 from .csv_files import fold
 from .nesting import clear_optional, fit_empty_cells, gather, is_empty

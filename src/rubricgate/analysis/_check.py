@@ -5,11 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Unpack
 
+from .._base import require_fraction
 from .._datasets import Data, Row
 from .._gating import Attempt, Gate, name_of, settings_of
-from .._scoring.errors import require_fraction
-from .._scoring.result import RubricResult
-from .._scoring.rubric import Rubric
+from .._scoring import Rubric, RubricResult
 from ._batches import (
     SAVE,
     Baseline,

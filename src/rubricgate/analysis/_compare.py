@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias, Unpack
 
 from .._datasets import Data
 from .._gating import Gate
-from .._scoring.rubric import Rubric
+from .._scoring import Rubric
 from ._batches import Batch, Options, Sheet, Summary, rubric_of, values_of
 from ._statistics import Interval, require_probability, tidy
 from ._text import Finding, counted, figure, paragraphs, percent, table, warning_lines

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Unpack
 
 from .._datasets import Data
-from .._gating.gate import Gate
-from .._scoring.rubric import Rubric
+from .._gating import Gate
+from .._scoring import Rubric
 from ._batches import Batch, Options, ScoredRow
 
 

@@ -5,15 +5,20 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from .._scoring.values import printable, to_plain
+from .._base import counted as counted
+from .._base import printable, to_plain
 from ._statistics import Interval
 
 
 class Finding:
-    """What the results have in common."""
+    """The base of every command's result."""
 
     def to_dict(self) -> dict[str, Any]:
-        """JSON-ready data: what the command prints under `--json`."""
+        """Give what the command prints under `--json`.
+
+        Returns:
+            The attributes, as JSON's types only.
+        """
         plain: dict[str, Any] = to_plain(self)
         return plain
 
@@ -34,13 +39,14 @@ def table_line(cells: Iterable[str], widths: Iterable[int]) -> str:
 
 
 def clip(value: object, limit: int = 120) -> str:
+    """A value as one line of printable text, cut to `limit` characters."""
     text = printable(str(value)[: 2 * limit])
     return text if len(text) <= limit else f"{text[: limit - 3]}..."
 
 
 def why_invalid(error: ValueError) -> str:
     """The first faults that pydantic found, each with its field."""
-    found = getattr(error, "errors", list)()
+    found: list[Any] = getattr(error, "errors", list)()
     faults = [": ".join(filter(None, [".".join(map(str, f["loc"])), f["msg"]])) for f in found]
     more = f"; and {len(faults) - 3:,} more" if faults[3:] else ""
     return "; ".join(faults[:3]) + more or str(error)
@@ -55,6 +61,7 @@ def warning_lines(warnings: Iterable[str]) -> str:
 
 
 def figure(value: float | None, interval: Interval | None = None, *, signed: bool = False) -> str:
+    """A number to three decimals, with its interval if it has one."""
     if value is None:
         return "-"
     form = "+z.3f" if signed else "z.3f"
@@ -66,10 +73,7 @@ def percent(share: float) -> str:
     return f"{round(share * 100, 1):g}%"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def listed(names: Iterable[object], most: int = 3) -> str:
+    """The first few names, and how many more there are."""
     shown = [clip(name, 40) for name in names]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if shown[most:] else "")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from .._scoring.errors import suggest
+from .._base import suggest
 from ._rubrics import find_rubric as find_rubric
 from ._rubrics import find_subject as find_subject
 from ._rubrics import rubric_options as rubric_options
@@ -31,7 +31,7 @@ def store_option(*, required: bool = True) -> Callable[[F], F]:
 
 
 def open_store(url: str, gate: str | None) -> "Store":
-    """Open until the command ends. A misspelt `gate` would otherwise look like a quiet one."""
+    """Open a store until the command ends. A `gate` that it has never recorded is an error."""
     from ..store import Store
     from ..store._series import gates
 

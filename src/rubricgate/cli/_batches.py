@@ -66,7 +66,7 @@ def progress_bar(*, wanted: bool = True) -> Iterator[Callable[[], object] | None
 
 
 def conclude(finding: Finding, as_json: bool, *, ran: bool = True, met: bool = True) -> None:
-    """Print the finding, and exit: 2 unless it `ran` properly, 1 unless it `met` the bar."""
+    """Print the result, and exit: 2 unless it `ran` properly, 1 unless it `met` the bar."""
     click.echo(json.dumps(finding.to_dict(), allow_nan=False) if as_json else str(finding))
     exit_with(ran=ran, met=met)
 

@@ -15,7 +15,7 @@ import click
 
 from .. import Gate, Rubric, RubricError
 from .. import checks as built_in_checks
-from .._scoring.errors import suggest
+from .._base import suggest
 
 F = TypeVar("F", bound=Callable[..., Any])
 

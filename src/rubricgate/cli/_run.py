@@ -18,7 +18,7 @@ _AS_THE_POLICY = "policy"
 _SECONDS_BETWEEN_LINES = 10
 
 
-def _attempts(ctx: click.Context, option: click.Parameter, given: str | None) -> bool | int:
+def _attempts(ctx: click.Context, option: click.Parameter, given: Any) -> bool | int:
     if given in (None, _AS_THE_POLICY):
         return given is not None
     count: int = click.IntRange(1).convert(given, option, ctx)

@@ -11,8 +11,7 @@ from rich.cells import cell_len
 
 from .. import analysis
 from .._datasets import Row
-from .._scoring.result import RubricResult
-from .._scoring.rubric import Rubric
+from .._scoring import Rubric, RubricResult, criterion_results
 from ..analysis._internal import (
     Bar,
     Batch,
@@ -75,7 +74,7 @@ def _as_table(rubric: Rubric, scored: Scored) -> Iterator[tuple[Row, RubricResul
                 0,
             ]
             click.echo(table_line(["id", "score", *names, "why"], widths))
-        parts = result._results
+        parts = criterion_results(result)
         total = (
             "ERROR" if not result.complete else "VETO" if result.vetoed else figure(result.score)
         )

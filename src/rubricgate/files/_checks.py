@@ -4,8 +4,8 @@ import difflib
 from collections.abc import Mapping
 from typing import Any
 
-from .._scoring.criterion import Check
-from .._scoring.errors import suggest
+from .._base import suggest
+from .._scoring import Check
 from ..checks._catalogue import CATALOGUE, Ref
 from ._nodes import Node, require_known
 from ._signatures import Parameter, Signature, signature_of

@@ -7,12 +7,10 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from .._base import RubricError
+from .._gating import Gate
 from .._gating.escalation import Ledger
-from .._gating.gate import Gate
-from .._scoring.criterion import Anchored, Check, Criterion
-from .._scoring.errors import RubricError, WeightSumError
-from .._scoring.judging import JudgeFunction
-from .._scoring.rubric import Rubric
+from .._scoring import Anchored, Check, Criterion, JudgeFunction, Rubric, WeightSumError
 from ..judge import Judge
 from . import _keys
 from ._checks import read_check

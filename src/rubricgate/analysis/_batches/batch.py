@@ -7,13 +7,10 @@ from contextlib import ExitStack, closing
 from os import PathLike
 from typing import Any, TypedDict
 
+from ..._base import RubricError, is_kind, suggest
 from ..._datasets import MAX_ROW_CHARS, Data, Reader, Row
-from ..._gating.gate import Gate
-from ..._scoring.criterion import Anchored
-from ..._scoring.errors import RubricError, suggest
-from ..._scoring.modes import is_kind
-from ..._scoring.result import RubricResult
-from ..._scoring.rubric import Rubric
+from ..._gating import Gate
+from ..._scoring import Anchored, Rubric, RubricResult, scorer_of
 from .cache import Cache
 from .inspection import reads_output, scores_in_context
 from .workers import on_executor, score_one
@@ -58,7 +55,7 @@ class Batch:
             raise TypeError(f"unknown option {name!r}; {suggest(name, Options.__annotations__)}")
         checks = [criterion.check for criterion in rubric.criteria]
         if judged := any(isinstance(check, Anchored) for check in checks):
-            rubric._scorer.require_judge()
+            scorer_of(rubric).require_judge()
         self._rubric = rubric
         self._options = options
         self._waits_on_io = judged or any(is_kind(inspect.iscoroutinefunction, c) for c in checks)

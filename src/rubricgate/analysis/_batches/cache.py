@@ -4,20 +4,26 @@ import hashlib
 import json
 import sqlite3
 import threading
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from os import PathLike
 from typing import Any, TypeAlias
 
-from ..._scoring.result import CriterionResult
-from ..._scoring.rubric import Rubric
-from ..._scoring.values import to_plain
+from ..._base import to_plain
+from ..._scoring import CriterionResult, Rubric
 
 Marks: TypeAlias = tuple[CriterionResult, ...]
 
 _APPLICATION_ID = 0x52_47_63_31  # "RGc1"
 
 
+def _restored(fields: list[Any]) -> CriterionResult:
+    result = CriterionResult(*fields)
+    return replace(result, spans=tuple((start, end) for start, end in result.spans))
+
+
 class Cache:
+    """A SQLite file of criteria's results, by rubric, output and context."""
+
     def __init__(self, path: str | PathLike[str], rubric: Rubric) -> None:
         self._rubric = rubric
         self._lock = threading.Lock()
@@ -25,11 +31,11 @@ class Cache:
             self._database = sqlite3.connect(
                 path, timeout=30, isolation_level=None, check_same_thread=False
             )
-            self._claim()
+            self._set_up()
         except sqlite3.Error as error:
             raise ValueError(f"{path} cannot be the cache ({error}); name a new file") from None
 
-    def _claim(self) -> None:
+    def _set_up(self) -> None:
         run = self._database.execute
         if run("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
             if run("SELECT 1 FROM sqlite_master").fetchone():
@@ -52,7 +58,7 @@ class Cache:
         if found is None:
             return None
         # By name, since the order of the criteria is no part of the fingerprint.
-        marks = {fields[0]: CriterionResult(*fields) for fields in json.loads(found[0])}
+        marks = {fields[0]: _restored(fields) for fields in json.loads(found[0])}
         return tuple(marks[criterion.name] for criterion in self._rubric.criteria)
 
     def put(self, key: str, marks: Marks) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
-from ..._scoring.rubric import Rubric
+from ..._scoring import Rubric
 from .._statistics import Tally, tidy
 from .._text import counted, listed
 from .sheet import SAVE, Baseline, Sheet, saved_rows

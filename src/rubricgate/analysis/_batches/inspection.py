@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
 
-from ..._scoring.rubric import Rubric
+from ..._scoring import Rubric, definition_of
 
 Definition: TypeAlias = Mapping[str, Any]
 Scale: TypeAlias = tuple[float, float]
@@ -25,7 +25,7 @@ def leaf_checks(check: Any) -> Iterator[tuple[str | None, Mapping[str, Any]]]:
 
 
 def _leaves(rubric: Rubric) -> list[tuple[str | None, Mapping[str, Any]]]:
-    criteria = rubric._definition["criteria"]
+    criteria = definition_of(rubric)["criteria"]
     return [leaf for criterion in criteria for leaf in leaf_checks(criterion.get("check"))]
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..._scoring.result import CriterionResult, RubricResult
+from ..._scoring import CriterionResult, RubricResult, criterion_results
 
 FORMAT = 1
 """Of saved scores. A change that older versions would misread needs a new number."""
@@ -24,14 +24,18 @@ class ScoredRow:
     where: str = field(repr=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """One line of `score --json`, and so of a baseline."""
+        """Give the row as one line of `score --json`, and so of a baseline.
+
+        Returns:
+            The id, the score, each criterion's result and the rubric's fingerprint.
+        """
         result = self.result
         return {
             "id": self.id,
             "score": result.score,
             "complete": result.complete,
             "vetoed": result.vetoed,
-            "criteria": {part.name: _saved(part) for part in result._results},
+            "criteria": {part.name: _saved(part) for part in criterion_results(result)},
             "rubric": result.rubric_name,
             "rubric_version": result.rubric_version,
             "fingerprint": result.fingerprint,

@@ -6,7 +6,7 @@ from os import PathLike
 from typing import Any, TypeAlias
 
 from ..._datasets import Record, records
-from ..._scoring.result import RubricResult
+from ..._scoring import RubricResult, criterion_results
 from .scored_row import FORMAT, ScoredRow
 
 Baseline: TypeAlias = str | PathLike[str] | Iterable[ScoredRow | Mapping[str, Any]]
@@ -17,11 +17,11 @@ SAVE = "save one with `rubricgate score RUBRIC DATA --json > FILE`"
 
 def values_of(result: RubricResult) -> list[float]:
     """A complete result's score, and then each criterion's value."""
-    return [result.score, *(part.value or 0.0 for part in result._results)]
+    return [result.score, *(part.value or 0.0 for part in criterion_results(result))]
 
 
 class Sheet:
-    """One line of numbers an id, and no text. Rows that share an id are averaged."""
+    """The score and the criteria's marks for each row id. Rows that share an id are averaged."""
 
     def __init__(self, width: int) -> None:
         self.width = width

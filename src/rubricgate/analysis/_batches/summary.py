@@ -1,11 +1,10 @@
-"""What a run of scores comes to, in memory that does not grow with the run."""
+"""Sums up scored rows, in constant memory."""
 
 import heapq
 from dataclasses import dataclass
 
 from ..._datasets import Row
-from ..._scoring.result import CriterionResult, RubricResult
-from ..._scoring.rubric import Rubric
+from ..._scoring import CriterionResult, Rubric, RubricResult, criterion_results
 from .._statistics import Interval, Tally
 from .._text import clip, counted
 
@@ -14,7 +13,7 @@ SHOWN = 10
 
 @dataclass(frozen=True)
 class RowNote:
-    """A row that deserves a look, and why."""
+    """A row that errored, was vetoed or scored low, and why."""
 
     id: str | int
     where: str
@@ -36,6 +35,8 @@ class CriterionSummary:
 
 
 class Summary:
+    """Means and counts over a run, with the first few rows that errored or were vetoed."""
+
     def __init__(self, rubric: Rubric) -> None:
         self._criteria = rubric.criteria
         self.scores = Tally()
@@ -48,7 +49,7 @@ class Summary:
         self._errors = [0] * len(rubric.criteria)
 
     def add(self, row: Row, result: RubricResult) -> None:
-        parts = result._results
+        parts = criterion_results(result)
         if result.vetoed:
             self.vetoes += 1
             if len(self.vetoed) < SHOWN:
@@ -68,10 +69,12 @@ class Summary:
 
     def _add_error(self, row: Row, result: RubricResult) -> None:
         self.errors += 1
-        for index, part in enumerate(result._results):
+        for index, part in enumerate(criterion_results(result)):
             self._errors[index] += part.value is None
         if len(self.errored) < SHOWN:
-            self.errored.append(_note(row, result, [p for p in result._results if p.value is None]))
+            self.errored.append(
+                _note(row, result, [p for p in criterion_results(result) if p.value is None])
+            )
 
     @property
     def lowest(self) -> list[RowNote]:

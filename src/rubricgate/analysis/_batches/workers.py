@@ -8,13 +8,9 @@ from functools import cached_property, lru_cache
 from itertools import islice
 from typing import Any, TypeAlias
 
+from ..._base import SYNC, RubricError, run_sync, to_type
 from ..._datasets import Row
-from ..._scoring.context import Context
-from ..._scoring.errors import RubricError
-from ..._scoring.modes import SYNC, finish
-from ..._scoring.result import RubricResult
-from ..._scoring.rubric import Rubric
-from ..._scoring.values import to_type
+from ..._scoring import Context, Rubric, RubricResult, criterion_results, scorer_of
 from .._text import why_invalid
 from .cache import Cache, Marks
 
@@ -24,25 +20,25 @@ Task: TypeAlias = Sequence[tuple[Any, Context, str | None]]
 def score_one(rubric: Rubric, output: Any, context: Context, error: str | None) -> RubricResult:
     """Score one row. `error` says why the agent gave no output, if it gave none."""
     if error is not None:
-        return rubric._scorer.unscored(output, "error", f"the agent failed: {error}")
+        return scorer_of(rubric).unscored(output, "error", f"the agent failed: {error}")
     try:
         typed = to_type(output, rubric.output_type)
     except ValueError as misfit:
         kind = getattr(rubric.output_type, "__name__", rubric.output_type)
         reason = f"the output is not a valid {kind} ({why_invalid(misfit)})"
-        return rubric._scorer.unscored(output, "error", reason)
-    # Not rubric.score(), whose copy of the context would forget that names match in any case.
-    return finish(rubric._scorer.score(typed, context, SYNC))
+        return scorer_of(rubric).unscored(output, "error", reason)
+    # Not rubric.score(), which would copy the context into a case-sensitive dict.
+    return run_sync(scorer_of(rubric).score(typed, context, SYNC))
 
 
 class Scoring:
-    """The function that an executor runs. It reaches another process even if it holds lambdas."""
+    """The function that an executor runs. It is sent by cloudpickle, so lambdas work."""
 
     def __init__(self, rubric: Rubric) -> None:
         self.rubric = rubric
 
     def __call__(self, task: Task) -> list[Marks]:
-        return [score_one(self.rubric, *job)._results for job in task]
+        return [criterion_results(score_one(self.rubric, *job)) for job in task]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpack, (self._packed,)
@@ -125,7 +121,7 @@ def on_executor(
                     running.pop(future).collect()
             else:
                 for row, marks in queue.popleft().finished():
-                    yield row, RubricResult(row.output, marks, rubric._scorer.stamp)
+                    yield row, RubricResult(row.output, marks, scorer_of(rubric).stamp)
     finally:
         _cancel_or_collect(running, keep=cache is not None)
 

@@ -1,13 +1,15 @@
 """Calls the agent under a gate that only records, and turns each call into rows."""
 
+import asyncio
 import inspect
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
 from contextvars import copy_context
+from functools import cache
 from typing import Any
 
-from ..._base.concurrency import is_kind, spawn
+from ..._base import BackgroundLoop, after_fork, is_kind, to_plain
 from ..._datasets import OWN_FIELDS, fold
 from ..._gating import (
     TOOL_TURN,
@@ -25,14 +27,25 @@ from ..._gating import (
     settings_of,
 )
 from ..._gating.calls import undecorated
-from ..._scoring.rubric import Rubric
-from ..._scoring.values import to_plain
+from ..._scoring import Rubric
 from .._batches import rubric_of
 from .inputs import Call
 
 Rows = list[dict[str, Any]]
 
 _GATE_NAME = "rubricgate run"
+
+
+@cache
+def _agent_loop() -> BackgroundLoop:
+    """One loop for every run, since async clients are tied to the loop that first used them.
+
+    It is not the shared loop, which a sync gate inside the agent must be free to wait on.
+    """
+    return BackgroundLoop()
+
+
+after_fork(_agent_loop.cache_clear)
 
 
 class Agent:
@@ -58,7 +71,8 @@ class Agent:
         self._is_async = is_kind(inspect.iscoroutinefunction, self.function) or is_kind(
             inspect.isasyncgenfunction, self.function
         )
-        rubric, action = rubric_of(subject), Accept()
+        rubric = rubric_of(subject)
+        action: Action = Accept()
         self.attempts = 0
         if attempts:
             action = _always_retry(gates[0] if gates else None, attempts)
@@ -77,7 +91,7 @@ class Agent:
     def start(self, call: Call) -> Future[Rows]:
         """Begin a call. An exception from the agent becomes a row with an `error`."""
         if self._is_async:
-            return spawn(self._call_async(call))
+            return _agent_loop().spawn(self._call_async(call))
         future: Future[Rows] = Future()
         future.set_running_or_notify_cancel()
 
@@ -95,7 +109,7 @@ class Agent:
         with capture() as decisions:
             try:
                 return self._rows(call, self._gate.run(self.function, **call.arguments), decisions)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 return self._failure(call, error)
 
     async def _call_async(self, call: Call) -> Rows:
@@ -103,8 +117,12 @@ class Agent:
             try:
                 decision = await self._gate.arun(self.function, **call.arguments)
                 return self._rows(call, decision, decisions)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 return self._failure(call, error)
+            except asyncio.CancelledError as error:
+                if (task := asyncio.current_task()) is not None and task.cancelling():
+                    raise
+                return self._failure(call, error)  # Something that the agent awaited was cancelled.
 
     def _rows(self, call: Call, decision: Decision, decisions: list[Decision]) -> Rows:
         # A gate inside the agent, such as a framework's hook, knows the sources that it used.
@@ -136,7 +154,7 @@ class Agent:
         fields = {"episode": call.name, "attempt": attempt.number}
         return fields | ({"from_fallback": True} if attempt.from_fallback else {})
 
-    def _failure(self, call: Call, error: Exception) -> Rows:
+    def _failure(self, call: Call, error: BaseException) -> Rows:
         reason = f"{type(error).__name__}: {error}".removesuffix(": ")
         return [{"id": call.id, **dict(_renamed(call.fields)), "error": reason}]
 

@@ -9,10 +9,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ..._base.validation import flag
+from ..._base import flag
 from ..._datasets import Data
 from ..._gating import Gate
-from ..._scoring.rubric import Rubric
+from ..._scoring import Rubric
 from .._batches import SHOWN
 from .._text import Finding, counted, listed, paragraphs, table, warning_lines
 from .agent import Agent, Rows

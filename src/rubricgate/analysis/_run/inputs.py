@@ -7,9 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, get_type_hints
 
+from ..._base import suggest, to_type
 from ..._datasets import Data, Reader, Row, fold
-from ..._scoring.errors import suggest
-from ..._scoring.values import to_type
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..._base import to_plain
 from ..._datasets import RUN_KEY
-from ..._scoring.values import to_plain
 from .inputs import Call
 
 _REMEDY = "name another file, or pass --overwrite (in Python, overwrite=True) to start again"

@@ -1,4 +1,4 @@
-"""Is the rubric well written? No judge is called."""
+"""Finds the flaws of a rubric and its policy."""
 
 import inspect
 from collections.abc import Iterator, Mapping
@@ -6,23 +6,40 @@ from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import Any
 
-from .._datasets import Reader
-from .._gating.actions import Accept, last_resort
-from .._gating.gate import Gate
-from .._scoring.context import Context, shared
-from .._scoring.criterion import Anchored, Criterion
-from .._scoring.modes import SYNC, finish
-from .._scoring.rubric import Rubric
-from ._batches import Definition, leaf_checks
-from ._misfits import lacking_fields, unfit_substitutes
-from ._statistics import Interval, tidy
-from ._text import listed
+from ..._base import SYNC, leaves, run_sync
+from ..._datasets import Reader
+from ..._gating import Accept, Gate, last_resort, name_of, settings_of
+from ..._scoring import (
+    Anchored,
+    Context,
+    Criterion,
+    Rubric,
+    criterion_results,
+    definition_of,
+    level_as_mark,
+    pass_at_of,
+    scorer_of,
+    shared,
+)
+from .._batches import Definition, leaf_checks, rubric_of
+from .._statistics import Interval, tidy
+from .._text import listed
+from .output_type import unfit_substitutes, unknown_fields
 
 _MOST_JUDGED = 5
 _WIDEST_GAP = 2
 _USUAL_FLOOR = 0.8
 _SAFETY_CHECKS = ("no_pii", "no_secrets", "excludes")
-_PROBES = [
+_GRADED_CHECKS = (
+    "classifier",
+    "from_context",
+    "grounded",
+    "on_topic",
+    "relevant",
+    "similar_to",
+    "words_grounded",
+)
+_NON_ANSWERS = [
     ("accepts-blank", "a blank answer", "  ", "not_blank"),
     (
         "accepts-refusal",
@@ -35,7 +52,12 @@ _PROBES = [
 
 @dataclass(frozen=True)
 class Flaw:
-    """`code` is stable; `message` says what is wrong and what to do."""
+    """A mistake in a rubric or its policy.
+
+    Attributes:
+        code: Its kind, such as `accepts-blank`. Codes do not change.
+        message: What is wrong, and what to do.
+    """
 
     code: str
     message: str
@@ -45,16 +67,24 @@ class Flaw:
 
 
 def lint(rubric: Rubric | Gate) -> list[Flaw]:
-    """Find common mistakes in a rubric, and given a gate, in its policy too."""
+    """Find common mistakes in a rubric. No judge or model is called.
+
+    Args:
+        rubric: The rubric, or a gate, whose policy is then looked at too.
+
+    Returns:
+        The flaws; an empty list if there are none.
+    """
     gate = rubric if isinstance(rubric, Gate) else None
-    rubric = rubric.rubric if isinstance(rubric, Gate) else rubric
+    rubric = rubric_of(rubric)
     return [
         *_judging(rubric),
         *(_misplaced_acceptance(gate) if gate else ()),
         *(_unreachable_bands(gate) if gate else ()),
         *_accepted_non_answers(rubric, gate),
         *_unenforced_safety(rubric, gate),
-        *(Flaw("unknown-field", message) for message in lacking_fields(rubric)),
+        *_backspaces(rubric),
+        *(Flaw("unknown-field", message) for message in unknown_fields(rubric)),
         *(
             Flaw("unfit-substitute", message)
             for message in (unfit_substitutes(gate) if gate else ())
@@ -66,7 +96,7 @@ def _judging(rubric: Rubric) -> Iterator[Flaw]:
     scales = {c.name: c.check for c in rubric.criteria if isinstance(c.check, Anchored)}
     if scales and rubric.judge is None:
         yield Flaw("no-judge", f"nothing can score {listed(scales)}; name a model under `judge`")
-    if scales and (cause := _why_judge_is_blind(rubric)):
+    if scales and (cause := _why_judge_sees_no_input(rubric)):
         yield Flaw(
             "judge-sees-no-input",
             f"the judge sees no input, only the output, since {cause}; share the prompt with it",
@@ -87,7 +117,7 @@ def _judging(rubric: Rubric) -> Iterator[Flaw]:
                 )
 
 
-def _why_judge_is_blind(rubric: Rubric) -> str | None:
+def _why_judge_sees_no_input(rubric: Rubric) -> str | None:
     if rubric.share == ():
         return "`share` is empty"
     path = rubric.calibration_set
@@ -108,17 +138,21 @@ class _AnyContext(Context):
 
 
 def _accepted_non_answers(rubric: Rubric, gate: Gate | None) -> Iterator[Flaw]:
-    for code, what, output, remedy in _PROBES:
+    for code, what, output, remedy in _NON_ANSWERS:
         # Judged criteria count 0, so this is what the checks alone would let through.
-        result = finish(rubric._scorer.score(output, _AnyContext(), SYNC, lambda _: True))
+        result = run_sync(scorer_of(rubric).score(output, _AnyContext(), SYNC, lambda _: True))
         watched = (gate.on_fail if gate else None) or {}
-        guards = [part for part in result._results if part.required or part.name in watched]
+        guards = [
+            part for part in criterion_results(result) if part.required or part.name in watched
+        ]
         if any(part.status != "passed" for part in guards):
             continue
         if gate is None:
             is_accepted = result.score >= _USUAL_FLOOR
         else:
-            is_accepted = isinstance(gate._router._band(result, result.score).action, Accept)
+            bands = settings_of(gate).router.bands
+            band = next(band for band in bands if result.score >= band.floor)
+            is_accepted = isinstance(band.action, Accept)
         if is_accepted and result.score > 0:
             yield Flaw(
                 code,
@@ -129,7 +163,9 @@ def _accepted_non_answers(rubric: Rubric, gate: Gate | None) -> Iterator[Flaw]:
 
 def _unenforced_safety(rubric: Rubric, gate: Gate | None) -> Iterator[Flaw]:
     watched = (gate.on_fail if gate else None) or {}
-    for criterion, definition in zip(rubric.criteria, rubric._definition["criteria"], strict=True):
+    for criterion, definition in zip(
+        rubric.criteria, definition_of(rubric)["criteria"], strict=True
+    ):
         if criterion.weight or criterion.required or criterion.name in watched:
             continue
         if any(name in _SAFETY_CHECKS for name, _ in leaf_checks(definition.get("check"))):
@@ -140,8 +176,22 @@ def _unenforced_safety(rubric: Rubric, gate: Gate | None) -> Iterator[Flaw]:
             )
 
 
+def _backspaces(rubric: Rubric) -> Iterator[Flaw]:
+    for criterion, definition in zip(
+        rubric.criteria, definition_of(rubric)["criteria"], strict=True
+    ):
+        arguments = [arguments for _, arguments in leaf_checks(definition.get("check"))]
+        if any(isinstance(value, str) and "\b" in value for value in leaves(arguments)):
+            yield Flaw(
+                "backspace-in-pattern",
+                f'{criterion.name!r} looks for a backspace character, which never matches: "\\b" '
+                "in double quotes is not a word boundary; use single quotes in YAML, "
+                '"\\\\b" in JSON, or r"\\b" in Python',
+            )
+
+
 def _misplaced_acceptance(gate: Gate) -> Iterator[Flaw]:
-    bands = gate._router.bands
+    bands = settings_of(gate).router.bands
     accepts = [isinstance(last_resort(band.action), Accept) for band in bands]
     if not any(accepts):
         yield Flaw("never-accepts", "no band of the policy accepts; add one, such as `0.9: accept`")
@@ -150,14 +200,14 @@ def _misplaced_acceptance(gate: Gate) -> Iterator[Flaw]:
             yield Flaw(
                 "inverted-policy",
                 f"the band at {band.floor:g} accepts worse outputs than the one at {above.floor:g} "
-                f"({above.action._name}) holds back; each number is the lowest score for its "
+                f"({name_of(above.action)}) holds back; each number is the lowest score for its "
                 "action, so accept at the highest",
             )
 
 
 def _unreachable_bands(gate: Gate) -> Iterator[Flaw]:
     reachable = _reachable_scores(gate)
-    bands = gate._router.bands
+    bands = settings_of(gate).router.bands
     # The lowest band is left out, since vetoes go there too.
     for above, band in zip([None, *bands], bands[:-1], strict=False):
         top = 2 if above is None else above.floor
@@ -166,7 +216,7 @@ def _unreachable_bands(gate: Gate) -> Iterator[Flaw]:
         ):
             yield Flaw(
                 "unreachable-band",
-                f"the band at {band.floor:g} ({band.action._name}) is unreachable, since no "
+                f"the band at {band.floor:g} ({name_of(band.action)}) is unreachable, since no "
                 f"output can score from {band.floor:g} to below {top:g}; move it or remove it",
             )
 
@@ -176,7 +226,9 @@ def _reachable_scores(gate: Gate) -> list[Interval]:
     rubric = gate.rubric
     total = sum(criterion.weight for criterion in rubric.criteria)
     reachable: list[Interval] = [(0, 0)]
-    for criterion, definition in zip(rubric.criteria, rubric._definition["criteria"], strict=True):
+    for criterion, definition in zip(
+        rubric.criteria, definition_of(rubric)["criteria"], strict=True
+    ):
         marks = _marks(criterion, definition)
         if criterion.required or criterion.name in (gate.on_fail or {}):
             least = _pass_mark(criterion)
@@ -194,20 +246,20 @@ def _marks(criterion: Criterion, definition: Definition) -> list[Interval]:
         steps = 2 * (check.highest - check.lowest)  # The median of several verdicts may be a half.
         return [(step / steps,) * 2 for step in range(steps + 1)] if steps <= 200 else [(0, 1)]
     says_bool = inspect.get_annotations(check).get("return") if callable(check) else None
-    leaves = leaf_checks(definition["check"])
-    is_yes_no = says_bool in (bool, "bool") or all(_is_yes_no(*leaf) for leaf in leaves)
+    inner = leaf_checks(definition["check"])
+    is_yes_no = says_bool in (bool, "bool") or all(_is_yes_no(*leaf) for leaf in inner)
     return [(0, 0), (1, 1)] if is_yes_no else [(0, 1)]
 
 
 def _is_yes_no(name: str | None, arguments: Mapping[str, Any]) -> bool:
-    return name not in (None, "from_context", "similar_to") and not arguments.get("partial")
+    return name is not None and name not in _GRADED_CHECKS and not arguments.get("partial")
 
 
 def _pass_mark(criterion: Criterion) -> float:
-    check, pass_at = criterion.check, criterion.pass_at
+    check, pass_at = criterion.check, pass_at_of(criterion)
     if pass_at is None:
         return 1
-    return check._fraction(pass_at) if isinstance(check, Anchored) else pass_at
+    return level_as_mark(check, pass_at) if isinstance(check, Anchored) else pass_at
 
 
 def _merged(spans: list[Interval]) -> list[Interval]:
