@@ -2,7 +2,7 @@
 
 from ._authoring import init
 from ._batches import ScoredRow
-from ._calibrate import calibrate
+from ._calibrate import Calibration, calibrate
 from ._check import CheckResult, check
 from ._compare import Comparison, compare
 from ._drift import Drift, drift
@@ -12,7 +12,6 @@ from ._risk import Risk, risk
 from ._run import RunResult, run
 from ._score import score
 from ._statistics.agreement import Agreement
-from ._statistics.verdict import Calibration
 from ._tune import Tuning, tune
 
 __all__ = [

@@ -1,92 +1,188 @@
-"""Does the rubric agree with people, and did a new judge move it?"""
+"""`calibrate`: does the gate agree with people, and did a new judge move it?"""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Unpack
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Unpack
 
-from .._gating.review import Ticket
-from .._scoring.result import Stamp
-from .._scoring.rubric import Rubric
-from ..files._data import Data
-from ..files._data_csv import fold
-from ._batch import Batch, Options
-from ._inspection import Definition
-from ._sheet import Baseline, SavedRow, saved_records
-from ._statistics import require_scipy
-from ._statistics.agreement import agreement
-from ._statistics.labels import OVERALL, Rated, criterion_series, overall_series
-from ._statistics.verdict import Calibration, conclude
-from ._summary import Summary
-from ._text import counted, listed
+from .._datasets import Data
+from .._gating import Gate
+from .._scoring import Rubric
+from ._batches import Baseline, Options, rubric_of
+from ._statistics import Interval, require_scipy, tidy
+from ._statistics.agreement import Agreement
+from ._statistics.contributions import Contribution
+from ._statistics.evidence import Evidence
+from ._statistics.measurements import Measurements, measure
+from ._statistics.separation import Trust, wilson
+from ._statistics.verdict import Conclusion, conclude, labelled_parts, warnings
+from ._text import Finding, figure, paragraphs, table, warning_lines
 
 if TYPE_CHECKING:
     from ..store import Store
 
 
-@dataclass
-class _Evidence:
-    """`before` holds earlier scores by criterion (`None` for the whole score), and then by id."""
+@dataclass(frozen=True, kw_only=True)
+class Calibration(Finding):
+    """How far a rubric, and its policy if it has one, agree with people.
 
-    stamp: Stamp
-    definition: Definition
-    rows: list[Rated] = field(default_factory=list)
-    before: defaultdict[str | None, dict[str, float]] = field(
-        default_factory=lambda: defaultdict(dict)
-    )
-    errors: int = 0
-    fault: str | None = None
-    warnings: list[str] = field(default_factory=list)
+    The figures from `good` to `recall` need labels that say good or bad, and those from
+    `good_refused` on need a policy too. Otherwise they are `None`.
 
-    def remember(self, row_id: str, score: float | None, values: Mapping[str, Any]) -> None:
-        for name, value in [(None, score), *values.items()]:
-            if value is not None:
-                self.before[name][row_id] = float(value)
+    Attributes:
+        verdict: The worst of those on the score, on each judged criterion, and on the policy.
+        overall: The score's agreement. A vetoed output counts as 0.
+        criteria: Each criterion's agreement with people's scores for that criterion.
+        contributions: What each criterion does for the score's agreement.
+        contributions_in: The figure that those are given in: "auroc" or "spearman".
+        good: How many outputs people called good, and `bad` how many they did not.
+        auroc: The chance that a good output outscores a bad one. 0.5 is no better than a coin.
+        good_refused: Good outputs that the policy does not accept as they are.
+        bad_accepted: Bad outputs that it does.
+        precision: Of the outputs that the policy refuses, the share that is bad.
+        recall: Of the bad outputs, the share that it refuses. Escalations would inflate this,
+            so it is `None` if they had to be counted.
+        intervals: The 95% intervals of `auroc`, `precision` and `recall`.
+        errors: How many rows could not be scored.
+    """
 
-    def score(self, rubric: Rubric, data: Data, options: Options) -> None:
-        summary = Summary(rubric)
-        # A row with no labels would cost a judge call and tell nothing.
-        for row, result in Batch(rubric, options, labelled=True).run(data, lambda row: row.human):
-            summary.add(row, result)
-            self.rows.append(Rated.of(row.id, result, row.human))
-        if summary.errors:
-            self.errors, self.fault = summary.errors, summary.fault()
+    verdict: Trust
+    overall: Agreement
+    criteria: dict[str, Agreement]
+    contributions: dict[str, Contribution]
+    contributions_in: str
+    good: int | None
+    bad: int | None
+    auroc: float | None
+    good_refused: int | None
+    bad_accepted: int | None
+    precision: float | None
+    recall: float | None
+    intervals: dict[str, Interval]
+    errors: int
+    rubric: str
+    version: int | str
+    fingerprint: str
+    warnings: tuple[str, ...]
+    advice: str
+
+    def __str__(self) -> str:
+        parts = labelled_parts(self.overall, self.criteria).items()
+        ranks = [
+            [name, part.n, *_figures(part, "pearson", "spearman", "kendall"), part.verdict]
+            for name, part in parts
+            if part.auroc is None
+        ]
+        splits = [
+            [n, p.n, *_figures(p, "auroc"), p.verdict] for n, p in parts if p.auroc is not None
+        ]
+        gaps = [[n, _scale(p), *_figures(p, "kappa", "bias", "mae")] for n, p in parts if p.shared]
+        shifts = [[n, _scale(p), *_figures(p, "delta")] for n, p in parts if p.delta is not None]
+        worst = [
+            (name, point.id, f"{point.machine:.3g}", f"{point.human:.3g}")
+            for name, part in parts
+            for point in part.worst[:3]
+        ]
+        return paragraphs(
+            table(["criterion", "n", "pearson [95%]", "spearman", "kendall", "verdict"], ranks),
+            table(["criterion", "n", "auroc [95%]", "verdict"], splits),
+            table(["criterion", "scale", "weighted kappa", "bias", "mae"], gaps),
+            table(["criterion", "scale", "shift from earlier scores"], shifts),
+            self._contribution_table(),
+            self._policy_table(),
+            table(["worst disagreements", "id", "machine", "human"], worst),
+            warning_lines(self.warnings),
+            self.advice,
+        )
+
+    def _contribution_table(self) -> str:
+        rows = [
+            [
+                name,
+                f"{c.weight:.2f}",
+                figure(c.alone, c.interval),
+                figure(c.without),
+                c.verdict or "-",
+            ]
+            for name, c in self.contributions.items()
+        ]
+        alone = f"{self.contributions_in} alone [95%]"
+        header = ["contribution of", "weight", alone, "score without it", "verdict"]
+        return table(header, rows) if len(rows) > 1 and self.overall.n else ""
+
+    def _policy_table(self) -> str:
+        if self.bad_accepted is None:
+            return ""
+        counts = [
+            f"{self.bad_accepted:,} of {self.bad:,}",
+            f"{self.good_refused:,} of {self.good:,}",
+        ]
+        header = ["bad accepted", "good refused", "precision of refusals [95%]", "recall of bad"]
+        return table(header, [[*counts, *_figures(self, "precision", "recall")]])
+
+
+def _figures(part: Agreement | Calibration, *names: str) -> list[str]:
+    return [
+        figure(getattr(part, name), part.intervals.get(name), signed=name in ("bias", "delta"))
+        for name in names
+    ]
+
+
+def _scale(part: Agreement) -> str:
+    return f"{part.scale[0]:g} to {part.scale[1]:g}"
 
 
 def calibrate(
-    rubric: Rubric | None = None,
+    rubric: Rubric | Gate | None = None,
     data: Data | None = None,
     *,
-    baseline: Baseline | None = None,
+    baseline: Baseline | Calibration | None = None,
     store: "Store | None" = None,
     gate: str | None = None,
     fingerprint: str | None = None,
     **options: Unpack[Options],
 ) -> Calibration:
-    """Compare a rubric's scores with people's, from `data`, a `store` or its `calibration_set`.
+    """Compare a rubric's scores, and a gate's decisions, with people's labels.
 
     Args:
+        rubric: What to judge. A gate's policy is judged too. Leave it out to judge what `store`
+            recorded, with nothing scored again.
+        data: Rows with `good`, or with people's scores in `human`. Without it or a store, the
+            rubric's `calibration_set`.
         baseline: Saved scores, or a saved calibration, from another judge or version.
-        store: Use reviewers' scores. Reviews made under another revision are scored again, and
-            their recorded scores are the baseline. With no rubric nothing is scored again, and
-            the revision is that of `fingerprint`, or else of the latest review.
-        gate: Use only this gate's reviews.
+        store: Use its reviews, in which only an approval is good. Reviews made under another
+            revision are scored again, and their recorded scores are the baseline.
+        gate: Use only the reviews of the gate of this name.
+        fingerprint: With no rubric, the revision to judge. By default, the one in use.
+        **options: How to read and score the rows, as for `score`.
+
+    Returns:
+        The verdict, the figures behind it, and advice.
+
+    Raises:
+        ValueError: If there are no labels for the rubric, or both data and a store are given.
     """
     require_scipy()
     if store is not None and data is not None:
         raise ValueError("give either data or a store to calibrate on, not both")
-    if rubric is None:
-        if store is None:
-            raise ValueError("calibrate needs a rubric, or a store with reviews")
-        evidence = _as_recorded(store, gate, fingerprint)
-    else:
-        evidence = _Evidence(rubric._scorer.stamp, rubric._definition)
-    if baseline is not None:
-        _read_baseline(evidence, baseline)
     if rubric is not None:
-        source = _source(rubric, data) if store is None else _reviews(evidence, store, gate)
+        evidence = Evidence.for_subject(rubric)
+    elif store is not None:
+        evidence = Evidence.as_recorded(store, gate, fingerprint)
+    else:
+        raise ValueError("calibrate needs a rubric, or a store with reviews")
+    if baseline is not None:
+        evidence.take_baseline(
+            [baseline.to_dict()] if isinstance(baseline, Calibration) else baseline
+        )
+    if rubric is not None:
+        rubric = rubric_of(rubric)
+        source = _source(rubric, data) if store is None else evidence.take_reviews(store, gate)
         evidence.score(rubric, source, options)
-    return _measure(evidence, has_baseline=baseline is not None)
+    found = measure(evidence)
+    ids = {str(row.id) for row in evidence.rows}
+    if baseline is not None and all(map(ids.isdisjoint, evidence.before.values())):
+        raise ValueError("the baseline shares no id with these rows; score the same file for it")
+    return _calibration(evidence, found)
 
 
 def _source(rubric: Rubric, data: Data | None) -> Data:
@@ -99,108 +195,49 @@ def _source(rubric: Rubric, data: Data | None) -> Data:
     return source
 
 
-def _scored_tickets(store: "Store", gate: str | None) -> list[tuple[Ticket, Mapping[str, float]]]:
-    from ..store._export import reviewed_tickets
-
-    tickets = reviewed_tickets(store, gate=gate)
-    if found := [(t, t.review.scores) for t in tickets if t.review and t.review.scores]:
-        return found
-    raise ValueError("no review has scores yet; have reviewers score the criteria of some audits")
-
-
-def _as_recorded(store: "Store", gate: str | None, fingerprint: str | None) -> _Evidence:
-    reviews = _scored_tickets(store, gate)
-    fingerprint = fingerprint or reviews[-1][0].attempt.result.fingerprint
-    reviews = [each for each in reviews if each[0].attempt.result.fingerprint == fingerprint]
-    if not reviews:
-        raise ValueError(f"no review with scores was made under the revision {fingerprint}")
-    latest = reviews[-1][0]
-    evidence = _Evidence(latest.attempt.result._stamp, store._queue.definition(latest.id))
-    evidence.rows = [Rated.of(t.id, t.attempt.result, scores) for t, scores in reviews]
-    evidence.warnings += _sampling_warning([ticket for ticket, _ in reviews])
-    return evidence
-
-
-def _reviews(evidence: _Evidence, store: "Store", gate: str | None) -> list[dict[str, Any]]:
-    """Take the scores recorded under this revision, and return the rows to score again."""
-    from ..store._export import calibration_row
-
-    stamp, again, used, textless = evidence.stamp, [], [], 0
-    for ticket, scores in _scored_tickets(store, gate):
-        result = ticket.attempt.result
-        if result.fingerprint == stamp.fingerprint:
-            evidence.rows.append(Rated.of(ticket.id, result, scores))
-        elif gate is None and result.rubric_name != stamp.name:
-            continue
-        elif ticket.output is None:
-            textless += 1
-            continue
-        else:
-            again.append(calibration_row(ticket))
-            if ticket.id not in evidence.before[None]:
-                evidence.remember(ticket.id, *Rated.of(ticket.id, result, {})[1:3])
-        used.append(ticket)
-    if not used:
-        raise ValueError(
-            f"the store has no scored review of rubric {stamp.name!r} with its text; "
-            "to use another rubric's reviews, name its gate (--gate)"
-        )
-    if textless:
-        evidence.warnings.append(f"left out {counted(textless, 'older review')} with no text kept.")
-    evidence.warnings += _sampling_warning(used)
-    return again
-
-
-def _sampling_warning(tickets: list[Ticket]) -> Iterator[str]:
-    if escalated := sum(not ticket.audited for ticket in tickets):
-        yield (
-            f"{escalated:,} of {len(tickets):,} reviews are of escalations, which are no random "
-            "sample; draw more with Gate(audit=...)."
-        )
-
-
-def _read_baseline(evidence: _Evidence, baseline: Any) -> None:
-    source = [baseline.to_dict()] if isinstance(baseline, Calibration) else baseline
-    for where, fields, _ in saved_records(source):
-        if not (isinstance(fields, Mapping) and OVERALL in fields):
-            row = SavedRow(where, fields)
-            evidence.remember(row.id, row.score, row.criteria)
-            continue
-        try:
-            for name, saved in [(None, fields[OVERALL]), *fields["criteria"].items()]:
-                low, high = saved["scale"]
-                for point in saved["points"]:
-                    evidence.before[name][str(point["id"])] = (point["machine"] - low) / (
-                        high - low
-                    )
-        except (LookupError, TypeError, AttributeError):
-            raise ValueError(f"{where} is not the output of `calibrate --json`") from None
-
-
-def _measure(evidence: _Evidence, *, has_baseline: bool) -> Calibration:
-    criteria, rows = evidence.definition["criteria"], evidence.rows
-    names = [OVERALL, *(criterion["name"] for criterion in criteria)]
-    labelled = {name for row in rows for name in row.human}
-    unknown = sorted(labelled - set(map(fold, names)))
-    if len(unknown) == len(labelled):
-        found = f", only for {listed(unknown, 10)}" if unknown else ""
-        raise ValueError(
-            f"no row has a person's score for any of {listed(names, 10)}{found}; "
-            "add a field `human` that holds them, or columns such as human.overall"
-        )
-    if unknown:
-        evidence.warnings.append(f"the labels for {listed(unknown)} match no criterion.")
-    if has_baseline and not any(str(r.id) in ids for ids in evidence.before.values() for r in rows):
-        raise ValueError("the baseline shares no id with these rows; score the same file for it")
-    series = {None: overall_series(criteria, rows)} | {
-        criterion["name"]: criterion_series(criterion, rows) for criterion in criteria
-    }
-    measured = {
-        name: agreement(points, scale, evidence.before[name], shared=shared)
-        for name, (points, scale, shared) in series.items()
-    }
-    overall = measured.pop(None)
-    by_name = {str(name): found for name, found in measured.items()}
-    return conclude(
-        evidence.stamp, overall, by_name, evidence.errors, evidence.fault, evidence.warnings
+def _calibration(evidence: Evidence, found: Measurements) -> Calibration:
+    split, effect = found.separation, found.effect
+    intervals = {"auroc": split.interval} if split and split.interval else {}
+    shares = {}
+    if effect is not None:
+        totals = {"precision": effect.bad_refused + effect.good_refused}
+        totals["recall"] = 0 if found.escalations else effect.bad_refused + effect.bad_accepted
+        for name, total in totals.items():
+            if total:
+                shares[name] = tidy(effect.bad_refused / total)
+                intervals[name] = wilson(effect.bad_refused, total)
+    if evidence.fault:
+        conclusion = Conclusion("unclear", f"No verdict: {evidence.fault}.")
+    else:
+        conclusion = conclude(found, evidence.policy.on_fail if evidence.policy else ())
+    return Calibration(
+        verdict=conclusion.verdict,
+        overall=found.overall,
+        criteria=found.criteria,
+        contributions=found.contributions,
+        contributions_in=found.contributes_by,
+        good=None if split is None else split.good,
+        bad=None if split is None else split.bad,
+        auroc=None if split is None else split.auroc,
+        good_refused=None if effect is None else effect.good_refused,
+        bad_accepted=None if effect is None else effect.bad_accepted,
+        precision=shares.get("precision"),
+        recall=shares.get("recall"),
+        intervals=intervals,
+        errors=evidence.errors,
+        rubric=evidence.stamp.name,
+        version=evidence.stamp.version,
+        fingerprint=evidence.stamp.fingerprint,
+        warnings=(*evidence.warnings, *_sample_warnings(evidence, found), *warnings(found)),
+        advice=conclusion.advice,
     )
+
+
+def _sample_warnings(evidence: Evidence, found: Measurements) -> Iterator[str]:
+    if escalated := sum(not row.is_random for row in evidence.rows):
+        yield (
+            f"{escalated:,} of {len(evidence.rows):,} reviews are of escalations, which are no "
+            "random sample; draw more with Gate(audit=...)."
+        )
+    if evidence.policy is not None and found.effect is None:
+        yield "the policy was not judged, since no label says good or bad; add the field `good`."

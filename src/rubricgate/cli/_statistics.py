@@ -6,12 +6,11 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from .. import analysis
-from .._scoring.criterion import Anchored
-from .._scoring.rubric import Rubric
-from ..judge import Judge
-from ._arguments import find_rubric, find_subject, open_store, store_option
+from .. import Anchored, Gate, Rubric, analysis
+from ..analysis._batches import rubric_of
+from ._arguments import open_store, store_option
 from ._batches import FILE, batch_options, conclude, progress_bar
+from ._rubrics import find_rubric, find_subject
 
 
 @click.command()
@@ -47,16 +46,17 @@ def calibrate(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Say whether the rubric's scores agree with people's.
+    """Say whether the scores, and the policy if there is one, agree with people.
 
-    Their scores come from DATA, or else from --store, the rubric's calibration_set, or the store
-    in the environment, in that order.
+    Their labels (`good`, or scores in `human`) come from DATA, or else from --store, the rubric's
+    calibration_set, or the store in the environment, in that order.
     """
-    loaded = find_rubric(rubric)
+    loaded = find_subject(rubric)
     if judge is not None:
-        loaded = _with_judge(loaded, judge)
+        judged = _with_judge(rubric_of(loaded), judge)
+        loaded = replace(loaded, rubric=judged) if isinstance(loaded, Gate) else judged
     source = click.get_current_context().get_parameter_source("store_url")
-    if source is ParameterSource.ENVIRONMENT and (data or loaded.calibration_set):
+    if source is ParameterSource.ENVIRONMENT and (data or rubric_of(loaded).calibration_set):
         store_url = None
     store = None if store_url is None else open_store(store_url, options["gate"])
     with progress_bar() as progress:
@@ -65,6 +65,8 @@ def calibrate(
 
 
 def _with_judge(rubric: Rubric, model: str) -> Rubric:
+    from ..judge import Judge
+
     if not any(isinstance(criterion.check, Anchored) for criterion in rubric.criteria):
         raise ValueError(f"rubric {rubric.name!r} has no judged criteria; drop --judge")
     old = rubric.judge

@@ -4,20 +4,20 @@ import heapq
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import fmean, pstdev
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
-from .._inspection import UNIT, Scale
-from .estimates import Interval
+from .._batches import UNIT, Scale
+from .estimates import Interval, unlike_the_rest
+from .separation import ENOUGH_LABELS, ENOUGH_OF_A_KIND, Trust, separation, trust_in
 
-Trust: TypeAlias = Literal["trusted", "unclear", "untrusted"]
-
-ENOUGH_LABELS = 30
 USEFUL_CORRELATION = 0.5
 """Published LLM judges reach a rank correlation of about 0.5 to 0.7 with people."""
 
 
 @dataclass(frozen=True, slots=True)
 class Point:
+    """One output's score from the machine, and from people."""
+
     id: str | int
     machine: float
     human: float
@@ -25,9 +25,16 @@ class Point:
 
 @dataclass(frozen=True, kw_only=True)
 class Agreement:
-    """A figure is `None` where it does not exist, as when one side gave only one score.
+    """How well one criterion, or the score, agrees with people.
+
+    A figure is `None` where it does not exist, as when one side gave only one score.
 
     Attributes:
+        n: How many outputs have both a score and a label.
+        verdict: From `auroc` if there is one, and otherwise from `spearman`.
+        auroc: If the labels take two values, the chance that an output with the higher label
+            outscores one with the lower.
+        worst: The outputs on which the two sides differ most. `points` has them all.
         scale: The units of each point's `machine`, and of `bias`, `mae`, `rmse` and `delta`.
         shared: People scored on that scale too. If not, only the correlations are given.
         kappa: With quadratic weights.
@@ -41,6 +48,7 @@ class Agreement:
     pearson: float | None = None
     spearman: float | None = None
     kendall: float | None = None
+    auroc: float | None = None
     kappa: float | None = None
     kappa_unweighted: float | None = None
     bias: float | None = None
@@ -68,11 +76,17 @@ def agreement(
     found = correlations(machine, human) | (distances(machine, human) if shared else {})
     if shifts := [(p.machine - before[str(p.id)]) * width for p in marks if str(p.id) in before]:
         found["delta"] = mean_of(shifts)
+    verdict = _trust(found["spearman"][1] if "spearman" in found else None, human)
+    if len(set(human)) == 2:
+        # Ties hold a rank correlation with two-valued labels down, however good the scores are.
+        best = max(human)
+        split = separation(machine, [label == best for label in human])
+        found["auroc"], verdict = (split.auroc or 0.0, split.interval), split.verdict
     figures: dict[str, Any] = {name: value for name, (value, _) in found.items()}
     intervals = {name: span for name, (_, span) in found.items() if span is not None}
     return Agreement(
         n=len(points),
-        verdict=_trust(intervals.get("spearman"), machine, human),
+        verdict=verdict,
         intervals=intervals,
         scale=scale,
         shared=shared,
@@ -82,14 +96,13 @@ def agreement(
     )
 
 
-def _trust(spearman: Interval | None, machine: list[float], human: list[float]) -> Trust:
-    if spearman is None:
-        is_blind = len(set(machine)) == 1 and len(set(human)) > 1
-        return "untrusted" if is_blind and len(human) >= ENOUGH_LABELS else "unclear"
-    if spearman[1] < USEFUL_CORRELATION:
-        return "untrusted"
-    is_shown = spearman[0] >= USEFUL_CORRELATION and len(human) >= ENOUGH_LABELS
-    return "trusted" if is_shown else "unclear"
+def _trust(spearman: Interval | None, human: list[float]) -> Trust:
+    if unlike_the_rest(human) < ENOUGH_OF_A_KIND:
+        return "unclear"
+    # With no correlation, the machine gave one score to outputs that people tell apart.
+    verdict = "untrusted" if spearman is None else trust_in(spearman, USEFUL_CORRELATION)
+    is_early = len(human) < ENOUGH_LABELS and (spearman is None or verdict == "trusted")
+    return "unclear" if is_early else verdict
 
 
 def _gaps(machine: list[float], human: list[float], shared: bool) -> list[float]:

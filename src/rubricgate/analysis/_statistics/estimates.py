@@ -1,6 +1,7 @@
 """Means and their intervals in constant memory, on the standard library alone."""
 
 import math
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self, TypeAlias
@@ -20,6 +21,11 @@ def tidy(value: float) -> float:
 def clamped(low: float, high: float) -> Interval:
     """The part of an interval that lies between -1 and 1."""
     return tidy(max(float(low), -1.0)), tidy(min(float(high), 1.0))
+
+
+def unlike_the_rest(values: Collection[float]) -> int:
+    """How many values differ from the commonest one. A correlation rests on those alone."""
+    return len(values) - max(Counter(values).values(), default=0)
 
 
 def require_probability(what: str, value: float) -> None:

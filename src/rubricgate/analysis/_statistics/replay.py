@@ -1,15 +1,11 @@
 """What a gate would have done with a recorded call, at every accept threshold."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
-from ..._gating.actions import Accept, Action, Reject, Retry
-from ..._gating.decision import Attempt
-from ..._gating.gate import Gate
-from ..._gating.routing import Router
-from ..._scoring.result import RubricResult
-from ..._scoring.rubric import Rubric
+from ..._gating import Accept, Action, Attempt, Gate, Reject, Retry, Router, settings_of
+from ..._scoring import Rubric, RubricResult, stamp_of
 
 Ending: TypeAlias = Literal["good", "bad", "unlabelled", "withheld", "unrecorded"]
 """How an accepted output is labelled; or none is accepted; or the recording ends too soon."""
@@ -20,13 +16,43 @@ class Labelled(NamedTuple):
     good: bool | None
 
 
+class FirstLook:
+    """Whether a policy accepts an output as it is, with no retry, fallback or person."""
+
+    def __init__(self, names: Sequence[str], router: Router, on_fail: Collection[str]) -> None:
+        self._names, self._router, self.on_fail = names, router, on_fail
+
+    @classmethod
+    def of(cls, gate: Gate) -> Self:
+        """A gate's own policy."""
+        settings = settings_of(gate)
+        return cls([c.name for c in gate.rubric.criteria], settings.router, settings.on_fail)
+
+    @classmethod
+    def stored(cls, definition: Mapping[str, Any], policy: Mapping[str, Any]) -> Self:
+        """A policy as a store describes it. Routing needs only the names of the criteria."""
+        names = [criterion["name"] for criterion in definition["criteria"]]
+        rubric = Rubric([(name, 1, True) for name in names], normalize=True)
+        bands = {
+            b["floor"]: Accept() if b["action"] == "accept" else Reject() for b in policy["bands"]
+        }
+        on_fail = dict.fromkeys(policy["on_fail"], Reject())
+        return cls(names, Router(rubric, bands, on_fail, Reject()), on_fail)
+
+    def accepts(self, result: RubricResult) -> bool:
+        """`result` may come from a version that lists its criteria in another order."""
+        ordered = tuple(map(result.criteria.__getitem__, self._names))
+        attempt = Attempt(1, None, RubricResult(None, ordered, stamp_of(result)))
+        return isinstance(self._router.route([attempt])[0], Accept)
+
+
 class Replay:
     """The subject's own routing, with the floor of its Accept band set free."""
 
     def __init__(self, subject: Rubric | Gate) -> None:
         self._gate = subject if isinstance(subject, Gate) else None
         self.rubric = subject.rubric if isinstance(subject, Gate) else subject
-        bands = self._gate._router.bands if self._gate else []
+        bands = settings_of(self._gate).router.bands if self._gate else []
         self._others = {b.floor: b.action for b in bands if not isinstance(b.action, Accept)}
         self._router = lru_cache(maxsize=1024)(self._router_at)
         actions = self._router(1.0).actions

@@ -1,161 +1,183 @@
-"""What a calibration found, and what to do about it."""
+"""Draws one verdict from a calibration's figures, and says what to do about it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
-from ..._scoring.result import Stamp
-from .._inspection import UNIT
-from .._text import Finding, counted, figure, listed, paragraphs, table, warning_lines
-from .agreement import ENOUGH_LABELS, USEFUL_CORRELATION, Agreement, Trust
-from .labels import OVERALL, span
+from .._batches import UNIT
+from .._text import counted, figure, listed
+from .agreement import USEFUL_CORRELATION, Agreement
+from .estimates import unlike_the_rest
+from .labels import OVERALL, is_narrow
+from .measurements import Measurements
+from .separation import ENOUGH_LABELS, ENOUGH_OF_A_KIND, USEFUL_AUROC, Separation, Trust
 
 _NOTABLE_BIAS = 0.1  # Of the scale's width.
+_WORST_FIRST = ("untrusted", "unclear", "trusted")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Calibration(Finding):
-    """`verdict` is that of `overall`, or if people gave none, that of the weakest criterion."""
-
+class Conclusion(NamedTuple):
     verdict: Trust
-    overall: Agreement
-    criteria: dict[str, Agreement]
-    errors: int
-    rubric: str
-    version: int | str
-    fingerprint: str
-    warnings: tuple[str, ...]
     advice: str
 
-    def __str__(self) -> str:
-        parts = _labelled(self.overall, self.criteria)
-        worst = [
-            (name, point.id, f"{point.machine:.3g}", f"{point.human:.3g}")
-            for name, part in parts
-            for point in part.worst[:3]
-        ]
-        return paragraphs(
-            table(
-                ["criterion", "n", "pearson [95%]", "spearman", "kendall", "verdict"],
-                (
-                    [name, part.n, *_figures(part, "pearson", "spearman", "kendall"), part.verdict]
-                    for name, part in parts
-                ),
-            ),
-            table(
-                ["criterion", "scale", "weighted kappa", "bias", "mae"],
-                (
-                    [name, _scale(part), *_figures(part, "kappa", "bias", "mae")]
-                    for name, part in parts
-                    if part.shared
-                ),
-            ),
-            table(
-                ["criterion", "scale", "shift from earlier scores"],
-                (
-                    [name, _scale(part), *_figures(part, "delta")]
-                    for name, part in parts
-                    if part.delta is not None
-                ),
-            ),
-            table(["worst disagreements", "id", "machine", "human"], worst),
-            warning_lines(self.warnings),
-            self.advice,
+
+def labelled_parts(overall: Agreement, criteria: dict[str, Agreement]) -> dict[str, Agreement]:
+    """What has labels, by name. A rubric of one criterion would otherwise say everything twice."""
+    parts = {name: part for name, part in criteria.items() if part.n}
+    if overall.n and overall not in parts.values():
+        parts["whole score" if OVERALL in parts else OVERALL] = overall
+    return parts
+
+
+def conclude(found: Measurements, routed: Collection[str]) -> Conclusion:
+    """The worst of the verdicts on the score, on each judge in it, and on the policy.
+
+    `routed` names the criteria that the policy acts on whatever their weight.
+    """
+    score = _on_score(found)
+    findings = [*_on_judges(found, routed), score, *_on_policy(found)]
+    worst = min(_WORST_FIRST.index(finding.verdict) for finding in findings)
+    decisive = [each for each in findings if each.verdict == _WORST_FIRST[worst]]
+    if score in decisive:
+        decisive = [score, *(each for each in decisive if each.verdict == "untrusted")]
+    return Conclusion(decisive[0].verdict, " ".join(dict.fromkeys(d.advice for d in decisive)))
+
+
+def _on_score(found: Measurements) -> Conclusion:
+    parts = labelled_parts(found.overall, found.criteria)
+    weakest = min(
+        parts.values(), key=lambda p: _WORST_FIRST.index(p.verdict), default=found.overall
+    )
+    graded, split = found.overall if found.overall.n else weakest, found.separation
+    # A gate needs only to tell good from bad, so that decides where it can. If the scores also
+    # rank as people's finer marks do, those are the stronger evidence.
+    is_finer = graded.auroc is None and graded.spearman is not None
+    if split and not (is_finer and split.verdict in ("unclear", graded.verdict)):
+        verdict = graded.verdict if split.auroc is None else split.verdict
+        shown, bar, is_early = _separation(split), f"An AUROC of {USEFUL_AUROC}", split.is_early
+    else:
+        verdict, shown, bar = graded.verdict, _agreement(graded), _bar(graded)
+        is_early = unlike_the_rest([point.human for point in graded.points]) < ENOUGH_OF_A_KIND
+    if verdict == "untrusted":
+        return Conclusion(
+            verdict,
+            f"These scores are not to be trusted ({shown}); do not gate on them until a better "
+            "judge or rubric agrees with people.",
+        )
+    if verdict == "trusted":
+        lead, steps = "The scores agree with people", []
+    elif is_early:
+        lead = "It is too early to say"
+        kinds = f"{ENOUGH_OF_A_KIND} bad and {ENOUGH_OF_A_KIND} good"
+        steps = [f"label at least {ENOUGH_LABELS} outputs, with {kinds} among them"]
+    else:
+        lead = f"{bar} with people is neither shown nor ruled out"
+        steps = ["label more outputs before you rely on the scores"]
+    if weak := [name for name, part in parts.items() if part.verdict == "untrusted"]:
+        steps += [f"rework {listed(weak)}"] if len(parts) > 1 else []
+    if moved := [name for name, part in parts.items() if _is_clear(part, "delta")]:
+        steps.append(f"tune the thresholds again, since {listed(moved)} moved from earlier scores")
+    return Conclusion(
+        verdict, f"{lead} ({shown}); {', and '.join(steps) or 'you can gate on them'}."
+    )
+
+
+def _separation(split: Separation) -> str:
+    labels = f"{split.good:,} good and {split.bad:,} bad outputs"
+    return (
+        labels
+        if split.auroc is None
+        else f"AUROC {figure(split.auroc, split.interval)}, on {labels}"
+    )
+
+
+def _agreement(part: Agreement) -> str:
+    if part.auroc is not None:
+        shown = f"AUROC {figure(part.auroc, part.intervals['auroc'])}"
+    elif part.spearman is not None:
+        shown = f"rank correlation {figure(part.spearman, part.intervals['spearman'])}"
+    else:
+        shown = "one side never varies"
+    return f"{shown}, on {counted(part.n, 'label')}"
+
+
+def _bar(part: Agreement) -> str:
+    return f"Agreement of {USEFUL_CORRELATION if part.auroc is None else USEFUL_AUROC}"
+
+
+def _on_judges(found: Measurements, routed: Collection[str]) -> Iterator[Conclusion]:
+    parts = found.contributions.items()
+    in_effect = {n: part for n, part in parts if part.weight or part.required or n in routed}
+    if len(in_effect) == 1:
+        return  # Its verdict is the score's.
+    judged = {name: part.verdict for name, part in in_effect.items() if part.judged}
+    if names := [name for name, verdict in judged.items() if verdict == "untrusted"]:
+        yield Conclusion(
+            "untrusted",
+            f"The judge's marks for {listed(names)} are not to be trusted, since they do not "
+            "follow people's labels; rework them or take them out before you gate on this "
+            "rubric, or have people score those criteria themselves.",
+        )
+    if names := [name for name, verdict in judged.items() if verdict == "unclear"]:
+        yield Conclusion(
+            "unclear",
+            f"The judge's marks for {listed(names)} are not yet shown to follow people's labels; "
+            "label more outputs, or have people score those criteria.",
         )
 
 
-def _labelled(overall: Agreement, criteria: dict[str, Agreement]) -> list[tuple[str, Agreement]]:
-    """A rubric of one criterion would otherwise say everything twice."""
-    parts = [(name, part) for name, part in criteria.items() if part.n]
-    is_repeat = any(part == overall for _, part in parts)
-    return parts if is_repeat or not overall.n else [*parts, (OVERALL, overall)]
+def _on_policy(found: Measurements) -> Iterator[Conclusion]:
+    if (effect := found.effect) is None:
+        return
+    bad, good = effect.bad_accepted + effect.bad_refused, effect.good_accepted + effect.good_refused
+    lets_bad = f"accepts {effect.bad_accepted:,} of {counted(bad, 'bad output')}"
+    loses_good = f"refuses {effect.good_refused:,} of {counted(good, 'good output')}"
+    on_bad, on_good = effect.on_bad, effect.on_good
+    if found.escalations:
+        # Refusals are over-sampled, so they say nothing of the good outputs that are lost, and
+        # one accepted bad output may stand for many.
+        is_spotless = not effect.bad_accepted and effect.good_accepted >= ENOUGH_OF_A_KIND
+        on_bad = on_bad if is_spotless or on_bad == "untrusted" else "unclear"
+        on_good = "trusted"
+    sides = {lets_bad: on_bad, loses_good: on_good}
+    if faults := [text for text, verdict in sides.items() if verdict == "untrusted"]:
+        yield Conclusion(
+            "untrusted",
+            f"The policy is not to be trusted: it {' and '.join(faults)}; "
+            "choose its threshold with `rubricgate tune`.",
+        )
+    elif "unclear" in sides.values() and found.separation and not found.separation.is_early:
+        yield Conclusion(
+            "unclear",
+            f"The scores agree with people, but the policy {lets_bad} and {loses_good}; "
+            "label more calls drawn at random, or choose its threshold with `rubricgate tune`.",
+        )
 
 
-def _figures(part: Agreement, *names: str) -> list[str]:
-    return [
-        figure(getattr(part, name), part.intervals.get(name), signed=name in ("bias", "delta"))
-        for name in names
-    ]
-
-
-def _scale(part: Agreement) -> str:
-    return f"{part.scale[0]:g} to {part.scale[1]:g}"
-
-
-def conclude(
-    stamp: Stamp,
-    overall: Agreement,
-    criteria: dict[str, Agreement],
-    errors: int,
-    fault: str | None,
-    warnings: list[str],
-) -> Calibration:
-    parts = _labelled(overall, criteria)
-    order = ["untrusted", "unclear", "trusted"]
-    weakest = min(
-        (part for _, part in parts), key=lambda p: order.index(p.verdict), default=overall
-    )
-    decisive = overall if overall.n else weakest
-    return Calibration(
-        verdict="unclear" if fault else decisive.verdict,
-        overall=overall,
-        criteria=criteria,
-        errors=errors,
-        rubric=stamp.name,
-        version=stamp.version,
-        fingerprint=stamp.fingerprint,
-        warnings=(*warnings, *_warnings(parts)),
-        advice=f"No verdict: {fault}." if fault else _advice(decisive, parts),
-    )
-
-
-def _warnings(parts: list[tuple[str, Agreement]]) -> Iterator[str]:
-    if small := [name for name, part in parts if part.n < ENOUGH_LABELS]:
+def warnings(found: Measurements) -> Iterator[str]:
+    """What weakens the figures, and where a judge is biased."""
+    parts = labelled_parts(found.overall, found.criteria)
+    if found.unmatched:
+        yield f"the labels for {listed(found.unmatched)} match no criterion."
+    if small := [name for name, part in parts.items() if part.n < ENOUGH_LABELS]:
         yield f"the set is small: {listed(small)} got fewer than {ENOUGH_LABELS} labels."
-    if narrow := [name for name, part in parts if _is_narrow(part)]:
+    if narrow := [name for name, p in parts.items() if is_narrow(p.points, p.scale, p.shared)]:
         yield (
             f"the labels for {listed(narrow)} span less than half of the range, which hides "
             "agreement; add clearly good and clearly bad outputs."
         )
-    for name, part in parts:
+    for name, part in parts.items():
         low, high = part.scale
         stray = next((p for p in part.points if not low <= p.human <= high), None)
         if stray and part.scale != UNIT:
             yield (
                 f"the label {stray.human:g} for {name} (id {listed([stray.id])}) is off its scale "
-                f"of {_scale(part)}, so only correlations are given."
+                f"of {low:g} to {high:g}, so only correlations are given."
             )
         if part.bias and _is_clear(part, "bias") and abs(part.bias) > _NOTABLE_BIAS * (high - low):
             side = "above" if part.bias > 0 else "below"
-            yield f"{name} scores {abs(part.bias):.2f} {side} people, on {_scale(part)}."
-
-
-def _is_narrow(part: Agreement) -> bool:
-    # A scale that people made up is taken to run from 0 to the highest label.
-    low, high = part.scale if part.shared else (0, max(point.human for point in part.points))
-    return span(part.points) < (high - low) / 2
+            yield f"{name} scores {abs(part.bias):.2f} {side} people, on {low:g} to {high:g}."
 
 
 def _is_clear(part: Agreement, name: str) -> bool:
     low, high = part.intervals.get(name, (0, 0))
     return low > 0 or high < 0
-
-
-def _advice(decisive: Agreement, parts: list[tuple[str, Agreement]]) -> str:
-    (spearman,) = _figures(decisive, "spearman")
-    found = "one side never varies" if decisive.spearman is None else f"rank correlation {spearman}"
-    found = f"({found}, on {counted(decisive.n, 'label')})"
-    if decisive.verdict == "untrusted":
-        return (
-            f"These scores are not to be trusted {found}; do not gate on them until a better "
-            "judge or rubric agrees with people."
-        )
-    if decisive.verdict == "unclear":
-        lead = f"Agreement of {USEFUL_CORRELATION} with people is neither shown nor ruled out"
-        steps = ["label more outputs before you rely on the scores"]
-    else:
-        lead, steps = "The scores agree with people", []
-    if weak := [name for name, part in parts if part.verdict == "untrusted"]:
-        steps.append(f"rework {listed(weak)}")
-    if moved := [name for name, part in parts if _is_clear(part, "delta")]:
-        steps.append(f"tune the thresholds again, since {listed(moved)} moved from earlier scores")
-    return f"{lead} {found}; {', and '.join(steps) or 'you can gate on them'}."

@@ -1,0 +1,178 @@
+"""`calibrate` on good and bad labels, with vetoes, judges and policies."""
+
+import random
+
+import pytest
+from scipy import stats
+
+from rubricgate import Accept, Anchored, Criterion, Escalate, Gate, Retry, Review, Rubric, checks
+from rubricgate.analysis import calibrate
+from rubricgate.store import Store
+
+from .support import RUBRIC, RUBRIC_FILE, strict_json
+
+LABELS = {
+    "good": lambda good: {"good": good},
+    "overall": lambda good: {"human": {"overall": int(good)}},
+    "five points": lambda good: {"human": {"overall": 5 if good else 1}},
+}
+RULE = Criterion("rule", 0.5, checks.excludes("oops"))
+
+
+@pytest.fixture(params=LABELS)
+def label(request):
+    return LABELS[request.param]
+
+
+def rows(good, bad, label=LABELS["good"]):
+    scored = [(score, True) for score in good] + [(score, False) for score in bad]
+    return [{"quality": score, **label(is_good)} for score, is_good in scored]
+
+
+def answers(label, good=100, bad=100):
+    texts = [f"fine {n}" for n in range(good)] + [f"oops {n}" for n in range(bad)]
+    return [{"output": text, **label("fine" in text)} for text in texts]
+
+
+def beside_the_rule(level, weight=0.5):
+    judged = Criterion("helpful", weight, Anchored({1: "No.", 5: "Yes."}))
+    return Rubric(
+        [RULE, judged], normalize=True, judge=lambda asked: {"helpful": (level(asked.output), "")}
+    )
+
+
+def at_random(text):
+    return random.Random(text).randint(1, 5)
+
+
+def test_a_few_bad_outputs_that_are_told_apart_perfectly_earn_trust(label):
+    found = calibrate(RUBRIC, rows([0.8 + n / 1000 for n in range(190)], [0] * 10, label))
+    assert (found.verdict, found.overall.verdict, found.auroc) == ("trusted", "trusted", 1)
+    assert 0.85 < found.intervals["auroc"][0] < 0.95
+    assert (found.precision, found.recall) == (None, None)
+
+
+def test_the_auroc_is_that_of_the_mann_whitney_test():
+    rng = random.Random(0)
+    good, bad = ([round(rng.betavariate(a, 2), 1) for _ in range(50)] for a in (4, 2))
+    expected = stats.mannwhitneyu(good, bad).statistic / 2500
+    assert calibrate(RUBRIC, rows(good, bad)).auroc == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("good", "bad"), [(29, 1), (1, 29), (100, 9), (40, 0)])
+def test_too_few_of_a_kind_are_too_early(label, good, bad):
+    found = calibrate(RUBRIC, rows([1] * good, [0] * bad, label))
+    assert (found.verdict, "too early to say" in found.advice) == ("unclear", True)
+    assert "[1.000, 1.000]" not in str(found)
+
+
+def test_graded_labels_that_hardly_vary_are_too_early():
+    marks = [1] * 38 + [0.5, 0]
+    found = calibrate(RUBRIC, [{"quality": mark, "human": {"overall": mark}} for mark in marks])
+    assert (found.verdict, "too early to say" in found.advice) == ("unclear", True)
+
+
+@pytest.mark.parametrize("weight", [0.5, 0.1])
+def test_a_random_judge_beside_a_good_rule_spoils_the_verdict(label, weight):
+    found = calibrate(beside_the_rule(at_random, weight), answers(label))
+    rule, judge = found.contributions.values()
+    assert (found.verdict, rule.verdict, judge.verdict) == ("untrusted", "trusted", "untrusted")
+    assert (rule.alone, judge.without, judge.alone) == (1, 1, pytest.approx(0.5, abs=0.1))
+    assert "marks for helpful are not to be trusted" in found.advice
+    assert "you can gate" not in found.advice
+
+
+def test_so_does_one_that_disagrees_with_its_own_labels():
+    rng = random.Random(1)
+    data = [row | {"human": {"helpful": rng.randint(1, 5)}} for row in answers(LABELS["good"])]
+    assert calibrate(beside_the_rule(at_random), data).verdict == "untrusted"
+
+
+@pytest.mark.parametrize(
+    "rubric",
+    [
+        beside_the_rule(at_random, weight=0),
+        beside_the_rule(lambda text: 5),
+        beside_the_rule(lambda text: 1 if text.startswith("oops 1") else 5),
+    ],
+    ids=["no weight", "never fires", "catches one kind of fault"],
+)
+def test_a_harmless_or_narrow_judge_does_not(rubric):
+    assert calibrate(rubric, answers(LABELS["good"])).verdict == "trusted"
+
+
+@pytest.mark.parametrize(
+    "label", [*LABELS.values(), lambda good: {"human": {"answers": 1, "private": int(good)}}]
+)
+def test_a_veto_counts_whatever_its_weight(label):
+    private = Criterion("private", 0, checks.excludes("oops"), required=True)
+    found = calibrate(Rubric([("answers", 1, checks.not_blank()), private]), answers(label, 50, 15))
+    assert (found.verdict, found.auroc) == ("trusted", 1)
+    assert found.contributions["private"].without == 0.5
+
+
+def test_a_policy_that_ships_every_bad_answer_is_untrusted(write, run, label):
+    write("d", rows([1] * 50, [0.95] * 50, label))
+    for floor, verdict, recall in [(0.9, "untrusted", 0), (0.99, "trusted", 1)]:
+        write("r.yaml", f"{RUBRIC_FILE}policy: {{{floor}: accept}}")
+        result = run("calibrate r.yaml d --strict --json")
+        found = strict_json(result.stdout)
+        assert (found["verdict"], found["auroc"], found["recall"]) == (verdict, 1, recall)
+        assert result.exit_code == (verdict != "trusted")
+
+
+def test_so_is_one_that_refuses_most_good_answers():
+    gate = Gate(RUBRIC, {0.9: Accept(), 0: Retry(1)})
+    found = calibrate(gate, rows([1] * 22 + [0.8] * 78, [0] * 22))
+    assert (found.verdict, found.precision, found.recall) == ("untrusted", 0.22, 1)
+    assert "refuses 78 of 100 good outputs" in found.advice
+    assert "78 of 100" in str(found).partition("\n\nThe policy")[0]
+
+
+def test_a_policy_is_not_judged_on_graded_labels_alone():
+    data = [{"quality": n / 40, "human": {"overall": n / 40}} for n in range(40)]
+    found = calibrate(Gate(RUBRIC, {0.5: Accept()}), data)
+    assert (found.verdict, found.recall) == ("trusted", None)
+    assert "the policy was not judged" in found.warnings[0]
+
+
+@pytest.fixture
+def store():
+    with Store("gate.db") as store:
+        yield store
+
+
+def review(gate, data):
+    decisions = [gate.decide(row["output"]) for row in data]
+    gate.store.flush()
+    for decision, row in zip(decisions, data, strict=True):
+        if decision.audited or decision.ticket:
+            gate.store.resolve(decision.id, Review.approve() if row["good"] else Review.reject())
+
+
+def test_rulings_alone_judge_the_recorded_gate(store):
+    rubric = beside_the_rule(lambda text: 5)
+    gate = Gate(rubric, {1: Accept(), 0: Escalate()}, store=store, audit=1, lazy_judge=True)
+    review(gate, answers(LABELS["good"], 30, 15))
+    found = calibrate(store=store)
+    assert (found.verdict, found.bad, found.recall, found.precision) == ("trusted", 15, 1, 1)
+    assert calibrate(Gate(rubric, {0.5: Accept()}), store=store).bad == 15
+
+
+def test_escalations_give_no_recall(store):
+    gate = Gate(Rubric([RULE], normalize=True), {1: Accept(), 0: Escalate()}, store=store)
+    review(gate, answers(LABELS["good"], 30, 15))
+    found = calibrate(store=store)
+    assert (found.verdict, found.precision, found.recall) == ("unclear", 1, None)
+
+
+def test_the_live_revision_is_judged_and_not_the_last_reviewed(store):
+    old = Gate(Rubric([RULE], normalize=True), {1: Accept()}, store=store, audit=1)
+    new = Gate(beside_the_rule(at_random), {1: Accept()}, store=store, audit=1)
+    waiting = old.decide("fine").id
+    new.decide("fine")
+    store.flush()
+    store.resolve(waiting, Review.approve())
+    with pytest.raises(ValueError, match=f"no review was made under .* {new.rubric.fingerprint}"):
+        calibrate(store=store)
+    assert calibrate(store=store, fingerprint=old.rubric.fingerprint).good == 1
