@@ -1,6 +1,7 @@
 """Rebuilds the objects that a table, or pandas' `json_normalize`, flattened into dotted names."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from .._base import to_type
@@ -27,29 +28,29 @@ def gather(fields: AnyCase, name: str, kind: Callable[[], dict[str, Any]] = AnyC
         return False
     nested = kind()
     nested.update(fields.get(name) or {})
-    # The deepest first, so that an object's own column meets its finished parts.
-    for key in sorted(dotted, key=lambda key: _is_parent(key, dotted) and 1 / key.count(".")):
+    for key in _parts_first(tuple(dotted)):
         *parents, last = (step.strip() for step in key.split(".")[name.count(".") + 1 :])
         holder, cell = nested, fields.pop(key)
         for step in parents:
-            if not isinstance(inner := holder.get(step) or {}, Mapping):
+            if not isinstance(holder.setdefault(step, kind()), dict):
                 raise _overlap(key)
-            holder[step] = kind()  # A copy, so that the caller's own rows stay as they were.
             holder = holder[step]
-            holder.update(inner)
         if not isinstance(parts := holder.get(last), dict):
             holder[last] = cell
         elif is_empty(parts):
             holder[last] = None if is_empty(cell) else cell
         elif not is_empty(cell):
-            raise _overlap(next(each for each in dotted if each.startswith(f"{key}.")))
+            raise _overlap(next((each for each in dotted if each.startswith(f"{key}.")), key))
     fields.put(name, nested)
     return True
 
 
-def _is_parent(key: str, keys: Sequence[str]) -> bool:
-    prefix = f"{key}."
-    return any(other.startswith(prefix) for other in keys)
+@lru_cache(maxsize=64)
+def _parts_first(keys: tuple[str, ...]) -> list[str]:
+    """The keys in their order, except that an object's own column follows those of its parts."""
+    objects = {key[:end] for key in keys for end, char in enumerate(key) if char == "."}
+    own = sorted((key for key in keys if key in objects), key=len, reverse=True)
+    return [key for key in keys if key not in objects] + own
 
 
 def _overlap(key: str) -> ValueError:
