@@ -6,6 +6,7 @@ from ._calibrate import Calibration, calibrate
 from ._check import CheckResult, check
 from ._compare import Comparison, compare
 from ._drift import Drift, drift
+from ._fit import Fit, fit
 from ._lint import Flaw, lint
 from ._report import Report, report
 from ._risk import Risk, risk
@@ -20,6 +21,7 @@ __all__ = [
     "CheckResult",
     "Comparison",
     "Drift",
+    "Fit",
     "Flaw",
     "Report",
     "Risk",
@@ -30,6 +32,7 @@ __all__ = [
     "check",
     "compare",
     "drift",
+    "fit",
     "init",
     "lint",
     "report",

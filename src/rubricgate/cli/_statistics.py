@@ -1,6 +1,7 @@
-"""The commands that need the `stats` extra: compare, calibrate and tune."""
+"""The commands that need the `stats` extra: compare, calibrate, tune and fit."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import click
@@ -92,3 +93,25 @@ def tune(rubric: str, data: str, as_json: bool, **options: Any) -> None:
     with progress_bar() as progress:
         result = analysis.tune(find_subject(rubric), data, progress=progress, **options)
     conclude(result, as_json, ran=result.usable, met=result.threshold is not None)
+
+
+@click.command()
+@click.argument("rubric")
+@click.argument("data", type=FILE)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False),
+    help="Write the rubric's next version here, if the learned weights are better.",
+)
+@batch_options
+def fit(rubric: str, data: str, output: str | None, as_json: bool, **options: Any) -> None:
+    """Learn the weights that agree best with people, and test them by cross-validation.
+
+    Each row of DATA needs a boolean `good`, or a person's score in `human.overall`.
+    """
+    source = rubric if Path(rubric).is_file() else None
+    with progress_bar() as progress:
+        subject = find_subject(rubric)
+        result = analysis.fit(subject, data, output, source=source, progress=progress, **options)
+    conclude(result, as_json)

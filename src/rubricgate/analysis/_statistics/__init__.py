@@ -7,9 +7,17 @@ imported where they are used, so that the other commands run without the `stats`
 import importlib
 from typing import Any
 
-from .estimates import Interval, Tally, gap_between, require_probability, tidy
+from .estimates import Interval, Tally, gap_between, require_probability, tidy, unlike_the_rest
 
-__all__ = ["Interval", "Tally", "gap_between", "require_probability", "require_scipy", "tidy"]
+__all__ = [
+    "Interval",
+    "Tally",
+    "gap_between",
+    "require_probability",
+    "require_scipy",
+    "tidy",
+    "unlike_the_rest",
+]
 
 
 def require_scipy() -> None:
