@@ -57,6 +57,13 @@ EVERY = [
     checks.all_of(checks.not_blank(), checks.length(max=1)),
     checks.any_of(checks.not_blank(), checks.length(max=1)),
 ]
+OF_MEANING = [
+    checks.grounded("source"),
+    checks.words_grounded("source"),
+    checks.relevant(),
+    checks.on_topic(["a"]),
+    checks.classifier("org/name", ["toxic"]),
+]
 FRAGMENTS = [
     *(value for _, value in PERSONAL),
     *SECRETS,
@@ -73,7 +80,8 @@ def fingerprint(check):
 
 
 def test_the_catalogue_is_all_that_is_public_and_describes_itself():
-    assert set(CATALOGUE) == set(checks.__all__) - {"Ref", "redact"} == {c.name for c in EVERY}
+    names = {check.name for check in EVERY + OF_MEANING}
+    assert set(CATALOGUE) == set(checks.__all__) - {"Ref", "redact"} == names
     for factory in CATALOGUE.values():
         assert factory.__doc__
         assert set(inspect.signature(factory).parameters) <= set(typing.get_type_hints(factory))

@@ -33,6 +33,7 @@ EVERY_CHECK = [
     *(CATALOGUE[name]("example.org") for name in WITH_TEXT),
     checks.equals({"value": 1}),
     checks.equals(None),
+    checks.not_truncated(),
     checks.one_of({"no", "010", 1.5}),
     checks.contains(["a", Ref("b")], at_least=1, whole_words=False),
     checks.excludes(("1.10", "null")),
@@ -47,6 +48,11 @@ EVERY_CHECK = [
     checks.any_of(checks.not_blank()),
     checks.not_(checks.equals(Ref("expected"))),
     checks.from_context("rating", (1, 5)),
+    checks.grounded(["a", "b"], model=Path("models/nli")),
+    checks.words_grounded("passages"),
+    checks.relevant(),
+    checks.on_topic(["a b"], model="org/name", device="cpu"),
+    checks.classifier("org/name", fail_on=["toxic"]),
 ]
 RUBRIC = Rubric([("blank", 1, checks.not_blank())])
 

@@ -7,6 +7,7 @@ from ._grounding import numbers_grounded, quotes_grounded
 from ._json import is_json
 from ._links import links_within
 from ._manner import no_ai_preamble, no_placeholders, no_refusal, no_repetition
+from ._meaning import classifier, grounded, on_topic, relevant, words_grounded
 from ._private import no_pii, no_secrets, redact
 from ._size import (
     bullet_count,
@@ -37,12 +38,14 @@ __all__ = [
     "any_of",
     "bullet_count",
     "called_tool",
+    "classifier",
     "contains",
     "ends_with",
     "equals",
     "excludes",
     "from_context",
     "fuzzy_contains",
+    "grounded",
     "in_range",
     "is_json",
     "length",
@@ -59,13 +62,16 @@ __all__ = [
     "not_truncated",
     "numbers_grounded",
     "occurrences",
+    "on_topic",
     "one_of",
     "paragraph_count",
     "quotes_grounded",
     "redact",
+    "relevant",
     "sentence_count",
     "similar_to",
     "starts_with",
     "tool_call_count",
     "word_count",
+    "words_grounded",
 ]

@@ -2,20 +2,25 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from copy import deepcopy
 from dataclasses import dataclass
 from enum import EnumType
+from os import PathLike, fspath
 from typing import Any, ParamSpec, TypeGuard
 
-from .._scoring.criterion import Check, Outcome
-from .._scoring.errors import MissingContext, RubricError, Unscorable, suggest
-from .._scoring.values import pick
+from .._base import RubricError, pick, suggest
+from .._scoring import Check, MissingContext, Outcome, Unscorable
+from ._reading import limit_from_text
 
 P = ParamSpec("P")
 
 CATALOGUE: dict[str, Callable[..., Check]] = {}
 """Every factory, by name."""
+
+# What the scorer looks for on a check, besides calling it.
+_SCORER_OPTIONS = ("default_pass_at", "uses_model", "submit", "warm_up")
+_LIMITS = ("min", "max", "at_least")
 
 
 @dataclass(frozen=True)
@@ -44,13 +49,21 @@ class BuiltIn(functools.partial[object]):
     is_built_in = True
 
     def _spec(self) -> dict[str, Any]:
-        return {"check": self.name, "args": dict(self.arguments)}
+        arguments = dict(self.arguments)
+        if model := getattr(self.func, "model_name", None):
+            # A default model may change between releases, and a device moves no score.
+            arguments["model"] = model
+            arguments.pop("device", None)
+        return {"check": self.name, "args": arguments}
 
     def resolved(self, context: Mapping[str, Any]) -> Check:
         """The underlying function, with each `Ref` replaced by its value."""
         if not (keys := _ref_keys(self.arguments)):
             return self.func
         values = {name: _resolve(value, context) for name, value in self.arguments.items()}
+        for name in _LIMITS:
+            if isinstance(values.get(name), str):  # As a column of a CSV file gives it.
+                values[name] = limit_from_text(values[name])
         try:
             check: Check = inspect.unwrap(CATALOGUE[self.name])(**values)
         except RubricError:  # Its message may quote the context, so it must not be logged.
@@ -92,15 +105,18 @@ def factory(build: Callable[P, Check]) -> Callable[P, Check]:
         except RubricError as error:
             raise RubricError(f"{name}: {error}") from None
         check.name, check.arguments = name, _without_defaults(bound)
+        vars(check).update(_scorer_options(check))
         return check
 
     CATALOGUE[name] = make
     return make
 
 
-def failure(reason: str, for_logs: str, value: bool | float = False) -> Outcome:
+def failure(
+    reason: str, for_logs: str, value: bool | float = False, spans: Sequence[tuple[int, int]] = ()
+) -> Outcome:
     """A failure whose reason quotes text, and so needs another wording for logs."""
-    return Outcome(value, reason, _safe_reason=for_logs)
+    return Outcome(value, reason, spans, _safe_reason=for_logs)
 
 
 def is_collection(value: object) -> TypeGuard[Iterable[Any]]:
@@ -116,6 +132,19 @@ def look_up(context: Mapping[str, Any] | None, path: str) -> Any:
         raise MissingContext(path) from None
 
 
+def _scorer_options(check: BuiltIn) -> dict[str, Any]:
+    """Those of the check's function. A check made of others uses a model if one of them does."""
+    parts = [*check.arguments.get("checks", ()), check.arguments.get("check")]
+    options = {
+        name: getattr(check.func, name) for name in _SCORER_OPTIONS if hasattr(check.func, name)
+    }
+    if any(getattr(part, "uses_model", False) for part in parts):
+        options["uses_model"] = True
+    if warm_ups := [part.warm_up for part in parts if hasattr(part, "warm_up")]:
+        options["warm_up"] = lambda: [warm_up() for warm_up in warm_ups]
+    return options
+
+
 def _bind(signature: inspect.Signature, args: Any, kwargs: Any) -> inspect.BoundArguments:
     if unknown := sorted(kwargs.keys() - signature.parameters.keys()):
         name = unknown[0]
@@ -129,6 +158,8 @@ def _bind(signature: inspect.Signature, args: Any, kwargs: Any) -> inspect.Bound
     for name, value in bound.arguments.items():
         if isinstance(signature.parameters[name].default, bool) and not isinstance(value, bool):
             raise RubricError(f"{name} must be true or false, not {value!r}")
+        if name == "model" and isinstance(value, PathLike):
+            value = fspath(value)  # So that a rubric file can hold it.
         bound.arguments[name] = value if name == "schema" and callable(value) else _own(value)
     # Only a literal is a mistake: a list that comes from the context may well be empty.
     if bound.arguments.get("terms") == []:
@@ -181,4 +212,5 @@ def _run_resolved(check: BuiltIn, output: Any, context: Mapping[str, Any]) -> ob
     if not isinstance(returned, Outcome):
         return returned
     keys = ", ".join(_ref_keys(check.arguments))
-    return failure(returned.reason, f"fails {check.name} against {keys}", returned.value)
+    for_logs = f"fails {check.name} against {keys}"
+    return failure(returned.reason, for_logs, returned.value, returned.spans)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
-from .._scoring.criterion import Check, Outcome
+from .._scoring import Check, Outcome
 from ._catalogue import factory
 
 # The standard value, and the providers' own words for it, which a user's key may hold.

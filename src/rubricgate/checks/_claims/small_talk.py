@@ -1,0 +1,167 @@
+"""Takes greetings, apologies, questions, offers of help and "I don't know" out of a sentence.
+
+It works clause by clause, so that "Sorry, your refund was denied" keeps its claim. The phrases are
+English; a question is known by its mark in any language.
+"""
+
+from .._reading import lazy
+from .words import FUNCTION_WORDS, words_in
+
+_SUBJECT = r"(?:i|we|you|your|it|its|they|the|this|that|there|our|he|she|all)\b"
+_CLAUSE_BREAK = lazy(
+    r"(?i)((?:[,;:]\s+|\s+[-–]\s+|\s*—\s*)(?:(?:but|and|so|however|though|although),?\s+)?"
+    rf"|\s+(?:but|because|although|though)\s+|\s+(?:and|as|since)\s+(?={_SUBJECT}))"
+)
+_I_AM = r"(?:i'm|i am|we're|we are)"
+_VERY = r"(?:(?:so|very|really|truly|terribly|sincerely|more than|always|do|completely) )*"
+_SOURCES = (
+    r"(?:the|our|your|my|these|this) (?:\w+ ){0,2}?(?:sources?|documents?|documentation|docs|"
+    r"context|passages?|records?|information|policy|terms|results?|articles?|system)"
+    r"(?: (?:provided|given|available|i have|i found))?"
+)
+# Words that only introduce a claim. What follows them is checked.
+_INTRODUCTION = lazy(
+    r"(?i)(?:(?:however|also|additionally|unfortunately|sadly|and|but|so|actually)\b,? "
+    rf"|(?:according to|based on|as per|as stated in|from|looking at) {_SOURCES}(?:,|$) ?"
+    rf"|{_SOURCES} (?:says?|states?|shows?|indicates?|mentions?|confirms?) (?:that )?"
+    rf"|(?:{_I_AM} )?{_VERY}(?:happy|glad|pleased|sorry|delighted) to "
+    r"(?:say|report|confirm|(?:tell|inform) you|let you know)(?: that)?,? "
+    rf"|{_I_AM} afraid(?: that)? |(?:please )?(?:note|be aware|keep in mind|remember) that "
+    r"|(?:did|do) you know that |did you know |it (?:looks like|seems|appears)(?: that)? "
+    r"|i (?:can see|see|can confirm|found|think|believe) that |rest assured(?: that)?,? "
+    r"|(?:i|we)(?: have|'ve)? (?:just )?(?:checked|looked (?:at|into|up))(?: \w+){0,3}"
+    r"(?:, and|,| and) "
+    r")+"
+)
+# These may name anything, since they say nothing about it.
+_NOT_KNOWING = lazy(
+    rf"(?i)(?:{_I_AM} (?:not (?:\w+ )?(?:sure|certain|aware)|unsure)"
+    r"|(?:i|we) (?:\w+ly )?(?:do not|don't) (?:\w+ly )?know"
+    r"|(?:i|we) (?:\w+ly )?(?:(?:do not|don't) (?:\w+ly )?have|have no) (?:[\w-]+ ){0,3}?"
+    r"(?:information|info|details?|data|access|answer|idea|way|ability)"
+    r"|i (?:\w+ly )?(?:do not|don't) (?:have|see)"
+    r"|(?:(?:i|we) (?:can't|cannot|can not|couldn't|could not|didn't|did not)"
+    rf"|(?:{_I_AM}|i was|we were) (?:unable|not able) to|i wasn't able to) "
+    r"(?:find|see|say|tell|confirm|answer|help|assist|verify|determine|locate|check|access|provide)"
+    rf"|{_SOURCES} (?:do not|don't|does not|doesn't) "
+    r"(?:say|mention|specify|state|contain|provide|list"
+    r"|(?:include|have) (?:\w+ )?(?:info|detail)\w*)"
+    r"|there(?: is|'s) no (?:information|mention)"
+    r"|(?:that|this|it)(?: is not| isn't|'s not) (?:mentioned|specified|stated)"
+    r")\b"
+)
+_COURTESY = lazy(
+    rf"(?i)(?:(?:{_I_AM} )?{_VERY}(?:sorry (?:to hear|to see|to learn|for|about|if|you're|you are)"
+    r"|sorry (?:that )?(?:you|this)(?:'ve| have)? (?:had|having|feel|happened|experienc\w+)"
+    r"|(?:glad|happy) (?:to hear|you|i could))"
+    rf"|(?:(?:i|we) )?{_VERY}apologi[sz]e (?:for|if)|(?:my |our )?(?:sincere )?apologies for"
+    rf"|(?:many )?thank(?:s| you)(?: \w+){{0,2}} for|(?:i|we) {_VERY}appreciate"
+    rf"|i {_VERY}(?:understand|know|can imagine) (?:how|your|why|you)"
+    r"|(?:i|we) hope|hope|(?:i|we) look forward|welcome to"
+    r")\b"
+)
+_GREETING = lazy(
+    r"(?i:hi|hello|hey|dear|welcome(?: back)?|good (?:morning|afternoon|evening)|thanks|thank you)"
+    r",?(?: (?:[A-Z][\w.'-]*|there)){1,3}(?:[,!.]\s*|$)"
+)
+# These are small talk unless they give a figure or an address.
+_OFFER = lazy(
+    r"(?i)(?:please |just )?(?:let (?:me|us) (?:know|check|look|see|help|find|explain)"
+    r"|(?:feel free|(?:don't|do not) hesitate) to (?:ask|reach|contact|get in touch|let|message)"
+    r"|(?:i|we)(?:'d|'ll| would| will|'m| am|'re| are)(?: be)? (?:\w+ ){0,2}?"
+    r"(?:happy|glad|here) to (?:help|assist|answer|look|check|explain)"
+    r"|i can (?:\w+ly )?(?:help|assist|look into|check|connect you|put you)"
+    r"|(?:if|should) you (?:have|need) (?:any |\w+ )?(?:\w+ )?(?:questions|help|assistance|else)"
+    r"|(?:tell|give|send) me|(?:i|we)(?:'d| would)? (?:recommend|suggest) (?:that you |you )?"
+    r"(?:contact|ask|check|reach|speak|consult)\w*"
+    r"|(?:you (?:can|may|could|might)(?: want to)? )?(?:contact|reach out to|check with|ask) "
+    r"(?:[\w']+ ?){1,4}(?:(?:for|with|if|about) .*)?$"
+    r"|here(?:'s| is| are) (?:[\w'-]+ ?){1,7}$|(?:enjoy|happy|have an?) (?:\w+ ?){1,2}$"
+    r"|(?:enjoy|have an? \w+) (?:your |the )(?:\w+ ?){1,2}$|the \w+ (?:\w+ )?team$"
+    r")"
+)
+_FIGURE_OR_ADDRESS = lazy(r"(?i)[\d@]|www\.|://|\w\.(?:com|org|net)\b|\bfree (?!to)")
+_QUESTION_START = lazy(
+    r"(?i)(?:wh(?:at|en|ere|ich|o|y)|how|would|could|can|may|shall|should|will|do|does|did|is|are"
+    r"|was|were|have|has|any\w*|want|need)\b"
+)
+_QUESTION_MARK = lazy(r"[?？؟][\s\"'”’)!]*$")
+_TAG_QUESTION = lazy(r"(?i),\s*(?:right|ok|okay|correct|\w+n't \w+)\?\W*$")
+# A clause made only of these and of function words states no fact.
+_CONVERSATION = """
+    absolutely afraid afternoon ah ahead alright annoying answer answers anything apologies
+    apologise apologize appreciate ask asking assist assistance assured away awesome best better
+    bye care certainly cheers clarify clear completely concern concerns conclusion confusing
+    confusion congratulations course day definitely details disappointing disappointment else
+    enjoy evening exactly excellent fantastic feel following follows frustrating frustration
+    further glad good goodbye great greetings happy hear hello help helpful helps hey hi hmm hope
+    inconvenience indeed information kind know let like lovely luck mean moment more morning much
+    need news nice oh ok okay options other overall patience perfect pleasure point question
+    questions really regards rest right sadly see sense short sincerely sorry sounds steps
+    stressful summarize summary sure take thank thanks thing things totally understand
+    understandable understood unfortunately upsetting wanted warm welcome wish wonderful worries
+    worry wow
+"""
+_CONVERSATIONAL = frozenset(_CONVERSATION.split())
+_SET_PHRASE = lazy(
+    r"(?i)(?:oh )?no(?: problem| worries| trouble)?(?: at all)?$|(?:don't|do not|not to) worry$"
+    r"|not (?:a problem|at all)$|(?:drive|travel|stay) safe(?:ly)?$|safe travels$"
+    r"|as an ai\b[\w ]{0,20}$"
+    r"|i (?:know|realise|realize) (?:that|this)(?:'s| is) not \w+ you\b"
+)
+_NEGATIONS = frozenset({"not", "no", "never"})
+
+
+def claim_of(sentence: str) -> str:
+    """What a sentence claims: itself without the small talk at either end, or "" for nothing."""
+    text = sentence.replace("’", "'")
+    if greeting := _GREETING.match(text):
+        text = text[greeting.end() :]
+    if _is_question(text):
+        return _without_small_talk(_before_question(text))
+    return _without_small_talk(text)
+
+
+def _is_question(text: str) -> bool:
+    is_rhetorical = text.lower().startswith("did you know ") or _TAG_QUESTION.search(text)
+    return bool(_QUESTION_MARK.search(text)) and not is_rhetorical
+
+
+def _before_question(text: str) -> str:
+    """The statement that a question is joined to, as in "It ships today, is that all right?"."""
+    if _QUESTION_START.match(text) or text.lower().startswith(("if ", "to ", "for ", "before ")):
+        return ""
+    for joint in _CLAUSE_BREAK.finditer(text):
+        if _QUESTION_START.match(text, joint.end()):
+            return text[: joint.start()]
+    return ""
+
+
+def _without_small_talk(text: str) -> str:
+    parts = _CLAUSE_BREAK.split(_without_introduction(text))  # Clauses, with the breaks between.
+    while parts and _is_small_talk(_without_introduction(parts[0])):
+        parts = _CLAUSE_BREAK.split(_without_introduction("".join(parts[2:]))) if parts[2:] else []
+    while len(parts) > 2 and _is_small_talk(parts[-1], is_last=True):
+        del parts[-2:]
+    claim = "".join(parts).strip()
+    return claim[:1].upper() + claim[1:]
+
+
+def _without_introduction(text: str) -> str:
+    found = _INTRODUCTION.match(text)
+    return text[found.end() :] if found else text
+
+
+def _is_small_talk(clause: str, *, is_last: bool = False) -> bool:
+    clause = clause.strip(" .!:,…")
+    if _NOT_KNOWING.match(clause) or _COURTESY.match(clause):
+        return True
+    if _FIGURE_OR_ADDRESS.search(clause):
+        return False
+    if _OFFER.match(clause):
+        return True
+    words = set(words_in(clause))
+    if _SET_PHRASE.match(clause):
+        return not (is_last and words <= _NEGATIONS)  # As in "Refundable: no".
+    # "Breakfast: yes" and "Others can" end in words that mean something only there.
+    return words <= _CONVERSATIONAL | FUNCTION_WORDS and not (is_last and words <= FUNCTION_WORDS)
