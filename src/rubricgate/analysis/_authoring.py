@@ -1,43 +1,38 @@
 """A first rubric file."""
 
+from importlib.resources import files
 from os import PathLike
 from pathlib import Path
 
-_STARTER = """\
-# What a good answer is. Try it with: rubricgate score THIS_FILE outputs.jsonl
-name: my-agent
-version: 1
+from .._base import suggest
 
-# The weights sum to 1. A required criterion vetoes an output, whatever its score.
-criteria:
-  answers: {weight: 0, required: true, check: not_blank}
-  private: {weight: 0, required: true, check: no_pii}
-  helps: {weight: 0.5, check: no_refusal}
-  brief: {weight: 0.3, check: {word_count: {max: 150}}}
-  finished: {weight: 0.2, check: no_placeholders}
-  # To have a model judge a criterion, describe its levels and name the judge below.
-  # correct:
-  #   weight: 0.5
-  #   1: Wrong, or beside the question.
-  #   3: Right, but leaves out something that the user needs.
-  #   5: Right and complete.
-# judge: openai:gpt-6.1-terra
-
-# A score takes the action of the highest floor that it reaches.
-policy:
-  0.9: accept
-  0: {retry: 2, then: {fallback: "Sorry, we could not answer that."}}
-"""
+TEMPLATES = ("starter", "rag", "support", "tools")
 
 
-def init(path: str | PathLike[str] = "rubric.yaml") -> Path:
-    """Write a starter rubric. An existing file is never overwritten."""
+def init(path: str | PathLike[str] = "rubric.yaml", *, template: str = "starter") -> Path:
+    """Write a rubric file that works as it stands.
+
+    Args:
+        path: Where to write it. It must end in `.yaml` or `.yml`.
+        template: `"starter"` for any text, `"rag"` for answers from retrieved sources (it needs the
+            `local` extra), `"support"` for replies to customers, or `"tools"` for tool calls.
+
+    Returns:
+        The path of the file.
+
+    Raises:
+        ValueError: The template is unknown, or the path is not that of a YAML file.
+        FileExistsError: The file exists. It is never overwritten.
+    """
+    if template not in TEMPLATES:
+        raise ValueError(f"there is no template {template!r}; {suggest(template, TEMPLATES)}")
+    text = files(__package__).joinpath("_templates", f"{template}.yaml").read_text("utf-8")
     target = Path(path)
     if target.suffix.lower() not in (".yaml", ".yml"):
         raise ValueError("the starter is YAML; name a file such as rubric.yaml")
     try:
         with target.open("x", encoding="utf-8") as file:
-            file.write(_STARTER)
+            file.write(text)
     except FileExistsError:
         raise FileExistsError(f"{target} exists already; name another file") from None
     return target
