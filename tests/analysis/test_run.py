@@ -149,6 +149,21 @@ def test_a_tables_cells_become_arguments_and_the_rest_is_context(write):
     assert "no parameter for expected" in result.warnings[0]
 
 
+def doubled(price: float):
+    return price * 2
+
+
+def test_a_number_is_read_as_people_write_it(write):
+    analysis.run(RUBRIC, write("in.csv", "id;price\na;1,5\nb;\uff12\n"), doubled, "out.jsonl")
+    assert [row["output"] for row in saved()] == [3, 4]
+
+
+@pytest.mark.parametrize("cell", ["$1.5", "1,200", "n/a"])
+def test_a_cell_that_is_no_clear_number_is_refused(write, cell):
+    with pytest.raises(ValueError, match="line 2: price is "):
+        analysis.run(RUBRIC, write("in.csv", f"id;price\na;{cell}\n"), doubled, "out.jsonl")
+
+
 def test_checks_get_the_inputs_and_not_the_runs_own_key():
     analysis.run(RUBRIC, ["hi"], plain, "out.jsonl")
     rubric = Rubric([("context", 1, lambda _, context: dict(context) == {"question": "hi"})])

@@ -1,6 +1,6 @@
 """Reads data files (JSON Lines, JSON and CSV) and rows in memory."""
 
-from .cells import AnyCase, as_number
+from .cells import AnyCase, as_number, as_score
 from .csv_files import fold
 from .records import MAX_ROW_CHARS, Data, Record, records
 from .rows import OWN_FIELDS, RUN_KEY, Reader, Row
@@ -15,6 +15,7 @@ __all__ = [
     "Record",
     "Row",
     "as_number",
+    "as_score",
     "fold",
     "records",
 ]

@@ -1,6 +1,7 @@
 """Turns rows of inputs into the arguments of an agent."""
 
 import inspect
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
@@ -8,7 +9,10 @@ from dataclasses import dataclass
 from typing import Any, get_type_hints
 
 from ..._base import suggest, to_type
-from ..._datasets import Data, Reader, Row, fold
+from ..._datasets import Data, Reader, Row, as_score, fold
+from .._text import clip, why_invalid
+
+_NUMBER_TYPES = (int, float, int | None, float | None)
 
 
 @dataclass(frozen=True)
@@ -84,14 +88,23 @@ class Parameters:
                 )
             # An empty cell leaves a parameter at its default.
             if is_required or (name in given and not (row.is_text and given[name] == "")):
-                arguments[name] = self._converted(name, given[name])
+                arguments[name] = self._converted(name, given[name], row.where)
         return arguments
 
-    def _converted(self, name: str, value: Any) -> Any:
-        """The value as the parameter's annotated type, if it fits: a table holds only text."""
+    def _converted(self, name: str, value: Any, where: str) -> Any:
+        """The value as the parameter's annotated type, since a table holds only text."""
         kind = self._types.get(name, Any)
-        # An annotation need not be a type that pydantic knows.
-        with suppress(ValueError, TypeError, RuntimeError):
-            if kind is not Any and not (type(kind) is type and isinstance(value, kind)):
-                return to_type(value, kind)
-        return value
+        if kind in (Any, str) or value is None:
+            return value
+        parsed = value
+        if kind in _NUMBER_TYPES and isinstance(value, str):
+            parsed = as_score(value, f"{where}: {name}", math.inf)
+        try:
+            return to_type(parsed, kind)
+        except ValueError as error:
+            raise ValueError(
+                f"{where}: {name} is {clip(value, 40)!r}, which does not fit the agent's "
+                f"annotation ({why_invalid(error)}); correct the value"
+            ) from None
+        except (TypeError, RuntimeError):  # An annotation need not be a type that pydantic knows.
+            return value
