@@ -4,7 +4,10 @@ from sqlalchemy import select
 
 from rubricgate import Accept, Anchored, Criterion, Escalate, Gate, Outcome, Rubric
 from rubricgate.store import _schema
+from rubricgate.store._internal import queries_of, record_at
 from rubricgate.testing import ScriptedJudge
+
+__all__ = ["record_at"]
 
 # Workers start in milliseconds, from a process that has done the imports and has no threads.
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -42,7 +45,7 @@ def escalate(store, output="bad", context=None, **options):
 
 
 def everything_in(store):
-    with store._read() as connection:
+    with queries_of(store).read() as connection:
         return repr([connection.execute(select(t)).all() for t in _schema.metadata.sorted_tables])
 
 

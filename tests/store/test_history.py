@@ -10,7 +10,7 @@ from rubricgate.store import Store
 from rubricgate.store._encoding import dump, escape, load, unescape
 from rubricgate.testing import ScriptedAgent
 
-from .helpers import RUBRIC, escalate, events, everything_in, gate_on, judged
+from .helpers import RUBRIC, escalate, events, everything_in, gate_on, judged, record_at
 
 AWKWARD = "nul\0 lone\ud800 split\ud83d\ude00 \x1a back\\slash 'q\" %s ? :x é😀\n"
 THEN = datetime(2025, 1, 1, tzinfo=UTC)
@@ -114,7 +114,7 @@ def test_decisions_are_filtered(store):
     gate = Gate(RUBRIC, {0.8: Accept()})
     for day, (output, user) in enumerate([("good", 7), ("bad", "7"), ("good", 77), ("good", "A%")]):
         with capture(tags={"user": user, "nested": {"user": 5}}):
-            store._record(gate.decide(output), gate, THEN + timedelta(day))
+            record_at(store, gate.decide(output), gate, THEN + timedelta(day))
 
     def days(**filters):
         return [(d.created_at - THEN).days for d in store.decisions(**filters)]
@@ -132,9 +132,9 @@ def test_decisions_read_like_a_list_across_pages_of_one_instant(store):
     gate = Gate(RUBRIC, {0: Accept()})
     decision, ids = gate.decide("good"), [f"{n:032x}" for n in range(450)]
     for id in ids:
-        store._record(replace(decision, id=id), gate, THEN)
+        record_at(store, replace(decision, id=id), gate, THEN)
     found = store.decisions()
-    store._record(decision, gate)
+    record_at(store, decision, gate, datetime.now(UTC))
     store.flush()
     assert [d.id for d in found] == ids
     assert (len(found), found[-1].id, found[3].id) == (450, ids[-1], ids[3])
@@ -166,6 +166,6 @@ def test_a_record_that_is_written_again_is_stored_once(store):
     calls = [gate.decide("good") for _ in range(30)]
     for batch in (calls[:10], calls):
         for decision in batch:
-            store._record(decision, gate)
+            record_at(store, decision, gate, datetime.now(UTC))
         assert store.flush()
     assert len(store.decisions()) == 30

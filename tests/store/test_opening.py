@@ -10,6 +10,7 @@ from click.testing import CliRunner
 from rubricgate import Review
 from rubricgate.cli import main
 from rubricgate.store import Store, StoreError, _migrations, _schema
+from rubricgate.store._internal import queries_of
 
 from .helpers import escalate, everything_in
 
@@ -17,13 +18,19 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def set_schema(store, number):
-    with store._database.write() as connection:
+    with queries_of(store).write() as connection:
         connection.exec_driver_sql(f"UPDATE {_migrations.VERSION_TABLE} SET version_num='{number}'")
 
 
 def test_the_migrations_build_the_tables_that_queries_expect(store):
-    with store._read() as connection:
-        options = {"version_table": _migrations.VERSION_TABLE}
+    with queries_of(store).read() as connection:
+        options = {
+            "version_table": _migrations.VERSION_TABLE,
+            # The dashboard's tables are made with SQL, and have tests of their own.
+            "include_name": lambda name, kind, _: (
+                kind != "table" or name in _schema.metadata.tables
+            ),
+        }
         context = MigrationContext.configure(connection, opts=options)
         assert context.get_current_revision() == _migrations.HEAD
         assert compare_metadata(context, _schema.metadata) == []
@@ -41,13 +48,13 @@ def test_a_newer_schema_is_refused_untouched(store, url):
 
 def test_an_older_schema_is_upgraded_but_on_postgres_only_on_request(store, url, monkeypatch):
     upgrades = []
-    monkeypatch.setattr(_migrations, "HEAD", "0002")
+    monkeypatch.setattr(_migrations, "HEAD", "0003")
     monkeypatch.setattr(_migrations, "upgrade", upgrades.append)
     if url.startswith("postgresql"):
         with pytest.raises(StoreError, match="rubricgate migrate"):
             Store(url)
         assert not upgrades
-        assert "schema 0002" in CliRunner().invoke(main, ["migrate", "--store", url]).output
+        assert "schema 0003" in CliRunner().invoke(main, ["migrate", "--store", url]).output
     else:
         Store(url).close()
     assert len(upgrades) == 1

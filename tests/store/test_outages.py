@@ -6,7 +6,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from rubricgate.store import Store, StoreError, _buffer, _database, _store
+from rubricgate.store import Store, StoreError, _database
+from rubricgate.store._internal import queries_of
+from rubricgate.store._writing import buffer, commits
 from tests.postgres import PASSWORD
 
 from .helpers import escalate, events, gate_on
@@ -23,7 +25,7 @@ def stopped(postgres, mode="fast"):
 
 @contextmanager
 def locked(url):
-    with Store(url) as other, other._database.write() as connection:
+    with Store(url) as other, queries_of(other).write() as connection:
         if url.startswith("postgresql"):
             connection.exec_driver_sql("LOCK TABLE rubricgate_decisions IN EXCLUSIVE MODE")
         yield
@@ -97,8 +99,8 @@ def test_a_service_can_start_during_an_outage(postgres, logs):
 
 
 def test_a_write_that_is_stuck_holds_up_no_call_for_long(url, monkeypatch):
-    monkeypatch.setattr(_buffer, "_CALLER_PATIENCE", 0.2)
-    monkeypatch.setattr(_store, "_TICKET_TIMEOUT", 0.2)
+    monkeypatch.setattr(buffer, "_CALLER_PATIENCE", 0.2)
+    monkeypatch.setattr(commits, "COMMIT_TIMEOUT", 0.2)
     with Store(url, buffer=5) as store:
         gate = gate_on(store)
         with locked(url):

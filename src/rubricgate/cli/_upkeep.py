@@ -18,7 +18,7 @@ from rich.progress import Progress
 from .._scoring.values import printable
 from ..analysis._text import counted
 from ..store import Backfill, Store, _migrations
-from ..store._csv import write_csv
+from ..store._upkeep.csv_export import write_csv
 from ..store._database import Database
 from ..store._export import calibration_row, reviewed_tickets
 from ..store._location import locate

@@ -1,22 +1,29 @@
 """Connections to SQLite or PostgreSQL, at the right schema, with errors that are safe to show."""
 
-import sqlite3
+import threading
+import time
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
+from typing import TypeVar
 
-from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, event, func, select
-from sqlalchemy.exc import DataError, OperationalError, SQLAlchemyError
-from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random
+from sqlalchemy import URL, Connection, Engine, create_engine, exc, func, select
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from .._extras import needs_extra
-from . import _forks, _migrations
+from . import _forks, _migrations, _sqlite
 from ._encoding import key_of
+from ._errors import Locked, StoreError, Unavailable, Unstorable
 from ._location import MEMORY, name_of
+
+T = TypeVar("T")
 
 LOCK_TIMEOUT = 10
 """Seconds to wait for another writer, or for a free connection."""
+
+MOST_IDS = 500
+"""How many ids one statement may list. SQLite before 3.32 takes 999 variables."""
 
 # libpq's own defaults wait for minutes on a host that has gone. The URL can override these.
 _POSTGRES_DEFAULTS = {
@@ -28,28 +35,36 @@ _POSTGRES_DEFAULTS = {
 }
 
 
-class StoreError(OSError):
-    """The database cannot be reached or used. The message holds no password and no stored text."""
-
-
-class Unavailable(StoreError):
-    """The database is down, busy or full."""
-
-
-class Unstorable(StoreError):
-    """The database refuses a value, and would again."""
-
-
 class Database:
     def __init__(self, url: URL, *, create: bool) -> None:
         self.name = name_of(url)
         self.is_sqlite = url.drivername == "sqlite"
+        self._url = url
         self._create = create
         self._is_ready = False
-        self._engine = _sqlite_engine(url, create) if self.is_sqlite else _postgres_engine(url)
-        weakref.finalize(self, self._engine.dispose).atexit = False
+        self._file: _sqlite.SqliteFile | None = None
+        self._reopening = threading.Lock()
+        self._make_engine()
         if self.name != MEMORY:
-            _forks.watch(self._engine)
+            if self.is_sqlite:
+                self._file = _sqlite.SqliteFile(Path(self.name), self._engine, create=create)
+            _forks.reset_in_children(self)
+
+    def _make_engine(self) -> None:
+        url = self._url
+        self._engine: Engine = (
+            _sqlite.sqlite_engine(url, LOCK_TIMEOUT) if self.is_sqlite else _postgres_engine(url)
+        )
+        self._dispose = weakref.finalize(self, self._engine.dispose)
+        self._dispose.atexit = False
+
+    def reset(self) -> None:
+        """Leave the parent's connections to the parent, after a fork."""
+        self._reopening = threading.Lock()
+        self._engine.dispose(close=False)
+        if not self.is_sqlite:  # An engine holds a lock while it makes its first connection.
+            self._dispose.detach()
+            self._make_engine()
 
     @contextmanager
     def read(self) -> Iterator[Connection]:
@@ -60,10 +75,12 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """A transaction, committed unless the block raises."""
-        with self.read() as connection:
-            self._begin(connection)
+        with ExitStack() as stack:
+            connection = self._begin(stack)
             yield connection
             connection.commit()
+            if self._file is not None and self._file.has_changed():
+                raise Unavailable(f"the store at {self.name} was deleted or replaced in mid-write")
 
     def close(self) -> None:
         if self.name != MEMORY:
@@ -71,6 +88,8 @@ class Database:
 
     def prepare(self) -> None:
         """Set up an empty database, bring a SQLite file up to date, and refuse all else."""
+        if self._file is not None:
+            self._follow_file(self._file)
         if self._is_ready:
             return
         with self._connect() as connection:
@@ -89,15 +108,33 @@ class Database:
             self.migrate()
         self._is_ready = True
 
+    def _follow_file(self, file: _sqlite.SqliteFile) -> None:
+        with self._reopening:
+            if file.has_changed():
+                file.reopen()
+            if not file.is_open:  # Anything may have happened to it since it was last open.
+                self._is_ready = False
+                file.require()
+
     def migrate(self) -> str | None:
         """Bring the schema up to date, one process at a time. Returns the schema that it found."""
+        return Retrying(
+            retry=retry_if_exception_type(Locked),
+            stop=stop_after_delay(LOCK_TIMEOUT if self.is_sqlite else 3 * LOCK_TIMEOUT),
+            wait=wait_fixed(0.5),
+            reraise=True,
+        )(self._try_to_migrate)
+
+    def _try_to_migrate(self) -> str | None:
         with self._connect() as connection:
             if self.is_sqlite:
                 self._known_schema(connection)
-                _use_write_ahead_log(connection)
-                self._begin(connection)
+                _sqlite.use_write_ahead_log(connection, LOCK_TIMEOUT)
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
                 connection.execute(select(func.pg_advisory_xact_lock(key_of("rubricgate"))))
+                # Live calls queue behind a migration that waits for a table, so it backs off.
+                connection.exec_driver_sql("SET LOCAL lock_timeout = '400ms'")
             schema = self._known_schema(connection)
             if schema != _migrations.HEAD:
                 _migrations.upgrade(connection)
@@ -113,72 +150,60 @@ class Database:
             )
         return schema
 
-    def _begin(self, connection: Connection) -> None:
-        # SQLite only waits its turn if it asks for the write lock before it reads.
-        connection.exec_driver_sql(
-            "BEGIN IMMEDIATE" if self.is_sqlite else f"SET LOCAL lock_timeout = '{LOCK_TIMEOUT}s'"
-        )
+    def _begin(self, stack: ExitStack) -> Connection:
+        """A connection in a transaction, which `stack` will give back."""
+        deadline = time.monotonic() + LOCK_TIMEOUT
+        while True:
+            # The connection is given back between tries, since a fork waits for it.
+            try:
+                with ExitStack() as attempt:
+                    connection = attempt.enter_context(self.read())
+                    self._ask_for_lock(connection)
+                    stack.push(attempt.pop_all())
+                    return connection
+            except Locked:
+                if time.monotonic() > deadline:
+                    raise
+
+    def _ask_for_lock(self, connection: Connection) -> None:
+        if self.is_sqlite:  # It only waits its turn if it asks for the write lock before it reads.
+            with _sqlite.waiting_briefly(connection):
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+        else:
+            connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{LOCK_TIMEOUT}s'")
 
     @contextmanager
     def _connect(self) -> Iterator[Connection]:
+        guard = _forks.using_sqlite() if self.is_sqlite else nullcontext()
         try:
-            with _forks.no_fork() if self.is_sqlite else nullcontext(), self._engine.connect() as c:
-                yield c
-        except SQLAlchemyError as error:
-            raise self._explained(error) from None
+            with guard, self._engine.connect() as connection:
+                yield connection
+        except exc.SQLAlchemyError as error:
+            kind = _kind_of(error)
+            if kind is not Locked:
+                self._is_ready = False  # It may be a backup of an older format now, or empty.
+            raise kind(f"cannot use the store at {self.name}: {self._cause_of(error)}") from None
 
-    def _explained(self, error: SQLAlchemyError) -> StoreError:
+    def _cause_of(self, error: exc.SQLAlchemyError) -> str:
         # A driver's later lines quote the row.
         cause = str(getattr(error, "orig", error)).partition("\n")[0]
-        if password := self._engine.url.password:
-            cause = cause.replace(password, "***")
-        kinds = {OperationalError: Unavailable, DataError: Unstorable}
-        kind = next((kinds[key] for key in kinds if isinstance(error, key)), StoreError)
-        return kind(f"cannot use the store at {self.name}: {cause}")
+        return cause.replace(self._url.password, "***") if self._url.password else cause
 
 
-def _sqlite_engine(url: URL, create: bool) -> Engine:
-    in_memory = url.database == MEMORY
-    if not in_memory:
-        _require_file(Path(str(url.database)), create)
-    engine = create_engine(
-        url,
-        connect_args={"timeout": LOCK_TIMEOUT, "isolation_level": None, "check_same_thread": False},
-        poolclass=QueuePool,
-        pool_size=1 if in_memory else 5,  # Each connection to memory is a database of its own.
-        max_overflow=0 if in_memory else 10,
-        pool_timeout=LOCK_TIMEOUT,
-        hide_parameters=True,
-    )
-    event.listen(engine, "connect", _configure_sqlite)
-    return engine
+def _kind_of(error: exc.SQLAlchemyError) -> type[StoreError]:
+    cause = getattr(error, "orig", None)
+    code = getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", "")
+    if code.startswith(("55P03", "SQLITE_BUSY")):
+        return Locked
+    # PostgreSQL's class 54 is a value past a limit, and P0 is an error raised by a trigger.
+    if isinstance(error, exc.DataError | exc.IntegrityError) or code.startswith(("54", "P0")):
+        return Unstorable
+    return Unavailable if isinstance(error, exc.OperationalError | exc.TimeoutError) else StoreError
 
 
-def _configure_sqlite(driver: sqlite3.Connection, _: object) -> None:
-    """Builds differ in these. A ticket must outlast a power cut, and pruned text must be gone."""
-    driver.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
-
-
-def _require_file(path: Path, create: bool) -> None:
-    if path.is_dir():
-        raise StoreError(f"{path} is a folder; name a file, such as {path / 'gate.db'}")
-    if not create and not path.exists():
-        raise StoreError(f"there is no store at {path}; give the path that the gate's Store uses")
-    if not path.parent.is_dir():
-        raise StoreError(f"cannot create the store {path}: make the folder {path.parent} first")
-    with suppress(FileExistsError):
-        path.touch(0o600, exist_ok=False)  # SQLite gives its side files the same mode.
-
-
-def _use_write_ahead_log(connection: Connection) -> None:
-    """Readers and the writer then never wait for each other. The file remembers the mode."""
-    # Switching is the one step for which SQLite reports a lock instead of waiting.
-    Retrying(
-        retry=retry_if_exception_type(OperationalError),
-        stop=stop_after_delay(LOCK_TIMEOUT),
-        wait=wait_random(0.01, 0.05),
-        reraise=True,
-    )(connection.exec_driver_sql, "PRAGMA journal_mode = WAL").close()
+def in_chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    """`items` in runs that one statement can list."""
+    return (items[start : start + MOST_IDS] for start in range(0, len(items), MOST_IDS))
 
 
 def _postgres_engine(url: URL) -> Engine:

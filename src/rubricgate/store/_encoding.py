@@ -3,11 +3,12 @@
 import hashlib
 import json
 import re
+import time
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from .._scoring.values import to_plain
+from .._base import to_plain
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -73,3 +74,18 @@ def to_micros(moment: datetime) -> int:
 
 def from_micros(micros: int) -> datetime:
     return _EPOCH + micros * _MICROSECOND
+
+
+def now() -> int:
+    return time.time_ns() // 1000
+
+
+def as_key(id: str) -> str:
+    """Text that no id has, such as NUL, would be an error to the database instead of a miss."""
+    if not isinstance(id, str):
+        raise TypeError(f"an id is text, as in ticket.id, not {type(id).__name__}")
+    return id if id.isascii() and id.isprintable() else ""
+
+
+def tag_key(name: str, value: Any) -> int:
+    return key_of(str(name), tag_text(value))

@@ -75,6 +75,15 @@ def _score_columns() -> list[Column[Any]]:
     ]
 
 
+def _usage_columns(part: str) -> list[Column[Any]]:
+    """Tokens summed over one kind of attempt. The model is null if unknown, or if they differ."""
+    return [
+        Column(f"{part}_model", AnyText),
+        Column(f"{part}_input_tokens", BigInteger),
+        Column(f"{part}_output_tokens", BigInteger),
+    ]
+
+
 metadata = MetaData()
 
 revisions = Table(
@@ -112,7 +121,35 @@ decisions = Table(
     _required("reason", AnyText),
     _required("tags", AnyJson),
     *_score_columns(),
+    Column("stage", Text, nullable=False, server_default="output"),
+    Column("interrupted", SmallInteger, nullable=False, server_default=text("0")),
+    # From here on, all is null in rows that format 1 code wrote.
+    Column("tool", AnyText),
+    Column("call_key", AnyText),
+    Column("nonce", BigInteger),  # Tells which of several writers of one id stored the row.
+    Column("ticket_failed", SmallInteger),  # Rejected because its ticket could not be stored.
+    Column("delivered", SmallInteger),  # Null until an escalated call has ended.
+    Column("meanwhile", SmallInteger),  # What was delivered is the `meanwhile` value.
+    Column("statuses", Text),  # Of the attempt that the action is about, as is `vetoed`.
+    Column("vetoed", SmallInteger),
+    Column("seconds", Double),  # Summed over the attempts.
+    Column("first_seconds", Double),
+    Column("fallback_seconds", Double),
+    Column("fallback_attempts", Integer),
+    Column("metered_attempts", Integer),  # How many attempts stated their usage.
+    Column("judge_model", AnyText),
+    *_usage_columns("first"),
+    *_usage_columns("retry"),
+    *_usage_columns("fallback"),
     Index("rubricgate_decisions_at", "at"),
+    Index(
+        "rubricgate_decisions_key",
+        "call_key",
+        "gate",
+        "stage",
+        sqlite_where=text("call_key IS NOT NULL"),
+        postgresql_where=text("call_key IS NOT NULL"),
+    ),
 )
 
 backfills = Table(
@@ -160,6 +197,10 @@ tickets = Table(
     Column("scores", AnyJson),
     Column("note", AnyText),
     Column("edit", AnyJson),
+    Column("waits_until", BigInteger),  # Null or past if no caller is waiting for the review.
+    Column("claimed_at", BigInteger),
+    Column("output_digest", BigInteger),  # Recognises a repeated call, even with no text kept.
+    Column("meanwhile", AnyJson),  # What the caller got while the ticket was open.
     Index(
         "rubricgate_tickets_resolved",
         "resolution",
@@ -184,3 +225,29 @@ open_tags = Table(
 
 # One row. Reviews take their cursor under its lock, so they commit in cursor order.
 resolutions = Table("rubricgate_resolutions", metadata, _required("latest", BigInteger))
+
+# Filled by triggers on `tickets`. Positions only grow, in the order of commits.
+events = Table(
+    "rubricgate_events",
+    metadata,
+    Column("position", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    _required("id", Text),
+    _required("kind", Text),
+    Index("rubricgate_events_id", "id"),
+    sqlite_autoincrement=True,
+)
+
+# The position of the last event that each follower has handled.
+followers = Table(
+    "rubricgate_followers", metadata, _key("name", AnyText), _required("position", BigInteger)
+)
+
+# Days that have lost calls to a prune. What is left of such a day is no fair sample.
+pruned_days = Table(
+    "rubricgate_pruned_days",
+    metadata,
+    _key("gate", AnyText),
+    _key("day", BigInteger),  # Its start, in UTC.
+    _required("calls", BigInteger),
+    _required("pruned_before", BigInteger),
+)

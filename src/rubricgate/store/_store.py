@@ -2,49 +2,39 @@
 
 import asyncio
 import functools
+import inspect
 import os
-from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, get_args
-from weakref import WeakKeyDictionary
 
-from sqlalchemy import Connection
-
-from .._gating.actions import ActionName
-from .._gating.decision import Decision
-from .._gating.gate import Gate
-from .._gating.review import Review, Ticket
-from .._scoring.modes import SYNC, finish
-from .._scoring.rubric import Rubric
+from .._base import flag
+from .._gating import ActionName, GateSettings, Recorder, Review, Ticket
+from .._scoring import Rubric
 from . import _schema as schema
-from ._backfill import Backfill, Backfiller, Progress, scored_by
-from ._buffer import Buffer, warn_unavailable
-from ._database import LOCK_TIMEOUT, Database, Unavailable
-from ._encoding import to_micros
-from ._history import LIVE, Decisions, Reader, has_tags, within
-from ._inserts import Inserter, now
-from ._location import locate
-from ._prune import prune
-from ._queue import NotFound, Queue, as_key, require_choice
-from ._records import StoredDecision
-from ._rows import Entry, KeepText, Setup, entry_for, flawless_entry
+from ._encoding import as_key, to_micros
+from ._errors import NotFound, require_choice
+from ._parts import Parts, Queries
+from ._reading.history import LIVE, Decisions, has_tags, scored_by, within
+from ._reading.records import StoredDecision
+from ._review.events import TicketEvent
+from ._upkeep.backfill import Backfill, Backfiller, Progress
+from ._upkeep.prune import prune
+from ._writing.rows import KeepText
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_TICKET_TIMEOUT = LOCK_TIMEOUT + 2
 
-
-def _twin(
+def _async_form(
     method: Callable[Concatenate["Store", P], R],
 ) -> Callable[Concatenate["Store", P], Coroutine[Any, Any, R]]:
-    async def twin(self: "Store", /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return await asyncio.to_thread(method, self, *args, **kwargs)
+    async def call(self: "Store", /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return await self._parts.threads.call(method, self, *args, **kwargs)
 
-    functools.update_wrapper(twin, method, assigned=())  # So that help() shows the arguments.
-    twin.__doc__ = f"Like `{method.__name__}`, without blocking the event loop."
-    return twin
+    functools.update_wrapper(call, method, assigned=())  # So that help() shows the arguments.
+    call.__doc__ = f"Like `{method.__name__}`, without blocking the event loop."
+    return call
 
 
 class Store:
@@ -54,8 +44,13 @@ class Store:
         url_or_path: A SQLite file, or a `postgresql://` URL.
         keep_text: Which calls' outputs, context and rationales to keep: those with `"tickets"`
             (audits too), `"all"` or `"none"`. Scores are always kept.
-        buffer: How many decisions may wait in memory to be written.
+        buffer: How many decisions may wait in memory to be written. With 0, each is committed
+            before its call returns.
         create: `False` refuses a location that holds no store yet.
+        scrub: Takes each text in a context or a rationale, and returns what to store for it.
+
+    Raises:
+        StoreError: The location cannot be used as a store.
     """
 
     def __init__(
@@ -65,33 +60,24 @@ class Store:
         keep_text: KeepText = "tickets",
         buffer: int = 20_000,
         create: bool = True,
+        scrub: Callable[[str], str] | None = None,
     ) -> None:
         require_choice("keep_text", keep_text, get_args(KeepText))
-        if type(buffer) is not int or buffer < 1:
-            raise ValueError(f"buffer must be a whole number, 1 or more, not {buffer!r}")
-        self._keep_text = keep_text
-        self._database = Database(locate(url_or_path), create=create)
-        self._reader = Reader(self._database)
-        self._queue = Queue(self._reader)
-        self._inserter = Inserter(self._database)
-        self._buffer = Buffer(self._inserter.write, buffer)
-        self._setups: WeakKeyDictionary[Gate, Setup] = WeakKeyDictionary()
-        try:
-            self._database.prepare()
-        except Unavailable as error:
-            if self._database.is_sqlite or not create:
-                raise
-            warn_unavailable(error)  # A service must be able to start during an outage.
+        if type(buffer) is not int or buffer < 0:
+            raise ValueError(f"buffer must be a whole number, 0 or more, not {buffer!r}")
+        if scrub is not None and (not callable(scrub) or inspect.iscoroutinefunction(scrub)):
+            raise ValueError("scrub must be a plain function that takes text and returns text")
+        self._parts = Parts(url_or_path, keep_text, buffer, flag("create", create), scrub)
 
     @property
     def pending(self) -> int:
         """How many of this process's decisions are waiting to be written."""
-        return self._buffer.pending
+        return self._parts.buffer.pending
 
     @property
     def dropped(self) -> int:
         """How many of this process's decisions could not be written, and never will be."""
-        return self._buffer.dropped
+        return self._parts.buffer.dropped
 
     def decisions(
         self,
@@ -103,22 +89,29 @@ class Store:
         until: datetime | None = None,
         backfilled: bool = False,
     ) -> Sequence[StoredDecision]:
-        """Decisions from `since` to just before `until`, oldest first, read as they are used.
+        """Stored decisions, oldest first, read from the database as they are used.
 
-        `backfilled` gives the scores that backfills made, instead of the live ones.
+        Args:
+            gate: Only this gate's.
+            action: Only those that ended in this action.
+            tags: Only those with all of these tags.
+            since: Only from this time on.
+            until: Only before this time.
+            backfilled: Give the scores that backfills made, instead of the live ones.
         """
+        backfilled = flag("backfilled", backfilled)
         table = schema.backfills if backfilled else schema.decisions
         conditions = [*within(table, gate, since, until), *has_tags(tags)]
         if action is not None:
             require_choice("action", action, get_args(ActionName))
             conditions.append(schema.decisions.c.action == action)
         self.flush()
-        return Decisions(self._reader, conditions, backfilled=backfilled)
+        return Decisions(self._parts.reader, conditions, backfilled=backfilled)
 
     def decision(self, id: str) -> StoredDecision:
-        """The decision with this id, or `KeyError`."""
+        """The decision with this `id`. Raises `KeyError` if there is none."""
         self.flush()
-        for found in self._reader.fetch(LIVE.where(schema.decisions.c.id == as_key(id))):
+        if found := self._parts.reader.first(LIVE.where(schema.decisions.c.id == as_key(id))):
             return found
         raise NotFound("decision", id)
 
@@ -134,23 +127,58 @@ class Store:
     ) -> list[Ticket]:
         """Open tickets, oldest first, or resolved ones in order of resolution.
 
-        `after` is the `id` of the last ticket seen or, among resolved tickets, its `cursor`.
+        Args:
+            status: Which of the two lists.
+            after: The `id` of the last ticket seen or, among resolved tickets, its `cursor`.
+            gate: Only this gate's.
+            kind: Only escalations, or only audits.
+            tags: Only those with all of these tags.
+            limit: At most this many.
         """
         if status == "open":
             self.flush()  # Audits wait in the buffer.
-        return self._queue.page(status, after, gate, kind, tags, limit)
+        return self._parts.queue.page(status, after, gate, kind, tags, limit)
 
     def ticket(self, id: str) -> Ticket:
-        """The ticket with this id, or `KeyError`."""
-        return self._once_written(lambda: self._queue.get(id))
+        """The ticket with this `id`. Raises `KeyError` if there is none."""
+        return self._parts.once_written(lambda: self._parts.queue.get(id))
 
     def resolve(self, id: str, review: Review) -> Ticket:
-        """Give a ticket its review, and return it resolved.
+        """Give the ticket with this `id` its `review`, and return it resolved.
 
-        Raises `AlreadyResolved` if another review came first. Scores that are not the rubric's,
-        or an edit that does not fit the output's type, raise `ValueError` and leave it open.
+        Raises:
+            AlreadyResolved: Another review came first.
+            ValueError: The scores are not the rubric's, or an edit does not fit the output's
+                type or the tool's schema. The ticket stays open.
+            KeyError: There is no such ticket.
         """
-        return self._once_written(lambda: self._queue.resolve(id, review))
+        return self._parts.resolve(id, review)
+
+    def claim(self, ticket_id: str) -> bool:
+        """Take the right to act on the ticket with this `ticket_id`, whatever its review says.
+
+        Returns:
+            `True` for the first caller in any process, and `False` ever after.
+
+        Raises:
+            KeyError: There is no such ticket.
+        """
+        return self._parts.once_written(lambda: self._parts.queue.claim(ticket_id))
+
+    def follow(self, name: str, *, timeout: float | None = None) -> Iterator[TicketEvent]:
+        """Yield an event, at least once, for each ticket that is opened or resolved.
+
+        An event counts as handled when the next one is asked for. Outages are waited out.
+
+        Args:
+            name: The consumer, which resumes where it stopped. A new one starts at the beginning.
+            timeout: End after this many seconds with no event. By default, never end.
+        """
+        return self._parts.follower(name, timeout).events()
+
+    def afollow(self, name: str, *, timeout: float | None = None) -> AsyncIterator[TicketEvent]:
+        """Like `follow`, for `async for`."""
+        return self._parts.follower(name, timeout).aevents(self._parts.threads)
 
     def backfill(
         self,
@@ -162,48 +190,58 @@ class Store:
         concurrency: int = 4,
         progress: Progress | None = None,
     ) -> Backfill:
-        """Score stored outputs with `rubric`, beside their original scores. No action is run.
+        """Score stored outputs again, beside their original scores. A rerun does what is left.
 
-        It covers the decisions of `gate`, or else of any rubric with this one's name. A rerun
-        does only what is left. `concurrency` bounds a judge's requests, and `progress` is called
-        with the number done and the number to do.
+        Args:
+            rubric: The rubric to score with. No action is run.
+            gate: The gate whose calls to score. By default, those of any rubric of this name.
+            since: Only calls from this time on.
+            until: Only calls before this time.
+            concurrency: How many requests a judge gets at once.
+            progress: Called with the number done and the number to do.
         """
-        wanted = within(schema.decisions, gate, since, until)
+        wanted, parts = within(schema.decisions, gate, since, until), self._parts
         if gate is None:
             wanted.append(scored_by(rubric.name))
-        backfiller = Backfiller(self._reader, rubric, keep_rationales=self._keep_text != "none")
+        keeps = parts.keep_text != "none"
+        backfiller = Backfiller(parts.reader, rubric, keep_rationales=keeps, scrub=parts.scrub)
         self.flush()
         return backfiller.run(wanted, concurrency, progress)
 
     def prune(self, before: datetime, *, text_only: bool = True, dry_run: bool = False) -> int:
         """Drop the text of older calls, or the calls altogether, and return how many.
 
-        Tickets that are open, or were resolved since `before`, are spared.
+        Args:
+            before: Prune calls older than this, unless their ticket was open at that time or since.
+            text_only: Keep the scores and tags.
+            dry_run: Only count.
         """
+        text_only, dry_run = flag("text_only", text_only), flag("dry_run", dry_run)
         self.flush()
-        return prune(self._database, to_micros(before), text_only=text_only, dry_run=dry_run)
+        return prune(self._parts.database, to_micros(before), text_only=text_only, dry_run=dry_run)
 
     def flush(self) -> bool:
         """Write buffered decisions. If the database is down, keep them and return `False`."""
-        return self._buffer.flush()
+        return self._parts.buffer.flush()
 
     def close(self) -> None:
         """Flush, count what cannot be written as dropped, and disconnect. Later use reconnects."""
-        self._buffer.close()
-        self._database.close()
+        self._parts.buffer.close()
+        self._parts.database.close()
 
-    adecision = _twin(decision)
-    atickets = _twin(tickets)
-    aticket = _twin(ticket)
-    aresolve = _twin(resolve)
-    abackfill = _twin(backfill)
-    aprune = _twin(prune)
-    aflush = _twin(flush)
-    aclose = _twin(close)
+    adecision = _async_form(decision)
+    atickets = _async_form(tickets)
+    aticket = _async_form(ticket)
+    aresolve = _async_form(resolve)
+    aclaim = _async_form(claim)
+    abackfill = _async_form(backfill)
+    aprune = _async_form(prune)
+    aflush = _async_form(flush)
+    aclose = _async_form(close)
 
     async def adecisions(self, **filters: Any) -> list[StoredDecision]:
-        """Like `decisions`, but all read at once; on a large store, narrow it with filters."""
-        return await asyncio.to_thread(lambda: list(self.decisions(**filters)))
+        """Like `decisions`, but all read at once; on a large store, narrow it with `filters`."""
+        return await self._parts.threads.call(lambda: list(self.decisions(**filters)))
 
     def __enter__(self) -> Self:
         return self
@@ -218,41 +256,56 @@ class Store:
         await self.aclose()
 
     def __repr__(self) -> str:
-        return f"Store({self._database.name!r}, keep_text={self._keep_text!r})"
+        return f"Store({self._parts.database.name!r}, keep_text={self._parts.keep_text!r})"
 
-    def _record(
-        self, decision: Decision, gate: Gate, at: datetime | None = None
-    ) -> Awaitable[None] | None:
-        return self._buffer.add(self._entry(decision, gate, at))
+    def _recorder_for(self, settings: GateSettings) -> Recorder:
+        return self._parts.recorder_for(settings)
 
-    def _recorder(
-        self, gate: Gate, reason: str
-    ) -> Callable[[str, float], Awaitable[None] | None] | None:
-        if self._keep_text == "all":
+    # BEGIN what the former runner and queries call
+    def _legacy(self, gate: Any) -> Any:
+        from weakref import WeakKeyDictionary
+
+        from .._gating import settings_of
+
+        known = vars(self).setdefault("_recorders", WeakKeyDictionary())
+        if gate not in known:
+            known[gate] = self._recorder_for(settings_of(gate))
+        return known[gate]
+
+    def _record(self, decision: Any, gate: Any, at: datetime | None = None) -> Any:
+        if at is not None:
+            from ._internal import record_at
+
+            return record_at(self, decision, gate, at)
+        if (future := self._legacy(gate).record(decision)) is None:
             return None
-        setup, add = Setup(gate), self._buffer.add
-        return lambda id, seconds: add(flawless_entry(setup, reason, id, now(), seconds))
+        try:
+            return asyncio.wrap_future(future, loop=asyncio.get_running_loop())
+        except RuntimeError:
+            return future.result()
 
-    def _enqueue(self, decision: Decision, gate: Gate, at: datetime | None = None) -> None:
-        assert decision.ticket is not None
-        entry = self._entry(decision, gate, at or decision.ticket.created_at)
-        # No driver setting bounds the wait for a server that is connected but frozen.
-        finish(SYNC.call(self._inserter.write, [entry], timeout=_TICKET_TIMEOUT))
+    def _recorder(self, gate: Any, reason: str) -> None:
+        return None
 
-    def _entry(self, decision: Decision, gate: Gate, at: datetime | None) -> Entry:
-        if (setup := self._setups.get(gate)) is None:
-            setup = self._setups[gate] = Setup(gate)
-        micros = now() if at is None else to_micros(at)
-        return entry_for(decision, gate, setup, self._keep_text, micros)
+    def _enqueue(self, decision: Any, gate: Any, at: datetime | None = None) -> None:
+        if at is not None:
+            return self._record(decision, gate, at)  # type: ignore[no-any-return]
+        self._legacy(gate).open_ticket(decision, wait=0, schema=None).result()
+        return None
 
-    def _read(self) -> AbstractContextManager[Connection]:
-        """A connection for queries, which see this process's buffered decisions too."""
-        self.flush()
-        return self._database.read()
+    def _read(self) -> Any:
+        return queries_of(self).read()
 
-    def _once_written(self, use: Callable[[], Ticket]) -> Ticket:
-        """Only a miss waits for the buffer, where an audit may still be."""
-        with suppress(NotFound):
-            return use()
-        self.flush()
-        return use()
+    _queue = property(lambda self: self._parts.queue)
+    _database = property(lambda self: self._parts.database)
+    _reader = property(lambda self: self._parts.reader)
+    # END
+
+
+def parts_of(store: Store) -> Parts:
+    return store._parts
+
+
+def queries_of(store: Store) -> Queries:
+    """What the dashboard and the analyses may ask of a store, beyond its public methods."""
+    return Queries(parts_of(store))

@@ -3,18 +3,20 @@
 A full buffer makes callers wait if the database is keeping up, and drops records if it is not.
 """
 
-import asyncio
-import os
+import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from multiprocessing.util import Finalize
-from weakref import WeakSet
 
-from .._gating.log import warn
-from ._database import LOCK_TIMEOUT, StoreError, Unstorable
-from ._rows import Entry
+from ..._gating import warn
+from .._database import LOCK_TIMEOUT
+from .._errors import Unstorable, warn_unavailable
+from .._forks import reset_in_children
+from .._threads import Repeater, succeed
+from .rows import Entry
+from .writer import Record, apply_scrub
 
 _BATCH = 4096
 _MOST_CHARACTERS = 64_000_000
@@ -26,49 +28,54 @@ _FLUSH_PATIENCE = LOCK_TIMEOUT + 2.0
 
 
 class Buffer:
-    def __init__(self, write: Callable[[Sequence[Entry]], None], capacity: int) -> None:
+    def __init__(self, write: Callable[[Sequence[Record]], object], capacity: int) -> None:
         self._write = write
         self._capacity = capacity
-        self._reset()
-        _buffers.add(self)
+        self.reset()
+        reset_in_children(self)
 
-    def _reset(self) -> None:
+    def reset(self) -> None:
         """A forked child starts empty: what its parent buffered is the parent's to write."""
         self._lock = threading.RLock()
         self._progress = threading.Condition(self._lock)
         self._hurry = threading.Event()
-        self._entries: list[Entry] = []
+        self._records: list[Record] = []
         self._characters = 0
         self._settled = self._failures = 0
         self.dropped = self._reported = 0
         self._is_down = False
         self._writing_since: float | None = None
         self._at_exit: Finalize | None = None  # Set while the writer's thread runs.
+        self._waiting_for_room: list[Future[None]] = []
+        self._room_timer = Repeater("rubricgate-store-room", self._release_callers)
 
-    def add(self, entry: Entry) -> Awaitable[None] | None:
-        """On an event loop, any wait for room is returned instead of being sat out."""
+    def add(self, record: Record) -> Future[None] | None:
+        """Returns a future if the buffer is full and the caller should wait for room."""
         with self._lock:
             is_full = self._is_full()
-            if is_full and not self._is_keeping_up():
-                self.dropped += 1
+            # A withdrawal is never dropped, or a ticket would stay open for a rejected call.
+            is_withdrawal = is_full and isinstance(record, Entry) and record.withdraws is not None
+            if is_full and not is_withdrawal and not self._is_keeping_up():
+                self.dropped += _count_decisions([record])
                 # A stuck writer cannot report, so the 1st, 2nd, 4th... are reported from here.
                 if self.dropped.bit_count() == 1:
                     self._report_drops()
                 return None
-            self._entries.append(entry)
-            self._characters += entry.size
+            self._records.append(record)
+            self._characters += record.size
             if self._at_exit is None:
                 self._start()
-        return self._make_room() if is_full else None
+            return self._wait_for_room() if is_full else None
 
     @property
     def pending(self) -> int:
-        return len(self._entries)
+        with self._lock:
+            return _count_decisions(self._records)
 
     def flush(self) -> bool:
         """Wait for what is buffered now. Gives up once a fresh try has failed, or is stuck."""
         with self._lock:
-            goal = self._settled + len(self._entries)
+            goal = self._settled + len(self._records)
             last_try = self._failures + 1 + (self._writing_since is not None)
             while self._settled < goal:
                 if self._failures >= last_try or self._has_written_for(_FLUSH_PATIENCE):
@@ -77,17 +84,16 @@ class Buffer:
                 self._progress.wait(_GATHER)
             return True
 
-    def close(self) -> None:
+    def close(self, **_signal_arguments: object) -> None:
         """Flush, and count what could not be written as dropped."""
-        is_flushed = self.flush()
-        with self._lock:
-            if not is_flushed:
-                self.dropped += len(self._entries)
-                self._settle(len(self._entries))
-            self._report_drops()
+        if self.flush():
+            with self._lock:
+                self._report_drops()
+        else:
+            self._drop_all()
 
     def _is_full(self) -> bool:
-        return len(self._entries) >= self._capacity or self._characters >= _MOST_CHARACTERS
+        return len(self._records) >= self._capacity or self._characters >= _MOST_CHARACTERS
 
     def _is_keeping_up(self) -> bool:
         return not self._is_down and not self._has_written_for(_CALLER_PATIENCE)
@@ -96,19 +102,23 @@ class Buffer:
         since = self._writing_since
         return since is not None and time.monotonic() - since > seconds
 
-    def _make_room(self) -> Awaitable[None] | None:
+    def _wait_for_room(self) -> Future[None] | None:
         self._hurry.set()
-        with suppress(RuntimeError):
-            asyncio.get_running_loop()
-            return self._await_room()
-        with self._lock:
-            while self._is_full() and self._is_keeping_up():
-                self._progress.wait(_GATHER)
-        return None
+        try:
+            self._room_timer.start()
+        except RuntimeError:
+            return None
+        self._waiting_for_room.append(Future())
+        return self._waiting_for_room[-1]
 
-    async def _await_room(self) -> None:
-        while self._is_full() and self._is_keeping_up():
-            await asyncio.sleep(0.005)
+    def _release_callers(self) -> float | None:
+        with self._lock:
+            if self._is_full() and self._is_keeping_up():
+                return _GATHER
+            released, self._waiting_for_room = self._waiting_for_room, []
+        for future in released:
+            succeed(future, None)
+        return None
 
     def _start(self) -> None:
         try:
@@ -116,20 +126,21 @@ class Buffer:
             threading.Thread(target=self._run, name="rubricgate-store", daemon=True).start()
         except RuntimeError:  # The interpreter is shutting down, or is out of threads.
             self._write_batch()
-            self.dropped += len(self._entries)
-            self._settle(len(self._entries))
-            self._report_drops()
-        else:
-            # Unlike atexit, this also runs when a multiprocessing worker ends.
-            self._at_exit = Finalize(None, self.close, exitpriority=0)
+            self._drop_all()
+            return
+        # Unlike atexit, this also runs when a multiprocessing worker ends.
+        self._at_exit = Finalize(None, self.close, exitpriority=0)
+        # A Celery worker process ends with os._exit, and gives only this signal first.
+        if signal := getattr(sys.modules.get("celery.signals"), "worker_process_shutdown", None):
+            signal.connect(self.close, dispatch_uid=f"rubricgate-{id(self)}")
 
     def _run(self) -> None:
         while True:
-            if self._is_down or not (len(self._entries) >= _BATCH or self._is_full()):
+            if self._is_down or not (len(self._records) >= _BATCH or self._is_full()):
                 self._hurry.wait(_RETRY if self._is_down else _GATHER)
             self._hurry.clear()
             with self._lock:
-                if not self._entries and self._at_exit is not None:
+                if not self._records and self._at_exit is not None:
                     self._at_exit.cancel()
                     self._at_exit = None
                     return
@@ -137,8 +148,9 @@ class Buffer:
 
     def _write_batch(self) -> None:
         with self._lock:
-            batch, start = self._entries[:_BATCH], self._settled
-            self._writing_since = time.monotonic()
+            batch, start = self._records[:_BATCH], self._settled
+        apply_scrub(batch)
+        self._writing_since = time.monotonic()
         try:
             refused = self._write_storable(batch)
         except Exception as error:
@@ -154,24 +166,31 @@ class Buffer:
                 self.dropped += refused
                 self._settle(len(batch))
             else:  # `close` gave up on the batch too soon.
-                self.dropped -= len(batch) - refused
+                self.dropped -= _count_decisions(batch) - refused
             self._report_drops()
             self._progress.notify_all()
+        self._room_timer.hurry()
 
-    def _write_storable(self, batch: Sequence[Entry]) -> int:
-        """Returns how many entries were refused. One such must not hold up the rest for ever."""
+    def _write_storable(self, batch: Sequence[Record]) -> int:
+        """Returns how many decisions were refused. One such must not hold up the rest for ever."""
         try:
             self._write(batch)
         except Unstorable:
-            if len(batch) == 1:
-                return 1
+            if len(batch) <= 1:
+                return _count_decisions(batch)
             half = len(batch) // 2
             return self._write_storable(batch[:half]) + self._write_storable(batch[half:])
         return 0
 
+    def _drop_all(self) -> None:
+        with self._lock:
+            self.dropped += _count_decisions(self._records)
+            self._settle(len(self._records))
+            self._report_drops()
+
     def _settle(self, count: int) -> None:
-        self._characters -= sum([entry.size for entry in self._entries[:count]])
-        del self._entries[:count]
+        self._characters -= sum([record.size for record in self._records[:count]])
+        del self._records[:count]
         self._settled += count
 
     def _report_drops(self) -> None:
@@ -180,18 +199,6 @@ class Buffer:
             warn("rubricgate.records_dropped", count=count, total=self.dropped)
 
 
-def warn_unavailable(error: Exception) -> None:
-    cause = str(error) if isinstance(error, StoreError) else type(error).__name__
-    warn("rubricgate.store_unavailable", error=cause)
-
-
-_buffers: WeakSet[Buffer] = WeakSet()
-
-
-def _reset_all() -> None:
-    for buffer in _buffers:
-        buffer._reset()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset_all)
+def _count_decisions(records: Sequence[Record]) -> int:
+    """An `Ending` only adds to a decision that is stored already."""
+    return sum(isinstance(record, Entry) for record in records)

@@ -1,0 +1,47 @@
+"""What other packages of rubricgate use of the store, beyond its public names."""
+
+from datetime import datetime
+
+from .._gating import Decision, Gate, settings_of
+from ._encoding import as_key, from_micros, tag_text, to_micros
+from ._errors import NotFound, require_choice
+from ._parts import Queries
+from ._reading.history import has_tags, scored_by, within
+from ._review.queue import KINDS
+from ._review.scales import scales_of
+from ._store import Store, parts_of, queries_of
+from ._ticket_data import as_data, as_text
+from ._upkeep.export import calibration_row, reviewed_tickets
+from ._writing.rows import Escalation
+
+__all__ = [
+    "KINDS",
+    "NotFound",
+    "Queries",
+    "as_data",
+    "as_key",
+    "as_text",
+    "calibration_row",
+    "from_micros",
+    "has_tags",
+    "queries_of",
+    "record_at",
+    "require_choice",
+    "reviewed_tickets",
+    "scales_of",
+    "scored_by",
+    "tag_text",
+    "to_micros",
+    "within",
+]
+
+
+def record_at(store: Store, decision: Decision, gate: Gate, at: datetime) -> None:
+    """Store a decision, and any ticket, as if made at another time. For sample histories."""
+    parts = parts_of(store)
+    rows = parts.rows_for(settings_of(gate))
+    if decision.ticket is not None:
+        parts.buffer.add(rows.entry(decision, to_micros(at), Escalation()))
+    record = rows.ending(decision) if decision.ticket else rows.entry(decision, to_micros(at))
+    if room := parts.buffer.add(record):
+        room.result()

@@ -1,0 +1,216 @@
+"""Reads decisions, a page at a time."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any, overload
+
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Row,
+    Select,
+    Table,
+    Text,
+    and_,
+    func,
+    null,
+    or_,
+    select,
+    tuple_,
+    type_coerce,
+)
+
+from ..._gating import warn
+from .._database import Database
+from .._encoding import tag_spellings, to_micros
+from .._errors import StoreError
+from .._schema import backfills, decisions, revisions, texts, tickets
+from .records import Rubrics, StoredDecision, decision_from
+
+PAGE = 200
+
+
+def _unparsed(column: Any, name: str | None = None) -> Any:
+    return type_coerce(column, Text).label(name or column.name)
+
+
+_CALL = (
+    *decisions.c["id", "at", "gate", "action", "reason", "shadow", "audited", "attempt"],
+    *decisions.c["stage", "tool", "call_key", "interrupted", "meanwhile"],
+    _unparsed(decisions.c.tags),
+)
+_TICKET = (
+    *tickets.c["kind", "resolution", "resolved_at", "review_action", "reviewer", "note"],
+    *map(_unparsed, tickets.c["scores", "edit"]),
+    _unparsed(tickets.c.meanwhile, "meanwhile_value"),
+)
+
+
+def _same_scoring(one: Any, other: Any) -> ColumnElement[bool]:
+    return and_(one.c.id == other.c.id, one.c.revision == other.c.revision)
+
+
+def select_calls(source: Any) -> Select[Any]:
+    """The columns that make a `StoredDecision`. `source` joins decisions and tickets."""
+    scores = (decisions.c.revision, _unparsed(decisions.c.attempts), null().label("scored_at"))
+    return select(
+        *_CALL, *scores, *_TICKET, *map(_unparsed, texts.c["content", "reasons"])
+    ).select_from(source.outerjoin(texts, _same_scoring(texts, decisions)))
+
+
+LIVE = select_calls(decisions.outerjoin(tickets, tickets.c.id == decisions.c.id))
+
+_rescored = texts.alias("rescored")
+BACKFILLED = select(
+    *_CALL,
+    *backfills.c["revision", "scored_at"],
+    null().label("kind"),
+    null().label("meanwhile_value"),
+    *map(_unparsed, (backfills.c.attempts, texts.c.content, _rescored.c.reasons)),
+).select_from(
+    backfills.join(decisions, decisions.c.id == backfills.c.id)
+    .outerjoin(texts, _same_scoring(texts, decisions))
+    .outerjoin(_rescored, _same_scoring(_rescored, backfills))
+)
+
+
+def scored_by(rubric_name: str) -> ColumnElement[bool]:
+    return decisions.c.revision.in_(select(revisions.c.id).where(revisions.c.name == rubric_name))
+
+
+def within(
+    table: Table, gate: str | None, since: datetime | None, until: datetime | None
+) -> list[ColumnElement[bool]]:
+    conditions = [] if gate is None else [table.c.gate == gate]
+    if since is not None:
+        conditions.append(table.c.at >= to_micros(since))
+    if until is not None:
+        conditions.append(table.c.at < to_micros(until))
+    return conditions
+
+
+def has_tags(tags: Mapping[str, Any] | None) -> list[ColumnElement[bool]]:
+    if not isinstance(tags, Mapping | None):
+        raise TypeError('tags must be a mapping, as in tags={"tenant": "acme"}')
+    stored = type_coerce(decisions.c.tags, Text)
+    # The one substring test that both databases have and that minds letter case.
+    return [
+        or_(*(func.replace(stored, line, "") != stored for line in tag_spellings(*tag)))
+        for tag in (tags or {}).items()
+    ]
+
+
+class Reader:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.rubrics = Rubrics()
+
+    def fetch(self, query: Select[Any]) -> list[StoredDecision]:
+        """The decisions that a query finds, without any that cannot be read."""
+        return [decision for _, decision in self.rows(query) if decision is not None]
+
+    def fetch_up_to(self, query: Select[Any], limit: int | None) -> list[StoredDecision]:
+        """Like `fetch`, but reads on past unreadable rows, so that a short page is the last."""
+        if limit is None:
+            return self.fetch(query)
+        found: list[StoredDecision] = []
+        seen = 0
+        while wanted := limit - len(found):
+            rows = self.rows(query.offset(seen or None).limit(wanted))
+            found += [decision for _, decision in rows if decision is not None]
+            seen += len(rows)
+            if len(rows) < wanted:
+                break
+        return found
+
+    def first(self, query: Select[Any]) -> StoredDecision | None:
+        """The one decision that is asked for. Raises `StoreError` if it cannot be read."""
+        for row, decision in self.rows(query):
+            if decision is None:
+                raise StoreError(f"call {row.id} cannot be read: it is damaged or lacks its rubric")
+            return decision
+        return None
+
+    def rows(self, query: Select[Any]) -> list[tuple[Row[Any], StoredDecision | None]]:
+        with self.database.read() as connection:
+            return [(row, self._decode(connection, row)) for row in connection.execute(query).all()]
+
+    def _decode(self, connection: Connection, row: Row[Any]) -> StoredDecision | None:
+        try:
+            return decision_from(row, self.rubrics.get(connection, row.revision))
+        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
+            warn("rubricgate.row_unreadable", id=row.id, error=type(error).__name__)
+            return None
+
+    def scalar(self, query: Select[Any]) -> Any:
+        with self.database.read() as connection:
+            return connection.scalar(query)
+
+
+class Decisions(Sequence[StoredDecision]):
+    """A list of decisions, oldest first, that stays in the database until it is read."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        conditions: Iterable[ColumnElement[bool]],
+        *,
+        backfilled: bool = False,
+    ) -> None:
+        self._reader = reader
+        self._table = table = backfills if backfilled else decisions
+        self._order = table.c["at", "id", "revision"]
+        newest = reader.scalar(select(func.max(table.c.at))) or 0
+        self._conditions = [*conditions, table.c.at <= newest]
+        self._query = (BACKFILLED if backfilled else LIVE).where(*self._conditions)
+
+    def __iter__(self) -> Iterator[StoredDecision]:
+        # No connection is held between pages, so a slow reader holds up nobody.
+        rest = query = self._query.order_by(*self._order).limit(PAGE)
+        while True:
+            page = self._reader.rows(rest)
+            yield from (decision for _, decision in page if decision is not None)
+            if len(page) < PAGE:
+                return
+            last, _ = page[-1]
+            later = tuple_(*self._order) > (last.at, last.id, last.revision)
+            rest = query.where(self._table.c.at >= last.at, later)
+
+    def __len__(self) -> int:
+        count = select(func.count()).select_from(self._table).where(*self._conditions)
+        if self._table is backfills:
+            count = count.join(decisions, decisions.c.id == backfills.c.id)
+        return int(self._reader.scalar(count))
+
+    def __bool__(self) -> bool:
+        return bool(self._reader.fetch_up_to(self._query.order_by(*self._order), 1))
+
+    @overload
+    def __getitem__(self, index: int) -> StoredDecision: ...
+
+    @overload
+    def __getitem__(self, index: slice) -> list[StoredDecision]: ...
+
+    def __getitem__(self, index: int | slice) -> StoredDecision | list[StoredDecision]:
+        if isinstance(index, slice):
+            return self._slice(index)
+        order = self._order if index >= 0 else [column.desc() for column in self._order]
+        skipped = index if index >= 0 else ~index
+        if found := self._reader.first(self._query.order_by(*order).offset(skipped).limit(1)):
+            return found
+        raise IndexError("there are not that many decisions")
+
+    def _slice(self, wanted: slice) -> list[StoredDecision]:
+        is_from_start = wanted.step is None and 0 <= (wanted.start or 0) <= (wanted.stop or -1)
+        places = range(wanted.stop if is_from_start else len(self))[wanted]
+        if not places:
+            return []
+        low, high = sorted((places[0], places[-1]))
+        query = self._query.order_by(*self._order).offset(low).limit(high - low + 1)
+        return self._reader.fetch(query)[:: places.step]
+
+    def __eq__(self, other: object) -> bool:
+        return list(self) == other if isinstance(other, list) else self is other
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} decisions in {self._reader.database.name}>"

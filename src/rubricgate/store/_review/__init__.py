@@ -1,0 +1,1 @@
+"""The review queue: listing, resolving, claiming, watching and following tickets."""

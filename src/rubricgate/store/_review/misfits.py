@@ -1,0 +1,153 @@
+"""Checks a value against a JSON Schema as strictly as the type behind the schema will.
+
+A schema alone lets much through: a Decimal is any string, a format is only a hint, and a key that
+is not listed is ignored. pydantic's own parsers close those gaps.
+"""
+
+import datetime
+import decimal
+import ipaddress
+import json
+import re
+import uuid
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import Any
+
+import pydantic
+from jsonschema import Draft202012Validator, ValidationError, validators
+from jsonschema.exceptions import best_match
+from pydantic_core import SchemaValidator
+from referencing import Registry
+from referencing.exceptions import Unresolvable
+
+from ..._base import suggest
+from .schemas import RULES
+
+_FORMATS: dict[str, Any] = {
+    "date": datetime.date,
+    "time": datetime.time,
+    "date-time": datetime.datetime,
+    "duration": datetime.timedelta,
+    "uuid": uuid.UUID,
+    **{f"uuid{version}": getattr(pydantic, f"UUID{version}") for version in (1, 3, 4, 5, 6, 7, 8)},
+    "uri": pydantic.AnyUrl,
+    "email": pydantic.EmailStr,
+    "ipv4": ipaddress.IPv4Address,
+    "ipv6": ipaddress.IPv6Address,
+    "ipv4network": ipaddress.IPv4Network,
+    "ipv6network": ipaddress.IPv6Network,
+    "ipvanyaddress": pydantic.IPvAnyAddress,
+    "ipvanynetwork": pydantic.IPvAnyNetwork,
+}
+_BOUNDED: dict[str, Any] = {
+    "decimal": decimal.Decimal,
+    "date": datetime.date,
+    "time": datetime.time,
+    "datetime": datetime.datetime,
+    "timedelta": datetime.timedelta,
+}
+_BOUNDS = {
+    "minimum": "ge",
+    "maximum": "le",
+    "exclusiveMinimum": "gt",
+    "exclusiveMaximum": "lt",
+    "multipleOf": "multiple_of",
+}
+_STANDARD = Draft202012Validator.VALIDATORS
+_OPENS_AN_OBJECT = ("additionalProperties", "patternProperties", "unevaluatedProperties")
+_COMBINES = ("allOf", "anyOf", "oneOf", "if", "$ref", "dependentSchemas")
+
+Errors = Iterator[ValidationError]
+
+
+def find_misfit(value: Any, schema: Mapping[str, Any], original: Any) -> str | None:
+    """Why `value`, an edit of `original`, does not fit, naming the field; `None` if it fits."""
+    pairs = list(_pairs_in(original))
+    keywords: dict[str, Callable[..., Errors]] = {RULES: _check_rules, "format": _check_format}
+    if "allOf" not in json.dumps(schema):  # There, each part lists only some of an object's keys.
+        keywords["properties"] = partial(_check_keys, {key for key, _ in pairs})
+    if RULES not in schema:
+        keywords["anyOf"] = partial(_check_unmarked_decimal, _holds_words(schema, pairs))
+    # The empty registry keeps a `$ref` from being fetched.
+    kind = validators.extend(Draft202012Validator, keywords)  # type: ignore[no-untyped-call]
+    validator = kind({k: v for k, v in schema.items() if k != "$schema"}, registry=Registry())
+    with suppress(re.error, Unresolvable):  # What cannot be checked here, the gate still checks.
+        if (error := best_match(validator.iter_errors(value))) is not None:
+            path = ".".join(map(str, error.absolute_path))
+            message = error.message if len(error.message) < 200 else f"…{error.message[-200:]}"
+            return f"{path}: {message}" if path else message
+    return None
+
+
+def _pairs_in(plain: Any) -> Iterator[tuple[str, Any]]:
+    """Every key in a value, at any depth, with what it holds."""
+    if isinstance(plain, dict):
+        yield from plain.items()
+    if isinstance(plain, dict | list):
+        for part in plain.values() if isinstance(plain, dict) else plain:
+            yield from _pairs_in(part)
+
+
+def _check_keys(known: set[str], validator: Any, listed: Any, value: Any, schema: Any) -> Errors:
+    """An unlisted key is a misspelling, unless the output had it, as it has computed fields."""
+    yield from _STANDARD["properties"](validator, listed, value, schema)
+    is_closed = listed and not any(word in schema for word in (*_OPENS_AN_OBJECT, *_COMBINES))
+    if isinstance(value, dict) and is_closed and schema.get("type") == "object":
+        for key in value:
+            if key not in listed and key not in known:
+                yield ValidationError(f"there is no field {key!r}; {suggest(key, listed)}")
+
+
+def _check_format(validator: Any, name: Any, value: Any, schema: Any) -> Errors:
+    if isinstance(value, str) and name in _FORMATS and not schema.get(RULES):
+        with suppress(ImportError):  # Email addresses need a package that may be missing.
+            yield from _parse(_adapter(_FORMATS[name]), value)
+
+
+def _check_rules(validator: Any, rules: Any, value: Any, schema: Any) -> Errors:
+    if rules and value is not None:
+        yield from _parse(_parser(json.dumps(rules)), value)
+
+
+def _holds_words(schema: Any, pairs: list[tuple[str, Any]]) -> list[Any]:
+    """The parts of a schema for fields in which the original output had text that is no number."""
+    decimals = _adapter(decimal.Decimal)
+    names = {key for key, part in pairs if isinstance(part, str) and any(_parse(decimals, part))}
+    return [part for key, part in _pairs_in(schema) if key in names]
+
+
+def _check_unmarked_decimal(
+    holds_words: list[Any], validator: Any, options: Any, value: Any, schema: Any
+) -> Errors:
+    """In a tool's schema or an older ticket's, a Decimal is "a number, or else a string"."""
+    kinds = [option.get("type") if isinstance(option, dict) else None for option in options]
+    is_decimal = kinds in (["number", "string"], ["number", "string", "null"])
+    if is_decimal and isinstance(value, str) and not any(part is schema for part in holds_words):
+        bounds = {rule: options[0][word] for word, rule in _BOUNDS.items() if word in options[0]}
+        if errors := list(_check_rules(validator, {"type": "decimal", **bounds}, value, schema)):
+            yield from errors
+            return
+    yield from _STANDARD["anyOf"](validator, options, value, schema)
+
+
+def _parse(parser: Any, value: Any) -> Errors:
+    try:
+        parser.validate_json(json.dumps(value))
+    except pydantic.ValidationError as error:
+        yield ValidationError(f"{value!r} cannot be used. {error.errors()[0]['msg']}")
+
+
+@lru_cache(maxsize=64)
+def _adapter(kind: Any) -> pydantic.TypeAdapter[Any]:
+    return pydantic.TypeAdapter(kind)
+
+
+@lru_cache(maxsize=256)
+def _parser(rules_as_json: str) -> SchemaValidator:
+    rules = json.loads(rules_as_json)
+    for name in _BOUNDS.values():
+        if name in rules:
+            rules[name] = _adapter(_BOUNDED[rules["type"]]).validate_python(rules[name])
+    return SchemaValidator(rules)

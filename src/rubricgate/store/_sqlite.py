@@ -1,0 +1,150 @@
+"""A SQLite file: its settings, its write lock, and noticing that it was deleted or replaced."""
+
+import sqlite3
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, Engine, QueuePool, create_engine, event
+from sqlalchemy.exc import OperationalError
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_random
+
+from .._gating import warn
+from . import _forks
+from ._errors import StoreError
+from ._location import MEMORY
+
+LOCK_POLL = 0.02
+"""Seconds for which one try at the write lock waits."""
+
+
+def sqlite_engine(url: URL, timeout: float) -> Engine:
+    in_memory = url.database == MEMORY
+    engine = create_engine(
+        url,
+        connect_args={"timeout": timeout, "isolation_level": None, "check_same_thread": False},
+        poolclass=QueuePool,
+        pool_size=1 if in_memory else 5,  # Each connection to memory is a database of its own.
+        max_overflow=0 if in_memory else 15,
+        pool_timeout=timeout,
+        hide_parameters=True,
+    )
+    event.listen(engine, "connect", _configure)
+    return engine
+
+
+def _configure(driver: sqlite3.Connection, _: object) -> None:
+    """Builds differ in these. A ticket must outlast a power cut, and pruned text must be gone."""
+    driver.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
+
+
+def driver_of(connection: Connection) -> sqlite3.Connection:
+    driver = connection.connection.driver_connection
+    assert isinstance(driver, sqlite3.Connection)
+    return driver
+
+
+@contextmanager
+def waiting_briefly(connection: Connection) -> Iterator[None]:
+    """Within the block, a statement gives up on a lock after `LOCK_POLL`."""
+    driver = driver_of(connection)
+    [(usual,)] = driver.execute("PRAGMA busy_timeout")
+    driver.execute(f"PRAGMA busy_timeout = {int(LOCK_POLL * 1000)}").close()
+    try:
+        yield
+    finally:
+        driver.execute(f"PRAGMA busy_timeout = {usual}").close()
+
+
+def use_write_ahead_log(connection: Connection, timeout: float) -> None:
+    """Readers and the writer then never wait for each other. The file remembers the mode."""
+    # Switching is the one step for which SQLite reports a lock instead of waiting.
+    Retrying(
+        retry=retry_if_exception_type(OperationalError),
+        stop=stop_after_delay(timeout),
+        wait=wait_random(0.01, 0.05),
+        reraise=True,
+    )(connection.exec_driver_sql, "PRAGMA journal_mode = WAL").close()
+
+
+def let_others_write() -> None:
+    """SQLite's lock has no queue, so a long job leaves a gap for those who poll for it."""
+    time.sleep(2 * LOCK_POLL)
+
+
+class SqliteFile:
+    """The database file and its two side files.
+
+    A connection goes on writing to a file that was deleted, where no other process can see it.
+    So the files that the connections opened are compared with those now at the path.
+    """
+
+    def __init__(self, path: Path, engine: Engine, *, create: bool) -> None:
+        self._paths = [path, Path(f"{path}-wal"), Path(f"{path}-shm")]
+        self._create = create
+        self._connections: set[int] = set()
+        self._opened: list[int | None] = [None] * 3
+        self.require()
+        event.listen(engine, "connect", self._on_connect)
+        event.listen(engine, "close", self._on_close)
+        _forks.close_before_forks(engine)
+
+    def require(self) -> None:
+        """Make the file if it is missing and that is allowed, or say what is wrong."""
+        path = self._paths[0]
+        if path.is_dir():
+            raise StoreError(f"{path} is a folder; name a file, such as {path / 'gate.db'}")
+        if not self._create and not path.exists():
+            raise StoreError(
+                f"there is no store at {path}; give the path that the gate's Store uses"
+            )
+        if not path.parent.is_dir():
+            raise StoreError(f"cannot create the store {path}: make the folder {path.parent} first")
+        with suppress(FileExistsError):
+            path.touch(0o600, exist_ok=False)  # SQLite gives its side files the same mode.
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._connections)
+
+    def has_changed(self) -> bool:
+        """Whether a file that is open here is no longer the one at its path."""
+        opened, found = self._opened, self._inodes()
+        if any(was not in (None, now) for was, now in zip(opened, found, strict=True)):
+            return opened is self._opened  # Unless the last connection closed just now.
+        if self._connections:
+            opened[:] = found  # The side files appear with the first statement.
+        return False
+
+    def reopen(self) -> None:
+        """Let go of the old files, so that the next connection opens those at the path."""
+        opened = self._opened
+        with _forks.sqlite_closed():
+            warn("rubricgate.store_replaced", path=str(self._paths[0]))
+            found = self._inodes()
+            if opened[0] not in (None, found[0]):
+                # SQLite would apply the old file's log to the new file, and so corrupt it.
+                for path, was, now in list(zip(self._paths, opened, found, strict=True))[1:]:
+                    if was == now:
+                        path.unlink(missing_ok=True)
+            self._opened = [None] * 3
+
+    def _inodes(self) -> list[int | None]:
+        return [_inode(path) for path in self._paths]
+
+    def _on_connect(self, driver: object, _: object) -> None:
+        self._connections.add(id(driver))
+        self.has_changed()
+
+    def _on_close(self, driver: object, _: object) -> None:
+        self._connections.discard(id(driver))
+        if not self._connections:
+            self._opened = [None] * 3
+
+
+def _inode(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except OSError:
+        return None

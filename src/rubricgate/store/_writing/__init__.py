@@ -1,0 +1,1 @@
+"""Turns decisions into rows, and gets the rows into the database."""
