@@ -1,17 +1,22 @@
 import html
 import json
 import re
-from datetime import UTC, datetime
+from copy import copy
+from datetime import UTC, datetime, timedelta
+from functools import partial
 
 import pytest
 from markupsafe import Markup
 
 from rubricgate import Accept, Anchored, Criterion, Escalate, Gate, Outcome, Rubric, capture
 from rubricgate.store import Store
+from rubricgate.store._encoding import to_micros
+from rubricgate.store._store import parts_of
 from rubricgate.testing import ScriptedJudge
 
 TOKEN = "a-token-for-tests"
 BEARER = {"Authorization": f"Bearer {TOKEN}"}
+NOON = datetime.now(UTC).replace(hour=12, minute=0, second=0, microsecond=0)
 
 on_both_databases = pytest.mark.parametrize("url", ["sqlite", "postgres"], indirect=True)
 
@@ -21,11 +26,21 @@ class Backdated(Store):
 
     clock = None
 
-    def _recorder(self, gate, reason):
-        return None
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        parts = parts_of(self)
+        parts.rows_for = partial(self._backdated_rows, parts.rows_for)
 
-    def _entry(self, decision, gate, at):
-        return super()._entry(decision, gate, self.clock or at)
+    def _backdated_rows(self, rows_for, settings):
+        rows = copy(rows_for(settings))
+        entry = rows.entry
+
+        def backdated(decision, at, *arguments, **options):
+            at = at if self.clock is None else to_micros(self.clock)
+            return entry(decision, at, *arguments, **options)
+
+        rows.entry = backdated
+        return rows
 
 
 def is_good(output, context):
@@ -77,3 +92,31 @@ def field(response, name):
 def figures(response):
     found = re.findall(r'<script type="application/json">(.*?)</script>', response.text)
     return [json.loads(text) for text in found]
+
+
+def record(store, days_ago, outputs, scored_by=None, **options):
+    store.clock = NOON - timedelta(days=days_ago)
+    gate = gate_on(store, scored_by, **options)
+    return [gate.decide(output).id for output in outputs]
+
+
+def traces(figure):
+    return {trace["name"]: trace for trace in figure["data"]}
+
+
+def spells(trace):
+    """The values of each unbroken stretch of a line."""
+    found = [[]]
+    for x, y in zip(trace["x"], trace["y"], strict=True):
+        found.append([]) if x is None else found[-1].append(y)
+    return sorted(found[:-1])
+
+
+def total(response):
+    """How many matches a list says that it has."""
+    return int(re.search(r'data-total="(\d+)"', response.text)[1])
+
+
+def captions(figure):
+    """The time of each mark on a chart, by its text."""
+    return {mark["text"]: mark["x"] for mark in figure["layout"]["annotations"]}

@@ -67,6 +67,26 @@ def test_the_cookie_is_secure_over_https(stranger):
     assert "Secure" in response.headers["set-cookie"]
 
 
+@pytest.mark.parametrize(
+    ("headers", "is_secure"),
+    [
+        ({"X-Forwarded-Proto": "https, http"}, True),
+        ({"Forwarded": 'for=192.0.2.1;proto="https"'}, True),
+        ({"Sec-Fetch-Site": "none", "Host": "review.example"}, True),
+        ({"Sec-Fetch-Site": "none", "Host": "localhost:8400"}, False),
+        ({"Host": "review.example"}, False),
+    ],
+)
+def test_the_cookie_is_secure_behind_an_https_proxy(stranger, headers, is_secure):
+    response = stranger.get(f"/?token={TOKEN}", headers=headers, follow_redirects=False)
+    assert ("Secure" in response.headers["set-cookie"]) == is_secure
+
+
+def test_the_printed_link_serves_as_the_token(stranger):
+    pasted = f"Open http://127.0.0.1:8400/?token={TOKEN} "
+    assert stranger.get("/", params={"token": pasted}).status_code == 200
+
+
 def test_a_new_token_signs_everyone_out(store, stranger):
     stranger.get(f"/?token={TOKEN}")
     restarted = TestClient(create_app(store, token="another"), cookies=stranger.cookies)

@@ -1,7 +1,8 @@
 """The pages in headless Chromium. Any complaint in its console fails a test."""
 
-import os
-import shutil
+import threading
+from contextlib import ExitStack
+from datetime import datetime, timedelta
 from urllib.parse import urlsplit
 
 import pytest
@@ -14,8 +15,8 @@ from rubricgate import Anchored, Criterion, Review, Rubric
 from rubricgate.testing import ScriptedJudge
 from rubricgate.web import create_app
 from tests.web import sample
-from tests.web.helpers import TOKEN, audit, escalate
-from tests.web.servers import python, serve_command, serving
+from tests.web.helpers import TOKEN, audit, escalate, on_both_databases, record
+from tests.web.servers import https_proxy, program, python, serve_command, serving
 
 MARKUP = '</textarea></script>"><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}&lt;'
 LABEL = '<a href="/x">%{y}&lt;</a>'
@@ -33,6 +34,10 @@ def reply(question):
 
 print(ascii(reply("Can I have my money back?")))
 """
+SCROLL_BOXES = """[...document.querySelectorAll("main *")]
+    .filter((box) => box.scrollHeight > box.clientHeight + 2)
+    .filter((box) => /auto|scroll/.test(getComputedStyle(box).overflowY))
+    .map((box) => box.className || box.id)"""
 
 expect.set_options(timeout=60_000)
 
@@ -40,16 +45,13 @@ expect.set_options(timeout=60_000)
 # Not for the session: Playwright keeps an event loop running, which would break asyncio.run.
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium")):
-        refuse = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        refuse("needs a browser: put chromium on PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        yield playwright.chromium.launch(executable_path=program("chromium"))
 
 
 @pytest.fixture
 def page(browser):
-    page, complaints, hosts = browser.new_page(), [], set()
+    page, complaints, hosts = browser.new_page(ignore_https_errors=True), [], set()
     page.set_default_timeout(60_000)
     page.on("console", lambda m: m.type in ("error", "warning") and complaints.append(m.text))
     page.on("pageerror", lambda error: complaints.append(str(error)))
@@ -58,24 +60,52 @@ def page(browser):
     yield page
     page.context.close()
     # Chromium also remarks on a page that is itself a refusal, which some tests ask for.
-    refusals = tuple(f"status of {status} " for status in (401, 403, 409))
+    refusals = tuple(f"status of {status} " for status in (401, 403, 409, 503))
     assert [text for text in complaints if not any(r in text for r in refusals)] == []
     assert hosts == {"127.0.0.1"}
 
 
 @pytest.fixture
-def site(store, page):
-    """The address of the app, mounted under a prefix, with `page` signed in."""
-    app = Starlette(routes=[Mount("/review", create_app(store, token=TOKEN))])
-    # The page closes first: what it is still loading would fail once the server has stopped.
-    with serving(app) as address, page:
+def mount(store):
+    return Mount("/review", create_app(store, token=TOKEN))
+
+
+@pytest.fixture
+def site(url, mount, page, tmp_path):
+    """The app's address under a prefix, with `page` signed in. On PostgreSQL it is behind HTTPS."""
+    with ExitStack() as stack:
+        address = stack.enter_context(serving(Starlette(routes=[mount])))
+        if url.startswith("postgres"):
+            address = stack.enter_context(https_proxy(address, tmp_path))
+        # The page closes first: what it is still loading would fail once the server has stopped.
+        stack.enter_context(page)
         page.goto(f"{address}/review/?token={TOKEN}")
         yield f"{address}/review"
+
+
+def stop_clock(page):
+    """Timers then fire only when the test says, so that it neither waits for one nor races it."""
+    page.clock.install()
+    page.clock.pause_at(datetime.now() + timedelta(minutes=1))
 
 
 def leave_by(page, key):
     with page.expect_event("load"):
         page.keyboard.press(key)
+
+
+def rule_by(page, key):
+    """Read the page for a moment, press the key, and let the time for an undo pass."""
+    page.clock.fast_forward(1000)
+    page.keyboard.press(key)
+    with page.expect_event("load"):
+        page.clock.run_for(3000)
+
+
+def send(page, button):
+    page.get_by_role("button", name=button).click()
+    with page.expect_event("load"):
+        page.get_by_role("button", name="Send now").click()
 
 
 def test_a_waiting_call_returns_the_edit_made_in_the_page(store, url, page):
@@ -88,7 +118,7 @@ def test_a_waiting_call_returns_the_edit_made_in_the_page(store, url, page):
         expect(page.get_by_text("Can I have my money back?")).to_be_visible()
         page.get_by_label("Edit the answer").fill(edit)
         assert call.poll() is None
-        page.get_by_role("button", name="Save edit").click()
+        send(page, "Save edit")
         expect(page.get_by_text("Nothing is waiting")).to_be_visible()
         assert call.communicate(timeout=120)[0].strip() == ascii(edit)
 
@@ -121,14 +151,16 @@ def test_markup_shows_as_text(store, page, site):
     expect(page.get_by_label("Edit the answer")).to_have_value(MARKUP)
 
 
+@on_both_databases
 def test_a_queue_is_cleared_by_keyboard(store, page, site):
     skipped, approved, edited = (escalate(store) for _ in range(3))
+    stop_clock(page)
     page.reload()
     for key in "jjjk":
         page.keyboard.press(key)
     leave_by(page, "Enter")
     assert page.url.endswith(approved)
-    leave_by(page, "a")
+    rule_by(page, "a")
 
     page.keyboard.press("e")
     page.keyboard.press("Control+A")
@@ -142,8 +174,8 @@ def test_a_queue_is_cleared_by_keyboard(store, page, site):
     page.keyboard.press("Escape")
     for key in ("s", "Tab", "ArrowRight"):
         page.keyboard.press(key)
-    leave_by(page, "Control+Enter")
-    leave_by(page, "r")
+    rule_by(page, "Control+Enter")
+    rule_by(page, "r")
 
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
     assert [store.ticket(id).review for id in (approved, edited, skipped)] == [
@@ -151,6 +183,107 @@ def test_a_queue_is_cleared_by_keyboard(store, page, site):
         Review.edit("a rare jar", note="noted", reviewer="lead", scores={"overall": 0}),
         Review.reject(reviewer="lead"),
     ]
+    assert {cookie["secure"] for cookie in page.context.cookies()} == {site.startswith("https")}
+
+
+def test_no_ticket_is_ruled_on_by_accident(store, page, site):
+    first, second, third = (escalate(store) for _ in range(3))
+    stop_clock(page)
+    page.goto(f"{site}/tickets/{first}")
+    for sentence in ("are we sure about a refund", "wrong order number", "a rare error"):
+        page.clock.fast_forward(1000)
+        for letter in sentence:
+            page.keyboard.press(letter)
+            page.clock.fast_forward(150)
+        page.clock.run_for(4000)
+    page.keyboard.press("r")
+    expect(page.get_by_text("Rejecting in 3 s")).to_be_visible()
+    page.keyboard.press("Escape")
+    page.clock.run_for(4000)
+    expect(page.get_by_text("Nothing was sent")).to_be_visible()
+    assert store.tickets("resolved") == []
+
+    page.keyboard.press("a")
+    page.keyboard.press("a")
+    with page.expect_event("load"):
+        page.clock.run_for(3000)
+    page.keyboard.press("a")  # Too soon for anyone to have read the new ticket.
+    page.clock.run_for(4000)
+    assert [ticket.id for ticket in store.tickets()] == [second, third]
+
+    page.dispatch_event("body", "keydown", {"key": "к", "code": "KeyR"})  # A Russian layout.
+    leave_by(page, "Enter")
+    assert store.ticket(second).review == Review.reject()
+
+
+def test_a_rewrite_is_not_dropped_without_warning(store, page, site):
+    id = escalate(store)
+    page.goto(f"{site}/tickets/{id}")
+    page.get_by_label("Edit the answer").fill("Mine.")
+    page.get_by_role("button", name="Undo changes").click()
+    expect(page.get_by_label("Edit the answer")).to_have_value("bad")
+    page.get_by_role("button", name="Bring my rewrite back").click()
+    expect(page.get_by_label("Edit the answer")).to_have_value("Mine.")
+    page.get_by_role("button", name="Reject").click()
+    expect(page.get_by_text("Rejecting drops your rewrite")).to_be_visible()
+    expect(page.get_by_role("button", name="Send now")).to_be_hidden()
+    send(page, "Reject")
+    assert store.ticket(id).review == Review.reject()
+
+
+def test_saving_twice_on_a_slow_database_saves_once(store, page, site, monkeypatch):
+    id, resolve, is_free, saves = escalate(store), store.resolve, threading.Event(), []
+
+    def slow_resolve(*arguments):
+        saves.append(is_free.wait(60))
+        return resolve(*arguments)
+
+    monkeypatch.setattr(store, "resolve", slow_resolve)
+    page.goto(f"{site}/tickets/{id}")
+    page.get_by_label("Edit the answer").fill("Mine.")
+    # In one script, since Playwright would wait for the first press's request to end.
+    with page.expect_event("load"):
+        shown = page.evaluate("""() => {
+            for (let press = 0; press < 2; press++)
+                for (const button of ["[value=edit]", "[data-now]:not([hidden] *)"])
+                    document.querySelector(button)?.click();
+            return document.querySelector(".progress").innerText;
+        }""")
+        is_free.set()
+    assert (shown.strip(), saves) == ("Saving…", [True])
+    expect(page.get_by_role("status")).to_contain_text("The last ticket was edited")
+
+
+@pytest.mark.parametrize("url", ["postgres"], indirect=True)
+def test_text_improved_during_an_outage_is_the_text_saved(store, postgres, page, site):
+    id = escalate(store)
+    page.goto(f"{site}/tickets/{id}")
+    page.get_by_label("Edit the answer").fill("Older.")
+    postgres.stop("fast")
+    try:
+        send(page, "Save edit")
+        page.get_by_label("Answer").fill("Newer.")
+        page.reload()
+        expect(page.get_by_label("Answer")).to_have_value("Newer.")
+    finally:
+        postgres.start()
+    page.reload()
+    assert store.ticket(id).status == "open"
+    send(page, "Save edit")
+    assert store.ticket(id).final_output == "Newer."
+
+
+@on_both_databases
+def test_a_click_on_a_chart_opens_its_calls(store, page, site):
+    record(store, 12, ["good", "bad", "bad"])
+    record(store, 2, ["good"])
+    page.goto(f"{site}/dashboard")
+    with page.expect_event("load"):
+        page.locator(".scatterlayer .point").first.click(force=True)
+    expect(page.locator("[data-row]")).to_have_count(3)
+    page.get_by_label("Search").fill("bad")
+    leave_by(page, "Enter")
+    expect(page.locator("[data-row]")).to_have_count(2)
 
 
 def test_an_edit_survives_a_reload_and_a_lost_race(store, page, site):
@@ -160,24 +293,32 @@ def test_an_edit_survives_a_reload_and_a_lost_race(store, page, site):
     page.reload()
     expect(page.get_by_label("Edit the answer")).to_have_value("Mine.")
     store.resolve(id, Review.approve(reviewer="night shift"))
-    leave_by(page, "Control+Enter")
+    send(page, "Save edit")
     expect(page.get_by_role("alert")).to_contain_text("already approved by night shift")
     expect(page.get_by_label("Your edit")).to_be_visible()
     expect(page.get_by_label("Your edit")).to_have_value("Mine.")
 
 
-def test_signing_in_again_leads_back_to_the_draft(store, page, site):
+@on_both_databases
+def test_a_review_outlasts_a_reload_and_a_restart(store, mount, page, site):
     id = audit(store)
     page.goto(f"{site}/tickets/{id}")
     page.get_by_label("Note").fill("Half done.")
-    page.context.clear_cookies()
-    page.get_by_role("button", name="Approve").click()
-    page.get_by_label("Token").fill(TOKEN)
+    page.get_by_label("Kind.").check()
+    page.reload()
+    expect(page.get_by_label("Kind.")).to_be_checked()
+    mount.app = create_app(store, token="restarted")
+    send(page, "Approve")
+    expect(page.get_by_text("Your review is not saved yet")).to_be_visible()
+    page.get_by_label("Token").fill(f"{site}/?token=restarted")
     leave_by(page, "Enter")
     expect(page.get_by_label("Note")).to_have_value("Half done.")
-    page.get_by_label("Kind.").check()
-    page.get_by_role("button", name="Approve").click()
+    page.goto(f"{site}/")
+    with page.expect_event("load"):
+        page.get_by_role("link", name="Go back to it").click()
+    send(page, "Approve")
     expect(page.get_by_role("status")).to_contain_text("The machine had scored it 0.85")
+    expect(page.get_by_text("may not be saved")).to_be_hidden()
     assert store.ticket(id).review == Review.approve(note="Half done.", scores={"tone": 5})
 
 
@@ -211,3 +352,4 @@ def test_every_page_fits_a_phone_and_draws_its_charts(store, page, site):
         assert page.goto(site + path).ok
         expect(page.locator(".chart:has(.point)")).to_have_count(count)
         assert page.evaluate("document.documentElement.scrollWidth") == 360, path
+        assert page.evaluate(SCROLL_BOXES) == [], path

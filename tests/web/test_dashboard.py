@@ -1,10 +1,11 @@
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import pytest
 
 from rubricgate import Accept, Criterion, Fallback, Retry, Review, Rubric, analysis, checks
 from rubricgate.testing import ScriptedAgent
 from tests.web.helpers import (
+    NOON,
     audit,
     escalate,
     figures,
@@ -12,29 +13,12 @@ from tests.web.helpers import (
     links,
     listed,
     on_both_databases,
+    record,
     rubric,
+    spells,
+    traces,
     words,
 )
-
-NOON = datetime.now(UTC).replace(hour=12, minute=0, second=0, microsecond=0)
-
-
-def record(store, days_ago, outputs, scored_by=None, **options):
-    store.clock = NOON - timedelta(days=days_ago)
-    gate = gate_on(store, scored_by, **options)
-    return [gate.decide(output).id for output in outputs]
-
-
-def traces(figure):
-    return {trace["name"]: trace for trace in figure["data"]}
-
-
-def spells(trace):
-    """The values of each unbroken stretch of a line."""
-    found = [[]]
-    for x, y in zip(trace["x"], trace["y"], strict=True):
-        found.append([]) if x is None else found[-1].append(y)
-    return sorted(found[:-1])
 
 
 @pytest.mark.parametrize("path", ["/dashboard", "/decisions", "/calibration"])
@@ -103,7 +87,7 @@ def test_the_gate_the_period_and_the_revision_can_be_chosen(store, client):
     response = client.get("/dashboard?days=all")
     assert "Calls 3 " in words(response)
     assert "Mean 0.85" in words(response)
-    assert "Mean 1.00" in words(client.get(links(response, "revision=")[0]))
+    assert "Mean 1.00" in words(client.get(links(response, "#revision")[0]))
     assert client.get("/dashboard?days=2").status_code == 400
     assert "'triage'" in words(client.get("/dashboard?gate=triag"))
 
@@ -161,9 +145,9 @@ def test_a_decision_is_a_timeline(store, client):
 
 @on_both_databases
 def test_calibration_plots_reviewers_against_the_machine(store, client):
-    store.resolve(audit(store), Review.approve())
-    assert "No scored reviews yet" in words(client.get("/calibration"))
-    store.resolve(audit(store), Review.approve(scores={"overall": 1}))
+    first = audit(store)
+    assert "No reviews under this revision yet" in words(client.get("/calibration"))
+    store.resolve(first, Review.approve(scores={"overall": 1}))
     assert "1 review " in words(client.get("/calibration"))
     for mark in (0, 0, 0.5):
         store.resolve(escalate(store), Review.reject(scores={"overall": mark, "tone": 3}))

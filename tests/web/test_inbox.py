@@ -179,7 +179,7 @@ def test_a_ticket_with_no_text_can_be_reviewed(url, client):
         assert textless.ticket(id).final_output == "New."
 
 
-def test_an_outage_hands_the_review_back(postgres):
+def test_an_outage_hands_the_review_back(postgres, caplog):
     with Store(postgres.new_database()) as store:
         id = escalate(store)
         client = TestClient(create_app(store, token=TOKEN), headers=BEARER)
@@ -191,5 +191,7 @@ def test_an_outage_hands_the_review_back(postgres):
         finally:
             postgres.start()
         assert (response.status_code, field(response, "output")) == (503, "Long work.")
+        assert "postgres" not in response.text
+        assert "postgres" in caplog.text
         client.post(f"/tickets/{id}", data=form)
         assert store.ticket(id).final_output == "Long work."

@@ -7,10 +7,9 @@ from typing import IO, Any
 import click
 from click.core import ParameterSource
 
-from .._gating.review import AlreadyResolved, Review
+from .._gating import AlreadyResolved, Review
 from ..store import Store
-from ..store._queue import KINDS
-from ..store._ticket_data import as_data
+from ..store._internal import KINDS, as_data
 from ._arguments import F, json_option, open_store, store_option
 from ._main import CannotRun
 from ._review_session import draft_of, explain_loss, revise, work_through
@@ -99,7 +98,12 @@ def review(**options: Any) -> None:
 
 @review.command("list")
 @_options(*_filters, json_option)
-@click.option("--status", type=click.Choice(["open", "resolved"]), default="open")
+@click.option(
+    "--status",
+    type=click.Choice(["open", "resolved"]),
+    default="open",
+    help="`resolved` lists each ticket with the time of its review, the ruling and the reviewer.",
+)
 @click.option("--limit", type=click.IntRange(1), default=100, show_default=True)
 @click.option("--after", metavar="TICKET_ID", help="Start after this ticket.")
 def list_tickets(as_json: bool, limit: int, **options: Any) -> None:
@@ -119,8 +123,10 @@ def list_tickets(as_json: bool, limit: int, **options: Any) -> None:
 @_options(click.argument("ticket_id"), json_option)
 def show(ticket_id: str, as_json: bool, **options: Any) -> None:
     """Show a ticket's input, attempts and review."""
-    ticket = _open(options)[0].ticket(ticket_id)
-    click.echo(json.dumps(as_data(ticket)) if as_json else details(ticket))
+    store, _ = _open(options)
+    click.echo(
+        json.dumps(as_data(store.ticket(ticket_id))) if as_json else details(store, ticket_id)
+    )
 
 
 @review.command()

@@ -1,17 +1,19 @@
 """An interactive pass through the open tickets."""
 
+import secrets
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 import click
 
-from .._gating.review import AlreadyResolved, Review, Ticket
-from .._scoring.values import printable
-from ..store import Store
-from ..store._reviews import scales_of
-from ..store._ticket_data import as_text
+from .._base import printable
+from .._gating import AlreadyResolved, Review, Ticket
+from ..store import Store, StoreError
+from ..store._browsing import CallFilter, leave_ticket, next_free_ticket
+from ..store._internal import as_text, queries_of, scales_of
 from ._ticket_view import details, quoted, ruling
 
 _MENU = "[a]pprove, [e]dit, [r]eject, [m]ark scores, add a [n]ote, [s]kip, [q]uit"
@@ -19,26 +21,31 @@ _CHOICES = ("approve", "edit", "reject", "mark", "note", "skip", "quit")
 
 
 def work_through(store: Store, reviewer: str | None, filters: dict[str, Any]) -> None:
-    reviewed = 0
-    for ticket in _open_tickets(store, filters):
-        click.echo(f"\n{details(ticket, blind=ticket.kind == 'audit')}\n")
-        outcome = _Case(store, ticket, reviewer).ask()
-        reviewed += outcome == "reviewed"
-        if outcome == "quit":
-            break
+    """Ask for a ruling on each open ticket that passes the `gate`, `kind` and `tags` filters."""
+    reviewed, viewer = 0, secrets.token_hex(8)
+    try:
+        for ticket in _free_tickets(store, filters, viewer):
+            click.echo(f"\n{details(store, ticket.id, blind=ticket.kind == 'audit')}\n")
+            outcome = _TicketPrompt(store, ticket, reviewer).ask()
+            reviewed += outcome == "reviewed"
+            if outcome == "quit":
+                break
+    finally:
+        with suppress(StoreError):
+            leave_ticket(store, viewer)
     is_empty = not store.tickets(limit=1, **filters)
     click.echo(f"Reviewed {reviewed}. " + ("No open tickets." if is_empty else "More are open."))
 
 
-def _open_tickets(store: Store, filters: dict[str, Any]) -> Iterator[Ticket]:
-    """One at a time, since others may be working on the same queue."""
-    after = None
-    while found := store.tickets(after=after, limit=1, **filters):
-        yield found[0]
-        after = found[0].id
+def _free_tickets(store: Store, filters: dict[str, Any], viewer: str) -> Iterator[Ticket]:
+    """One at a time, passing over those that other reviewers have open."""
+    wanted, id = CallFilter(gate=filters["gate"], tags=filters["tags"]), None
+    while id := next_free_ticket(store, wanted, kind=filters["kind"], after=id, viewer=viewer):
+        yield store.ticket(id)
 
 
 def draft_of(ticket: Ticket) -> str:
+    """The ticket's output, as an editor is given it."""
     text = "" if ticket.output is None else as_text(ticket.output)
     return text.encode(errors="backslashreplace").decode()
 
@@ -52,12 +59,15 @@ def revise(draft: str) -> str | None:
 
 
 def explain_loss(lost: AlreadyResolved) -> str:
+    """Says whose review came first."""
     assert lost.ticket.review is not None
     return f"ticket {lost.ticket.id} was already {ruling(lost.ticket.review)}, and that stands"
 
 
 @dataclass
-class _Case:
+class _TicketPrompt:
+    """The questions about one ticket, and the answers so far."""
+
     store: Store
     ticket: Ticket
     reviewer: str | None
@@ -84,6 +94,8 @@ class _Case:
                 click.echo("Nothing was saved.")
                 return None
             self.draft = output
+        elif action == "reject" and self.draft and not click.confirm("Drop your unsaved edit?"):
+            return None
         review = Review(action, output, reviewer=self.reviewer, note=self.note, scores=self.scores)
         try:
             self.store.resolve(self.ticket.id, review)
@@ -101,7 +113,7 @@ class _Case:
         return "reviewed"
 
     def _ask_scores(self) -> None:
-        definition = self.store._queue.definition(self.ticket.id)
+        definition = queries_of(self.store).definition(self.ticket.id)
         anchors = {entry["name"]: entry.get("anchors", {}) for entry in definition["criteria"]}
         for name, (low, high) in scales_of(definition).items():
             for level, text in anchors.get(name, {}).items():

@@ -30,7 +30,10 @@ search = Table(
 
 # SQLite's full-text index of `search.words`. PostgreSQL indexes the column itself.
 search_words = Table(
-    "rubricgate_search_words", _metadata, Column("rowid", Integer), Column("words", Text)
+    "rubricgate_search_words",
+    _metadata,
+    Column("rowid", Integer),
+    Column("rubricgate_search_words", Text, key="index"),  # What MATCH is applied to.
 )
 
 # Sums over the decisions of each UTC hour and day, which triggers keep exact.

@@ -5,7 +5,7 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
-from urllib.parse import parse_qsl, quote, urlencode
+from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -19,14 +19,18 @@ from ._visit import is_api, link
 Authenticate: TypeAlias = Callable[[Request], str | Awaitable[str | None] | None]
 
 _IN_LINK = "rubricgate.token"
+_LOOPBACK = re.compile(r"((.*\.)?localhost|127\.[\d.]+|\[::1\])(:\d+)?", re.IGNORECASE)
+_PASTED_LINK = re.compile(r"https?://\S*[?&]token=([^&#\s]+)")
 
 
 class TokenNeeded(HTTPException):
+    """The request has no token, or a wrong one."""
+
     def __init__(self, request: Request, problem: str) -> None:
         remedy = (
             "send it as `Authorization: Bearer TOKEN`"
             if is_api(request)
-            else "enter it below, or ask whoever runs this server for the sign-in link"
+            else "paste it or the sign-in link below, or ask whoever runs this server for them"
         )
         super().__init__(401, f"{problem}; {remedy}", {"WWW-Authenticate": "Bearer"})
 
@@ -45,6 +49,7 @@ class TokenAccess:
         self.middleware = [Middleware(self._with_links)]
 
     async def admit(self, request: Request) -> None:
+        """Raise `HTTPException` unless the request has the token, or the cookie it gives."""
         if (presented := _bearer(request) or request.scope.get(_IN_LINK)) is not None:
             if not _same(presented, self._token):
                 raise TokenNeeded(request, "that is not this server's token")
@@ -68,14 +73,7 @@ class TokenAccess:
         path = quote("/" + request.scope["path"].lstrip("/"))
         query = request.scope["query_string"].decode()
         response = RedirectResponse(f"{path}?{query}" if query else path, 303)
-        response.set_cookie(
-            _cookie_name(request),
-            self._session,
-            path=link(request, "") or "/",
-            secure=request.scope["scheme"] == "https",
-            httponly=True,
-            samesite="lax",  # With "strict", a link to a ticket from a chat would not open it.
-        )
+        set_cookie(response, request, _cookie_name(request), self._session)
         return response
 
 
@@ -87,6 +85,7 @@ class HostAccess:
         self.middleware: list[Middleware] = []
 
     async def admit(self, request: Request) -> str:
+        """Return the reviewer's name, or raise `HTTPException`."""
         answer = await run_in_threadpool(self._authenticate, request)
         name = await answer if inspect.isawaitable(answer) else answer
         if not name:
@@ -99,13 +98,38 @@ class HostAccess:
         return name
 
 
+def set_cookie(response: Response, request: Request, name: str, value: str) -> None:
+    """Set a cookie that only the app's own addresses are sent, and no script can read."""
+    response.set_cookie(
+        name,
+        value,
+        path=link(request, "") or "/",
+        secure=_is_https(request),
+        httponly=True,
+        samesite="lax",  # With "strict", a link to a ticket from a chat would not open it.
+    )
+
+
+def _is_https(request: Request) -> bool:
+    """Servers heed these headers only from listed proxies. A false one only tightens a cookie."""
+    headers = request.headers
+    return (
+        request.scope["scheme"] == "https"
+        or headers.get("x-forwarded-proto", "").lower().startswith("https")
+        or re.search(r'proto="?https', headers.get("forwarded", ""), re.IGNORECASE) is not None
+        # Browsers send this only over HTTPS, or to their own machine.
+        or ("sec-fetch-site" in headers and not _LOOPBACK.fullmatch(headers.get("host", "")))
+    )
+
+
 def _take_token(scope: Scope) -> str:
     """Move `?token=` out of the query, in place: servers write their access log from the scope."""
     pairs = parse_qsl(scope["query_string"].decode("latin-1"), keep_blank_values=True)
     if (token := dict(pairs).get("token")) is None:
         return ""
     scope["query_string"] = urlencode([pair for pair in pairs if pair[0] != "token"]).encode()
-    scope[_IN_LINK] = token.strip()
+    pasted = _PASTED_LINK.search(token)  # People paste the whole link where the token is asked.
+    scope[_IN_LINK] = unquote(pasted[1]) if pasted else token.strip()
     return str(scope[_IN_LINK])
 
 

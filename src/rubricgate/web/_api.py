@@ -7,30 +7,40 @@ from typing import Any
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from .._gating.review import AlreadyResolved, Review, Ticket
-from ..store._ticket_data import as_data
+from .._gating import AlreadyResolved, Review, Ticket
+from ..store._internal import KINDS, as_data
 from ._rendering import as_json
-from ._visit import Visit, is_blind, link
+from ._visit import Visit, is_blind
 
 _PAGE, _LARGEST_PAGE = 100, 1000
 
 
 def tickets(visit: Visit) -> Response:
+    """A page of tickets, with a `Link` header to the next."""
     status, limit = visit.choice("status", ("open", "resolved")) or "open", _limit(visit)
-    found = visit.tickets(status=status, after=visit.param("after"), limit=limit + 1)
+    filters: dict[str, Any] = {"gate": visit.param("gate"), "kind": visit.choice("kind", KINDS)}
+    filters["status"] = status
+    try:
+        after = visit.param("after")
+        found = visit.store.tickets(tags=visit.tags, after=after, limit=limit + 1, **filters)
+    except ValueError as error:
+        raise HTTPException(400, str(error)) from None
     headers = {}
     if len(found) > limit:
-        paging = {"status": status, "limit": limit, "after": found[limit - 1].id}
-        following = link(visit.request, "/api/tickets", **visit.filters, **paging)
+        tags = [f"{name}={value}" for name, value in visit.tags.items()]
+        paging = {"limit": limit, "after": found[limit - 1].id}
+        following = visit.link("/api/tickets", **filters, tag=tags, **paging)
         headers["Link"] = f'<{following}>; rel="next"'
     return as_json([_described(ticket) for ticket in found[:limit]], headers=headers)
 
 
 def ticket(visit: Visit) -> Response:
+    """One ticket."""
     return as_json(_described(visit.store.ticket(visit.id)))
 
 
 def review(visit: Visit) -> Response:
+    """Resolve a ticket with the review in the body."""
     try:
         data = json.loads(visit.body)
     except (ValueError, RecursionError) as error:

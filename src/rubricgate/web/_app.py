@@ -1,5 +1,7 @@
 """Puts the routes together, each behind the same guard."""
 
+import re
+import secrets
 from collections.abc import Callable
 
 from starlette.applications import Starlette
@@ -13,14 +15,17 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..store import Store, StoreError
-from ..store._queue import NotFound
-from . import _api, _dashboard, _inbox
-from ._access import Authenticate, HostAccess, TokenAccess
+from ..store._internal import NotFound
+from . import _api, _calibration, _dashboard, _decisions, _inbox
+from ._access import Authenticate, HostAccess, TokenAccess, set_cookie
 from ._assets import asset_routes
 from ._rendering import failure
-from ._visit import Visit
+from ._visit import Visit, is_api
 
 MAX_BODY_SIZE = 2 * 1024 * 1024
+
+_VIEWER_COOKIE = "rubricgate-viewer"
+_VIEWER = re.compile("[0-9a-f]{16}")
 
 _VIEWS: list[tuple[str, str, Callable[[Visit], Response]]] = [
     ("GET", "/", _inbox.inbox),
@@ -28,9 +33,9 @@ _VIEWS: list[tuple[str, str, Callable[[Visit], Response]]] = [
     ("POST", "/tickets/{id}", _inbox.review),
     ("GET", "/tickets/{id}/next", _inbox.next_ticket),
     ("GET", "/dashboard", _dashboard.dashboard),
-    ("GET", "/decisions", _dashboard.decisions),
-    ("GET", "/decisions/{id}", _dashboard.decision),
-    ("GET", "/calibration", _dashboard.calibration),
+    ("GET", "/decisions", _decisions.decisions),
+    ("GET", "/decisions/{id}", _decisions.decision),
+    ("GET", "/calibration", _calibration.calibration),
     ("GET", "/api/tickets", _api.tickets),
     ("GET", "/api/tickets/{id}", _api.ticket),
     ("POST", "/api/tickets/{id}/review", _api.review),
@@ -62,6 +67,14 @@ def create_app(
         authenticate: Your service's own sign-in: a sync or async function from the Starlette
             request to the reviewer's name, or to `None` to refuse it.
         max_body_size: The largest request body, in bytes.
+
+    Returns:
+        A Starlette app.
+
+    Raises:
+        TypeError: If `store` is not a `Store`.
+        ValueError: Unless exactly one of `token` and `authenticate` is given, or if `token` or
+            `max_body_size` is malformed.
     """
     if not isinstance(store, Store):
         raise TypeError('create_app takes a Store, as in create_app(Store("gate.db"), ...)')
@@ -73,7 +86,12 @@ def create_app(
         async def endpoint(request: Request) -> Response:
             reviewer = await access.admit(request)
             body = await _read_body(request, max_body_size)
-            return await run_in_threadpool(view, Visit(request, store, reviewer, body))
+            known = _VIEWER.fullmatch(request.cookies.get(_VIEWER_COOKIE, ""))
+            viewer = known[0] if known else secrets.token_hex(8)
+            response = await run_in_threadpool(view, Visit(request, store, reviewer, viewer, body))
+            if not known and not is_api(request):
+                set_cookie(response, request, _VIEWER_COOKIE, viewer)
+            return response
 
         return Route(path, endpoint, methods=[method], name=view.__name__)
 

@@ -1,117 +1,149 @@
-"""The pages about quality: a gate's trends, its decisions, and its agreement with people."""
+"""A gate's dashboard: its risk, and what it did in a period beside the period before."""
 
-from collections import Counter
 from datetime import UTC, datetime, timedelta
-from typing import Any, get_args
+from typing import Any, NamedTuple
 
-from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from .. import analysis
-from .._gating.actions import ActionName
-from .._scoring.errors import suggest
-from ..analysis._drift import Alarm
-from ..store._trends import Trends, gate_names, gate_revisions, latest_calls, trends
+from ..store import _browsing as browsing
+from ..store._browsing import CallFilter, Revision, Timeline
 from . import _charts as charts
+from ._figures import Periods, action_tiles, mean_score, scoring_tiles, total
+from ._filters import chosen_gate, period
 from ._rendering import page
 from ._visit import Visit
 
-PAGE = 50
-_PERIODS = {"1": "24 hours", "7": "7 days", "30": "30 days", "90": "90 days", "all": "All time"}
-_OUTCOMES = (*get_args(ActionName), "unscored")
+_PRESETS = {"1": "24 hours", "7": "7 days", "30": "30 days", "90": "90 days", "all": "All time"}
+_LATEST_CALLS = 8
+
+
+class Period(NamedTuple):
+    """From `since` to just before `until`. These are also the names of the lists' filters."""
+
+    since: datetime
+    until: datetime
 
 
 def dashboard(visit: Visit) -> Response:
-    gates, gate = _gates(visit)
-    days = visit.choice("days", _PERIODS) or "30"
-    since = None if days == "all" else datetime.now(UTC) - timedelta(days=int(days))
-    values: dict[str, Any] = {"trends": None}
-    if gate is not None:
-        ids = {str(revision.id): revision.id for revision in gate_revisions(visit.store, gate)}
-        if found := trends(visit.store, gate, since, ids.get(visit.param("revision") or "")):
-            values = _figures(found) | {
-                "alarms": _alarms(visit, gate, since, found),
-                "calls": latest_calls(visit.store, gate, limit=8),
-            }
-    return page(
-        visit.request, "dashboard", gates=gates, gate=gate, days=days, periods=_PERIODS, **values
-    )
-
-
-def _figures(found: Trends) -> dict[str, Any]:
-    actions: Counter[str] = Counter()
-    for count in found.actions:
-        actions[count.action] += count.calls
-    points = [point for point in found.live if point.revision == found.revision.id]
-    scored = sum(point.scored for point in points)
-    used = {point.revision for point in found.live}
-    return {
-        "trends": found,
-        "actions": actions,
-        "mean": sum((p.mean or 0) * p.scored for p in points) / scored if scored else None,
-        "unscored": sum(point.calls - point.scored for point in found.live),
-        "revisions": [revision for id, revision in found.revisions.items() if id in used],
-        "score_chart": charts.scores_over_time(found),
-        "action_chart": charts.actions_over_time(found),
-        "distribution_chart": charts.distribution(found),
-    }
-
-
-def _alarms(visit: Visit, gate: str, since: datetime | None, found: Trends) -> list[Alarm]:
-    watched = analysis.drift(visit.store, gate=gate, since=since).revisions
-    wanted = (found.revision.version, found.revision.fingerprint)
-    shown = [part for part in watched if (part.version, part.fingerprint) == wanted]
-    return [alarm for part in shown for alarm in part.alarms]
-
-
-def decisions(visit: Visit) -> Response:
-    gates, gate = _gates(visit)
-    only, before = visit.choice("only", _OUTCOMES), visit.param("before")
-    found = []
-    if gate is not None:
-        found = latest_calls(visit.store, gate, only=only, before=before, limit=PAGE + 1)
+    """The figures and charts of the chosen gate, period and revision."""
+    gates, gate = chosen_gate(visit)
+    dates = {name: visit.param(name) for name in ("since", "until")}
+    days = None if any(dates.values()) else visit.choice("days", _PRESETS) or "30"
+    values = {} if gate is None else _gate_values(visit, gate, days)
     return page(
         visit.request,
-        "decisions",
+        "dashboard",
         gates=gates,
         gate=gate,
-        only=only,
-        outcomes={"": "Any"} | {name: name.capitalize() for name in _OUTCOMES},
-        calls=found[:PAGE],
-        has_more=len(found) > PAGE,
-        is_first_page=before is None,
-    )
-
-
-def decision(visit: Visit) -> Response:
-    return page(visit.request, "decision", decision=visit.store.decision(visit.id))
-
-
-def calibration(visit: Visit) -> Response:
-    gates, gate = _gates(visit)
-    revisions = [] if gate is None else gate_revisions(visit.store, gate)
-    chosen = next((r for r in revisions if str(r.id) == visit.param("revision")), None)
-    values: dict[str, Any] = {"gates": gates, "gate": gate, "revisions": revisions}
-    try:
-        found = analysis.calibrate(
-            store=visit.store, gate=gate, fingerprint=chosen and chosen.fingerprint
-        )
-    except ValueError:  # No review has scores yet.
-        return page(visit.request, "calibration", found=None, revision=chosen, **values)
-    agreements = [("Overall", found.overall), *found.criteria.items()]
-    return page(
-        visit.request,
-        "calibration",
-        found=found,
-        revision=chosen or next((r for r in revisions if r.fingerprint == found.fingerprint), None),
-        plots=[(name, part, charts.agreement(part)) for name, part in agreements if part.n],
+        presets=_PRESETS,
+        chosen={"days": days, **dates},
         **values,
     )
 
 
-def _gates(visit: Visit) -> tuple[list[str], str | None]:
-    """All the gates' names, and the one to show."""
-    gates, gate = gate_names(visit.store), visit.param("gate")
-    if gate is not None and gates and gate not in gates:
-        raise HTTPException(404, f"the store has no gate {gate!r}; {suggest(gate, gates)}")
-    return gates, (gate or gates[0]) if gates else None
+def _gate_values(visit: Visit, gate: str, days: str | None) -> dict[str, Any]:
+    store = visit.store
+    if (live := browsing.latest_call(store, CallFilter(gate=gate))) is None:
+        return {}
+    since, until = period(visit)
+    # The clock of the machine that records may be ahead of this one's.
+    now = max(datetime.now(UTC), live.at + timedelta(microseconds=1))
+    until = min(until or now, now)
+    if days is not None and days != "all":
+        since = now - timedelta(days=int(days))
+    timeline = browsing.timeline_of(store, gate, since, until)
+    before = _period_before(since, timeline)
+    periods = Periods(
+        browsing.call_groups(store, gate, timeline.since, until, timeline.step),
+        browsing.call_groups(store, gate, *before) if before else [],
+    )
+    backfilled = browsing.backfill_points(store, timeline)
+    known = browsing.gate_revisions(store, gate, {point.revision for point in backfilled})
+    revisions = {revision.id: revision for revision in known}
+    used = [revisions[id] for id in revisions if any(g.revision == id for g in periods.now)]
+    asked = next((each.id for each in used if str(each.id) == visit.param("revision")), None)
+    in_period = CallFilter(gate=gate, since=timeline.since, until=until, revision=asked)
+    last = browsing.latest_call(store, in_period) if used else None
+    revision = revisions[(last or live).revision]
+    values = {
+        "risk": analysis.risk(store, gate),
+        "live_revision": revisions[live.revision],
+        "revision": revision,
+        "alarms": _alarms(visit, gate, revision),
+        "timeline": timeline,
+    }
+    if last is None:
+        return values
+    calls = charts.CallLinks(visit, gate)
+    return values | {
+        **_totals(periods, used),
+        **_revision_values(visit, timeline, before, revision, last.policy),
+        "period": Period(timeline.since, until)._asdict(),
+        "before": before._asdict() if before and periods.before else None,
+        "revisions": used,
+        "means": [
+            mean_score(part) for part in periods.narrowed(lambda g: g.revision == revision.id)
+        ],
+        "backfills": _backfill_sizes(backfilled, revisions),
+        "score_chart": charts.scores_over_time(
+            timeline, periods.now, backfilled, revisions, values["alarms"], calls
+        ),
+        "action_charts": charts.actions_over_time(timeline, periods.now, revisions, calls),
+        "latest": browsing.find_calls(
+            store, CallFilter(gate=gate, until=until), before=None, limit=_LATEST_CALLS
+        ).calls,
+    }
+
+
+def _period_before(since: datetime | None, timeline: Timeline) -> Period | None:
+    """The period of the same length just before, unless part of it has been pruned."""
+    if since is None or since >= timeline.until:
+        return None
+    start = max(since - (timeline.until - since), datetime.fromtimestamp(0, UTC) + timedelta(366))
+    is_pruned = timeline.pruned_before is not None and start < timeline.pruned_before
+    return None if is_pruned else Period(start, since)
+
+
+def _totals(periods: Periods, used: list[Revision]) -> dict[str, Any]:
+    return {
+        "calls": [total(groups) for groups in periods],
+        "scoring_tiles": scoring_tiles(periods, can_veto=any(each.required for each in used)),
+        "live_tiles": action_tiles(periods, shadow=False),
+        "shadow_tiles": action_tiles(periods, shadow=True),
+        "settled_early": total([g for g in periods.now if g.first_scored and g.partly_skipped]),
+    }
+
+
+def _revision_values(
+    visit: Visit, timeline: Timeline, before: Period | None, revision: Revision, policy: int
+) -> dict[str, Any]:
+    store, gate = visit.store, timeline.gate
+    found = browsing.breakdown(store, gate, timeline.since, timeline.until, revision)
+    earlier = browsing.breakdown(store, gate, *before, revision).criteria if before else []
+    calls = charts.CallLinks(visit, gate)
+    return {
+        "criteria": found.criteria,
+        "criteria_before": {count.name: count for count in earlier},
+        "vetoes": {
+            name: sum(group.calls for group in found.scores if name in group.vetoes)
+            for name in revision.required
+        },
+        "distribution_chart": charts.distribution(timeline, found.scores, revision, policy, calls),
+        "is_distribution_in_shadow": all(group.shadow for group in found.scores),
+    }
+
+
+def _backfill_sizes(
+    points: list[browsing.BackfillPoint], revisions: dict[int, Revision]
+) -> list[tuple[Revision, int]]:
+    ids = dict.fromkeys(point.revision for point in points)
+    return [(revisions[id], sum(p.calls for p in points if p.revision == id)) for id in ids]
+
+
+def _alarms(visit: Visit, gate: str, revision: Revision) -> list[analysis.Alarm]:
+    """From all of the revision's calls, so that the period shown cannot hide one."""
+    wanted = (revision.version, revision.fingerprint)
+    watched = analysis.drift(visit.store, gate=gate).revisions
+    shown = [part for part in watched if (part.version, part.fingerprint) == wanted]
+    return [alarm for part in shown for alarm in (*part.alarms, *part.recovered)]

@@ -1,48 +1,74 @@
-"""The reviewer's pages: the open tickets, and one ticket with its form."""
+"""The reviewer's pages: the lists of tickets, and one ticket with its form."""
 
 from collections.abc import Mapping
 from contextlib import suppress
 
 from starlette.responses import RedirectResponse, Response
 
-from .._gating.review import AlreadyResolved, Ticket
+from .._gating import AlreadyResolved, Ticket
 from ..store import StoreError
-from ..store._queue import NotFound
-from ..store._trends import gate_names, open_ticket_count
+from ..store._browsing import (
+    find_tickets,
+    gate_names,
+    gate_revisions,
+    leave_ticket,
+    next_free_ticket,
+    open_ticket_count,
+    view_ticket,
+    viewed_by_others,
+    waiting_callers,
+)
+from ..store._internal import KINDS, NotFound, queries_of
+from ._filters import call_filter, carried, form_values
 from ._rendering import failure, page
-from ._review_form import draft_of, read_form, review_from, scales
-from ._visit import Visit, link
+from ._review_form import draft_of, is_repeat, read_form, review_from, scales
+from ._visit import Visit
 
 PAGE = 25
 
 
 def inbox(visit: Visit) -> Response:
-    found = visit.tickets(after=visit.param("after"), limit=PAGE + 1)
+    """The open tickets that pass the filters, or the resolved ones."""
+    store, after = visit.store, visit.param("after")
+    wanted = call_filter(visit, visit.param("gate"))
+    status = visit.choice("status", ("open", "resolved")) or "open"
+    kind = visit.choice("kind", KINDS)
+    found = find_tickets(store, wanted, status=status, kind=kind, after=after, limit=PAGE)
+    ids = [call.id for call in found.calls]
+    with suppress(StoreError):
+        leave_ticket(store, visit.viewer)
     return page(
         visit.request,
         "inbox",
-        tickets=found[:PAGE],
-        has_more=len(found) > PAGE,
-        is_first_page=visit.param("after") is None,
-        waiting=open_ticket_count(visit.store),
-        gates=gate_names(visit.store),
-        filters=visit.filters,
+        found=found,
+        status=status,
+        taken=viewed_by_others(store, ids, visit.viewer),
+        waiting=waiting_callers(store, ids),
+        is_first_page=after is None,
+        open_count=open_ticket_count(store),
+        gates=gate_names(store),
         done=_just_reviewed(visit),
+        **form_values(visit, wanted, gate_revisions(store, wanted.gate)),
     )
 
 
 def ticket(visit: Visit) -> Response:
-    return _ticket_page(visit, visit.store.ticket(visit.id))
+    """One ticket, with the review form or with its review."""
+    return _ticket_page(visit)
 
 
 def next_ticket(visit: Visit) -> Response:
-    """On to the next open ticket, then round to any that were skipped, then to the inbox."""
-    found = visit.tickets(after=visit.id, limit=1) or visit.tickets(limit=1)
-    path = f"/tickets/{found[0].id}" if found and found[0].id != visit.id else "/"
-    return _redirect(visit, path, done=visit.param("done"))
+    """On to the next ticket that nobody has open, then to any skipped ones, then to the inbox."""
+    wanted, kind = call_filter(visit, visit.param("gate")), visit.choice("kind", KINDS)
+    for after in (visit.id, None):
+        id = next_free_ticket(visit.store, wanted, kind=kind, after=after, viewer=visit.viewer)
+        if id not in (None, visit.id):
+            return _redirect(visit, f"/tickets/{id}", done=visit.param("done"))
+    return _redirect(visit, "/", done=visit.param("done"))
 
 
 def review(visit: Visit) -> Response:
+    """Save the posted review and go on, or hand it back with the reason."""
     typed = read_form(visit.body)
     try:
         return _resolve(visit, typed)
@@ -52,40 +78,51 @@ def review(visit: Visit) -> Response:
 
 def _resolve(visit: Visit, typed: Mapping[str, str]) -> Response:
     found = visit.store.ticket(visit.id)
-    if found.review is not None:
-        return _ticket_page(visit, found, 409, typed)
     try:
+        if found.review is not None:
+            raise AlreadyResolved(found)
         visit.store.resolve(found.id, review_from(typed, found, visit.reviewer))
     except AlreadyResolved as lost:
-        return _ticket_page(visit, lost.ticket, 409, typed)
+        if not is_repeat(typed, lost.ticket, visit.reviewer):
+            return _ticket_page(visit, 409, typed)
     except (ValueError, RecursionError) as error:
-        return _ticket_page(visit, found, 422, typed, str(error))
+        return _ticket_page(visit, 422, typed, str(error))
     return _redirect(visit, f"/tickets/{found.id}/next", done=found.id)
 
 
 def _redirect(visit: Visit, path: str, done: str | None) -> Response:
-    return RedirectResponse(link(visit.request, path, **visit.filters, done=done), 303)
+    filters = carried(visit) | {"status": None}
+    return RedirectResponse(visit.link(path, **filters, done=done), 303)
 
 
 def _ticket_page(
     visit: Visit,
-    ticket: Ticket,
     status: int = 200,
     typed: Mapping[str, str] | None = None,
     problem: str | None = None,
 ) -> Response:
+    found = visit.store.ticket(visit.id)
+    definition = queries_of(visit.store).definition(found.id)
+    is_taken = False
+    if found.review is None:
+        with suppress(StoreError):  # A store that cannot be written can still be read.
+            is_taken = not view_ticket(visit.store, found.id, visit.viewer)
     return page(
         visit.request,
         "ticket",
         status,
-        ticket=ticket,
-        scales=scales(visit.store._queue.definition(ticket.id)),
-        draft=draft_of(ticket),
+        ticket=found,
+        decision=visit.store.decision(found.id),
+        definition=definition,
+        scales=scales(definition),
+        draft=draft_of(found),
         typed=typed or {},
         problem=problem,
+        is_taken=is_taken,
         reviewer=visit.reviewer,
-        filters=visit.filters,
+        filters=carried(visit),
         done=_just_reviewed(visit) if typed is None else None,
+        waiting=waiting_callers(visit.store, [found.id]),
     )
 
 

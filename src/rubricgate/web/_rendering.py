@@ -1,9 +1,10 @@
 """Pages, JSON answers and error messages."""
 
 import json
+import logging
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
@@ -12,15 +13,21 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
+from .._base import counted
 from ..store import StoreError
-from ..store._encoding import tag_text
-from ..store._ticket_data import as_text
+from ..store._internal import as_text, tag_text
+from . import _call_view, _wording
 from ._access import TokenNeeded
 from ._assets import plotly_style_ids
 from ._visit import is_api, is_blind, link
 
+_log = logging.getLogger("rubricgate.web")
+
 _UNSHOWABLE = re.compile("[\0\ud800-\udfff]")
-_UNITS = {"day": 86400, "hour": 3600, "minute": 60, "second": 1}
+_DATABASE_DOWN = (
+    "the database is not answering; try again in a moment, and if it lasts, tell whoever runs "
+    "this server, whose log has the cause"
+)
 _TITLES = {
     401: "Sign in",
     403: "That was refused",
@@ -35,36 +42,6 @@ def showable(text: str) -> str:
     return _UNSHOWABLE.sub("\ufffd", text)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def _duration(span: timedelta) -> str:
-    if (seconds := int(span.total_seconds())) < 1:
-        return "less than a second"
-    return next(counted(seconds // size, unit) for unit, size in _UNITS.items() if seconds >= size)
-
-
-def _percent(part: int, whole: int) -> str:
-    """Rounding never hides that something happened, or that something did not."""
-    if not whole:
-        return "–"
-    share = part / whole
-    if 0 < share < 0.001:
-        return "<0.1%"
-    return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}".replace(".0%", "%")
-
-
-def _is_conversation(value: Any) -> bool:
-    return isinstance(value, list) and all(
-        isinstance(item, dict) and item.keys() >= {"role", "content"} for item in value
-    )
-
-
-def _sentence(text: str) -> str:
-    return text[:1].upper() + text[1:] + ("" if text.endswith((".", "?")) else ".")
-
-
 _templates = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
@@ -72,28 +49,44 @@ _templates = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.globals.update(is_blind=is_blind, percent=_percent, plotly_style_ids=plotly_style_ids)
-_templates.tests.update(conversation=_is_conversation)
+_templates.globals.update(
+    is_blind=is_blind, percent=_wording.percent, plotly_style_ids=plotly_style_ids
+)
+_templates.tests.update(
+    conversation=_call_view.is_conversation,
+    scored=_call_view.is_scored,
+)
 _templates.filters.update(
-    age=lambda moment: _duration(datetime.now(UTC) - moment),
+    age=lambda moment: _wording.duration(datetime.now(UTC) - moment),
     as_text=as_text,
+    at_most=_wording.at_most,
     counted=counted,
-    duration=_duration,
+    direction=_call_view.direction,
+    documents=_call_view.documents,
+    dollars=_wording.dollars,
+    duration=_wording.duration,
+    faults=_call_view.faults,
     figure=lambda value: "–" if value is None else f"{value:.2f}",
+    input_line=_call_view.input_line,
+    marked_field=_call_view.marked_field,
+    marked_output=_call_view.marked_output,
+    moment=_wording.moment,
     number="{:,}".format,
+    one_line=_call_view.one_line,
     plain="{:g}".format,
-    sentence=_sentence,
+    sentence=_wording.sentence,
     tag_text=tag_text,
 )
 
 
 def page(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:
+    """Render a template with these values."""
     html = _templates.get_template(f"{template}.html").render(values, link=partial(link, request))
     return HTMLResponse(showable(html), status)
 
 
 def as_json(data: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    # In ASCII, unlike Starlette's JSONResponse, which fails on half of a surrogate pair.
+    """In ASCII, unlike Starlette's JSONResponse, which fails on half of a surrogate pair."""
     return Response(json.dumps(data), status, headers, "application/json")
 
 
@@ -101,8 +94,11 @@ def failure(request: Request, error: Exception, typed: Mapping[str, str] | None 
     """What went wrong, as JSON or as a page. `typed` is a form to hand back to its sender."""
     if isinstance(error, HTTPException):
         status, message, headers = error.status_code, str(error.detail), error.headers
+    elif isinstance(error, StoreError):
+        _log.error("%s", error)  # It names the database, which is not for reviewers to see.
+        status, message, headers = 503, _DATABASE_DOWN, None
     else:
-        status, message, headers = 503 if isinstance(error, StoreError) else 404, str(error), None
+        status, message, headers = 404, str(error), None
     if is_api(request):
         return as_json({"error": message}, status, headers)
     response = page(
@@ -113,7 +109,10 @@ def failure(request: Request, error: Exception, typed: Mapping[str, str] | None 
         message=message,
         asks_token=isinstance(error, TokenNeeded),
         query=request.query_params.multi_items(),
-        typed=typed,
+        typed=typed or {},
+        ticket_id=request.path_params.get("id") if "/tickets/" in request.url.path else None,
+        was_posted=request.method == "POST",
+        status=status,
     )
     response.headers.update(headers or {})
     return response

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
-from .._gating.review import Review, Ticket
-from ..store._reviews import scales_of
-from ..store._ticket_data import as_text
+from .._gating import Review, Ticket
+from ..store._internal import as_text, scales_of
 from ._rendering import showable
 
 _SCORE = "score."
@@ -26,6 +25,7 @@ class Scale(NamedTuple):
 
     @property
     def field(self) -> str:
+        """The name of its radio buttons."""
         return _SCORE + self.name
 
 
@@ -54,6 +54,7 @@ def draft_of(ticket: Ticket) -> str:
 
 
 def read_form(body: bytes) -> dict[str, str]:
+    """The posted fields by name."""
     pairs = parse_qsl(body.decode(errors="replace"), keep_blank_values=True)
     return {name: _with_plain_line_ends(value) for name, value in pairs}
 
@@ -82,6 +83,14 @@ def review_from(form: Mapping[str, str], ticket: Ticket, reviewer: str | None) -
             "scores": _marks(form),
         }
     )
+
+
+def is_repeat(form: Mapping[str, str], ticket: Ticket, reviewer: str | None) -> bool:
+    """Whether the ticket's review is this very form, as when Save is pressed twice."""
+    try:
+        return review_from(form, ticket, reviewer) == ticket.review
+    except (ValueError, RecursionError):
+        return False
 
 
 def _edit(text: str, ticket: Ticket) -> Any:

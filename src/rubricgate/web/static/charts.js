@@ -27,6 +27,7 @@ function theme() {
       bordercolor: colour("--edge"),
       font: { ...font, color: colour("--ink") },
     },
+    hovermode: "closest",
     dragmode: false,
     xaxis: axis,
     yaxis: axis,
@@ -38,8 +39,19 @@ function draw(chart, json) {
   Plotly.react(chart, figure.data, { ...figure.layout, template: { layout: theme() } }, CONFIG);
 }
 
+// A trace's `meta` is the address of its calls, and a point's `customdata` narrows it to the point's.
+function openCalls({ points: [point], event }) {
+  if (!point.data.meta) return;
+  const address = `${point.data.meta}&${point.customdata}`;
+  if (event.ctrlKey || event.metaKey) open(address);
+  else location.assign(address);
+}
+
 for (const chart of document.querySelectorAll(".chart")) {
   const json = chart.querySelector("script").textContent;
   draw(chart, json);
+  chart.on("plotly_click", openCalls);
+  chart.on("plotly_hover", ({ points }) => chart.classList.toggle("pointing", Boolean(points[0].data.meta)));
+  chart.on("plotly_unhover", () => chart.classList.remove("pointing"));
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => draw(chart, json));
 }

@@ -1,10 +1,24 @@
 // Keyboard shortcuts: an element's aria-keyshortcuts presses it, and J and K walk a list.
 
+import { dropDraft, unsentTickets } from "./drafts.js";
+
 const TYPING = "textarea, select, input:not([type=radio])";
+const QUIET_MS = 800;
+
+// Keys that rule on a ticket wait until the page has been in view for a moment. Text typed with no
+// field focused turns every shortcut off until the typing stops.
+const root = document.documentElement;
+let quietTimer;
+
+function ignoreKeys(state) {
+  root.dataset.keys = state;
+  clearTimeout(quietTimer);
+  quietTimer = setTimeout(() => (root.dataset.keys = "ready"), QUIET_MS);
+}
 
 function press(element) {
   element.focus();
-  if (!element.matches("textarea")) element.click();
+  if (!element.matches("textarea, input")) element.click();
 }
 
 function walk(step) {
@@ -12,29 +26,55 @@ function walk(step) {
   rows[Math.max(rows.indexOf(document.activeElement) + step, 0)]?.focus();
 }
 
+// On a Russian or Arabic layout, say, a key stands for the Latin letter in its place.
+function letterOf(event) {
+  const isLatin = /^[\p{ASCII}\p{Script=Latin}]+$/u.test(event.key);
+  return (!isLatin && event.code.startsWith("Key") ? event.code.slice(3) : event.key).toLowerCase();
+}
+
 function shortcutOf(event) {
   const hasControl = event.ctrlKey || event.metaKey;
   if (hasControl && event.key === "Enter") return "Control+Enter";
   if (hasControl || event.altKey || event.target.matches(TYPING)) return null;
-  return event.key.toLowerCase();
+  const letter = letterOf(event);
+  return letter.length === 1 ? letter : null;
 }
 
-document.addEventListener("keydown", (event) => {
-  if (event.isComposing) return;
+function onKey(event) {
+  if (event.isComposing || event.defaultPrevented) return;
   if (event.key === "Escape") return document.activeElement.blur();
   const shortcut = shortcutOf(event);
+  if (!shortcut) return;
   const target = [...document.querySelectorAll("[aria-keyshortcuts]")].find(
     (element) => element.getAttribute("aria-keyshortcuts") === shortcut,
   );
-  if (target) {
+  const isLetter = shortcut.length === 1;
+  if (isLetter && root.dataset.keys === "typing") {
+    // A space would press the button that has the focus.
+    if (shortcut === " " && event.target.matches("button")) event.preventDefault();
+    ignoreKeys("typing");
+  } else if (target) {
     event.preventDefault();
+    const isTooSoon = isLetter && root.dataset.keys === "new" && target.matches("[name=action]");
+    if (isTooSoon) ignoreKeys("new");
     // A key that is held down must not go on to approve the tickets that follow.
-    if (!event.repeat) press(target);
+    else if (!event.repeat) press(target);
   } else if (shortcut === "j" || shortcut === "k") {
     walk(shortcut === "j" ? 1 : -1);
+  } else if (shortcut !== " ") {
+    ignoreKeys("typing");
   }
-});
+}
 
-// A review that went through needs its draft no longer.
-const done = document.querySelector("[data-done]");
-if (done) sessionStorage.removeItem(`rubricgate.draft.${done.dataset.done}`);
+function offerUnsentReview(notice) {
+  const [ticket] = unsentTickets();
+  if (!ticket) return;
+  notice.querySelector("a").pathname += `tickets/${encodeURIComponent(ticket)}`;
+  notice.hidden = false;
+}
+
+ignoreKeys("new");
+document.addEventListener("keydown", onKey);
+document.addEventListener("stray-key", () => ignoreKeys("typing"));
+document.querySelectorAll("[data-done]").forEach((notice) => dropDraft(notice.dataset.done));
+document.querySelectorAll("[data-unsent]").forEach(offerUnsentReview);

@@ -1,0 +1,72 @@
+"""The axis of the charts over time, with marks for what changed along it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import pairwise
+from typing import NamedTuple
+
+from ...analysis import Alarm
+from ...store._browsing import Revision, Timeline
+from .parts import Figure, caption, label, shaded, time_of, upright_line
+
+_MOST_CAPTIONS = 8
+_LEFT_MARGIN = 58  # The same for all charts over time, so that their dates line up.
+_CROWDED = 0.2  # Captions closer than this share of the axis take turns in two rows.
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class Mark(NamedTuple):
+    """Something that happened. `text` is already escaped."""
+
+    at: datetime
+    text: str
+    colour: str = "--muted"
+
+
+def changes(timeline: Timeline, revisions: Iterable[Revision]) -> Iterator[Mark]:
+    """Each new revision, each new policy under the same revision, and each start of live use."""
+    for revision in revisions:
+        if revision.policies:
+            yield Mark(revision.policies[0].since, label(revision.label))
+        for old, new in pairwise(revision.policies):
+            if old.routing != new.routing:
+                yield Mark(new.since, "New policy")
+    yield from (Mark(at, "Went live") for at in timeline.went_live)
+
+
+def drops(alarms: Sequence[Alarm]) -> Iterator[Mark]:
+    """Where scores began to fall, and where they recovered. Alarms that overlap are one drop."""
+    spells: list[tuple[datetime, datetime | None]] = []
+    for alarm in sorted(alarms, key=lambda alarm: alarm.began):
+        began, ended = alarm.began, alarm.ended
+        if spells and (spells[-1][1] is None or began <= spells[-1][1]):
+            began, earlier_end = spells.pop()
+            ended = ended and earlier_end and max(ended, earlier_end)
+        spells.append((began, ended))
+    for began, ended in spells:
+        yield Mark(began, "Drop", "--reject" if ended is None else "--muted")
+        if ended is not None:
+            yield Mark(ended, "Recovered", "--accept")
+
+
+def time_layout(timeline: Timeline, marks: Iterable[Mark]) -> Figure:
+    """An axis over the whole period, with or without calls, and the marks that fall in it."""
+    start = timeline.start - (timeline.start - _EPOCH) % timeline.step
+    end = timeline.until + (_EPOCH - timeline.until) % timeline.step
+    shown = sorted(mark for mark in marks if timeline.start <= mark.at < timeline.until)
+    shapes = [upright_line(time_of(mark.at), mark.colour) for mark in shown]
+    if timeline.since > timeline.start:
+        shapes.append(shaded(time_of(start), time_of(timeline.since), "--unscored", 0.18))
+        shown = [mark for mark in shown if mark.at >= timeline.since]
+        shown.insert(0, Mark(start + (timeline.since - start) / 2, "Pruned"))
+    captions, row, previous = [], 0, None
+    for mark in shown[-_MOST_CAPTIONS:]:
+        row = 1 - row if previous and mark.at - previous < (end - start) * _CROWDED else 0
+        captions.append(caption(time_of(mark.at), mark.text, row))
+        previous = mark.at
+    return {
+        "xaxis": {"type": "date", "range": [time_of(start), time_of(end)], "showgrid": False},
+        "margin": {"t": 38 if any(each["yshift"] for each in captions) else 24, "l": _LEFT_MARGIN},
+        "shapes": shapes,
+        "annotations": captions,
+    }
