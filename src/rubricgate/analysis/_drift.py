@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from .._scoring.errors import require_fraction
+from .._base import require_fraction
 from ._statistics import Tally
 from ._statistics.alarms import Alarm as Alarm
 from ._statistics.alarms import find_alarms

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from ._batches import CriterionSummary
 from ._drift import watch
 from ._statistics import Interval, Tally, tidy
 from ._statistics.alarms import Alarm
-from ._summary import CriterionSummary
 from ._text import Finding, clip, counted, figure, paragraphs, percent, table
 
 if TYPE_CHECKING:

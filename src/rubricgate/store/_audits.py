@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, or_, select
 
-from .._gating.gate import Gate
-from .._scoring.errors import suggest
-from .._scoring.result import Stamp
+from .._base import suggest
+from .._gating import Gate
+from .._scoring import Stamp
 from ._encoding import from_micros, load, to_micros, unescape
 from ._rows import Setup
 from ._schema import decisions, policies, revisions, tickets

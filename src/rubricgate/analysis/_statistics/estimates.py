@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Self, TypeAlias
 
-from ..._scoring.errors import require_fraction
+from ..._base import require_fraction
 
 Interval: TypeAlias = tuple[float, float]
 
