@@ -1,16 +1,13 @@
-"""Seeded simulations of the promises that compare, tune and drift make.
+"""Seeded simulations of the promises that compare and tune make.
 
 python benchmarks/simulations.py --runs 1000
 """
 
 import argparse
 import random
-import statistics
 from functools import cache
 
 from rubricgate import Accept, Gate, Retry, Rubric, analysis, checks
-from rubricgate.analysis._statistics.alarms import find_alarms
-from rubricgate.store._series import FirstAttempt
 
 RUBRIC = Rubric([("quality", 1, checks.from_context("quality"))])
 RETRYING = Gate(RUBRIC, {0.8: Accept(), 0: Retry(2)})
@@ -78,32 +75,6 @@ def broken_promises(labels, runs, *, attempts=1, gamed=False, replay=True):
     return broken / runs, found / runs
 
 
-def stream(rng, shape, criteria, means):
-    for position, mean in enumerate(means):
-        values = [SHAPES[shape](rng, mean) for _ in range(criteria)]
-        yield FirstAttempt(position, "", sum(values) / criteria, values)
-
-
-def alarm_calls(shape, criteria, means, rng):
-    names = [f"criterion {index}" for index in range(criteria)]
-    return [alarm.call for alarm in find_alarms(names, list(stream(rng, shape, criteria, means)))]
-
-
-def false_alarms(shape, criteria, runs, mean=0.8):
-    """The share of stable 5,000-call streams with an alarm on the score or any criterion."""
-    rng = random.Random(4)
-    return sum(bool(alarm_calls(shape, criteria, [mean] * 5000, rng)) for _ in range(runs)) / runs
-
-
-def median_delay(shape, criteria, runs, mean=0.8, stable=1000):
-    """Calls from a drop of 0.1 to its alarm. An alarm before the drop counts as a miss."""
-    rng, delays = random.Random(5), []
-    for _ in range(runs):
-        calls = alarm_calls(shape, criteria, [mean] * stable + [mean - 0.1] * 1500, rng)
-        delays.append(calls[0] - stable if calls and calls[0] > stable else float("inf"))
-    return statistics.median(delays)
-
-
 def show_compare(runs):
     print("compare: equal variants called different, at a level of 5%")
     for shape in SHAPES:
@@ -126,19 +97,8 @@ def show_tune(runs):
             print(f"  {name}, {labels} calls: broken {broken:.1%}, threshold found {found:.0%}")
 
 
-def show_drift(runs):
-    print("drift: alarms on stable 5,000-call streams; median calls to catch 0.8 falling to 0.7")
-    for shape in SHAPES:
-        for criteria in (1, 3):
-            rate, delay = false_alarms(shape, criteria, runs), median_delay(shape, criteria, runs)
-            print(f"  {shape}, {criteria} criteria: {rate:.1%}; {delay:.0f}")
-    for mean in (0.5, 0.95):
-        rate = false_alarms("pass or fail", 3, runs, mean)
-        print(f"  pass or fail, 3 criteria, stable at {mean}: {rate:.1%}")
-
-
 if __name__ == "__main__":
-    parts = {"compare": show_compare, "tune": show_tune, "drift": show_drift}
+    parts = {"compare": show_compare, "tune": show_tune}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--only", choices=parts)

@@ -1,8 +1,9 @@
-"""Short runs of benchmarks/simulations.py."""
+"""Short runs of the simulations in benchmarks/."""
 
 import pytest
 
-from benchmarks import simulations
+from benchmarks import simulate_drift, simulate_labels, simulate_risk, simulations
+from rubricgate.analysis._statistics.running_bound import tightest
 
 
 @pytest.mark.parametrize("shape", ["pass or fail", "five levels"])
@@ -22,9 +23,39 @@ def test_a_threshold_tuned_on_first_attempts_breaks_under_retries():
 
 
 def test_drift_is_quiet_on_stable_streams():
-    assert simulations.false_alarms("pass or fail", criteria=2, runs=40) <= 0.05
+    assert simulate_drift.false_alarms("pass or fail", criteria=2, runs=40) <= 0.05
 
 
 @pytest.mark.parametrize(("shape", "criteria"), [("pass or fail", 3), ("five levels", 1)])
 def test_drift_catches_a_drop_of_a_tenth_within_300_calls(shape, criteria):
-    assert simulations.median_delay(shape, criteria, runs=15) <= 300
+    assert simulate_drift.median_delay(shape, criteria, runs=15) <= 300
+
+
+def test_drift_reports_the_latest_change_and_lets_a_blip_go():
+    found = simulate_drift.blip_then_fault(runs=10)
+    assert (found.still_alarming <= 0.1, found.caught, found.onset_error <= 2) == (True, 1, True)
+
+
+@pytest.mark.parametrize("skipping", [0, 0.5])
+def test_risk_holds_at_every_look(skipping):
+    assert simulate_risk.ever_too_low(0.05, runs=2000, reviews=500, skipping=skipping) <= 0.05
+
+
+def test_a_bound_for_a_fixed_sample_would_not():
+    assert simulate_risk.fixed_sample_ever_too_low(0.05, runs=2000, reviews=500) > 0.1
+
+
+def test_risk_certifies_a_rate_of_1_percent_under_5_within_300_reviews():
+    assert simulate_risk.reviews_to_certify(0.01, 0.05, runs=2000, reviews=500) <= 300
+
+
+def test_the_simulations_shortcut_agrees_with_the_bound_that_users_get():
+    most = simulate_risk.most_bad(0.05, 500)
+    for size in (84, 200, 500):
+        labels = [False] * most[size - 1] + [True] * (size - most[size - 1])
+        assert tightest(labels, 0.95)[0] <= 0.05 < tightest([False, *labels[:-1]], 0.95)[0]
+
+
+def test_calibrate_seldom_trusts_a_weak_score_or_a_random_judge():
+    assert simulate_labels.verdicts(0.7, good=170, bad=30, runs=40)["trusted"] <= 0.05
+    assert simulate_labels.with_a_judge(follows=False, runs=20)["trusted"] <= 0.05

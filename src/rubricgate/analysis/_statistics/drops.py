@@ -20,7 +20,7 @@ _SENSITIVITIES = (0.05, 0.1, 0.2, 0.4, 0.8)
 _LAG = 300
 _SLACK = 0.75  # Standard errors, since the usual mean is only an estimate.
 _HIGHEST = 0.99  # One slip after a perfect run is not worth an alarm.
-_RECOVERY_EVIDENCE = math.log(1000)
+_RECOVERY_EVIDENCE = math.log(1_000_000)  # A lucky run must not end an alarm.
 _BEYOND_DOUBT = 4  # Standard errors.
 
 
