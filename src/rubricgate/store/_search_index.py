@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, bindparam, delete, select, update
+from sqlalchemy import Connection, Text, bindparam, delete, func, select, type_coerce, update
 
 from ._dashboard_schema import search, search_words
 from ._encoding import load
@@ -16,6 +16,7 @@ from ._schema import decisions
 from ._search_words import tag_word, words_in
 
 _ROWS_PER_STATEMENT = 128  # Older builds of SQLite allow 999 parameters.
+_PAGES_PER_STEP = 300
 _MOST_BYTES = 200_000  # Of distinct words in one call. PostgreSQL refuses a vector of 1 MB.
 
 
@@ -48,8 +49,9 @@ def add_to_index(connection: Connection, calls: Iterable[Iterable[Any]]) -> None
 
 def remove_text_from_index(connection: Connection, ids: Collection[str]) -> None:
     """Leave only the tags of these calls searchable."""
-    stored = connection.execute(select(*decisions.c["id", "tags"]).where(decisions.c.id.in_(ids)))
-    tagged = {id: _words_of_tags(tags) for id, tags in stored if tags}
+    query = select(decisions.c.id, type_coerce(decisions.c.tags, Text))
+    stored = connection.execute(query.where(decisions.c.id.in_(ids)))
+    tagged = {id: words for id, tags in stored if (words := _words_of_stored_tags(tags))}
     remove_from_index(connection, set(ids) - tagged.keys())
     if tagged:
         change = update(search).where(search.c.id == bindparam("call"))
@@ -61,27 +63,44 @@ def remove_from_index(connection: Connection, ids: Collection[str]) -> None:
     connection.execute(delete(search).where(search.c.id.in_(ids)))
 
 
-def compact_index(connection: Connection) -> None:
-    """Erase removed words, which SQLite's index only marks as deleted until it is merged."""
-    if connection.dialect.name == "sqlite":
-        name = search_words.name
-        connection.exec_driver_sql(f"INSERT INTO {name} ({name}) VALUES ('optimize')")
+def compact_index(connection: Connection, first: bool = True) -> bool:
+    """Take one short step in erasing removed words, and return whether more are needed.
+
+    SQLite's index only marks words as deleted, until all its parts have been merged into one.
+    """
+    if connection.dialect.name != "sqlite":
+        return False
+    name, changes = search_words.name, select(func.total_changes())
+    before = connection.execute(changes).scalar_one()
+    pages = -_PAGES_PER_STEP if first else _PAGES_PER_STEP  # The sign starts a full merge.
+    connection.exec_driver_sql(f"INSERT INTO {name} ({name}, rank) VALUES ('merge', {pages})")
+    return bool(connection.execute(changes).scalar_one() - before >= 2)
 
 
 def _words_of(call: IndexedCall) -> str:
     words = _words_of_stored_tags(call.tags)
     if call.content is None:
         return words
-    content = load(call.content)
+    content = _loaded(call.content)
     # Retrieved documents would make every call match whatever the knowledge base mentions.
-    inputs = {key: part for key, part in content.get("context", {}).items() if key != "sources"}
+    context = content.get("context")
+    inputs = context | {"sources": None} if isinstance(context, dict) else None
     texts = [content.get("outputs"), content.get("fallback"), inputs]
     return _joined(chain(words.split(), words_in(texts)))
 
 
 @lru_cache(maxsize=1024)
 def _words_of_stored_tags(stored: str) -> str:
-    return _words_of_tags(load(stored))
+    return _words_of_tags(_loaded(stored))
+
+
+def _loaded(stored: str) -> dict[str, Any]:
+    """A damaged row goes unindexed, and must not stop the others."""
+    try:
+        value = load(stored)
+    except (ValueError, RecursionError):
+        return {}
+    return value if isinstance(value, dict) else {}
 
 
 def _words_of_tags(tags: dict[str, Any]) -> str:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from starlette.responses import Response
 
 from .. import analysis
+from ..analysis._drift import Alarm
 from ..store import _browsing as browsing
 from ..store._browsing import CallFilter, Revision, Timeline
 from . import _charts as charts
@@ -141,7 +142,7 @@ def _backfill_sizes(
     return [(revisions[id], sum(p.calls for p in points if p.revision == id)) for id in ids]
 
 
-def _alarms(visit: Visit, gate: str, revision: Revision) -> list[analysis.Alarm]:
+def _alarms(visit: Visit, gate: str, revision: Revision) -> list[Alarm]:
     """From all of the revision's calls, so that the period shown cannot hide one."""
     wanted = (revision.version, revision.fingerprint)
     watched = analysis.drift(visit.store, gate=gate).revisions

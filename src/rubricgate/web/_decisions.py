@@ -5,10 +5,10 @@ from starlette.responses import RedirectResponse, Response
 from ..store._browsing import (
     Listing,
     definition_of_call,
-    waiting_callers,
     find_calls,
     gate_of_call,
     gate_revisions,
+    waiting_callers,
 )
 from ._filters import call_filter, carried, chosen_gate, form_values
 from ._rendering import page

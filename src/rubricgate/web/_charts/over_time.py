@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, get_args
 
 from ..._base import counted
 from ..._gating import ActionName
-from ...analysis import Alarm
+from ...analysis._drift import Alarm
 from ...store._browsing import BackfillPoint, CallGroup, Revision, Timeline
 from .._visit import query_string
 from .parts import CallLinks, Figure, label, time_of
@@ -122,7 +122,12 @@ class _Lines(NamedTuple):
             rows.append((None, None, "", ""))
         x, y, texts, customdata = zip(*rows, strict=True) if rows else [()] * 4
         return {
-            **{"name": name, "x": x, "y": y, "text": texts, "meta": link, "customdata": customdata},
+            "name": name,
+            "x": x,
+            "y": y,
+            "text": texts,
+            "meta": link,
+            "customdata": customdata,
             "mode": "lines+markers",
             "line": {"color": colour, "width": 2},
             "marker": {"color": colour, "size": 6},
