@@ -9,15 +9,14 @@ It needs the `web` extra, and no model: `draft` stands in for your agent.
 """
 
 import asyncio
-import logging
 import os
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.responses import JSONResponse
 from starlette.routing import Route
+from tenacity import retry, retry_if_exception_type, wait_fixed
 
 from rubricgate import Accept, Criterion, Escalate, Escalated, Gate, Rejected, Rubric, checks
 from rubricgate.store import Store
@@ -35,22 +34,13 @@ async def send_to_customer(ticket):
     print(f"Answer to {ticket.id}: {ticket.final_output or 'Sorry, we cannot help with that.'!r}")
 
 
-async def follow_reviews(store, cursor_file, deliver):
-    """Delivers each review at least once: the cursor is saved only after its delivery."""
-    while True:
-        try:
-            cursor = cursor_file.read_text() if cursor_file.exists() else None
-            reviewed = await store.atickets(
-                "resolved", after=cursor, gate=RUBRIC.name, kind="escalation", limit=100
-            )
-            for ticket in reviewed:
-                await deliver(ticket)
-                scratch = cursor_file.with_suffix(".new")
-                scratch.write_text(str(ticket.cursor))
-                scratch.replace(cursor_file)
-        except OSError as error:  # The store or the customer may be reachable next time.
-            logging.warning("delivery is delayed: %s", error)
-        await asyncio.sleep(1)
+@retry(retry=retry_if_exception_type(OSError), wait=wait_fixed(1))  # Resumes at the same event.
+async def deliver_reviews(store, deliver):
+    """Delivers each review at least once, also those made while the service was down."""
+    async for event in store.afollow("review-service"):
+        ticket = event.ticket
+        if (event.kind, ticket.gate, ticket.kind) == ("resolved", RUBRIC.name, "escalation"):
+            await deliver(ticket)
 
 
 async def ask(request):
@@ -83,12 +73,12 @@ def in_review(ticket):
     return JSONResponse({"status": "in review", "id": ticket.id}, 202, headers)
 
 
-def create_app(location, cursor_file, deliver=send_to_customer):
+def create_app(location, deliver=send_to_customer):
     @asynccontextmanager
     async def lifespan(app):
         async with Store(location) as store:
             gate = Gate(RUBRIC, {1: Accept(), 0: Escalate()}, store=store)
-            follower = asyncio.create_task(follow_reviews(store, cursor_file, deliver))
+            follower = asyncio.create_task(deliver_reviews(store, deliver))
             yield {"store": store, "reply": gate(draft)}
             follower.cancel()
 
@@ -99,4 +89,4 @@ def create_app(location, cursor_file, deliver=send_to_customer):
 if __name__ == "__main__":
     import uvicorn
 
-    uvicorn.run(create_app(os.environ.get("RUBRICGATE_STORE", "gate.db"), Path("gate.cursor")))
+    uvicorn.run(create_app(os.environ.get("RUBRICGATE_STORE", "gate.db")))

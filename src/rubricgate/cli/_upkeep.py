@@ -1,30 +1,23 @@
 """The commands that look after a store: backfill, export, prune and migrate."""
 
 import json
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from dataclasses import asdict
 from datetime import datetime
+from functools import partial
 from pathlib import Path
-from shutil import copyfileobj
-from tempfile import TemporaryFile
-from typing import IO, Any
+from typing import Any
 
 import click
 from rich.console import Console
 from rich.progress import Progress
 
-from .._scoring.values import printable
-from ..analysis._text import counted
-from ..store import Backfill, Store, _migrations
-from ..store._upkeep.csv_export import write_csv
-from ..store._database import Database
-from ..store._export import calibration_row, reviewed_tickets
-from ..store._location import locate
+from .._base import counted, printable
+from ..store import Backfill, Store
+from ..store._internal import export_format, export_reviews, migrate_store
 from ..store._series import backfill_means
-from ._arguments import find_rubric, json_option, open_store, store_option, time_option
+from ._arguments import json_option, open_store, store_option, time_option
 from ._main import CannotRun
+from ._rubrics import find_rubric, rubric_options
 
 
 @click.command()
@@ -40,6 +33,7 @@ from ._main import CannotRun
     show_default=True,
     help="Judge requests at a time.",
 )
+@rubric_options
 @json_option
 def backfill(rubric: str, store_url: str, as_json: bool, **options: Any) -> None:
     """Score stored outputs with RUBRIC, beside their original scores. Safe to rerun."""
@@ -104,56 +98,13 @@ def _describe(done: Backfill) -> str:
 @click.option("--json", "form", flag_value="jsonl", help="The same as --format jsonl.")
 def export(store_url: str, output: Path | None, form: str | None, gate: str | None) -> None:
     """Write the reviewed tickets as a calibration set, for `calibrate` and `tune`."""
-    suffix = output.suffix.lower() if output else ""
-    if form is None and suffix not in ("", ".csv", ".jsonl"):
-        raise click.UsageError(
-            "an export is CSV, or has one JSON object a line; "
-            "name the file *.csv or *.jsonl, or give --format"
-        )
-    store = open_store(store_url, gate)
-    if output and output.resolve() == Path(store._database.name).resolve():
-        raise click.UsageError("--output is the store itself; name another file")
-    counts: Counter[str] = Counter()
-    # Written aside first, so that an export that fails or finds nothing costs no earlier one.
-    with TemporaryFile("w+", encoding="utf-8") as draft:
-        rows = _rows(store, gate, counts)
-        if form == "csv" or (form is None and suffix == ".csv"):
-            write_csv(rows, draft)
-        else:
-            draft.writelines(f"{json.dumps(row)}\n" for row in rows)
-        is_empty = not counts["audit"] + counts["escalation"]
-        if is_empty and output and output.is_file() and output.stat().st_size:
-            raise CannotRun(
-                f"found no reviewed ticket with its text, so {printable(str(output))} "
-                "is left as it was"
-            )
-        draft.seek(0)
-        with _private_file(output) as file:
-            copyfileobj(draft, file)
-    left_out = f"; left out {counts['no text']:,} with no stored text" if counts["no text"] else ""
+    form = export_format(output, form)
+    open_output = partial(click.open_file, output or "-", "w", encoding="utf-8")
+    done = export_reviews(open_store(store_url, gate), gate, form, output, open_output)
+    left_out = f"; left out {done.without_text:,} with no stored text" if done.without_text else ""
     click.echo(
-        f"Exported {counts['audit']:,} audited and {counts['escalation']:,} escalated{left_out}.",
-        err=True,
+        f"Exported {done.audits:,} audited and {done.escalations:,} escalated{left_out}.", err=True
     )
-
-
-@contextmanager
-def _private_file(path: Path | None) -> Iterator[IO[str]]:
-    """An export holds what the store does, so a new file is its owner's alone."""
-    if path is not None and not path.exists():
-        path.touch(0o600)
-    with click.open_file(path or "-", "w", encoding="utf-8") as file:
-        yield file
-
-
-def _rows(store: Store, gate: str | None, counts: Counter[str]) -> Iterator[dict[str, Any]]:
-    for ticket in reviewed_tickets(store, gate=gate):
-        if ticket.output is None:
-            counts["no text"] += 1
-        else:
-            row = calibration_row(ticket)
-            counts[row["review_kind"]] += 1
-            yield row
 
 
 @click.command()
@@ -191,12 +142,10 @@ def prune(
 @json_option
 def migrate(store_url: str, as_json: bool) -> None:
     """Bring a store's schema up to date, or set up a new store."""
-    database = Database(locate(store_url), create=True)
-    with closing(database):
-        found, head = database.migrate(), _migrations.HEAD
+    name, found, head = migrate_store(store_url)
     outcome = {None: "Set up {} with", head: "{} already has"}.get(found, "Moved {} to")
     click.echo(
         json.dumps({"from": found, "to": head})
         if as_json
-        else f"{outcome.format(printable(database.name))} schema {head}."
+        else f"{outcome.format(printable(name))} schema {head}."
     )

@@ -5,6 +5,7 @@ from datetime import datetime
 from .._gating import Decision, Gate, settings_of
 from ._encoding import as_key, from_micros, tag_text, to_micros
 from ._errors import NotFound, require_choice
+from ._notifying.notifier import Notifier
 from ._parts import Queries
 from ._reading.history import has_tags, scored_by, within
 from ._review.queue import KINDS
@@ -12,18 +13,24 @@ from ._review.scales import scales_of
 from ._store import Store, parts_of, queries_of
 from ._ticket_data import as_data, as_text
 from ._upkeep.export import calibration_row, reviewed_tickets
+from ._upkeep.export_file import export_format, export_reviews
+from ._upkeep.migrate import migrate_store
 from ._writing.rows import Escalation
 
 __all__ = [
     "KINDS",
     "NotFound",
+    "Notifier",
     "Queries",
     "as_data",
     "as_key",
     "as_text",
     "calibration_row",
+    "export_format",
+    "export_reviews",
     "from_micros",
     "has_tags",
+    "migrate_store",
     "queries_of",
     "record_at",
     "require_choice",

@@ -1,0 +1,1 @@
+"""Posts ticket events to a webhook or to Slack."""

@@ -1,0 +1,165 @@
+import base64
+import hmac
+import json
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from click.testing import CliRunner
+
+from rubricgate import Review, capture
+from rubricgate.cli import main
+from rubricgate.store._notifying import delivery
+
+from .helpers import escalate, gate_on
+
+KEY = b"k" * 32
+SECRET = f"whsec_{base64.b64encode(KEY).decode()}"
+
+
+class Receive(BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.server.requests.append((self.headers, body))
+        status, headers = self.server.replies.pop(0) if self.server.replies else (200, {})
+        if status is None:  # Hang up.
+            return
+        self.send_response(status)
+        for header in headers.items():
+            self.send_header(*header)
+        self.end_headers()
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.fixture
+def receiver(monkeypatch):
+    monkeypatch.setattr(delivery, "_FIRST_WAIT", 0.001)
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with HTTPServer(("127.0.0.1", 0), Receive) as server:
+        server.requests, server.replies = [], []
+        server.url = f"http://127.0.0.1:{server.server_port}/hook/T0KEN"
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def url(tmp_path):
+    return str(tmp_path / "gate.db")
+
+
+@pytest.fixture
+def notify(url, receiver):
+    def run(*flags, secret=SECRET, to=None):
+        arguments = ["notify", to or receiver.url, "--store", url, "--once", *flags]
+        return CliRunner(env={"RUBRICGATE_WEBHOOK_SECRET": secret}).invoke(main, arguments)
+
+    return run
+
+
+def bodies(receiver):
+    return [json.loads(body) for _, body in receiver.requests]
+
+
+def test_each_event_is_signed_and_sent_once_with_no_text(store, receiver, notify):
+    with capture(tags={"tenant": "acme"}):
+        ticket = escalate(store, "PRIVATE", {"question": "PRIVATE"})
+    store.resolve(ticket.id, Review.edit("PRIVATE too", reviewer="r", note="PRIVATE"))
+    done = notify("--link", "https://review.test/gate/", "--json")
+    assert json.loads(done.stdout) == {"sent": 2, "refused": 0}
+    assert notify().stdout == "Sent 0 events.\n"
+    for headers, body in receiver.requests:
+        signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
+        signature = base64.b64encode(hmac.digest(KEY, signed, "sha256")).decode()
+        assert headers["webhook-signature"] == f"v1,{signature}"
+        assert b"PRIVATE" not in body
+    opened, resolved = bodies(receiver)
+    assert (opened["type"], resolved["type"]) == ("ticket.opened", "ticket.resolved")
+    assert opened["data"]["url"] == f"https://review.test/gate/tickets/{ticket.id}"
+    assert (opened["data"]["failed"], opened["data"]["tags"]) == (["good"], {"tenant": "acme"})
+    assert resolved["data"]["review"] == {"action": "edit", "reviewer": "r"}
+
+
+def test_outputs_are_sent_on_request(store, receiver, notify):
+    store.resolve(escalate(store, "bad \ud800", {"q": "PRIVATE"}).id, Review.edit("better"))
+    notify("--with-output", "--event", "resolved")
+    [data] = [body["data"] for body in bodies(receiver)]
+    assert (data["output"], data["final_output"]) == ("bad \ud800", "better")
+    assert "PRIVATE" not in str(data)
+
+
+def test_text_stays_text_in_slack(store, receiver, notify):
+    hostile = "<!channel> <https://evil.test|click> *bold* & " + "<" * 5000
+    escalate(store, hostile, name="<@U1>")
+    notify("--slack", "--with-output", "--link", "https://review.test", secret=None)
+    [message] = bodies(receiver)
+    headline, output, link = (block["text"] for block in message["blocks"])
+    assert (headline["type"], output["type"], message["mrkdwn"]) == ("plain_text",) * 2 + (False,)
+    assert "<" not in message["text"] + headline["text"] + output["text"]
+    assert output["text"].startswith("&lt;!channel&gt;")
+    assert output["text"].endswith("&lt;…")
+    assert len(output["text"]) <= 3000
+    assert link["text"].startswith("<https://review.test/tickets/")
+
+
+def test_a_receiver_that_stumbles_gets_the_same_event_again(store, receiver, notify):
+    ids = [escalate(store).id for _ in range(2)]
+    receiver.replies += [(503, {}), (None, {}), (429, {"Retry-After": "1"})]
+    began = time.monotonic()
+    done = notify()
+    assert time.monotonic() - began >= 1
+    assert [body["data"]["id"] for body in bodies(receiver)] == [ids[0]] * 4 + [ids[1]]
+    assert len({headers["webhook-id"] for headers, _ in receiver.requests}) == 2
+    assert (done.exit_code, done.stderr.count("trying again")) == (0, 3)
+
+
+@pytest.mark.parametrize(
+    ("replies", "remedy"),
+    [
+        ([(500, {})] * 5, "answered 500"),
+        ([(401, {})], "check the URL and the secret"),
+        ([(302, {"Location": "/elsewhere"})], "redirects"),
+        ([(400, {})], "--skip-refused"),
+    ],
+)
+def test_an_event_that_is_not_delivered_is_kept(store, receiver, notify, replies, remedy):
+    escalate(store)
+    receiver.replies += replies
+    failed = notify()
+    assert (failed.exit_code, len(receiver.requests)) == (2, len(replies))
+    assert remedy in failed.stderr
+    assert "T0KEN" not in failed.output
+    assert notify().stdout == "Sent 1 event.\n"
+
+
+def test_a_refused_event_can_be_skipped(store, receiver, notify):
+    escalate(store), escalate(store)
+    receiver.replies.append((413, {}))
+    assert notify("--skip-refused").stdout == "Sent 1 event; 1 refused.\n"
+
+
+def test_events_are_filtered_and_a_backlog_can_be_skipped(store, receiver, notify):
+    escalate(store)
+    flags = ("--from-now", "--gate", "reply", "--kind", "escalation")
+    notify(*flags)
+    gate_on(store, audit=1).decide("good")
+    escalate(store, name="other")
+    wanted = escalate(store)
+    store.flush()
+    notify(*flags)
+    assert [body["data"]["id"] for body in bodies(receiver)] == [wanted.id]
+
+
+def test_bad_settings_are_explained_before_anything_is_sent(store, receiver, notify):
+    escalate(store)
+    for failed, why in [
+        (notify(secret=None), "RUBRICGATE_WEBHOOK_SECRET"),
+        (notify(secret="whsec_!!"), "base64"),
+        (notify(to=receiver.url.removeprefix("http://")), "https://host/path"),
+        (notify("--link", "https://review.test/?token=1"), "token"),
+    ]:
+        assert (failed.exit_code, why in failed.stderr) == (2, True)
+    assert receiver.requests == []
