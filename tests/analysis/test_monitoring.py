@@ -8,6 +8,7 @@ from rubricgate import Accept, Anchored, Criterion, Gate, Retry, Rubric, checks
 from rubricgate.analysis import drift, report
 from rubricgate.store import Store
 from tests.postgres import Postgres
+from tests.store.helpers import record_at
 
 from .support import TWO, strict_json
 
@@ -32,7 +33,7 @@ def record(store, marks, *, gate=GATE, minute=0):
     ids = []
     for offset, (tone, facts) in enumerate(marks, minute):
         decision = gate.decide("text", {"tone": tone, "facts": facts})
-        store._record(decision, gate, at=START + timedelta(minutes=offset))
+        record_at(store, decision, gate, START + timedelta(minutes=offset))
         ids.append(decision.id)
     store.flush()
     return ids

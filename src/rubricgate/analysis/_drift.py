@@ -14,7 +14,7 @@ from ._text import Finding, clip, counted, figure, paragraphs, percent, table, w
 
 if TYPE_CHECKING:
     from ..store import Store
-    from ..store._series import Stream
+    from ..store._monitoring import Stream
 
 _WINDOW = 5000
 _RETIRED_AFTER = 500
@@ -23,7 +23,7 @@ _RETIRED_AFTER = 500
 
 @dataclass(frozen=True, kw_only=True)
 class RevisionDrift:
-    """One gate under one revision.
+    """One gate at one stage, under one revision.
 
     Attributes:
         current: It is still in use.
@@ -33,6 +33,7 @@ class RevisionDrift:
     """
 
     gate: str
+    stage: str
     rubric: str
     version: int | str
     fingerprint: str
@@ -82,7 +83,9 @@ class Drift(Finding):
 
 
 def _label(revision: RevisionDrift) -> str:
-    return f"v{revision.version} {revision.fingerprint[:8]}{'' if revision.current else ' (old)'}"
+    stage = "" if revision.stage == "output" else f" {revision.stage}"
+    age = "" if revision.current else " (old)"
+    return f"v{revision.version} {revision.fingerprint[:8]}{stage}{age}"
 
 
 def drift(
@@ -111,7 +114,7 @@ def drift(
     Raises:
         ValueError: If `window` is not a positive whole number, or `floor` is not from 0 to 1.
     """
-    from ..store._series import streams
+    from ..store._monitoring import streams
 
     if type(window) is not int or window < 1:
         raise ValueError(f"window must be a number of calls, 1 or more, not {window!r}")
@@ -142,9 +145,10 @@ def watch(
 
 def _is_current(store: "Store", stream: "Stream", found: Sequence["Stream"]) -> bool:
     """Two revisions are both in use during a roll-out, and the older alone after a roll-back."""
-    from ..store._series import calls_after
+    from ..store._monitoring import calls_after
 
-    if any(other.gate == stream.gate and other.first_at > stream.last_at for other in found):
+    rivals = (other for other in found if (other.gate, other.stage) == (stream.gate, stream.stage))
+    if any(other.first_at > stream.last_at for other in rivals):
         return False
     return calls_after(store, stream, _RETIRED_AFTER) < _RETIRED_AFTER
 
@@ -157,7 +161,7 @@ def _revision(
     floor: float | None,
     current: bool,
 ) -> RevisionDrift:
-    from ..store._series import History, latest
+    from ..store._monitoring import History, latest
 
     calls = latest(store, stream, window)
     history = History(store, stream, since)
@@ -167,6 +171,7 @@ def _revision(
     scores = Tally.of([call.score for call in calls if call.score is not None])
     return RevisionDrift(
         gate=stream.gate,
+        stage=stream.stage,
         rubric=stream.rubric,
         version=stream.version,
         fingerprint=stream.fingerprint,

@@ -3,17 +3,25 @@
 from ._assertions import assert_quality, assert_score, save_baseline
 from ._batches import Batch, Options, faults
 from ._check import Bar, check_scored
+from ._statistics.alarms import Alarm
+from ._statistics.contributions import Contribution
+from ._statistics.cost import Cost, Spend, cost_of
 from ._text import Finding, clip, counted, figure, table_line
 
 __all__ = [
+    "Alarm",
     "Bar",
     "Batch",
+    "Contribution",
+    "Cost",
     "Finding",
     "Options",
+    "Spend",
     "assert_quality",
     "assert_score",
     "check_scored",
     "clip",
+    "cost_of",
     "counted",
     "faults",
     "figure",

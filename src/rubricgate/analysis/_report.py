@@ -1,6 +1,6 @@
-"""How is production doing? First attempts by gate and revision, since retries hide decay."""
+"""`report`: how is production doing? It scores first attempts, since retries hide decay."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -9,26 +9,41 @@ from ._batches import CriterionSummary
 from ._drift import watch
 from ._statistics import Interval, Tally, tidy
 from ._statistics.alarms import Alarm
+from ._statistics.cost import Cost, cost_from
 from ._text import Finding, clip, counted, figure, paragraphs, percent, table
 
 if TYPE_CHECKING:
     from ..store import Store
-    from ..store._series import Group, Stream
+    from ..store._monitoring import Group, Stream
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolReport:
+    """One tool's calls at a tool stage, and the share of them that ended in each action."""
+
+    calls: int
+    actions: dict[str, float]
 
 
 @dataclass(frozen=True, kw_only=True)
 class RevisionReport:
-    """One gate under one revision.
+    """One gate at one stage, under one revision.
 
     Attributes:
-        unscored: First attempts with an unknown criterion. `mean` and `histogram` leave them out.
+        unscored: First attempts that could not be scored. `mean` and `histogram` leave them out.
+            A judge that `lazy_judge` skipped is not such a case, and counts 0.
+        retried: Calls with more than one attempt.
+        vetoed: First attempts that failed a required criterion.
         histogram: How many first attempts scored in each tenth, from 0 up to 1 inclusive.
         actions: The share of calls that ended in each action. Shadow calls, which all got their
             output, are apart, as "shadow accept" and so on.
         slipped_first: The criterion with the earliest drift alarm, if any has one.
+        tools: At a tool stage, the calls by tool, the busiest first.
+        cost: Tokens, dollars and seconds per delivered answer.
     """
 
     gate: str
+    stage: str
     rubric: str
     version: int | str
     fingerprint: str
@@ -44,11 +59,15 @@ class RevisionReport:
     actions: dict[str, float]
     criteria: dict[str, CriterionSummary]
     slipped_first: str | None
+    tools: dict[str, ToolReport]
+    cost: Cost
 
     def __str__(self) -> str:
-        title = clip(f"{self.gate}: {self.rubric} v{self.version} ({self.fingerprint})")
+        stage = "" if self.stage == "output" else f" ({self.stage})"
+        title = clip(f"{self.gate}{stage}: {self.rubric} v{self.version} ({self.fingerprint})")
         span = f"{self.first_at:%Y-%m-%d %H:%M} to {self.last_at:%Y-%m-%d %H:%M} UTC"
         rates = {**self.actions, "retried": self.retried / self.calls}
+        rates |= {"vetoed at first": self.vetoed / self.calls} if self.vetoed else {}
         criteria = [
             [name, f"{c.weight:.2f}", figure(c.mean, c.interval), f"{c.failed:,}", f"{c.errors:,}"]
             for name, c in self.criteria.items()
@@ -60,17 +79,25 @@ class RevisionReport:
             for tenth, count in enumerate(self.histogram)
         ]
         return paragraphs(
-            f"{title}\n{counted(self.calls, 'call')}, {span}\n"
-            + ", ".join(f"{name} {percent(rate)}" for name, rate in rates.items()),
+            f"{title}\n{counted(self.calls, 'call')}, {span}\n" + _rates(rates),
+            table(
+                ["tool", "calls", "actions"],
+                ([name, f"{t.calls:,}", _rates(t.actions)] for name, t in self.tools.items()),
+            ),
             table(["criterion", "weight", "mean [95%]", "failed", "errors"], [*criteria, score]),
             table(["score from", "calls", ""], bars),
+            str(self.cost),
             f"Slipped first: {clip(self.slipped_first)}" if self.slipped_first else "",
         )
 
 
+def _rates(rates: dict[str, float]) -> str:
+    return ", ".join(f"{name} {percent(rate)}" for name, rate in rates.items())
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report(Finding):
-    """Each gate's revisions, oldest first."""
+    """What `report` found: each gate's revisions, oldest first."""
 
     revisions: tuple[RevisionReport, ...]
     advice: str
@@ -80,13 +107,22 @@ class Report(Finding):
 
 
 def report(store: "Store", *, gate: str | None = None, since: datetime | None = None) -> Report:
-    """Sum up the store's calls: the scores' distribution, action rates and each criterion."""
-    from ..store._series import groups, streams
+    """Sum up the store's calls: the scores' distribution, action rates, criteria and cost.
+
+    Args:
+        store: Holds the calls.
+        gate: Report only on the gate of this name.
+        since: Leave out the calls before this time. Those before a prune are always left out.
+
+    Returns:
+        The figures for each gate, stage and revision, and what to work on first.
+    """
+    from ..store._monitoring import streams
 
     found = streams(store, gate, since)
     watched = watch(store, found, since)
     revisions = tuple(
-        _revision(stream, groups(store, stream), revision.alarms)
+        _revision(store, stream, revision.alarms)
         for stream, revision in zip(found, watched.revisions, strict=True)
     )
     return Report(
@@ -94,18 +130,24 @@ def report(store: "Store", *, gate: str | None = None, since: datetime | None = 
     )
 
 
-def _revision(stream: "Stream", groups: list["Group"], alarms: tuple[Alarm, ...]) -> RevisionReport:
-    from ..store._series import is_scored
+def _revision(store: "Store", stream: "Stream", alarms: tuple[Alarm, ...]) -> RevisionReport:
+    from ..store import _monitoring as queries
 
+    groups = queries.groups(store, stream)
+    tools: defaultdict[str, Counter[str]] = defaultdict(Counter)
     scores, histogram, actions = Tally(), [0] * 10, Counter[str]()
     for group in groups:
-        actions[f"shadow {group.action}" if group.shadow else group.action] += group.calls
-        if is_scored(group.statuses):
+        action = f"shadow {group.action}" if group.shadow else group.action
+        actions[action] += group.calls
+        if group.tool is not None:
+            tools[group.tool][action] += group.calls
+        if queries.is_scored(group.statuses):
             scores.include(group.calls, *group.sums[0])
             histogram[group.bin] += group.calls
     calls = actions.total()
     return RevisionReport(
         gate=stream.gate,
+        stage=stream.stage,
         rubric=stream.rubric,
         version=stream.version,
         fingerprint=stream.fingerprint,
@@ -118,13 +160,22 @@ def _revision(stream: "Stream", groups: list["Group"], alarms: tuple[Alarm, ...]
         mean=scores.mean,
         interval=scores.interval,
         histogram=tuple(histogram),
-        actions={action: tidy(count / calls) for action, count in actions.most_common()},
+        actions=_shares(actions),
         criteria={
             each["name"]: _criterion(groups, stream.criteria.index(each["name"]), each["weight"])
             for each in stream.definition["criteria"]
         },
         slipped_first=next((alarm.criterion for alarm in alarms if alarm.criterion), None),
+        tools={
+            name: ToolReport(calls=counts.total(), actions=_shares(counts))
+            for name, counts in sorted(tools.items(), key=lambda item: -item[1].total())
+        },
+        cost=cost_from(queries.spending_of(store, stream), queries.timing_of(store, stream)),
     )
+
+
+def _shares(actions: Counter[str]) -> dict[str, float]:
+    return {action: tidy(count / actions.total()) for action, count in actions.most_common()}
 
 
 def _criterion(groups: list["Group"], index: int, weight: float) -> CriterionSummary:
@@ -141,6 +192,12 @@ def _advice(revisions: tuple[RevisionReport, ...]) -> str:
         return "There are no calls to report; check the store, the gate's name and --since."
     latest = max(revisions, key=lambda revision: revision.last_at)
     lost = {n: c.weight * (1 - c.mean) for n, c in latest.criteria.items() if c.mean is not None}
+    if latest.vetoed > latest.calls * max(lost.values(), default=0):
+        share = percent(latest.vetoed / latest.calls)
+        return (
+            f"No drift, but a required criterion vetoes {share} of the first attempts of "
+            f"{clip(latest.gate)}; work on that first."
+        )
     if not any(lost.values()):
         return "No drift, and no scored criterion loses points; there is nothing to do."
     worst = max(lost, key=lost.__getitem__)

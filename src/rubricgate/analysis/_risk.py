@@ -13,7 +13,7 @@ from ._text import Finding, clip, counted, listed, paragraphs, percent, table, w
 
 if TYPE_CHECKING:
     from ..store import Store
-    from ..store._audits import Audits
+    from ..store._monitoring import Audits
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +34,7 @@ class Risk(Finding):
     """
 
     gate: str
+    stage: str
     rubric: str
     version: int | str
     fingerprint: str
@@ -89,23 +90,24 @@ def risk(
     Raises:
         ValueError: If a share is not between 0 and 1, or the store has no calls of the gate.
     """
-    from ..store._audits import audits
+    from ..store._monitoring import audits
 
     require_probability("confidence", confidence)
     if max is not None:
         require_probability("max", max)
     found = audits(store, _only_gate(store) if gate is None else gate, since)
-    labels = found.labels
+    deployment, labels = found.deployment, found.labels
     bad, unreviewed = labels.count(False), labels.count(None)
     reviewed = len(labels) - unreviewed
     upper, prefix = tightest(labels, confidence)
     needed = None if max is None else clean_reviews_needed(labels, max, confidence)
     result = Risk(
-        gate=found.gate,
-        rubric=found.stamp.name,
-        version=found.stamp.version,
-        fingerprint=found.stamp.fingerprint,
-        shadow=found.shadow,
+        gate=deployment.gate,
+        stage=deployment.stage,
+        rubric=deployment.stamp.name,
+        version=deployment.stamp.version,
+        fingerprint=deployment.stamp.fingerprint,
+        shadow=deployment.shadow,
         since=found.first_at,
         reviewed=reviewed,
         unreviewed=unreviewed,
@@ -124,9 +126,9 @@ def risk(
 
 
 def _only_gate(store: "Store") -> str:
-    from ..store._series import gates
+    from ..store._monitoring import gate_names
 
-    names = gates(store)
+    names = gate_names(store)
     if not names:
         raise ValueError("the store has no calls yet; give it to a gate, as in Gate(store=store)")
     if len(names) > 1:
@@ -147,7 +149,7 @@ def _warnings(found: "Audits", skipped: int, counted_to: int) -> Iterator[str]:
             f"left out {counted(found.others, 'audit')} made under another rubric, policy or "
             "shadow setting."
         )
-    if not found.audit_rate:
+    if not found.deployment.policy["audit"]:
         yield "the gate draws no audits; give it some, as in Gate(audit=0.02)."
 
 

@@ -48,7 +48,7 @@ class Evidence:
     @classmethod
     def as_recorded(cls, store: "Store", gate: str | None, fingerprint: str | None) -> Self:
         """The reviews of one revision, by default the one in use, with their recorded scores."""
-        from ...store._audits import latest_deployment
+        from ...store._monitoring import latest_deployment
 
         tickets = _reviewed(store, gate)
         if fingerprint is not None:
@@ -71,8 +71,8 @@ class Evidence:
 
     def take_reviews(self, store: "Store", gate: str | None) -> list[dict[str, Any]]:
         """Add the reviews made under this revision, and return the others as rows to score."""
-        from ...store._audits import latest_deployment
-        from ...store._export import calibration_row
+        from ...store._internal import calibration_row
+        from ...store._monitoring import latest_deployment
 
         again, textless, last_gate = [], 0, None
         for ticket in _reviewed(store, gate):
@@ -126,7 +126,7 @@ def _has_label(row: Row) -> bool:
 
 
 def _reviewed(store: "Store", gate: str | None) -> list[Ticket]:
-    from ...store._export import reviewed_tickets
+    from ...store._internal import reviewed_tickets
 
     if tickets := [t for t in reviewed_tickets(store, gate=gate) if t.attempt.error is None]:
         return tickets

@@ -1,0 +1,176 @@
+"""What a delivered answer costs in tokens, dollars and time."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import TYPE_CHECKING, NamedTuple
+
+from .._text import counted, listed, table
+
+if TYPE_CHECKING:
+    from ...store import Store
+    from ...store._monitoring import Spending, Timing
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spend:
+    """One part of the cost, per delivered answer. What is unknown is `None`, and never 0."""
+
+    input_tokens: float | None
+    output_tokens: float | None
+    dollars: float | None
+    seconds: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cost:
+    """All that the calls spent, refused ones included, divided by the answers delivered.
+
+    Attributes:
+        delivered: How many callers got an answer.
+        retries: Every attempt after the first, a fallback's included.
+        judge: Its seconds are also part of those of the attempts that it scored.
+        unmetered: Attempts whose reply stated no usage. If there are any, the tokens and dollars
+            that are given are the least that was spent.
+        unpriced: Models with no known price. "" stands for one that was not named.
+    """
+
+    delivered: int
+    first_attempts: Spend
+    retries: Spend
+    judge: Spend
+    total: Spend
+    unmetered: int
+    unpriced: tuple[str, ...]
+
+    def __str__(self) -> str:
+        if not self.delivered:
+            return "No answer was delivered, so there is no cost per answer."
+        parts = {
+            "first attempts": self.first_attempts,
+            "retries and fallbacks": self.retries,
+            "judge (its time is in theirs)": self.judge,
+            "total": self.total,
+        }
+        rows = [
+            [
+                name,
+                *(_shown(tokens, ",.1f") for tokens in (part.input_tokens, part.output_tokens)),
+                _shown(part.dollars, ".6f"),
+                _shown(part.seconds, ".3f"),
+            ]
+            for name, part in parts.items()
+        ]
+        header = ["per delivered answer", "tokens in", "tokens out", "dollars", "seconds"]
+        notes = []
+        if self.unmetered and any(p.input_tokens for p in (self.first_attempts, self.retries)):
+            notes.append(f"{counted(self.unmetered, 'attempt')} stated no usage, so it is more.")
+        if self.unpriced:
+            names = listed([name or "an unnamed model" for name in self.unpriced])
+            notes.append(f"No price is known for {names}. Prices come with rubricgate[stats].")
+        return "\n".join([table(header, rows), *notes])
+
+
+def _shown(value: float | None, form: str) -> str:
+    return "unknown" if value is None else format(value, form)
+
+
+class _Use(NamedTuple):
+    """The tokens of about `requests` requests to one model."""
+
+    model: str
+    input: int
+    output: int
+    requests: int
+
+
+def cost_of(
+    store: "Store", gate: str, since: datetime | None = None, until: datetime | None = None
+) -> Cost:
+    """The cost of a gate's calls in a period, without seconds. It reads only sums."""
+    from ...store._monitoring import spending_between
+
+    return cost_from(spending_between(store, gate, since, until))
+
+
+def cost_from(groups: Sequence["Spending"], timing: "Timing | None" = None) -> Cost:
+    """Price the sums that a store gave."""
+    delivered = sum(group.delivered for group in groups)
+    first = [_Use(*group.first, group.calls) for group in groups]
+    later = [
+        _Use(*tokens, group.attempts - group.calls)
+        for group in groups
+        if group.attempts > group.calls
+        for tokens in (group.retry, group.fallback)
+    ]
+    judge = [_Use(*group.judge, group.attempts) for group in groups if group.is_judged]
+    prices = {use: _dollars(use) for use in (*first, *later, *judge) if use.input or use.output}
+
+    def spend(uses: list[_Use], seconds: float | None) -> Spend:
+        known = [use for use in uses if use in prices]
+        if not delivered or (uses and not known):
+            return Spend(input_tokens=None, output_tokens=None, dollars=None, seconds=seconds)
+        dollars = _sum(prices[use] for use in known)
+        return Spend(
+            input_tokens=sum(use.input for use in known) / delivered,
+            output_tokens=sum(use.output for use in known) / delivered,
+            dollars=None if dollars is None else dollars / delivered,
+            seconds=seconds,
+        )
+
+    *times, total_time = _seconds(timing)
+    parts = list(map(spend, (first, later, judge), times))
+    return Cost(
+        delivered=delivered,
+        first_attempts=parts[0],
+        retries=parts[1],
+        judge=parts[2],
+        total=Spend(
+            input_tokens=_sum(part.input_tokens for part in parts),
+            output_tokens=_sum(part.output_tokens for part in parts),
+            dollars=_sum(part.dollars for part in parts),
+            seconds=total_time,
+        ),
+        unmetered=sum(group.attempts - group.metered for group in groups),
+        unpriced=tuple(sorted({use.model for use, price in prices.items() if price is None})),
+    )
+
+
+def _seconds(timing: "Timing | None") -> list[float | None]:
+    if timing is None or not timing.delivered:
+        return [None] * 4
+    parts = timing.first, max(timing.total - timing.first, 0), timing.judge, timing.total
+    return [round(part / timing.delivered, 6) for part in parts]
+
+
+def _sum(values: Iterable[float | None]) -> float | None:
+    """Unknown if any part is."""
+    total = 0.0
+    for value in values:
+        if value is None:
+            return None
+        total += value
+    return total
+
+
+def _dollars(use: _Use) -> float | None:
+    """At today's list price, from the table that genai-prices ships. Nothing is fetched."""
+    if not use.model or ", " in use.model:  # A panel of judges has one sum for all its models.
+        return None
+    try:
+        from genai_prices import Usage, calc_price
+    except ImportError:
+        return None
+    # Long prompts cost more a token, so the rate is that of the mean request and not of the sum.
+    mean_in, mean_out = (max(tokens // use.requests, 1) for tokens in (use.input, use.output))
+    usage = Usage(input_tokens=mean_in, output_tokens=mean_out)
+    provider, _, name = use.model.partition(":")
+    for model, provider_id in [(use.model, None), *([(name, provider)] if name else [])]:
+        with suppress(LookupError, ValueError):
+            price = calc_price(usage, model, provider_id=provider_id)
+            dollars = (
+                price.input_price * use.input / mean_in + price.output_price * use.output / mean_out
+            )
+            return float(dollars) or None  # The table has 0 for models whose price it lacks.
+    return None
