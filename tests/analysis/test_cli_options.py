@@ -72,9 +72,16 @@ def test_a_wrong_name_is_explained(run, write, arguments, message):
     assert message in result.stderr
 
 
+def test_every_command_with_a_rubric_takes_both_options():
+    context = click.Context(main)
+    for name in main.list_commands(context):
+        parameters = {each.name for each in main.get_command(context, name).params}
+        assert "rubric" not in parameters or {"checks", "output_type"} <= parameters, name
+
+
 def test_subcommands_are_not_listed_as_commands():
     names = main.list_commands(click.Context(main))
-    assert {"score", "lint", "review", "serve", "migrate"} <= set(names)
+    assert {"score", "lint", "review", "serve", "migrate", "run", "notify", "warm-up"} <= set(names)
     assert "approve" not in names
 
 

@@ -20,6 +20,7 @@ _MODULES = (
     "_serve",
     "_review",
     "_upkeep",
+    "_notify",
 )
 
 

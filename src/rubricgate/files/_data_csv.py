@@ -1,3 +1,0 @@
-"""Moved to `.._datasets`."""
-
-from .._datasets import fold as fold
