@@ -1,18 +1,41 @@
 """Score LLM output against a weighted rubric, then accept, retry, fall back or escalate."""
 
 from . import checks
-from ._gating.actions import Accept, Escalate, Fallback, Reject, Retry
-from ._gating.decision import Attempt, Decision, Escalated, NotAccepted, Rejected
-from ._gating.episode import Episode
-from ._gating.gate import Gate
-from ._gating.review import AlreadyResolved, Review, Ticket
-from ._gating.scope import capture, current_attempt
-from ._gating.usage import Usage
-from ._scoring.criterion import Anchored, Criterion, Outcome
-from ._scoring.errors import RubricError, WeightSumError
-from ._scoring.judging import JudgeRequest
-from ._scoring.result import CriterionResult, RubricResult
-from ._scoring.rubric import Rubric
+from ._gating import (
+    Accept,
+    AlreadyResolved,
+    Attempt,
+    Decision,
+    Episode,
+    Escalate,
+    Escalated,
+    Fallback,
+    Gate,
+    GateSelector,
+    NotAccepted,
+    Reject,
+    Rejected,
+    Retry,
+    Review,
+    Ticket,
+    Usage,
+    add_context,
+    capture,
+    current_attempt,
+    reply_text,
+    tool_arguments,
+)
+from ._scoring import (
+    Anchored,
+    Criterion,
+    CriterionResult,
+    JudgeRequest,
+    Outcome,
+    Rubric,
+    RubricError,
+    RubricResult,
+    WeightSumError,
+)
 
 __all__ = [
     "Accept",
@@ -27,6 +50,7 @@ __all__ = [
     "Escalated",
     "Fallback",
     "Gate",
+    "GateSelector",
     "JudgeRequest",
     "NotAccepted",
     "Outcome",
@@ -40,7 +64,10 @@ __all__ = [
     "Ticket",
     "Usage",
     "WeightSumError",
+    "add_context",
     "capture",
     "checks",
     "current_attempt",
+    "reply_text",
+    "tool_arguments",
 ]

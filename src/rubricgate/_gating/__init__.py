@@ -13,15 +13,19 @@ from .actions import (
     name_of,
 )
 from .attempt import Attempt, Stage
+from .call import current_context
 from .decision import ActionName, Decision, Escalated, NotAccepted, Rejected
-from .gate import Gate, settings_of
+from .decorator import undecorated
+from .episode import Episode
+from .gate import Gate, GateSelector, gate_of, settings_of
 from .log import warn
-from .readers import TOOL_TURN, Reply, read_reply
-from .recording import Recorder
+from .readers import TOOL_TURN, Reply, answer_in, read_reply, reply_text, tool_arguments
+from .recording import DecisionStore, Recorder
 from .review import AlreadyResolved, Review, Ticket, require_usable
 from .routing import Router
-from .scope import SCOPE, Scope, capture, current_attempt, scoped
+from .scope import SCOPE, Scope, add_context, capture, current_attempt, scoped
 from .settings import GateSettings
+from .state import CallState
 from .streams import Held
 from .usage import Usage
 
@@ -34,11 +38,15 @@ __all__ = [
     "ActionName",
     "AlreadyResolved",
     "Attempt",
+    "CallState",
     "Decision",
+    "DecisionStore",
+    "Episode",
     "Escalate",
     "Escalated",
     "Fallback",
     "Gate",
+    "GateSelector",
     "GateSettings",
     "Held",
     "NotAccepted",
@@ -53,14 +61,21 @@ __all__ = [
     "Stage",
     "Ticket",
     "Usage",
+    "add_context",
+    "answer_in",
     "capture",
     "chain_of",
     "current_attempt",
+    "current_context",
+    "gate_of",
     "last_resort",
     "name_of",
     "read_reply",
+    "reply_text",
     "require_usable",
     "scoped",
     "settings_of",
+    "tool_arguments",
+    "undecorated",
     "warn",
 ]

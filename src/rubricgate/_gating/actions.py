@@ -6,7 +6,7 @@ from datetime import timedelta
 from enum import Enum
 from typing import Any, TypeAlias
 
-from .._scoring.errors import RubricError, is_number
+from .._base import RubricError, flag, is_number
 from .decision import ActionName, Decision
 from .review import Ticket
 
@@ -25,14 +25,10 @@ UNSET = _Unset.UNSET
 class Accept:
     """Return the original object, untouched."""
 
-    _name = "accept"
-
 
 @dataclass(frozen=True)
 class Reject:
     """Raise `Rejected`."""
-
-    _name = "reject"
 
 
 @dataclass(frozen=True)
@@ -47,7 +43,6 @@ class Fallback:
             only if its band accepts it; otherwise this action is taken.
     """
 
-    _name = "fallback"
     value: Any = UNSET
     _: KW_ONLY
     using: Callable[[Decision], Any] | None = None
@@ -82,7 +77,6 @@ class Escalate:
             `Escalated`. Each caller gets a copy of its own.
     """
 
-    _name = "escalate"
     to: Callable[[Ticket], Any] | None = None
     _: KW_ONLY
     timeout: float | None = None
@@ -110,7 +104,6 @@ class Retry:
         on: Exception types that count as a failed attempt. All others propagate.
     """
 
-    _name = "retry"
     retries: int = 2
     _: KW_ONLY
     then: Accept | Fallback | Escalate | Reject = field(default_factory=Reject)
@@ -132,6 +125,8 @@ class Retry:
             wait=self.wait if callable(self.wait) else as_seconds("Retry(wait=)", self.wait),
             within=as_seconds("Retry(within=)", self.within),
             on=kinds,
+            feedback=flag("Retry(feedback=)", self.feedback),
+            show_draft=flag("Retry(show_draft=)", self.show_draft),
         )
 
 
@@ -147,7 +142,7 @@ _NAMES: dict[type, ActionName] = {
 
 
 def name_of(action: Action) -> ActionName:
-    return next(name for kind, name in _NAMES.items() if isinstance(action, kind))
+    return _NAMES.get(type(action)) or next(_NAMES[k] for k in _NAMES if isinstance(action, k))
 
 
 def require_action(where: str, action: object) -> Action:

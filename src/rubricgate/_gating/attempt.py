@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from .._scoring.result import RubricResult
+from .._scoring import RubricResult
 from .usage import Usage
 
 Stage: TypeAlias = Literal["output", "input", "tool_call", "tool_result"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
-from .._scoring.result import RubricResult
+from .._scoring import RubricResult, criterion_results, safe_reason
 from .attempt import Attempt, Stage
 from .review import Ticket
 
@@ -111,9 +111,11 @@ class NotAccepted(Exception):
 def _shortfall(attempt: Attempt) -> str:
     if attempt.error is not None:
         return ""
-    faults = [part for part in attempt.result._results if part.status in ("failed", "error")]
+    faults = [
+        part for part in criterion_results(attempt.result) if part.status in ("failed", "error")
+    ]
     names = ", ".join(f"{part.name} ({part.status})" for part in faults)
-    causes = [part._safe_reason for part in faults if part.status == "error"]
+    causes = [safe_reason(part) for part in faults if part.status == "error"]
     return (
         f"Score {attempt.result.score:.2f}"
         + (f"; not passed: {names}. " if faults else ". ")

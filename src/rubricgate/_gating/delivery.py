@@ -1,59 +1,89 @@
 """What a caller gets in place of the agent's output: a fallback, or what a person decided."""
 
+import copy
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterator
+import time
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
-from .._scoring.context import Context
-from .._scoring.errors import is_control_flow
-from .._scoring.modes import Mode
-from .._scoring.values import to_type
+from .._base import Mode, to_type
+from .._scoring import is_control_flow
 from .actions import UNSET, Escalate, Fallback
+from .attempt import Attempt
+from .call import Call, Conform
 from .decision import Decision
 from .log import warn
+from .readers import read_reply
 from .routing import clears_vetoes
-from .shapes import TOOL_TURN
+from .scope import CURRENT
+from .scoring import score
 from .streams import Collector, hold
 
-if TYPE_CHECKING:
-    from .gate import Gate
 
-Conform: TypeAlias = Callable[[Any], Any] | None
-"""An integration's sync or async test that a substitute fits its output type: value or raise."""
-
-
-async def fall_back(
-    decision: Decision,
-    action: Fallback,
-    gate: "Gate",
-    context: Context,
-    conform: Conform,
-    mode: Mode,
-) -> Decision:
+async def fall_back(call: Call, decision: Decision, action: Fallback, mode: Mode) -> Decision:
+    """Deliver a fallback that has no `then`."""
+    # At the other stages a fallback is an answer or a result, which the rubric is not about.
+    is_scored = action.using is not None and call.stage in ("output", "tool_result")
+    scorer, result = call.settings.required_scorer, None
     try:
-        output = action.value if action.using is None else await mode.call(action.using, decision)
-        if isinstance(output, Iterator | AsyncIterator):
-            output = await hold(output, Collector(gate.extract, gate.rubric.max_chars), mode)
-        output = await _conformed(output, conform, mode)
-        is_cleared = action.using is None or await _clears(output, gate, context, mode)
+        output = await _make(call, decision, action, mode)
+        if is_scored and scorer is not None:
+            result = await score(call, output, mode, scorer)
     except Exception as error:
         return replace(_without_output(decision, "the fallback", error), action="reject")
-    if not is_cleared:
+    decision = replace(decision, fallback_result=result)
+    if result is not None and not clears_vetoes(result):
         return replace(decision, action="reject", reason="the fallback failed a required criterion")
     return replace(decision, output=output, delivered=True)
 
 
-async def after_review(
-    decision: Decision, action: Escalate, gate: "Gate", conform: Conform, mode: Mode
-) -> Decision:
+async def attempt_by_fallback(
+    call: Call, decision: Decision, action: Fallback, mode: Mode
+) -> Attempt:
+    """The further attempt that a fallback with a `then` makes."""
+    scorer = call.settings.scorer
+    call.attempt_began = time.monotonic()
+    try:
+        output = await _make(call, decision, action, mode)
+    except Exception as error:
+        _report(decision, error)
+        return call.new_attempt(None, scorer.broken(error, "the fallback"), error, True)
+    result = await score(call, output, mode, scorer)
+    if result is None:
+        result = scorer.unscored(None, "error", "the fallback only called tools")
+    return call.new_attempt(output, result, from_fallback=True)
+
+
+async def _make(call: Call, decision: Decision, action: Fallback, mode: Mode) -> Any:
+    settings = call.settings
+    call.is_falling_back = True
+    token = CURRENT.set(call)
+    try:
+        if action.using is None:
+            output = own_copy(action.value)
+        else:
+            output = await mode.call(action.using, decision, timeout=call.time_left())
+        if isinstance(output, Iterator | AsyncIterator):
+            collector = Collector(settings.extract, settings.rubric.max_chars)
+            output = await hold(output, collector, mode)
+    finally:
+        CURRENT.reset(token)
+    if call.conform is not None and call.stage == "output":
+        # Conforming leaves only the answer, so the rest of an SDK's reply is read first.
+        _, call.finish_reason, call.usage, _ = read_reply(output)
+    return await conformed(output, call.conform, mode)
+
+
+async def after_review(call: Call, decision: Decision, action: Escalate, mode: Mode) -> Decision:
+    """Deliver what follows from the review of the decision's ticket, or from the lack of one."""
     assert decision.ticket is not None
     review = decision.ticket.review
     try:
         if review is None:
             if action.meanwhile is UNSET:
                 return decision
-            output = await _conformed(action.meanwhile, conform, mode)
+            output = await conformed(own_copy(action.meanwhile), call.conform, mode)
         elif review.action == "reject":
             return replace(decision, reason="a reviewer rejected it")
         elif review.action == "approve":
@@ -61,8 +91,9 @@ async def after_review(
                 return replace(decision, reason="a reviewer approved it, but there was no output")
             output = decision.attempt.output
         else:
-            edit = review.output if conform else _typed_edit(review.output, decision, gate)
-            output = await _conformed(edit, conform, mode)
+            conform = call.conform_edit or call.conform
+            edit = review.output if conform else _typed_edit(call, review.output, decision)
+            output = await conformed(edit, conform, mode)
             ticket = replace(decision.ticket, review=replace(review, output=output))
             decision = replace(decision, ticket=ticket)
     except Exception as error:
@@ -70,28 +101,36 @@ async def after_review(
     return replace(decision, output=output, delivered=True)
 
 
-async def _clears(output: Any, gate: "Gate", context: Context, mode: Mode) -> bool:
-    if gate._vetoes is None or (answer := gate._answer_in(output)) is TOOL_TURN:
-        return True
-    return clears_vetoes(await gate._vetoes.score(answer, context, mode))
+def own_copy(value: Any) -> Any:
+    """A value that no other caller holds, so that one caller's changes never reach the next."""
+    kind: Any = type(value)
+    if kind.__eq__ is object.__eq__ and not getattr(value, "__dict__", None):  # A sentinel.
+        return value
+    try:
+        return copy.deepcopy(value)
+    except Exception:  # It holds a lock, a socket or the like, and is meant to be shared.
+        return value
 
 
-def _typed_edit(edit: Any, decision: Decision, gate: "Gate") -> Any:
+def _typed_edit(call: Call, edit: Any, decision: Decision) -> Any:
     scored = decision.result.response
     if scored is None or type(edit) is type(decision.attempt.output):
         return edit
-    return to_type(
-        edit, gate.rubric.output_type or (str if isinstance(scored, str) else type(scored))
-    )
+    kind = call.settings.rubric.output_type or (str if isinstance(scored, str) else type(scored))
+    return to_type(edit, kind)
 
 
-async def _conformed(output: Any, conform: Conform, mode: Mode) -> Any:
+async def conformed(output: Any, conform: Conform | None, mode: Mode) -> Any:
     output = output if conform is None else conform(output)
     return await mode.wait(output) if inspect.isawaitable(output) else output
 
 
 def _without_output(decision: Decision, what: str, error: Exception) -> Decision:
+    _report(decision, error)
+    return replace(decision, reason=f"{what} could not be used: it raised {type(error).__name__}")
+
+
+def _report(decision: Decision, error: Exception) -> None:
     if is_control_flow(error):
         raise error
     warn("rubricgate.substitute_failed", id=decision.id, error=type(error).__name__)
-    return replace(decision, reason=f"{what} could not be used: it raised {type(error).__name__}")

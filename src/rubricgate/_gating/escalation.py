@@ -1,42 +1,44 @@
 """Getting a ticket to a person, and their review back."""
 
+import asyncio
 import time
-from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Protocol, TypeAlias
 
-from .._scoring.errors import is_control_flow
-from .._scoring.modes import Mode
+from .._base import ASYNC, Mode, to_plain
+from .._scoring import is_control_flow
 from .actions import Escalate
+from .call import Call
 from .decision import Decision
+from .delivery import after_review
+from .hooks import start_task
 from .log import warn
+from .publishing import log_final
+from .recording import DecisionStore, Recorder
 from .review import AlreadyResolved, Review, Ticket
 
-if TYPE_CHECKING:
-    from .gate import Gate
+Ledger = DecisionStore
 
-Recorder: TypeAlias = Callable[[str, float], Awaitable[None] | None]
+# A database that has frozen must not hold a caller for ever.
+STORE_TIMEOUT = 15.0
 
 
-class Ledger(Protocol):
-    """What a gate needs of a store. Each call reaches it once, by `_record` or by `_enqueue`."""
-
-    def _record(self, decision: Decision, gate: "Gate") -> Awaitable[None] | None:
-        """Keep a final decision, and an audit ticket if it is `audited`, off the request path.
-
-        A store that has fallen behind slows async callers by returning something to await.
-        """
-
-    def _recorder(self, gate: "Gate", reason: str) -> Recorder | None:
-        """A quicker `_record` of a flawless first answer by its id and seconds, if that will do."""
-
-    def _enqueue(self, decision: Decision, gate: "Gate") -> None:
-        """Commit an escalated decision with its ticket before returning, or raise."""
-
-    def ticket(self, id: str) -> Ticket: ...
-
-    def resolve(self, id: str, review: Review) -> Ticket: ...
+async def escalate(call: Call, decision: Decision, action: Escalate, mode: Mode) -> Decision:
+    """Hand the case over, wait as long as the action says, and deliver what came of it."""
+    wait_until = time.monotonic() + (action.timeout or 0)
+    call.final = decision = replace(decision, ticket=ticket_for(decision))
+    if mode is ASYNC:
+        # A ticket that is being committed must be announced, even if the caller has gone.
+        call.handing_over = start_task(_hand_over(call, decision, action, mode))
+        decision = await asyncio.shield(call.handing_over)
+    else:
+        decision = await _hand_over(call, decision, action, mode)
+    if (ticket := decision.ticket) is None:
+        return decision
+    if (recorder := call.settings.recorder) is not None and ticket.review is None:
+        ticket = await _wait_for_review(ticket, recorder, wait_until - time.monotonic(), mode)
+    call.final = decision = replace(decision, ticket=ticket)
+    return await after_review(call, decision, action, mode)
 
 
 def ticket_for(decision: Decision) -> Ticket:
@@ -51,65 +53,95 @@ def ticket_for(decision: Decision) -> Ticket:
         created_at=datetime.now(UTC),
         tags=decision.tags,
         audited=decision.audited,
+        stage=decision.stage,
+        tool=decision.tool,
+        key=decision.key,
     )
 
 
-async def hand_over(
-    decision: Decision, action: Escalate, gate: "Gate", mode: Mode
-) -> Ticket | None:
-    """Commit the decision's ticket and tell the handler. `None` if nobody got it."""
-    ticket, store = decision.ticket, gate.store
+async def _hand_over(call: Call, decision: Decision, action: Escalate, mode: Mode) -> Decision:
+    """Commit the ticket and tell the handler. If nobody got it, the call is rejected."""
+    ticket, recorder, is_new = decision.ticket, call.settings.recorder, True
     assert ticket is not None
-    try:
-        if store is not None:
-            await mode.call(store._enqueue, decision, gate)
-    except Exception as error:
-        warn("rubricgate.ticket_failed", id=ticket.id, error=type(error).__name__)
-        return None
+    reason = "the ticket could not be handed to anyone"
+    if recorder is not None:
+        try:
+            opening = recorder.open_ticket(decision, wait=action.timeout or 0, schema=call.schema)
+            stored, is_new = await mode.result(opening)
+        except Exception as error:
+            warn("rubricgate.ticket_failed", id=decision.id, error=type(error).__name__)
+            ticket, is_new = None, False
+        else:
+            if is_new or stored.output == to_plain(ticket.output):
+                ticket = with_review(ticket, stored)
+            else:
+                ticket, reason = None, "this id has a ticket already, about a different output"
+    if is_new and ticket is not None:
+        ticket = await _tell_handler(call, ticket, action, mode)
+    if ticket is None:
+        decision = replace(decision, action="reject", reason=reason)
+    call.final = decision = replace(decision, ticket=ticket)
+    log_final(call, decision)
+    return decision
+
+
+async def _tell_handler(call: Call, ticket: Ticket, action: Escalate, mode: Mode) -> Ticket | None:
+    """`None` if the handler failed, and no store has the ticket either."""
     if action.to is None:
         return ticket
-    started = time.monotonic()
+    recorder, started = call.settings.recorder, time.monotonic()
     try:
-        answer = await mode.call(action.to, ticket, timeout=action.timeout or None)
-        return await resolve(ticket, answer, store, mode) if isinstance(answer, Review) else ticket
+        answer = await mode.call(action.to, ticket, timeout=action.timeout or call.time_left())
+        if isinstance(answer, Review):
+            return await resolve(ticket, answer, recorder, mode)
     except Exception as error:
         if is_control_flow(error):
             raise
         if action.timeout and time.monotonic() - started >= action.timeout:
             return ticket  # The handler has the case and is still waiting for its person.
         warn("rubricgate.handler_failed", id=ticket.id, error=type(error).__name__)
-        return None if store is None else ticket
-
-
-async def resolve(ticket: Ticket, review: Review, store: Ledger | None, mode: Mode) -> Ticket:
-    """The ticket with whichever review came first."""
-    if store is None:
-        return replace(ticket, review=review, resolved_at=datetime.now(UTC))
-    try:
-        stored = await mode.call(store.resolve, ticket.id, review)
-    except AlreadyResolved as lost:
-        return _with_review(ticket, lost.ticket)
-    return replace(_with_review(ticket, stored), review=review)
-
-
-async def wait_for_review(ticket: Ticket, store: Ledger, deadline: float, mode: Mode) -> Ticket:
-    """Poll until the ticket is resolved or the monotonic clock reaches `deadline`."""
-    interval, has_warned = 0.02, False
-    while ticket.review is None and (left := deadline - time.monotonic()) > 0:
-        await mode.sleep(min(interval, left))
-        interval = min(interval * 1.5, 0.5)
-        try:
-            stored = await mode.call(store.ticket, ticket.id, timeout=max(left, 1))
-        except Exception as error:  # The database may be back before the deadline.
-            if not has_warned:
-                warn("rubricgate.poll_failed", id=ticket.id, error=type(error).__name__)
-            has_warned = True
-        else:
-            ticket = _with_review(ticket, stored)
+        return None if recorder is None else ticket
     return ticket
 
 
-def _with_review(ticket: Ticket, stored: Ticket) -> Ticket:
+async def resolve(ticket: Ticket, review: Review, recorder: Recorder | None, mode: Mode) -> Ticket:
+    """The ticket with whichever review came first."""
+    if recorder is None:
+        return replace(ticket, review=review, resolved_at=datetime.now(UTC))
+    try:
+        stored = await mode.result(recorder.resolve(ticket.id, review), STORE_TIMEOUT)
+    except AlreadyResolved as lost:
+        return with_review(ticket, lost.ticket)
+    return replace(with_review(ticket, stored), review=review)
+
+
+async def claim(ticket_id: str, recorder: Recorder | None, mode: Mode) -> bool:
+    """Take the one right to act on an approval. A store that cannot say gives it to nobody."""
+    if recorder is None:
+        return True  # With no store, only the process that asked can have the approval.
+    try:
+        return await mode.result(recorder.claim(ticket_id), STORE_TIMEOUT)
+    except Exception as error:
+        warn("rubricgate.claim_failed", id=ticket_id, error=type(error).__name__)
+        return False
+
+
+async def _wait_for_review(ticket: Ticket, recorder: Recorder, wait: float, mode: Mode) -> Ticket:
+    if wait <= 0:
+        return ticket
+    review = recorder.watch(ticket.id)
+    try:
+        return with_review(ticket, await mode.result(review, timeout=wait))
+    except TimeoutError:
+        return ticket
+    except Exception as error:
+        warn("rubricgate.poll_failed", id=ticket.id, error=type(error).__name__)
+        return ticket
+    finally:
+        review.cancel()
+
+
+def with_review(ticket: Ticket, stored: Ticket) -> Ticket:
     # The stored copy has plain data where this one has the caller's own objects.
     return replace(
         ticket, review=stored.review, resolved_at=stored.resolved_at, cursor=stored.cursor

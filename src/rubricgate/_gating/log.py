@@ -6,12 +6,14 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
+from operator import itemgetter
 from types import ModuleType
 from typing import Any
 
-from .._scoring.result import CriterionResult
-from .._scoring.values import to_plain
-from .decision import Attempt, Decision
+from .._base import to_plain
+from .._scoring import RubricResult, criterion_results, safe_reason, stamp_of
+from .attempt import Attempt
+from .decision import Decision
 
 EVENT = "rubricgate.decision"
 
@@ -21,14 +23,10 @@ _standard = logging.getLogger("rubricgate")
 def log_decision(decision: Decision, with_text: bool) -> None:
     """Log a decision's latest attempt. A broken logger never fails the call."""
     try:
-        if (info := info_sink()) is not None:
+        if (info := _info_sink()) is not None:
             info(EVENT, **_decision_fields(decision, with_text))
     except Exception as error:
-        log_failed(error)
-
-
-def log_failed(error: Exception) -> None:
-    warn("rubricgate.log_failed", error=type(error).__name__)
+        warn("rubricgate.log_failed", error=type(error).__name__)
 
 
 def warn(event: str, **fields: Any) -> None:
@@ -40,15 +38,16 @@ def warn(event: str, **fields: Any) -> None:
             _log_standard(logging.WARNING, event, **fields)
 
 
-def info_sink() -> Callable[..., Any] | None:
+def _info_sink() -> Callable[..., Any] | None:
     """Where an event goes; `None` if it would be dropped, so that it need not be built."""
     if (logger := _structured()) is None:
         is_enabled = _standard.isEnabledFor(logging.INFO)
         return partial(_log_standard, logging.INFO) if is_enabled else None
-    is_filtered = hasattr(type(logger), "is_enabled_for") and not logger.is_enabled_for(
-        logging.INFO
-    )
-    return None if is_filtered else logger.info
+    try:
+        is_enabled = type(logger).is_enabled_for(logger, logging.INFO)
+    except AttributeError:  # It has no levels, or wraps a logger that has none.
+        is_enabled = True
+    return logger.info if is_enabled else None
 
 
 def _structured() -> Any:
@@ -67,58 +66,60 @@ def _log_standard(level: int, event: str, /, **fields: Any) -> None:
     _standard.log(level, "%s %s", event, json.dumps(fields, default=str), extra=fields)
 
 
-def attempt_fields(
-    id: str, gate: str | None, action: str, attempt: Attempt, with_text: bool
-) -> dict[str, Any]:
+def _decision_fields(decision: Decision, with_text: bool) -> dict[str, Any]:
+    attempt = decision.attempts[-1]
     result = attempt.result
-    rubric, version, fingerprint = result._stamp
-    return {
-        "id": id,
-        "gate": gate,
+    rubric, version, fingerprint = stamp_of(result)
+    fields = {
+        "id": decision.id,
+        "gate": decision.gate,
         "attempt": attempt.number,
-        "action": action,
+        "action": decision.action,
         "score": result.score,
         "complete": result.complete,
         "rubric": rubric,
         "rubric_version": version,
         "fingerprint": fingerprint,
         "seconds": int(attempt.seconds * 1e6) / 1e6,
-        "criteria": {part.name: _criterion_fields(part, with_text) for part in result._results},
+        "criteria": _criteria_fields(result, with_text),
     }
-
-
-def _decision_fields(decision: Decision, with_text: bool) -> dict[str, Any]:
-    attempt = decision.attempts[-1]
-    result = attempt.result
-    fields = attempt_fields(decision.id, decision.gate, decision.action, attempt, with_text)
-    if decision.attempt is not attempt:
-        fields["chosen_attempt"] = decision.attempt.number
-    if decision.shadow:
-        fields["shadow"] = True
-    if result.vetoed:
-        fields["vetoed"] = True
-    if not result.complete:
-        fields["ceiling"] = result.ceiling
-    if decision.ticket is not None:
-        fields["ticket"] = decision.ticket.id
-    if decision.tags:
-        fields["tags"] = dict(decision.tags)
+    _add_unusual_fields(fields, decision, attempt)
+    if decision.fallback_result is not None:
+        fields["fallback_criteria"] = _criteria_fields(decision.fallback_result, with_text)
     if with_text:
         fields["output"] = to_plain(result.response)
         fields["context"] = decision.context
     return fields
 
 
-def _criterion_fields(result: CriterionResult, with_text: bool) -> dict[str, Any]:
-    fields: dict[str, Any] = {
-        "status": result.status,
-        "value": result.value,
-        "weight": result.weight,
+def _add_unusual_fields(fields: dict[str, Any], decision: Decision, attempt: Attempt) -> None:
+    """Each of these is left out at its usual value, to keep the commonest event small."""
+    unusual = {
+        "chosen_attempt": decision.attempt is not attempt and decision.attempt.number,
+        "shadow": decision.shadow,
+        "vetoed": attempt.result.vetoed,
+        "ticket": decision.ticket is not None and decision.ticket.id,
+        "tags": dict(decision.tags),
+        "stage": decision.stage != "output" and decision.stage,
+        "tool": decision.tool,
+        "key": decision.key,
+        "interrupted": decision.interrupted,
+        "from_fallback": attempt.from_fallback,
     }
-    if reason := (result.reason if with_text else result._safe_reason):
-        fields["reason"] = reason
-    if result.level is not None:
-        fields["level"] = result.level
-    if result.spread is not None:
-        fields["spread"] = result.spread
-    return fields
+    fields.update(filter(itemgetter(1), unusual.items()))
+    if not attempt.result.complete:
+        fields["ceiling"] = attempt.result.ceiling
+
+
+def _criteria_fields(result: RubricResult, with_text: bool) -> dict[str, Any]:
+    criteria = {}
+    for part in criterion_results(result):
+        fields: dict[str, Any] = {"status": part.status, "value": part.value, "weight": part.weight}
+        if part.reason and (reason := part.reason if with_text else safe_reason(part)):
+            fields["reason"] = reason
+        if part.level is not None:
+            fields["level"] = part.level
+        if part.spread is not None:
+            fields["spread"] = part.spread
+        criteria[part.name] = fields
+    return criteria

@@ -39,3 +39,9 @@ class Recorder(Protocol):
 
     def claim(self, id: str) -> Future[bool]:
         """True for one caller only."""
+
+
+class DecisionStore(Protocol):
+    """A `rubricgate.store.Store`, which this layer cannot name."""
+
+    def _recorder_for(self, settings: Any) -> Recorder: ...

@@ -5,8 +5,7 @@ from dataclasses import KW_ONLY, dataclass, field, fields
 from datetime import datetime
 from typing import Any, Literal, Self
 
-from .._scoring.errors import is_number, suggest
-from .._scoring.values import to_plain
+from .._base import is_number, suggest, to_plain
 from .attempt import Attempt, Stage
 
 _ACTIONS = ("approve", "edit", "reject")

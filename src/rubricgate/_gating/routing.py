@@ -4,12 +4,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from .._scoring.criterion import Anchored
-from .._scoring.errors import RubricError, require_fraction, suggest
-from .._scoring.result import DIGITS, RubricResult
-from .._scoring.rubric import Rubric
-from .actions import Accept, Action, Escalate, Fallback, Reject, Retry, last_resort, require_action
-from .decision import Attempt
+from .._base import RubricError, require_fraction, suggest
+from .._scoring import DIGITS, Anchored, Rubric, RubricResult, criterion_results
+from .actions import (
+    Accept,
+    Action,
+    Escalate,
+    Fallback,
+    Reject,
+    Retry,
+    chain_of,
+    last_resort,
+    require_action,
+)
+from .attempt import Attempt
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,88 +40,122 @@ class Router:
         on_error: Action,
     ) -> None:
         self.bands = _bands(policy)
-        self._on_fail = _watched(rubric, on_fail)
+        self._on_fail = _on_fail_by_position(rubric, on_fail)
         self._on_error = require_action("on_error", on_error)
         self.actions = [*(band.action for band in self.bands), *on_fail.values(), on_error]
-        self.retries = [action for action in self.actions if isinstance(action, Retry)]
+        self.all_actions = [step for action in self.actions for step in chain_of(action)]
+        self.retries = [action for action in self.all_actions if isinstance(action, Retry)]
         no_retry = Retry(0, then=last_resort(self.bands[-1].action))
-        self.most_patient = max(self.retries, key=lambda retry: retry.retries, default=no_retry)
+        self.retry_with_highest_limit = max(
+            self.retries, key=lambda retry: retry.retries, default=no_retry
+        )
 
-    def route(self, attempts: Sequence[Attempt], *, last: bool = False) -> Ruling:
-        """Rule on a call's attempts so far. `last` means that no more can be made.
+    def route(self, answered: Sequence[Attempt], made: int = 0, last: bool = False) -> Ruling:
+        """Rule on the attempts that gave an output, out of `made` in all.
 
-        At least one attempt must have given an output.
+        `last` means that no more can be made.
         """
-        answered = attempts if len(attempts) == 1 else [a for a in attempts if a.error is None]
-        action, attempt, reason = self._caught(answered[-1]) or self._by_score(answered)
-        result = attempt.result
-        if isinstance(action, Retry) and (last or len(attempts) > action.retries):
-            action, reason = action.then, f"{reason}, and no retry is left"
-            if isinstance(action, Accept) and self._in_doubt(result):
-                action = last_resort(self._band(result, result.ceiling).action)
-        if isinstance(action, Accept) and not clears_vetoes(result):
-            return Reject(), attempt, "a required criterion did not pass"
-        return action, attempt, reason
+        ruling = self._by_on_fail_or_on_error(answered[-1]) or self._by_score(answered)
+        return self._enforce_limits(*ruling, made or len(answered), last)
 
     def retry_on(self, error: Exception) -> Retry | None:
         return next((retry for retry in self.retries if isinstance(error, retry.on)), None)
 
     def route_failure(
-        self, retry: Retry, is_malformed: bool, attempts: Sequence[Attempt], *, last: bool
+        self, retry: Retry, is_malformed: bool, attempt: Attempt, made: int, last: bool
     ) -> Ruling:
-        """Rule after a malformed reply, or an exception that `retry` covers."""
-        if any(attempt.error is None for attempt in attempts):
-            return self.route(attempts, last=last)
+        """Rule when every reply was malformed, or raised an exception that `retry` covers."""
         action: Action = retry
-        if last or len(attempts) > retry.retries:
+        if last or made > retry.retries:
             # A person can answer in place of a model, but an outage is the application's to handle.
             endings = (Fallback, Escalate) if is_malformed else Fallback
             action = retry.then if isinstance(retry.then, endings) else Reject()
         reason = "no reply fitted the output type" if is_malformed else "no attempt gave an output"
-        return action, attempts[-1], reason
+        return action, attempt, reason
+
+    def route_fallback(
+        self, then: Action, attempts: Sequence[Attempt], made: int, last: bool
+    ) -> Ruling:
+        """Rule after a `Fallback(using=, then=)` has made the last of `attempts`."""
+        latest = attempts[-1]
+        if latest.error is None and self._accepts(latest):
+            return Accept(), latest, "the fallback's answer was accepted"
+        # Of equals, the latest: a fallback is the one that is expected to do better.
+        answered = [attempt for attempt in reversed(attempts) if attempt.error is None]
+        best = self._best(answered)
+        if best is None and isinstance(then, Accept):
+            then = Reject()
+        fault = f"raised {latest.error}" if latest.error else "gave an answer that was not accepted"
+        subject = best or next(iter(answered), latest)
+        return self._enforce_limits(then, subject, f"the fallback {fault}", made, last)
 
     def is_settled(self, result: RubricResult) -> bool:
         """Whether no verdict on the skipped criteria could change what the caller gets."""
         for index, _ in self._on_fail:
-            if result._results[index].status != "passed":
-                return result._results[index].status == "failed"
+            if criterion_results(result)[index].status != "passed":
+                return criterion_results(result)[index].status == "failed"
         if self._is_open(result):
             return False
-        action = self._band(result, result.score).action
+        action = self.band(result, result.score).action
         if not isinstance(action, Retry):
-            return True
+            return not (isinstance(action, Fallback) and action.then is not None)
         # Retries end on the best attempt, and only exact scores tell which that is.
         then = action.then
         return isinstance(then, Reject) or (isinstance(then, Fallback) and then.using is None)
 
-    def _caught(self, attempt: Attempt) -> Ruling | None:
+    def _accepts(self, attempt: Attempt) -> bool:
+        action, _, _ = self._by_on_fail_or_on_error(attempt) or self._by_score([attempt])
+        return isinstance(action, Accept) and clears_vetoes(attempt.result)
+
+    def _enforce_limits(
+        self, action: Action, attempt: Attempt, reason: str, made: int, last: bool
+    ) -> Ruling:
+        """No retry is made past the limit, and no veto is accepted."""
+        result = attempt.result
+        if isinstance(action, Retry) and (last or made > action.retries):
+            action, reason = action.then, f"{reason}, and no retry is left"
+            if isinstance(action, Accept) and self._in_doubt(result):
+                action = last_resort(self.band(result, result.ceiling).action)
+        if isinstance(action, Accept) and not clears_vetoes(result):
+            return Reject(), attempt, "a required criterion did not pass"
+        return action, attempt, reason
+
+    def _by_on_fail_or_on_error(self, attempt: Attempt) -> Ruling | None:
         """Rules 1 and 2: a failure named in `on_fail`, or an error that leaves doubt."""
         result = attempt.result
         for index, action in self._on_fail:
-            if result._results[index].status == "failed":
-                return action, attempt, f"criterion {result._results[index].name!r} failed"
+            if criterion_results(result)[index].status == "failed":
+                return (
+                    action,
+                    attempt,
+                    f"criterion {criterion_results(result)[index].name!r} failed",
+                )
         if result.complete or not self._in_doubt(result):
             return None
         action = self._on_error
         if isinstance(action, Accept):
-            action = self._band(result, result.ceiling).action
+            action = self.band(result, result.ceiling).action
         return action, attempt, "the output could not be fully scored"
 
     def _by_score(self, answered: Sequence[Attempt]) -> Ruling:
         """Rule 3: the best attempt so far takes its band's action."""
-        best = answered[0]
+        best = answered[-1]
         if len(answered) > 1:
-            # Of equals, max() keeps the earliest.
-            best = max(
-                (attempt for attempt in answered if self._caught(attempt) is None),
-                key=lambda attempt: (not attempt.result.vetoed, attempt.result.score),
-            )
+            best = self._best(answered) or best
         result = best.result
-        band = self._band(result, result.score)
+        band = self.band(result, result.score)
         reason = "a required criterion failed" if result.vetoed else band.reason
         return band.action, best, reason
 
-    def _band(self, result: RubricResult, score: float) -> Band:
+    def _best(self, answered: Sequence[Attempt]) -> Attempt | None:
+        """Of equals, the first."""
+        return max(
+            (attempt for attempt in answered if self._by_on_fail_or_on_error(attempt) is None),
+            key=lambda attempt: (not attempt.result.vetoed, attempt.result.score),
+            default=None,
+        )
+
+    def band(self, result: RubricResult, score: float) -> Band:
         if result.vetoed:
             return self.bands[-1]
         for band in self.bands:
@@ -122,15 +164,17 @@ class Router:
         return band
 
     def _in_doubt(self, result: RubricResult) -> bool:
-        return any(part.status == "error" for part in result._results) and self._is_open(result)
+        return any(part.status == "error" for part in criterion_results(result)) and self._is_open(
+            result
+        )
 
     def _is_open(self, result: RubricResult) -> bool:
         """Whether knowing the unknown criteria could change the action."""
         watched = {index for index, _ in self._on_fail}
-        for index, part in enumerate(result._results):
+        for index, part in enumerate(criterion_results(result)):
             if part.value is None and (part.required or index in watched):
                 return True
-        low, high = self._band(result, result.score), self._band(result, result.ceiling)
+        low, high = self.band(result, result.score), self.band(result, result.ceiling)
         touched = (band for band in self.bands if low.floor < band.floor <= high.floor)
         return any(band.action != low.action for band in touched)
 
@@ -139,7 +183,7 @@ def clears_vetoes(result: RubricResult) -> bool:
     """Whether every required criterion is known to have passed."""
     if result.complete:
         return not result.vetoed
-    return all(part.status == "passed" for part in result._results if part.required)
+    return all(part.status == "passed" for part in criterion_results(result) if part.required)
 
 
 def _bands(policy: Mapping[float, Action]) -> list[Band]:
@@ -162,7 +206,7 @@ def _bands(policy: Mapping[float, Action]) -> list[Band]:
     return bands
 
 
-def _watched(rubric: Rubric, on_fail: Mapping[str, Action]) -> list[tuple[int, Action]]:
+def _on_fail_by_position(rubric: Rubric, on_fail: Mapping[str, Action]) -> list[tuple[int, Action]]:
     """Each `on_fail` action with the position of its criterion."""
     if not isinstance(on_fail, Mapping):
         raise RubricError('on_fail maps criterion names to actions, as in {"private": Escalate()}')
@@ -172,7 +216,7 @@ def _watched(rubric: Rubric, on_fail: Mapping[str, Action]) -> list[tuple[int, A
             raise RubricError(
                 f"on_fail: the rubric has no criterion {name!r}; {suggest(name, names)}"
             )
-        if isinstance(last_resort(require_action(f"on_fail[{name!r}]", action)), Accept):
+        if isinstance(chain_of(require_action(f"on_fail[{name!r}]", action))[-1], Accept):
             raise RubricError(
                 f"on_fail[{name!r}] cannot end in Accept(); to tolerate the failure, leave it out"
             )

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from .._gating import Stage
 from ._nodes import Node
 
 
@@ -38,11 +39,16 @@ GATE = {
     "gate_name": Key(str, "Names the gate in logs and the store; by default, the rubric's name."),
     "audit": Key(float, "The share of all calls to queue for a spot check, from 0 to 1."),
     "shadow": Key(bool, "Score and record, but always return the first output."),
-    "lazy_judge": Key(bool, "Skip the judge when no verdict could change the outcome."),
+    "background": Key(bool, "With shadow, return the output at once and score it afterwards."),
+    "deadline": Key(float, "Seconds after which no retry starts, and unfinished scoring fails."),
+    "stage": Key(Stage, "What the gate scores: output, input, tool_call or tool_result."),
+    "tools": Key(list[str], "The tools to gate, at the two tool stages. By default, all."),
+    "lazy_judge": Key(bool, "Skip the judge and models when they cannot change the outcome."),
     "log_text": Key(bool, "Also log outputs, context and the judge's rationales."),
 }
 RETRY = {
     "feedback": Key(bool, "Tell the next attempt what failed."),
+    "show_draft": Key(bool, "A framework hook shows the model its failed draft."),
     "wait": Key(float, "Seconds between attempts."),
     "within": Key(float, "No retry starts later than this many seconds into the call."),
 }

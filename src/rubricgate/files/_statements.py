@@ -7,8 +7,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
-from .._gating.actions import Action, Escalate, Fallback, Reject, Retry
-from .._gating.gate import Gate
+from .._gating import Action, Escalate, Fallback, Gate, Reject, Retry, name_of
 from .._scoring.criterion import Anchored, Check, Criterion
 from .._scoring.errors import RubricError
 from .._scoring.rubric import Rubric
@@ -42,7 +41,8 @@ def state_gate(gate: Gate) -> dict[str, Any]:
         stated["on_error"] = _action(gate.on_error)
     if gate.name != gate.rubric.name:
         stated["gate_name"] = gate.name
-    return stated | _changed(gate, Gate, _keys.GATE.keys() - {"gate_name"})
+    options = _changed(gate, Gate, [name for name in _keys.GATE if name != "gate_name"])
+    return stated | {name: _plain(value, name) for name, value in options.items()}
 
 
 def is_nameable(judge: object) -> bool:
@@ -103,7 +103,7 @@ def _action(action: Action) -> Any:
         _refuse_code(action.to, "Escalate(to=)")
         if settings := _changed(action, Escalate, _keys.ESCALATE):
             return {"escalate": _plain(settings, "an escalation")}
-    return action._name
+    return name_of(action)
 
 
 def _refuse_code(code: object, what: str) -> None:

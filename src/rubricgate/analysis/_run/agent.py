@@ -23,10 +23,11 @@ from ..._gating import (
     Retry,
     capture,
     chain_of,
+    gate_of,
     read_reply,
     settings_of,
+    undecorated,
 )
-from ..._gating.calls import undecorated
 from ..._scoring import Rubric
 from .._batches import rubric_of
 from .inputs import Call
@@ -64,7 +65,7 @@ class Agent:
                 f"the agent must be a function, not {type(function).__name__}; write one that "
                 "takes a row's fields and returns the answer"
             )
-        own_gate = getattr(function, "_gated", [None])[0]
+        own_gate = gate_of(function)
         self.function = function if own_gate is None else undecorated(own_gate, function)
         gates = [gate for gate in (subject, own_gate) if isinstance(gate, Gate)]
         self._extract = next((gate.extract for gate in gates if gate.extract), None)

@@ -1,32 +1,11 @@
-"""For your own tests: stand-ins for an agent and a judge, an off switch, and assertions."""
+"""Stand-ins for an agent and a judge."""
 
 import threading
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ._gating.scope import SCOPE, current_attempt, scoped
-from ._scoring.judging import JudgeRequest
-
-if TYPE_CHECKING:
-    from .analysis._assertions import assert_quality, assert_score
-
-__all__ = ["ScriptedAgent", "ScriptedJudge", "assert_quality", "assert_score", "gates_off"]
-
-
-def __getattr__(name: str) -> Any:
-    # The assertions bring in the file readers, which most tests have no use for.
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from .analysis import _assertions
-
-    return getattr(_assertions, name)
-
-
-def gates_off() -> AbstractContextManager[None]:
-    """Inside the block, gates return the first output unscored. Other threads are not affected."""
-    return scoped(replace(SCOPE.get(), off=True))
+from .._gating import current_attempt
+from .._scoring import JudgeRequest
 
 
 class _Script:
@@ -48,9 +27,13 @@ class _Script:
 
 
 class ScriptedAgent:
-    """Returns the given outputs in turn, and then repeats the last. An exception is raised.
+    """A stand-in for an agent, which takes any arguments.
 
-    `feedback` lists what each call was told, so its length is the number of calls.
+    Args:
+        *outputs: What it returns, in turn. The last repeats, and an exception is raised.
+
+    Attributes:
+        feedback: What each call was told.
     """
 
     def __init__(self, *outputs: Any) -> None:
@@ -59,6 +42,7 @@ class ScriptedAgent:
 
     @property
     def calls(self) -> int:
+        """How many times it has been called."""
         return len(self.feedback)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -66,15 +50,20 @@ class ScriptedAgent:
         return self._script.next(self.feedback, attempt and attempt.feedback)
 
     async def acall(self, *args: Any, **kwargs: Any) -> Any:
-        """The same script, as an async function."""
+        """The same script, as an async function. It ignores `args` and `kwargs`."""
         return self(*args, **kwargs)
 
 
 class ScriptedJudge:
-    """Gives the given verdicts in turn, and then repeats the last. An exception is raised.
+    """A stand-in for a judge.
 
-    A verdict is one level for every criterion, or a mapping of names to a level or to
-    `(level, rationale)`. `requests` lists what the judge was asked.
+    Args:
+        *verdicts: What it answers, in turn. The last repeats, and an exception is raised. A
+            verdict is one level for every criterion, or a mapping of names to a level or to
+            `(level, rationale)`.
+
+    Attributes:
+        requests: What it was asked.
     """
 
     def __init__(self, *verdicts: Any) -> None:

@@ -1,0 +1,189 @@
+"""The one loop: make an attempt, score it, and do what the call's state rules.
+
+The decorator, `@gate.live`, episodes and every framework hook come through here.
+"""
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from .._base import Mode
+from .._scoring import is_control_flow
+from . import background
+from .actions import Escalate, Fallback, Retry, name_of
+from .call import Call
+from .decision import Decision
+from .delivery import attempt_by_fallback, fall_back
+from .escalation import escalate
+from .feedback import clip
+from .log import log_decision
+from .pacing import pause_before
+from .publishing import publish, publish_interrupted
+from .routing import Ruling
+from .scope import CURRENT
+from .scoring import score
+
+
+class Malformed(Exception):
+    """A reply that does not parse into the output type. Its message is the feedback.
+
+    It is a failed attempt whatever `Retry(on=)` lists, and is never raised to the caller.
+    """
+
+
+class Unscored(NamedTuple):
+    """What `produce` gives for a reply that is no attempt, such as a turn that calls tools."""
+
+    reply: Any
+
+
+class Unreadable(NamedTuple):
+    """What `produce` gives for a reply that holds no answer that could be scored."""
+
+    error: Exception
+
+
+async def run(
+    call: Call, produce: Callable[[], Awaitable[Any]], mode: Mode, last: bool = False
+) -> Decision | Unscored:
+    """Have `produce` make attempts until the call is decided. `last` says it has only one."""
+    while True:
+        token = CURRENT.set(call)
+        try:
+            try:
+                output = await produce()
+            finally:
+                CURRENT.reset(token)
+        except BaseException as error:
+            decision = await fail(call, error, mode, last)
+        else:
+            if type(output) is Unscored:
+                return output
+            decision = await submit(call, output, mode, last)
+        if call.is_over:
+            return decision
+
+
+async def submit(call: Call, output: Any, mode: Mode, last: bool = False) -> Decision:
+    """Score an attempt and act on it. `last` says that the agent cannot be asked again."""
+    if call.is_over:
+        raise RuntimeError("this call is decided; start the next one with gate.begin()")
+    if call.scope.off:
+        return _pass_unscored(call, output, "gates are switched off")
+    if call.settings.background and not call.is_in_background:
+        background.score_later(call, output, submit)
+        return _pass_unscored(call, output, "it is being scored in the background")
+    try:
+        if type(output) is Unreadable:
+            output, result = None, call.settings.scorer.broken(output.error, "reading the output")
+        elif (scored := await score(call, output, mode, call.settings.scorer)) is None:
+            call.settings.notices.skipped_tool_turn()
+            await abandon(call, "the retry called a tool in place of answering", mode)
+            return _pass_unscored(call, output, "the turn only calls tools")
+        else:
+            result = scored
+        call.state.add(call.new_attempt(output, result))
+        return await _act(call, mode, last, None)
+    except BaseException as error:
+        publish_interrupted(call, error)
+        raise
+
+
+async def fail(call: Call, error: BaseException, mode: Mode, last: bool = False) -> Decision:
+    """Act on an attempt that raised. Raises `error` again unless the policy covers it."""
+    try:
+        retry = _retry_covering(call, error)
+        if retry is None or not isinstance(error, Exception):
+            raise error
+        is_malformed = isinstance(error, Malformed)
+        result = call.settings.scorer.broken(error, "the call")
+        call.state.add_failure(call.new_attempt(None, result, error), retry, is_malformed)
+        decision = await _act(call, mode, last, error)
+    except BaseException as raised:
+        publish_interrupted(call, raised)
+        raise
+    is_outage = not is_malformed and all(attempt.error for attempt in decision.attempts)
+    if decision.action == "reject" and is_outage:
+        raise error
+    return decision
+
+
+async def abandon(call: Call, reason: str, mode: Mode) -> None:
+    """End a call whose retry never came."""
+    if not call.is_over and call.state.attempts:
+        call.is_over = True
+        await publish(call, call.decision("reject", call.state.rule(True)[1], reason), mode)
+
+
+def _retry_covering(call: Call, error: BaseException) -> Retry | None:
+    settings = call.settings
+    if call.is_over or call.scope.off or settings.shadow:
+        return None
+    if not isinstance(error, Exception) or is_control_flow(error):
+        return None
+    if isinstance(error, Malformed):
+        return settings.router.retry_with_highest_limit
+    return settings.router.retry_on(error)
+
+
+async def _act(call: Call, mode: Mode, last: bool, error: Exception | None) -> Decision:
+    is_shadow = call.settings.shadow
+    action, attempt, reason = ruling = call.state.rule(last and not is_shadow)
+    while not is_shadow:
+        if isinstance(action, Retry):
+            if (pause := _pause(call, action, error)) is not None:
+                return await _ask_for_retry(call, action, reason, pause, error, mode)
+            last = True
+        elif isinstance(action, Fallback) and action.then is not None:
+            await _try_fallback(call, action, ruling, mode)
+        else:
+            break
+        action, attempt, reason = ruling = call.state.rule(last)
+    call.is_over = True
+    decision = call.decision(name_of(action), attempt, reason)
+    if isinstance(action, Fallback) and not is_shadow:
+        decision = await fall_back(call, decision, action, mode)
+    elif isinstance(action, Escalate) and not is_shadow:
+        decision = await escalate(call, decision, action, mode)
+        if call.state.live is not None and call.state.live.was_sent_and_passed(attempt):
+            decision = replace(decision, output=attempt.output, delivered=True)
+    await publish(call, decision, mode)
+    return decision
+
+
+def _pause(call: Call, action: Retry, error: Exception | None) -> float | None:
+    elapsed = time.monotonic() - call.began
+    return pause_before(action, len(call.state.attempts), elapsed, call.settings.deadline, error)
+
+
+async def _ask_for_retry(
+    call: Call, action: Retry, reason: str, pause: float, error: Exception | None, mode: Mode
+) -> Decision:
+    decision = call.decision("retry", call.state.attempts[-1], reason)
+    if not action.feedback:
+        decision = replace(decision, feedback=None)
+    elif isinstance(error, Malformed):
+        decision = replace(decision, feedback=clip(str(error)))
+    call.retry, call.show_draft, call.feedback_was_read = decision, action.show_draft, False
+    log_decision(decision, call.settings.log_text)
+    if pause:
+        await mode.sleep(pause)
+    call.attempt_began = time.monotonic()
+    return decision
+
+
+async def _try_fallback(call: Call, action: Fallback, ruling: Ruling, mode: Mode) -> None:
+    _, attempt, reason = ruling
+    call.retry = decision = call.decision("fallback", attempt, reason)
+    # In the log, every action but `retry` is final, and this attempt is not the last.
+    log_decision(replace(decision, action="retry"), call.settings.log_text)
+    call.state.add_fallback(await attempt_by_fallback(call, decision, action, mode), action)
+
+
+def _pass_unscored(call: Call, output: Any, reason: str) -> Decision:
+    """Nothing was judged, so nothing is logged or recorded."""
+    call.is_over = True
+    attempt = call.new_attempt(output, call.settings.scorer.unscored(None, "skipped", reason))
+    decision = call.decision("accept", attempt, reason)
+    return replace(decision, attempts=(*decision.attempts, attempt))

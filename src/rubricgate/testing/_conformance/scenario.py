@@ -1,0 +1,169 @@
+"""What the scenarios are written with."""
+
+import asyncio
+import inspect
+import json
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from contextvars import copy_context
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, Self
+
+from pydantic import BaseModel
+
+from ..._gating import Accept, Action, Decision, Escalate, Gate, Review, Stage, add_context
+from ..._scoring import Check, Criterion, Rubric
+from ...store import Store
+from .model import Say, ScriptedModel
+from .trial import Trial
+
+PROMPT = "Where is order A17?"
+ORDER = "RESULT-ORDER A17 cost 90 and left on Monday"
+STAND_IN = "We will be in touch."
+
+
+class Answer(BaseModel):
+    text: str
+
+
+@dataclass(frozen=True)
+class Scenario:
+    check: Callable[["Session"], None]
+    output_types: tuple[type, ...]
+    pauses: bool
+    cancels: bool
+
+
+SCENARIOS: list[Scenario] = []
+
+
+def scenario(
+    *output_types: type, pauses: bool = False, cancels: bool = False
+) -> Callable[[Callable[["Session"], None]], None]:
+    return lambda check: SCENARIOS.append(Scenario(check, output_types or (str,), pauses, cancels))
+
+
+def person(review: Review | None = None, **options: Any) -> Escalate:
+    return Escalate(to=lambda ticket: review, **options)
+
+
+def expect(actual: Any, wanted: Any, what: str) -> None:
+    if actual != wanted:
+        raise AssertionError(f"{what}: expected {wanted!r}, but got {actual!r}")
+
+
+class Session:
+    """One run of a scenario: the model, the tools, the gate, and a record of what each saw."""
+
+    def __init__(self, driver: Callable[[Trial], Any], output_type: type, stage: Stage) -> None:
+        self._driver, self.stage = driver, stage
+        self._cleanup = ExitStack()
+        self._runner = self._cleanup.enter_context(asyncio.Runner())
+        self.model = ScriptedModel(output_type is not str, ("lookup", "refund"))
+        self._cleanup.callback(self.model.close)
+        self.trial = Trial(self.model.url, output_type, self._tools())
+        self.ran: list[tuple[Any, ...]] = []
+        self.decisions: list[Decision] = []
+        self.contexts: list[dict[str, Any]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def _tools(self) -> list[Callable[..., str]]:
+        def lookup(order: str) -> str:
+            """Look up an order."""
+            self.ran.append(("lookup", order))
+            add_context(looked_up=order)
+            return ORDER
+
+        def refund(order: str, amount: int) -> str:
+            """Refund an amount of an order."""
+            self.ran.append(("refund", amount))
+            return f"RESULT-REFUND paid {amount}"
+
+        return [lookup, refund]
+
+    def store(self) -> Store:
+        folder = self._cleanup.enter_context(TemporaryDirectory())
+        return self._cleanup.enter_context(Store(Path(folder, "gate.db")))
+
+    def gate(
+        self, check: Check, otherwise: Action, tools: list[str] | None = None, **options: Any
+    ) -> Gate:
+        """Attach a gate that accepts only what `check` gives full marks."""
+
+        def noting(output: Any, context: Any) -> Any:
+            self.contexts.append(dict(context))
+            return check(output, context)
+
+        rubric = Rubric([Criterion("good", 1, noting)], name=f"conformance_{self.stage}")
+        gate = Gate(rubric, {1: Accept(), 0: otherwise}, hooks=[self.decisions.append], **options)
+        self.trial.hooks.append({"gate": gate, "stage": self.stage, "tools": tools})
+        return gate
+
+    def typed(self, text: str) -> Any:
+        return text if self.trial.output_type is str else Answer(text=text)
+
+    def script(self, *replies: Say | str) -> None:
+        self.model.script = [Say(reply) if isinstance(reply, str) else reply for reply in replies]
+
+    def ask(self, prompt: str = PROMPT) -> Any:
+        self.trial.prompt = prompt
+        return self.finish(self._driver(self.trial))
+
+    def finish(self, returned: Any) -> Any:
+        if not inspect.iscoroutine(returned):
+            return returned
+        return self._runner.run(returned, context=copy_context())
+
+    def expect_answer(self, text: str, prompt: str = PROMPT) -> None:
+        expect(self.ask(prompt), self.typed(text), "the answer")
+
+    def expect_error(self, kind: type[Exception], prompt: str = PROMPT) -> None:
+        try:
+            answer = self.ask(prompt)
+        except kind:
+            return
+        raise AssertionError(f"expected {kind.__name__}, but the answer was {answer!r}")
+
+    def cancel_while_the_model_hangs(self) -> None:
+        async def cancel() -> bool:
+            self.trial.prompt = PROMPT
+            task = asyncio.create_task(self._driver(self.trial))
+            while not (self.model.is_hanging.is_set() or task.done()):
+                await asyncio.sleep(0.005)
+            task.cancel()
+            await asyncio.wait([task])
+            await asyncio.sleep(0.05)  # A framework may cancel its own tasks a moment later.
+            return task.cancelled()
+
+        expect(self._runner.run(cancel()), True, "whether the run ended as cancelled")
+
+    def expect_decisions(self, *wanted: tuple[str, int]) -> None:
+        """Each final decision's action and number of attempts, in any order."""
+        give_up = time.monotonic() + 2  # An interrupted call does not wait for its hooks.
+        while len(self.decisions) < len(wanted) and time.monotonic() < give_up:
+            time.sleep(0.005)
+        made = [(decision.action, len(decision.attempts)) for decision in self.decisions]
+        expect(sorted(made), sorted(wanted), "the decisions, as (action, attempts)")
+        expect({each.stage for each in self.decisions} - {self.stage}, set(), "other stages")
+
+    def expect_told(self, request: int, text: str, is_told: bool = True) -> None:
+        sent = json.dumps(self.model.requests[request]["messages"])
+        expect(text in sent, is_told, f"whether request {request} has {text!r}: {sent}")
+
+    def expect_hidden(self, *markers: str) -> None:
+        leaks = [shown for shown in self.trial.shown if any(m in shown for m in markers)]
+        expect(leaks, [], f"what the caller saw of {markers}")
+
+    def expect_requests(self, count: int) -> None:
+        expect(len(self.model.requests), count, "the number of model requests")
+
+    def expect_ran(self, *wanted: tuple[Any, ...]) -> None:
+        expect(sorted(self.ran), sorted(wanted), "the tools that ran")
