@@ -157,7 +157,8 @@ def test_every_link_stays_under_the_prefix_and_leads_somewhere(store, prefix):
         assert address.startswith(f"{prefix}/")
         response = host.head(address) if "/static/" in address else host.get(address)
         assert response.status_code == 200, address
-        waiting |= {link for link in links(response) if link[0] != "#"} - seen
+        new = {link.partition("&")[0] for link in links(response) if link[0] != "#"}
+        waiting |= new - seen  # One filter each, since filters combine into hundreds of lists.
     sections = {re.split("[/?]", address.removeprefix(prefix))[1] for address in seen}
     assert sections == {"", "static", "tickets", "dashboard", "decisions", "calibration"}
 

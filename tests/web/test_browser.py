@@ -52,7 +52,7 @@ def browser():
 @pytest.fixture
 def page(browser):
     page, complaints, hosts = browser.new_page(ignore_https_errors=True), [], set()
-    page.set_default_timeout(60_000)
+    page.set_default_timeout(30_000)
     page.on("console", lambda m: m.type in ("error", "warning") and complaints.append(m.text))
     page.on("pageerror", lambda error: complaints.append(str(error)))
     page.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))

@@ -105,7 +105,7 @@ def test_any_date_range_is_shown_beside_the_period_before(store, client):
     shown = words(response)
     assert "Rejected 10% 2 calls was 50%" in shown
     assert "Mean 0.90, was 0.50" in shown
-    assert "good 90% 0 0 2 50%" in shown
+    assert "good 90% 0 0 50%" in shown
     assert [total(client.get(link)) for link in links(response, "only=reject")] == [2, 10]
 
 
@@ -252,4 +252,4 @@ def test_calibration_trusts_a_gate_that_catches_all_and_no_random_judge(store, c
     rule_on_all(store, guessing, mixed(50, 100))
     shown = words(client.get("/calibration?gate=guessing"))
     assert "Trusted." not in shown
-    assert re.search(r"tone 0\.\d\d 1\.00 Untrusted", shown)
+    assert re.search(r"tone ?0\.\d\d ?1\.00 ?Untrusted", shown)

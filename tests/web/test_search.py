@@ -46,7 +46,7 @@ def test_a_ticket_is_found_by_its_input_answer_tags_or_id(store, client):
     assert found(client, "shipped") == [other, wanted]
     shown = words(client.get("/?q=48211"))
     assert "1 matching open ticket of 2" in shown
-    assert "Where is my order A-48211? It shipped to Zürich. reply Did not pass good" in shown
+    assert "Where is my order A-48211? It shipped to Zürich. reply Did not pass tone, good" in shown
 
 
 @on_both_databases

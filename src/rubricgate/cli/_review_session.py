@@ -12,7 +12,7 @@ import click
 from .._base import printable
 from .._gating import AlreadyResolved, Review, Ticket
 from ..store import Store, StoreError
-from ..store._browsing import CallFilter, leave_ticket, next_free_ticket
+from ..store._browsing import CallFilter, leave_ticket, next_free_ticket, view_ticket
 from ..store._internal import as_text, queries_of, scales_of
 from ._ticket_view import details, quoted, ruling
 
@@ -24,7 +24,7 @@ def work_through(store: Store, reviewer: str | None, filters: dict[str, Any]) ->
     """Ask for a ruling on each open ticket that passes the `gate`, `kind` and `tags` filters."""
     reviewed, viewer = 0, secrets.token_hex(8)
     try:
-        for ticket in _free_tickets(store, filters, viewer):
+        for ticket in _open_tickets(store, filters, viewer):
             click.echo(f"\n{details(store, ticket.id, blind=ticket.kind == 'audit')}\n")
             outcome = _TicketPrompt(store, ticket, reviewer).ask()
             reviewed += outcome == "reviewed"
@@ -37,11 +37,18 @@ def work_through(store: Store, reviewer: str | None, filters: dict[str, Any]) ->
     click.echo(f"Reviewed {reviewed}. " + ("No open tickets." if is_empty else "More are open."))
 
 
-def _free_tickets(store: Store, filters: dict[str, Any], viewer: str) -> Iterator[Ticket]:
-    """One at a time, passing over those that other reviewers have open."""
+def _open_tickets(store: Store, filters: dict[str, Any], viewer: str) -> Iterator[Ticket]:
+    """One at a time, leaving until last those that other reviewers have open."""
     wanted, id = CallFilter(gate=filters["gate"], tags=filters["tags"]), None
+    shown = set()
     while id := next_free_ticket(store, wanted, kind=filters["kind"], after=id, viewer=viewer):
+        shown.add(id)
         yield store.ticket(id)
+    while found := store.tickets(after=id, limit=1, **filters):
+        if (id := found[0].id) not in shown:
+            if not view_ticket(store, id, viewer):
+                click.echo("\nSomeone else has the next ticket open. The first review stands.")
+            yield found[0]
 
 
 def draft_of(ticket: Ticket) -> str:

@@ -12,7 +12,7 @@ from ...analysis._drift import Alarm
 from ...store._browsing import BackfillPoint, CallGroup, Revision, Timeline
 from .._visit import query_string
 from .parts import CallLinks, Figure, label, time_of
-from .time_axis import changes, drops, time_layout
+from .time_axis import drops, new_revisions, policy_changes, time_layout
 
 _BACKFILL_COLOURS = ("--backfill", "--backfill-2", "--backfill-3", "--backfill-4")
 _WHEN = "%{x|%e %b %Y, %H:%M}<extra></extra>"
@@ -44,7 +44,8 @@ def scores_over_time(
     for (id, points), colour in zip(by_revision, cycle(_BACKFILL_COLOURS)):
         link = links.to(backfill=id, scored=True, attempt="first")
         data += lines.backfilled(list(points), colour, link, sum(mean.calls for mean in first))
-    layout = time_layout(timeline, [*changes(timeline, revisions.values()), *drops(alarms)])
+    marks = [*policy_changes(timeline, revisions.values()), *drops(alarms)]
+    layout = time_layout(timeline, [*new_revisions(revisions.values()), *marks])
     layout["yaxis"] = {"range": [-0.04, 1.04], "dtick": 0.25, "tickformat": ".2f"}
     apart = [
         ("Not fully scored", "unscored", _by_slot(g for g in groups if not g.scored)),
@@ -104,7 +105,7 @@ class _Lines(NamedTuple):
             line = self._line(name, means, colour, link, self._backfilled_point)
             line["line"] |= {"dash": dash, "width": 1.5}
             line["marker"] |= {"symbol": symbol, "size": 7 if dash == "dot" else 4}
-            yield line | {"hovertemplate": f"{name.replace('%', '&#37;')}: {line['hovertemplate']}"}
+            yield line | {"hovertemplate": f"{name}: {line['hovertemplate']}"}
 
     def _line(
         self,
@@ -173,7 +174,7 @@ def actions_over_time(
                 bars["hovertext"] = [f"{calls[s]:,} of {counted(totals[s], 'call')}" for s in calls]
                 bars["hovertemplate"] = f"{name} %{{y:.1%}}: %{{hovertext}}<br>{_WHEN}"
                 data.append(bars)
-        layout = time_layout(timeline, changes(timeline, revisions.values()))
+        layout = time_layout(timeline, policy_changes(timeline, revisions.values()))
         layout["yaxis"] = {"range": [0, 1], "dtick": 0.25, "tickformat": ".0%"}
         figures[shadow] = {"data": data, "layout": layout | {"barmode": "stack"}}
     return figures

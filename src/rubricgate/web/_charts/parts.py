@@ -26,9 +26,9 @@ class CallLinks(NamedTuple):
 
 
 def label(text: str) -> str:
-    """A user's text, short and escaped: plotly.js reads tags, links among them, in any label."""
+    """A user's text, short and escaped: plotly.js reads tags and `%{templates}` in any label."""
     short = text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 1]}…"
-    return html.escape(short, quote=False)
+    return html.escape(short, quote=False).replace("%", "&#37;")
 
 
 def time_of(moment: datetime) -> str:

@@ -23,14 +23,17 @@ class Mark(NamedTuple):
     colour: str = "--muted"
 
 
-def changes(timeline: Timeline, revisions: Iterable[Revision]) -> Iterator[Mark]:
-    """Each new revision, each new policy under the same revision, and each start of live use."""
-    for revision in revisions:
-        if revision.policies:
-            yield Mark(revision.policies[0].since, label(revision.label))
-        for old, new in pairwise(revision.policies):
-            if old.routing != new.routing:
-                yield Mark(new.since, "New policy")
+def new_revisions(revisions: Iterable[Revision]) -> list[Mark]:
+    """Where the gate first used each revision."""
+    return [Mark(each.policies[0].since, label(each.label)) for each in revisions if each.policies]
+
+
+def policy_changes(timeline: Timeline, revisions: Iterable[Revision]) -> Iterator[Mark]:
+    """Where the gate began to act differently on the same scores, or to act at all."""
+    policies = sorted((p for each in revisions for p in each.policies), key=lambda p: p.since)
+    for old, new in pairwise(policies):
+        if old.routing != new.routing:
+            yield Mark(new.since, "New policy")
     yield from (Mark(at, "Went live") for at in timeline.went_live)
 
 

@@ -31,7 +31,7 @@ function setUpReview(form) {
   const isEdited = () => output.value !== original;
   let undoneText = null;
 
-  function changed() {
+  function showState() {
     if (isEdited()) undoneText = null;
     form.querySelector("[value=approve]").disabled = isEdited();
     form.querySelector("[value=edit]").disabled = !isEdited();
@@ -39,6 +39,10 @@ function setUpReview(form) {
     redo.hidden = undoneText === null;
     dropWarning.hidden = true;
     if (!output.matches(".data")) output.dir = directionOf(output.value);
+  }
+
+  function changed() {
+    showState();
     keepDraft(ticket, fieldsOf(form));
   }
 
@@ -72,7 +76,8 @@ function setUpReview(form) {
     reviewer.value ||= recall(NAME) ?? "";
     reviewer.addEventListener("input", () => remember(NAME, reviewer.value));
   }
-  changed();
+  if (wasSentBack) changed();
+  else showState();
 }
 
 // An error page. After a reload the server no longer has the review, so the draft fills the form.
