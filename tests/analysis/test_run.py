@@ -10,9 +10,21 @@ import time
 from pathlib import Path
 
 import pytest
+from openai.types.chat import ChatCompletion
 from pydantic import BaseModel
 
-from rubricgate import Accept, Escalate, Gate, Retry, Rubric, analysis, checks, current_attempt
+from rubricgate import (
+    Accept,
+    Escalate,
+    Fallback,
+    Gate,
+    Retry,
+    Rubric,
+    add_context,
+    analysis,
+    checks,
+    current_attempt,
+)
 
 RUBRIC = Rubric([("polite", 1, checks.contains("please"))])
 RUBRIC_FILE = "criteria: {polite: {weight: 1, check: {contains: please}}}\n"
@@ -201,6 +213,58 @@ def test_attempts_records_whole_episodes_that_feed_tune(write):
     assert analysis.tune(gate, "labelled.jsonl").threshold == 1
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+def test_each_attempt_keeps_its_own_context_and_a_scored_fallback_is_recorded(is_async):
+    def agent(question, feedback=None):
+        add_context(sources=[f"passage {current_attempt().number}"], api_key="hidden")
+        return "please"
+
+    async def async_agent(question, feedback=None):
+        return agent(question)
+
+    def stronger(decision):
+        return "strong, please"
+
+    gate = Gate(RUBRIC, {1: Accept(), 0: Retry(1, then=Fallback(using=stronger, then=Escalate()))})
+    analysis.run(gate, ["hi"], async_agent if is_async else agent, "out.jsonl", attempts=True)
+    assert [(row["sources"], row["output"], row.get("from_fallback")) for row in saved()] == [
+        (["passage 1"], "please", None),
+        (["passage 2"], "please", None),
+        (["passage 2"], "strong, please", True),
+    ]
+    assert "hidden" not in Path("out.jsonl").read_text()
+
+
+def reply(finish_reason, **message):
+    choice = {
+        "index": 0,
+        "finish_reason": finish_reason,
+        "message": {"role": "assistant", **message},
+    }
+    return ChatCompletion(id="1", created=0, model="m", object="chat.completion", choices=[choice])
+
+
+def test_an_sdks_reply_gives_its_text_and_finish_reason_or_an_error():
+    call = {"id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+    replies = {
+        "cut": reply("length", content="It sh"),
+        "filtered": reply("content_filter"),
+        "tool": reply("tool_calls", tool_calls=[call]),
+    }
+    analysis.run(RUBRIC, list(replies), lambda question: replies[question], "out.jsonl")
+    cut, filtered, tool = saved()
+    assert (cut["output"], cut["finish_reason"]) == ("It sh", "length")
+    assert "error" in filtered
+    assert "tool call" in tool["error"]
+
+
+def test_a_gate_before_a_tool_is_never_taken_off():
+    ran = []
+    tool = Gate(RUBRIC, {1: Accept()}).before(lambda question: ran.append(question))
+    assert analysis.run(RUBRIC, ["no"], tool, "out.jsonl").errors == 1
+    assert ran == []
+
+
 def test_an_episode_that_was_cut_short_is_made_again(write):
     agent = lambda question, feedback=None: "please"  # noqa: E731
     analysis.run(RUBRIC, INPUTS, agent, "out.jsonl", attempts=2)
@@ -282,3 +346,10 @@ def test_a_slip_is_explained(project, run, more, message):
     result = run(f"{COMMAND} {more}")
     assert result.exit_code == 2
     assert message in result.stderr
+
+
+def test_an_input_named_feedback_is_saved_and_a_retrys_feedback_is_not():
+    analysis.run(RUBRIC, [{"feedback": "Slow."}], lambda feedback: "please", "given.jsonl")
+    assert saved("given.jsonl")[0]["feedback"] == "Slow."
+    analysis.run(RUBRIC, ["hi"], lambda question, feedback=None: "no", "out.jsonl", attempts=2)
+    assert ["feedback" in row for row in saved()] == [False, False]

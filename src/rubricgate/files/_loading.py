@@ -8,8 +8,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from .._base import RubricError
-from .._gating import Gate
-from .._gating.escalation import Ledger
+from .._gating import DecisionStore, Gate
 from .._scoring import Anchored, Check, Criterion, JudgeFunction, Rubric, WeightSumError
 from ..judge import Judge
 from . import _keys
@@ -67,7 +66,7 @@ def load_gate(
     *,
     checks: Mapping[str, Check] | None = None,
     judge: JudgeFunction | str | None = None,
-    store: Ledger | None = None,
+    store: DecisionStore | None = None,
     output_type: Any = None,
     max_bytes: int = _MAX_BYTES,
     max_depth: int = _MAX_DEPTH,

@@ -28,8 +28,9 @@ from ..._gating import (
     settings_of,
     undecorated,
 )
-from ..._scoring import Rubric
+from ..._scoring import Rubric, kept
 from .._batches import rubric_of
+from .contexts import AttemptContexts, attempt_contexts, marking_attempts
 from .inputs import Call
 
 Rows = list[dict[str, Any]]
@@ -67,6 +68,7 @@ class Agent:
             )
         own_gate = gate_of(function)
         self.function = function if own_gate is None else undecorated(own_gate, function)
+        self._marked = marking_attempts(self.function)
         gates = [gate for gate in (subject, own_gate) if isinstance(gate, Gate)]
         self._extract = next((gate.extract for gate in gates if gate.extract), None)
         self._is_async = is_kind(inspect.iscoroutinefunction, self.function) or is_kind(
@@ -107,17 +109,18 @@ class Agent:
         return future
 
     def _call_sync(self, call: Call) -> Rows:
-        with capture() as decisions:
+        with capture() as decisions, attempt_contexts() as contexts:
             try:
-                return self._rows(call, self._gate.run(self.function, **call.arguments), decisions)
+                self._gate.run(self._marked, **call.arguments)
+                return self._rows(call, decisions, contexts)
             except (Exception, SystemExit) as error:
                 return self._failure(call, error)
 
     async def _call_async(self, call: Call) -> Rows:
-        with capture() as decisions:
+        with capture() as decisions, attempt_contexts() as contexts:
             try:
-                decision = await self._gate.arun(self.function, **call.arguments)
-                return self._rows(call, decision, decisions)
+                await self._gate.arun(self._marked, **call.arguments)
+                return self._rows(call, decisions, contexts)
             except (Exception, SystemExit) as error:
                 return self._failure(call, error)
             except asyncio.CancelledError as error:
@@ -125,21 +128,27 @@ class Agent:
                     raise
                 return self._failure(call, error)  # Something that the agent awaited was cancelled.
 
-    def _rows(self, call: Call, decision: Decision, decisions: list[Decision]) -> Rows:
+    def _rows(self, call: Call, decisions: list[Decision], contexts: AttemptContexts) -> Rows:
+        own = [each for each in decisions if each.gate == _GATE_NAME]
+        if not own:
+            raise RuntimeError("the reply is a tool call, not an answer")
         # A gate inside the agent, such as a framework's hook, knows the sources that it used.
         inner = [each for each in decisions if each.gate != _GATE_NAME and each.stage == "output"]
-        added = (inner[-1].context if inner else {}) | decision.context
-        added.pop("feedback", None)
-        context = dict(_renamed({**added, **call.fields}))
-        return [
-            {
-                "id": call.id,
-                **context,
-                **self._episode(call, attempt),
-                "output": self._output(attempt),
+        rows = []
+        for index, (attempt, context) in enumerate(
+            zip(own[-1].attempts, contexts.all(), strict=False)
+        ):
+            is_one_each = len(inner) == len(own[-1].attempts)
+            borrowed = inner[index if is_one_each else -1].context if inner else {}
+            added = {
+                name: value
+                for name, value in context.items()
+                if name not in call.arguments or value is not call.arguments[name]
             }
-            for attempt in decision.attempts
-        ]
+            fields = {**borrowed, **call.fields, **kept(added, None)}
+            ending = self._episode(call, attempt) | {"output": self._output(attempt)}
+            rows.append({"id": call.id, **dict(_renamed(fields)), **ending})
+        return rows
 
     def _output(self, attempt: Attempt) -> Any:
         if attempt.error is not None:
@@ -174,7 +183,7 @@ def _always_retry(gate: Gate | None, attempts: bool | int) -> Retry:
     longest = max(retries, key=lambda retry: retry.retries, default=Retry(0))
     ending: Any = Reject()
     for fallback in reversed(max(map(_scored_fallbacks, chains), key=len, default=[])):
-        ending = Fallback(using=fallback.using, then=ending)
+        ending = Fallback(using=marking_attempts(fallback.using), then=ending)
     count = longest.retries if attempts is True else attempts - 1
     if attempts is True and not count and isinstance(ending, Reject):
         raise ValueError(
