@@ -4,7 +4,6 @@ import logging
 import os
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import structlog
@@ -13,10 +12,9 @@ from workload import CHECKS, model, side_by_side
 
 from rubricgate import Accept, Gate, Retry, Rubric
 
-gate = Gate(Rubric([(check.__name__, 0.25, check) for check in CHECKS]), {1: Accept(), 0: Retry()})
+rubric = Rubric([(check.__name__, 0.25, check) for check in CHECKS])
+gate = Gate(rubric, {1: Accept(), 0: Retry()}, hooks=[lambda decision: None])
 gated = gate(model)
-# A hook needs the whole Decision, as do a store, a judge and any answer short of full marks.
-watched = replace(gate, hooks=[lambda decision: None])(model)
 log = structlog.get_logger()
 
 
@@ -66,15 +64,13 @@ def report(what, ours, theirs, unit):
 
 
 if __name__ == "__main__":
-    times = side_by_side({"bare": bare, "gated": gated, "watched": watched})
+    times = side_by_side({"bare": bare, "gated": gated})
     report("the bare checks, logging off", times["gated"], times["bare"], "µs")
-    report("  against a gate with a hook", times["watched"], times["bare"], "µs")
     log_json()
-    times = side_by_side({"by hand": by_hand, "gated": gated, "watched": watched})
+    times = side_by_side({"by hand": by_hand, "gated": gated})
     report(
         "tenacity and structlog by hand, JSON logging on", times["gated"], times["by hand"], "µs"
     )
-    report("  against a gate with a hook", times["watched"], times["by hand"], "µs")
     theirs = import_ms("structlog, tenacity")
     report("importing structlog and tenacity", import_ms("rubricgate"), theirs, "ms")
     report(

@@ -3,7 +3,7 @@
 import asyncio
 import sys
 
-from overhead import gate, gated, log_json, report, watched
+from overhead import gate, gated, log_json, report
 from workload import ANSWER, CHECKS, QUESTION, model, side_by_side
 
 
@@ -14,9 +14,8 @@ def refuse_network(event, args):
 
 def compare(label, peer):
     assert peer(QUESTION) == ANSWER
-    times = side_by_side({"peer": peer, "gated": gated, "watched": watched})
+    times = side_by_side({"peer": peer, "gated": gated})
     report(label, times["gated"], times["peer"], "µs")
-    report("  against a gate with a hook", times["watched"], times["peer"], "µs")
 
 
 def rubricloop():

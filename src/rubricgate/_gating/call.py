@@ -39,18 +39,6 @@ class Call:
         handing_over: The task that commits the ticket and tells the handler.
     """
 
-    conform: Conform | None = None
-    conform_edit: Conform | None = None
-    schema: dict[str, Any] | None = None
-    usage: Usage | None = None
-    finish_reason: str | None = None
-    retry: Decision | None = None
-    final: Decision | None = None
-    handing_over: asyncio.Task[Any] | None = None
-    is_over = is_logged = is_published = is_falling_back = is_in_background = False
-    is_shared_inward = show_draft = feedback_was_read = False
-    _added: Mapping[str, Any] = {}
-
     def __init__(
         self,
         settings: GateSettings,
@@ -65,6 +53,18 @@ class Call:
         self.id = new_id() if self.key is None else id_for_key(settings.name, stage, self.key)
         self.state = CallState(settings.router, stage == "tool_call")
         self.began = self.attempt_began = time.monotonic()
+        self.conform: Conform | None = None
+        self.conform_edit: Conform | None = None
+        self.schema: dict[str, Any] | None = None
+        self.usage: Usage | None = None
+        self.finish_reason: str | None = None
+        self.retry: Decision | None = None
+        self.final: Decision | None = None
+        self.handing_over: asyncio.Task[Any] | None = None
+        self.is_over = self.is_logged = self.is_published = False
+        self.is_falling_back = self.is_in_background = self.is_shared_inward = False
+        self.show_draft = self.feedback_was_read = False
+        self._added: Mapping[str, Any] = {}
         outer = CURRENT.get()
         self._outer = outer if outer is not None and outer.is_shared_inward else None
         check_not_replayed(settings)

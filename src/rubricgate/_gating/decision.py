@@ -12,7 +12,7 @@ from .review import Ticket
 ActionName: TypeAlias = Literal["accept", "retry", "fallback", "escalate", "reject"]
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, init=False)
 class Decision:
     """A gate's ruling. Only `output` is safe to use: `attempts` holds the drafts as well.
 
@@ -57,6 +57,10 @@ class Decision:
     key: str | None = field(default=None, repr=False)
     interrupted: bool = field(default=False, repr=False)
     fallback_result: RubricResult | None = field(default=None, repr=False)
+
+    def __init__(self, **fields: Any) -> None:
+        # Every call makes one, and a frozen dataclass's own __init__ takes five times as long.
+        object.__setattr__(self, "__dict__", fields)
 
     @property
     def result(self) -> RubricResult:

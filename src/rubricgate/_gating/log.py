@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, partial
-from operator import itemgetter
 from types import ModuleType
 from typing import Any
 
@@ -83,6 +82,12 @@ def _decision_fields(decision: Decision, with_text: bool) -> dict[str, Any]:
         "seconds": int(attempt.seconds * 1e6) / 1e6,
         "criteria": _criteria_fields(result, with_text),
     }
+    if result.vetoed:
+        fields["vetoed"] = True
+    if not result.complete:
+        fields["ceiling"] = result.ceiling
+    if attempt.from_fallback:
+        fields["from_fallback"] = True
     _add_unusual_fields(fields, decision, attempt)
     if decision.fallback_result is not None:
         fields["fallback_criteria"] = _criteria_fields(decision.fallback_result, with_text)
@@ -94,21 +99,22 @@ def _decision_fields(decision: Decision, with_text: bool) -> dict[str, Any]:
 
 def _add_unusual_fields(fields: dict[str, Any], decision: Decision, attempt: Attempt) -> None:
     """Each of these is left out at its usual value, to keep the commonest event small."""
-    unusual = {
-        "chosen_attempt": decision.attempt is not attempt and decision.attempt.number,
-        "shadow": decision.shadow,
-        "vetoed": attempt.result.vetoed,
-        "ticket": decision.ticket is not None and decision.ticket.id,
-        "tags": dict(decision.tags),
-        "stage": decision.stage != "output" and decision.stage,
-        "tool": decision.tool,
-        "key": decision.key,
-        "interrupted": decision.interrupted,
-        "from_fallback": attempt.from_fallback,
-    }
-    fields.update(filter(itemgetter(1), unusual.items()))
-    if not attempt.result.complete:
-        fields["ceiling"] = attempt.result.ceiling
+    if decision.attempt is not attempt:
+        fields["chosen_attempt"] = decision.attempt.number
+    if decision.ticket is not None:
+        fields["ticket"] = decision.ticket.id
+    if decision.tags:
+        fields["tags"] = dict(decision.tags)
+    if decision.stage != "output":
+        fields["stage"] = decision.stage
+    if decision.tool is not None:
+        fields["tool"] = decision.tool
+    if decision.key is not None:
+        fields["key"] = decision.key
+    if decision.shadow:
+        fields["shadow"] = True
+    if decision.interrupted:
+        fields["interrupted"] = True
 
 
 def _criteria_fields(result: RubricResult, with_text: bool) -> dict[str, Any]:

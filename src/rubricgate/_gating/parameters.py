@@ -40,7 +40,10 @@ class Parameters:
 
     def context(self, args: Args, kwargs: Kwargs) -> Context:
         context = Context(self._defaults)
-        context.update(zip(self._names, args, strict=False), **kwargs)
+        for name, value in zip(self._names, args):  # noqa: B905 (the lengths differ)
+            context[name] = value
+        if kwargs:
+            context.update(kwargs)
         if self._rest is not None:
             context[self._rest] = args[len(self._names) :]
         return context
