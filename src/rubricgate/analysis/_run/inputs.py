@@ -102,11 +102,14 @@ class Parameters:
         try:
             return to_type(parsed, kind)
         except ValueError as error:
-            # Text is tried as a value and then as JSON, and the first error is the clearer one.
-            first = error.__context__ if isinstance(error.__context__, ValueError) else error
+            why = (
+                "not a valid number"
+                if kind in _NUMBER_TYPES and isinstance(parsed, str)
+                else why_invalid(error)
+            )
             raise ValueError(
                 f"{where}: {name} is {clip(value, 40)!r}, which does not fit the agent's "
-                f"annotation ({why_invalid(first)}); correct the value"
+                f"annotation ({why}); correct it"
             ) from None
         except (TypeError, RuntimeError):  # An annotation need not be a type that pydantic knows.
             return value
