@@ -1,10 +1,11 @@
-"""How the pages' time and size grow with the history in the store.
+"""How long the pages take with a long history in the store.
 
-    python benchmarks/web_pages.py [--postgres] [--decisions 100000 1000000]
+    python benchmarks/web_pages.py [--postgres] [--decisions 1000000] [--store PATH_OR_URL]
 
-A gate makes 1,000 real decisions under each of two revisions. Their rows are copied, with new ids
-and times, over 28 days. All calls are one gate's, so the dashboard has to aggregate every one.
-The tickets of all but the last 200 escalations are resolved. Times are medians, with no network.
+A gate makes 1,000 real decisions under each of two revisions, with tags and all their text. SQL
+copies their rows, with new ids, times and order numbers, over 56 days. All calls are one gate's.
+All but the last 200 tickets are resolved. Times are medians, with no network. `--store` keeps the
+store, and uses it again if it is filled already.
 """
 
 import argparse
@@ -14,122 +15,145 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
-from datetime import timedelta
-from itertools import islice
 from pathlib import Path
 
-from sqlalchemy import func, select, update
 from starlette.testclient import TestClient
 
-from rubricgate import Accept, Escalate, Fallback, Gate, Rubric, checks
+from rubricgate import Accept, Criterion, Escalate, Fallback, Gate, Rubric, capture, checks
 from rubricgate.store import Store
-from rubricgate.store._schema import texts, tickets
+from rubricgate.store._internal import queries_of
 from rubricgate.web import create_app
 
-SPAN = timedelta(days=28) // timedelta(microseconds=1)
+SPAN = 56 * 86_400_000_000
+ORIGINALS = 1000
 OPEN_TICKETS = 200
 CRITERIA = [
     ("names_order", 0.5, checks.contains("A-1042")),
     ("brief", 0.3, checks.word_count(max=8)),
     ("ends", 0.2, checks.ends_with(".")),
+    Criterion("private", 0, checks.no_pii(), required=True),
 ]
 ANSWERS = {
-    "Order A-1042 ships on Friday.": 80,
-    "Order A-1042 ships on Friday": 12,
-    "Order A-1042 ships on Friday, and the refund follows it.": 6,
-    "I could not find that order in the system at all": 2,
+    "Order A-1042 ships on Friday.": 800,
+    "Order A-1042 ships on Friday": 120,
+    "Order A-1042 ships on Friday, and the refund follows it.": 60,
+    "I could not find that order in the system at all": 18,
+    "Order A-1042 is for ana@shop.example.": 2,
+}
+PAGES = {
+    "Dashboard, 30 days": "/dashboard",
+    "Dashboard, all time": "/dashboard?days=all",
+    "Dashboard, 24 hours": "/dashboard?days=1",
+    "Search for a word in one call": "/decisions?q=B-{number}",
+    "Search for a word in every call": "/decisions?q=order",
+    "The same, among vetoed calls (0.2%)": "/decisions?q=order&only=vetoed",
+    "Decisions with a tag": "/decisions?tag=tenant%3Dt3",
+    "Decisions that failed a criterion (0.2%)": "/decisions?criterion=private",
+    "Inbox": "/",
+    "Inbox, search for a word in every call": "/?q=order",
+    "Resolved tickets": "/?status=resolved",
+    "Ticket": "/tickets/{ticket}",
 }
 
 
-class Rows(Store):
-    """Keeps the rows that it would have written."""
-
-    def _recorder(self, gate, reason):
-        return None
-
-    def _record(self, decision, gate, at=None):
-        self.entries.append(self._entry(decision, gate, at))
-
-    _enqueue = _record
-
-
-def real_entries(folder, version):
-    with Rows(f"{folder}/rows.db") as rows:
-        rows.entries = []
-        policy = {0.8: Accept(), 0.5: Fallback("We'll be in touch."), 0: Escalate()}
-        gate = Gate(Rubric(CRITERIA, name="reply", version=version), policy, store=rows)
-        for answer in random.Random(version).choices(list(ANSWERS), ANSWERS.values(), k=1000):
-            gate.decide(answer, {"question": "Where is my order?"})
-        return rows.entries
+def decide(store):
+    """The ids of real decisions, those of the first revision first."""
+    chance, ids = random.Random(0), []
+    policy = {0.8: Accept(), 0.5: Fallback("We'll be in touch."), 0: Escalate()}
+    for version in (1, 2):
+        gate = Gate(
+            Rubric(CRITERIA, name="reply", version=version), policy, store=store, audit=0.01
+        )
+        answers = [answer for answer, count in ANSWERS.items() for _ in range(count)]
+        for answer in chance.sample(answers, ORIGINALS):
+            with capture(tags={"tenant": f"t{chance.randrange(20)}"}):
+                ids.append(gate.decide(answer, {"question": "Where is my order B-NUMBER?"}).id)
+    return ids
 
 
-def copies(originals, count):
-    start, chance = time.time_ns() // 1000 - SPAN, random.Random(0)
-    for number in range(count):
-        entry = chance.choice(originals[2 * number // count])
-        id, at = f"{number:032x}", start + SPAN * number // count
-        others = [
-            (table, (id, row[1], at, *row[3:]) if table is texts else (id, at, *row[2:]))
-            for table, row in entry.others
-        ]
-        yield entry._replace(decision=(id, at, *entry.decision[2:]), others=others)
+def copy_rows(run, table, **changed):
+    """Insert a changed copy of the original's row for each planned call."""
+    columns = run(f"SELECT * FROM {table} LIMIT 0").keys()
+    names = [name for name in columns if name != "number"]
+    cells = {name: f"t.{name}" for name in names} | {"id": "plan.id", "at": "plan.at"} | changed
+    run(
+        f"INSERT INTO {table} ({', '.join(cells)}) SELECT {', '.join(cells.values())} "
+        f"FROM plan CROSS JOIN originals CROSS JOIN {table} t "
+        "WHERE originals.place = plan.place AND t.id = originals.id ORDER BY plan.n"
+    )
 
 
-def fill(store, originals, count):
-    entries = copies(originals, count)
-    while batch := list(islice(entries, 20_000)):
-        store._inserter.write(batch)
-    at = tickets.c.at
-    first_open = select(at).order_by(at.desc()).offset(OPEN_TICKETS - 1).limit(1)
-    with store._database.write() as connection:
-        older = update(tickets).where(at < (connection.scalar(first_open) or 0))
-        connection.execute(older.values(resolution=at, resolved_at=at, review_action="reject"))
-        if connection.dialect.name == "postgresql":
-            connection.exec_driver_sql("ANALYZE")  # As autovacuum would have.
-        return connection.scalar(select(func.count(tickets.c.resolution)))
+def fill(store, count):
+    ids = decide(store)
+    store.flush()
+    start = time.time_ns() // 1000 - SPAN
+    with queries_of(store).write() as connection:
+        run, is_sqlite = connection.exec_driver_sql, connection.dialect.name == "sqlite"
+        run("CREATE TEMPORARY TABLE originals (place BIGINT PRIMARY KEY, id TEXT)")
+        run("INSERT INTO originals VALUES " + ",".join(map(str, enumerate(ids))))
+        run("CREATE TEMPORARY TABLE plan (n INTEGER PRIMARY KEY, id TEXT, at BIGINT, place BIGINT)")
+        run(
+            f"WITH RECURSIVE numbers(n) AS (SELECT CAST(0 AS BIGINT) UNION ALL SELECT n + 1 "
+            f"FROM numbers WHERE n < {count - 1}) INSERT INTO plan "
+            f"SELECT n, '{'0' * 22}' || (1000000000 + n), {start} + {SPAN // count} * n, "
+            f"2 * n / {count} * {ORIGINALS} + n - n / {ORIGINALS} * {ORIGINALS} FROM numbers"
+        )
+        numbered = "replace(CAST(t.{} AS TEXT), '{}', CAST(plan.n AS TEXT))"
+        words = numbered.format("words", "number")
+        copy_rows(run, "rubricgate_decisions")
+        copy_rows(run, "rubricgate_texts", content=numbered.format("content", "NUMBER"))
+        copy_rows(run, "rubricgate_search", words=words if is_sqlite else f"{words}::tsvector")
+        copy_rows(run, "rubricgate_tickets")
+        for table in ("decisions", "texts", "search", "tickets"):
+            run(f"DELETE FROM rubricgate_{table} WHERE id IN (SELECT id FROM originals)")
+        began = (
+            "(SELECT min(at) FROM rubricgate_decisions d WHERE d.policy = rubricgate_policies.id)"
+        )
+        run(f"UPDATE rubricgate_policies SET first_seen = {began}")
+        run(
+            "UPDATE rubricgate_tickets SET resolution = at, resolved_at = at, review_action = "
+            "CASE kind WHEN 'audit' THEN 'approve' ELSE 'reject' END WHERE at < (SELECT at FROM "
+            f"rubricgate_tickets ORDER BY at DESC LIMIT 1 OFFSET {OPEN_TICKETS - 1})"
+        )
+    if not is_sqlite:  # As autovacuum would have.
+        with queries_of(store).read() as connection:
+            connection.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql(
+                "VACUUM ANALYZE"
+            )
 
 
-def timed(client, path, rounds):
-    seconds = []
-    for _ in range(rounds + 1):
-        began = time.perf_counter()
-        response = client.get(path).raise_for_status()
-        seconds.append(time.perf_counter() - began)
-    return f"{statistics.median(seconds[1:]) * 1000:,.0f} ms", len(response.content)
-
-
-def measure(store):
+def measure(store, count):
+    values = {"number": count // 3, "ticket": store.tickets(limit=1)[0].id}
+    print("| Page | First time | Median of 5 |\n|---|---|---|")
     with TestClient(create_app(store, token="x"), headers={"Authorization": "Bearer x"}) as client:
-        month, size = timed(client, "/dashboard", 3)
-        day, _ = timed(client, "/dashboard?days=1", 3)
-        ticket = f"/tickets/{store.tickets(limit=1)[0].id}"
-        quick = [timed(client, path, 30)[0] for path in ("/", ticket, "/decisions")]
-    return [month, f"{size / 1000:.1f} kB", day, *quick]
+        for name, path in PAGES.items():
+            seconds = []
+            for _ in range(6):
+                began = time.perf_counter()
+                client.get(path.format(**values)).raise_for_status()
+                seconds.append(time.perf_counter() - began)
+            first, median = seconds[0] * 1000, statistics.median(seconds[1:]) * 1000
+            print(f"| {name} | {first:,.0f} ms | {median:,.0f} ms |", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--decisions", type=int, nargs="+", default=[100_000, 1_000_000])
+    parser.add_argument("--decisions", type=int, default=1_000_000)
     parser.add_argument("--postgres", action="store_true", help="start a throwaway cluster")
+    parser.add_argument("--store", help="a store to fill once and keep")
     options = parser.parse_args()
-    print(
-        "| Decisions | Resolved tickets | Dashboard, 30 days | Its HTML | Dashboard, 24 hours "
-        "| Inbox | Ticket | Decision list |\n" + "|---" * 8 + "|"
-    )
     with ExitStack() as stack:
-        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        location = options.store or f"{stack.enter_context(tempfile.TemporaryDirectory())}/gate.db"
         if options.postgres:
             sys.path.insert(0, str(Path(__file__).parents[1]))
             from tests.postgres import Postgres
 
-            server = stack.enter_context(Postgres.running())
-        originals = [real_entries(folder, version) for version in (1, 2)]
-        for count in options.decisions:
-            location = server.new_database() if options.postgres else f"{folder}/{count}.db"
-            with Store(location) as store:
-                resolved = fill(store, originals, count)
-                assert len(store.decisions()) == count
-                print("|", " | ".join([f"{count:,}", f"{resolved:,}", *measure(store)]), "|")
+            location = stack.enter_context(Postgres.running()).new_database()
+        store = stack.enter_context(Store(location, keep_text="all"))
+        if not store.decisions():
+            fill(store, options.decisions)
+        assert len(store.decisions()) == options.decisions, "the store holds something else"
+        measure(store, options.decisions)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -42,19 +43,18 @@ def https_proxy(upstream, folder):
     key = "-x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=127.0.0.1"
     request = f"req {key} -keyout key.pem -out cert.pem".split()
     subprocess.run([program("openssl"), *request], cwd=folder, check=True, capture_output=True)
-    # nginx takes over a listening socket that NGINX names, so no other process can get the port.
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        listener.setblocking(False)
-        port, descriptor = listener.getsockname()[1], listener.fileno()
-        (folder / "nginx.conf").write_text(NGINX.format(port=port, upstream=upstream))
-        command = [program("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "error.log"]
-        with subprocess.Popen(
-            command, env={"NGINX": f"{descriptor};"}, pass_fds=[descriptor]
-        ) as nginx:
-            try:
-                yield f"https://127.0.0.1:{port}"
-            finally:
-                nginx.kill()
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    (folder / "nginx.conf").write_text(NGINX.format(port=port, upstream=upstream))
+    command = [program("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "error.log"]
+    with subprocess.Popen(command) as nginx:
+        try:
+            while not (folder / "nginx.pid").exists():  # It is written once nginx listens.
+                assert nginx.poll() is None, (folder / "error.log").read_text()
+                time.sleep(0.02)
+            yield f"https://127.0.0.1:{port}"
+        finally:
+            nginx.kill()
 
 
 @contextmanager

@@ -5,13 +5,25 @@ import re
 from datetime import UTC, datetime, timedelta
 from html import unescape
 
+from openai.types.chat import ChatCompletion
 from sqlalchemy import func, select
 
-from rubricgate import Accept, Anchored, Criterion, Escalate, Reject, Review, Rubric, checks
+from rubricgate import (
+    Accept,
+    Anchored,
+    Criterion,
+    Escalate,
+    Reject,
+    Retry,
+    Review,
+    Rubric,
+    analysis,
+    checks,
+)
 from rubricgate.store._encoding import to_micros
 from rubricgate.store._internal import queries_of
 from rubricgate.store._summaries import facts
-from rubricgate.testing import ScriptedJudge
+from rubricgate.testing import ScriptedAgent, ScriptedJudge
 from tests.web import sample
 from tests.web.helpers import (
     NOON,
@@ -253,3 +265,42 @@ def test_calibration_trusts_a_gate_that_catches_all_and_no_random_judge(store, c
     shown = words(client.get("/calibration?gate=guessing"))
     assert "Trusted." not in shown
     assert re.search(r"tone ?0\.\d\d ?1\.00 ?Untrusted", shown)
+
+
+@on_both_databases
+def test_the_headline_is_the_risk_bound_and_opens_its_audits(store, client):
+    rule_on_all(store, gate_on(store, rubric(), audit=1.0), ["good"] * 3)
+    gate = gate_on(store, RULE, audit=1.0)
+    gate.decide("good")
+    assert "Bad share unknown" in words(client.get("/dashboard"))
+    store.resolve(store.tickets()[0].id, Review.reject())
+    rule_on_all(store, gate, ["good"] * 29 + ["bad"] * 2)
+    response, upper = client.get("/dashboard"), analysis.risk(store, "reply").upper
+    shown = float(re.search(r"At most ([\d.]+)% of what", words(response))[1]) / 100
+    assert upper <= shown < upper + 0.001
+    assert "1 bad in 30 random audits" in words(response)
+    assert total(client.get(links(response, "counted=risk")[0])) == 30
+
+
+@on_both_databases
+def test_cost_is_per_delivered_answer(store, client):
+    def reply(text):
+        message = {"role": "assistant", "content": text}
+        return ChatCompletion(
+            id="1",
+            created=0,
+            model="gpt-4o-mini",
+            object="chat.completion",
+            choices=[{"index": 0, "finish_reason": "stop", "message": message}],
+            usage={"prompt_tokens": 1000, "completion_tokens": 100, "total_tokens": 1100},
+        )
+
+    gate = gate_on(store, RULE, {1: Accept(), 0: Retry(1)})
+    gate.decide("good")
+    assert "The cost is unknown" in words(client.get("/dashboard"))
+    gate = gate_on(store, RULE, {1: Accept(), 0: Retry(1)}, name="metered")
+    for texts in (["good"], ["bad", "good"], ["bad", "bad"]):
+        gate.run(ScriptedAgent(*map(reply, texts)))
+    shown = words(client.get("/dashboard?gate=metered"))
+    assert "over 2 delivered answers" in shown
+    assert re.search(r"First attempts 1,500 150 \$0\.000\d+ Retries and fallbacks 1,000 100", shown)

@@ -159,7 +159,9 @@ def test_spans_are_marked_in_the_answer(store, client):
         return lambda output, context: Outcome(False, "found", spans=spans)
 
     def marks(output, *criteria):
-        page = client.get(f"/tickets/{escalate(store, output, scored_by=Rubric(criteria, normalize=True))}")
+        page = client.get(
+            f"/tickets/{escalate(store, output, scored_by=Rubric(criteria, normalize=True))}"
+        )
         return re.findall(r'<mark title="(.*?)">(.*?)</mark>', page.text)
 
     assert marks("😀 <b> costs $12", ("a", 1, finds((2, 11))), ("b", 1, finds((6, 99)))) == [

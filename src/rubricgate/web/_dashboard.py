@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from starlette.responses import Response
 
 from .. import analysis
-from ..analysis._drift import Alarm
+from ..analysis._internal import Alarm, cost_of
 from ..store import _browsing as browsing
 from ..store._browsing import CallFilter, Revision, Timeline
 from . import _charts as charts
@@ -82,6 +82,8 @@ def _gate_values(visit: Visit, gate: str, days: str | None) -> dict[str, Any]:
         **_revision_values(visit, timeline, before, revision, last.policy),
         "period": Period(timeline.since, until)._asdict(),
         "before": before._asdict() if before and periods.before else None,
+        "cost": cost_of(store, gate, timeline.since, until),
+        "cost_before": cost_of(store, gate, *before) if before and periods.before else None,
         "revisions": used,
         "means": [
             mean_score(part) for part in periods.narrowed(lambda g: g.revision == revision.id)

@@ -17,6 +17,7 @@ STAGES: tuple[str, ...] = get_args(Stage)
 _PARAMETERS = (
     *("gate", "q", "since", "until", "only", "criterion", "result", "attempt", "revision"),
     *("stage", "retried", "shadow", "scored", "vetoed", "bin", "backfill", "kind", "status"),
+    "counted",
 )
 _LONGEST_SEARCH = 1000
 _YEARS = range(1971, 3000)
@@ -67,6 +68,7 @@ def call_filter(visit: Visit, gate: str | None) -> CallFilter:
         shadow=_yes_or_no(visit, "shadow"),
         bin=_number(visit, "bin", below=BINS + 1),
         backfill=_number(visit, "backfill"),
+        counted_by_risk=visit.choice("counted", ("risk",)) is not None,
         tags=visit.tags,
         text=text.strip() or None,
     )
@@ -100,6 +102,7 @@ def _chips(visit: Visit, wanted: CallFilter, revisions: list[Revision]) -> list[
     texts = {
         "since": _has_time(visit, "since") and wanted.since and f"From {moment(wanted.since)}",
         "until": _has_time(visit, "until") and wanted.until and f"Before {moment(wanted.until)}",
+        "counted": "Counted in the risk bound",
         "attempt": "On the first attempt",
         "scored": "Scored" if wanted.scored else "Not fully scored",
         "vetoed": "Vetoed" if wanted.vetoed else "Not vetoed",

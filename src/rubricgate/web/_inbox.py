@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
+from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
 from .._gating import AlreadyResolved, Ticket
@@ -33,7 +34,10 @@ def inbox(visit: Visit) -> Response:
     wanted = call_filter(visit, visit.param("gate"))
     status = visit.choice("status", ("open", "resolved")) or "open"
     kind = visit.choice("kind", KINDS)
-    found = find_tickets(store, wanted, status=status, kind=kind, after=after, limit=PAGE)
+    try:
+        found = find_tickets(store, wanted, status=status, kind=kind, after=after, limit=PAGE)
+    except ValueError as error:  # The risk bound of a gate that has no calls.
+        raise HTTPException(404, str(error)) from None
     ids = [call.id for call in found.calls]
     with suppress(StoreError):
         leave_ticket(store, visit.viewer)
@@ -91,7 +95,7 @@ def _resolve(visit: Visit, typed: Mapping[str, str]) -> Response:
 
 
 def _redirect(visit: Visit, path: str, done: str | None) -> Response:
-    filters = carried(visit) | {"status": None}
+    filters = carried(visit) | {"status": None, "counted": None}
     return RedirectResponse(visit.link(path, **filters, done=done), 303)
 
 

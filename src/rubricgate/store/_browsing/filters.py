@@ -35,6 +35,7 @@ class CallFilter:
             the one that was acted on.
         bin: The score in twentieths, rounded down.
         backfill: The id of a revision that has scored the call again.
+        counted_by_risk: Among resolved tickets, keep the audits behind the gate's risk bound.
         text: Words to find in the tags, input and answers, or the start of the call's id.
     """
 
@@ -53,6 +54,7 @@ class CallFilter:
     first_attempt: bool = False
     bin: int | None = None
     backfill: int | None = None
+    counted_by_risk: bool = False
     tags: Mapping[str, Any] = field(default_factory=dict)
     text: str | None = None
 

@@ -48,12 +48,6 @@ class Revision(NamedTuple):
         return [criterion["name"] for criterion in self.criteria if criterion["required"]]
 
 
-def gate_names(store: Store) -> list[str]:
-    """Every gate that has recorded a call, in alphabetical order."""
-    with queries_of(store).read() as connection:
-        return sorted(connection.scalars(select(policies.c.gate).distinct()))
-
-
 def gate_revisions(store: Store, gate: str | None, others: Collection[int] = ()) -> list[Revision]:
     """The revisions that a gate (or any) has used, oldest first, and then those of `others`."""
     with queries_of(store).read() as connection:

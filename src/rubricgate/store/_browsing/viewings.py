@@ -14,7 +14,7 @@ from .._encoding import to_micros
 from .._schema import tickets
 from .._store import Store, queries_of
 from .filters import CallFilter, Condition
-from .lists import after_open_ticket, open_tickets
+from .ticket_list import after_open_ticket, open_tickets
 
 _HELD_FOR = timedelta(minutes=10)
 _viewing = viewings.c

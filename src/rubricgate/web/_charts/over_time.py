@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, get_args
 
 from ..._base import counted
 from ..._gating import ActionName
-from ...analysis._drift import Alarm
+from ...analysis._internal import Alarm
 from ...store._browsing import BackfillPoint, CallGroup, Revision, Timeline
 from .._visit import query_string
 from .parts import CallLinks, Figure, label, time_of

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from itertools import pairwise
 from typing import NamedTuple
 
-from ...analysis._drift import Alarm
+from ...analysis._internal import Alarm
 from ...store._browsing import Revision, Timeline
 from .parts import Figure, caption, label, shaded, time_of, upright_line
 
