@@ -12,7 +12,6 @@ from ..readers import (
     Turn,
     is_users_own,
     read_into,
-    read_reply,
     tool_arguments,
 )
 
@@ -23,10 +22,6 @@ class Held(StreamText):
     chunks: list[Any]
     is_async: bool
     is_cut: bool
-
-    def answer(self, extract: Extract) -> Any:
-        """What to score of the stream."""
-        return read_reply(self, extract).answer
 
 
 class Collector:

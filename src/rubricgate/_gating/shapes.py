@@ -1,5 +1,0 @@
-"""The former name of `readers`."""
-
-from .readers import TOOL_TURN, answer_in
-
-__all__ = ["TOOL_TURN", "answer_in"]

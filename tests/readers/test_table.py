@@ -1,0 +1,143 @@
+"""Every cell of the table in docs/sdks.md, through the SDK's real client."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from rubricgate import Rejected, checks, reply_text, tool_arguments
+
+from . import wire
+from .gates import CLEAN, LEAK, gate_of, private, status_of
+from .sdks import SDK_WARNINGS, SDKS
+
+pytestmark = SDK_WARNINGS
+
+
+def cells(*endings, forms=("whole", "stream"), only=lambda sdk: True):
+    params = [
+        pytest.param((sdk, form, ending), id="-".join([sdk.row, sdk.variant, form, ending]))
+        for sdk in filter(only, SDKS)
+        for form in forms
+        for ending in endings or sdk.endings
+        if getattr(sdk, form) and ending in sdk.endings
+        if (sdk.row, form, ending) != ("LiteLLM", "stream", "refusal")  # It drops these chunks.
+    ]
+    return pytest.mark.parametrize("cell", params)
+
+
+@pytest.fixture
+def asking(provider, cell):
+    """Gives a function that calls the SDK, and gets these pieces of text."""
+    sdk, form, ending = cell
+
+    def script(pieces):
+        provider.say(sdk.wire(pieces, ending, form == "stream"))
+        return lambda: getattr(sdk, form)(provider.url)
+
+    return script
+
+
+@cells("stop")
+def test_the_text_is_scored_once_without_reasoning_and_its_tokens_are_counted(asking, cell):
+    decision = private().run(asking(CLEAN))
+    assert (decision.action, decision.result.response) == ("accept", "It ships today.")
+    usage = decision.attempt.usage
+    assert (usage.input_tokens, usage.output_tokens) == (5, 7)
+    assert usage.model == (None if cell[0].row == "Bedrock" else "m")
+
+
+@cells("stop")
+def test_an_address_in_several_pieces_is_found(asking):
+    assert status_of(private().run(asking(LEAK))) == "failed"
+
+
+@cells("stop", forms=["stream"])
+def test_a_stream_is_replayed_as_it_came_held_or_live(asking):
+    for decorate in (private(), private().live):
+        made = list(asking(CLEAN)())
+
+        def stream(made=made):
+            yield from made
+
+        assert list(map(id, decorate(stream)())) == list(map(id, made))
+
+
+@cells("stop", forms=["stream"])
+def test_a_live_stream_is_cut_before_the_chunk_that_starts_an_address(asking):
+    made, got = list(asking(LEAK)()), []
+
+    @private().live
+    def stream():
+        yield from made
+
+    with pytest.raises(Rejected):
+        got.extend(stream())
+    assert "kim" not in private(extract=reply_text).run(lambda: iter(got)).result.response
+
+
+@cells("stop", "length", "content_filter", "refusal")
+def test_checks_are_told_the_finish_reason(asking, cell):
+    seen = []
+    gate = gate_of(
+        lambda _, context: not seen.append(context.get("finish_reason")), extract=reply_text
+    )
+    gate.run(asking(CLEAN))
+    sdk, form, ending = cell
+    assert seen == [None if (sdk.row, form) == ("OpenAI Agents", "whole") else ending]
+
+
+@cells("length")
+def test_a_cut_reply_fails_only_a_rubric_that_asks(asking):
+    assert status_of(gate_of(checks.not_truncated()).run(asking(CLEAN))) == "failed"
+    assert private().run(asking(CLEAN)).action == "accept"
+
+
+@cells("refusal")
+def test_a_refusal_fails_whatever_its_words(asking):
+    assert status_of(gate_of(checks.no_refusal()).run(asking(CLEAN))) == "failed"
+
+
+@cells("content_filter")
+def test_a_reply_that_the_filter_emptied_cannot_be_scored(asking):
+    decision = private().run(asking([]))
+    assert (decision.action, status_of(decision)) == ("reject", "error")
+
+
+@cells("tool_call")
+def test_a_tool_call_passes_unscored_unless_it_is_the_answer(asking):
+    assert status_of(gate_of(checks.word_count(min=1)).run(asking([]))) == "skipped"
+    decision = private(extract=tool_arguments).run(asking([]))
+    assert (decision.result.response, status_of(decision)) == (wire.ARGUMENTS, "failed")
+
+
+@cells("stop", forms=["whole"], only=lambda sdk: sdk.is_object)
+def test_an_own_check_gets_the_object_and_a_warning_that_names_the_option(asking):
+    seen = []
+
+    def own(output, context):
+        seen.append(output)
+        return True
+
+    with pytest.warns(UserWarning, match="reply_text"):
+        decision = gate_of(own).run(asking(CLEAN))
+    gate_of(own, extract=reply_text).run(asking(CLEAN))
+    assert seen[0] is decision.output
+    assert seen[1] == "It ships today."
+
+
+@cells("stop", forms=["whole"], only=lambda sdk: not sdk.is_object)
+def test_an_own_check_gets_the_text(asking):
+    gate = gate_of(lambda output, _: output == "It ships today.")
+    assert gate.run(asking(CLEAN)).action == "accept"
+
+
+def test_the_docs_list_these_sdks_and_their_finish_reasons():
+    page = (Path(__file__).parents[2] / "docs/sdks.md").read_text(encoding="utf-8")
+    table = re.search(r"^\| SDK .*?\n\n", page, re.S | re.M)[0].strip().splitlines()[2:]
+    rows = [line.strip("| ").split(" | ") for line in table]
+    listed = {row[0]: set(re.findall(r"`(\w+)`", row[-1])) for row in rows}
+    assert listed == {
+        row: {ending for sdk in SDKS if sdk.row == row for ending in sdk.endings}
+        for row in {sdk.row for sdk in SDKS}
+    }
