@@ -1,9 +1,13 @@
 import multiprocessing
+import time
+from contextlib import contextmanager
+from dataclasses import replace
 
 from sqlalchemy import select
 
 from rubricgate import Accept, Anchored, Criterion, Escalate, Gate, Outcome, Rubric
-from rubricgate.store import _schema
+from rubricgate._gating import settings_of
+from rubricgate.store import Store, _schema
 from rubricgate.store._internal import queries_of, record_at
 from rubricgate.testing import ScriptedJudge
 
@@ -47,6 +51,53 @@ def escalate(store, output="bad", context=None, **options):
 def everything_in(store):
     with queries_of(store).read() as connection:
         return repr([connection.execute(select(t)).all() for t in _schema.metadata.sorted_tables])
+
+
+@contextmanager
+def stopped(postgres, mode="fast"):
+    postgres.stop(mode)
+    try:
+        yield
+    finally:
+        postgres.start()
+
+
+@contextmanager
+def locked(url):
+    with Store(url) as other, queries_of(other).write() as connection:
+        if url.startswith("postgresql"):
+            connection.exec_driver_sql("LOCK TABLE rubricgate_decisions IN EXCLUSIVE MODE")
+        yield
+
+
+def until(condition, seconds=30):
+    """Wait for a condition to hold, and return its value."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return value
+
+
+def sql(store, statement):
+    with queries_of(store).write() as connection:
+        result = connection.exec_driver_sql(statement)
+        return result.all() if result.returns_rows else None
+
+
+def followed(store, name="test"):
+    return [(event.kind, event.ticket.id) for event in store.follow(name, timeout=0)]
+
+
+def recorder_on(store):
+    return store._recorder_for(settings_of(gate_on(store)))
+
+
+def escalation(output="bad", **fields):
+    """An escalated decision that no store has seen."""
+    decision = Gate(RUBRIC, {0: Escalate(to=lambda ticket: None)}).decide(output, {"q": "why"})
+    ticket = replace(decision.ticket, **fields)
+    return replace(decision, ticket=ticket, **fields)
 
 
 def events(logs, name):

@@ -2,33 +2,14 @@ import asyncio
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
 
 from rubricgate.store import Store, StoreError, _database
-from rubricgate.store._internal import queries_of
 from rubricgate.store._writing import buffer, commits
 from tests.postgres import PASSWORD
 
-from .helpers import escalate, events, gate_on
-
-
-@contextmanager
-def stopped(postgres, mode="fast"):
-    postgres.stop(mode)
-    try:
-        yield
-    finally:
-        postgres.start()
-
-
-@contextmanager
-def locked(url):
-    with Store(url) as other, queries_of(other).write() as connection:
-        if url.startswith("postgresql"):
-            connection.exec_driver_sql("LOCK TABLE rubricgate_decisions IN EXCLUSIVE MODE")
-        yield
+from .helpers import escalate, events, gate_on, locked, stopped, until
 
 
 def test_a_healthy_database_drops_nothing_from_threads_or_tasks(url):
@@ -69,8 +50,7 @@ def test_a_restart_under_load_hangs_no_call_and_loses_no_record_uncounted(postgr
         try:
             time.sleep(0.3)
             with stopped(postgres, mode):
-                while not store.dropped:
-                    time.sleep(0.01)
+                until(lambda: store.dropped)
                 assert gate.decide("bad").action == "reject"
             assert store.flush()
             time.sleep(0.2)

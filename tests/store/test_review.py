@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from rubricgate import AlreadyResolved, Escalate, Gate, Review, Rubric, capture
-from rubricgate._gating.episode import Malformed
+from rubricgate.integrations.kit import Malformed
 from rubricgate.store import Store, calibration_set
 
 from .helpers import escalate, gate_on, judged

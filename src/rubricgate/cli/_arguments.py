@@ -33,10 +33,10 @@ def store_option(*, required: bool = True) -> Callable[[F], F]:
 def open_store(url: str, gate: str | None) -> "Store":
     """Open a store until the command ends. A `gate` that it has never recorded is an error."""
     from ..store import Store
-    from ..store._series import gates
+    from ..store._internal import gate_names
 
     store = click.get_current_context().with_resource(Store(url, create=False))
-    if gate is not None and gate not in (known := gates(store)):
+    if gate is not None and gate not in (known := gate_names(store)):
         remedy = suggest(gate, known) if known else "it has recorded no calls yet"
         raise ValueError(f"--gate: the store has no gate {gate!r}; {remedy}")
     return store

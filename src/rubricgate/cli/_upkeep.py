@@ -13,8 +13,7 @@ from rich.progress import Progress
 
 from .._base import counted, printable
 from ..store import Backfill, Store
-from ..store._internal import export_format, export_reviews, migrate_store
-from ..store._series import backfill_means
+from ..store._internal import backfill_means, export_format, export_reviews, migrate_store
 from ._arguments import json_option, open_store, store_option, time_option
 from ._main import CannotRun
 from ._rubrics import find_rubric, rubric_options

@@ -7,6 +7,7 @@ from ._encoding import as_key, from_micros, tag_text, to_micros
 from ._errors import NotFound, require_choice
 from ._notifying.notifier import Notifier
 from ._parts import Queries
+from ._reading.gates import backfill_means, gate_names
 from ._reading.history import has_tags, scored_by, within
 from ._review.queue import KINDS
 from ._review.scales import scales_of
@@ -25,10 +26,12 @@ __all__ = [
     "as_data",
     "as_key",
     "as_text",
+    "backfill_means",
     "calibration_row",
     "export_format",
     "export_reviews",
     "from_micros",
+    "gate_names",
     "has_tags",
     "migrate_store",
     "queries_of",

@@ -130,6 +130,7 @@ decisions = Table(
     Column("ticket_failed", SmallInteger),  # Rejected because its ticket could not be stored.
     Column("delivered", SmallInteger),  # Null until an escalated call has ended.
     Column("meanwhile", SmallInteger),  # What was delivered is the `meanwhile` value.
+    Column("from_fallback", SmallInteger),  # What was delivered is a fallback's scored attempt.
     Column("statuses", Text),  # Of the attempt that the action is about, as is `vetoed`.
     Column("vetoed", SmallInteger),
     Column("seconds", Double),  # Summed over the attempts.

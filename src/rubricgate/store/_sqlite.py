@@ -101,8 +101,16 @@ class SqliteFile:
             )
         if not path.parent.is_dir():
             raise StoreError(f"cannot create the store {path}: make the folder {path.parent} first")
+        earlier = self._inodes()
         with suppress(FileExistsError):
             path.touch(0o600, exist_ok=False)  # SQLite gives its side files the same mode.
+            self._remove_side_files(earlier)
+
+    def _remove_side_files(self, inodes: list[int | None]) -> None:
+        """SQLite would apply a former file's log to the new file, and so corrupt it."""
+        for path, inode in zip(self._paths[1:], inodes[1:], strict=True):
+            if inode is not None and inode == _inode(path):
+                path.unlink(missing_ok=True)
 
     @property
     def is_open(self) -> bool:
@@ -122,12 +130,8 @@ class SqliteFile:
         opened = self._opened
         with _forks.sqlite_closed():
             warn("rubricgate.store_replaced", path=str(self._paths[0]))
-            found = self._inodes()
-            if opened[0] not in (None, found[0]):
-                # SQLite would apply the old file's log to the new file, and so corrupt it.
-                for path, was, now in list(zip(self._paths, opened, found, strict=True))[1:]:
-                    if was == now:
-                        path.unlink(missing_ok=True)
+            if opened[0] not in (None, _inode(self._paths[0])):
+                self._remove_side_files(opened)
             self._opened = [None] * 3
 
     def _inodes(self) -> list[int | None]:

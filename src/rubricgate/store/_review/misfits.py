@@ -10,7 +10,7 @@ import ipaddress
 import json
 import re
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
@@ -22,8 +22,8 @@ from pydantic_core import SchemaValidator
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from ..._base import suggest
-from .schemas import RULES
+from ..._base import suggest, to_type
+from .schemas import RULES, type_behind
 
 _FORMATS: dict[str, Any] = {
     "date": datetime.date,
@@ -75,10 +75,27 @@ def find_misfit(value: Any, schema: Mapping[str, Any], original: Any) -> str | N
     validator = kind({k: v for k, v in schema.items() if k != "$schema"}, registry=Registry())
     with suppress(re.error, Unresolvable):  # What cannot be checked here, the gate still checks.
         if (error := best_match(validator.iter_errors(value))) is not None:
-            path = ".".join(map(str, error.absolute_path))
-            message = error.message if len(error.message) < 200 else f"…{error.message[-200:]}"
-            return f"{path}: {message}" if path else message
+            # Of an optional value's two errors, the one that is not "it should be null".
+            causes = [cause for cause in error.context or () if cause.validator != "type"]
+            error = best_match(causes) or error
+            return _described(error.absolute_path, error.message)
+    return _misfit_of_type(value, type_behind(schema))
+
+
+def _misfit_of_type(value: Any, kind: type | None) -> str | None:
+    """A type's own validators are in no schema, so they run only where the type is loaded."""
+    with suppress(Exception):  # A validator may need what only the application can give it.
+        try:
+            to_type(value, kind)
+        except pydantic.ValidationError as error:
+            return _described(error.errors()[0]["loc"], error.errors()[0]["msg"])
     return None
+
+
+def _described(steps: Iterable[str | int], message: str) -> str:
+    path = ".".join(map(str, steps))
+    message = message if len(message) < 200 else f"…{message[-200:]}"
+    return f"{path}: {message}" if path else message
 
 
 def _pairs_in(plain: Any) -> Iterator[tuple[str, Any]]:

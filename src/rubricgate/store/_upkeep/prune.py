@@ -1,5 +1,6 @@
 """Drops old text or old decisions, in short transactions so that live calls write in between."""
 
+import itertools
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -50,10 +51,9 @@ def prune(database: Database, before: int, *, text_only: bool, dry_run: bool) ->
     reviews = select(tickets.c.id, tickets.c.resolution)
     reviews = reviews.where(tickets.c.resolution > 0, tickets.c.resolved_at < before, has_text)
     _in_batches(database, reviews, tickets.c.resolution, _drop_review_text)
-    if pruned:
-        with database.write() as connection:
-            compact_index(connection)
     if database.is_sqlite:
+        if pruned:
+            _erase_indexed_words(database)
         _empty_write_ahead_log(database)
     return pruned
 
@@ -111,6 +111,14 @@ def _drop_calls(before: int, connection: Connection, ids: Sequence[str]) -> None
         insert(connection, pruned_days, [(escape(gate), day, 0, before)])
         same_day = update(pruned_days).where(column.gate == gate, column.day == day)
         connection.execute(same_day.values(calls=column.calls + count, pruned_before=latest))
+
+
+def _erase_indexed_words(database: Database) -> None:
+    for step in itertools.count():
+        with database.write() as connection:
+            if not compact_index(connection, first=step == 0):
+                return
+        let_others_write()
 
 
 def _empty_write_ahead_log(database: Database) -> None:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from ..._base import ForkSafeLock
+from ..._base import ForkSafeLock, to_plain
 from ..._gating import Decision, Review, Stage, Ticket
 from .._encoding import now, to_micros
 from .._errors import StoreError
@@ -102,7 +102,8 @@ class StoreRecorder:
             raise StoreError("this id was decided before without a ticket; give the call a new id")
         digest = output_digest(decision) if ticket.output is None else None
         if digest is not None and digest == queue.row(ticket.id).output_digest:
-            ticket = replace(ticket, output=decision.result.response)  # Its text was not kept.
+            # The same output, whose text was not kept.
+            ticket = replace(ticket, output=to_plain(decision.result.response))
         return ticket, is_new
 
     def watch(self, id: str) -> Future[Ticket]:

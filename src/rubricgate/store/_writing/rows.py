@@ -17,7 +17,7 @@ from .._review.schemas import output_schema
 from .inserts import Row
 from .policies import Policy
 from .scores import cost_cells, score_cells, statuses_of
-from .texts import Scrub, Text, plain_substitute
+from .texts import Scrub, Text, is_fallback_attempt_delivered, plain_substitute
 
 KeepText: TypeAlias = Literal["tickets", "all", "none"]
 
@@ -107,7 +107,8 @@ class RowBuilder:
             nonce,
             int(ticket_failed),
             None if escalation else int(decision.delivered),
-            0,
+            0,  # `meanwhile`, which only an `Ending` sets.
+            int(is_fallback_attempt_delivered(decision)),
             statuses_of(attempt, revision),
             int(attempt.result.vetoed),
             *cost_cells(decision.attempts),

@@ -91,10 +91,17 @@ def _content(decision: Decision, settings: GateSettings) -> str | None:
         return None
 
 
+def is_fallback_attempt_delivered(decision: Decision) -> bool:
+    """As opposed to a fixed value that ended the chain after that attempt had failed."""
+    attempt = decision.attempt
+    is_fallback = attempt.from_fallback and decision.action == "fallback"
+    return is_fallback and decision.delivered and decision.output is attempt.output
+
+
 def plain_substitute(decision: Decision, settings: GateSettings) -> Any:
     """The fallback or `meanwhile` value that was delivered, as plain data."""
     output = decision.output
-    if decision.attempt.from_fallback and output is decision.attempt.output:
+    if is_fallback_attempt_delivered(decision):
         return to_plain(decision.result.response)
     if decision.stage != "output":
         return to_plain(output)

@@ -65,7 +65,8 @@ def _widen_decisions() -> None:
         column: Any = sa.Column(name, kind, nullable=False, server_default=default)  # type: ignore[arg-type]
         op.add_column("rubricgate_decisions", column)
     _add("decisions", tool=TEXT, call_key=TEXT, nonce=BIG, ticket_failed=FLAG)
-    _add("decisions", delivered=FLAG, meanwhile=FLAG, statuses=TEXT, vetoed=FLAG)
+    _add("decisions", delivered=FLAG, meanwhile=FLAG, from_fallback=FLAG)
+    _add("decisions", statuses=TEXT, vetoed=FLAG)
     _add("decisions", seconds=sa.Double, first_seconds=sa.Double, fallback_seconds=sa.Double)
     _add("decisions", fallback_attempts=sa.Integer, metered_attempts=sa.Integer, judge_model=TEXT)
     for part in ("first", "retry", "fallback"):

@@ -4,19 +4,18 @@ from datetime import datetime
 
 from sqlalchemy import func, select
 
-from .._scoring.rubric import Rubric
-from ._backfill import scored_by
-from ._encoding import key_of
-from ._history import within
-from ._schema import backfills, decisions, policies
-from ._store import Store
+from ..._scoring import Rubric, scorer_of
+from .._encoding import key_of
+from .._schema import backfills, decisions, policies
+from .._store import Store, queries_of
+from .history import scored_by, within
 
 _calls = decisions.c
 
 
-def gates(store: Store) -> list[str]:
+def gate_names(store: Store) -> list[str]:
     """Every gate that has recorded a call, even one that has since been pruned."""
-    with store._read() as connection:
+    with queries_of(store).read() as connection:
         return sorted(connection.scalars(select(policies.c.gate).distinct()))
 
 
@@ -28,11 +27,11 @@ def backfill_means(
     query = (
         select(func.count(), func.avg(_calls.first_score), func.avg(new.first_score))
         .join_from(decisions, backfills, new.id == _calls.id)
-        .where(new.revision == key_of(*rubric._scorer.stamp))
+        .where(new.revision == key_of(*scorer_of(rubric).stamp))
         .where(new.first_complete == 1, _calls.first_complete == 1)
         .where(*within(decisions, gate, since, until))
         .where(*([scored_by(rubric.name)] if gate is None else []))
     )
-    with store._read() as connection:
+    with queries_of(store).read() as connection:
         calls, before, after = connection.execute(query).one()
     return calls, before or 0.0, after or 0.0

@@ -1,0 +1,107 @@
+"""The store under bursts: many escalations at once, many waiting callers, and a large prune.
+
+python benchmarks/store_load.py [--postgres]
+"""
+
+import argparse
+import asyncio
+import multiprocessing
+import sys
+import tempfile
+import threading
+import time
+from collections import Counter
+from contextlib import ExitStack
+from datetime import UTC, datetime
+from pathlib import Path
+
+from rubricgate import Accept, Escalate, Gate, Review, Rubric
+from rubricgate.store import Store
+
+RUBRIC = Rubric([("good", 1, lambda output, context: output != "bad")], name="load")
+
+
+def gate_on(store, timeout=None):
+    return Gate(RUBRIC, {1: Accept(), 0: Escalate(timeout=timeout)}, store=store)
+
+
+async def burst(url, count):
+    async with Store(url) as store:
+        gate, began = gate_on(store), time.monotonic()
+        decisions = await asyncio.gather(*(gate.adecide("bad") for _ in range(count)))
+        actions = dict(Counter(decision.action for decision in decisions))
+        print(f"{count:,} escalations at once: {actions} in {time.monotonic() - began:.1f} s")
+
+
+async def waiters(url, count):
+    async with Store(url) as store, Store(url) as inbox:
+        gate = gate_on(store, timeout=600)
+        calls = [asyncio.create_task(gate.adecide("bad")) for _ in range(count)]
+        while len(await asyncio.to_thread(inbox.decisions)) < count:
+            await asyncio.sleep(0.5)
+        await asyncio.sleep(3)
+        cpu = time.process_time()
+        await asyncio.sleep(20)
+        cores, threads = (time.process_time() - cpu) / 20, threading.active_count()
+        answered, delays = asyncio.Queue(), []
+        for call in calls:
+            call.add_done_callback(answered.put_nowait)
+        for ticket in await inbox.atickets(limit=20):
+            await inbox.aresolve(ticket.id, Review.approve())
+            began = time.monotonic()
+            assert (await answered.get()).result().id == ticket.id
+            delays.append(time.monotonic() - began)
+        print(
+            f"{count:,} waiting callers: {threads} threads, {cores:.3f} of a core, "
+            f"slowest of 20 reviews {max(delays):.2f} s"
+        )
+        for call in calls:
+            call.cancel()
+        await asyncio.gather(*calls, return_exceptions=True)
+
+
+def prune_all(url, before):
+    with Store(url) as store:
+        store.prune(before, text_only=False)
+
+
+def prune(url, count):
+    with Store(url, keep_text="all") as store:
+        gate = gate_on(store)
+        for number in range(count):
+            gate.decide(f"Order {number} ships on Friday. " * 70)
+        store.flush()
+        context = multiprocessing.get_context("spawn")
+        pruner = context.Process(target=prune_all, args=(url, datetime.now(UTC)))
+        pruner.start()
+        waits = []
+        while pruner.is_alive():
+            began = time.monotonic()
+            assert gate.decide("bad").action == "escalate"
+            waits.append(time.monotonic() - began)
+            time.sleep(0.02)
+        print(f"pruning {count:,} calls: slowest of {len(waits):,} escalations {max(waits):.2f} s")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--postgres", action="store_true")
+    parser.add_argument("--scale", type=float, default=1.0)
+    options = parser.parse_args()
+    with ExitStack() as stack:
+        if options.postgres:
+            sys.path.insert(0, str(Path(__file__).parents[1]))
+            from tests.postgres import Postgres
+
+            server = stack.enter_context(Postgres.running())
+            urls = [server.new_database() for _ in range(3)]
+        else:
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            urls = [f"{folder}/{number}.db" for number in range(3)]
+        asyncio.run(burst(urls[0], int(6_000 * options.scale)))
+        asyncio.run(waiters(urls[1], int(10_000 * options.scale)))
+        prune(urls[2], int(60_000 * options.scale))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,158 @@
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import pytest
+from pydantic import (
+    AwareDatetime,
+    BaseModel,
+    ConfigDict,
+    Field,
+    HttpUrl,
+    computed_field,
+    field_validator,
+)
+
+from rubricgate import Review
+from rubricgate._base import to_type
+from rubricgate.store import Store
+
+from .helpers import escalate, escalation, recorder_on
+
+
+class Line(BaseModel):
+    price: Decimal | None = Field(None, gt=0, decimal_places=2)
+
+
+class Refund(BaseModel):
+    amount: Decimal = Field(ge=0)
+    at: time
+    due: datetime
+    order: UUID
+    size: float | str
+    lines: list[Line] = []
+    note: str | None = None
+    paid: AwareDatetime | None = None
+    since: date | None = Field(None, ge=date(2020, 1, 1))
+    grace: timedelta | None = None
+    receipt: HttpUrl | None = None
+    extras: dict[str, Any] = {}
+
+
+GOOD = {
+    "amount": "39.80",
+    "at": "14:30:00",
+    "due": "2026-01-31T10:00:00",
+    "order": "12345678-1234-5678-1234-567812345678",
+    "size": "large",
+}
+MISFITS = [
+    ({"amount": "39,80"}, "amount"),
+    ({"amount": "-17.50"}, "amount"),
+    ({"amount": -17.5}, "amount"),
+    ({"amount": "NaN"}, "amount"),
+    ({"at": "2:30 PM"}, "at"),
+    ({"due": "2026-01-32T10:00:00"}, "due"),
+    ({"order": GOOD["order"][:-1]}, "order"),
+    ({"ntoe": "sorry"}, "'ntoe'; did you mean 'note'"),
+    ({"lines": [{"price": "0"}]}, "lines.0.price"),
+    ({"lines": [{"prise": "1"}]}, "'prise'"),
+    ({"grace": "a while"}, "grace"),
+    ({"receipt": "not a link"}, "receipt"),
+]
+BEYOND_JSON_SCHEMA = [
+    ({"lines": [{"price": "1.005"}]}, "lines.0.price"),
+    ({"paid": "2026-01-01T10:00:00"}, "paid"),
+    ({"since": "2019-12-31"}, "since"),
+    ({"receipt": "ftp://host.test/a"}, "receipt"),
+]
+FITS = [
+    {"amount": 5},
+    {"amount": "0", "at": "09:05", "due": "2026-02-28 10:00Z", "size": "small"},
+    {"lines": [{"price": None}, {"price": "1.50"}], "extras": {"anything": 1}},
+    {"since": "2020-01-01", "grace": "P1D", "receipt": "https://host.test/a", "note": None},
+]
+
+
+@pytest.fixture
+def url():
+    return ":memory:"
+
+
+def output_ticket(store):
+    return escalate(store, Refund(**GOOD)).id
+
+
+def tool_ticket(store):
+    decision = escalation(GOOD, stage="tool_call", tool="refund")
+    recorder_on(store).open_ticket(decision, wait=0, schema=Refund.model_json_schema()).result(30)
+    return decision.id
+
+
+@pytest.mark.parametrize(
+    ("make", "misfits"), [(output_ticket, MISFITS + BEYOND_JSON_SCHEMA), (tool_ticket, MISFITS)]
+)
+def test_a_misfit_is_refused_by_name_and_the_ticket_stays_open(store, make, misfits, monkeypatch):
+    # As in a review app, which has only the stored schema.
+    monkeypatch.setattr("rubricgate.store._review.misfits.type_behind", lambda schema: None)
+    id = make(store)
+    for change, field in misfits:
+        with pytest.raises(ValueError, match=f"does not fit.*{field}"):
+            store.resolve(id, Review.edit(GOOD | change))
+    assert store.ticket(id).status == "open"
+
+
+@pytest.mark.parametrize("make", [output_ticket, tool_ticket])
+def test_what_the_type_takes_is_accepted(store, make):
+    for change in FITS:
+        edited = store.resolve(make(store), Review.edit(GOOD | change)).final_output
+        assert to_type(edited, Refund) == Refund(**GOOD | change)
+
+
+def test_a_types_own_validators_run_where_the_type_is_loaded(store):
+    class Order(BaseModel):
+        code: str
+
+        @field_validator("code")
+        @classmethod
+        def has_prefix(cls, code):
+            if not code.startswith("A-"):
+                raise ValueError("it must start with A-")
+            return code
+
+    id = escalate(store, Order(code="A-1")).id
+    with pytest.raises(ValueError, match=r"code: .*must start with A-"):
+        store.resolve(id, Review.edit({"code": "1"}))
+    assert store.resolve(id, Review.edit({"code": "A-2"})).final_output == {"code": "A-2"}
+
+
+def test_computed_fields_and_allowed_extras_are_no_misspellings(store):
+    class Sum(BaseModel):
+        part: int
+
+        @computed_field
+        def total(self) -> int:
+            return self.part
+
+    class Open(BaseModel):
+        model_config = ConfigDict(extra="allow")
+        part: int
+
+    for output, edit in [(Sum(part=1), {"total": 2}), (Open(part=1), {"more": 2})]:
+        assert store.resolve(escalate(store, output).id, Review.edit({"part": 2} | edit)).review
+
+
+def test_dataclasses_and_bare_values_are_checked_in_any_process(tmp_path):
+    @dataclass
+    class Slot:
+        at: time
+        room: str = ""
+
+    with Store(tmp_path / "gate.db") as store, Store(tmp_path / "gate.db") as inbox:
+        slot, amount = escalate(store, Slot(time(9))), escalate(store, Decimal(5))
+        for ticket, edit in [(slot, '{"at": "10:00", "rom": "B"}'), (amount, "39,80")]:
+            with pytest.raises(ValueError, match="does not fit"):
+                inbox.resolve(ticket.id, Review.edit(edit))
+        assert inbox.resolve(amount.id, Review.edit("39.80")).final_output == "39.80"
