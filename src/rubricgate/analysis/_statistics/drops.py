@@ -16,7 +16,6 @@ from .estimates import Tally
 CALLS_BETWEEN_FALSE_ALARMS = 100_000
 WARM_UP = 30
 
-_SENSITIVITIES = (0.05, 0.1, 0.2, 0.4, 0.8)
 _LAG = 300
 _SLACK = 0.75  # Standard errors, since the usual mean is only an estimate.
 _HIGHEST = 0.99  # One slip after a perfect run is not worth an alarm.
@@ -106,25 +105,31 @@ def _first_alarm(
     """The index of the first value from `start` on to raise an alarm. It extends `sums`."""
     if min(values[start:], default=1) >= _HIGHEST:
         return None
-    evidence = [0.0] * len(_SENSITIVITIES)
+    # Five sensitivities, each twice the last, spelled out since this loop is most of the work.
+    a = b = c = d = e = 0.0
     for index in range(start, len(values)):
         value, count = values[index], len(sums) - 1
         sums.append(sums[-1] + value)
         if floor is None and count < WARM_UP:
             continue
-        expected = min(_usual(sums, count) if floor is None else floor, _HIGHEST)
+        expected = _usual(sums, count) if floor is None else min(floor, _HIGHEST)
         gain = (expected - value) / (1 - expected)
-        evidence = [(e + 1) * (1 + s * gain) for e, s in zip(evidence, _SENSITIVITIES, strict=True)]
-        if sum(evidence) >= threshold * len(_SENSITIVITIES):
+        a = (a + 1) * (1 + 0.05 * gain)
+        b = (b + 1) * (1 + 0.1 * gain)
+        c = (c + 1) * (1 + 0.2 * gain)
+        d = (d + 1) * (1 + 0.4 * gain)
+        e = (e + 1) * (1 + 0.8 * gain)
+        if a + b + c + d + e >= 5 * threshold:
             return index
     return None
 
 
 def _usual(sums: Sequence[float], count: int) -> float:
     """A cautious mean of the first `count` values, without the latest, which a drop would sway."""
-    count -= min(_LAG, count // 4)
-    mean = min(sums[count] / count, 1.0)
-    return max(mean - _SLACK * math.sqrt(mean * (1 - mean) / count), 0.0)
+    count -= _LAG if count > 4 * _LAG else count // 4
+    mean = sums[count] / count
+    cautious = mean - _SLACK * math.sqrt(abs(mean * (1 - mean)) / count)
+    return _HIGHEST if cautious > _HIGHEST else cautious if cautious > 0 else 0.0
 
 
 def onset(values: Sequence[float], earlier: Tally) -> int:
