@@ -1,6 +1,8 @@
+import random
+
 import pytest
 
-from rubricgate import Accept, Criterion, Escalate, Gate, Retry, Rubric, checks
+from rubricgate import Accept, Criterion, Escalate, Fallback, Gate, Reject, Retry, Rubric, checks
 from rubricgate.analysis import tune
 
 from .support import RUBRIC, RUBRIC_FILE, strict_json
@@ -133,3 +135,80 @@ def test_an_accepted_attempt_with_no_label_counts_as_bad():
 def test_no_rows_no_labels_and_errors_certify_nothing(rows):
     found = tune(RUBRIC, rows)
     assert (found.threshold, found.usable) == (None, False)
+
+
+def test_it_prefers_a_threshold_that_costs_nothing_and_shows_the_trade_off():
+    found = tune(RUBRIC, sample(*((n / 100, 10, 0) for n in range(80, 99)), (0, 0, 10)))
+    assert (found.threshold, found.lowest_threshold, found.bad) == (0.8, 0, 0)
+    assert [(r.threshold, r.good, r.bad) for r in found.trade_off] == [(0.8, 190, 0), (0, 190, 10)]
+    assert "adds 10 bad outputs and no good one" in str(found)
+
+
+def test_the_trade_off_has_stricter_thresholds_and_the_first_to_fail():
+    found = tune(RUBRIC, sample((0.9, 60, 0), (0.7, 19, 1), (0.4, 5, 15), (0.1, 0, 5)))
+    assert [(r.threshold, r.bad, r.certified) for r in found.trade_off] == [
+        (0.9, 0, True),
+        (0.7, 1, True),
+        (0.4, 16, False),
+    ]
+
+
+def chained(then, using=str):
+    return Gate(RUBRIC, {0.9: Accept(), 0: Fallback(using=using, then=then)})
+
+
+def with_fallback(*groups):
+    return [row | {"from_fallback": row["attempt"] == 2} for row in episodes(*groups)]
+
+
+def test_what_a_fallback_lets_through_counts():
+    easy = (70, (0.9, True), (0.9, True))
+    found = tune(chained(Escalate()), with_fallback(easy, (30, (0.2, False), (0.9, False))))
+    assert (found.threshold, found.accepted, found.bad) == (None, 100, 30)
+    rows = with_fallback(easy, (20, (0.2, False), (0.9, True)), (10, (0.2, False), (0.5, False)))
+    found = tune(chained(Escalate()), rows)
+    assert (found.threshold, found.acceptance, found.bad) == (0.9, 0.9, 0)
+    assert tune(chained(then=None), rows).bad == 10  # With no `then`, any score is delivered.
+
+
+def test_fallback_rows_are_read_from_a_table(write):
+    lines = [f"{n},1,0.2,false,\n{n},2,0.9,true,TRUE\n" for n in range(30)]
+    write("d.csv", "episode,attempt,quality,good,from_fallback\n" + "".join(lines))
+    assert tune(chained(Escalate()), "d.csv").threshold == 0.9
+
+
+@pytest.mark.parametrize("rows", [sample((1, 99, 0), (0, 0, 1)), episodes((99, (1, True)))])
+def test_a_chain_that_was_not_recorded_is_refused(rows):
+    found = tune(chained(Escalate()), rows)
+    assert (found.usable, "from_fallback" in found.reason) == (False, True)
+    assert "does not cover them" in tune(chained(then=None), rows).warnings[0]
+
+
+def test_rival_fallbacks_are_refused():
+    weak, strong = (Fallback(using=using, then=Escalate()) for using in (str, repr))
+    gate = Gate(RUBRIC, {0.9: Accept(), 0.5: weak, 0: strong})
+    assert "which one answered" in tune(gate, with_fallback((50, (0.6, True), (1, True)))).reason
+
+
+def test_replay_lets_through_what_the_live_gate_does():
+    rng = random.Random(0)
+    calls = [[rng.choice([0.1, 0.5, 0.9]) for _ in range(3)] for _ in range(60)]
+
+    def policy(strong):
+        return {
+            0.9: Accept(),
+            0: Retry(1, feedback=False, then=Fallback(using=strong, then=Reject())),
+        }
+
+    rubric = Rubric([("quality", 1, lambda output, context: output)])
+    live = [
+        Gate(rubric, policy(lambda decision, last=last: last)).run(next, iter(own)).delivered
+        for *own, last in calls
+    ]
+    rows = [
+        {"episode": n, "output": score, "good": score == 0.9, "from_fallback": number == 2}
+        for n, call in enumerate(calls)
+        for number, score in enumerate(call)
+    ]
+    found = tune(Gate(rubric, policy(str)), rows)
+    assert (found.threshold, found.accepted) == (0.9, sum(live))

@@ -1,38 +1,61 @@
-"""Which accept threshold is safe? Fixed-sequence binomial tests, as in Learn then Test."""
+"""`tune`: which accept threshold is safe? Fixed-sequence binomial tests, as in Learn then Test."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import dropwhile, takewhile
-from typing import NamedTuple, Unpack
+from typing import Unpack
 
-from .._gating.gate import Gate
-from .._scoring.errors import require_fraction
-from .._scoring.result import RubricResult
-from .._scoring.rubric import Rubric
-from ..files._data import Data, Row
-from ..files._data_cells import as_number
-from ._batch import Batch, Options
+from .._base import require_fraction
+from .._datasets import Data
+from .._gating import Gate
+from .._scoring import Rubric
+from ._batches import Batch, Options
 from ._statistics import require_probability, require_scipy, tidy
-from ._statistics.replay import Labelled, Replay
-from ._summary import Summary
+from ._statistics.replay import Replay
+from ._statistics.thresholds import Level, Sample
 from ._text import Finding, counted, paragraphs, percent, table, warning_lines
+
+_STRICTER_SHOWN = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class TradeOff:
+    """What one threshold does with the sample.
+
+    Attributes:
+        acceptance: The share of the calls that it lets through.
+        good: The labelled good outputs among those, and `bad` the bad ones.
+        risk_bound: The upper bound on the true bad share, for this threshold taken alone.
+        certified: It keeps the promise. You may pick any threshold that does.
+    """
+
+    threshold: float
+    acceptance: float
+    good: int
+    bad: int
+    risk_bound: float
+    certified: bool
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tuning(Finding):
-    """The lowest threshold that keeps the promise, or `None`. `reason` says why, and what to do.
+    """A threshold that keeps the promise, or `None`. `reason` says why, and what to do.
 
     Attributes:
-        acceptance: The share of the sample's calls that the threshold accepts.
+        threshold: Of those that keep it, the one that lets the most good outputs through, and
+            among equals the fewest bad ones.
+        lowest_threshold: The lowest that keeps it.
+        acceptance: The share of the sample's calls that `threshold` accepts.
         usable: The sample was fit to test. If not, more labels would not help.
+        labels: How many calls have a label.
         accepted: Labelled outputs accepted at the threshold, or else at the first one tried.
         bad: How many of those are bad. `risk_bound` is the upper bound on their true share.
         labels_missing: About how many more labelled calls it would take to find a threshold.
+        trade_off: A few thresholds around it, from the strictest down.
     """
 
     threshold: float | None = None
+    lowest_threshold: float | None = None
     acceptance: float = 0.0
     reason: str
     usable: bool = True
@@ -43,106 +66,23 @@ class Tuning(Finding):
     bad: int = 0
     risk_bound: float | None = None
     labels_missing: int | None = None
+    trade_off: tuple[TradeOff, ...] = ()
     warnings: tuple[str, ...]
 
     def __str__(self) -> str:
-        header = ["threshold", "labels", "accepted", "bad", "bad share at most"]
-        threshold = "none" if self.threshold is None else self.threshold
-        row = [threshold, self.labels, self.accepted, self.bad, percent(self.risk_bound or 1)]
-        counts = table(header, [row] if self.accepted else [])
-        return paragraphs(counts, warning_lines(self.warnings), self.reason)
-
-
-class _Level(NamedTuple):
-    """The sample at one threshold. `accepted` and `bad` count labelled calls only."""
-
-    threshold: float
-    acceptance: float
-    accepted: int
-    bad: int
-    unrecorded: int
-
-
-class _Sample:
-    """Counts how the calls' endings change as the threshold comes down."""
-
-    def __init__(self, replay: Replay) -> None:
-        self.replay = replay
-        self.summary = Summary(replay.rubric)
-        self.calls = self.labels = self.escalations = self.partly_labelled = 0
-        self._scores: set[float] = set()
-        self._steps: defaultdict[float, Counter[str]] = defaultdict(Counter)
-        self.episodes: defaultdict[str, dict[float, Labelled]] = defaultdict(dict)
-
-    def add(self, row: Row, result: RubricResult) -> None:
-        fields = row.context
-        if row.is_escalation:
-            self.escalations += 1
-            return
-        self.summary.add(row, result)
-        attempt = Labelled(RubricResult(None, result._results, result._stamp), row.good)
-        if fields.get("episode") in (None, ""):
-            self._add_call([attempt])
-            return
-        episode = self.episodes[str(fields["episode"])]
-        number = as_number(fields.get("attempt"), f"{row.where}: attempt")
-        if episode.setdefault(len(episode) if number is None else number, attempt) is not attempt:
-            raise ValueError(f"{row.where}: its episode has an attempt with this number already")
-
-    def close_episodes(self) -> None:
-        for episode in self.episodes.values():
-            self._add_call([episode[number] for number in sorted(episode)])
-
-    def _add_call(self, call: Sequence[Labelled]) -> None:
-        is_labelled = any(attempt.good is not None for attempt in call)
-        self.calls += 1
-        self.labels += is_labelled
-        self._scores.update(attempt.result.score for attempt in call)
-        endings = list(self.replay.endings(call))
-        self.partly_labelled += is_labelled and any(end == "unlabelled" for _, end in endings)
-        previous = ""
-        for threshold, ending in endings:
-            current = "bad" if ending == "unlabelled" and is_labelled else ending
-            self._steps[threshold][previous] -= 1
-            self._steps[threshold][current] += 1
-            previous = current
-
-    def levels(self) -> Iterator[_Level]:
-        """From the strictest threshold down."""
-        ends: Counter[str] = Counter()
-        for threshold in sorted(self._steps, reverse=True):
-            ends.update(self._steps[threshold])
-            accepted = ends["good"] + ends["bad"]
-            if threshold in self._scores:
-                acceptance = tidy((accepted + ends["unlabelled"]) / self.calls)
-                yield _Level(threshold, acceptance, accepted, ends["bad"], ends["unrecorded"])
-
-    def fault(self) -> str | None:
-        if self.escalations and not self.labels:
-            return (
-                "the labels are all on escalations, which are no random sample; "
-                "label audits, as drawn by Gate(audit=0.02)"
-            )
-        if fault := self.summary.fault():
-            return fault
-        if not self.labels:
-            return "no row has a label; give a random sample the field `good`, true or false"
-        if self.replay.retries and not self.episodes:
-            return (
-                "the policy retries, which voids a guarantee made on single outputs; record whole "
-                "calls with the fields `episode` and `attempt`, as docs/ci.md shows. For a gate "
-                "that does not retry, the rubric without its policy can be tuned on single outputs"
-            )
-        return None
-
-    def warnings(self) -> Iterator[str]:
-        if self.escalations and self.labels:
-            yield f"left out {counted(self.escalations, 'escalation')}, as no random sample."
-        if self.episodes and not self.replay.retries:
-            yield "no policy that retries was given, so only each episode's first attempt counts."
-        if self.partly_labelled:
-            calls = counted(self.partly_labelled, "call")
-            yield f"in {calls}, an attempt with no label could be accepted, and counts as bad."
+        header = ["threshold", "accepts", "good", "bad", "bad share at most", "certified"]
+        rows = [
+            [
+                row.threshold,
+                percent(row.acceptance),
+                f"{row.good:,}",
+                f"{row.bad:,}",
+                percent(row.risk_bound),
+                "chosen" if row.threshold == self.threshold else "yes" if row.certified else "no",
+            ]
+            for row in self.trade_off
+        ]
+        return paragraphs(table(header, rows), warning_lines(self.warnings), self.reason)
 
 
 def tune(
@@ -154,18 +94,31 @@ def tune(
     min_acceptance: float = 0.5,
     **options: Unpack[Options],
 ) -> Tuning:
-    """Find the lowest threshold at which at most `risk` of the accepted outputs are bad.
+    """Find an accept threshold at which at most `risk` of what is let through is bad.
 
-    `data` must be a random sample with a boolean `good`. Given a gate, it replays the gate's own
-    routing; rows that share an `episode` are one call's attempts. The search starts at the
-    strictest threshold that accepts `min_acceptance` of the calls.
+    Args:
+        rubric: What scores the rows. A gate's own routing is replayed, with its retries and
+            fallbacks.
+        data: A random sample of calls with a boolean `good`. Rows that share an `episode` are
+            one call's attempts, as `run(attempts=True)` records them.
+        risk: The share that may be bad.
+        confidence: The chance, over the draw of the sample, that the promise holds.
+        min_acceptance: The search starts at the strictest threshold that accepts this share of
+            the calls, and comes down until a test fails.
+        **options: How to read and score the rows, as for `score`.
+
+    Returns:
+        The threshold and its neighbours, or the reason why there is none.
+
+    Raises:
+        ValueError: If a share is out of range, or a row cannot be read.
     """
     require_scipy()
     require_probability("risk", risk)
     require_probability("confidence", confidence)
     require_fraction("min_acceptance", min_acceptance)
-    sample = _Sample(Replay(rubric))
-    for row, result in Batch(sample.replay.rubric, options, labelled=True).run(data):
+    sample = Sample(Replay(rubric))
+    for row, result in Batch(rubric, options, labelled=True).run(data):
         sample.add(row, result)
     sample.close_episodes()
     asked = Tuning(
@@ -180,7 +133,7 @@ def tune(
     # The candidates and their order come from the scores alone, never from the labels.
     replayable = [level for level in sample.levels() if not level.unrecorded]
     if not replayable:
-        advice = "some episodes end where the policy would retry; record every attempt"
+        advice = "some episodes end where the policy would go on; record every attempt"
         return replace(asked, usable=False, reason=f"Cannot certify: {advice}.")
     levels = list(dropwhile(lambda level: level.acceptance < min_acceptance, replayable))
     if not levels:
@@ -192,28 +145,66 @@ def tune(
     return _search(asked, levels)
 
 
-def _search(asked: Tuning, levels: list[_Level]) -> Tuning:
-    from ._statistics.binomial import highest_share, is_within
+def _search(asked: Tuning, levels: list[Level]) -> Tuning:
+    from ._statistics.binomial import is_within
 
     bad, accepted = [level.bad for level in levels], [level.accepted for level in levels]
     # Looking past the first failure would be many tests at the price of one.
     passed = len(list(takewhile(bool, is_within(bad, accepted, asked.risk, asked.confidence))))
-    level = levels[max(passed - 1, 0)]
-    bound = tidy(highest_share(level.bad, level.accepted, asked.confidence))
-    found = replace(asked, accepted=level.accepted, bad=level.bad, risk_bound=bound)
+    # The promise holds for all that passed at once, so the labels may choose among them.
+    chosen = max(range(passed), key=lambda i: (levels[i].good, -levels[i].bad, i), default=0)
+    level, lowest = levels[chosen], levels[max(passed - 1, 0)]
+    rows = {i: _trade_off(levels[i], i < passed, asked) for i in _shown(levels, chosen, passed)}
+    found = replace(
+        asked,
+        accepted=level.accepted,
+        bad=level.bad,
+        risk_bound=rows[chosen].risk_bound,
+        trade_off=tuple(rows.values()),
+    )
     if not passed:
         return _explain_refusal(found, level)
+    reason = (
+        f"Accept from {level.threshold}: that takes {percent(level.acceptance)} of the calls, and "
+        f"with {percent(asked.confidence)} confidence at most {percent(asked.risk)} of those are "
+        "bad."
+    )
+    if (more := lowest.bad - level.bad) > 0:
+        reason += (
+            f" Going down to {lowest.threshold} would keep the promise too, but adds "
+            f"{counted(more, 'bad output')} and no good one."
+        )
     return replace(
         found,
         threshold=level.threshold,
+        lowest_threshold=lowest.threshold,
         acceptance=level.acceptance,
-        reason=f"Accept from {level.threshold}: that takes {percent(level.acceptance)} of the "
-        f"calls, and with {percent(asked.confidence)} confidence at most {percent(asked.risk)} "
-        "of those are bad.",
+        reason=reason,
     )
 
 
-def _explain_refusal(found: Tuning, level: _Level) -> Tuning:
+def _shown(levels: list[Level], chosen: int, passed: int) -> list[int]:
+    """The chosen level, the lowest to pass, the first to fail, and some stricter ones."""
+    # Only a level after which a bad output comes in is worth stopping at.
+    stops = [index for index in range(chosen) if levels[index + 1].bad > levels[index].bad]
+    stricter = stops[:: math.ceil(len(stops) / _STRICTER_SHOWN) or 1]
+    return sorted({*stricter, chosen, max(passed - 1, 0), min(passed, len(levels) - 1)})
+
+
+def _trade_off(level: Level, certified: bool, asked: Tuning) -> TradeOff:
+    from ._statistics.binomial import highest_share
+
+    return TradeOff(
+        threshold=level.threshold,
+        acceptance=level.acceptance,
+        good=level.good,
+        bad=level.bad,
+        risk_bound=tidy(highest_share(level.bad, level.accepted, asked.confidence)),
+        certified=certified,
+    )
+
+
+def _explain_refusal(found: Tuning, level: Level) -> Tuning:
     from ._statistics.binomial import labels_needed
 
     seen = f"at {level.threshold:g}, {level.bad:,} of {level.accepted:,} accepted outputs are bad"

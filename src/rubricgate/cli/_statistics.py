@@ -86,7 +86,7 @@ def _with_judge(rubric: Rubric, model: str) -> Rubric:
 )
 @batch_options
 def tune(rubric: str, data: str, as_json: bool, **options: Any) -> None:
-    """Find the lowest safe accept threshold. Exits 1 if there is none.
+    """Find a safe accept threshold, and show the trade-off. Exits 1 if there is none.
 
     DATA must be a random sample of calls, labelled with a boolean `good`.
     """

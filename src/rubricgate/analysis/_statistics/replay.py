@@ -1,19 +1,37 @@
-"""What a gate would have done with a recorded call, at every accept threshold."""
+"""What a gate would have done with recorded results. It drives the state that live calls do."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
-from ..._gating import Accept, Action, Attempt, Gate, Reject, Retry, Router, settings_of
+from ..._gating import (
+    Accept,
+    Action,
+    Attempt,
+    CallState,
+    Fallback,
+    Gate,
+    Reject,
+    Retry,
+    Router,
+    chain_of,
+    settings_of,
+)
 from ..._scoring import Rubric, RubricResult, stamp_of
+from .._batches import rubric_of
 
-Ending: TypeAlias = Literal["good", "bad", "unlabelled", "withheld", "unrecorded"]
-"""How an accepted output is labelled; or none is accepted; or the recording ends too soon."""
+Ending: TypeAlias = Literal["good", "bad", "unlabelled", "withheld", "unrecorded", "substituted"]
+"""How the output that was let through is labelled, or that none was, or that the recording ends
+too soon. "substituted" is the unrecorded answer of a `Fallback(using=)` that has no `then`."""
 
 
-class Labelled(NamedTuple):
+class Recorded(NamedTuple):
+    """One attempt, and whether a person called it good."""
+
     result: RubricResult
     good: bool | None
+    from_fallback: bool = False
 
 
 class FirstLook:
@@ -42,46 +60,84 @@ class FirstLook:
     def accepts(self, result: RubricResult) -> bool:
         """`result` may come from a version that lists its criteria in another order."""
         ordered = tuple(map(result.criteria.__getitem__, self._names))
-        attempt = Attempt(1, None, RubricResult(None, ordered, stamp_of(result)))
-        return isinstance(self._router.route([attempt])[0], Accept)
+        state = CallState(self._router)
+        state.add(Attempt(1, None, RubricResult(None, ordered, stamp_of(result))))
+        return isinstance(state.rule()[0], Accept)
 
 
 class Replay:
-    """The subject's own routing, with the floor of its Accept band set free."""
+    """A gate's own routing, with the floor of its Accept band set free.
+
+    Attributes:
+        retries: The policy can ask the agent again.
+        has_fallback: It can deliver the answer of a `Fallback(using=)`.
+        has_chain: Such a fallback has a `then`, and so its answer meets the threshold too.
+        has_rival_fallbacks: Which function answers depends on the fault.
+    """
 
     def __init__(self, subject: Rubric | Gate) -> None:
-        self._gate = subject if isinstance(subject, Gate) else None
-        self.rubric = subject.rubric if isinstance(subject, Gate) else subject
-        bands = settings_of(self._gate).router.bands if self._gate else []
+        self.rubric = rubric_of(subject)
+        settings = settings_of(subject) if isinstance(subject, Gate) else None
+        bands = settings.router.bands if settings else []
+        self._on_fail = settings.on_fail if settings else {}
         self._others = {b.floor: b.action for b in bands if not isinstance(b.action, Accept)}
         self._router = lru_cache(maxsize=1024)(self._router_at)
-        actions = self._router(1.0).actions
-        self.retries = any(isinstance(action, Retry) and action.retries for action in actions)
+        chains = [chain_of(each) for each in (*self._others.values(), *self._on_fail.values())]
+        self.retries = any(isinstance(a, Retry) and a.retries for chain in chains for a in chain)
+        by_step: defaultdict[int, list[Fallback]] = defaultdict(list)
+        for chain in chains:
+            for step, fallback in enumerate(
+                a for a in chain if isinstance(a, Fallback) and a.using
+            ):
+                by_step[step].append(fallback)
+        self.has_fallback = bool(by_step)
+        self.has_chain = any(fallback.then for fallback in by_step[0])
+        self.has_rival_fallbacks = any(
+            f.using != fs[0].using for fs in by_step.values() for f in fs
+        )
 
     def _router_at(self, threshold: float) -> Router:
         policy: dict[float, Action] = {f: a for f, a in self._others.items() if f < threshold}
         policy[threshold] = Accept()
-        if self._gate is None:
-            return Router(self.rubric, policy, {}, Reject())
         # Rows with errors are refused before this, so on_error has no part to play.
-        return Router(self.rubric, policy, self._gate.on_fail or {}, Reject())
+        return Router(self.rubric, policy, self._on_fail, Reject())
 
-    def endings(self, call: Sequence[Labelled]) -> Iterator[tuple[float, Ending]]:
+    def endings(self, call: Sequence[Recorded]) -> Iterator[tuple[float, Ending]]:
         """From the top down: a threshold, and the ending from there until the next one given.
 
         Routing sees a threshold only by comparing scores with it, so nothing changes in between.
         """
-        attempts = [Attempt(number, None, each.result) for number, each in enumerate(call, 1)]
+        attempts = [
+            Attempt(number, None, each.result, from_fallback=each.from_fallback)
+            for number, each in enumerate(call, 1)
+        ]
         for threshold in sorted({0.0, 1.0, *(each.result.score for each in call)}, reverse=True):
-            yield threshold, self._ending(self._router(threshold), attempts, call)
+            ending = _play(self._router(threshold), attempts)
+            if isinstance(ending, Attempt):
+                good = call[ending.number - 1].good
+                ending = "unlabelled" if good is None else "good" if good else "bad"
+            yield threshold, ending
 
-    @staticmethod
-    def _ending(router: Router, attempts: list[Attempt], call: Sequence[Labelled]) -> Ending:
-        for made in range(1, len(attempts) + 1):
-            action, attempt, _ = router.route(attempts[:made])
-            if isinstance(action, Accept):
-                good = call[attempt.number - 1].good
-                return "unlabelled" if good is None else "good" if good else "bad"
-            if not isinstance(action, Retry):
-                return "withheld"
-        return "unrecorded"
+
+def _play(router: Router, attempts: Sequence[Attempt]) -> Attempt | Ending:
+    """The attempt that the gate lets through, or else why there is none."""
+    own = (attempt for attempt in attempts if not attempt.from_fallback)
+    fallbacks = (attempt for attempt in attempts if attempt.from_fallback)
+    state = CallState(router)
+    action: Action = Retry()
+    while True:
+        if isinstance(action, Retry):
+            if (following := next(own, None)) is None:
+                return "unrecorded"
+            state.add(following)
+        elif isinstance(action, Fallback) and action.using is not None:
+            if (following := next(fallbacks, None)) is None:
+                return "substituted" if action.then is None else "unrecorded"
+            if action.then is None:
+                return "withheld" if following.result.vetoed else following
+            state.add_fallback(following, action)
+        else:
+            return "withheld"
+        action, attempt, _ = state.rule()
+        if isinstance(action, Accept):
+            return attempt
