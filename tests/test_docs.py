@@ -15,6 +15,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+DATA = "RUBRICGATE_TEST_DATA"  # A page whose code reads it is skipped without the public data.
 FENCE = re.compile(r"^(`{3,})(\w*)([^\n]*)\n(.*?)^\1$", re.M | re.S)
 
 
@@ -57,8 +58,10 @@ def run_commands(code, where):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_every_code_block_runs(page, tmp_path):
+def test_every_code_block_runs(page, tmp_path, request):
     env = {k: v for k, v in os.environ.items() if not k.startswith(("OPENAI_", "RUBRICGATE_"))}
+    if any(DATA in code for *_, code in FENCE.findall(page.read_text("utf-8"))):
+        env[DATA] = str(request.getfixturevalue("public_data").resolve())
     done = subprocess.run(
         [sys.executable, "-P", __file__, page],
         cwd=tmp_path,

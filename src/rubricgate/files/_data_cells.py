@@ -1,3 +1,0 @@
-"""Moved to `.._datasets`."""
-
-from .._datasets import as_number as as_number
