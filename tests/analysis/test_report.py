@@ -96,16 +96,17 @@ def test_a_fallback_is_priced_by_its_own_model_and_counts_as_let_through(store):
 
 
 @pytest.mark.parametrize(
-    ("fallback", "counted"),
+    "fallback",
     [
-        (Fallback(using=lambda decision: "other"), 1),
-        (Fallback(using=lambda decision: "wrong", then=Fallback("Sorry.")), 0),
+        Fallback(using=lambda decision: "other"),
+        Fallback(using=lambda decision: "wrong", then=Fallback("Sorry.")),
     ],
 )
-def test_risk_counts_what_a_function_gave_and_no_fixed_value(store, fallback, counted):
+def test_risk_leaves_out_a_review_of_something_that_was_not_delivered(store, fallback):
     gate = Gate(RIGHT, {1: Accept(), 0: fallback}, store=store, audit=1)
     store.resolve(gate.decide("wrong").id, Review.approve())
-    assert risk(store).reviewed == counted
+    found = risk(store)
+    assert (found.reviewed, "got a fallback with no `then`" in found.warnings[0]) == (0, True)
 
 
 def test_many_short_prompts_are_not_priced_as_one_long_one(store):
@@ -192,8 +193,10 @@ def test_a_veto_of_no_weight_is_not_passed_over(store):
 
 def test_what_a_prune_spared_is_in_no_figure(store):
     gate = Gate(RIGHT, {1: Accept(), 0: Escalate()}, store=store, audit=1)
-    for text in ["right", "wrong"] * 20:
-        gate.decide(text)
+    for _ in range(10):
+        store.resolve(gate.decide("right").id, Review.approve())
+        gate.decide("right")
+        gate.decide("wrong")
     store.prune(datetime.now(UTC), text_only=False)
     store.resolve(gate.decide("right").id, Review.approve())
     (revision,) = report(store).revisions

@@ -1,8 +1,21 @@
+import json
 import random
+from pathlib import Path
 
 import pytest
 
-from rubricgate import Accept, Criterion, Escalate, Fallback, Gate, Reject, Retry, Rubric, checks
+from rubricgate import (
+    Accept,
+    Criterion,
+    Escalate,
+    Fallback,
+    Gate,
+    Reject,
+    Retry,
+    Rubric,
+    analysis,
+    checks,
+)
 from rubricgate.analysis import tune
 
 from .support import RUBRIC, RUBRIC_FILE, strict_json
@@ -212,3 +225,18 @@ def test_replay_lets_through_what_the_live_gate_does():
     ]
     found = tune(Gate(rubric, policy(str)), rows)
     assert (found.threshold, found.accepted) == (0.9, sum(live))
+
+
+def test_a_chain_is_tuned_on_what_run_records(write):
+    rubric = Rubric([("right", 1, checks.equals("right"))])
+    strong = Fallback(using=lambda decision: "right", then=Reject())
+    gate = Gate(rubric, {1: Accept(), 0: Retry(1, feedback=False, then=strong)})
+    inputs = [{"number": number} for number in range(30)]
+    analysis.run(
+        gate, inputs, lambda number: "right" if number % 2 else "wrong", "d.jsonl", attempts=True
+    )
+    rows = map(json.loads, Path("d.jsonl").read_bytes().splitlines())
+    found = tune(
+        gate, write("labelled", [row | {"good": row["output"] == "right"} for row in rows])
+    )
+    assert (found.threshold, found.acceptance, found.accepted, found.bad) == (1, 1, 30, 0)

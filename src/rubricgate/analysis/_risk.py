@@ -149,6 +149,12 @@ def _warnings(found: "Audits", skipped: int, counted_to: int) -> Iterator[str]:
             f"left out {counted(found.others, 'audit')} made under another rubric, policy or "
             "shadow setting."
         )
+    if found.substituted and not found.deployment.shadow:
+        yield (
+            f"left out {counted(found.substituted, 'audit')} of calls that got a fallback with no "
+            "`then`, since a reviewer rules on the draft there; to cover what a function answers, "
+            "write Fallback(using=, then=)."
+        )
     if not found.deployment.policy["audit"]:
         yield "the gate draws no audits; give it some, as in Gate(audit=0.02)."
 

@@ -80,6 +80,7 @@ class Replay:
         settings = settings_of(subject) if isinstance(subject, Gate) else None
         bands = settings.router.bands if settings else []
         self._on_fail = settings.on_fail if settings else {}
+        self._latest_only = settings is not None and settings.stage == "tool_call"
         self._others = {b.floor: b.action for b in bands if not isinstance(b.action, Accept)}
         self._router = lru_cache(maxsize=1024)(self._router_at)
         chains = [chain_of(each) for each in (*self._others.values(), *self._on_fail.values())]
@@ -112,18 +113,17 @@ class Replay:
             for number, each in enumerate(call, 1)
         ]
         for threshold in sorted({0.0, 1.0, *(each.result.score for each in call)}, reverse=True):
-            ending = _play(self._router(threshold), attempts)
+            ending = _play(CallState(self._router(threshold), self._latest_only), attempts)
             if isinstance(ending, Attempt):
                 good = call[ending.number - 1].good
                 ending = "unlabelled" if good is None else "good" if good else "bad"
             yield threshold, ending
 
 
-def _play(router: Router, attempts: Sequence[Attempt]) -> Attempt | Ending:
+def _play(state: CallState, attempts: Sequence[Attempt]) -> Attempt | Ending:
     """The attempt that the gate lets through, or else why there is none."""
     own = (attempt for attempt in attempts if not attempt.from_fallback)
     fallbacks = (attempt for attempt in attempts if attempt.from_fallback)
-    state = CallState(router)
     action: Action = Retry()
     while True:
         if isinstance(action, Retry):

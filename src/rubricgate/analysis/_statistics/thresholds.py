@@ -130,7 +130,7 @@ class Sample:
         if replay.has_fallback and not replay.has_chain and not self._fallback_rows:
             yield (
                 "the data has no answers of Fallback(using=), so the promise does not cover them; "
-                "`rubricgate risk` does."
+                "give the fallback a `then`, and record whole calls."
             )
         if self._partly_labelled:
             calls = counted(self._partly_labelled, "call")

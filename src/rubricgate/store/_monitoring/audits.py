@@ -17,7 +17,10 @@ from .series import gate_names, start_of
 
 _calls = decisions.c
 _NO_EFFECT_ON_ANSWERS = ("audit", "lazy_judge")
-_AUDITED_AND_LET_THROUGH = [_calls.audited == 1, or_(_calls.action == "accept")]
+_IS_LET_THROUGH = or_(
+    _calls.action == "accept",
+    and_(_calls.action == "fallback", _calls.reason == "the fallback's answer was accepted"),
+)
 
 
 class Deployment(NamedTuple):
@@ -38,12 +41,14 @@ class Audits(NamedTuple):
     Attributes:
         labels: In the order drawn: `True` if approved, `None` if not reviewed, else `False`.
         others: How many more the gate has under other deployments.
+        substituted: Its audits of calls that got a fallback which the rubric did not accept.
     """
 
     deployment: Deployment
     labels: list[bool | None]
     first_at: datetime | None
     others: int
+    substituted: int
 
 
 def latest_deployment(store: Store, gate: str, fingerprint: str | None = None) -> Deployment | None:
@@ -76,19 +81,22 @@ def audits(store: Store, gate: str | Gate, since: datetime | None) -> Audits:
     deployment = _deployment(store, gate)
     with queries_of(store).read() as connection:
         is_own = case((and_(*_made_under(connection, deployment)), 1), else_=0)
+        is_let_through = case((_IS_LET_THROUGH, 1), else_=0)
         query = (
-            select(is_own, tickets.c.at, tickets.c.review_action)
+            select(is_own, is_let_through, tickets.c.at, tickets.c.review_action)
             .join_from(tickets, decisions, _calls.id == tickets.c.id)
-            .where(tickets.c.gate == deployment.gate, *_AUDITED_AND_LET_THROUGH)
+            .where(tickets.c.gate == deployment.gate, _calls.audited == 1)
+            .where(_calls.action.in_(["accept", "fallback"]))
             .where(tickets.c.at >= start_of(connection, deployment.gate, since))
         )
         drawn = connection.execute(query.order_by(tickets.c.at, tickets.c.id)).all()
-    own = [(at, ruling) for is_counted, at, ruling in drawn if is_counted]
+    own = [(at, ruling) for is_ours, is_out, at, ruling in drawn if is_ours and is_out]
     return Audits(
         deployment,
         labels=[ruling and ruling == "approve" for _, ruling in own],
         first_at=from_micros(own[0][0]) if own else None,
-        others=len(drawn) - len(own),
+        others=sum(is_out and not is_ours for is_ours, is_out, _, _ in drawn),
+        substituted=sum(is_ours and not is_out for is_ours, is_out, _, _ in drawn),
     )
 
 
@@ -97,7 +105,7 @@ def counted_by_risk(store: Store, gate: str) -> list[ColumnElement[bool]]:
     deployment = _deployment(store, gate)
     with queries_of(store).read() as connection:
         recent = _calls.at >= start_of(connection, gate, None)
-        return [*_made_under(connection, deployment), *_AUDITED_AND_LET_THROUGH, recent]
+        return [*_made_under(connection, deployment), _calls.audited == 1, _IS_LET_THROUGH, recent]
 
 
 def _deployment(store: Store, gate: str | Gate) -> Deployment:
