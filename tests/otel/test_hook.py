@@ -3,10 +3,11 @@
 import asyncio
 import subprocess
 import sys
+from importlib.util import find_spec
 
 import pytest
-from opentelemetry.sdk.logs import LoggerProvider
-from opentelemetry.sdk.logs.export import InMemoryLogRecordExporter, SimpleLogRecordProcessor
+from opentelemetry.sdk._logs import LoggerProvider
+from opentelemetry.sdk._logs.export import InMemoryLogRecordExporter, SimpleLogRecordProcessor
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 from opentelemetry.sdk.trace import TracerProvider
@@ -197,13 +198,24 @@ def test_a_shadow_gates_actions_are_kept_apart(otel):
     assert point.attributes["rubricgate.shadow"] is True
 
 
+def test_a_tool_gate_names_its_stage_and_tool(otel):
+    otel.gate(stage="tool_call").decide("late", {"tool": "refund"})
+
+    [point] = otel.points("rubricgate.decisions")
+    assert point.attributes["rubricgate.stage"] == "tool_call"
+    assert point.attributes[gen_ai_attributes.GEN_AI_TOOL_NAME] == "refund"
+
+
 def python(code):
+    if find_spec("opentelemetry.logs"):  # From 1.46, where the older name warns.
+        code = code.replace("._logs", ".logs").replace("_logs as logs", "logs")
     return subprocess.run([sys.executable, "-Werror", "-c", code], capture_output=True, text=True)
 
 
 def test_it_is_silent_without_the_sdk_and_follows_providers_that_are_set_later():
     done = python("""
 import sys
+from importlib.util import find_spec
 from rubricgate import Accept, Criterion, Gate, Rubric, checks
 from rubricgate.integrations.otel import OpenTelemetryHook
 
@@ -212,9 +224,9 @@ gate = Gate(rubric, {1: Accept()}, hooks=[OpenTelemetryHook()])
 gate.decide("before")
 assert "opentelemetry.sdk" not in sys.modules
 
-from opentelemetry import logs, metrics
-from opentelemetry.sdk.logs import LoggerProvider
-from opentelemetry.sdk.logs.export import InMemoryLogRecordExporter, SimpleLogRecordProcessor
+from opentelemetry import _logs as logs, metrics
+from opentelemetry.sdk._logs import LoggerProvider
+from opentelemetry.sdk._logs.export import InMemoryLogRecordExporter, SimpleLogRecordProcessor
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 

@@ -2,15 +2,20 @@
 
 import re
 import time
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
-from .._extras import needs_extra
-from .._gating.decision import Decision
-from .._scoring.result import CriterionResult
+from rubricgate import CriterionResult, Decision, RubricError
+from rubricgate._extras import needs_extra
 
 with needs_extra("otel"):
-    from opentelemetry.logs import LoggerProvider, SeverityNumber, get_logger
     from opentelemetry.metrics import MeterProvider, get_meter
+
+# The same API lost its underscore in 1.46, and several agent frameworks still pin an earlier one.
+_logs = import_module(
+    "opentelemetry.logs" if find_spec("opentelemetry.logs") else "opentelemetry._logs"
+)
 
 __all__ = ["OpenTelemetryHook"]
 
@@ -24,21 +29,25 @@ class OpenTelemetryHook:
     """Reports each call: `Gate(rubric, policy, hooks=[OpenTelemetryHook()])`.
 
     Each criterion of the attempt that was acted on gives a `gen_ai.evaluation.result` event under
-    the current span. The providers default to the global ones, which may be set later.
+    the current span.
 
     Args:
+        logger_provider: Gets the events. By default the global one, which may be set later.
+        meter_provider: Gets the metrics. By default the global one, likewise.
         log_text: Add checks' reasons and judges' rationales, which may quote the output.
     """
 
     def __init__(
         self,
         *,
-        logger_provider: LoggerProvider | None = None,
+        logger_provider: Any = None,
         meter_provider: MeterProvider | None = None,
         log_text: bool = False,
     ) -> None:
+        if log_text not in (True, False, None):
+            raise RubricError(f"log_text must be True or False, not {log_text!r}")
         self._log_text = log_text
-        self._logger = get_logger("rubricgate", logger_provider=logger_provider)
+        self._logger = _logs.get_logger("rubricgate", logger_provider=logger_provider)
         meter = get_meter("rubricgate", meter_provider=meter_provider)
         self._decisions = meter.create_counter(
             "rubricgate.decisions", "{decision}", "Gated calls, by their final action."
@@ -69,6 +78,12 @@ class OpenTelemetryHook:
             "rubricgate.rubric.version": str(result.rubric_version),
             "rubricgate.rubric.fingerprint": result.fingerprint,
         }
+        unusual = {
+            "rubricgate.stage": decision.stage != "output" and decision.stage,
+            "gen_ai.tool.name": decision.tool,
+            "rubricgate.interrupted": decision.interrupted,
+        }
+        series |= {name: value for name, value in unusual.items() if value}
         self._decisions.add(1, series)
         self._attempts.record(len(decision.attempts), series)
         if result.complete:
@@ -88,14 +103,16 @@ class OpenTelemetryHook:
             self._logger.emit(
                 event_name="gen_ai.evaluation.result",
                 timestamp=time.time_ns(),
-                severity_number=SeverityNumber.WARN if is_error else SeverityNumber.INFO,
+                severity_number=_logs.SeverityNumber.WARN
+                if is_error
+                else _logs.SeverityNumber.INFO,
                 attributes=call | self._evaluation(part),
             )
 
     def _evaluation(self, part: CriterionResult) -> dict[str, Any]:
         attributes: dict[str, Any] = {"gen_ai.evaluation.name": part.name}
         if part.status == "error":
-            raised = re.search(r" raised (\w+)", part._safe_reason)
+            raised = re.match(r"[a-z ]+ raised (\w+)", part.reason)
             attributes["error.type"] = raised[1] if raised else "_OTHER"
         else:
             attributes["gen_ai.evaluation.score.label"] = _LABELS[part.status]
