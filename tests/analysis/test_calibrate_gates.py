@@ -136,6 +136,13 @@ def test_a_policy_is_not_judged_on_graded_labels_alone():
     assert "the policy was not judged" in found.warnings[0]
 
 
+def test_fine_agreement_does_not_excuse_a_policy_that_ships_the_few_bad_answers():
+    data = [{"quality": n / 40, "human": {"overall": n / 40}, "good": n > 4} for n in range(40)]
+    assert calibrate(Gate(RUBRIC, {0.12: Accept()}), data).verdict == "trusted"
+    found = calibrate(Gate(RUBRIC, {0: Accept()}), data)
+    assert (found.verdict, "accepts 5 of 5 bad outputs" in found.advice) == ("unclear", True)
+
+
 @pytest.fixture
 def store():
     with Store("gate.db") as store:

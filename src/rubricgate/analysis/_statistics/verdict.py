@@ -48,11 +48,8 @@ def _on_score(found: Measurements) -> Conclusion:
         parts.values(), key=lambda p: _WORST_FIRST.index(p.verdict), default=found.overall
     )
     graded, split = found.overall if found.overall.n else weakest, found.separation
-    # A gate needs only to tell good from bad, so that decides where it can. If the scores also
-    # rank as people's finer marks do, those are the stronger evidence.
-    is_finer = graded.auroc is None and graded.spearman is not None
-    if split and not (is_finer and split.verdict in ("unclear", graded.verdict)):
-        verdict = graded.verdict if split.auroc is None else split.verdict
+    if split and _decides(split, graded):
+        verdict = split.verdict
         shown, bar, is_early = _separation(split), f"An AUROC of {USEFUL_AUROC}", split.is_early
     else:
         verdict, shown, bar = graded.verdict, _agreement(graded), _bar(graded)
@@ -79,6 +76,15 @@ def _on_score(found: Measurements) -> Conclusion:
     return Conclusion(
         verdict, f"{lead} ({shown}); {', and '.join(steps) or 'you can gate on them'}."
     )
+
+
+def _decides(split: Separation, graded: Agreement) -> bool:
+    """Whether good and bad labels give the verdict, or people's scores do."""
+    is_finer = graded.auroc is None and graded.spearman is not None
+    if split.verdict == "unclear":
+        return not is_finer and (split.auroc is not None or graded.verdict == "unclear")
+    # A gate needs only to tell good from bad. If the two agree, finer marks say more.
+    return not (is_finer and split.verdict == graded.verdict)
 
 
 def _separation(split: Separation) -> str:
@@ -138,6 +144,10 @@ def _on_policy(found: Measurements) -> Iterator[Conclusion]:
         is_spotless = not effect.bad_accepted and effect.good_accepted >= ENOUGH_OF_A_KIND
         on_bad = on_bad if is_spotless or on_bad == "untrusted" else "unclear"
         on_good = "trusted"
+    is_early = found.separation is None or found.separation.is_early
+    does_well = (
+        effect.bad_accepted <= effect.bad_refused and effect.good_refused <= effect.good_accepted
+    )
     sides = {lets_bad: on_bad, loses_good: on_good}
     if faults := [text for text, verdict in sides.items() if verdict == "untrusted"]:
         yield Conclusion(
@@ -145,7 +155,7 @@ def _on_policy(found: Measurements) -> Iterator[Conclusion]:
             f"The policy is not to be trusted: it {' and '.join(faults)}; "
             "choose its threshold with `rubricgate tune`.",
         )
-    elif "unclear" in sides.values() and found.separation and not found.separation.is_early:
+    elif "unclear" in sides.values() and not (is_early and does_well):
         yield Conclusion(
             "unclear",
             f"The scores agree with people, but the policy {lets_bad} and {loses_good}; "

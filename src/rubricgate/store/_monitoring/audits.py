@@ -17,10 +17,7 @@ from .series import gate_names, start_of
 
 _calls = decisions.c
 _NO_EFFECT_ON_ANSWERS = ("audit", "lazy_judge")
-_IS_LET_THROUGH = or_(
-    _calls.action == "accept",
-    and_(_calls.action == "fallback", _calls.reason == "the fallback's answer was accepted"),
-)
+_IS_LET_THROUGH = or_(_calls.action == "accept", _calls.from_fallback == 1)
 
 
 class Deployment(NamedTuple):
