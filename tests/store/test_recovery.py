@@ -92,6 +92,14 @@ def test_tickets_can_be_seen_after_files_are_deleted(path, gone, kept, logs):
     assert events(logs, "store_replaced")
 
 
+def test_side_files_deleted_before_the_first_call_are_noticed(path):
+    with Store(path) as store:
+        for file in path.parent.glob("gate.db-*"):
+            file.unlink()
+        assert escalate(store)
+        assert seen_by_another_process(path) == 1
+
+
 def test_a_file_replaced_by_an_old_backup_is_upgraded_and_used(path):
     with Store(path) as store:
         escalate(store)

@@ -178,6 +178,8 @@ class Database:
         try:
             with guard, self._engine.connect() as connection:
                 yield connection
+                if self._file is not None:
+                    self._file.note_open_files()
         except exc.SQLAlchemyError as error:
             kind = _kind_of(error)
             if kind is not Locked:

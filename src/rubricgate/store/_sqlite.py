@@ -118,12 +118,15 @@ class SqliteFile:
 
     def has_changed(self) -> bool:
         """Whether a file that is open here is no longer the one at its path."""
-        opened, found = self._opened, self._inodes()
-        if any(was not in (None, now) for was, now in zip(opened, found, strict=True)):
-            return opened is self._opened  # Unless the last connection closed just now.
-        if self._connections:
-            opened[:] = found  # The side files appear with the first statement.
-        return False
+        opened = self._opened
+        pairs = zip(self._paths, opened, strict=True)
+        differs = any(inode is not None and inode != _inode(path) for path, inode in pairs)
+        return differs and opened is self._opened  # Unless the last connection closed just now.
+
+    def note_open_files(self) -> None:
+        """Call with a connection open, after using it: side files appear with a statement."""
+        if None in (opened := self._opened):
+            opened[:] = [was or now for was, now in zip(opened, self._inodes(), strict=True)]
 
     def reopen(self) -> None:
         """Let go of the old files, so that the next connection opens those at the path."""
@@ -139,7 +142,7 @@ class SqliteFile:
 
     def _on_connect(self, driver: object, _: object) -> None:
         self._connections.add(id(driver))
-        self.has_changed()
+        self.note_open_files()
 
     def _on_close(self, driver: object, _: object) -> None:
         self._connections.discard(id(driver))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, select
 
 from ..._gating import Action, Fallback, GateSettings, Retry, chain_of, name_of, warn
 from ..._scoring import Rubric, definition_of, scorer_of
@@ -11,6 +11,12 @@ from .. import _schema as schema
 from .._database import in_chunks
 from .._encoding import dump, escape, key_of
 from .inserts import insert
+
+_STORED_POLICIES = (
+    select(schema.policies.c.id)
+    .join(schema.revisions, schema.revisions.c.id == schema.policies.c.revision)
+    .where(schema.policies.c.id.in_(bindparam("ids", expanding=True)))
+)
 
 
 class Revision:
@@ -39,10 +45,8 @@ class Policy:
 def missing_policies(connection: Connection, wanted: Iterable[Policy]) -> list[Policy]:
     """Asked at every write, since a restored backup may lack what was stored before."""
     by_id = {policy.id: policy for policy in wanted}
-    policies, revisions = schema.policies, schema.revisions
-    complete = select(policies.c.id).join(revisions, revisions.c.id == policies.c.revision)
     for ids in in_chunks(list(by_id)):
-        for id in connection.scalars(complete.where(policies.c.id.in_(ids))):
+        for id in connection.scalars(_STORED_POLICIES, {"ids": ids}):
             del by_id[id]
     return list(by_id.values())
 

@@ -1,6 +1,7 @@
 """The cells of a row that describe a call's attempts: their scores, time and tokens."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from ..._gating import Attempt, Usage
@@ -20,18 +21,17 @@ def score_cells(
 ) -> Row:
     """The columns that decisions and backfills share. `chosen` is an attempt's number."""
     first, result = attempts[0].result, attempts[chosen - 1].result
-    parts = _in_stored_order(attempts[0], revision)
-    seconds, tokens_in, tokens_out = 0.0, 0, 0
-    described = [_describe_attempt(attempt, revision) for attempt in attempts]
-    usages = [attempt.result.judge for attempt in attempts]
+    ordered = [_in_stored_order(attempt, revision) for attempt in attempts]
+    described = list(map(_describe_attempt, attempts, ordered))
+    judged = [usage for attempt in attempts if (usage := attempt.result.judge) is not None]
     if fallback is not None:
         described[-1]["fallback_result"] = _describe_fallback(fallback)
-        usages.append(fallback.judge)
-    for usage in usages:
-        if usage is not None:
-            seconds += usage.seconds
-            tokens_in += usage.input_tokens or 0
-            tokens_out += usage.output_tokens or 0
+        judged += [fallback.judge] if fallback.judge else []
+    seconds, tokens_in, tokens_out = 0.0, 0, 0
+    for usage in judged:
+        seconds += usage.seconds
+        tokens_in += usage.input_tokens or 0
+        tokens_out += usage.output_tokens or 0
     return (
         result.score,
         int(result.complete),
@@ -40,8 +40,8 @@ def score_cells(
         first.score,
         int(first.complete),
         int(first.vetoed),
-        "".join([part.status[0] for part in parts]),
-        dump([None if part.value is None else float(part.value) for part in parts]),
+        "".join([part.status[0] for part in ordered[0]]),
+        _dump_values(*[part.value for part in ordered[0]]),
         seconds,
         tokens_in,
         tokens_out,
@@ -49,8 +49,14 @@ def score_cells(
     )
 
 
+@lru_cache(maxsize=256)  # Most checks pass or fail, so the same few lists keep coming.
+def _dump_values(*values: float | None) -> str:
+    return dump([None if value is None else float(value) for value in values])
+
+
 def statuses_of(attempt: Attempt, revision: Revision) -> str:
-    return "".join([part.status[0] for part in _in_stored_order(attempt, revision)])
+    results = criterion_results(attempt.result)
+    return "".join([results[index].status[0] for index in revision.order])
 
 
 def cost_cells(attempts: Sequence[Attempt]) -> Row:
@@ -100,10 +106,10 @@ def _in_stored_order(attempt: Attempt, revision: Revision) -> list[CriterionResu
     return [results[index] for index in revision.order]
 
 
-def _describe_attempt(attempt: Attempt, revision: Revision) -> dict[str, Any]:
+def _describe_attempt(attempt: Attempt, parts: list[CriterionResult]) -> dict[str, Any]:
     described: dict[str, Any] = {
         "micros": int(attempt.seconds * 1e6),
-        "criteria": [_describe_criterion(part) for part in _in_stored_order(attempt, revision)],
+        "criteria": list(map(_describe_criterion, parts)),
     }
     if attempt.error is not None:
         described["error"] = attempt.error
@@ -134,9 +140,9 @@ def _describe_judge(usage: JudgeUsage) -> dict[str, Any]:
 
 
 def _describe_criterion(part: CriterionResult) -> dict[str, Any] | bool:
-    reason = safe_reason(part)
-    if part.value is True and not reason and not part.spans:
+    if part.value is True and not part.reason and not part.spans:
         return True  # The commonest result, a plain pass.
+    reason = safe_reason(part)
     described: dict[str, Any] = {"status": part.status, "value": part.value}
     if reason:
         described["reason"] = reason

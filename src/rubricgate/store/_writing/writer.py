@@ -15,6 +15,10 @@ from .rows import Ending, Entry
 
 Record: TypeAlias = Entry | Ending
 
+_STORED_ROWS = select(*decisions.c["id", "nonce", "interrupted", "ticket_failed"]).where(
+    decisions.c.id.in_(bindparam("ids", expanding=True))
+)
+
 
 class Writer:
     def __init__(self, database: Database) -> None:
@@ -64,9 +68,8 @@ def _write_decisions(connection: Connection, entries: list[Entry]) -> list[Entry
     stored = [entry for entry in entries if entry.nonce is None]
     insert(connection, decisions, [entry.decision for entry in (*stored, *contested)])
     for chunk in in_chunks(contested):
-        query = select(*decisions.c["id", "nonce", "interrupted", "ticket_failed"])
-        query = query.where(decisions.c.id.in_([entry.id for entry in chunk]))
-        found = {row.id: row for row in connection.execute(query)}
+        rows = connection.execute(_STORED_ROWS, {"ids": [entry.id for entry in chunk]})
+        found = {row.id: row for row in rows}
         for entry in chunk:
             if (row := found.get(entry.id)) is None:
                 raise StoreError("a decision was deleted while it was being written")
