@@ -7,6 +7,7 @@ from functools import partial
 
 import pytest
 from markupsafe import Markup
+from openai.types.chat import ChatCompletion
 
 from rubricgate import Accept, Anchored, Criterion, Escalate, Gate, Outcome, Rubric, capture
 from rubricgate.store import Store
@@ -67,6 +68,20 @@ def escalate(store, output="bad", context=None, tags=None, **options):
 def audit(store, output="good"):
     store.clock = datetime.now(UTC).replace(microsecond=999_999)  # Else a time may read "0.85".
     return gate_on(store, audit=1.0).decide(output).id
+
+
+def completion(text, input_tokens=1000, output_tokens=100):
+    """A reply as OpenAI's SDK gives it."""
+    usage = {"prompt_tokens": input_tokens, "completion_tokens": output_tokens}
+    message = {"role": "assistant", "content": text}
+    return ChatCompletion(
+        id="1",
+        created=0,
+        model="gpt-4o-mini",
+        object="chat.completion",
+        choices=[{"index": 0, "finish_reason": "stop", "message": message}],
+        usage=usage | {"total_tokens": input_tokens + output_tokens},
+    )
 
 
 def words(response):

@@ -20,7 +20,7 @@ from rubricgate import (
     capture,
     checks,
 )
-from tests.web.helpers import Backdated
+from tests.web.helpers import Backdated, completion
 
 ITEMS = ["desk lamp", "kettle", "wool rug", "office chair", "wall mirror", "bookshelf"]
 POLICY = "Returns are free for 30 days after delivery. Refunds take 5 working days."
@@ -84,12 +84,12 @@ def fill(store, calls):
     def answer(question, policy, feedback=None, **others):
         item = next(item for item in ITEMS if item in question)
         odds = [3, 10, 6, 6, 5] if age < 3.5 else [24, 14, 5, 2, 1]
-        return ANSWERS[chance.choices([5, 4, 3, 2, 1], odds)[0]].format(item)
+        return completion(ANSWERS[chance.choices([5, 4, 3, 2, 1], odds)[0]].format(item), 410, 30)
 
     for number in range(calls):
         age = 28 * (1 - (number + 1) / calls)
         store.clock = now - timedelta(days=age, minutes=4)
-        gate = (audited if number % 12 == 5 else gates)[1 if age > 17 else 2]
+        gate = (audited if (calls - 1 - number) % 12 == 0 else gates)[1 if age > 17 else 2]
         question = f"My {chance.choice(ITEMS)} arrived damaged last week. Can I get my money back?"
         outage = {"judge_is_down": True} if 10 < age < 11 and number % 2 else {}
         with capture(tags={"channel": chance.choice(["chat", "email"])}):

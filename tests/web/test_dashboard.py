@@ -156,5 +156,8 @@ def test_calibration_plots_reviewers_against_the_machine(store, client):
     dots = set(zip(overall["x"], overall["y"], overall["text"], strict=True))
     assert dots == {(1, 0.85, 1), (0, 0.05, 2), (0.5, 0.05, 1)}
     assert (tone["x"], tone["y"]) == ([3], [2])
+    for trace in (overall, tone):
+        opened = [client.get(f"{trace['meta']}&{query}") for query in trace["customdata"]]
+        assert [len(listed(page, "decisions")) for page in opened] == trace["text"]
     pearson = analysis.calibrate(store=store).overall.pearson
     assert f"Correlation (Pearson) {pearson:.2f}" in words(response)

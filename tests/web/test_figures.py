@@ -5,7 +5,6 @@ import re
 from datetime import UTC, datetime, timedelta
 from html import unescape
 
-from openai.types.chat import ChatCompletion
 from sqlalchemy import func, select
 
 from rubricgate import (
@@ -30,6 +29,7 @@ from tests.web.helpers import (
     Backdated,
     audit,
     captions,
+    completion,
     figures,
     gate_on,
     is_good,
@@ -284,23 +284,12 @@ def test_the_headline_is_the_risk_bound_and_opens_its_audits(store, client):
 
 @on_both_databases
 def test_cost_is_per_delivered_answer(store, client):
-    def reply(text):
-        message = {"role": "assistant", "content": text}
-        return ChatCompletion(
-            id="1",
-            created=0,
-            model="gpt-4o-mini",
-            object="chat.completion",
-            choices=[{"index": 0, "finish_reason": "stop", "message": message}],
-            usage={"prompt_tokens": 1000, "completion_tokens": 100, "total_tokens": 1100},
-        )
-
     gate = gate_on(store, RULE, {1: Accept(), 0: Retry(1)})
     gate.decide("good")
     assert "The cost is unknown" in words(client.get("/dashboard"))
     gate = gate_on(store, RULE, {1: Accept(), 0: Retry(1)}, name="metered")
     for texts in (["good"], ["bad", "good"], ["bad", "bad"]):
-        gate.run(ScriptedAgent(*map(reply, texts)))
+        gate.run(ScriptedAgent(*map(completion, texts)))
     shown = words(client.get("/dashboard?gate=metered"))
     assert "over 2 delivered answers" in shown
     assert re.search(r"First attempts 1,500 150 \$0\.000\d+ Retries and fallbacks 1,000 100", shown)

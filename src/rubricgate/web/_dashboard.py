@@ -1,15 +1,17 @@
 """A gate's dashboard: its risk, and what it did in a period beside the period before."""
 
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
 from starlette.responses import Response
 
 from .. import analysis
-from ..analysis._internal import Alarm, cost_of
+from ..analysis._internal import cost_of
 from ..store import _browsing as browsing
-from ..store._browsing import CallFilter, Revision, Timeline
+from ..store._browsing import BackfillPoint, CallFilter, CallGroup, Revision, Timeline
 from . import _charts as charts
+from ._alarms import incidents
 from ._figures import Periods, action_tiles, mean_score, scoring_tiles, total
 from ._filters import chosen_gate, period
 from ._rendering import page
@@ -71,7 +73,7 @@ def _gate_values(visit: Visit, gate: str, days: str | None) -> dict[str, Any]:
         "risk": analysis.risk(store, gate),
         "live_revision": revisions[live.revision],
         "revision": revision,
-        "alarms": _alarms(visit, gate, revision),
+        "incidents": incidents(store, gate, revision),
         "timeline": timeline,
     }
     if last is None:
@@ -88,9 +90,9 @@ def _gate_values(visit: Visit, gate: str, days: str | None) -> dict[str, Any]:
         "means": [
             mean_score(part) for part in periods.narrowed(lambda g: g.revision == revision.id)
         ],
-        "backfills": _backfill_sizes(backfilled, revisions),
+        "backfills": list(_backfill_sizes(backfilled, periods.now, revisions)),
         "score_chart": charts.scores_over_time(
-            timeline, periods.now, backfilled, revisions, values["alarms"], calls
+            timeline, periods.now, backfilled, revisions, values["incidents"], calls
         ),
         "action_charts": charts.actions_over_time(timeline, periods.now, revisions, calls),
         "latest": browsing.find_calls(
@@ -138,15 +140,9 @@ def _revision_values(
 
 
 def _backfill_sizes(
-    points: list[browsing.BackfillPoint], revisions: dict[int, Revision]
-) -> list[tuple[Revision, int]]:
-    ids = dict.fromkeys(point.revision for point in points)
-    return [(revisions[id], sum(p.calls for p in points if p.revision == id)) for id in ids]
-
-
-def _alarms(visit: Visit, gate: str, revision: Revision) -> list[Alarm]:
-    """From all of the revision's calls, so that the period shown cannot hide one."""
-    wanted = (revision.version, revision.fingerprint)
-    watched = analysis.drift(visit.store, gate=gate).revisions
-    shown = [part for part in watched if (part.version, part.fingerprint) == wanted]
-    return [alarm for part in shown for alarm in (*part.alarms, *part.recovered)]
+    points: list[BackfillPoint], groups: Sequence[CallGroup], revisions: dict[int, Revision]
+) -> Iterator[tuple[Revision, int, int]]:
+    """Each backfill, with the calls that it covers and those that other revisions scored."""
+    for id in dict.fromkeys(point.revision for point in points):
+        others = total([group for group in groups if group.first_scored and group.revision != id])
+        yield revisions[id], sum(point.calls for point in points if point.revision == id), others

@@ -62,12 +62,12 @@ def call_filter(visit: Visit, gate: str | None) -> CallFilter:
         criterion=visit.param("criterion"),
         status=visit.choice("result", STATUSES) or "failed",
         first_attempt=visit.choice("attempt", ("first",)) is not None,
-        revision=_number(visit, "revision"),
+        revision=whole_number(visit, "revision"),
         stage=visit.choice("stage", STAGES),
         retried=_yes_or_no(visit, "retried"),
         shadow=_yes_or_no(visit, "shadow"),
-        bin=_number(visit, "bin", below=BINS + 1),
-        backfill=_number(visit, "backfill"),
+        bin=whole_number(visit, "bin", below=BINS + 1),
+        backfill=whole_number(visit, "backfill"),
         counted_by_risk=visit.choice("counted", ("risk",)) is not None,
         tags=visit.tags,
         text=text.strip() or None,
@@ -139,7 +139,8 @@ def _yes_or_no(visit: Visit, name: str) -> bool | None:
     return None if answer is None else answer == "yes"
 
 
-def _number(visit: Visit, name: str, below: int = 2**63) -> int | None:
+def whole_number(visit: Visit, name: str, below: int = 2**63) -> int | None:
+    """A parameter that a link has set. Raises `HTTPException` if it is malformed."""
     if (text := visit.param(name)) is None:
         return None
     if not (text.isdecimal() and len(text) < 20 and int(text) < below):

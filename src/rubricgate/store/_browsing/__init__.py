@@ -5,7 +5,7 @@ from .._summaries import BINS
 from .backfills import BackfillPoint, backfill_points
 from .call_list import find_calls, latest_call
 from .filters import STATUSES, CallFilter
-from .listing import Listing
+from .listing import Listing, fetch_calls
 from .revisions import Policy, Revision, definition_of_call, gate_revisions
 from .text_search import gate_of_call
 from .ticket_list import find_tickets, open_ticket_count, waiting_callers
@@ -30,6 +30,7 @@ __all__ = [
     "breakdown",
     "call_groups",
     "definition_of_call",
+    "fetch_calls",
     "find_calls",
     "find_tickets",
     "gate_names",

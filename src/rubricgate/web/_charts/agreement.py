@@ -1,19 +1,39 @@
 """Reviewers' scores against the machine's."""
 
-from collections import Counter
+from collections import defaultdict
 
 from ...analysis import Agreement
+from .._visit import query_string
 from .parts import Figure
 
 
-def agreement(found: Agreement) -> Figure:
+def _dots(found: Agreement) -> dict[tuple[float, float], list[str]]:
+    """The ids of the reviews that are drawn at each place: the reviewer's and machine's score."""
+    dots = defaultdict(list)
+    for point in found.points:
+        dots[round(point.human, 2), round(point.machine, 2)].append(point.id)
+    return dots
+
+
+def _name(place: tuple[float, float]) -> str:
+    return f"{place[0]:g},{place[1]:g}"
+
+
+def reviews_at(found: Agreement, dot: str) -> list[str]:
+    """The ids of the reviews behind the dot that a link names."""
+    return next((ids for place, ids in _dots(found).items() if _name(place) == dot), [])
+
+
+def agreement(found: Agreement, link: str) -> Figure:
     """Each review as a dot. Dots that coincide become one larger dot."""
-    counts = Counter((round(p.human, 2), round(p.machine, 2)) for p in found.points)
+    counts = {place: len(ids) for place, ids in _dots(found).items()}
     largest = max(*counts.values(), 4)
     dots = {
         "x": [human for human, _ in counts],
         "y": [machine for _, machine in counts],
         "text": list(counts.values()),
+        "meta": link,
+        "customdata": [query_string(dot=_name(place)) for place in counts],
         "mode": "markers",
         "marker": {
             "color": "--brand",

@@ -11,6 +11,7 @@ from .._visit import query_string
 from .parts import CallLinks, Figure, caption, label, shaded, upright_line
 
 _WIDTH = 1 / BINS
+_VETOED_BIN = -3  # To the left of the scores.
 
 
 def distribution(
@@ -32,8 +33,11 @@ def distribution(
     data = []
     if vetoed := [group for group in groups if group.vetoes]:
         names = ", ".join(dict.fromkeys(name for group in vetoed for name in group.vetoes))
-        link = links.to(only="vetoed", **scope)
-        data.append(_bars(f"Vetoed by {label(names)}", vetoed, total, "--vetoed", link))
+        link = links.to(**scope)
+        together = [group._replace(bin=_VETOED_BIN) for group in vetoed]
+        bar = _bars(f"Vetoed by {label(names)}", together, total, "--vetoed", link)
+        hover = "%{hovertext} (%{y:.1%}), whatever their score<extra></extra>"
+        data.append(bar | {"customdata": [query_string(vetoed=True)], "hovertemplate": hover})
     for action in reversed(get_args(ActionName)):
         if own := [group for group in groups if group.action == action and not group.vetoes]:
             floors = [band["floor"] for band in latest if band["action"] == action]
@@ -42,12 +46,20 @@ def distribution(
             data.append(_bars(action.capitalize() + start, own, total, f"--{action}", link))
     layout = {
         "barmode": "stack",
-        "xaxis": {"range": [0, 1 + _WIDTH], "dtick": 0.2, "showgrid": False},
+        "xaxis": _score_axis(has_vetoed=bool(vetoed)),
         "yaxis": {"tickformat": ".0%", "rangemode": "nonnegative"},
         # Shading by the latest bands would put earlier calls on the colour of another action.
         **(_moved_floors(latest, earlier) if earlier else _shaded_bands(latest)),
     }
     return {"data": data, "layout": layout}
+
+
+def _score_axis(*, has_vetoed: bool) -> Figure:
+    ticks = {step / 5: f"{step / 5:g}" for step in range(6)}
+    if has_vetoed:
+        ticks[(_VETOED_BIN + 0.5) * _WIDTH] = "Vetoed"
+    span = [(_VETOED_BIN - 1) * _WIDTH if has_vetoed else 0, 1 + _WIDTH]
+    return {"range": span, "tickvals": [*ticks], "ticktext": [*ticks.values()], "showgrid": False}
 
 
 def _bars(name: str, groups: Iterable[ScoreGroup], total: int, colour: str, link: str) -> Figure:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, get_args
 
 from ..._base import counted
 from ..._gating import ActionName
-from ...analysis._internal import Alarm
 from ...store._browsing import BackfillPoint, CallGroup, Revision, Timeline
+from .._alarms import Incident
 from .._visit import query_string
 from .parts import CallLinks, Figure, label, time_of
 from .time_axis import drops, new_revisions, policy_changes, time_layout
@@ -30,7 +30,7 @@ def scores_over_time(
     groups: Sequence[CallGroup],
     backfilled: Sequence[BackfillPoint],
     revisions: Mapping[int, Revision],
-    alarms: Sequence[Alarm],
+    incidents: Sequence[Incident],
     links: CallLinks,
 ) -> Figure:
     """Mean scores above. Below, on an axis of their own, the calls that a mean says nothing of."""
@@ -43,8 +43,9 @@ def scores_over_time(
     by_revision = groupby(backfilled, lambda point: point.revision)
     for (id, points), colour in zip(by_revision, cycle(_BACKFILL_COLOURS)):
         link = links.to(backfill=id, scored=True, attempt="first")
-        data += lines.backfilled(list(points), colour, link, sum(mean.calls for mean in first))
-    marks = [*policy_changes(timeline, revisions.values()), *drops(alarms)]
+        others = sum(mean.calls for mean in first if mean.revision != id)
+        data += lines.backfilled(list(points), colour, link, others)
+    marks = [*policy_changes(timeline, revisions.values()), *drops(incidents)]
     layout = time_layout(timeline, [*new_revisions(revisions.values()), *marks])
     layout["yaxis"] = {"range": [-0.04, 1.04], "dtick": 0.25, "tickformat": ".2f"}
     apart = [

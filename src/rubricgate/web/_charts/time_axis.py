@@ -1,12 +1,12 @@
 """The axis of the charts over time, with marks for what changed along it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from itertools import pairwise
 from typing import NamedTuple
 
-from ...analysis._internal import Alarm
 from ...store._browsing import Revision, Timeline
+from .._alarms import Incident
 from .parts import Figure, caption, label, shaded, time_of, upright_line
 
 _MOST_CAPTIONS = 8
@@ -37,19 +37,13 @@ def policy_changes(timeline: Timeline, revisions: Iterable[Revision]) -> Iterato
     yield from (Mark(at, "Went live") for at in timeline.went_live)
 
 
-def drops(alarms: Sequence[Alarm]) -> Iterator[Mark]:
-    """Where scores began to fall, and where they recovered. Alarms that overlap are one drop."""
-    spells: list[tuple[datetime, datetime | None]] = []
-    for alarm in sorted(alarms, key=lambda alarm: alarm.began):
-        began, ended = alarm.began, alarm.ended
-        if spells and (spells[-1][1] is None or began <= spells[-1][1]):
-            began, earlier_end = spells.pop()
-            ended = ended and earlier_end and max(ended, earlier_end)
-        spells.append((began, ended))
-    for began, ended in spells:
-        yield Mark(began, "Drop", "--reject" if ended is None else "--muted")
-        if ended is not None:
-            yield Mark(ended, "Recovered", "--accept")
+def drops(incidents: Iterable[Incident]) -> Iterator[Mark]:
+    """Where scores began to fall or errors to rise, and where they recovered."""
+    for incident in incidents:
+        text = "Errors" if incident.is_outage else "Drop"
+        yield Mark(incident.began, text, "--reject" if incident.ended is None else "--muted")
+        if incident.ended is not None:
+            yield Mark(incident.ended, "Recovered", "--accept")
 
 
 def time_layout(timeline: Timeline, marks: Iterable[Mark]) -> Figure:
