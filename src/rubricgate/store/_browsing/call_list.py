@@ -1,6 +1,5 @@
 """Pages of decisions that pass a filter, with the number of matches."""
 
-from collections.abc import Iterator
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -12,12 +11,13 @@ from .._schema import decisions, tickets
 from .._store import Store, queries_of
 from .._summaries import DAY, END_OF_TIME, HOUR, facts
 from .filters import CallFilter, Condition, conditions, within
-from .listing import Listing, call_conditions, count_rows, fetch_calls
+from .listing import Listing, call_conditions, counted_page, fetch_calls
 from .revisions import read_revisions
 from .text_search import matches, search_for
 from .ticket_list import IS_OPEN_AUDIT, tickets_passing
 
 _call, _ticket = decisions.c, tickets.c
+_NEWEST_FIRST = (_call.at.desc(), _call.id.desc())
 
 
 class LatestCall(NamedTuple):
@@ -32,87 +32,79 @@ def find_calls(store: Store, wanted: CallFilter, *, before: str | None, limit: i
     """A gate's calls, newest first, from the one after the id `before`."""
     with queries_of(store).read() as connection:
         finder = _CallFinder(connection, wanted)
-        total, is_exact = finder.count()
-        ids = finder.page(before, limit + 1)
         hidden = finder.count_hidden()
+        if finder.is_summarised:
+            ids, total, is_exact = finder.page_by_hours(before, limit + 1), finder.sum_calls(), True
+        else:
+            ids, listed, is_exact = counted_page(connection, *finder.queries(before), limit + 1)
+            total = listed + hidden
     return Listing(fetch_calls(store, ids[:limit]), len(ids) > limit, total, is_exact, hidden)
 
 
 def latest_call(store: Store, wanted: CallFilter) -> LatestCall | None:
-    """A gate's last call that passes the filter."""
+    """A gate's last call in a period, or under a revision."""
     with queries_of(store).read() as connection:
-        ids = _CallFinder(connection, wanted).page(None, 1)
+        ids = _CallFinder(connection, wanted).page_by_hours(None, 1)
         query = select(_call.at, _call.revision, _call.policy).where(_call.id.in_(ids))
         row = connection.execute(query).first()
     return None if row is None else LatestCall(from_micros(row.at), row.revision, row.policy)
 
 
 class _CallFinder:
+    """`is_summarised` is whether the summaries can count the matches, and tell where they are."""
+
     def __init__(self, connection: Connection, wanted: CallFilter) -> None:
         self._connection = connection
         self._wanted = wanted
         self._revisions = read_revisions(connection, wanted.gate)
-        self._search = search_for(connection, wanted)
-        self._conditions = [*call_conditions(wanted, self._revisions), *self._search.on_decisions]
-        self._is_summarised = not any(self._search) and wanted.backfill is None
-
-    def count(self) -> tuple[int, bool]:
-        if not self._is_summarised:
-            return count_rows(self._connection, self._matching()[0])
-        rows = facts(self._connection, str(self._wanted.gate), *self._wanted.period).c
-        query = select(func.sum(rows.calls)).where(*conditions(self._wanted, rows, self._revisions))
-        return int(self._connection.scalar(query) or 0), True
+        on_decisions, self._terms = search_for(connection, wanted)
+        self.is_summarised = not (on_decisions or self._terms or wanted.backfill is not None)
+        self._ids = select(_call.id).where(*call_conditions(wanted, self._revisions), *on_decisions)
+        if wanted.reveals_scoring:
+            self._ids = self._ids.where(~exists().where(_ticket.id == _call.id, IS_OPEN_AUDIT))
 
     def count_hidden(self) -> int:
+        """How many matches wait for an audit that listing them would sway."""
         if not self._wanted.reveals_scoring:
             return 0
-        audits = tickets_passing(self._connection, self._wanted).where(IS_OPEN_AUDIT)
-        return count_rows(self._connection, audits)[0]
+        audits = tickets_passing(self._connection, self._wanted).where(IS_OPEN_AUDIT).subquery()
+        return self._connection.scalar(select(func.count()).select_from(audits)) or 0
 
-    def page(self, before: str | None, limit: int) -> list[str]:
-        query, number = self._matching()
-        if self._wanted.reveals_scoring:
-            query = query.where(~exists().where(_ticket.id == _call.id, IS_OPEN_AUDIT))
-        if number is not None:
-            if before is not None:
-                query = query.where(number < self._lookup(search.c.number, before))
-            return list(self._connection.scalars(query.order_by(number.desc()).limit(limit)))
-        last = None if before is None else self._lookup(_call.at, before)
-        if before is not None:
-            query = query.where(tuple_(_call.at, _call.id) < (last, as_key(before)))
-        query = query.order_by(_call.at.desc(), _call.id.desc())
-        ids: list[str] = []
-        for period in self._periods(last):
-            ids += self._connection.scalars(query.where(*period).limit(limit - len(ids)))
-            if len(ids) == limit:
-                break
-        return ids
+    def queries(self, before: str | None) -> tuple[Select[Any], Select[Any] | None]:
+        """The ordered queries for all matches, and for those past `before` if it is given."""
+        if not self._terms:
+            query = self._ids.where(*within(self._wanted, _call)).order_by(*_NEWEST_FIRST)
+            return query, None if before is None else query.where(self._is_older(before))
+        found = matches(self._connection, self._terms)
+        query = self._ids.select_from(found.source.join(decisions, _call.id == search.c.id))
+        query = query.where(found.condition, *within(self._wanted, search.c))
+        query = query.order_by(found.number.desc())
+        if before is None:
+            return query, None
+        return query, query.where(found.number < self._lookup(search.c.number, before))
 
-    def _matching(self) -> tuple[Select[Any], Any]:
-        """The query for the matching ids, and their order if the search index gives one."""
-        query = select(_call.id).where(*self._conditions)
-        if not self._search.terms:
-            return query.where(*self._scope()), None
-        found = matches(self._connection, self._search.terms)
-        source = found.source.join(decisions, _call.id == search.c.id)
-        query = query.select_from(source).where(found.condition, *within(self._wanted, search.c))
-        return query, found.number
+    def sum_calls(self) -> int:
+        """How many calls match, from the summaries."""
+        rows = facts(self._connection, str(self._wanted.gate), *self._wanted.period).c
+        query = select(func.sum(rows.calls)).where(*conditions(self._wanted, rows, self._revisions))
+        return int(self._connection.scalar(query) or 0)
 
-    def _scope(self) -> Iterator[Condition]:
-        """Where `_periods` bounds the time, a second pair of bounds would mislead SQLite."""
-        wanted = self._wanted
-        return within(CallFilter(gate=wanted.gate) if self._is_summarised else wanted, _call)
-
-    def _periods(self, last: int | None) -> Iterator[list[Condition]]:
-        """The hours that hold a match, newest first, so that a rare one needs no long scan."""
-        if not self._is_summarised:
-            yield []
-            return
+    def page_by_hours(self, before: str | None, limit: int) -> list[str]:
+        """Reads only the hours that hold a match, so that a rare one needs no long scan."""
+        query = self._ids.where(_call.gate == self._wanted.gate).order_by(*_NEWEST_FIRST)
         since, until = self._wanted.period
-        end = min(until or END_OF_TIME, END_OF_TIME if last is None else last + 1)
-        for day in self._slots_with_matches(DAY, since or 0, end):
-            for hour in self._slots_with_matches(HOUR, *day):
-                yield [_call.at >= hour[0], _call.at < hour[1]]
+        until = until or END_OF_TIME
+        if before is not None:
+            query = query.where(self._is_older(before))
+            until = min(until, self._lookup(_call.at, before) + 1)
+        ids: list[str] = []
+        for day in self._slots_with_matches(DAY, since or 0, until):
+            for start, end in self._slots_with_matches(HOUR, *day):
+                in_hour = query.where(_call.at >= start, _call.at < end)
+                ids += self._connection.scalars(in_hour.limit(limit - len(ids)))
+                if len(ids) == limit:
+                    return ids
+        return ids
 
     def _slots_with_matches(self, step: int, since: int, until: int) -> list[tuple[int, int]]:
         rows = facts(self._connection, str(self._wanted.gate), since, until, step=step).c
@@ -120,6 +112,9 @@ class _CallFinder:
         query = select(slot).where(*conditions(self._wanted, rows, self._revisions))
         query = query.group_by(slot).having(func.sum(rows.calls) > 0).order_by(slot.desc())
         return [(max(at, since), min(at + step, until)) for at in self._connection.scalars(query)]
+
+    def _is_older(self, id: str) -> Condition:
+        return tuple_(_call.at, _call.id) < (self._lookup(_call.at, id), as_key(id))
 
     def _lookup(self, column: Any, id: str) -> int:
         """A call that has been pruned since its page was shown has no older ones left."""

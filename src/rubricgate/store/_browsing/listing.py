@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Select, exists, func, select
+from sqlalchemy import Connection, Select, exists
 
 from .._reading.history import LIVE
 from .._reading.records import StoredDecision
@@ -43,11 +43,16 @@ def call_conditions(wanted: CallFilter, revisions: Sequence[Revision]) -> Iterat
         yield exists().where(is_same, is_scored(rescored.first_statuses))
 
 
-def count_rows(connection: Connection, query: Select[Any]) -> tuple[int, bool]:
-    """How many rows a query has, up to `MOST_COUNTED`, and whether that is all of them."""
-    capped = query.limit(MOST_COUNTED + 1).subquery()
-    found = connection.scalar(select(func.count()).select_from(capped)) or 0
-    return min(found, MOST_COUNTED), found <= MOST_COUNTED
+def counted_page(
+    connection: Connection, everything: Select[Any], rest: Select[Any] | None, limit: int
+) -> tuple[list[str], int, bool]:
+    """The first ids of `rest`, or else of `everything`, so that a first page costs one query.
+
+    Then the number of rows in `everything`, up to `MOST_COUNTED`, and whether that is all.
+    """
+    ids = list(connection.scalars(everything.limit(MOST_COUNTED + 1)))
+    page = ids[:limit] if rest is None else list(connection.scalars(rest.limit(limit)))
+    return page, min(len(ids), MOST_COUNTED), len(ids) <= MOST_COUNTED
 
 
 def fetch_calls(store: Store, ids: Sequence[str]) -> list[StoredDecision]:

@@ -13,7 +13,7 @@ from .._monitoring import counted_by_risk
 from .._schema import decisions, tickets
 from .._store import Store, queries_of
 from .filters import CallFilter, within
-from .listing import Listing, call_conditions, count_rows, fetch_calls
+from .listing import Listing, call_conditions, counted_page, fetch_calls
 from .revisions import read_revisions
 from .text_search import matches, search_for
 
@@ -55,28 +55,28 @@ def find_tickets(
     with queries_of(store).read() as connection:
         if status == "open":
             query = open_tickets(connection, wanted, kind)
-            rest = after_open_ticket(connection, query, after)
+            rest = None if after is None else after_open_ticket(connection, query, after)
         else:
             query = tickets_passing(connection, wanted, kind).where(~_IS_OPEN, *of_risk)
-            rest = query.order_by(_ticket.resolution.desc())
-            if after is not None:
-                rest = rest.where(_ticket.resolution < (_place(connection, after).resolution or 0))
-        ids = list(connection.scalars(rest.limit(limit + 1)))
-        total, is_exact = count_rows(connection, query)
+            query = query.order_by(_ticket.resolution.desc())
+            cursor = None if after is None else _place(connection, after).resolution or 0
+            rest = None if cursor is None else query.where(_ticket.resolution < cursor)
+        ids, total, is_exact = counted_page(connection, query, rest, limit + 1)
     return Listing(fetch_calls(store, ids[:limit]), len(ids) > limit, total, is_exact)
 
 
 def open_tickets(connection: Connection, wanted: CallFilter, kind: str | None) -> Select[Any]:
-    """The query for the ids of the open tickets that pass a filter."""
+    """The query for the ids of the open tickets that pass a filter, oldest first."""
     query = tickets_passing(connection, wanted, kind).where(_IS_OPEN)
+    query = query.order_by(_ticket.at, _ticket.id)
     return query.where(_ticket.kind != "audit") if wanted.reveals_scoring else query
 
 
 def after_open_ticket(connection: Connection, query: Select[Any], id: str | None) -> Select[Any]:
-    """`query` in the inbox's order, from the ticket after this one."""
+    """The part of `open_tickets` that comes after this ticket."""
     if id is not None:
         query = query.where(tuple_(_ticket.at, _ticket.id) > (_place(connection, id).at, id))
-    return query.order_by(_ticket.at, _ticket.id)
+    return query
 
 
 def _place(connection: Connection, id: str) -> Row[Any]:

@@ -105,10 +105,11 @@ def create_dashboard_tables(connection: Connection) -> None:
 
 
 def _summaries_table() -> str:
-    columns = ", ".join(f"{name} {kind} NOT NULL" for name, (kind, _) in (_KEYS | _SUMS).items())
+    # The whole key comes first, or the integrity check of some SQLite versions finds false faults.
+    columns = _KEYS | {"writer": ("INTEGER", "")} | _SUMS
+    declared = ", ".join(f"{name} {kind} NOT NULL" for name, (kind, _) in columns.items())
     return (
-        f"CREATE TABLE rubricgate_summaries ({columns}, writer INTEGER NOT NULL, "
-        f"PRIMARY KEY ({', '.join(_KEYS)}, writer))"
+        f"CREATE TABLE rubricgate_summaries ({declared}, PRIMARY KEY ({', '.join(_KEYS)}, writer))"
     )
 
 
