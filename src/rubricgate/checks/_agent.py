@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._scoring.criterion import Check, Outcome
-from .._scoring.errors import Unscorable
-from .._scoring.values import pick
+from .._base import pick
+from .._scoring import Check, Outcome, Unscorable
 from ._arguments import as_bounds, as_text, counted, quoted
 from ._catalogue import Ref, factory, look_up
 from ._size import outside
@@ -16,7 +15,14 @@ _NAME_PATHS = ("name", "tool_name", "function.name")
 
 @factory
 def called_tool(name: str | Ref) -> Check:
-    """The agent called this tool."""
+    """The agent called this tool.
+
+    Args:
+        name: The tool's name.
+
+    Raises:
+        RubricError: An argument is not valid.
+    """
     tool = as_text("name", name)
     uncalled = Outcome(False, f"call the tool {quoted([tool])} before answering")
     return lambda output, context: tool in _tools_called(context) or uncalled
@@ -26,7 +32,16 @@ def called_tool(name: str | Ref) -> Check:
 def tool_call_count(
     name: str | Ref | None = None, *, min: int | Ref | None = None, max: int | Ref | None = None
 ) -> Check:
-    """The number of tool calls, or of calls to the named tool, is within these limits."""
+    """The number of tool calls, or of calls to the named tool, is within these limits.
+
+    Args:
+        name: The tool whose calls are counted; all tools by default.
+        min: The lowest that passes; no lower limit by default.
+        max: The highest that passes; no upper limit by default.
+
+    Raises:
+        RubricError: No limit is given, or an argument is not valid.
+    """
     low, high = as_bounds(min, max)
     tool = None if name is None else as_text("name", name)
     target = "" if tool is None else f" to {quoted([tool])}"

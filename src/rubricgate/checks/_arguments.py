@@ -7,7 +7,7 @@ from enum import Enum
 from typing import Any, TypeAlias
 from uuid import UUID
 
-from .._scoring.errors import RubricError, is_number
+from .._base import RubricError, is_number
 from ._catalogue import Ref, Unresolved, is_collection
 
 Texts: TypeAlias = str | Ref | Sequence[str | Ref]
@@ -21,11 +21,13 @@ def known(value: Any) -> Any:
 
 
 def as_list(value: object) -> list[Any]:
+    """A collection as a list, or one value as a list of one."""
     items = value if is_collection(value) else [value]
     return [known(item) for item in items]
 
 
 def as_text(what: str, value: object) -> str:
+    """A text that is not blank. `what` names the argument in the error."""
     value = value.value if isinstance(value, Enum) else known(value)
     if is_number(value) or isinstance(value, Decimal | UUID):
         return str(value)
@@ -37,15 +39,25 @@ def as_text(what: str, value: object) -> str:
 
 
 def as_texts(what: str, value: object) -> list[str]:
+    """One text or several, none of them blank."""
     return [as_text(what, item) for item in as_list(value)]
 
 
+def as_keys(key: object) -> list[str]:
+    """One or more context keys. A `Ref` names a key too, so it means the same as its key."""
+    keys = [Ref(name).key for name in as_list(key.key if isinstance(key, Ref) else key)]
+    require_some("key", keys)
+    return keys
+
+
 def require_some(what: str, items: Collection[object]) -> None:
+    """Refuse an empty collection."""
     if not items:
         raise RubricError(f"{what} is empty; give at least one")
 
 
 def as_count(what: str, value: object, *, least: int = 0) -> int:
+    """A whole number that is `least` or more."""
     number = _as_number(what, value)
     if number < least or number != int(number):
         raise RubricError(f"{what} must be a whole number, {least} or more, not {value!r}")
@@ -71,6 +83,7 @@ def quoted(items: Sequence[object], limit: int = 10) -> str:
 
 
 def counted(count: float, noun: str) -> str:
+    """A count with its noun, as in "1 word" or "2 words"."""
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 

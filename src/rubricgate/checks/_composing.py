@@ -2,20 +2,27 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
 from typing import Any
 
-from .._scoring.criterion import Check, Outcome, require_check
-from .._scoring.errors import RubricError, Unscorable, is_number
-from .._scoring.grading import as_outcome
+from .._base import RubricError, is_number
+from .._scoring import Check, Outcome, Unscorable, as_outcome, require_check, safe_reason
 from ._arguments import require_some
 from ._catalogue import BuiltIn, Ref, factory, failure, look_up
 
 
 @factory
 def not_(check: Check) -> Check:
-    """The opposite of a check: a mark of 0.9 becomes 0.1."""
+    """The opposite of a check: a mark of 0.9 becomes 0.1.
+
+    Args:
+        check: A built-in check or your own, sync or async.
+
+    Raises:
+        RubricError: An argument is not valid.
+    """
     name = check.name if isinstance(check, BuiltIn) else getattr(check, "__name__", "the check")
     for_logs = f"must not satisfy {name}"
     reason = f"must not satisfy {check!r}"[:300] if isinstance(check, BuiltIn) else for_logs
@@ -29,19 +36,41 @@ def not_(check: Check) -> Check:
 
 @factory
 def all_of(*checks: Check) -> Check:
-    """Every one of these checks passes; the lowest mark counts."""
+    """Every one of these checks passes; the lowest mark counts.
+
+    Args:
+        *checks: Built-in checks or your own, sync or async.
+
+    Raises:
+        RubricError: An argument is not valid.
+    """
     return _composed(checks, lambda outcomes: _joined(outcomes, min, "; "))
 
 
 @factory
 def any_of(*checks: Check) -> Check:
-    """One of these checks passes, tried in order; the highest mark counts."""
+    """One of these checks passes, tried in order; the highest mark counts.
+
+    Args:
+        *checks: Built-in checks or your own, sync or async.
+
+    Raises:
+        RubricError: An argument is not valid.
+    """
     return _composed(checks, lambda outcomes: _joined(outcomes, max, "; or "), until_pass=True)
 
 
 @factory
 def from_context(path: str, scale: tuple[float, float] = (0, 1)) -> Check:
-    """A score computed elsewhere, read from the context; `scale` is its worst and best value."""
+    """A score computed elsewhere, read from the context; `scale` is its worst and best value.
+
+    Args:
+        path: A context key, or a path such as `"review.stars"`.
+        scale: The worst and the best value. A value outside them counts as an error.
+
+    Raises:
+        RubricError: An argument is not valid.
+    """
     key = Ref(path).key
     ends: Any = scale
     if not (isinstance(ends, list | tuple) and len(ends) == 2 and all(map(is_number, ends))):
@@ -86,16 +115,23 @@ def _composed(
             returned = checks[len(outcomes)](output, context)
             if returned is not True and inspect.isawaitable(returned):
                 return resume(returned, output, context, outcomes)
-            outcomes.append(as_outcome(returned))
+            outcomes.append(_graded(checks[len(outcomes)], returned))
         return combine(outcomes)
 
     async def resume(
         pending: Awaitable[object], output: object, context: object, outcomes: list[Outcome]
     ) -> object:
-        rest = proceed(output, context, [*outcomes, as_outcome(await pending)])
+        rest = proceed(output, context, [*outcomes, _graded(checks[len(outcomes)], await pending)])
         return await rest if inspect.isawaitable(rest) else rest
 
     return lambda output, context: proceed(output, context, [])
+
+
+def _graded(check: Check, returned: object) -> Outcome:
+    """A check with a pass mark of its own passes or fails by it: a model seldom gives a full 1."""
+    outcome = as_outcome(returned)
+    pass_at = getattr(check, "default_pass_at", None)
+    return outcome if pass_at is None else replace(outcome, value=outcome.value >= pass_at)
 
 
 def _joined(outcomes: list[Outcome], choose: Callable[..., Any], joint: str) -> bool | Outcome:
@@ -104,6 +140,7 @@ def _joined(outcomes: list[Outcome], choose: Callable[..., Any], joint: str) -> 
     explained = [outcome for outcome in outcomes if not outcome and outcome.reason]
     return failure(
         joint.join(outcome.reason for outcome in explained),
-        joint.join(outcome._safe_reason or outcome.reason for outcome in explained),
+        joint.join(safe_reason(outcome) for outcome in explained),
         value,
+        spans=sorted({span for outcome in outcomes if not outcome for span in outcome.spans}),
     )

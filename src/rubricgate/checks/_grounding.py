@@ -1,92 +1,98 @@
 """Checks that what an output states is also in its sources."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._scoring.context import shared
-from .._scoring.criterion import Check, Outcome
-from .._scoring.errors import Unscorable
-from ._arguments import as_list, counted, quoted, require_some
-from ._catalogue import Ref, factory, failure, look_up
-from ._detectors.numbers import numbers_missing
-from ._reading import FOLDED, IDEOGRAPHS, lazy, strings_in, text_of, without_code
-
-# A straight quote right after a digit is an inch mark.
-_QUOTATION = lazy(
-    r"“([^“”]++)”|„([^„“”]++)[“”]|«([^«»]++)»|「([^「」]++)」|(?<![0-9])\"([^\"\n]*+)\""
-    r"|(?<!\w)‘((?>(?:[^‘’\n]|’(?=\w))+))’|(?m:^ {0,3}> ?([^\n\"“]++)$)"
+from .._scoring import Check, Outcome, Unscorable
+from ._arguments import as_keys, counted, quoted
+from ._catalogue import factory, failure, look_up
+from ._detectors.numbers import ungrounded_numbers
+from ._detectors.quotations import QuotedSources, quotations_in
+from ._reading import (
+    PLAIN,
+    Passage,
+    Place,
+    answer_of,
+    lazy,
+    passages_in,
+    source_texts,
+    source_values,
+    text_of,
 )
-_OMISSION = lazy(r"\.\.\.|…|\[[^\[\]]{0,80}\]")
-_WORD = lazy(rf"[{IDEOGRAPHS}]|(?:[^\W_{IDEOGRAPHS}]|[\u0300-\u036f])+")
+
+_DIGIT = lazy(r"\d")
 # Each quotation is sought in the whole of the sources.
 _MOST_COMPARISONS = 2 * 10**9
 
 
 @factory
 def numbers_grounded(key: str | Sequence[str]) -> Check:
-    """Every number in the text is also under this context key, or under one of these keys."""
-    keys = _as_keys(key)
+    """Every number in the text is also under this context key, or under one of these keys.
+
+    Args:
+        key: A context key, a path such as `"order.total"`, or a list of them.
+
+    Raises:
+        RubricError: An argument is not valid.
+    """
+    keys = as_keys(key)
 
     def check(output: object, context: Mapping[str, Any]) -> bool | Outcome:
-        missing = numbers_missing(text_of(output), _sources(context, keys))
-        return not missing or _ungrounded(missing, "number", keys)
+        answer = answer_of(output)
+        values = [look_up(context, key) for key in keys]
+        passage = Passage(answer, len(text_of(output)) - len(answer))
+        text = PLAIN.of(passage.text)
+        if not (
+            _DIGIT.search(text) and (places := ungrounded_numbers(text, source_values(values)))
+        ):
+            return True
+        missing = [text[start:end] for start, end in places]
+        return _ungrounded(missing, "number", keys, passage.locate(places, PLAIN))
 
     return check
 
 
 @factory
 def quotes_grounded(key: str | Sequence[str]) -> Check:
-    """Every quotation in the text is, word for word, under this context key or one of these."""
-    keys = _as_keys(key)
+    """Every quotation in the text is, word for word, under this context key or one of these.
+
+    Args:
+        key: A context key, a path such as `"order.total"`, or a list of them.
+
+    Raises:
+        RubricError: An argument is not valid.
+    """
+    keys = as_keys(key)
 
     def check(output: object, context: Mapping[str, Any]) -> bool | Outcome:
-        sources = _sources(context, keys)
-        if not (quotations := dict.fromkeys(_quotations(text_of(output)))):
+        values = [look_up(context, key) for key in keys]
+        found = [
+            (passage, places)
+            for passage in passages_in(text_of(output))
+            if (places := quotations_in(passage.text))
+        ]
+        if not found:
             return True
-        source = "\0".join(map(_words, sources))
-        if len(quotations) * len(source) > _MOST_COMPARISONS:
+        quotations = dict.fromkeys(
+            p.text[start:end] for p, places in found for start, end in places
+        )
+        sources = QuotedSources(source_texts(values))
+        if len(quotations) * len(sources) > _MOST_COMPARISONS:
             raise Unscorable("there are too many quotations to look up in sources of this size")
-        missing = [quotation for quotation in quotations if not _is_quoted(quotation, source)]
-        return not missing or _ungrounded(missing, "quotation", keys)
+        if not (missing := dict.fromkeys(each for each in quotations if each not in sources)):
+            return True
+        spans: list[Place] = []
+        for passage, places in found:
+            spans += passage.locate([(a, b) for a, b in places if passage.text[a:b] in missing])
+        return _ungrounded(list(missing), "quotation", keys, spans)
 
     return check
 
 
-def _as_keys(key: object) -> list[str]:
-    """A `Ref` names a key too, so it means the same here as its key does."""
-    keys = [Ref(name).key for name in as_list(key.key if isinstance(key, Ref) else key)]
-    require_some("key", keys)
-    return keys
-
-
-def _sources(context: Mapping[str, Any], keys: list[str]) -> list[str]:
-    values = [look_up(context, key) for key in keys]
-    if all(isinstance(value, str) for value in values):
-        return values
-    # Reduces messages and documents to what they say: a token count grounds nothing.
-    return strings_in(shared({"": values}, [""]))
-
-
-def _ungrounded(missing: list[str], noun: str, keys: list[str]) -> Outcome:
+def _ungrounded(missing: list[str], noun: str, keys: list[str], spans: list[Place]) -> Outcome:
+    missing = list(dict.fromkeys(missing))
     count = f"{counted(len(missing), noun)} not found in {', '.join(keys)}"
-    return failure(f"{count}: {quoted(missing)}; use only those given there", count)
+    return failure(f"{count}: {quoted(missing)}; use only those given there", count, spans=spans)
 
 
-def _quotations(text: str) -> Iterator[str]:
-    for found in _QUOTATION.finditer(without_code(text)):
-        yield found[found.lastindex or 0]
-
-
-def _words(text: str) -> str:
-    return f" {' '.join(_WORD.findall(FOLDED.of(text)))} "
-
-
-def _is_quoted(quotation: str, source: str) -> bool:
-    """Whether its parts, around any omissions and [insertions], are in the source in order."""
-    position = 0
-    for part in map(_words, _OMISSION.split(quotation)):
-        if not part.isspace():
-            if (position := source.find(part, position)) < 0:
-                return False
-            position += len(part) - 1
-    return True
+_as_keys = as_keys

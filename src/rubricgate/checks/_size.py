@@ -4,15 +4,25 @@ import math
 import string
 import unicodedata
 from collections.abc import Callable
+from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
 
-from .._scoring.criterion import Check, Outcome
-from .._scoring.errors import Unscorable
+from .._scoring import Check, Outcome, Unscorable
 from ._arguments import as_bounds, as_text, counted, quoted
 from ._catalogue import Ref, factory
 from ._detectors.terms import Term, form_for
-from ._reading import IDEOGRAPHS, PLAIN, lazy, sentence_spans, text_of, without_code
+from ._reading import (
+    IDEOGRAPHS,
+    Passage,
+    answer_of,
+    lazy,
+    number_from_text,
+    prose_of,
+    sentence_spans,
+    text_of,
+    without_code,
+)
 
 _PUNCTUATION = string.punctuation.encode()
 _WORD = lazy(rf"(?=\w)[{IDEOGRAPHS}]|[^\W_][^\s—…、。，{IDEOGRAPHS}]*")
@@ -23,36 +33,75 @@ _BLANK_LINE = lazy(r"\n[^\S\n]*+\n|\u2029")
 _ITEM = lazy(rf"(?m)^(?!{_RULE})[ \t]*+(?:([-*+–][ \t]|[•◦▪‣●・])|\d{{1,3}}[.)][ \t])[ \t]*+\S")
 # Normalising sorts each run of accents in quadratic time, so it is given bounded pieces.
 _PIECE = lazy(r"(?s).{1,256}[\u0300-\u036f\u1160-\u11ff\u3099\u309a]{0,8}")
-_NUMBER = lazy(r"[-+]?(?:\d{1,3}(?:,\d{3})+|\d*+)(?:\.\d++)?(?:[eE][-+]?\d++)?")
 
 
 @factory
 def length(*, min: int | Ref | None = None, max: int | Ref | None = None) -> Check:
-    """The number of characters is within these limits."""
-    return _counting(_count_characters, "character", min, max)
+    """The number of characters is within these limits.
+
+    Args:
+        min: The lowest that passes; no lower limit by default.
+        max: The highest that passes; no upper limit by default.
+
+    Raises:
+        RubricError: No limit is given, or an argument is not valid.
+    """
+    return _counting(_count_characters, "character", min, max, read=answer_of)
 
 
 @factory
 def word_count(*, min: int | Ref | None = None, max: int | Ref | None = None) -> Check:
-    """The number of words is within these limits."""
+    """The number of words is within these limits.
+
+    Args:
+        min: The lowest that passes; no lower limit by default.
+        max: The highest that passes; no upper limit by default.
+
+    Raises:
+        RubricError: No limit is given, or an argument is not valid.
+    """
     return _counting(_count_words, "word", min, max)
 
 
 @factory
 def sentence_count(*, min: int | Ref | None = None, max: int | Ref | None = None) -> Check:
-    """The number of sentences is within these limits."""
+    """The number of sentences is within these limits.
+
+    Args:
+        min: The lowest that passes; no lower limit by default.
+        max: The highest that passes; no upper limit by default.
+
+    Raises:
+        RubricError: No limit is given, or an argument is not valid.
+    """
     return _counting(lambda text: len(sentence_spans(text)), "sentence", min, max)
 
 
 @factory
 def paragraph_count(*, min: int | Ref | None = None, max: int | Ref | None = None) -> Check:
-    """The number of paragraphs is within these limits."""
+    """The number of paragraphs is within these limits.
+
+    Args:
+        min: The lowest that passes; no lower limit by default.
+        max: The highest that passes; no upper limit by default.
+
+    Raises:
+        RubricError: No limit is given, or an argument is not valid.
+    """
     return _counting(_count_paragraphs, "paragraph", min, max)
 
 
 @factory
 def bullet_count(*, min: int | Ref | None = None, max: int | Ref | None = None) -> Check:
-    """The number of list items is within these limits."""
+    """The number of list items is within these limits.
+
+    Args:
+        min: The lowest that passes; no lower limit by default.
+        max: The highest that passes; no upper limit by default.
+
+    Raises:
+        RubricError: No limit is given, or an argument is not valid.
+    """
     return _counting(_count_bullets, "bullet point", min, max)
 
 
@@ -65,23 +114,48 @@ def occurrences(
     whole_words: bool = True,
     ignore_case: bool = True,
 ) -> Check:
-    """The number of times that a term occurs is within these limits."""
+    """The number of times that a term occurs is within these limits.
+
+    Args:
+        term: The word or phrase to count.
+        min: The lowest that passes; no lower limit by default.
+        max: The highest that passes; no upper limit by default.
+        whole_words: Whether a match must not be part of a longer word.
+        ignore_case: Whether upper and lower case count as the same.
+
+    Raises:
+        RubricError: No limit is given, or an argument is not valid.
+    """
     low, high = as_bounds(min, max)
     form = form_for(ignore_case)
     sought = Term(as_text("term", term), form, whole_words)
 
     def check(output: object, context: object) -> bool | Outcome:
-        count = sum(1 for _ in sought.find_all(form.of(text_of(output))))
-        return low <= count <= high or outside(
-            f"{quoted([sought.written])} occurs {counted(count, 'time')}", low, high
-        )
+        count = sum(1 for _ in sought.find_all(form.of(prose_of(output))))
+        if low <= count <= high:
+            return True
+        outcome = outside(f"{quoted([sought.written])} occurs {counted(count, 'time')}", low, high)
+        if count < low:
+            return outcome
+        answer = answer_of(output)
+        passage = Passage(answer, len(text_of(output)) - len(answer))
+        places = list(sought.find_all(form.of(passage.text)))
+        return replace(outcome, spans=passage.locate(places, form))
 
     return check
 
 
 @factory
 def in_range(*, min: float | Ref | None = None, max: float | Ref | None = None) -> Check:
-    """The output is a number, or the text of one, within these limits."""
+    """The output is a number, or the text of one, within these limits.
+
+    Args:
+        min: The lowest that passes; no lower limit by default.
+        max: The highest that passes; no upper limit by default.
+
+    Raises:
+        RubricError: No limit is given, or an argument is not valid.
+    """
     low, high = as_bounds(min, max, counts=False)
 
     def check(output: object, context: object) -> bool | Outcome:
@@ -95,6 +169,7 @@ def in_range(*, min: float | Ref | None = None, max: float | Ref | None = None) 
 
 
 def outside(found: str, low: float, high: float) -> Outcome:
+    """The failure of something that is outside its limits."""
     if low == high:
         return Outcome(False, f"{found}; exactly {low}")
     if low == -math.inf:
@@ -104,11 +179,17 @@ def outside(found: str, low: float, high: float) -> Outcome:
     return Outcome(False, f"{found}; at least {low} and at most {high}")
 
 
-def _counting(count_in: Callable[[str], int], noun: str, least: object, most: object) -> Check:
+def _counting(
+    count_in: Callable[[str], int],
+    noun: str,
+    least: object,
+    most: object,
+    read: Callable[[object], str] = prose_of,
+) -> Check:
     low, high = as_bounds(least, most)
 
     def check(output: object, context: object) -> bool | Outcome:
-        count = count_in(output if type(output) is str else text_of(output))
+        count = count_in(read(output))
         return low <= count <= high or outside(counted(count, noun), low, high)
 
     return check
@@ -139,9 +220,7 @@ def _count_bullets(text: str) -> int:
 
 def _number_in(output: object) -> float | None:
     if isinstance(output, str):
-        text = PLAIN.of(output).strip()
-        is_numeral = _NUMBER.fullmatch(text) and text.lstrip("+-")[:1] not in ("", "e", "E")
-        number = float(text.replace(",", "")) if is_numeral else math.nan
+        number = number_from_text(answer_of(output))
     elif isinstance(output, bool) or not isinstance(output, Real | Decimal):
         raise Unscorable(
             f"in_range reads a number, not {type(output).__name__}; pick one with field="
@@ -150,4 +229,4 @@ def _number_in(output: object) -> float | None:
         return output
     else:
         number = float(output)
-    return number if math.isfinite(number) else None
+    return number if number is not None and math.isfinite(number) else None

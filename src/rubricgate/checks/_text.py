@@ -1,19 +1,30 @@
 """Checks of what a text says."""
 
+import json
 import re
 from collections.abc import Callable, Sequence
 from decimal import Decimal
 from enum import Enum
 from typing import Any
 
-from .._scoring.criterion import Check, Outcome
-from .._scoring.errors import RubricError, Unscorable, is_number, require_fraction
-from .._scoring.values import to_plain
-from ._arguments import Texts, as_count, as_list, as_text, as_texts, known, quoted, require_some
-from ._catalogue import Ref, factory
+from .._base import RubricError, delaying_forks, fields_of, is_number, require_fraction, to_plain
+from .._scoring import Check, Outcome, Unscorable
+from ._arguments import (
+    Texts,
+    as_count,
+    as_list,
+    as_text,
+    as_texts,
+    counted,
+    known,
+    quoted,
+    require_some,
+)
+from ._catalogue import Ref, factory, failure
 from ._detectors.patterns import TimedPattern
-from ._detectors.terms import Forbidden, Term, form_for, terms_for
-from ._reading import PLAIN, Form, text_of
+from ._detectors.search import search
+from ._detectors.terms import Forbidden, Term, dotted, form_for, may_be_dotless, terms_for
+from ._reading import PLAIN, Form, answer_of, parsed_json, prose_of, strings_in, text_of, unescaped
 
 _WRAPPING = "*_`\"'#> \t\r\n"
 # Edit distance costs the product of the two lengths.
@@ -26,20 +37,36 @@ def not_blank() -> Check:
     blank = Outcome(False, "the answer is blank; write one")
 
     def check(output: object, context: object) -> bool | Outcome:
-        return bool(PLAIN.of(text_of(output)).strip()) or blank
+        return bool(PLAIN.of(answer_of(output)).strip()) or blank
 
     return check
 
 
 @factory
 def equals(value: Any, *, ignore_case: bool = True) -> Check:
-    """The output is this value, apart from white space around a text."""
+    """The output is this value, apart from white space around a text.
+
+    Args:
+        value: A text, a number or a structure. JSON text equals the structure that it spells out.
+        ignore_case: Whether upper and lower case count as the same.
+
+    Raises:
+        RubricError: An argument is not valid.
+    """
     return _among([known(value)], ignore_case, "must be exactly")
 
 
 @factory
 def one_of(values: Sequence[str | float | bool | Ref] | Ref, *, ignore_case: bool = True) -> Check:
-    """The output is one of these values, apart from white space around a text."""
+    """The output is one of these values, apart from white space around a text.
+
+    Args:
+        values: The values that pass.
+        ignore_case: Whether upper and lower case count as the same.
+
+    Raises:
+        RubricError: An argument is not valid.
+    """
     if isinstance(values, str):
         raise RubricError('values must be a list, such as ["yes", "no"]')
     allowed = list(values) if isinstance(values, dict) else as_list(values)
@@ -56,7 +83,18 @@ def contains(
     whole_words: bool = True,
     ignore_case: bool = True,
 ) -> Check:
-    """The text has all these terms, or `at_least` so many; `partial` scores the share found."""
+    """The text has all these terms, or `at_least` so many; `partial` scores the share found.
+
+    Args:
+        terms: A word or phrase, or a list of them. They are literal, not patterns.
+        at_least: How many of the terms must occur; all by default.
+        partial: Whether a failure gets the share that was found as its mark.
+        whole_words: Whether a match must not be part of a longer word.
+        ignore_case: Whether upper and lower case count as the same.
+
+    Raises:
+        RubricError: An argument is not valid.
+    """
     least = None if at_least is None else as_count("at_least", at_least, least=1)
     form = form_for(ignore_case)
     wanted = terms_for(as_texts("terms", terms), form, whole_words)
@@ -67,7 +105,7 @@ def contains(
     spare = len(wanted) - needed
 
     def check(output: object, context: object) -> bool | Outcome:
-        text = form.of(text_of(output))
+        text = form.of(prose_of(output))
         missing = [term.written for term in wanted if not term.find(text)]
         if (short := len(missing) - spare) <= 0:
             return True
@@ -79,19 +117,46 @@ def contains(
 
 @factory
 def excludes(terms: Texts, *, whole_words: bool = True, ignore_case: bool = True) -> Check:
-    """None of these terms is anywhere in the output."""
-    return Forbidden(as_texts("terms", terms), whole_words, ignore_case).check
+    """None of these terms is anywhere in the output.
+
+    Args:
+        terms: A word or phrase, or a list of them. They are literal, not patterns.
+        whole_words: Whether a match must not be part of a longer word.
+        ignore_case: Whether upper and lower case count as the same.
+
+    Raises:
+        RubricError: An argument is not valid.
+    """
+    return _Exclusion(Forbidden(as_texts("terms", terms), whole_words, ignore_case)).check
 
 
 @factory
 def starts_with(text: Texts, *, whole_words: bool = True, ignore_case: bool = True) -> Check:
-    """The text starts with this, or with one of these, after any quotes or Markdown."""
+    """The text starts with this, or with one of these, after any quotes or Markdown.
+
+    Args:
+        text: A text, or a list of which one must match.
+        whole_words: Whether a match must not be part of a longer word.
+        ignore_case: Whether upper and lower case count as the same.
+
+    Raises:
+        RubricError: An argument is not valid.
+    """
     return _at_edge(text, whole_words, ignore_case, "start", Term.opens, str.lstrip)
 
 
 @factory
 def ends_with(text: Texts, *, whole_words: bool = True, ignore_case: bool = True) -> Check:
-    """The text ends with this, or with one of these, before any quotes or Markdown."""
+    """The text ends with this, or with one of these, before any quotes or Markdown.
+
+    Args:
+        text: A text, or a list of which one must match.
+        whole_words: Whether a match must not be part of a longer word.
+        ignore_case: Whether upper and lower case count as the same.
+
+    Raises:
+        RubricError: An argument is not valid.
+    """
     return _at_edge(text, whole_words, ignore_case, "end", Term.closes, str.rstrip)
 
 
@@ -99,7 +164,16 @@ def ends_with(text: Texts, *, whole_words: bool = True, ignore_case: bool = True
 def matches(
     pattern: str | re.Pattern[str] | Ref, *, ignore_case: bool = False, timeout: float = 1.0
 ) -> Check:
-    """This regular expression matches somewhere in the text, within `timeout` seconds."""
+    """This regular expression matches somewhere in the text, within `timeout` seconds.
+
+    Args:
+        pattern: A regular expression, in the syntax of the `regex` package.
+        ignore_case: Whether upper and lower case count as the same.
+        timeout: The seconds after which the search stops, and counts as an error.
+
+    Raises:
+        RubricError: An argument is not valid.
+    """
     if not is_number(timeout) or timeout <= 0:
         raise RubricError(f"timeout must be a number of seconds above 0, not {timeout!r}")
     timed = TimedPattern(known(pattern), timeout, ignore_case=ignore_case)
@@ -111,17 +185,28 @@ def matches(
 def fuzzy_contains(
     keyword: str | Ref, threshold: float = 0.8, *, ignore_case: bool = True
 ) -> Check:
-    """Some stretch of the text is at least `threshold` alike to the keyword."""
-    from rapidfuzz import fuzz
+    """Some stretch of the text is at least `threshold` alike to the keyword.
+
+    Args:
+        keyword: The word or phrase to look for.
+        threshold: The likeness that is needed, from 0 to 1.
+        ignore_case: Whether upper and lower case count as the same.
+
+    Raises:
+        RubricError: An argument is not valid.
+    """
+    with delaying_forks():
+        from rapidfuzz import fuzz
 
     cutoff = round(100 * require_fraction("threshold", threshold), 6) - 1e-6
     form = form_for(ignore_case)
     written = as_text("keyword", keyword)
-    wanted = _squeezed(written, form)
+    squeezed = _squeezer(written, form)
+    wanted = squeezed(written)
     absent = Outcome(False, f"mention {quoted([written])}")
 
     def check(output: object, context: object) -> bool | Outcome:
-        text = _squeezed(text_of(output), form)
+        text = squeezed(prose_of(output))
         _require_comparable(len(text) * len(wanted) ** 2 // 16)
         # partial_ratio looks for the shorter in the longer, so "o" would contain "Oslo".
         compare = fuzz.partial_ratio if len(text) > len(wanted) else fuzz.ratio
@@ -132,16 +217,29 @@ def fuzzy_contains(
 
 @factory
 def similar_to(text: str | Ref, *, ignore_case: bool = True) -> Check:
-    """Scores from 0 to 1 how few characters must be added or removed to reach this text."""
-    from rapidfuzz.distance import Indel
-    from rapidfuzz.process import extractOne
+    """Scores from 0 to 1 how few characters must be added or removed to reach this text.
+
+    Args:
+        text: The text to compare with. JSON is compared without its layout and key order.
+        ignore_case: Whether upper and lower case count as the same.
+
+    Raises:
+        RubricError: An argument is not valid.
+    """
+    with delaying_forks():
+        from rapidfuzz.distance import Indel
+        from rapidfuzz.process import extractOne
 
     form = form_for(ignore_case)
-    written = as_text("text", text)
-    reference = _squeezed(written, form)
+    structure = _structure_in(known(text))
+    is_data = structure is not None
+    written = _as_json(structure) if is_data else as_text("text", text)
+    squeezed = _squeezer(written, form)
+    reference = squeezed(written)
 
     def check(output: object, context: object) -> bool | Outcome:
-        given = _squeezed(text_of(output), form)
+        data = _structure_in(output) if is_data else None
+        given = squeezed(answer_of(output) if data is None else _as_json(data))
         _require_comparable(len(given) * len(reference))
         # This indexes the shorter text. A direct call indexes the longer, and outgrows the cache.
         shorter, longer = sorted((reference, given), key=len)
@@ -153,20 +251,57 @@ def similar_to(text: str | Ref, *, ignore_case: bool = True) -> Check:
     return check
 
 
+class _Exclusion:
+    """A check that no forbidden term occurs."""
+
+    def __init__(self, window: Forbidden) -> None:
+        self.window = window
+
+    def check(self, output: object, context: object) -> bool | Outcome:
+        """Search every string of the output."""
+        text = "\0".join(map(unescaped, strings_in(output)))
+        if not (found := self.window.found_in(self.window.form.of(text))):
+            return True
+        spans = search(self.window, output) if isinstance(output, str) else []
+        return failure(
+            f"do not use {quoted(found)}",
+            f"uses {counted(len(found), 'excluded term')}",
+            spans=[span[:2] for span in spans],
+        )
+
+
 def _among(values: list[Any], ignore_case: bool, demand: str) -> Check:
     form = form_for(ignore_case)
     plain = [_comparable(value) for value in values]
-    texts = {form.of(str(value)).strip() for value in plain if isinstance(value, str | int | float)}
-    others = [value for value in plain if not isinstance(value, str)]
+    written = [str(value) for value in plain if isinstance(value, str | int | float)]
+    texts = {form.of(text).strip() for text in written}
+    dotless = {dotted(form.of(text)).strip() for text in written if may_be_dotless(text, form)}
+    structures = [data for data in map(_structure_in, plain) if data is not None]
+    others = [value for value in plain if not isinstance(value, str)] + structures
     differs = Outcome(False, f"{demand} {quoted(plain, limit=100)}")
 
     def check(output: object, context: object) -> bool | Outcome:
         if not others or isinstance(output := _comparable(output), str):
-            return form.of(text_of(output)).strip() in texts or differs
+            text = form.of(answer_of(output)).strip()
+            if text in texts or (dotless and dotted(text) in dotless):
+                return True
+            return bool(structures and _structure_in(output) in structures) or differs
         is_bool = isinstance(output, bool)  # To Python, True equals 1.
         return any(output == v and isinstance(v, bool) == is_bool for v in others) or differs
 
     return check
+
+
+def _structure_in(value: object) -> Any:
+    """The plain data of a structure or of its JSON text, as in a table's cell; else `None`."""
+    if isinstance(value, str):
+        return parsed_json(answer_of(value))
+    is_structure = isinstance(value, list | tuple) or fields_of(value) is not None
+    return to_plain(value) if is_structure else None
+
+
+def _as_json(data: object) -> str:
+    return json.dumps(data, ensure_ascii=False, sort_keys=True)
 
 
 def _comparable(value: object) -> Any:
@@ -190,7 +325,7 @@ def _at_edge(
     absent = Outcome(False, f"must {edge} with {choice}{quoted(written)}")
 
     def check(output: object, context: object) -> bool | Outcome:
-        text = strip(form.of(text_of(output)), None)
+        text = strip(form.of(answer_of(output)), None)
         for term in terms:
             if is_at_edge(term, text) or is_at_edge(term, strip(text, _WRAPPING)):
                 return True
@@ -199,8 +334,11 @@ def _at_edge(
     return check
 
 
-def _squeezed(text: str, form: Form) -> str:
-    return " ".join(form.of(text).split())
+def _squeezer(reference: str, form: Form) -> Callable[[str], str]:
+    """A function that prepares a text for a comparison with `reference`."""
+    if may_be_dotless(reference, form):
+        return lambda text: " ".join(dotted(form.of(text)).split())
+    return lambda text: " ".join(form.of(text).split())
 
 
 def _require_comparable(comparisons: int) -> None:

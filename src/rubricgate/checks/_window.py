@@ -1,31 +1,13 @@
 """How a check that forbids something can watch a stream."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Mapping
+from typing import Any
 
 from ._catalogue import BuiltIn
-from ._reading import Form
+from ._detectors.search import Reader, Window
 
 _LOOK_BEHIND = 160
 """No window looks further than this before the start of a match."""
-
-
-class Span(NamedTuple):
-    start: int
-    end: int
-    kind: str
-
-
-class Window(Protocol):
-    """A search whose matches are settled by a bounded stretch of text, given in its `form`."""
-
-    @property
-    def form(self) -> Form: ...
-
-    def spans(self, text: str) -> Iterable[Span]: ...
-
-    def settled(self, text: str) -> int:
-        """An index before which nothing that follows `text` can start or undo a match."""
 
 
 class Watch:
@@ -33,17 +15,18 @@ class Watch:
 
     def __init__(self, window: Window) -> None:
         self._window = window
-        self._text = ""  # In the window's form.
+        self._reader = Reader(window)
+        self._text = ""  # As the reader prepared it.
         self._origins: list[int] = []  # Each character's offset in the stream.
-        self._cleared = self._length = 0
+        self._cleared = 0
         self.has_match = False
 
     def read(self, more: str, *, is_last: bool) -> int:
         """Take more of the stream, and return the offset before which no match can start."""
         window = self._window
-        self._text += window.form.of(more)
-        self._origins += window.form.origins(more, self._length)
-        self._length += len(more)
+        text, origins = self._reader.read(more, is_last=is_last)
+        self._text += text
+        self._origins += origins
         settled = len(self._text) if is_last else window.settled(self._text)
         if settled > self._cleared:
             spans = window.spans(self._text)
@@ -53,10 +36,12 @@ class Watch:
             if (stale := self._cleared - _LOOK_BEHIND) > 0:
                 self._text, self._cleared = self._text[stale:], _LOOK_BEHIND
                 del self._origins[:stale]
-        return self._origins[self._cleared] if self._cleared < len(self._text) else self._length
+        is_all_clear = self._cleared == len(self._text)
+        return self._reader.offset if is_all_clear else self._origins[self._cleared]
 
 
 def has_windows(check: object) -> bool:
+    """Whether a check can be enforced on a stream, before the text is whole."""
     if not isinstance(check, BuiltIn):
         return False
     if check.name == "all_of":
@@ -65,7 +50,7 @@ def has_windows(check: object) -> bool:
 
 
 def windows_of(check: Any, context: Mapping[str, Any]) -> list[Window]:
-    """The windows of a check that has some. Its function is a method of its window."""
+    """The windows of a check that has some. Its function is a method of what holds one."""
     if check.name == "all_of":
         return [w for inner in check.arguments["checks"] for w in windows_of(inner, context)]
-    return [check._resolved(context).__self__]
+    return [check.resolved(context).__self__.window]

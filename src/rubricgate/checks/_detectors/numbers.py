@@ -1,11 +1,11 @@
-"""Reads the numbers in a text by value, so that "1,200.50" and 1200.5 are the same."""
+"""Finds the numbers in a text whose value is in none of its sources."""
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
-from .._reading import FOLDED, lazy
+from .._reading import NUMERAL, PLAIN, POWERS, Place, Value, blank_references, lazy, readings
 
 _UNITS = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
@@ -19,24 +19,19 @@ _WORD_VALUES = {
     **{word: 10 * value for value, word in enumerate(_TENS.split(), 2)},
     "dozen": 12,
 }
-_POWERS = {"hundred": 2, "thousand": 3, "million": 6, "billion": 9, "trillion": 12}
-_SUFFIXES = {**_POWERS, "k": 3, "m": 6, "bn": 9, "万": 4, "亿": 8, "%": -2, "percent": -2}
-
-_NUMERAL = lazy(
-    # Groups of three may be set off by a space, with or without their comma.
-    r"(?P<digits>\d{1,3}(?:(?: ?, |[ '])\d{3}(?!\d)){1,6}(?:[.,]\d++)?"
-    r"|\d++ ?\. \d++|\d++(?>(?:[.,]\d++)*)|(?<![\w.])\.\d++)"
-    rf"(?: ?(?P<suffix>{'|'.join(_SUFFIXES)})(?![a-z]))?"
+_SPELLED = "|".join([*_WORD_VALUES, "hundred", "thousand", "million", "billion", "trillion"])
+_IN_WORDS = lazy(rf"\b(?:half a )?(?:{_SPELLED})\b(?:(?:[ -]| and )(?:{_SPELLED})\b){{0,12}}")
+# A magnitude that stands for a whole table or field: "in millions", "revenue_bn", "($m)".
+_STATED_SCALE = lazy(
+    r"(?<![a-z])(thousand|million|billion|trillion|mio|mrd|mn|bn|lakh|crore)s?(?![a-z]| of)"
+    r"|(?:[$€£_]|usd ?|eur ?)([kmb])(?![a-z0-9_])|(万|百万|亿|億)[元円]"
 )
-_SPELLED = "|".join([*_WORD_VALUES, *_POWERS])
-_IN_WORDS = lazy(rf"\b(?:{_SPELLED})\b(?:(?:[ -]| and )(?:{_SPELLED})\b){{0,12}}")
-# Thousands, in the English, Indian and continental ways.
-_ENGLISH = lazy(r"(?:\d*|[1-9]\d{0,2}(?:,\d\d)*(?:,\d{3})+)(?:\.\d+)?")
-_CONTINENTAL = lazy(
-    r"\d+,(?:\d\d?|\d{4,})|0,\d+|[1-9]\d{0,2}(?:\.\d{3})+,\d+|\d{1,3}(?:\.\d{3}){2,}"
+_STATED_POWERS = POWERS | {"k": 3, "m": 6, "b": 9, "万": 4, "百万": 6, "亿": 8, "億": 8}
+# A UUID, or a code such as "call_x7Q" in which letters and digits alternate.
+_IDENTIFIER = lazy(
+    r"(?a)\b(?:[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+    r"|(?=\w{8})(?=\w{0,64}?[A-Za-z]\d{1,12}+[A-Za-z])(?!\d{1,4}[a-z]\d{1,4}[a-z]{1,3}\b)\w++)"
 )
-_LOOSE_JOINT = lazy(r" ?[.,] |[ ']")
-_NOT_A_CLAIM = lazy(r"(?m)^[ \t#*>]*+\d{1,3}[.)](?=[ *])|\[\^?\d{1,3}(?:, ?\d{1,3}){0,9}\]")
 _PAIR = lazy(r"(\d\d?)-(\d\d?)(?!\d)")
 # How far, as a multiple of a round figure, the true amount may lie.
 _HEDGES = {
@@ -44,35 +39,64 @@ _HEDGES = {
     **dict.fromkeys(("nearly", "almost"), ("0.9", "1")),
     **dict.fromkeys(("about", "around", "roughly", "approximately"), ("0.95", "1.05")),
 }
-_HEDGE = lazy(rf"\b({'|'.join(_HEDGES)}) [$£€]? ?\Z")
+_HEDGE = lazy(rf"(?ai)\b({'|'.join(_HEDGES)}) [$£€]? ?\Z")
 _ROUND = lazy(r"[1-9]00|[1-9]\d00+")
-_LONGEST = 28  # What Decimal holds exactly. Longer numerals are compared as text.
-
-Value = Decimal | str
 
 
-def numbers_missing(text: str, sources: list[str]) -> list[str]:
-    """The numerals of `text` whose value is in none of the sources."""
-    claims = list(_NUMERAL.finditer(_NOT_A_CLAIM.sub(" ", FOLDED.of(text))))
-    if not claims:
+def numbers_missing(text: str, sources: Sequence[str | float]) -> list[str]:
+    """The numerals of `text` whose value is in none of the sources, each once."""
+    plain = PLAIN.of(text)
+    return list(dict.fromkeys(plain[a:b] for a, b in ungrounded_numbers(plain, sources)))
+
+
+def ungrounded_numbers(text: str, sources: Sequence[str | float]) -> list[Place]:
+    """Where those numerals are, in a text that is in the plain form."""
+    if not NUMERAL.search(text):
         return []
-    source = FOLDED.of("\0".join(sources))
-    given: set[Value] = set()
-    for numeral in {m[0]: m for m in _NUMERAL.finditer(source)}.values():
-        for reading in _readings(numeral):
+    source = PLAIN.of("\0".join(part for part in sources if isinstance(part, str)))
+    # The digits of an identifier ground nothing but that identifier.
+    if identifiers := {code.lower() for code in _IDENTIFIER.findall(source)}:
+        source = _IDENTIFIER.sub("\0", source)
+        text = _IDENTIFIER.sub(
+            lambda m: " " * len(m[0]) if m[0].lower() in identifiers else m[0], text
+        )
+    given: set[Value] = {Decimal(str(n)).copy_abs() for n in sources if not isinstance(n, str)}
+    for numeral in {_setting(m): m for m in NUMERAL.finditer(source)}.values():
+        for reading in readings(numeral):
             given.update(reading)
-    is_given = {key: _is_among(m, given) for key, m in {m[0]: m for m in claims}.items()}
-    missing = [claim for claim in claims if not is_given[claim[0]]]
-    if not missing:
+    if not (missing := _not_among(list(NUMERAL.finditer(blank_references(text))), given)):
         return []
-    spelled = given.union(_spelled_values(source))
+    # Magnitudes that belong to a numeral are left out: "4 million" does not say "a million".
+    words = NUMERAL.sub("\0", source).lower()
     amounts = sorted(value for value in given if isinstance(value, Decimal))
-    unsupported = (
-        claim["digits"]
+    scaled = {value.scaleb(power) for power in _stated_powers(words) for value in amounts}
+    unspelled = set(_not_among(missing, given.union(scaled, _spelled_values(words))))
+    return [
+        claim.span("digits" if claim["scale"] == "%" else 0)
         for claim in missing
-        if (_is_score(claim) or not _is_among(claim, spelled)) and not _is_rounded(claim, amounts)
-    )
-    return list(dict.fromkeys(unsupported))
+        if (claim in unspelled or _is_score(claim)) and not _is_rounded(claim, amounts)
+    ]
+
+
+def _setting(numeral: re.Match[str]) -> tuple[str, str, str]:
+    """A numeral with the neighbours that decide its value, so that each is read once."""
+    text, (start, end) = numeral.string, numeral.span()
+    return text[max(start - 2, 0) : start], numeral[0], text[end : end + 24]
+
+
+def _not_among(numerals: list[re.Match[str]], given: set[Value]) -> list[re.Match[str]]:
+    verdicts: dict[tuple[str, str, str], bool] = {}
+    missing = []
+    for numeral in numerals:
+        if (setting := _setting(numeral)) not in verdicts:
+            verdicts[setting] = any(map(given.issuperset, readings(numeral)))
+        if not verdicts[setting]:
+            missing.append(numeral)
+    return missing
+
+
+def _stated_powers(words: str) -> set[int]:
+    return {_STATED_POWERS["".join(groups)] for groups in _STATED_SCALE.findall(words)}
 
 
 def _is_score(numeral: re.Match[str]) -> bool:
@@ -86,8 +110,8 @@ def _is_rounded(numeral: re.Match[str], amounts: list[Decimal]) -> bool:
     hedge = _HEDGE.search(numeral.string, max(numeral.start() - 20, 0), numeral.start())
     if hedge is None:
         return False
-    low, high = map(Decimal, _HEDGES[hedge[1]])
-    for value, *others in _readings(numeral):
+    low, high = map(Decimal, _HEDGES[hedge[1].lower()])
+    for value, *others in readings(numeral):
         if isinstance(value, Decimal) and not others and _ROUND.fullmatch(f"{value:f}"):
             nearest = bisect_left(amounts, value * low)
             if nearest < len(amounts) and amounts[nearest] <= value * high:
@@ -95,45 +119,19 @@ def _is_rounded(numeral: re.Match[str], amounts: list[Decimal]) -> bool:
     return False
 
 
-def _is_among(numeral: re.Match[str], given: set[Value]) -> bool:
-    return any(given.issuperset(reading) for reading in _readings(numeral))
-
-
-def _readings(numeral: re.Match[str]) -> Iterator[list[Value]]:
-    """Each way to read it: "5, 250" is one number or two, and "2 million" is also 2000000."""
-    digits, power = numeral["digits"], _SUFFIXES.get(numeral["suffix"])
-    joined = _values(digits.replace(" ", "").replace("'", ""))
-    yield joined
-    if power and isinstance(last := joined[-1], Decimal):
-        yield [*joined[:-1], last.scaleb(power)]
-    if len(parts := _LOOSE_JOINT.split(digits)) > 1:
-        yield [value for part in parts for value in _values(part)]
-
-
-def _values(digits: str) -> list[Value]:
-    if len(digits) > _LONGEST:
-        return list(digits.split(","))
-    if _ENGLISH.fullmatch(digits):
-        return [Decimal(digits.replace(",", ""))]
-    if _CONTINENTAL.fullmatch(digits):
-        return [Decimal(digits.replace(".", "").replace(",", "."))]
-    # A list without spaces, or else a version or a date.
-    parts = digits.split("," if "," in digits else ".")
-    return [value for part in parts for value in _values(part)]
-
-
 def _spelled_values(text: str) -> Iterator[Value]:
     """Values of English number words. Each step counts: "two and three" is not only five."""
     for phrase in set(_IN_WORDS.findall(text)):
         total = group = 0
-        for word in phrase.replace("-", " ").replace(" and ", " ").split():
+        divisor = 2 if phrase.startswith("half a ") else 1
+        for word in phrase.removeprefix("half a ").replace("-", " ").replace(" and ", " ").split():
             if word == "hundred":
                 group = (group or 1) * 100
-            elif word in _POWERS:
-                total, group = total + (group or 1) * 10 ** _POWERS[word], 0
+            elif word in POWERS:
+                total, group = total + (group or 1) * 10 ** POWERS[word], 0
             else:
                 value = _WORD_VALUES[word]
                 continues = group % (10 if value < 10 else 100) == 0
                 group = group + value if continues else value
                 yield Decimal(value)
-            yield Decimal(total + group)
+            yield Decimal(total + group) / divisor

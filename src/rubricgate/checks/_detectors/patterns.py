@@ -3,7 +3,8 @@
 import math
 import re
 
-from ..._scoring.errors import RubricError, Unscorable
+from ..._base import RubricError, delaying_forks
+from ..._scoring import Unscorable
 from .._reading import lazy
 
 _REPEAT = lazy(r"(\)?)\{(\d{1,12})(?:,\d*)?\}")
@@ -11,6 +12,9 @@ _MOST_REPEATS = 100_000
 
 
 class TimedPattern:
+    """A regular expression whose search is stopped after `timeout` seconds."""
+
+    @delaying_forks()
     def __init__(self, pattern: object, timeout: float, *, ignore_case: bool = False) -> None:
         import regex
 
@@ -35,6 +39,7 @@ class TimedPattern:
         self.source, self._timeout = pattern, timeout
 
     def is_in(self, text: str) -> bool:
+        """Whether it matches somewhere. Raises `Unscorable` past the time limit."""
         try:
             return self._compiled.search(text, timeout=self._timeout) is not None
         except TimeoutError:

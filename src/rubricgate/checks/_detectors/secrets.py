@@ -1,20 +1,23 @@
 """Finds credentials: those with a known prefix, and values that are labelled as one."""
 
+import re
 from collections.abc import Iterator
 
 from .._reading import lazy
-from .._window import Span
+from .search import Span
 
 # A bounded start decides each match, so that a stream can be cut in time. The rest is swept up.
 _PREFIXED = {
     "API key": (
-        r"sk-(?=[\w-]{0,60}[\dA-Z])(?:(?:proj|ant|or|svcacct|admin)-[\w-]{20}|[\w-]{0,20}[^\W_]{20})"
+        r"sk-(?=[\w-]{0,60}[\dA-Z])(?:(?:proj|ant|or|svcacct|admin)-[\w-]{20}"
+        r"|[\w-]{0,20}[^\W_]{20})"
         r"|[sr]k_(?:live|test)_\w{16}|whsec_\w{24}|AIza[\w-]{35}|SG\.[\w-]{22}\.[\w-]{20}"
         r"|(?:gsk_|xai-|pplx-|r8_)[^\W_]{32}|lsv2_(?:pt|sk)_\w{32}|GOCSPX-[\w-]{24}"
     ),
     "AWS access key": r"(?:AKIA|ASIA|ABIA|ACCA)[A-Z0-9]{16}(?![A-Za-z0-9])",
     "access token": (
-        r"gh[pousr]_[^\W_]{30}|github_pat_\w{22}|glpat-[\w-]{20}|xox[abeprs]-\d[\w-]{9}|xapp-\d-\w{8}"
+        r"gh[pousr]_[^\W_]{30}|github_pat_\w{22}|glpat-[\w-]{20}|xox[abeprs]-\d[\w-]{9}"
+        r"|xapp-\d-\w{8}"
         r"|(?:hf|npm)_[^\W_]{30}|pypi-AgE[\w-]{30}|ya29\.[\w-]{20}|shp(?:at|ss|ca)_[a-f0-9]{32}"
         r"|do[por]_v1_[a-f0-9]{40}|dapi[a-f0-9]{32}|\d{8,10}:AA[\w-]{33}"
         r"|hooks\.slack\.com/services/T\w{8,12}/B\w{8,12}/\w{20}"
@@ -31,24 +34,66 @@ _PRIVATE_KEY = lazy(
     r"(?:[^-]++|-(?!----))*(?:-----END [A-Z0-9 ]{0,40}-----)?"
 )
 _IN_URL = lazy(r"(?a)://[\w.%+-]{0,64}+:(?P<value>[!-.0-?A-~]{3,128}+)@")
-_LABELLED = lazy(
-    r"(?ai)(?:(?P<password>pass(?:word|wd|phrase)|pwd)|secret(?:[ _-]?access)?(?:[ _-]?key)?|token"
-    r"|(?:api|access|account|private)[ _-]?key)"
-    r"[\"'*`]{0,3}(?: {0,3}[:=]| is:?)[ *]{0,6}[\"'`]?(?=(?P<value>[!#-&(-+\--:<-_a-~]{6,200}))"
-    r"|(?:bearer|authorization: basic) (?=(?P<credential>[\w.~+/=-]{16,200}))"
+_PASSWORD = (
+    r"pass(?:word|wd|phrase|code|wort)|pwd|(?<![a-z])(?:pass|pw)(?=[\"']? ?[:=])|kennwort"
+    r"|contraseña"
+    r"|mot de passe|senha|wachtwoord|lösenord|hasło|şifre(?:niz)?|parola|пароль|密码|密碼"
+    r"|パスワード|비밀번호"
 )
+_KEY = (
+    r"secret(?:[ _-]?access)?(?:[ _-]?key)?|token|(?:api|access|account|private)[ _-]?key"
+    r"|api-schlüssel|cl(?:é|ave)(?: de| d')? ?api|токен|api-ключ|密钥|令牌|apiキー"
+)
+_LABEL = lazy(rf"(?i)(?P<password>{_PASSWORD})|{_KEY}|(?P<scheme>(?:bearer|authorization: basic) )")
+_COLUMN = lazy(rf"(?i)(?:(?P<password>{_PASSWORD})|{_KEY})(?: ?\(\w+\))?\Z")
+_VALUE_CHARACTER = r"[!#-&(-+\--:<-_a-~]"
+# Between a label and its value: "(production)", "for the admin account", then a sign or a verb.
+_QUALIFIER = (
+    r" ?\([^()\n]{1,30}\)|_(?:prod\w{0,6}|dev|staging|test|\d)"
+    r"| (?:for|of|on|to|für|de|del|para|pour|для)(?: [^\s:=]{1,30}){1,4}?"
+)
+_VERB = (
+    r"(?:is|was|has been|will be)(?: now| still| currently)?(?: (?:re)?set| changed"
+    r"| updated)?(?: to| as)?"
+    r"|(?:(?:re)?set|changed|updated) to|ist|lautet|es|est|é|è"
+)
+_SIGN = rf" {{0,3}}(?:=>|:=|->|[:=→是为は])| {{0,40}}\||\t| [—-](?= )| (?:{_VERB})(?: ?:|(?=\s))"
+_LEAD = r"[ *]{0,40}+(?P<below>\r?\n(?:\s{0,8}```\w{0,10}\r?\n)?[\s>*]{0,12}+(?:- )?)?[\"'`「]?"
+_CLOSERS = r"[\"'*`\]]{0,3}+"
+_VALUE = rf"(?P<value>{_VALUE_CHARACTER}{{6,200}})"
+_SIGNED = lazy(rf"(?i){_CLOSERS}(?:{_QUALIFIER})??{_CLOSERS}(?:{_SIGN}){_LEAD}{_VALUE}")
+_UNSIGNED = lazy(rf"(?i){_CLOSERS}(?P<to> to)?(?=\s){_LEAD}{_VALUE}")
+_CREDENTIAL = lazy(r"(?a)(?P<value>[\w.~+/=-]{16,200})")
+_SETTING_VERB = lazy(r"(?i)(?:set|chang|updat)\w{0,4} (?:\w+ ){0,3}\Z")
 _STAND_IN = lazy(
-    r"(?i)^[$<{\[%/]|[(\[]|://|x{4}|\*{3}|\.{3}|your|example|placeholder|redacted|_here"
-    r"|^[a-z_]+\.[a-z_]+|^(?:pass(?:word)?|pwd|secret)$"
+    r"(?i)^[<{\[%/]|^\$(?:[{(]|(?-i:[A-Z_\d]+|[a-z_]+\d?)$|env:)|^[\w.]*[(\[]|://|x{4}|\*{3}|\.{3}"
+    r"|your|example|placeholder|redacted|_here|^(?:pass(?:word)?|pwd|secret)$"
+    # An attribute or a file, such as "settings.db_password2" or "keys2.json".
+    r"|^(?=[a-z_]+\.[a-z_])(?:self|this|os|config|cfg|settings|env|process|args|var|secrets)\."
+    r"|^[a-z_]+\.[\w.]*(?:_|pass|pwd|key|token|secret)[\w.]*$|^[\w.-]+\.(?:txt|json|ya?ml|env"
+    r"|pem|md)$"
 )
-_REST = lazy(r"[!#-&(-+\--:<-_a-~]*")
+# What is said about a secret: how it is stored, how long it is, or when it changed.
+_DESCRIPTION = lazy(
+    r"(?i)(?:(?:sha|md|aes|rsa|hs|rs|es|base|utf|pbkdf|argon|oauth|ed|x\.|fips"
+    r"|pkcs#?)-?\d{1,5}(?:url|id|i|d)?"
+    r"|hmac|[a-z]{2,12}-\d{1,3}(?=-[a-z])|\d{1,4}(?:\+|-\d{1,3})?-(?:char|bit|byte|digit|day"
+    r"|hour|minute|month|word)[a-z]*)"
+    r"(?:[-/](?:[a-z]{2,14}|sha\d+|\d{3}))*"
+    r"|\d{4}([-/.])\d\d\1\d\d(?:T[\d:.+-]+Z?)?|\d\d?([-/.])(?:\d\d?|[a-z]{3})\2\d\d(?:\d\d)?"
+    r"|\d\d?:\d\d(?::\d\d)?(?:[ap]m)?|v\d+(?:\.\d+)+"
+)
+_SOMETHING_ELSE = lazy(r"[\w-]+(?::$|=(?!=*$))|[^@]+@[\w-]+\.[a-z]{2}")
+_REST = lazy(rf"{_VALUE_CHARACTER}*")
+_LABEL_REACH = 120  # Within what a stream keeps of its text.
 _SHORTEST_TOKEN = 16
 # Quick signs that a slower search may find something.
 _LONG_WORD = lazy(r"[A-Za-z0-9_.-]{15}")
-_LABELS = ("pass", "pwd", "secret", "token", "key", "bearer", "basic")
+_LABEL_PART = lazy(r"pass|pw|secret|token|key|bearer|basic|kennw|senha|wachtw|parola|api")
 
 
 def secrets(text: str) -> Iterator[Span]:
+    """The credentials in a text in the plain form."""
     kinds = list(_PREFIXED)
     for found in _TOKEN.finditer(text) if _LONG_WORD.search(text) else ():
         if "xxxxxxxx" not in found[0][:40].lower():
@@ -58,20 +103,52 @@ def secrets(text: str) -> Iterator[Span]:
     for found in _IN_URL.finditer(text):
         if not _STAND_IN.search(found["value"]):
             yield Span(*found.span("value"), "password")
-    if any(map(text.lower().__contains__, _LABELS)):
+    if not text.isascii() or _LABEL_PART.search(text.lower()):
         yield from _labelled(text)
+
+
+def column_label(name: str) -> str | None:
+    """The label that the cells of a table's column get from its name."""
+    found = _COLUMN.search(name)
+    return None if found is None else "password" if found["password"] else "token"
 
 
 def _labelled(text: str) -> Iterator[Span]:
     end = 0
-    for found in _LABELLED.finditer(text):
-        group = "value" if found["value"] else "credential"
-        value, start = found[group].rstrip(".*"), found.start(group)
-        is_password = found["password"] is not None
-        if start < end or _STAND_IN.search(value) or not _looks_random(value, is_password):
+    for label in _LABEL.finditer(text):
+        if label.end() >= end and (start := _value_start(label)) is not None:
+            end = rest.end() if (rest := _REST.match(text, start)) else start
+            yield Span(start, end, "password" if label["password"] else "access token")
+
+
+def _value_start(label: re.Match[str]) -> int | None:
+    """Where the secret that a label names starts, if one follows it."""
+    text = label.string
+    for pattern in (_CREDENTIAL,) if label["scheme"] else (_SIGNED, _UNSIGNED):
+        if (found := pattern.match(text, label.end())) is None:
             continue
-        end = rest.end() if (rest := _REST.match(text, start)) else start
-        yield Span(start, end, "password" if is_password else "access token")
+        is_in_cell = "|" in text[label.end() : found.start("value")]
+        value = (found["value"].partition("|")[0] if is_in_cell else found["value"]).rstrip(".*")
+        if (
+            found.start("value") - label.start() <= _LABEL_REACH
+            and _looks_random(value, label["password"] is not None)
+            and not (_STAND_IN.search(value) or _DESCRIPTION.fullmatch(value.rstrip(")!?:")))
+            and (pattern is _CREDENTIAL or _belongs_to(label, found, value))
+        ):
+            return found.start("value")
+    return None
+
+
+def _belongs_to(label: re.Match[str], found: re.Match[str], value: str) -> bool:
+    """The looser a value's tie to its label, the more it must look like a secret."""
+    is_signed = "to" not in found.groupdict()
+    if (found["below"] or not is_signed) and _SOMETHING_ELSE.match(value):
+        return False
+    before = label.string[max(label.start() - 30, 0) : label.start()]
+    if is_signed or (found["to"] and _SETTING_VERB.search(before)):
+        return True
+    is_mixed = value not in (value.lower(), value.upper()) and any(map(str.isdigit, value))
+    return is_mixed and len(value) >= 8
 
 
 def _looks_random(value: str, is_password: bool) -> bool:

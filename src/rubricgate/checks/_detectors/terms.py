@@ -2,12 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from ..._scoring.criterion import Outcome
-from ..._scoring.errors import RubricError
-from .._arguments import counted, quoted
-from .._catalogue import failure
-from .._reading import CASED, FOLDED, Form, is_mark, is_wordlike, lazy, strings_in
-from .._window import Span
+from ..._base import RubricError
+from .._reading import CASED, FOLDED, Form, Place, is_mark, is_wordlike, lazy
+from .search import Span
 
 _LONGEST_GAP = 40
 _SPACE = lazy(rf"\s{{1,{_LONGEST_GAP}}}")
@@ -17,16 +14,40 @@ _HEAD = 8
 
 
 def form_for(ignore_case: bool) -> Form:
+    """The form in which to compare texts."""
     return FOLDED if ignore_case else CASED
+
+
+def may_be_dotless(written: str, form: Form) -> bool:
+    """Whether to take the Turkish dotless i for a dotted one when comparing with this text.
+
+    "I" may be the capital of either. A text with only dotted ones keeps the two letters apart.
+    """
+    return form is FOLDED and ("ı" in written or "I" in written)
+
+
+def dotted(text: str) -> str:
+    """The text with a dot on each dotless i."""
+    return text.replace("ı", "i")
 
 
 class Term:
     """A word or phrase. The text given to its methods is already in its form."""
 
-    __slots__ = ("_first", "_gap", "_guards_end", "_guards_start", "_rest", "text", "written")
+    __slots__ = (
+        "_first",
+        "_gap",
+        "_guards_end",
+        "_guards_start",
+        "_is_dotless",
+        "_rest",
+        "text",
+        "written",
+    )
 
     def __init__(self, written: str, form: Form, whole_words: bool) -> None:
-        if not (words := form.of(written).split()):
+        self._is_dotless = may_be_dotless(written, form)
+        if not (words := self._alike(form.of(written)).split()):
             raise RubricError("a term must not be blank")
         self.written, self.text = written, " ".join(words)
         self._first, *self._rest = words
@@ -35,30 +56,32 @@ class Term:
         self._guards_start = whole_words and is_wordlike(self.text[0])
         self._guards_end = whole_words and is_wordlike(self.text[-1])
 
-    def find(self, text: str, start: int = 0) -> tuple[int, int] | None:
-        while (start := text.find(self._first, start)) >= 0:
-            if end := self.end_from(text, start):
-                return start, end
-            start += 1
-        return None
+    def find(self, text: str) -> Place | None:
+        """The first match."""
+        return self._find(dotted(text) if self._is_dotless else text, 0)
 
-    def find_all(self, text: str, *, overlapping: bool = False) -> Iterator[tuple[int, int]]:
-        start = 0
-        while found := self.find(text, start):
+    def find_all(self, text: str, *, overlapping: bool = False) -> Iterator[Place]:
+        """Every match."""
+        text, start = self._alike(text), 0
+        while found := self._find(text, start):
             yield found
             start = found[0] + 1 if overlapping else found[1]
 
     def opens(self, text: str) -> bool:
-        return text.startswith(self._first) and self.end_from(text, 0) > 0
+        """Whether the text starts with the term."""
+        text = self._alike(text)
+        return text.startswith(self._first) and self._end_from(text, 0) > 0
 
     def closes(self, text: str) -> bool:
+        """Whether the text ends with the term."""
+        text = self._alike(text)
         if not self._rest:
             start = len(text) - len(self._first)
-            return text.endswith(self._first) and self.end_from(text, start) > 0
+            return text.endswith(self._first) and self._end_from(text, start) > 0
         tail = text[-self._reach :]
         return any(end == len(tail) for _, end in self.find_all(tail, overlapping=True))
 
-    def end_from(self, text: str, start: int) -> int:
+    def _end_from(self, text: str, start: int) -> int:
         """Where the term ends if its first word is at `start`; 0 if it is no match."""
         end = start + len(self._first)
         for word in self._rest:
@@ -77,7 +100,7 @@ class Term:
 
     def settled(self, text: str) -> int:
         """Where a match may be under way at the end of `text`, or else a little before its end."""
-        head = self._first[:_HEAD]
+        text, head = self._alike(text), self._first[:_HEAD]
         start = max(len(text) - self._reach, 0)
         while (start := text.find(head, start)) >= 0:
             tail = self._gap.sub(" ", text[start:])
@@ -85,6 +108,16 @@ class Term:
                 return min(start, len(text) - len(head))
             start += 1
         return len(text) - len(head)
+
+    def _alike(self, text: str) -> str:
+        return dotted(text) if self._is_dotless else text
+
+    def _find(self, text: str, start: int) -> Place | None:
+        while (start := text.find(self._first, start)) >= 0:
+            if end := self._end_from(text, start):
+                return start, end
+            start += 1
+        return None
 
     @property
     def _reach(self) -> int:
@@ -104,17 +137,19 @@ class Forbidden:
         self.form = form_for(ignore_case)
         self._terms = terms_for(written, self.form, whole_words)
 
-    def check(self, output: object, context: object) -> bool | Outcome:
-        text = self.form.of("\0".join(strings_in(output)))
-        found = [term.written for term in self._terms if term.find(text)]
-        return not found or failure(
-            f"do not use {quoted(found)}", f"uses {counted(len(found), 'excluded term')}"
-        )
+    def found_in(self, text: str) -> list[str]:
+        """The terms that occur, as they were written."""
+        return [term.written for term in self._terms if term.find(text)]
+
+    def column_label(self, name: str) -> None:
+        """A term means the same in any column."""
 
     def spans(self, text: str) -> Iterator[Span]:
+        """The matches, which may overlap."""
         for term in self._terms:
             for start, end in term.find_all(text, overlapping=True):
                 yield Span(start, end, "term")
 
     def settled(self, text: str) -> int:
+        """An index before which more text can neither start nor undo a match."""
         return min((term.settled(text) for term in self._terms), default=len(text))

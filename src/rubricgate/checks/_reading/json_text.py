@@ -70,7 +70,8 @@ class Unescaper:
 
     def _escapes(self, text: str, is_last: bool) -> tuple[list[Place], int]:
         """The escapes to decode, and how far the text can be read."""
-        escapes, position = [], 0
+        escapes: list[Place] = []
+        position = 0
         while found := _STATE_ENDS[self._state].search(text, position):
             char, position = found[0], found.end()
             if self._state != "string":

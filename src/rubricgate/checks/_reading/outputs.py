@@ -8,8 +8,8 @@ from numbers import Number
 from pathlib import PurePath
 from uuid import UUID
 
-from ..._scoring.errors import Unscorable
-from ..._scoring.values import fields_of
+from ..._base import fields_of
+from ..._scoring import Unscorable
 from .json_text import ESCAPE, Unescaper, parsed_json, string_places, unescaped
 from .reasoning import answer_start
 from .unicode import Form, Place

@@ -128,7 +128,8 @@ def _ends_sentence(ending: re.Match[str], sentence_start: int) -> bool:
     if word[:1].islower() and (is_closed or stop != ".") and "\n" not in gap:
         return stop[-1] in "!?" and not is_closed and _is_lower_case(block, sentence_start)
     if stop.replace(" ", "") in ("...", "…"):
-        return word[:1].isupper() and word != "I" and block[ending.start() - 1] not in " [("
+        is_a_pause = word == "I" or block[ending.start() - 1] in " [("
+        return word[:1].isupper() and (ending[0][-2:] in ('."', ".”", '…"', "…”") or not is_a_pause)
     if stop != ".":
         return True
     backwards = _LAST_WORD.match(block[max(ending.start() - 12, 0) : ending.start()][::-1])
@@ -146,11 +147,7 @@ def _is_lower_case(block: str, sentence_start: int) -> bool:
 def _may_end_with(last: str, following: str, *, is_initial: bool) -> bool:
     """Whether the full stop between two words ends a sentence."""
     name = last.lower()
-    if (
-        name in _LEADING
-        and not (len(last) > 1 and last.isupper() and last.isalpha())
-        and last != "ms"
-    ):
+    if name in _LEADING and last not in ("MS", "ms", "IE", "CF", "MT"):
         return False
     if name in _BEFORE_A_NUMBER and following[:1].isdigit():
         return False

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..._scoring.context import shared
+from ..._scoring import shared
 from .json_text import parsed_json, unescaped
 
 _BODIES = ("content", "page_content", "output", "args")

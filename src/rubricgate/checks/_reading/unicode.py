@@ -105,6 +105,8 @@ CASED = Form(_cased, str.__str__)
 """Plain, and with every accent apart from its letter."""
 FOLDED = Form(_folded, str.lower)
 """The same, without case."""
+LOWER = Form(lambda char: _plain(char).lower(), str.lower)
+"""Plain and in lower case, with accents left on their letters."""
 
 _NOT_ASCII = lazy(r"([^\x00-\x7f][^A-Za-z]*)")
 _UNSPACED = lazy(f"[{UNSPACED}]")
