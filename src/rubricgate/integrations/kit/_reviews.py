@@ -21,7 +21,11 @@ from ._verdict import Verdict, verdict_for
 
 
 async def verdict_on_checkpoint(
-    call: Call, saved: Mapping[str, Any], review: Review | Mapping[str, Any] | None, mode: Mode
+    call: Call,
+    saved: Mapping[str, Any],
+    review: Review | Mapping[str, Any] | None,
+    pending: Any,
+    mode: Mode,
 ) -> Verdict:
     decision, recorder = from_checkpoint(saved), call.settings.recorder
     ticket = ticket_for(decision)
@@ -36,7 +40,7 @@ async def verdict_on_checkpoint(
         ticket = await resolve(ticket, review, recorder, mode)
     elif recorder is not None:
         ticket = with_review(ticket, await mode.result(recorder.ticket(ticket.id), STORE_TIMEOUT))
-    return await _verdict(call, replace(decision, ticket=ticket), UNSET, mode)
+    return await _verdict(call, replace(decision, ticket=ticket), pending, mode)
 
 
 async def verdict_on_ticket(call: Call, ticket: Ticket, pending: Any, mode: Mode) -> Verdict:

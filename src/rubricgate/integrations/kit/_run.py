@@ -57,6 +57,11 @@ class GatedRun:
         return not (self._settings.shadow or self._is_off)
 
     @property
+    def feedback_was_read(self) -> bool:
+        """Whether the user's own code has called `current_attempt` during this attempt."""
+        return self._answering is not None and self._answering.call.feedback_was_read
+
+    @property
     def _mode(self) -> Mode:
         return SYNC if self.sync else ASYNC
 
@@ -173,6 +178,7 @@ class GatedRun:
         checkpoint: Mapping[str, Any],
         review: Review | Mapping[str, Any] | None = None,
         *,
+        value: Any = UNSET,
         conform_edit: Conform = None,
     ) -> Verdict:
         """Go on with a paused case, from what the framework saved of it.
@@ -181,6 +187,7 @@ class GatedRun:
             checkpoint: What `Verdict.checkpoint` gave.
             review: The person's ruling, or its dict. By default, the store's. If the store has an
                 earlier one, that stands.
+            value: As for `recall`.
             conform_edit: As for `rule`.
 
         Returns:
@@ -191,7 +198,7 @@ class GatedRun:
         """
         call = self._call(None, None)
         call.conform_edit = conform_edit
-        return await verdict_on_checkpoint(call, checkpoint, review, self._mode)
+        return await verdict_on_checkpoint(call, checkpoint, review, value, self._mode)
 
     async def claim(self, verdict: Verdict) -> Verdict:
         """Spend a tool call's approval, so that it runs at most once. Run the tool straight after.
