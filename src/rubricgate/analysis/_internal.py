@@ -3,6 +3,7 @@
 from ._assertions import assert_quality, assert_score, save_baseline
 from ._batches import Batch, Options, faults
 from ._check import Bar, check_scored
+from ._drift import watch
 from ._statistics.alarms import Alarm
 from ._statistics.contributions import Contribution
 from ._statistics.cost import Cost, Spend, cost_of
@@ -27,4 +28,5 @@ __all__ = [
     "figure",
     "save_baseline",
     "table_line",
+    "watch",
 ]
