@@ -18,6 +18,7 @@ from sqlalchemy import Engine, event
 
 from rubricgate import Accept, Gate, Review, Usage, capture
 from rubricgate.store import Store, StoreError, _database
+from tests.postgres import find_binaries
 
 from .helpers import (
     RUBRIC,
@@ -62,6 +63,23 @@ def test_rows_after_a_restore_have_their_rubric(store, url):
     new = gate.decide("bad")
     with Store(url) as inbox:
         assert [ticket.id for ticket in inbox.tickets()] == [new.id]
+
+
+def test_a_postgres_database_can_be_dumped_and_restored_under_a_store(postgres):
+    url, tools = postgres.new_database(), find_binaries()
+    with Store(url) as store:
+        kept = escalate(store)
+        store.flush()
+        dump = subprocess.run([tools / "pg_dump", url], capture_output=True, check=True).stdout
+        escalate(store, rubric=(newer := judged(1, version=2)))
+        followed(store)
+        sql(store, "DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+        assert [gate_on(store).decide("bad").action for _ in range(2)] == ["reject"] * 2
+        restore = [tools / "psql", "-v", "ON_ERROR_STOP=1", "--single-transaction", url]
+        subprocess.run(restore, input=dump, capture_output=True, check=True)
+        new = escalate(store, rubric=newer)
+        assert followed(store) == [("opened", kept.id), ("opened", new.id)]
+        assert (len(list(store.decisions())), store.dropped) == (4, 0)
 
 
 def test_a_bad_row_hides_no_other(store, url, logs):

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from rubricgate import AlreadyResolved, Escalate, Gate, Review, Rubric, capture
 from rubricgate.integrations.kit import Malformed
 from rubricgate.store import Store, calibration_set
+from rubricgate.store._internal import queries_of
 
 from .helpers import escalate, gate_on, judged
 
@@ -143,3 +144,37 @@ def test_a_ticket_with_no_output_takes_only_an_edit_that_fits_or_a_rejection(sto
         store.resolve(ticket.id, Review.edit("one"))
     assert store.resolve(ticket.id, Review.edit("[1]")).final_output == [1]
     assert [found.id for found in store.tickets("resolved", after="")] == [ticket.id]
+
+
+def test_what_a_caller_got_meanwhile_is_on_record(store):
+    decision = gate_on(store, policy={0: Escalate(meanwhile="Hold on.")}).decide("bad")
+    stored = store.decision(decision.id)
+    assert (stored.output, stored.got_meanwhile, stored.ticket.output) == ("Hold on.", True, "bad")
+
+
+@pytest.mark.anyio
+async def test_a_cancelled_wait_is_on_record_and_its_ticket_stays_open(store):
+    told = []
+    gate = gate_on(store, policy={0: Escalate(timeout=60)}, hooks=[told.append])
+    call = asyncio.create_task(gate.adecide("bad"))
+    while not (found := await store.atickets()):
+        await asyncio.sleep(0.01)
+    assert queries_of(store).waits_until(found[0].id)
+    call.cancel()
+    await asyncio.wait([call])
+    while not (told and (stored := await store.adecision(found[0].id)).interrupted):
+        await asyncio.sleep(0.01)
+    assert (stored.action, stored.ticket.status) == (told[0].action, "open")
+    assert queries_of(store).waits_until(stored.id) is None
+
+
+@pytest.mark.parametrize("keep_text", ["tickets", "none"])
+def test_an_approval_reaches_a_repeat_of_the_same_output_only(url, keep_text):
+    with Store(url, keep_text=keep_text) as store:
+        gate = gate_on(store)
+        first = gate.decide({"a": 1, "b": (2,)}, id="order-7")
+        store.resolve(first.id, Review.approve())
+        assert not gate.decide({"a": 9, "b": (2,)}, id="order-7").delivered
+        assert gate.decide({"b": (2,), "a": 1}, id="order-7").delivered
+        [stored] = store.decisions()
+        assert (stored.key, stored.action) == ("order-7", "escalate")

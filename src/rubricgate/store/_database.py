@@ -107,6 +107,8 @@ class Database:
                 )
             self.migrate()
         self._is_ready = True
+        # A database that is empty later on is being restored, and new tables would spoil that.
+        self._create = self._create and self.is_sqlite
 
     def _follow_file(self, file: _sqlite.SqliteFile) -> None:
         with self._reopening:

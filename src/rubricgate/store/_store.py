@@ -1,6 +1,5 @@
 """The store's public face."""
 
-import asyncio
 import functools
 import inspect
 import os
@@ -260,46 +259,6 @@ class Store:
 
     def _recorder_for(self, settings: GateSettings) -> Recorder:
         return self._parts.recorder_for(settings)
-
-    # BEGIN what the former runner and queries call
-    def _legacy(self, gate: Any) -> Any:
-        from weakref import WeakKeyDictionary
-
-        from .._gating import settings_of
-
-        known = vars(self).setdefault("_recorders", WeakKeyDictionary())
-        if gate not in known:
-            known[gate] = self._recorder_for(settings_of(gate))
-        return known[gate]
-
-    def _record(self, decision: Any, gate: Any, at: datetime | None = None) -> Any:
-        if at is not None:
-            from ._internal import record_at
-
-            return record_at(self, decision, gate, at)
-        if (future := self._legacy(gate).record(decision)) is None:
-            return None
-        try:
-            return asyncio.wrap_future(future, loop=asyncio.get_running_loop())
-        except RuntimeError:
-            return future.result()
-
-    def _recorder(self, gate: Any, reason: str) -> None:
-        return None
-
-    def _enqueue(self, decision: Any, gate: Any, at: datetime | None = None) -> None:
-        if at is not None:
-            return self._record(decision, gate, at)  # type: ignore[no-any-return]
-        self._legacy(gate).open_ticket(decision, wait=0, schema=None).result()
-        return None
-
-    def _read(self) -> Any:
-        return queries_of(self).read()
-
-    _queue = property(lambda self: self._parts.queue)
-    _database = property(lambda self: self._parts.database)
-    _reader = property(lambda self: self._parts.reader)
-    # END
 
 
 def parts_of(store: Store) -> Parts:

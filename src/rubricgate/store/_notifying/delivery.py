@@ -61,7 +61,7 @@ class Receiver:
     """
 
     def __init__(
-        self, url: str, form: Webhook | Slack, tries: int | None, on_retry: Callable[[str], object]
+        self, url: str, form: Webhook | Slack, tries: int | None, on_retry: Callable[[str], None]
     ) -> None:
         self._url, self._host, self._form = url, host_of(url, "the URL"), form
         self._opener = build_opener(_NoRedirects)

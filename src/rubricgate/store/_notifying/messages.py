@@ -39,7 +39,7 @@ class Webhook:
     def body(self, event: TicketEvent) -> dict[str, Any]:
         ticket, is_resolved = event.ticket, event.kind == "resolved"
         names = ("id", "gate", "kind", "stage", "tool", "key", "reason", "tags", "created_at")
-        data = {name: getattr(ticket, name) for name in names} | {
+        data: dict[str, Any] = {name: getattr(ticket, name) for name in names} | {
             "score": ticket.attempt.result.score,
             "failed": _failed_criteria(ticket),
             "url": self._wording.link_to(ticket),

@@ -36,7 +36,7 @@ class Notifier:
     skip_refused: bool
     once: bool
 
-    def run(self, store: Store, report: Callable[[str], object]) -> Notified:
+    def run(self, store: Store, report: Callable[[str], None]) -> Notified:
         """Deliver events in order. One that is not delivered comes first in the next run."""
         tries = _TRIES_IN_ONE_PASS if self.once else None
         receiver = Receiver(self.url, self._form(), tries, report)

@@ -132,9 +132,7 @@ def _delivery(
     row: Row[Any], attempt: Attempt, ticket: Ticket | None, substitute: Any
 ) -> tuple[bool, Any]:
     """Whether there is an output that the application may use, and which."""
-    if row.interrupted:
-        return False, None
-    if row.shadow or row.action == "accept":
+    if (row.shadow or row.action == "accept") and not row.interrupted:
         return True, attempt.output
     if row.action == "escalate" and ticket and row.review_action in ("approve", "edit"):
         return True, ticket.final_output

@@ -13,7 +13,7 @@ from ..._base import is_number
 from ..._gating import Ticket
 from .._database import Database
 from .._encoding import escape
-from .._errors import Unavailable, warn_unavailable
+from .._errors import StoreError, warn_unavailable
 from .._schema import events, followers
 from .._threads import Pool
 from .._writing.inserts import insert
@@ -89,7 +89,7 @@ class Follower:
             self._flush = None
         try:
             event = self._advance()
-        except Unavailable as error:
+        except StoreError as error:
             if self._pause() is None:
                 raise
             if not self._is_down:

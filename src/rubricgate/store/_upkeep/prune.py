@@ -44,11 +44,11 @@ def prune(database: Database, before: int, *, text_only: bool, dry_run: bool) ->
         with database.read() as connection:
             count = select(func.count(source.c.id.distinct())).where(*_is_old(source, before))
             return connection.scalar(count) or 0
-    old = select(source.c.id, source.c.at).where(*_is_old(source, before))
+    old = select(source.c.id).where(*_is_old(source, before))
     drop = _drop_text if text_only else partial(_drop_calls, before)
     pruned = _in_batches(database, old, source.c.at, drop)
     has_text = or_(*(tickets.c[name].is_not(None) for name in _REVIEW_TEXT))
-    reviews = select(tickets.c.id, tickets.c.resolution)
+    reviews = select(tickets.c.id)
     reviews = reviews.where(tickets.c.resolution > 0, tickets.c.resolved_at < before, has_text)
     _in_batches(database, reviews, tickets.c.resolution, _drop_review_text)
     if database.is_sqlite:
@@ -73,18 +73,19 @@ def _in_batches(
     """Apply `drop` to the ids that `query` finds, in batches sized by how long they take."""
     rest, size, total = query, _FIRST_BATCH, 0
     while True:
+        batch = rest.add_columns(order.label("place")).order_by(order).limit(size)
         with database.read() as connection:
-            rows = connection.execute(rest.order_by(order).limit(size)).all()
+            rows = connection.execute(batch).all()
         if not rows:
             return total
-        ids = list({id for id, _ in rows})
+        ids = list({row.id for row in rows})
         with database.write() as connection:
             began = time.monotonic()
             drop(connection, ids)
         is_quick = time.monotonic() - began < _TRANSACTION_SECONDS
         size = min(2 * size, MOST_IDS) if is_quick else max(size // 2, 1)
         total += len(ids)
-        rest = query.where(order >= rows[-1][1])
+        rest = query.where(order >= rows[-1].place)
         if database.is_sqlite:
             let_others_write()
 

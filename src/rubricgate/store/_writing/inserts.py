@@ -30,29 +30,31 @@ def insert_each(connection: Connection, rows: Iterable[tuple[Table, Row]]) -> No
         insert(connection, table, listed)
 
 
-def insert(connection: Connection, table: Table, rows: Sequence[Row]) -> None:
-    """Rows may stop short of the table's last columns, which are then null."""
+def insert(connection: Connection, table: Table, rows: Sequence[Row]) -> int:
+    """Returns how many rows were new. They may stop short of the last columns, which are null."""
     if not rows:
-        return
+        return 0
     width = len(rows[0])
     target = f"{table.name} ({', '.join(table.columns.keys()[:width])})"
     is_sqlite = connection.dialect.name == "sqlite"
     if not is_sqlite and len(rows) >= _WORTH_COPYING and _copy(connection, target, rows):
-        return
+        return len(rows)
     # Many rows a statement, since executemany queues for the GIL after every row, with the write
     # lock held. Powers of two keep the driver's cache of compiled statements small.
     slots = f"({','.join(['?' if is_sqlite else '%s'] * width)})"
     most = _MOST_ROWS
     if is_sqlite:
         most = min(most, driver_of(connection).getlimit(SQLITE_LIMIT_VARIABLE_NUMBER) // width)
-    start = 0
+    start = added = 0
     while left := len(rows) - start:
         count = 1 << min(most, left).bit_length() - 1
-        connection.exec_driver_sql(
+        added += connection.exec_driver_sql(
             f"INSERT INTO {target} VALUES {','.join([slots] * count)} ON CONFLICT DO NOTHING",
             tuple(chain.from_iterable(rows[start : start + count])),
-        )
+            execution_options={"preserve_rowcount": True},
+        ).rowcount
         start += count
+    return added
 
 
 def _copy(connection: Connection, target: str, rows: Sequence[Row]) -> bool:

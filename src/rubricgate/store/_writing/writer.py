@@ -66,7 +66,9 @@ def _write_decisions(connection: Connection, entries: list[Entry]) -> list[Entry
     # In the order of ids, so that two writers of the same keys cannot deadlock.
     contested = sorted((e for e in entries if e.nonce is not None), key=lambda entry: entry.id)
     stored = [entry for entry in entries if entry.nonce is None]
-    insert(connection, decisions, [entry.decision for entry in (*stored, *contested)])
+    added = insert(connection, decisions, [entry.decision for entry in (*stored, *contested)])
+    if added == len(entries):
+        return entries
     for chunk in in_chunks(contested):
         rows = connection.execute(_STORED_ROWS, {"ids": [entry.id for entry in chunk]})
         found = {row.id: row for row in rows}
