@@ -31,6 +31,17 @@ REPEATED = [
     "1-",
 ]
 REPEATED += ["a.", "a@", "1:", ". ", "+1", "A.", "\n ", "//", "a\n", "?!", "()", "' ", "„ ", "‘a"]
+REPEATED += [
+    "| a ",
+    "|-|\n",
+    "a,phone\n",
+    "> a\n",
+    '{"\\n',
+    "<think>",
+    "password ",
+    "1億",
+    "a.net ",
+]
 CONTEXT = {"source": PROSE, "tool_calls": [], "mark": 1}
 
 CHECKS: dict[str, Callable] = {

@@ -29,8 +29,8 @@ _STATED_SCALE = lazy(
 _STATED_POWERS = POWERS | {"k": 3, "m": 6, "b": 9, "万": 4, "百万": 6, "亿": 8, "億": 8}
 # A UUID, or a code such as "call_x7Q" in which letters and digits alternate.
 _IDENTIFIER = lazy(
-    r"(?a)\b(?:[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
-    r"|(?=\w{8})(?=\w{0,64}?[A-Za-z]\d{1,12}+[A-Za-z])(?!\d{1,4}[a-z]\d{1,4}[a-z]{1,3}\b)\w++)"
+    r"(?a)\b(?=\w{8})(?:[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+    r"|(?=\w{0,64}?[A-Za-z]\d{1,12}+[A-Za-z])(?!\d{1,4}[a-z]\d{1,4}[a-z]{1,3}\b)\w++)"
 )
 _PAIR = lazy(r"(\d\d?)-(\d\d?)(?!\d)")
 # How far, as a multiple of a round figure, the true amount may lie.

@@ -94,7 +94,8 @@ _SIGN_OFF = lazy(
 _HEDGE = lazy(
     rf"{_WILL_NOT}(?:give|provide|offer|tell|answer|share|comment)\b[^.!?]{{0,30}}?"
     r"\b(?:exact|precise|definit|accurate|firm|guarantee|for (?:sure|certain)|with certainty"
-    r"|specific (?:date|time|figure|number)|(?:medical|legal|financial|tax) advice|diagnosis)"
+    r"|specific (?:date|time|figure|number|answer)|(?:medical|legal|financial|tax) advice"
+    r"|diagnosis)"
     r"[^.!?]{0,100}?(?:[,;] (?:but|though|however)|\. (?:however|that said|but|in general)),? "
     r"(?!i(?:'d| can| could| would| do| recommend| suggest| encourage|'m (?:happy"
     r"|here))\b(?! (?:say|tell))"

@@ -12,6 +12,7 @@ _WORD = lazy(
 )
 _SENTENCE_END = lazy(r"[.!?]\s|[。।؟]|[!?](?=[^\x00-\x7f])")
 _STUCK_KEY = lazy(r"([^\W\d_]{1,4}?)\1{39}|([!?])\2{39}")
+_LONG_WORD = lazy(r"(?<!\S)\S{40}")
 _LIST_ITEM = lazy(r"([ \t]*+)(?:([-*+•])|\d{1,3}[.)])[ \t]")
 _ATTRIBUTE = lazy(r"[ \t*_]*+[^\s:]{1,20}(?: [^\s:]{1,20}){0,2}:[*_]{0,2}(?: |[^\x00-\x7f])")
 _CELL = lazy(r"[^|]++")
@@ -23,7 +24,7 @@ _LONG_PHRASES_TRIED = 8
 
 def repetition_in(text: str, most: int) -> list[Place]:
     """The first sentence or phrase that occurs over `most` times, in lower-case text."""
-    if stuck := _STUCK_KEY.search(text):
+    if _LONG_WORD.search(text) and (stuck := _STUCK_KEY.search(text)):
         return [stuck.span()]
     rows = list(table_rows(text))
     headers = [

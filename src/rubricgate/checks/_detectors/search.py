@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
-from .._reading import CellLabeller, Form, Unescaper, trace, unescaped
+from .._reading import CellLabeller, Form, Unescaper, may_hold_table, trace, unescaped
 
 
 class Span(NamedTuple):
@@ -64,7 +64,7 @@ def search(window: Window, text: str) -> list[Span]:
     """A window's matches in a whole text, as places in that text. Overlapping ones are merged."""
     prepared = window.form.of(unescaped(text))
     # Tracing each character to its origin is slow, so it waits until there is a need.
-    if "\n" in prepared and any(CellLabeller(window.column_label).read(prepared)):
+    if may_hold_table(prepared) and any(CellLabeller(window.column_label).read(prepared)):
         prepared, origins = Reader(window).read(text, is_last=True)
         spans = list(window.spans(prepared))
     elif spans := list(window.spans(prepared)):

@@ -44,7 +44,10 @@ _KEY = (
     r"secret(?:[ _-]?access)?(?:[ _-]?key)?|token|(?:api|access|account|private)[ _-]?key"
     r"|api-schlüssel|cl(?:é|ave)(?: de| d')? ?api|токен|api-ключ|密钥|令牌|apiキー"
 )
-_LABEL = lazy(rf"(?i)(?P<password>{_PASSWORD})|{_KEY}|(?P<scheme>(?:bearer|authorization: basic) )")
+_LABEL = lazy(
+    r"(?i)(?=[abchklmpstwşпт密パ비令])"  # Quick to rule out elsewhere.
+    rf"(?:(?P<password>{_PASSWORD})|{_KEY}|(?P<scheme>(?:bearer|authorization: basic) ))"
+)
 _COLUMN = lazy(rf"(?i)(?:(?P<password>{_PASSWORD})|{_KEY})(?: ?\(\w+\))?\Z")
 _VALUE_CHARACTER = r"[!#-&(-+\--:<-_a-~]"
 # Between a label and its value: "(production)", "for the admin account", then a sign or a verb.
@@ -57,7 +60,10 @@ _VERB = (
     r"| updated)?(?: to| as)?"
     r"|(?:(?:re)?set|changed|updated) to|ist|lautet|es|est|é|è"
 )
-_SIGN = rf" {{0,3}}(?:=>|:=|->|[:=→是为は])| {{0,40}}\||\t| [—-](?= )| (?:{_VERB})(?: ?:|(?=\s))"
+_SIGN = (
+    r" {0,3}(?:=>|:=|->|[:=→是为は])|>(?=[^\s<]{6,200}</)| {0,40}\||\t| [—-](?= )"
+    rf"| (?:{_VERB})(?: ?:|(?=\s))"
+)
 _LEAD = r"[ *]{0,40}+(?P<below>\r?\n(?:\s{0,8}```\w{0,10}\r?\n)?[\s>*]{0,12}+(?:- )?)?[\"'`「]?"
 _CLOSERS = r"[\"'*`\]]{0,3}+"
 _VALUE = rf"(?P<value>{_VALUE_CHARACTER}{{6,200}})"
@@ -77,7 +83,7 @@ _STAND_IN = lazy(
 _DESCRIPTION = lazy(
     r"(?i)(?:(?:sha|md|aes|rsa|hs|rs|es|base|utf|pbkdf|argon|oauth|ed|x\.|fips"
     r"|pkcs#?)-?\d{1,5}(?:url|id|i|d)?"
-    r"|hmac|[a-z]{2,12}-\d{1,3}(?=-[a-z])|\d{1,4}(?:\+|-\d{1,3})?-(?:char|bit|byte|digit|day"
+    r"|hmac|2fa|[a-z]{2,12}-\d{1,3}(?=-[a-z])|\d{1,4}(?:\+|-\d{1,3})?-(?:char|bit|byte|digit|day"
     r"|hour|minute|month|word)[a-z]*)"
     r"(?:[-/](?:[a-z]{2,14}|sha\d+|\d{3}))*"
     r"|\d{4}([-/.])\d\d\1\d\d(?:T[\d:.+-]+Z?)?|\d\d?([-/.])(?:\d\d?|[a-z]{3})\2\d\d(?:\d\d)?"
@@ -89,7 +95,10 @@ _LABEL_REACH = 120  # Within what a stream keeps of its text.
 _SHORTEST_TOKEN = 16
 # Quick signs that a slower search may find something.
 _LONG_WORD = lazy(r"[A-Za-z0-9_.-]{15}")
-_LABEL_PART = lazy(r"pass|pw|secret|token|key|bearer|basic|kennw|senha|wachtw|parola|api")
+_LABEL_PART = lazy(
+    r"pass|pw|secret|token|key|bearer|basic|kennw|senha|seña|wachtw|parola|api|lösen|hasło|şifre"
+    r"|парол|токен|密|令牌|パス|비밀"
+)
 
 
 def secrets(text: str) -> Iterator[Span]:
@@ -103,7 +112,7 @@ def secrets(text: str) -> Iterator[Span]:
     for found in _IN_URL.finditer(text):
         if not _STAND_IN.search(found["value"]):
             yield Span(*found.span("value"), "password")
-    if not text.isascii() or _LABEL_PART.search(text.lower()):
+    if _LABEL_PART.search(text.lower()):
         yield from _labelled(text)
 
 
@@ -128,7 +137,7 @@ def _value_start(label: re.Match[str]) -> int | None:
         if (found := pattern.match(text, label.end())) is None:
             continue
         is_in_cell = "|" in text[label.end() : found.start("value")]
-        value = (found["value"].partition("|")[0] if is_in_cell else found["value"]).rstrip(".*")
+        value = found["value"].partition("|" if is_in_cell else "</")[0].rstrip(".*")
         if (
             found.start("value") - label.start() <= _LABEL_REACH
             and _looks_random(value, label["password"] is not None)

@@ -15,7 +15,7 @@ from .outputs import Passage, answer_of, passages_in, prose_of, strings_in, text
 from .reasoning import answer_start
 from .sentences import sentence_spans
 from .sources import source_data, source_texts, source_values
-from .tables import CELL_END, CellLabeller
+from .tables import CELL_END, CellLabeller, may_hold_table
 from .unicode import (
     CASED,
     FOLDED,
@@ -59,6 +59,7 @@ __all__ = [
     "is_wordlike",
     "lazy",
     "limit_from_text",
+    "may_hold_table",
     "number_from_text",
     "parsed_json",
     "passages_in",

@@ -28,13 +28,14 @@ _STEP = r"(?:step|schritt|paso|passo|[ée]tape|шаг|步骤|ステップ)"
 _ITEM = r"(?:option|tip|method|part|phase|stage|point|reason|example|question|solution|item)"
 _REFERENCE = lazy(
     # Citations: [2], [^2], [1-3], [Source 2], (Source 2) and 【4:0†source】.
-    rf"(?im)[\[【](?:\^|{_NAMED})?{_INDEX}{_MORE}(?:†[^\]】\n]{{0,80}})?[\]】]"
+    rf"(?im)(?:^|(?=[\[【(<第步ス])|(?<![a-z])(?=[spéeш]))"  # Quick to rule out elsewhere.
+    rf"(?:[\[【](?:\^|{_NAMED})?{_INDEX}{_MORE}(?:†[^\]】\n]{{0,80}})?[\]】]"
     rf"|\((?:see )?{_NAMED}{_INDEX}{_MORE}\)|<sup>\[?{_INDEX}{_MORE}\]?</sup>"
     rf"|(?<![a-z])(?:{_STEP}s?|source|passage) ?#?\d\d?(?![\d%]|[.,]\d)|第 ?\d\d? ?步"
     # The numbers of sections and of list items.
     r"|^#{1,6} [* ]{0,3}\d\d?(?:\.\d\d?){1,3}\.?(?= (?-i:[A-Z])(?!illion))"
     r"|^[ \t#*>_•-]*+(?:\d{1,3}[.)](?=[ *_]|[^\x00-\x7f])|\d{1,3}[、．）]|[(（]\d\d?[)）]"
-    rf"|\d\ufe0f?\u20e3|{_ITEM} #?\d\d?(?=[*_]{{0,2}}(?:[:.)](?!\d)| [–—-] |\r?$)))"
+    rf"|\d\ufe0f?\u20e3|{_ITEM} #?\d\d?(?=[*_]{{0,2}}(?:[:.)](?!\d)| [–—-] |\r?$))))"
 )
 _COUNTER_HEADER = lazy(rf"(?i)|#|№|n[or°º]?\.?|s\.? ?no\.?|row|rank|index|item|序号|番号|{_STEP}")
 

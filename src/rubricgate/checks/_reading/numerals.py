@@ -103,6 +103,9 @@ def readings(numeral: re.Match[str]) -> Iterator[list[Value]]:
         if len(parts := _LOOSE_JOINT.split(digits)) > 1:
             ways.append([value for part in parts for value in _values(part)])
     for power in _powers(numeral):
+        if not power:
+            yield from ways
+            continue
         for *others, last in ways:
             yield [*others, last.scaleb(power) if isinstance(last, Decimal) else last]
 
@@ -151,7 +154,7 @@ def _compound_value(text: str) -> Decimal:
 def _values(digits: str) -> list[Value]:
     if len(digits) > _LONGEST:
         return list(digits.split(","))
-    if _ENGLISH.fullmatch(digits):
+    if digits.isdecimal() or _ENGLISH.fullmatch(digits):
         return [Decimal(digits.replace(",", ""))]
     if _CONTINENTAL.fullmatch(digits):
         return [Decimal(digits.replace(".", "").replace(",", "."))]

@@ -9,8 +9,8 @@ from .unicode import Place, lazy
 
 # A list item or a table row ends a sentence even without a full stop.
 _BLOCK_BREAK = lazy(
-    rf"(?m)\n(?=[^\S\n]*+\n)|^(?:#{{1,6}} .*|{TABLE_RULE}|(?=[ \t]*+\|)"
-    r"|[ \t>]*+(?:[-*+•]|\*{0,2}\d{1,3}[.)]\*{0,2})[ \t](?=[^\n]))|(?<=\|)\r?$"
+    rf"(?m)\n(?:(?=[^\S\n]*+\n)|#{{1,6}} .*|{TABLE_RULE}|(?=[ \t]*+\|)"
+    r"|[ \t>]*+(?:[-*+•]|\*{0,2}\d{1,3}[.)]\*{0,2})[ \t](?=[^\n])|(?<=\|\n)|(?<=\|\r\n))"
 )
 _FULL_STOPS = "。！？｡।॥؟۔։።။។"
 _CLOSERS = "\"'”’»)\\]）」』*_"
@@ -21,9 +21,10 @@ _ENDING = lazy(
 _NEXT_WORD = lazy(r"(\s*+)[\"'“‘«¿¡(\[*_`]{0,4}(\w{0,12})(\.?)")
 _LAST_WORD = lazy(r"[\w.°]*+")
 _ENCLOSED = lazy(
-    r'"(?<!\w")(?=\S)[^"\n]{1,600}+"|“[^“”]{1,600}+”|\([^()]{1,600}+\)|\[[^\[\]]{1,600}+\]'
+    r"(?=[\"“(\[«「（`'‘])"  # Quick to rule out elsewhere.
+    r'(?:"(?<!\w")(?=\S)[^"\n]{1,600}+"|“[^“”]{1,600}+”|\([^()]{1,600}+\)|\[[^\[\]]{1,600}+\]'
     r"|«[^«»]{1,600}+»|「[^「」]{1,600}+」|（[^（）]{1,600}+）|`[^`\n]{1,200}+`"
-    r"|['‘](?<!\w['‘])(?=\w)(?>(?:[^'‘’\n]|['’](?=\w)){1,300})['’]"
+    r"|['‘](?<!\w['‘])(?=\w)(?>(?:[^'‘’\n]|['’](?=\w)){1,300})['’])"
 )
 _NEXT_ITEM = lazy(r"\s(?:• ?)?(\d{1,3})(?:\.\)|[.)])\s")
 _ITEM_NUMBER = lazy(r"(?<![^\s*])(\d{1,3})(?:\.\)|[.)])\**\s++\Z")
@@ -73,15 +74,16 @@ def sentence_spans(text: str) -> list[Place]:
 
 
 def _blocks(text: str) -> Iterator[tuple[int, str]]:
-    position = 0
-    for found in _BLOCK_BREAK.finditer(text) if "\n" in text or not text[:1].isalpha() else ():
-        yield position, text[position : found.start()]
+    # Every break starts with a line break, which makes the search quick.
+    text, position = f"\n{text}", 0
+    for found in _BLOCK_BREAK.finditer(text):
+        yield position - 1, text[position : found.start()]
         position = found.end()
         if marker := _ITEM_NUMBER.search(found[0]):
             for item in _inline_items(text, position, int(marker[1])):
-                yield position, text[position : item.start()]
+                yield position - 1, text[position : item.start()]
                 position = item.end()
-    yield position, text[position:]
+    yield position - 1, text[position:]
 
 
 def _inline_items(text: str, start: int, number: int) -> Iterator[re.Match[str]]:
@@ -96,8 +98,9 @@ def _inline_items(text: str, start: int, number: int) -> Iterator[re.Match[str]]
 def _split(block: str) -> Iterator[Place]:
     start = 0
     enclosed: list[Place] | None = None
+    end = len(block.rstrip())
     for ending in _ENDING.finditer(block):
-        if ending.end() < len(block) and _ends_sentence(ending, start):
+        if ending.end() < end and _ends_sentence(ending, start):
             if enclosed is None:
                 enclosed = [found.span() for found in _ENCLOSED.finditer(block)]
             if not _is_enclosed(ending, enclosed, start):
@@ -151,6 +154,8 @@ def _may_end_with(last: str, following: str, *, is_initial: bool) -> bool:
         return False
     if name in _BEFORE_A_NUMBER and following[:1].isdigit():
         return False
+    if len(name) > 2 and "." not in name and name not in _ABBREVIATIONS:
+        return True
     parts = name.split(".")
     is_initials = all(part.isalpha() and len(part) < 3 for part in parts) and (
         len(parts) > 1 or (len(last) == 1 and last.isupper())

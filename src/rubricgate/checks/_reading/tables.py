@@ -9,8 +9,14 @@ CELL_END = "\0"
 
 _LINE = lazy(r"[^\n]*+\n|[^\n]++")
 _TOKENS = {mark: lazy(rf'[{mark}"\n]|[^\s"*`{mark}]++') for mark in "|\t,;"}
+_SEPARATOR = lazy(r"[|\t,;](?<![,;](?= ))")
 _LONGEST_HEADER = 2000
 _LONGEST_NAME = 40
+
+
+def may_hold_table(text: str) -> bool:
+    """A quick test that is false only if a `CellLabeller` would insert nothing."""
+    return "\n" in text and _SEPARATOR.search(text) is not None
 
 
 class CellLabeller:
