@@ -1,6 +1,6 @@
 """What we rely on in LangChain that it does not promise.
 
-If one of these fails after an upgrade, fix the module that its name points to.
+If one of these fails after an upgrade, fix `_internals.py`.
 """
 
 import gc
@@ -19,9 +19,13 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import task
 from langgraph.types import Command, interrupt
 
-from rubricgate.integrations.langchain._dispatch import is_streamed
-from rubricgate.integrations.langchain._hiding import _PARENT_STREAM, _feeds_a_stream, hidden
-from rubricgate.integrations.langchain._pause import _CHECKPOINTER
+from rubricgate.integrations.langchain._hiding import inherited, without_streams
+from rubricgate.integrations.langchain._internals import (
+    CHECKPOINTER,
+    PARENT_STREAM,
+    feeds_a_stream,
+    is_streamed,
+)
 
 from .models import scripted
 from .support import GOOD, PROMPT, QUESTION, THREAD, drain
@@ -47,18 +51,18 @@ def config_inside(call, **options):
     ],
 )
 def test_hiding_knows_the_handlers_that_feed_streams(call):
-    assert any(map(_feeds_a_stream, config_inside(call)["callbacks"].handlers))
+    assert any(map(feeds_a_stream, config_inside(call)["callbacks"].handlers))
 
 
 def test_hiding_knows_how_a_subgraph_reaches_its_parents_stream():
     config = config_inside(lambda agent: list(agent.stream(QUESTION, subgraphs=True)))
 
-    assert _PARENT_STREAM in config["configurable"]
+    assert PARENT_STREAM in config["configurable"]
 
 
 def test_hiding_reaches_a_model_that_is_given_no_config():
     def ask(_):
-        with hidden():
+        with inherited(without_streams()):
             scripted("DRAFT").invoke(PROMPT)
 
     assert "DRAFT" not in repr(drain(RunnableLambda(ask).astream_events(PROMPT)))
@@ -69,7 +73,7 @@ def test_pause_knows_where_the_checkpointer_is():
         lambda agent: agent.invoke(QUESTION, THREAD), checkpointer=InMemorySaver()
     )
 
-    assert isinstance(config["configurable"][_CHECKPOINTER], InMemorySaver)
+    assert isinstance(config["configurable"][CHECKPOINTER], InMemorySaver)
 
 
 def test_pause_relies_on_a_task_in_middleware_running_once():

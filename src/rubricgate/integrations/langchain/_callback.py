@@ -9,25 +9,27 @@ from weakref import WeakKeyDictionary
 
 from langchain_core.messages import AIMessage, ToolMessage
 from langchain_core.outputs import LLMResult
-from langchain_core.runnables import ensure_config
 
-from ..._gating.actions import UNSET, Escalate, Fallback, Retry
-from ..._gating.decision import Rejected
-from ..._gating.episode import Episode
-from ..._gating.gate import Gate
-from ..._gating.scope import SCOPE
-from ..._gating.shapes import TOOL_TURN, answer_in
-from ..._scoring.errors import RubricError
-from ..._scoring.modes import Mode
-from .._context import ExtraContext, build_context
-from ._dispatch import in_either_mode, is_streamed
+from rubricgate import Escalate, Fallback, Gate, GateSelector, Rejected, Retry, RubricError
+from rubricgate.integrations.kit import (
+    TOOL_TURN,
+    Correction,
+    ExtraContext,
+    GatedRun,
+    GateHook,
+    Unscorable,
+    answer_in,
+)
+
 from ._evidence import Evidence, Recorder
-from ._hiding import backstage, is_overheard
+from ._hiding import is_inside_a_stream
+from ._internals import enclosing_run_id, in_either_mode, is_streamed
 from ._messages import includes_raw, is_agent_state
 from ._recent import Recent
-from ._step import is_enforcing, require_gate
+from ._step import AnswerStep
 
 _REMEDY = "use GatedRunnable(runnable, gate), or GateMiddleware(gate) in create_agent"
+_NO_MEANWHILE = Escalate().meanwhile
 
 # A judge may call the very model that the handler is attached to.
 _SCORING = ContextVar[object]("rubricgate.scoring", default=None)
@@ -35,6 +37,7 @@ _SCORING = ContextVar[object]("rubricgate.scoring", default=None)
 
 class _Run(NamedTuple):
     evidence: Evidence
+    gated: GatedRun
     is_root: bool
 
 
@@ -61,96 +64,137 @@ class _Runs:
         return self._by_uuid if isinstance(id, UUID) else self._by_text
 
 
+class _FinishedRun(AnswerStep):
+    """An output that has been made already, and cannot be changed."""
+
+    can_retry = False
+
+    def __init__(self, run: _Run, output: Any) -> None:
+        super().__init__(run.gated, run.evidence)
+        self._output = output
+
+    async def request(self, correction: Correction | None) -> Any:
+        return self._output
+
+    async def read(self, reply: Any) -> Any:
+        if includes_raw(reply) and not self.run.gate.extract:
+            return reply["raw"].text if reply["parsed"] is None else reply["parsed"]
+        return reply
+
+    def conform(self, substitute: Any) -> Any:
+        raise RubricError("a callback cannot change an answer")
+
+
 class GateCallback(Recorder):
     """Scores each root run once, and raises `Rejected` or `Escalated` unless it is accepted.
 
-    Outside shadow mode it refuses policies that change the answer, and streams.
+    Its `on_` methods are LangChain's hooks, and are not for calling directly.
 
     Args:
+        gate: A `Gate`, or a `GateSelector` that chooses one for each root run.
         context: More context for checks: a mapping, or a function of the context gathered.
+
+    Raises:
+        RubricError: Outside shadow mode, the policy would change the answer. A stream raises it
+            too, before its first token.
     """
 
-    def __init__(self, gate: Gate, *, context: ExtraContext = None) -> None:
-        require_gate(gate)._require_reviewer()
-        if not gate.shadow:
+    def __init__(self, gate: Gate | GateSelector, *, context: ExtraContext = None) -> None:
+        self._hook = GateHook(gate, stage="output", context=context)
+        if isinstance(gate, Gate):
             _refuse_changed_answers(gate)
         self.gate = gate
-        self.raise_error = not gate.shadow
-        self._context = context
+        self.raise_error = not (isinstance(gate, Gate) and gate.shadow)
         self._runs = _Runs()
 
     def on_chain_start(self, serialized: Any, inputs: Any, **run: Any) -> None:
+        """Note a chain's input."""
         self._started(inputs, run)
 
     def on_retriever_start(self, serialized: Any, query: str, **run: Any) -> None:
+        """Note a retriever's query."""
         self._started(query, run)
 
     def on_llm_new_token(self, token: Any, **run: Any) -> None:
-        self._refuse_stream()
+        """Refuse a stream, unless the gate only watches."""
+        self._refuse_stream(self._known(run).gated)
 
-    def on_stream_event(self, event: Any, **run: Any) -> None:
-        self._refuse_stream()
+    on_stream_event = on_llm_new_token
 
     @in_either_mode
-    async def on_llm_end(self, mode: Mode, result: LLMResult, run: Mapping[str, Any]) -> None:
+    async def on_llm_end(self, result: LLMResult, run: Mapping[str, Any], sync: bool) -> None:
+        """Score a model's reply, if the model is the root run."""
+        Recorder.on_llm_end(self, result, **run)
         replies = [getattr(one, "message", one.text) for one in result.generations[0]]
         if len(replies) > 1:  # The caller can read every choice, so every choice is scored.
             replies = ["\n\n".join(one.text for one in result.generations[0])]
-        await self._finished(replies[0] if replies else "", run, mode)
+        await self._finished(replies[0] if replies else "", run, sync)
 
     @in_either_mode
-    async def on_chain_end(self, mode: Mode, output: Any, run: Mapping[str, Any]) -> None:
-        await self._finished(output, run, mode)
+    async def on_chain_end(self, output: Any, run: Mapping[str, Any], sync: bool) -> None:
+        """Score a chain's output, if the chain is the root run."""
+        await self._finished(output, run, sync)
 
     def on_chain_error(self, error: BaseException, **run: Any) -> None:
+        """Forget a run that failed."""
         self._ended(run)
 
     on_llm_error = on_tool_error = on_retriever_error = on_chain_error
 
     def _started(self, input: Any, run: Mapping[str, Any]) -> Evidence:
-        parent = self._runs.get(run.get("parent_run_id")) or self._runs.get(_enclosing_run())
-        if parent is None and (is_streamed() or is_overheard()):
-            self._refuse_stream()
-        evidence = Evidence(input) if parent is None else parent.evidence
-        self._runs.add(run["run_id"], _Run(evidence, is_root=parent is None))
-        return evidence
+        parent = self._runs.get(run.get("parent_run_id")) or self._runs.get(enclosing_run_id())
+        started = self._root(input) if parent is None else parent._replace(is_root=False)
+        if parent is None and (is_streamed() or is_inside_a_stream()):
+            self._refuse_stream(started.gated)
+        self._runs.add(run["run_id"], started)
+        return started.evidence
+
+    def _root(self, input: Any) -> _Run:
+        evidence = Evidence(input)
+        gated = self._hook.start(evidence.context)
+        _refuse_changed_answers(gated.gate)
+        return _Run(evidence, gated, is_root=True)
+
+    def _known(self, run: Mapping[str, Any]) -> _Run:
+        """A run whose start was not heard counts as a root, unless its parent's was."""
+        if known := self._runs.get(run["run_id"]):
+            return known
+        parent = self._runs.get(run.get("parent_run_id"))
+        return self._root(None) if parent is None else parent._replace(is_root=False)
+
+    def _evidence_of(self, run: Mapping[str, Any]) -> Evidence:
+        known = self._runs.get(run["run_id"])
+        return Evidence() if known is None else known.evidence
 
     def _ended(self, run: Mapping[str, Any]) -> Evidence:
         known = self._runs.pop(run["run_id"])
         return Evidence() if known is None else known.evidence
 
-    async def _finished(self, output: Any, run: Mapping[str, Any], mode: Mode) -> None:
-        known = self._runs.pop(run["run_id"])
-        is_root = known.is_root if known else self._runs.get(run.get("parent_run_id")) is None
-        if not is_root or SCOPE.get().off or _SCORING.get() is self or _has_no_answer(output):
+    async def _finished(self, output: Any, run: Mapping[str, Any], sync: bool) -> None:
+        known = self._known(run)
+        self._ended(run)
+        if not known.is_root or _SCORING.get() is self or _has_no_answer(output):
             return
-        if known and "inputs" in run:  # A streamed chain learns its input last.
+        if "inputs" in run:  # A streamed chain learns its input last.
             known.evidence.input = run["inputs"]
-        if includes_raw(output) and not self.gate.extract:
-            output = output["raw"].text if output["parsed"] is None else output["parsed"]
-        context = build_context(known.evidence.context() if known else {}, self._context)
+        known.gated.sync = sync
         token = _SCORING.set(self)
         try:
-            with backstage():
-                episode = Episode(self.gate, context, conform=_refuse_edit)
-                decision = await episode._submit(output, mode, last=True)
+            verdict = await _FinishedRun(known, output).decide()
         finally:
             _SCORING.reset(token)
-        if decision.ticket and decision.ticket.review and decision.ticket.review.action == "edit":
-            raise Rejected(replace(decision, reason=f"a callback cannot apply an edit; {_REMEDY}"))
-        decision.unwrap()
+        review = verdict.ticket and verdict.ticket.review
+        if verdict.decision and review and review.action == "edit":
+            reason = f"a callback cannot apply an edit; {_REMEDY}"
+            raise Rejected(replace(verdict.decision, reason=reason))
+        verdict.unwrap()
 
-    def _refuse_stream(self) -> None:
-        if is_enforcing(self.gate) and _SCORING.get() is not self:
+    def _refuse_stream(self, gated: GatedRun) -> None:
+        if gated.is_enforcing and _SCORING.get() is not self:
             raise RubricError(
-                f"GateCallback cannot hold a stream back until it is scored; {_REMEDY}. "
-                "To only watch, give the Gate shadow=True"
+                "GateCallback cannot hold a stream back until it is scored, and this run is or "
+                f"may be one; {_REMEDY}. To only watch, give the Gate shadow=True"
             )
-
-
-def _enclosing_run() -> Any:
-    """`with_fallbacks` announces its parts with no parent, but runs them in its own context."""
-    return getattr(ensure_config().get("callbacks"), "parent_run_id", None)
 
 
 def _has_no_answer(output: Any) -> bool:
@@ -158,18 +202,18 @@ def _has_no_answer(output: Any) -> bool:
     if is_agent_state(output) and output.get("structured_response") is None:
         last = output["messages"][-1]
         return not isinstance(last, AIMessage | ToolMessage) or _has_no_answer(last)
-    return isinstance(output, AIMessage) and answer_in(output) is TOOL_TURN
-
-
-def _refuse_edit(edit: Any) -> Any:
-    raise RubricError("a callback cannot change an answer")
+    try:
+        return isinstance(output, AIMessage) and answer_in(output) is TOOL_TURN
+    except Unscorable:
+        return False
 
 
 def _refuse_changed_answers(gate: Gate) -> None:
-    for action in gate._router.actions:
-        has_stand_in = isinstance(action, Escalate) and action.meanwhile is not UNSET
-        if has_stand_in or isinstance(action, Retry | Fallback):
-            name = "Escalate(meanwhile=)" if has_stand_in else type(action).__name__
+    actions = [*gate.policy.values(), *(gate.on_fail or {}).values(), gate.on_error]
+    for action in () if gate.shadow else actions:
+        has_meanwhile = isinstance(action, Escalate) and action.meanwhile is not _NO_MEANWHILE
+        if has_meanwhile or isinstance(action, Retry | Fallback):
+            name = "Escalate(meanwhile=)" if has_meanwhile else type(action).__name__
             raise RubricError(
                 f"a callback cannot change an answer, as {name} in gate {gate.name!r} would; "
                 f"{_REMEDY}. To only watch, give the Gate shadow=True"

@@ -7,8 +7,10 @@ from typing import Any
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.outputs import LLMResult
 
-from ..._scoring.values import to_plain
+from rubricgate.integrations.kit import sources_in, to_plain
+
 from ._messages import as_text, messages_in, public, role_of, turn_start
 
 
@@ -20,6 +22,7 @@ class Evidence:
         messages: What the latest model call was sent.
         tool_calls: The tools that were seen to run, by run id. So are `tool_results`.
             The ids are text, since a UUID held here would keep its run in `_Runs` for ever.
+        replies: What each model call answered.
     """
 
     input: Any = None
@@ -27,6 +30,7 @@ class Evidence:
     documents: list[Document] = field(default_factory=list)
     tool_calls: dict[str, dict[str, Any]] = field(default_factory=dict)
     tool_results: dict[str, ToolMessage] = field(default_factory=dict)
+    replies: list[BaseMessage] = field(default_factory=list)
 
     def context(self) -> dict[str, Any]:
         given = public(messages_in(self.input))
@@ -53,7 +57,14 @@ class Evidence:
             ],
         }
         variables = dict(self.input) if isinstance(self.input, Mapping) else {}
-        return variables | {k: v for k, v in found.items() if v or k not in variables}
+        sources = sources_in([*given, *messages, *results], self.documents)
+        found = {key: value for key, value in found.items() if value or key not in variables}
+        return {"sources": sources} | variables | found
+
+
+def agent_context(messages: Sequence[BaseMessage], runtime: Any) -> dict[str, Any]:
+    """The standard context keys inside `create_agent`."""
+    return Evidence(messages=messages).context() | {"deps": getattr(runtime, "context", None)}
 
 
 def _prompt(messages: Sequence[BaseMessage]) -> str:
@@ -78,6 +89,9 @@ class Recorder(BaseCallbackHandler):
         """The evidence that a run adds to. `run` holds the event's keyword arguments."""
         return self._evidence
 
+    def _evidence_of(self, run: Mapping[str, Any]) -> Evidence:
+        return self._evidence
+
     def _ended(self, run: Mapping[str, Any]) -> Evidence:
         return self._evidence
 
@@ -88,6 +102,10 @@ class Recorder(BaseCallbackHandler):
 
     def on_llm_start(self, serialized: Any, prompts: list[str], **run: Any) -> None:
         self._started(prompts[0], run).messages = [HumanMessage(prompts[0])]
+
+    def on_llm_end(self, response: LLMResult, **run: Any) -> None:
+        choices = response.generations[0] if response.generations else []
+        self._evidence_of(run).replies += [c.message for c in choices[:1] if hasattr(c, "message")]
 
     def on_retriever_end(self, documents: Sequence[Document], **run: Any) -> None:
         self._ended(run).documents += documents

@@ -8,30 +8,29 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.config import var_child_runnable_config
 
 from ._evidence import Recorder
-
-# How a nested graph writes its own updates into its parent's stream.
-_PARENT_STREAM = "__pregel_stream"
+from ._internals import feeds_a_stream, without_parent_stream
 
 
-def hidden() -> AbstractContextManager[None]:
-    """For making a draft."""
-    return inherited(_without(_feeds_a_stream))
+def without_streams(config: RunnableConfig | None = None) -> RunnableConfig:
+    """The config for making a draft. By default it is based on the inherited one."""
+    return _without(feeds_a_stream, config)
 
 
 @contextmanager
 def hidden_in(config: RunnableConfig) -> Iterator[None]:
     """For a tool, whose config is bound before middleware runs, and can only be edited in place."""
     before = config.copy()
-    config.update(_without(_feeds_a_stream, config))
+    config.update(without_streams(config))
     try:
-        yield
+        with inherited(without_streams()):
+            yield
     finally:
         config.update(before)
 
 
-def backstage() -> AbstractContextManager[None]:
-    """For scoring: a judge's messages are no evidence about the answer either."""
-    return inherited(_without(lambda h: _feeds_a_stream(h) or isinstance(h, Recorder)))
+def without_stream_or_context_callbacks() -> AbstractContextManager[None]:
+    """For scoring: a judge's messages belong in neither a stream nor the checks' context."""
+    return inherited(_without(lambda h: feeds_a_stream(h) or isinstance(h, Recorder)))
 
 
 @contextmanager
@@ -55,21 +54,15 @@ def with_handler(config: RunnableConfig | None, handler: BaseCallbackHandler) ->
     return config
 
 
-def is_overheard() -> bool:
+def is_inside_a_stream() -> bool:
     """Whether a run around this one streams the events of the runs inside it."""
-    return any(map(_feeds_a_stream, getattr(ensure_config().get("callbacks"), "handlers", ())))
-
-
-def _feeds_a_stream(handler: BaseCallbackHandler) -> bool:
-    # LangChain's private protocol for the handlers behind astream_events and graph streams.
-    return hasattr(handler, "tap_output_aiter") or hasattr(handler, "tap_output_iter")
+    return any(map(feeds_a_stream, getattr(ensure_config().get("callbacks"), "handlers", ())))
 
 
 def _without(
     unwanted: Callable[[BaseCallbackHandler], bool], config: RunnableConfig | None = None
 ) -> RunnableConfig:
-    config = ensure_config(config)
-    config["configurable"].pop(_PARENT_STREAM, None)
+    config = without_parent_stream(ensure_config(config))
     callbacks = config.get("callbacks")
     if isinstance(callbacks, BaseCallbackManager):
         config["callbacks"] = callbacks = callbacks.copy()

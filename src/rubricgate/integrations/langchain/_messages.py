@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
+from uuid import uuid4
 
 from langchain_core.messages import (
     AIMessage,
@@ -12,7 +13,7 @@ from langchain_core.messages import (
 )
 from langchain_core.prompt_values import PromptValue
 
-from ..._scoring.values import to_plain
+from rubricgate.integrations.kit import Correction, to_plain
 
 M = TypeVar("M", bound=BaseMessage)
 
@@ -61,14 +62,6 @@ def as_text(answer: Any) -> str:
     return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
 
 
-def without_text(message: M) -> M:
-    """A tool-calling message less its text. Providers need its other blocks sent back."""
-    if not message.text:
-        return message
-    blocks = [b for b in message.content if isinstance(b, dict) and b.get("type") != "text"]
-    return message.model_copy(update={"content": blocks or ""})
-
-
 def stamped(message: M, key: str, value: Any) -> M:
     """A copy with a note that no provider is sent."""
     return message.model_copy(
@@ -76,11 +69,26 @@ def stamped(message: M, key: str, value: Any) -> M:
     )
 
 
-def private_turns(draft: str, feedback: str) -> list[BaseMessage]:
-    """A rejected draft and its feedback, which only the model may see."""
-    turns: list[BaseMessage] = [AIMessage(draft)] if draft.strip() else []
-    return [stamped(turn, _PRIVATE, True) for turn in [*turns, HumanMessage(feedback)]]
+def for_retry(messages: Sequence[BaseMessage], correction: Correction) -> list[BaseMessage]:
+    """What the model is sent after a failed attempt."""
+    sent = list(messages)
+    if correction.feedback is not None:
+        draft = [AIMessage(correction.draft)] if (correction.draft or "").strip() else []
+        private: list[BaseMessage] = [*draft, HumanMessage(correction.feedback)]
+        # Ahead of any tool turns that this feedback has already led to.
+        turns = [i for i in range(turn_start(sent), len(sent)) if isinstance(sent[i], AIMessage)]
+        at = turns[-correction.tool_turns :][0] if turns and correction.tool_turns else len(sent)
+        sent[at:at] = [stamped(message, _PRIVATE, True) for message in private]
+    # Model caches key on this metadata, so no retry is served a draft from before.
+    return [*sent[:-1], *(stamped(last, "rubricgate", uuid4().hex) for last in sent[-1:])]
 
 
 def public(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
+    """Without rejected drafts and their feedback, which only the model may see."""
     return [message for message in messages if _PRIVATE not in message.response_metadata]
+
+
+def messages_from_tool(result: Any) -> list[BaseMessage]:
+    """The messages in what a tool gave: a message, a `Command`, or a list of them."""
+    parts = result if isinstance(result, list) else [result]
+    return [message for part in parts for message in messages_in(getattr(part, "update", part))]

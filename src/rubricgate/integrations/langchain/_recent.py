@@ -17,10 +17,14 @@ class Recent(Generic[V]):
         self._lock = threading.Lock()
 
     def __setitem__(self, key: Hashable, value: V) -> None:
+        self.put(key, value)
+
+    def put(self, key: Hashable, value: V) -> V | None:
+        """Add an entry, and return the one that had to make room for it, if any."""
         with self._lock:
             self._entries[key] = value
-            if len(self._entries) > self._limit:
-                self._entries.popitem(last=False)
+            is_full = len(self._entries) > self._limit
+            return self._entries.popitem(last=False)[1] if is_full else None
 
     def get(self, key: Hashable) -> V | None:
         return self._entries.get(key)

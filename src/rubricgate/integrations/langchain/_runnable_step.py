@@ -2,69 +2,79 @@
 
 import warnings
 from collections.abc import Mapping
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from langchain_core.exceptions import OutputParserException
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage
 from pydantic import ValidationError
 
-from ..._gating.episode import Malformed
-from ..._gating.shapes import TOOL_TURN, answer_in
-from ..._scoring.modes import Mode
+from rubricgate.integrations.kit import (
+    TOOL_TURN,
+    Correction,
+    GatedRun,
+    Malformed,
+    Verdict,
+    answer_in,
+)
+
 from ._evidence import Evidence, Recorder
 from ._feedback import AnyRunnable, extended
 from ._hiding import inherited, with_handler
-from ._messages import as_text, includes_raw, is_agent_state, messages_in, public, turn_start
+from ._internals import is_parse_failure
+from ._messages import (
+    as_text,
+    for_retry,
+    includes_raw,
+    is_agent_state,
+    messages_in,
+    public,
+    turn_start,
+)
+from ._providers import for_history
 from ._schemas import as_schema
-from ._step import Step, is_misfit
-
-if TYPE_CHECKING:
-    from ._runnable import GatedRunnable
+from ._step import AnswerStep
 
 
-class RunnableStep(Step):
+class RunnableStep(AnswerStep):
     def __init__(
-        self, gated: "GatedRunnable[Any, Any]", input: Any, kwargs: dict[str, Any], mode: Mode
+        self, run: GatedRun, runnable: AnyRunnable, schema: Any, input: Any, kwargs: dict[str, Any]
     ) -> None:
-        super().__init__(gated.gate, gated._context, mode, messages_in(input))
-        self._runnable: AnyRunnable = gated.runnable
-        self._schema = gated._schema
+        super().__init__(run, Evidence(input))
+        self._runnable, self._schema = runnable, schema
         self._input, self._kwargs = input, kwargs
-        self._evidence = Evidence(input)
+        self._latest_reply: list[Any] = []
 
-    async def ask(self) -> Any:
-        is_retry = self.attempt.number > 1
-        told = extended(self._runnable, self._input, self.for_retry) if is_retry else None
+    async def request(self, correction: Correction | None) -> Any:
+        told = correction and extended(
+            self._runnable, self._input, lambda messages: for_retry(messages, correction)
+        )
         reply = await self._invoke(*(told or (self._runnable, self._input)))
-        if self.attempt.feedback is not None and not (told or self.attempt._was_read):
+        if correction and correction.feedback and not (told or self.run.feedback_was_read):
             warnings.warn(
                 f"{self._runnable.get_name()} was retried without its feedback, since no model was "
                 "found in it. Gate the model itself, read current_attempt(), "
                 "or choose Retry(feedback=False)",
                 stacklevel=1,
             )
-        if is_retry and is_agent_state(reply):
-            return {**reply, "messages": public(reply["messages"])}
-        return reply
+        if correction and is_agent_state(reply):
+            reply = {**reply, "messages": public(reply["messages"])}
+        self._latest_reply = [reply]
+        return _for_history(reply, self.follows_feedback) if self.run.is_enforcing else reply
 
     async def _invoke(self, runnable: AnyRunnable, input: Any) -> Any:
-        self._evidence = evidence = Evidence(self._input)
+        self.evidence = evidence = Evidence(self._input)
         config = with_handler(None, Recorder(evidence))
         try:
             with inherited(config):
-                return await self.call(
-                    partial(runnable.invoke, **self._kwargs),
-                    partial(runnable.ainvoke, **self._kwargs),
-                    input,
-                    config,
-                )
+                if self.run.sync:
+                    return runnable.invoke(input, config, **self._kwargs)
+                return await runnable.ainvoke(input, config, **self._kwargs)
         except Exception as error:
-            if self.is_enforcing and _is_about_the_reply(error, evidence):
+            if self.run.is_enforcing and _is_about_the_reply(error, evidence):
                 raise Malformed(f"The reply could not be parsed. Answer again. {error}") from None
             raise
 
-    def read(self, reply: Any) -> Any:
+    async def read(self, reply: Any) -> Any:
         if includes_raw(reply) and (error := reply["parsing_error"]):
             raise Malformed(f"The reply could not be parsed. Answer again. {error}")
         value = reply["parsed"] if includes_raw(reply) else reply
@@ -72,20 +82,16 @@ class RunnableStep(Step):
             raise Malformed("The reply was not in the required format. Answer again, using it.")
         if _calls_tools(reply) and not (is_agent_state(reply) and _structured(reply)):
             return TOOL_TURN
-        return reply if self.gate.extract else value
+        return reply if self.run.gate.extract else value
 
-    def context(self) -> dict[str, Any]:
-        return self._evidence.context()
-
-    def release(self, reply: Any) -> Any:
-        if includes_raw(reply) and _calls_tools(reply["raw"]):
-            return {**reply, "raw": self.tool_turn(reply["raw"])}
-        if not is_agent_state(reply):
-            return self.tool_turn(reply) if _calls_tools(reply) else reply
-        messages = reply["messages"]
-        start = turn_start(messages)
-        turn = [self.tool_turn(m) if _calls_tools(m) else m for m in messages[start:]]
-        return reply if turn == messages[start:] else {**reply, "messages": messages[:start] + turn}
+    def deliver(self, verdict: Verdict) -> Any:
+        """What the caller gets. Raises `NotAccepted` if there is nothing."""
+        value = verdict.unwrap()
+        if verdict.action != "substitute":
+            return verdict.reply
+        like = self._a_reply()
+        is_bare = includes_raw(like) and not includes_raw(value)
+        return self._around(value, like) if is_bare else value
 
     def conform(self, substitute: Any) -> Any:
         """The substitute in the shape of the runnable's own replies."""
@@ -98,12 +104,9 @@ class RunnableStep(Step):
             text = as_schema(substitute, str)
             return substitute if isinstance(substitute, BaseMessage) else AIMessage(text)
         answer = as_schema(substitute, self._schema or self._type_of(like))
-        return self._around(answer, like) if self.gate.extract or is_agent_state(like) else answer
-
-    def stand_in(self, substitute: Any) -> Any:
-        like = self._a_reply()
-        is_bare = includes_raw(like) and not includes_raw(substitute)
-        return self._around(substitute, like) if is_bare else substitute
+        return (
+            self._around(answer, like) if self.run.gate.extract or is_agent_state(like) else answer
+        )
 
     def _around(self, answer: Any, like: Any) -> Any:
         message = AIMessage(as_text(answer))
@@ -119,12 +122,12 @@ class RunnableStep(Step):
         value = like["parsed"] if includes_raw(like) else answer_in(like)
         if isinstance(value, str):
             return str
-        return self.gate.rubric.output_type or (None if value is None else type(value))
+        return self.run.gate.rubric.output_type or (None if value is None else type(value))
 
     def _a_reply(self) -> Any:
         """The latest reply, or a blank one if every attempt raised."""
-        if self.replies:
-            return self.replies[max(self.replies)]
+        if self._latest_reply:
+            return self._latest_reply[0]
         if hasattr(self._runnable, "get_state") and (messages := messages_in(self._input)):
             return {"messages": messages}
         try:
@@ -133,10 +136,26 @@ class RunnableStep(Step):
             return None
 
 
+def _for_history(reply: Any, follows_a_gap: bool) -> Any:
+    if includes_raw(reply):
+        return {**reply, "raw": _for_history(reply["raw"], follows_a_gap)}
+    if isinstance(reply, AIMessage):
+        return for_history(reply, follows_a_gap=follows_a_gap)
+    if not is_agent_state(reply):
+        return reply
+    messages, turn = reply["messages"], []
+    start = turn_start(messages)
+    for message in messages[start:]:
+        turn.append(kept := _for_history(message, follows_a_gap))
+        # The agent sent this message whole, so the later ones are signed over the dropped text.
+        follows_a_gap = follows_a_gap or kept is not message
+    return reply if turn == messages[start:] else {**reply, "messages": messages[:start] + turn}
+
+
 def _is_about_the_reply(error: Exception, evidence: Evidence) -> bool:
     if isinstance(error, ValidationError):  # Until a model is called, it is about the input.
         return bool(evidence.messages)
-    return is_misfit(error) or isinstance(error, OutputParserException)
+    return is_parse_failure(error) or isinstance(error, OutputParserException)
 
 
 def _structured(state: Mapping[str, Any]) -> bool:

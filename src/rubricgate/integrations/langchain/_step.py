@@ -1,202 +1,68 @@
-"""One step of a run under a gate: the loop that the runnable and the middleware share."""
+"""What every way of getting an answer out of LangChain has in common."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
-from uuid import uuid4
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import RunnableConfig, ensure_config
 
-from ..._gating.decision import Decision
-from ..._gating.episode import Episode, Malformed
-from ..._gating.gate import Gate
-from ..._gating.log import warn
-from ..._gating.scope import CURRENT, SCOPE, CurrentAttempt
-from ..._gating.shapes import TOOL_TURN, answer_in
-from ..._scoring.context import Context
-from ..._scoring.errors import RubricError, is_control_flow
-from ..._scoring.modes import ASYNC, Mode
-from .._context import ExtraContext, build_context
-from ._hiding import backstage, hidden
-from ._messages import as_text, private_turns, stamped, turn_start, without_text
-from ._recent import Recent
+from rubricgate import Usage
+from rubricgate.integrations.kit import Correction, GatedRun, ModelStep, Verdict
+
+from ._evidence import Evidence
+from ._hiding import inherited, with_handler, without_stream_or_context_callbacks, without_streams
+from ._providers import RefuseServerHistory
+
+Handler = Callable[[Any], Any]
+"""The rest of an agent's middleware. In an async run it returns an awaitable."""
 
 
-def require_gate(gate: Gate) -> Gate:
-    if not isinstance(gate, Gate):
-        raise RubricError(f"expected a Gate, as in Gate(rubric, policy), not {type(gate).__name__}")
-    return gate
+async def call(run: GatedRun, handler: Handler, request: Any) -> Any:
+    return handler(request) if run.sync else await handler(request)
 
 
-def is_enforcing(gate: Gate) -> bool:
-    return not (gate.shadow or SCOPE.get().off)
+class AnswerStep(ModelStep):
+    """Asks with the caller's streams switched off, and scores likewise.
 
+    Attributes:
+        evidence: What led to the latest reply.
+        is_retry: The latest request came after a failed attempt.
+        follows_feedback: It also had messages that the history will not have.
+    """
 
-def is_misfit(error: Exception) -> bool:
-    """Whether a structured reply did not parse, or was cut off at the token limit."""
-    # By name, since neither an agent's error nor the OpenAI SDK's is in langchain-core.
-    names = {kind.__name__ for kind in type(error).__mro__}
-    return not names.isdisjoint({"StructuredOutputError", "LengthFinishReasonError"})
-
-
-class Unscored(NamedTuple):
-    """A reply that goes out with no decision, since it is not an answer."""
-
-    reply: Any
-
-
-@dataclass
-class _Call:
-    """A gated call. It outlasts its step if a retry goes back to the tools."""
-
-    episode: Episode
-    attempt: CurrentAttempt = field(default_factory=lambda: CurrentAttempt(1))
-    replies: dict[int, Any] = field(default_factory=dict)
-
-    @property
-    def stamp(self) -> str:
-        return f"{self.episode._id}-{self.attempt.number}"
-
-
-# Without this, each tool turn would renew the retry budget.
-_AT_THE_TOOLS: Recent[_Call] = Recent(2000)
-
-
-class Step(ABC):
-    """Subclasses say how their part of LangChain is asked, read and answered."""
-
-    can_retry = True
-
-    def __init__(
-        self, gate: Gate, extra: ExtraContext, mode: Mode, messages: list[BaseMessage]
-    ) -> None:
-        self.gate, self.mode = gate, mode
-        self.is_enforcing = is_enforcing(gate)
-        self._extra = extra
-        self._stamp_key = f"rubricgate_{gate.name}"
-        self._call = self._continued(messages) or _Call(Episode(gate, Context()))
-        self._call.episode._conform = self.conform
+    def __init__(self, run: GatedRun, evidence: Evidence) -> None:
+        self.run, self.evidence = run, evidence
+        self.is_retry = self.follows_feedback = False
+        self._config: RunnableConfig = {}
 
     @abstractmethod
-    async def ask(self) -> Any:
-        """Make an attempt, and give the reply as LangChain made it."""
+    async def request(self, correction: Correction | None) -> Any:
+        """Make an attempt, and give the reply as it would go out if it were accepted."""
 
-    @abstractmethod
-    def read(self, reply: Any) -> Any:
-        """What the gate is to score in a reply, or `TOOL_TURN`. May raise `Malformed`."""
-
-    @abstractmethod
-    def context(self) -> dict[str, Any]:
-        """The context of the latest attempt."""
-
-    @abstractmethod
-    def conform(self, substitute: Any) -> Any:
-        """A fallback or an edit as the output type. Raises if it does not fit."""
-
-    @abstractmethod
-    def release(self, reply: Any) -> Any:
-        """A reply that may go out, with `tool_turn` applied to each message that calls tools."""
-
-    def stand_in(self, substitute: Any) -> Any:
-        """The reply that carries a conformed substitute."""
-        return substitute
-
-    @property
-    def attempt(self) -> CurrentAttempt:
-        return self._call.attempt
-
-    @property
-    def replies(self) -> dict[int, Any]:
-        """By attempt number."""
-        return self._call.replies
-
-    async def run(self) -> Any:
-        return self.deliver(await self.decide())
-
-    async def decide(self) -> Decision | Unscored:
-        while True:
-            outcome = await self._attempt()
-            if isinstance(outcome, Unscored) or self._call.episode._is_over:
-                return outcome
-            number = self.attempt.number + 1
-            self._call.attempt = CurrentAttempt(number, outcome.feedback, outcome.attempts[-1])
-
-    def deliver(self, outcome: Decision | Unscored) -> Any:
-        """What LangChain gets. Raises `NotAccepted` if there is nothing."""
-        if isinstance(outcome, Unscored):
-            reply = outcome.reply
-        else:
-            output, review = outcome.unwrap(), outcome.ticket.review if outcome.ticket else None
-            is_approved = review is not None and review.action == "approve"
-            if not (outcome.action == "accept" or is_approved or outcome.shadow):
-                return self.stand_in(output)
-            reply = self.replies[outcome.attempt.number]
-        return self.release(reply) if self.is_enforcing else reply
-
-    def for_retry(self, messages: list[BaseMessage]) -> list[BaseMessage]:
-        """What the model is sent after a failed attempt."""
-        attempt, messages = self.attempt, list(messages)
-        if attempt.feedback is not None and attempt.previous is not None:
-            draft = "" if attempt.previous.error else as_text(answer_in(attempt.previous.output))
-            # Ahead of any tool turns that this feedback has already led to.
-            stamps = [message.response_metadata.get(self._stamp_key) for message in messages]
-            at = stamps.index(self._call.stamp) if self._call.stamp in stamps else len(messages)
-            messages[at:at] = private_turns(draft, attempt.feedback)
-        # Model caches key on this metadata, so no retry is served a draft from before.
-        return [*messages[:-1], *(stamped(m, "rubricgate", uuid4().hex) for m in messages[-1:])]
-
-    def tool_turn(self, message: AIMessage) -> AIMessage:
-        """A message that calls tools, less the text beside them, which nothing has scored."""
-        message = without_text(message)
-        if self.attempt.number == 1 or self._call.episode._is_over:
-            return message
-        _AT_THE_TOOLS[self.gate, self._call.stamp] = self._call
-        return stamped(message, self._stamp_key, self._call.stamp)
-
-    async def call(
-        self, sync: Callable[..., Any], awaited: Callable[..., Awaitable[Any]], *args: Any
-    ) -> Any:
-        return await awaited(*args) if self.mode is ASYNC else sync(*args)
-
-    def _continued(self, messages: list[BaseMessage]) -> _Call | None:
-        turns = [m for m in messages[turn_start(messages) :] if isinstance(m, AIMessage)]
-        stamp = turns[-1].response_metadata.get(self._stamp_key) if turns else None
-        return _AT_THE_TOOLS.pop((self.gate, stamp), None) if isinstance(stamp, str) else None
-
-    async def _attempt(self) -> Decision | Unscored:
-        episode, reply = self._call.episode, None
+    async def decide(self) -> Verdict:
+        self._config = ensure_config()
+        if self.run.is_enforcing:
+            self._config = without_streams(with_handler(None, RefuseServerHistory()))
         try:
-            reply = self.replies[self.attempt.number] = await self._ask_unseen()
-            answer = self.read(reply)
-        except Exception as error:
-            if self.is_enforcing and not is_control_flow(error):
-                self._update_context()
-                with backstage():
-                    return await episode._fail(error, self.mode)
-            if isinstance(error, Malformed):
-                return Unscored(reply)
-            raise
-        if answer is TOOL_TURN or SCOPE.get().off:
-            return Unscored(reply)
-        self._update_context()
-        with backstage():
-            return await episode._submit(answer, self.mode, last=not self.can_retry)
-
-    async def _ask_unseen(self) -> Any:
-        token = CURRENT.set(self.attempt)
-        try:
-            with hidden() if self.is_enforcing else nullcontext():
-                return await self.ask()
+            with without_stream_or_context_callbacks():
+                return await self.run.answer(self)
         finally:
-            CURRENT.reset(token)
+            self._config = {}  # The run may outlive this step, and must not keep the graph alive.
 
-    def _update_context(self) -> None:
-        episode = self._call.episode
-        try:
-            episode._context = build_context(self.context(), self._extra)
-        except Exception as error:
-            if self.is_enforcing:
-                raise
-            warn("rubricgate.context_failed", id=episode._id, error=type(error).__name__)
+    async def ask(self, correction: Correction | None) -> Any:
+        self.is_retry = correction is not None
+        self.follows_feedback = correction is not None and correction.feedback is not None
+        with inherited(self._config):
+            return await self.request(correction)
+
+    def context(self, reply: Any) -> Mapping[str, Any]:
+        return self.evidence.context()
+
+    def finish_reason(self, reply: Any) -> str | None:
+        # A parser's output no longer says why the model stopped.
+        replies = self.evidence.replies
+        return super().finish_reason(reply) or super().finish_reason(replies and replies[-1])
+
+    def usage(self, reply: Any) -> Usage | None:
+        replies = self.evidence.replies
+        return super().usage(replies[0] if len(replies) == 1 else reply)

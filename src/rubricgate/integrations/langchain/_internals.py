@@ -1,0 +1,117 @@
+"""Everything that this package relies on in LangChain and LangGraph that they do not promise.
+
+tests/langchain_/test_framework.py pins each of these.
+"""
+
+import inspect
+import sys
+from collections.abc import Callable, Coroutine, Mapping
+from functools import partial
+from types import FrameType
+from typing import Any
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.tools import BaseTool
+
+from rubricgate.integrations.kit import run_sync
+
+# How a nested graph writes its own updates into its parent's stream.
+PARENT_STREAM = "__pregel_stream"
+# Where LangGraph puts a run's checkpointer, its own or its parent's.
+CHECKPOINTER = "__pregel_checkpointer"
+
+_DISPATCHER = "langchain_core.callbacks.manager"
+_GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
+_FRAMEWORK = ("langchain", "langchain_core", "langchain_classic", "langgraph")
+
+
+def feeds_a_stream(handler: BaseCallbackHandler) -> bool:
+    """Whether it is one of the handlers behind `astream_events` and a graph's streams."""
+    return hasattr(handler, "tap_output_aiter") or hasattr(handler, "tap_output_iter")
+
+
+def has_checkpointer() -> bool:
+    return ensure_config()["configurable"].get(CHECKPOINTER) is not None
+
+
+def invocation_of(runtime: Any) -> tuple[object, str]:
+    """An object that lives as long as this call of a graph, and the graph's place within it.
+
+    LangGraph makes a new stream writer for each call, which nested graphs may share.
+    """
+    return runtime.stream_writer, runtime.execution_info.checkpoint_ns.rpartition("|")[0]
+
+
+def with_methods(tool: BaseTool, **methods: Any) -> BaseTool:
+    """A copy of a tool, of the same class, whose methods of these names are replaced."""
+    return tool.model_copy(update=methods)
+
+
+def is_parse_failure(error: Exception) -> bool:
+    """Whether a structured reply did not parse, or was cut off at the token limit."""
+    # By name, since neither an agent's error nor the OpenAI SDK's is in langchain-core.
+    names = {kind.__name__ for kind in type(error).__mro__}
+    return not names.isdisjoint({"StructuredOutputError", "LengthFinishReasonError"})
+
+
+def enclosing_run_id() -> Any:
+    """`with_fallbacks` announces its parts with no parent, but runs them in its own context."""
+    return getattr(ensure_config().get("callbacks"), "parent_run_id", None)
+
+
+def without_parent_stream(config: RunnableConfig) -> RunnableConfig:
+    configurable = {k: v for k, v in config["configurable"].items() if k != PARENT_STREAM}
+    return {**config, "configurable": configurable}
+
+
+def is_streamed() -> bool:
+    """Whether the run whose start is being announced may hand out its output as it goes.
+
+    Such a run is started by a generator. So is every graph's, but `invoke` reads that to its end.
+    A caller that is not recognised counts as a stream, since the other mistake lets text out.
+    """
+    frame: FrameType | None = inspect.currentframe()
+    while frame is not None and _module(frame) != _DISPATCHER:
+        frame = frame.f_back
+    while frame is not None and _module(frame) == _DISPATCHER:
+        frame = frame.f_back
+    if frame is None:
+        return True
+    if not frame.f_code.co_flags & _GENERATOR:
+        return not (_module(frame).partition(".")[0] in _FRAMEWORK or _returns_whole(frame))
+    reader = frame.f_back
+    is_graph = reader is not None and _module(reader).startswith("langgraph.pregel")
+    return not (reader is not None and is_graph and _returns_whole(reader))
+
+
+class in_either_mode:
+    """Makes `method(self, output, run, sync)` an async hook in async runs, and else a sync one.
+
+    A hook that is always sync would block the event loop while a judge or a person answers.
+    One that is always async has its exception dropped by sync runs, which lets the output through.
+    """
+
+    def __init__(
+        self, method: Callable[[Any, Any, Mapping[str, Any], bool], Coroutine[Any, Any, None]]
+    ) -> None:
+        self._method = method
+
+    def __get__(self, handler: Any, owner: type | None = None) -> Any:
+        caller = sys._getframe(1)
+        is_async = _module(caller) == _DISPATCHER and caller.f_code.co_flags & inspect.CO_COROUTINE
+        return partial(self._awaited if is_async else self._called, handler)
+
+    async def _awaited(self, handler: Any, output: Any, **run: Any) -> None:
+        await self._method(handler, output, run, False)
+
+    def _called(self, handler: Any, output: Any, **run: Any) -> None:
+        run_sync(self._method(handler, output, run, True))
+
+
+def _returns_whole(frame: FrameType) -> bool:
+    return frame.f_code.co_name in ("invoke", "ainvoke", "batch", "abatch")
+
+
+def _module(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
