@@ -74,10 +74,11 @@ def is_streamed() -> bool:
     frame: FrameType | None = inspect.currentframe()
     while frame is not None and _module(frame) != _DISPATCHER:
         frame = frame.f_back
+    event = None
     while frame is not None and _module(frame) == _DISPATCHER:
-        frame = frame.f_back
-    if frame is None:
-        return True
+        event, frame = frame.f_code.co_name, frame.f_back
+    if frame is None or _module(frame).startswith(("asyncio.", "uvloop")):
+        return event != "on_llm_start"  # A text model's `ainvoke` announces it from a new task.
     if not frame.f_code.co_flags & _GENERATOR:
         return not (_module(frame).partition(".")[0] in _FRAMEWORK or _returns_whole(frame))
     reader = frame.f_back

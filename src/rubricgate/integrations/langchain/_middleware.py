@@ -154,11 +154,8 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
             warnings.warn(str(error), stacklevel=1)
 
 
-class _InputHooks:
+class _InputHooks(GateMiddleware):
     """A node that raises changes no state, so one removes a refused input and another raises."""
-
-    _runs: AgentRuns
-    _can_pause: bool
 
     @hook_config(can_jump_to=["end"])
     def before_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
@@ -188,6 +185,7 @@ class _InputHooks:
 
 @cache
 def _with_input_hooks(kind: type) -> type[Any]:
+    """`kind` may be a user's subclass."""
     return type(kind.__name__, (_InputHooks, kind), {"__doc__": kind.__doc__})
 
 
