@@ -130,7 +130,9 @@ class EntryPoints(ABC):
         settings = self._chooser(GateSettings.require_reviewer)(context)
         stage = settings.stage or "output"
         tool = context.get("tool") if stage.startswith("tool") else None
-        return Call(settings, context, stage, None if tool is None else str(tool), key)
+        call = Call(settings, context, stage, None if tool is None else str(tool), key)
+        call.may_repeat = key is not None
+        return call
 
 
 def _require_output_gate(settings: GateSettings) -> None:

@@ -2,10 +2,13 @@
 
 from typing import Any
 
-from .._base import Mode
+from .._base import Mode, to_plain
 from .._scoring import RubricResult, Scorer
 from .call import Call
+from .log import warn
 from .readers import TOOL_TURN, Reply, read_reply, usage_in
+
+_LOOKUP_SECONDS = 5.0
 
 
 async def score(call: Call, output: Any, mode: Mode, scorer: Scorer) -> RubricResult | None:
@@ -25,6 +28,12 @@ async def score(call: Call, output: Any, mode: Mode, scorer: Scorer) -> RubricRe
     settings.notices.has_scored = True
     call.usage = call.usage or usage
     call.set_finish_reason(finish_reason)
+    if (
+        call.may_repeat
+        and scorer is settings.scorer
+        and (known := await _scores_on_ticket(call, answer, mode))
+    ):
+        return known
     is_lazy = settings.lazy_judge and not call.is_falling_back
     return await scorer.score(
         answer,
@@ -34,6 +43,33 @@ async def score(call: Call, output: Any, mode: Mode, scorer: Scorer) -> RubricRe
         deadline=call.scoring_deadline(),
         raw=raw,
     )
+
+
+async def _scores_on_ticket(call: Call, answer: Any, mode: Mode) -> RubricResult | None:
+    """How the same answer scored when this key escalated.
+
+    A judge that changed its mind on the repeat would otherwise overrule the person.
+    """
+    settings = call.settings
+    if (
+        call.key is None
+        or settings.recorder is None
+        or settings.shadow
+        or not settings.can_escalate
+    ):
+        return None
+    try:
+        ticket = await mode.result(settings.recorder.find(call.stage, call.key), _LOOKUP_SECONDS)
+    except Exception as error:
+        warn("rubricgate.poll_failed", id=call.id, error=type(error).__name__)
+        return None  # A store's outage does not stop good answers.
+    if ticket is None or ticket.output != to_plain(answer):
+        return None
+    stored = ticket.attempt.result
+    if stored.fingerprint != settings.rubric.fingerprint:
+        return None
+    results = tuple(stored.criteria[criterion.name] for criterion in settings.rubric.criteria)
+    return RubricResult(answer, results, settings.scorer.stamp)
 
 
 def _read(call: Call, output: Any) -> Reply:
