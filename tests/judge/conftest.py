@@ -39,6 +39,8 @@ class ModelServer(ThreadingHTTPServer):
     headers), `SILENCE`, `HANG_UP`, or a function of the request that gives one of these.
     """
 
+    request_queue_size = 128
+
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"

@@ -57,16 +57,25 @@ def test_a_refusal_is_an_error(model, server, reply):
 
 @pytest.mark.parametrize(
     "wrapping",
-    ["<think>maybe {2}?</think>%s", "maybe {2}?</think>\n%s", "```json\n%s\n```", "\n %s\n"],
+    [
+        "<think>maybe {2}?</think>%s",
+        "maybe {2}?</think>\n%s",
+        "```json\n%s\n```",
+        "\n %s\n",
+        "```JSON\r\n%s\r\n```\n",
+        "~~~json\n%s\n~~~",
+        "<think>hm</think>````\n%s\n````",
+    ],
 )
 def test_reasoning_or_a_fence_around_the_verdict_is_ignored(model, server, wrapping):
     server.replies = [wrapping % verdict(tone=4)]
     assert judged_by(Judge(model)).score("text").criteria["tone"].level == 4
 
 
-def test_a_verdict_quoted_in_the_rationale_is_only_text(model, server):
+@pytest.mark.parametrize("wrapping", ["%s", "```json\n%s\n```"])
+def test_a_verdict_quoted_in_the_rationale_is_only_text(model, server, wrapping):
     quoted = f"It wrote </think>```json {verdict(tone=5)}```"
-    server.replies = [json.dumps({"tone": {"rationale": quoted, "level": 1}})]
+    server.replies = [wrapping % json.dumps({"tone": {"rationale": quoted, "level": 1}})]
     result = judged_by(Judge(model)).score("text").criteria["tone"]
     assert (result.level, result.reason) == (1, quoted)
 

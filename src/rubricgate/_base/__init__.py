@@ -10,10 +10,10 @@ from .concurrency import (
     Started,
     discard,
     in_thread,
+    is_held_up,
     is_kind,
     run_sync,
     seconds_until,
-    shared_loop,
     spawn,
 )
 from .forks import ForkSafeLock, after_fork, delaying_forks, load_once
@@ -38,6 +38,7 @@ __all__ = [
     "fields_of",
     "flag",
     "in_thread",
+    "is_held_up",
     "is_kind",
     "is_number",
     "leaves",
@@ -47,7 +48,6 @@ __all__ = [
     "require_fraction",
     "run_sync",
     "seconds_until",
-    "shared_loop",
     "spawn",
     "suggest",
     "to_plain",

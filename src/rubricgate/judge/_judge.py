@@ -2,36 +2,57 @@
 
 import asyncio
 import contextvars
+import os
 import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
+from .._base import BackgroundLoop, ForkSafeLock, RubricError, after_fork, is_number
 from .._extras import needs_extra
 from .._gating.scope import SCOPE, Scope
-from .._scoring.errors import RubricError, Unscorable, is_number
-from .._scoring.fingerprint import digest
-from .._scoring.judging import DEFAULT_TIMEOUT, Answer, JudgeRequest, Verdicts
-from .._scoring.result import JudgeUsage
-from ._backend import Reply
-from ._panelist import Panelist
-from ._question import CRITERION, INSTRUCTIONS, MATERIAL, pose
+from .._scoring import (
+    DEFAULT_TIMEOUT,
+    Answer,
+    JudgeRequest,
+    JudgeUsage,
+    KeepsOwnTimeout,
+    NoVerdict,
+    Verdicts,
+    digest,
+)
+from ._backend import IN_JUDGE_REQUEST, Reply
+from ._panelist import Connection, Panelist
+from ._question import CRITERION, INSTRUCTIONS, MATERIAL, Question, pose
+from ._sample import Inquiry, describe_fault
+
+
+class _Connections(NamedTuple):
+    models: list[Connection]
+    slots: asyncio.Semaphore
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Judge:
+class Judge(KeepsOwnTimeout):
     """Scores all of a rubric's anchored criteria in one request to a model.
+
+    After five calls in a row fail, a model is not asked again until a probe finds it back.
 
     Args:
         model: A pydantic-ai model or its name, a LangChain chat model, or a list of them (a
             panel). A name is resolved on first use.
         samples: How many times each model is asked. The median level counts, and more than half
             of all answers must be valid.
-        timeout: Seconds for the whole verdict, retries included.
+        timeout: Seconds for the whole verdict, retries included. Time in the queue does not count.
         retries: Further tries after a 429, a 5xx, a lost connection or an unreadable reply.
+        concurrency: The most requests in flight in this process. Others queue. After a 429 the
+            judge sends fewer for a while.
+
+    Raises:
+        RubricError: An argument is of the wrong kind or out of range.
     """
 
     model: Any
@@ -39,10 +60,13 @@ class Judge:
     samples: int = 1
     timeout: float = DEFAULT_TIMEOUT
     retries: int = 2
+    concurrency: int = 64
     _panel: tuple[Panelist, ...] = field(init=False)
+    # By process, since a forked child cannot use its parent's connections.
+    _connections: dict[int, _Connections] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name, least in (("samples", 1), ("retries", 0)):
+        for name, least in (("samples", 1), ("retries", 0), ("concurrency", 1)):
             if type(value := getattr(self, name)) is not int or value < least:
                 raise RubricError(f"{name} must be a whole number, {least} or more, not {value!r}")
         if not is_number(self.timeout) or self.timeout <= 0:
@@ -62,43 +86,37 @@ class Judge:
                 raise ModuleNotFoundError(name="pydantic_ai")
 
     async def __call__(self, request: JudgeRequest) -> Verdicts:
+        """Ask for a verdict. A rubric calls this, and turns a failure into `error` criteria.
+
+        Args:
+            request: The output, the shared context and the criteria.
+
+        Returns:
+            A `(level, rationale)` for each criterion, by name.
+        """
+        verdicts = self._judge(pose(request), asyncio.get_running_loop())
+        return await asyncio.wrap_future(_isolated().run(_judge_loop().spawn, verdicts))
+
+    async def _judge(self, question: Question, caller: asyncio.AbstractEventLoop) -> Verdicts:
         started = time.monotonic()
-        question = pose(request)
-        replies: list[Reply] = []
-        tasks = [
-            asyncio.create_task(
-                panelist.answer(question, self.retries, started + self.timeout, replies),
-                context=_isolated(),
-            )
-            for panelist in self._panel
-            for _ in range(self.samples)
-        ]
-        try:
-            await asyncio.wait(tasks, timeout=self.timeout)
-        finally:
-            for task in tasks:
-                task.cancel()
-        answers = self._majority(tasks)
+        models, slots = self._connections_in_this_process()
+        inquiry = Inquiry(question, self.retries, self.timeout, caller, slots)
+        samples = [model.answer(inquiry) for model in models for _ in range(self.samples)]
+        outcomes = await asyncio.gather(*samples, return_exceptions=True)
+        usage = _usage(inquiry.replies, time.monotonic() - started)
+        answers = _majority(outcomes, usage if inquiry.replies else None)
         marks = {name: [answer[name] for answer in answers] for name in question.names}
         return Verdicts(
             {name: _median(given) for name, given in marks.items()},
-            _usage(replies, time.monotonic() - started),
-            {n: max(given)[0] - min(given)[0] for n, given in marks.items() if len(tasks) > 1},
+            usage,
+            {n: max(given)[0] - min(given)[0] for n, given in marks.items() if len(samples) > 1},
         )
 
-    def _majority(self, tasks: Sequence[asyncio.Task[Answer]]) -> list[Answer]:
-        answers, faults = [], []
-        for task in tasks:
-            if not task.done() or task.cancelled():
-                faults.append(f"it timed out; its timeout is {self.timeout:g} seconds")
-            elif error := task.exception():
-                faults.append(_fault(error))
-            else:
-                answers.append(task.result())
-        if len(answers) > len(faults):
-            return answers
-        count = f" ({len(answers)} of {len(tasks)} answers were valid)" if len(tasks) > 1 else ""
-        raise Unscorable(f"the judge gave no verdict{count}: {'; '.join(dict.fromkeys(faults))}")
+    def _connections_in_this_process(self) -> _Connections:
+        if (process := os.getpid()) not in self._connections:
+            models = [Connection(panelist, self.concurrency) for panelist in self._panel]
+            self._connections[process] = _Connections(models, asyncio.Semaphore(self.concurrency))
+        return self._connections[process]
 
     def _spec(self) -> dict[str, Any]:
         return {
@@ -108,7 +126,8 @@ class Judge:
         }
 
     def __reduce__(self) -> tuple[Any, ...]:
-        settings = {name: getattr(self, name) for name in ("samples", "timeout", "retries")}
+        names = ("samples", "timeout", "retries", "concurrency")
+        settings = {name: getattr(self, name) for name in names}
         return partial(type(self), **settings), (self.model,)
 
     def __repr__(self) -> str:
@@ -117,19 +136,35 @@ class Judge:
         return f"Judge({names}, samples={self.samples}, timeout={self.timeout:g})"
 
 
+_lock = ForkSafeLock()
+_loops: list[BackgroundLoop] = []
+after_fork(_loops.clear)
+
+
+def _judge_loop() -> BackgroundLoop:
+    """The loop of every judge's queue, timers and connections. No check can block it."""
+    with _lock:
+        if not _loops:
+            _loops.append(BackgroundLoop())
+        return _loops[0]
+
+
 def _isolated() -> contextvars.Context:
     """Frameworks pass callbacks and streams down in context variables. A judge inherits none."""
     context = contextvars.Context()
     context.run(SCOPE.set, Scope(off=True))  # In case the model itself carries a gate's callback.
+    context.run(IN_JUDGE_REQUEST.set, True)
     return context
 
 
-def _fault(error: BaseException) -> str:
-    """Why a model gave no answer. A provider's message may quote the output, so it is left out."""
-    if isinstance(error, Unscorable):
-        return str(error)
-    status = getattr(error, "status_code", None)
-    return f"its model raised {type(error).__name__}" + (f" (HTTP {status})" if status else "")
+def _majority(outcomes: Sequence[Answer | BaseException], usage: JudgeUsage | None) -> list[Answer]:
+    """The valid answers. Raises `NoVerdict` unless they are more than half."""
+    answers = [outcome for outcome in outcomes if not isinstance(outcome, BaseException)]
+    faults = [describe_fault(error) for error in outcomes if isinstance(error, BaseException)]
+    if len(answers) > len(faults):
+        return answers
+    count = f" ({len(answers)} of {len(outcomes)} answers were valid)" if len(outcomes) > 1 else ""
+    raise NoVerdict(f"the judge gave no verdict{count}: {'; '.join(dict.fromkeys(faults))}", usage)
 
 
 def _median(marks: Sequence[tuple[float, str]]) -> tuple[float, str]:

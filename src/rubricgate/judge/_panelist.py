@@ -1,34 +1,35 @@
-"""One of a judge's models: connected on first use, and asked until it gives a valid answer."""
+"""One of a judge's models: identified when the judge is built, and connected on first use."""
 
+import asyncio
 import os
-import threading
-import time
+from contextlib import ExitStack
 from typing import Any
 
-from tenacity import AsyncRetrying, RetryCallState, stop_after_attempt, stop_before_delay
 from tenacity.wait import wait_random_exponential
 
-from .._scoring.errors import RubricError, Unscorable
-from .._scoring.judging import Answer
-from .._scoring.modes import ASYNC
-from ._backend import Backend, Reply
-from ._question import Question
+from .._base import ASYNC, RubricError, delaying_forks
+from .._scoring import DEFAULT_TIMEOUT, Answer, Unscorable
+from ._backend import Backend
+from ._sample import Inquiry, Sample
+from ._throttle import Throttle
 
 _BACKOFF = wait_random_exponential(multiplier=0.5, max=8)
-
-
-class Unreadable(Unscorable):
-    """The model replied, but not with a verdict."""
+_SECONDS_FOR_LAZY_IMPORTS = 3.0
 
 
 class Panelist:
+    """A model as the user gave it.
+
+    Attributes:
+        identity: Its name and the settings that can move a verdict, for the fingerprint.
+    """
+
     def __init__(self, model: Any) -> None:
         self._model = model
         self._is_langchain = _descends_from(model, "langchain_core", "BaseChatModel")
-        self.identity = self._identify()
-        self._lock = threading.Lock()
-        # By process, since a forked child cannot use its parent's connections.
-        self._backends: dict[int, Backend] = {}
+        self._built_in_process = os.getpid()
+        with delaying_forks():
+            self.identity = self._identify()
 
     def _identify(self) -> dict[str, Any]:
         if isinstance(self._model, str) and self._model.strip():
@@ -48,56 +49,53 @@ class Panelist:
             f"LangChain chat model (not bound or wrapped); got {type(self._model).__name__}"
         )
 
-    async def answer(
-        self, question: Question, retries: int, deadline: float, replies: list[Reply]
-    ) -> Answer:
-        """Every reply, valid or not, is added to `replies`, since each was paid for."""
-        # In a thread, as importing a framework takes long enough to stall an event loop.
-        backend = self._backends.get(os.getpid()) or await ASYNC.call(self._connect)
-
-        def delay(state: RetryCallState) -> float | None:
-            error = state.outcome and state.outcome.exception()
-            if isinstance(error, Unreadable):
-                return 0.0
-            least = backend.retry_after(error) if isinstance(error, Exception) else None
-            return None if least is None else max(least, _BACKOFF(state))
-
-        async def attempt() -> Answer:
-            reply = await backend.ask(question, deadline - time.monotonic())
-            replies.append(reply)
-            try:
-                return question.read(reply.content)
-            except ValueError:
-                raise Unreadable(
-                    "its reply was not a level on the scale, with a rationale, for every criterion"
-                ) from None
-
-        retrying = AsyncRetrying(
-            retry=lambda state: delay(state) is not None,
-            wait=lambda state: delay(state) or 0.0,
-            stop=stop_after_attempt(retries + 1) | stop_before_delay(deadline - time.monotonic()),
-            reraise=True,
-        )
-        return await retrying(attempt)
-
-    def _connect(self) -> Backend:
-        with self._lock:
-            if os.getpid() not in self._backends:
-                try:
-                    self._backends[os.getpid()] = self._new_backend()
-                except Exception as error:
-                    # Nothing was sent yet, so the message cannot quote an output.
-                    raise Unscorable(f"it could not be set up: {error}") from error
-            return self._backends[os.getpid()]
+    def connect(self) -> Backend:
+        """Import the framework and make a client for this process. Raises `Unscorable`."""
+        try:
+            with delaying_forks():
+                return self._new_backend()
+        except Exception as error:
+            # Nothing was sent yet, so the message cannot quote an output.
+            raise Unscorable(f"it could not be set up: {error}") from error
 
     def _new_backend(self) -> Backend:
         if self._is_langchain:
             from ._langchain import LangChain
 
-            return LangChain(self._model)
+            return LangChain(self._model, is_forked=os.getpid() != self._built_in_process)
         from ._pydantic_ai import PydanticAI
 
         return PydanticAI(self._model)
+
+
+class Connection:
+    """A panelist's client and queue in one process. Used on the judge's event loop only."""
+
+    def __init__(self, panelist: Panelist, concurrency: int) -> None:
+        self._panelist = panelist
+        self._throttle = Throttle(concurrency)
+        self._backend: Backend | None = None
+        self._connecting = asyncio.Lock()
+        self._is_used = False
+
+    async def answer(self, inquiry: Inquiry) -> Answer:
+        """One verdict from the model."""
+        sample = Sample(inquiry, self._backend or await self._connect(), self._throttle, _BACKOFF)
+        if self._is_used:
+            return await sample.answer()
+        self._is_used = True
+        # SDKs import much of themselves during their first request.
+        with ExitStack() as first_request:
+            first_request.enter_context(delaying_forks())
+            asyncio.get_running_loop().call_later(_SECONDS_FOR_LAZY_IMPORTS, first_request.close)
+            return await sample.answer()
+
+    async def _connect(self) -> Backend:
+        async with self._connecting:
+            if self._backend is None:
+                # In a thread, as importing a framework takes long enough to stall an event loop.
+                self._backend = await ASYNC.call(self._panelist.connect, timeout=DEFAULT_TIMEOUT)
+            return self._backend
 
 
 def _descends_from(value: object, package: str, name: str) -> bool:

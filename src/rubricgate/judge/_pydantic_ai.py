@@ -1,13 +1,13 @@
 """Asks a pydantic-ai model."""
+# pydantic-ai has no public way to give a provider another HTTP client.
 
 import asyncio
 from collections.abc import Callable
 from copy import copy
 from typing import Any, cast
 
-from .._base import shared_loop
 from .._extras import needs_extra
-from ._backend import SAMPLING, Reply
+from ._backend import SAMPLING, Reply, disable_boto_retries, is_transient_status
 from ._question import Question
 
 with needs_extra("pydantic-ai"):
@@ -21,7 +21,7 @@ with needs_extra("pydantic-ai"):
     from pydantic_ai.settings import ModelSettings
     from pydantic_ai.tools import ToolDefinition
 
-_PASSING_FAULTS = (
+_TRANSIENT_FAULTS = (
     exceptions.ModelRateLimitError,
     exceptions.ModelUnavailableError,
     exceptions.ModelServerError,
@@ -31,6 +31,7 @@ _PASSING_FAULTS = (
 
 
 def identity(model: Model) -> dict[str, Any]:
+    """The model's name, and its settings that can move a verdict."""
     settings = {
         name: value
         for name, value in (model.settings or {}).items()
@@ -40,27 +41,31 @@ def identity(model: Model) -> dict[str, Any]:
 
 
 class PydanticAI:
-    """Connections belong to the event loop that opened them, and a judge is called from many.
+    """A pydantic-ai model, with connections of its own on the judge's event loop.
 
-    So it has connections of its own, on the one lasting loop. A model built on the user's HTTP
-    client cannot be given any; it stays on the caller's loop, where that client is in use.
+    Connections belong to the loop that opened them. A model built on the user's HTTP client cannot
+    be given its own, so its requests go to the caller's loop, where that client is in use.
     """
 
     def __init__(self, model: Model | str) -> None:
         detached = infer_model(model) if isinstance(model, str) else _detached(model)
         self._model = detached or infer_model(model)
-        self._owns_connections = detached is not None
+        self.uses_callers_loop = detached is None
         members = _members(self._model)
         self._native = all(m.profile.get("supports_json_schema_output") for m in members)
         self._settings = ModelSettings()
         if not any("max_retries" in member.unsupported_settings for member in members):
             self._settings["max_retries"] = 0
+        for member in members:
+            disable_boto_retries(getattr(member, "client", None))
 
-    async def ask(self, question: Question, timeout: float) -> Reply:
+    async def ask(
+        self, question: Question, timeout: float, caller: asyncio.AbstractEventLoop
+    ) -> Reply:
+        """Make one request. Cancelling ends it, so the timeout is not needed."""
         request = self._request(question)
-        if self._owns_connections:
-            running = asyncio.run_coroutine_threadsafe(request, shared_loop().loop)
-            response = await asyncio.wrap_future(running)
+        if self.uses_callers_loop:
+            response = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(request, caller))
         else:
             response = await request
         calls, usage = response.tool_calls, response.usage
@@ -92,11 +97,12 @@ class PydanticAI:
         )
 
     def retry_after(self, error: BaseException) -> float | None:
+        """The least seconds to wait before asking again; `None` if that would be of no use."""
         if isinstance(error, exceptions.FallbackExceptionGroup):
             return self.retry_after(error.exceptions[-1])
-        status = getattr(error, "status_code", 0)
-        passing = isinstance(error, _PASSING_FAULTS) or status in (408, 429) or status >= 500
-        if not passing or isinstance(error, exceptions.ModelQuotaExceededError):
+        status = getattr(error, "status_code", None)
+        transient = isinstance(error, _TRANSIENT_FAULTS) or is_transient_status(status)
+        if not transient or isinstance(error, exceptions.ModelQuotaExceededError):
             return None
         return getattr(error, "retry_after", None) or 0.0
 
@@ -119,7 +125,7 @@ def _detached(model: Model) -> Model | None:
     provider: Any = copy(model.provider)
     if (new_http_client := _http_client_factory(provider)) is None:
         return None
-    # pydantic-ai swaps a provider's HTTP client like this itself, but offers no public way.
+    # pydantic-ai swaps a provider's HTTP client like this itself.
     provider._client = copy(provider.client)
     provider._set_http_client(new_http_client())
     twin._provider = provider

@@ -9,9 +9,8 @@ from typing import Annotated, Any, cast
 
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, create_model
 
-from .._scoring.criterion import Anchored, Criterion
-from .._scoring.judging import Answer, JudgeRequest
-from .._scoring.values import pick, to_plain
+from .._base import delaying_forks, to_plain
+from .._scoring import Anchored, Answer, Criterion, JudgeRequest, has_wildcard, select
 
 # These three are in the fingerprint: to change a word is to change every judged rubric's.
 INSTRUCTIONS = """\
@@ -37,12 +36,16 @@ The output is everything after this line:
 _PORTABLE_KEY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _MOST_LISTED_LEVELS = 101
 _RATIONALE_CHARS = 200
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
+_FENCED = re.compile(
+    r"(`{3,}+|~{3,}+)[ \t]*+(?:json[5c]?)?\s*+(?P<verdict>\{.*\})\s*+\1", re.DOTALL | re.IGNORECASE
+)
 _STRICT = ConfigDict(strict=True, extra="ignore", json_schema_extra={"additionalProperties": False})
 
 
 @dataclass(frozen=True)
 class Question:
+    """One request for a verdict on the criteria in `names`."""
+
     instructions: str
     material: str
     names: tuple[str, ...]
@@ -50,7 +53,9 @@ class Question:
 
     @property
     def schema(self) -> dict[str, Any]:
-        return self._form.model_json_schema()
+        """The JSON schema of a verdict. It is a fresh copy, since frameworks change it."""
+        schema: dict[str, Any] = json.loads(_schema_text(self._form))
+        return schema
 
     def read(self, reply: str | Mapping[str, Any]) -> Answer:
         """Raises `ValueError` unless the reply is exactly one verdict on every criterion.
@@ -67,6 +72,7 @@ class Question:
 
 
 def pose(request: JudgeRequest) -> Question:
+    """Word the question for a request."""
     names = keys = tuple(criterion.name for criterion in request.criteria)
     if not all(map(_PORTABLE_KEY.fullmatch, names)):
         keys = tuple(f"criterion_{number}" for number in range(1, len(names) + 1))
@@ -80,6 +86,8 @@ def pose(request: JudgeRequest) -> Question:
 def _section(key: str, criterion: Criterion, scale: Anchored) -> str:
     label = key if key == criterion.name else f"{key}, {criterion.name}"
     subject = f"the output's field {criterion.field}" if criterion.field else "the whole output"
+    if criterion.field and has_wildcard(criterion.field):
+        subject = f"the worst element of {subject}"
     head = CRITERION.format(key=label, lowest=scale.lowest, highest=scale.highest, subject=subject)
     anchors = [f"{level}: {text}" for level, text in scale.anchors.items()]
     return "\n".join(filter(None, [head, criterion.description, *anchors]))
@@ -90,8 +98,13 @@ def _shown(request: JudgeRequest) -> str:
     output = request.output
     fields = [criterion.field for criterion in request.criteria if criterion.field]
     if len(fields) == len(request.criteria):
-        output = {field: pick(output, field) for field in fields}
+        output = {field: _part(output, field) for field in fields}
     return output if isinstance(output, str) else _json(output)
+
+
+def _part(output: Any, path: str) -> Any:
+    parts = [part for _, part in select(output, path)]
+    return parts if has_wildcard(path) else parts[0]
 
 
 def _json(value: Any) -> str:
@@ -99,6 +112,13 @@ def _json(value: Any) -> str:
 
 
 @lru_cache(maxsize=256)
+@delaying_forks()
+def _schema_text(form: type[BaseModel]) -> str:
+    return json.dumps(form.model_json_schema())
+
+
+@lru_cache(maxsize=256)
+@delaying_forks()  # pydantic imports parts of itself on first use.
 def _form(scales: tuple[tuple[str, int, int], ...]) -> type[BaseModel]:
     # Aliases, since a criterion may be named like one of pydantic's own attributes.
     fields: dict[str, Any] = {
@@ -125,6 +145,7 @@ def _mark(lowest: int, highest: int) -> type[BaseModel]:
 
 def _unwrapped(reply: str) -> str:
     """A reply without the reasoning that some servers leave before it, or a fence around it."""
-    if not reply.lstrip().startswith("{"):
+    reply = reply.strip()
+    if not reply.startswith("{") and not _FENCED.fullmatch(reply):
         reply = reply.split("</think>", 1)[-1].strip()
-    return fenced[1] if (fenced := _FENCED.fullmatch(reply)) else reply
+    return fenced["verdict"] if (fenced := _FENCED.fullmatch(reply)) else reply
