@@ -1,12 +1,10 @@
 """The pages in headless Chromium. Any complaint in its console fails a test."""
 
 import threading
-from contextlib import ExitStack
 from datetime import datetime, timedelta
-from urllib.parse import urlsplit
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from starlette.applications import Starlette
 from starlette.responses import HTMLResponse
 from starlette.routing import Mount
@@ -15,8 +13,8 @@ from rubricgate import Anchored, Criterion, Review, Rubric
 from rubricgate.testing import ScriptedJudge
 from rubricgate.web import create_app
 from tests.web import sample
-from tests.web.helpers import TOKEN, audit, escalate, on_both_databases, record
-from tests.web.servers import https_proxy, program, python, serve_command, serving
+from tests.web.helpers import audit, escalate, on_both_databases, record
+from tests.web.servers import python, serve_command, serving
 
 MARKUP = '</textarea></script>"><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}&lt;'
 LABEL = '<a href="/x">%{y}&lt;</a>'
@@ -40,47 +38,6 @@ SCROLL_BOXES = """[...document.querySelectorAll("main *")]
     .map((box) => box.className || box.id)"""
 
 expect.set_options(timeout=60_000)
-
-
-# Not for the session: Playwright keeps an event loop running, which would break asyncio.run.
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"))
-
-
-@pytest.fixture
-def page(browser):
-    page, complaints, hosts = browser.new_page(ignore_https_errors=True), [], set()
-    page.set_default_timeout(30_000)
-    page.on("console", lambda m: m.type in ("error", "warning") and complaints.append(m.text))
-    page.on("pageerror", lambda error: complaints.append(str(error)))
-    page.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
-    page.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
-    yield page
-    page.context.close()
-    # Chromium also remarks on a page that is itself a refusal, which some tests ask for.
-    refusals = tuple(f"status of {status} " for status in (401, 403, 409, 503))
-    assert [text for text in complaints if not any(r in text for r in refusals)] == []
-    assert hosts == {"127.0.0.1"}
-
-
-@pytest.fixture
-def mount(store):
-    return Mount("/review", create_app(store, token=TOKEN))
-
-
-@pytest.fixture
-def site(url, mount, page, tmp_path):
-    """The app's address under a prefix, with `page` signed in. On PostgreSQL it is behind HTTPS."""
-    with ExitStack() as stack:
-        address = stack.enter_context(serving(Starlette(routes=[mount])))
-        if url.startswith("postgres"):
-            address = stack.enter_context(https_proxy(address, tmp_path))
-        # The page closes first: what it is still loading would fail once the server has stopped.
-        stack.enter_context(page)
-        page.goto(f"{address}/review/?token={TOKEN}")
-        yield f"{address}/review"
 
 
 def stop_clock(page):

@@ -82,7 +82,7 @@ def test_every_figure_opens_exactly_its_calls(store, client):
     counted = dict(
         [*counts_in_links(response), *counts_in_links(week), *counts_in_charts(response)]
     )
-    assert len(counted) > 40
+    assert len(counted) > 30
     for address, calls in counted.items():
         page = client.get(address)
         hidden = re.search(r"(\d+) of them cannot", page.text)

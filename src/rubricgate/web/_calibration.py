@@ -24,7 +24,9 @@ def calibration(visit: Visit) -> Response:
     live = by_id[str(latest.revision)] if latest else None
     revision = by_id.get(visit.param("revision") or "", live)
     found = _calibrate(visit, gate, revision)
-    agreements = {} if found is None else {None: found.overall, **found.criteria}
+    agreements: dict[str | None, analysis.Agreement] = {}
+    if found is not None:
+        agreements = dict([(None, found.overall), *found.criteria.items()])
     scope: dict[str, Any] = {"gate": gate, "revision": None if revision is None else revision.id}
     if (dot := visit.param("dot")) and (part := agreements.get(visit.param("criterion"))):
         scope |= {"criterion": visit.param("criterion"), "dot": dot}

@@ -69,7 +69,7 @@ def _gate_values(visit: Visit, gate: str, days: str | None) -> dict[str, Any]:
     in_period = CallFilter(gate=gate, since=timeline.since, until=until, revision=asked)
     last = browsing.latest_call(store, in_period) if used else None
     revision = revisions[(last or live).revision]
-    values = {
+    values: dict[str, Any] = {
         "risk": analysis.risk(store, gate),
         "live_revision": revisions[live.revision],
         "revision": revision,

@@ -17,6 +17,7 @@ from .text_search import matches, search_for
 from .ticket_list import IS_OPEN_AUDIT, tickets_passing
 
 _call, _ticket = decisions.c, tickets.c
+FEW_CALLS = 30_000
 _NEWEST_FIRST = (_call.at.desc(), _call.id.desc())
 
 
@@ -72,10 +73,13 @@ class _CallFinder:
 
     def queries(self, before: str | None) -> tuple[Select[Any], Select[Any] | None]:
         """The ordered queries for all matches, and for those past `before` if it is given."""
-        if not self._terms:
+        found = matches(self._connection, self._terms) if self._terms else None
+        # Start from the fewer rows: a common word's matches would each have to be looked up.
+        if found is None or self.sum_calls() <= FEW_CALLS:
             query = self._ids.where(*within(self._wanted, _call)).order_by(*_NEWEST_FIRST)
+            if found is not None:
+                query = query.where(exists().where(search.c.id == _call.id, found.of_one_row))
             return query, None if before is None else query.where(self._is_older(before))
-        found = matches(self._connection, self._terms)
         query = self._ids.select_from(found.source.join(decisions, _call.id == search.c.id))
         query = query.where(found.condition, *within(self._wanted, search.c))
         query = query.order_by(found.number.desc())
@@ -84,7 +88,7 @@ class _CallFinder:
         return query, query.where(found.number < self._lookup(search.c.number, before))
 
     def sum_calls(self) -> int:
-        """How many calls match, from the summaries."""
+        """How many calls pass the conditions that the summaries can answer."""
         rows = facts(self._connection, str(self._wanted.gate), *self._wanted.period).c
         query = select(func.sum(rows.calls)).where(*conditions(self._wanted, rows, self._revisions))
         return int(self._connection.scalar(query) or 0)

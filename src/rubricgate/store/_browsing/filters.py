@@ -61,8 +61,8 @@ class CallFilter:
     @property
     def period(self) -> tuple[int | None, int | None]:
         """`since` and `until`, as the store spells times."""
-        since, until = self.since, self.until
-        return None if since is None else to_micros(since), until and to_micros(until)
+        since, until = (None if end is None else to_micros(end) for end in (self.since, self.until))
+        return since, until
 
     @property
     def reveals_scoring(self) -> bool:

@@ -59,7 +59,8 @@ def gate_of_call(store: Store, id: str) -> str | None:
     """The gate of the call with exactly this id, if there is one."""
     with queries_of(store).read() as connection:
         query = select(decisions.c.gate).where(decisions.c.id == as_key(id.lower()))
-        return connection.scalar(query)
+        gate: str | None = connection.scalar(query)
+    return gate
 
 
 def _id_starts(prefix: str) -> Condition:

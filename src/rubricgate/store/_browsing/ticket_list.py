@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Connection, Row, Select, exists, func, select, tuple_
+from sqlalchemy import Connection, Select, exists, func, select, tuple_
 
 from .._dashboard_schema import search
 from .._encoding import as_key, from_micros, now
@@ -79,7 +79,7 @@ def after_open_ticket(connection: Connection, query: Select[Any], id: str | None
     return query
 
 
-def _place(connection: Connection, id: str) -> Row[Any]:
+def _place(connection: Connection, id: str) -> Any:
     query = select(_ticket.at, _ticket.resolution).where(_ticket.id == as_key(id))
     if (row := connection.execute(query).first()) is None:
         raise NotFound("ticket", id)

@@ -1,11 +1,11 @@
 """The counts and means on a gate's dashboard. No result grows with the number of calls."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, Row, case, func, select
+from sqlalchemy import ColumnElement, Connection, case, func, select
 
 from .._encoding import from_micros, to_micros
 from .._store import Store, queries_of
@@ -112,14 +112,14 @@ def _sums(
     keys: Mapping[str, ColumnElement[Any]],
     summed: list[ColumnElement[Any]],
     *conditions: Condition,
-) -> list[Row[Any]]:
+) -> list[Sequence[Any]]:
     """The first of `summed` is the number of calls. Groups that have none left are dropped."""
     labelled = [key.label(f"by_{name}") for name, key in keys.items()]
     query = select(*labelled, *map(func.sum, summed)).where(*conditions).group_by(*labelled)
     return list(connection.execute(query.having(func.sum(summed[0]) > 0)))
 
 
-def _score_groups(rows: list[Row[Any]], revision: Revision) -> list[ScoreGroup]:
+def _score_groups(rows: list[Sequence[Any]], revision: Revision) -> list[ScoreGroup]:
     required = {name: revision.places[name] for name in revision.required}
     counts: Counter[tuple[Any, ...]] = Counter()
     for policy, action, shadow, bin, statuses, calls in rows:
@@ -128,7 +128,7 @@ def _score_groups(rows: list[Row[Any]], revision: Revision) -> list[ScoreGroup]:
     return [ScoreGroup._make([*key, calls]) for key, calls in sorted(counts.items())]
 
 
-def _criteria(rows: list[Row[Any]], revision: Revision) -> Iterator[CriterionCount]:
+def _criteria(rows: list[Sequence[Any]], revision: Revision) -> Iterator[CriterionCount]:
     places = revision.places
     for name in (criterion["name"] for criterion in revision.criteria):
         counts: Counter[str] = Counter()

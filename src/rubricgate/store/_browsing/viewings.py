@@ -55,9 +55,10 @@ def next_free_ticket(
         with queries_of(store).read() as connection:
             is_taken = exists().where(_viewing.id == tickets.c.id, _is_anothers(viewer))
             free = open_tickets(connection, wanted, kind).where(~is_taken)
-            after = connection.scalar(after_open_ticket(connection, free, after).limit(1))
-        if after is None or view_ticket(store, after, viewer):
-            return after
+            id: str | None = connection.scalar(after_open_ticket(connection, free, after).limit(1))
+        if id is None or view_ticket(store, id, viewer):
+            return id
+        after = id  # Someone else took it just now.
 
 
 def _is_anothers(viewer: str) -> Condition:

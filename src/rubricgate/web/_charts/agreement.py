@@ -11,7 +11,7 @@ def _dots(found: Agreement) -> dict[tuple[float, float], list[str]]:
     """The ids of the reviews that are drawn at each place: the reviewer's and machine's score."""
     dots = defaultdict(list)
     for point in found.points:
-        dots[round(point.human, 2), round(point.machine, 2)].append(point.id)
+        dots[round(point.human, 2), round(point.machine, 2)].append(str(point.id))
     return dots
 
 
