@@ -65,7 +65,7 @@ async def spied(*replies, during=None, **options):
 
 
 @pytest.mark.parametrize("output_type", [Answer, NativeOutput(Answer)])
-async def test_rehearsal_a_held_submission_leaves_no_trace_and_can_be_repeated(output_type):
+async def test_dry_run_a_held_submission_leaves_no_trace_and_can_be_repeated(output_type):
     async def rehearse(spy):
         spy.is_holding = True
         for _ in range(3):
@@ -79,7 +79,7 @@ async def test_rehearsal_a_held_submission_leaves_no_trace_and_can_be_repeated(o
     assert BAD not in repr(result.all_messages())
 
 
-async def test_rehearsal_a_private_flag_is_set_while_an_output_is_processed():
+async def test_dry_run_a_private_flag_is_set_while_an_output_is_processed():
     def flag(text: str) -> bool:
         return _output._IN_OUTPUT_PIPELINE.get()
 
@@ -137,13 +137,13 @@ async def test_responses_the_first_output_call_wins():
     assert result.output == Answer(text=GOOD)
 
 
-async def test_runs_an_empty_text_is_no_answer():
+async def test_output_stage_an_empty_text_is_no_answer():
     _, result = await spied(ModelResponse([TextPart("")]), GOOD)
 
     assert result.output == GOOD
 
 
-async def test_runs_a_stream_skips_a_partial_output_that_asks_for_a_retry():
+async def test_output_stage_a_stream_skips_a_partial_output_that_asks_for_a_retry():
     class NoPartials(AbstractCapability):
         async def wrap_output_process(self, ctx, *, output_context, output, handler):
             if ctx.partial_output:

@@ -247,6 +247,7 @@ async def test_checks_get_the_conversation_as_plain_data(tools):
         ],
         "tool_calls": [{"name": "notify", "args": {"to": "kim"}, "id": "call-kim"}],
         "tool_results": [{"name": "notify", "content": {"sent": "kim"}, "id": "call-kim"}],
+        "sources": ['{"sent": "old"}', '{"sent": "kim"}'],
         "deps": "kim",
         "user": "KIM",
     }

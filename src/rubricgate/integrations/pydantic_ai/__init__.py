@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from ..._extras import needs_extra
+from rubricgate._extras import needs_extra
 
 with needs_extra("pydantic-ai"):
     from ._capability import GateCapability

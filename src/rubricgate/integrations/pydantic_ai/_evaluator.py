@@ -1,16 +1,14 @@
 """A rubric in pydantic-evals."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, fields, is_dataclass
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_evals.evaluators import EvaluationReason, Evaluator, EvaluatorContext
 
-from ..._gating.shapes import answer_in
-from ..._scoring.errors import RubricError, Unscorable
-from ..._scoring.rubric import Rubric
-from ..._scoring.values import fields_of
-from .._context import ExtraContext, build_context
+from rubricgate import Rubric, RubricError
+from rubricgate.integrations.kit import TOOL_TURN, ExtraContext, Unscorable, answer_in
 
 
 @dataclass(repr=False)
@@ -21,7 +19,11 @@ class RubricEvaluator(Evaluator[Any, Any, Any]):
     scored is an evaluator failure, so it neither lowers nor lifts the averages.
 
     Args:
+        rubric: What to score each case's output by.
         context: More keys for checks: a mapping, or a function of the standard keys.
+
+    Raises:
+        RubricError: `rubric` is not a `rubricgate.Rubric`.
     """
 
     rubric: Rubric
@@ -36,8 +38,22 @@ class RubricEvaluator(Evaluator[Any, Any, Any]):
             )
 
     async def evaluate(self, ctx: EvaluatorContext[Any, Any, Any]) -> dict[str, EvaluationReason]:
-        context = build_context(_context_of(ctx), self.context)
-        result = await self.rubric.ascore(answer_in(ctx.output), context)
+        """Score one case.
+
+        Args:
+            ctx: The case and its output.
+
+        Returns:
+            The rubric's score and each criterion's mark, by name.
+
+        Raises:
+            Unscorable: The output, or one of the criteria, could not be scored.
+        """
+        context = _context_of(ctx)
+        added = self.context(dict(context)) if callable(self.context) else self.context
+        if (answer := answer_in(ctx.output)) is TOOL_TURN:
+            raise Unscorable("the run ended in tool calls, with no answer")
+        result = await self.rubric.ascore(answer, {**context, **(added or {})})
         name = self.rubric.name
         reported = {name: EvaluationReason(result.score, "vetoed" if result.vetoed else None)}
         for part in result.criteria.values():
@@ -48,13 +64,15 @@ class RubricEvaluator(Evaluator[Any, Any, Any]):
         return reported
 
     def get_default_evaluation_name(self) -> str:
+        """The rubric's name, under which a failure is reported."""
         return self.rubric.name
 
     def get_evaluator_version(self) -> str:
+        """The rubric's version and fingerprint."""
         return f"{self.rubric.version}+{self.rubric.fingerprint}"
 
     def build_serialization_arguments(self) -> dict[str, Any]:
-        # Reports carry this as each result's source, and checks have no JSON form.
+        """What a report gives as a result's source: only the name, as checks have no JSON form."""
         return {"rubric": self.rubric.name}
 
 
@@ -65,5 +83,13 @@ def _context_of(ctx: EvaluatorContext[Any, Any, Any]) -> dict[str, Any]:
         context["prompt"] = ctx.inputs
     if ctx.expected_output is not None:
         context["expected"] = context["expected_output"] = ctx.expected_output
-    named: Mapping[str, Any] = {**(fields_of(ctx.metadata) or {}), **(fields_of(ctx.inputs) or {})}
-    return {**context, **named}
+    return {**context, **_fields_of(ctx.metadata), **_fields_of(ctx.inputs)}
+
+
+def _fields_of(value: Any) -> Mapping[str, Any]:
+    if isinstance(value, BaseModel):
+        computed = type(value).model_computed_fields
+        return {**dict(value), **{name: getattr(value, name) for name in computed}}
+    if is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    return value if isinstance(value, Mapping) else {}

@@ -17,7 +17,7 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
-from ..._scoring.values import to_plain
+from rubricgate.integrations.kit import sources_in, to_plain
 
 
 def context_of(ctx: RunContext[Any], messages: Sequence[ModelMessage]) -> dict[str, Any]:
@@ -29,7 +29,7 @@ def context_of(ctx: RunContext[Any], messages: Sequence[ModelMessage]) -> dict[s
     for parts in _turns(messages):
         for part in parts:
             if isinstance(part, UserPromptPart):
-                said.append({"role": "user", "content": _text(part.content)})
+                said.append({"role": "user", "content": text_of(part.content)})
                 # Beside tool results it is a tool's attachment, not a new question.
                 if not any(isinstance(other, ToolReturnPart) for other in parts):
                     prompt, calls, results = said[-1]["content"], [], []
@@ -45,10 +45,11 @@ def context_of(ctx: RunContext[Any], messages: Sequence[ModelMessage]) -> dict[s
                 results.append({"name": part.tool_name, "content": found, "id": part.tool_call_id})
                 said.append({"role": "tool", "content": text})
     return {
-        "prompt": prompt if ctx.prompt is None else _text(ctx.prompt),
+        "prompt": prompt if ctx.prompt is None else text_of(ctx.prompt),
         "messages": said,
         "tool_calls": calls,
         "tool_results": results,
+        "sources": sources_in(messages),
         "deps": ctx.deps,
     }
 
@@ -62,7 +63,7 @@ def _turns(messages: Sequence[ModelMessage]) -> Iterator[Sequence[Any]]:
             yield message.parts
 
 
-def _text(content: str | Sequence[UserContent]) -> str:
+def text_of(content: str | Sequence[UserContent]) -> str:
     if isinstance(content, str):
         return content
     items = (item.content if isinstance(item, TextContent) else item for item in content)

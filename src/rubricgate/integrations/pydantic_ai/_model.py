@@ -15,17 +15,17 @@ from pydantic_ai.models import (
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.settings import ModelSettings
 
-from ._call import Send, Step
+from ._step import Request
 
-Respond = Callable[[Step, Send, list[ModelMessage]], Awaitable[ModelResponse]]
+Respond = Callable[[Request], Awaitable[ModelResponse]]
 
 
 class HoldingModel(WrapperModel):
-    """Gives out a response, or its stream, only once `respond` has settled on it."""
+    """Gives out a response, or its stream, only once the gate has ruled on it."""
 
-    def __init__(self, wrapped: Model, ctx: RunContext[Any], respond: Respond) -> None:
+    def __init__(self, wrapped: Model, respond: Respond) -> None:
         super().__init__(wrapped)
-        self._ctx, self._respond = ctx, respond
+        self._respond = respond
 
     async def request(
         self,
@@ -36,8 +36,9 @@ class HoldingModel(WrapperModel):
         async def send(messages: list[ModelMessage]) -> ModelResponse:
             return await self.wrapped.request(messages, model_settings, model_request_parameters)
 
-        step = Step(self._ctx, self.wrapped, model_settings, model_request_parameters)
-        return await self._respond(step, send, messages)
+        return await self._respond(
+            Request(self.wrapped, messages, model_settings, model_request_parameters, send)
+        )
 
     @asynccontextmanager
     async def request_stream(
@@ -56,9 +57,9 @@ class HoldingModel(WrapperModel):
                     pass
             return stream.get()
 
-        step = Step(self._ctx, self.wrapped, model_settings, model_request_parameters)
+        request = Request(self.wrapped, messages, model_settings, model_request_parameters, send)
         yield CompletedStreamedResponse(
-            await self._respond(step, send, messages),
+            await self._respond(request),
             model_request_parameters=model_request_parameters,
             replay_events=True,
         )

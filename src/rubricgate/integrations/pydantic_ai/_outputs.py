@@ -11,9 +11,9 @@ from pydantic_ai.messages import FilePart, SpeechPart, TextPart, ToolCallPart
 from pydantic_ai.models import ModelRequestParameters
 from pydantic_core import to_jsonable_python
 
-from ..._gating.episode import Malformed
-from ..._scoring.values import to_type
-from ._rehearsal import Rehearsal
+from rubricgate.integrations.kit import Malformed, to_type
+
+from ._dry_run import OutputDryRun
 from ._responses import Parts
 
 
@@ -27,19 +27,19 @@ class Output(NamedTuple):
     def raw(self) -> str | dict[str, Any] | None:
         return _raw(self.parts)
 
-    def stands_for(self, output: Any) -> bool:
+    def matches(self, output: Any) -> bool:
         """Whether this is what an output hook was handed: it has not been swapped since."""
         raw = self.raw
         return raw is not None and (output is self.value or output == raw)
 
 
 class Outputs:
-    """One run's converter. The capability's output hooks serve its `rehearsal`, if any."""
+    """One run's converter. The capability's output hooks serve its `dry_run`, if any."""
 
     def __init__(self, output_type: Any) -> None:
-        self.rehearsal: Rehearsal | None = None
+        self.dry_run: OutputDryRun | None = None
         self._output_type = output_type
-        self._latest: Rehearsal | None = None
+        self._latest: OutputDryRun | None = None
 
     async def read(
         self, parts: Parts, ctx: RunContext[Any], parameters: ModelRequestParameters
@@ -51,14 +51,14 @@ class Outputs:
             raise Malformed("The reply was empty. Answer again.")
         if isinstance(parts[0], FilePart):
             return Output(parts[0].content, parts)
-        done = self._latest = await self._rehearse(_submission(parts, ctx, parameters), ctx)
+        done = self._latest = await self._run_dry(_submission(parts, ctx, parameters), ctx)
         assert done.context is not None
         is_text = done.context.object_def is None
         if done.is_rewritten and is_text and isinstance(done.value, str):
             parts = [TextPart(done.value)]
         elif done.is_rewritten and not is_text and not done.context.has_function:
             is_call = isinstance(parts[0], ToolCallPart)
-            parts = _written(done.value, ctx.output_tools[done.name], as_call=is_call)
+            parts = _parts_for(done.value, ctx.output_tools[done.name], as_call=is_call)
         return Output(done.value, parts)
 
     async def write(
@@ -67,31 +67,31 @@ class Outputs:
         """A fallback or an edit as the agent's output. Raises `ValueError` on a misfit."""
         if value is None and _allows_none(ctx):
             return Output(None, [])
-        fits = await self._fits(value, ctx)
+        fits = await self._parse_as_each_type(value, ctx)
         exact = next((fit for fit in fits if type(fit.value) is type(value)), None)
         if exact is not None:
             name = exact.name
         elif fits:
             name, value = fits[0].name, fits[0].value
         else:
-            name, value = self._like_latest(value, ctx)
+            name, value = self._as_latest_type(value, ctx)
         is_call = any(tool.name == name for tool in output_tools)
-        return Output(value, _written(value, ctx.output_tools[name], as_call=is_call))
+        return Output(value, _parts_for(value, ctx.output_tools[name], as_call=is_call))
 
-    async def _fits(self, value: Any, ctx: RunContext[Any]) -> list[Rehearsal]:
+    async def _parse_as_each_type(self, value: Any, ctx: RunContext[Any]) -> list[OutputDryRun]:
         """The value parsed as each output type that takes it."""
         fits = []
         for name, tool in ctx.output_tools.items():
             with suppress(Malformed):
                 args = _arguments(value, tool)
                 raw = json.dumps(args) if name in ctx.tools else None
-                fit = await self._rehearse(Rehearsal(name, args, raw, parse_only=True), ctx)
+                fit = await self._run_dry(OutputDryRun(name, args, raw, parse_only=True), ctx)
                 assert fit.context is not None
                 if not fit.context.has_function:
                     fits.append(fit)
         return fits
 
-    def _like_latest(self, value: Any, ctx: RunContext[Any]) -> tuple[str, Any]:
+    def _as_latest_type(self, value: Any, ctx: RunContext[Any]) -> tuple[str, Any]:
         """No schema describes what an output function returns, so its last result is the guide."""
         latest = self._latest
         if latest is not None and latest.context is not None:
@@ -101,13 +101,13 @@ class Outputs:
             return next(iter(ctx.output_tools)), to_type(value, self._output_type)
         raise ValueError(f"a {type(value).__name__} is not of the agent's output type")
 
-    async def _rehearse(self, rehearsal: Rehearsal, ctx: RunContext[Any]) -> Rehearsal:
-        self.rehearsal = rehearsal
+    async def _run_dry(self, dry_run: OutputDryRun, ctx: RunContext[Any]) -> OutputDryRun:
+        self.dry_run = dry_run
         try:
-            await rehearsal.run(ctx)
+            await dry_run.run(ctx)
         finally:
-            self.rehearsal = None
-        return rehearsal
+            self.dry_run = None
+        return dry_run
 
 
 def _raw(parts: Parts) -> str | dict[str, Any] | None:
@@ -122,27 +122,29 @@ def _raw(parts: Parts) -> str | dict[str, Any] | None:
 
 def _submission(
     parts: Parts, ctx: RunContext[Any], parameters: ModelRequestParameters
-) -> Rehearsal:
+) -> OutputDryRun:
     raw = _raw(parts)
     if isinstance(parts[0], ToolCallPart):
-        return Rehearsal(parts[0].tool_name, {}, raw)
+        return OutputDryRun(parts[0].tool_name, {}, raw)
     names = list(ctx.output_tools)
     if parameters.output_object is not None:
-        return Rehearsal(names[0], {}, raw) if len(names) == 1 else _union_member(str(raw), names)
+        return (
+            OutputDryRun(names[0], {}, raw) if len(names) == 1 else _union_member(str(raw), names)
+        )
     if parameters.allow_text_output:
-        return Rehearsal(names[-1], {"response": raw})
+        return OutputDryRun(names[-1], {"response": raw})
     if not parameters.output_tools:
         raise Malformed("Reply with an image.")
     raise Malformed(f"Give the answer by calling {' or '.join(names)}, not as text.")
 
 
-def _union_member(text: str, names: list[str]) -> Rehearsal:
+def _union_member(text: str, names: list[str]) -> OutputDryRun:
     """A choice between types comes in an envelope, perhaps inside a Markdown fence."""
     with suppress(ValueError, LookupError, TypeError):
         result = json.JSONDecoder().raw_decode(text, text.index("{"))[0]["result"]
         name = "final_result_" + re.sub(r"[^a-zA-Z0-9_-]", "", result["kind"])
         if name in names and isinstance(result["data"], dict):
-            return Rehearsal(name, result["data"])
+            return OutputDryRun(name, result["data"])
     raise Malformed('Reply with JSON that fits the schema: {"result": {"kind": ..., "data": ...}}.')
 
 
@@ -153,7 +155,7 @@ def _arguments(value: Any, tool: ToolDefinition) -> dict[str, Any]:
     return {tool.outer_typed_dict_key or "response": plain}
 
 
-def _written(value: Any, tool: ToolDefinition, *, as_call: bool) -> Parts:
+def _parts_for(value: Any, tool: ToolDefinition, *, as_call: bool) -> Parts:
     if as_call:
         return [ToolCallPart(tool.name, _arguments(value, tool))]
     if isinstance(value, str) and tool.outer_typed_dict_key is None:

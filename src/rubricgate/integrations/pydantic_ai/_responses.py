@@ -2,13 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from pydantic_ai.messages import (
     FilePart,
-    ModelMessage,
-    ModelRequest,
-    ModelRequestPart,
     ModelResponse,
     ModelResponsePart,
     NativeToolCallPart,
@@ -16,61 +12,69 @@ from pydantic_ai.messages import (
     TextPart,
     ThinkingPart,
     ToolCallPart,
-    ToolReturnPart,
-    UserPromptPart,
 )
 from pydantic_ai.models import ModelRequestParameters
 
 Parts = Sequence[ModelResponsePart]
-_SPOKEN = (TextPart, SpeechPart, FilePart)
+_SHOWN_TO_USERS = (TextPart, SpeechPart, FilePart)
 
 
-class Reply(NamedTuple):
-    """A response, and those of its parts that the agent's output would be made from."""
-
-    response: ModelResponse
-    answer: Parts
-
-    def vetted(self, answer: Parts) -> ModelResponse:
-        """The response with `answer` in place of its own, and no other text or file."""
-        own = set(map(id, self.answer))
-        is_same = answer is self.answer
-        parts = [
-            part
-            for part in self.response.parts
-            if (is_same if id(part) in own else not isinstance(part, _SPOKEN))
-        ]
-        if is_same and len(parts) == len(self.response.parts):
-            return self.response
-        return rebuilt(self.response, parts if is_same else [*parts, *answer])
-
-
-def take_apart(response: ModelResponse, parameters: ModelRequestParameters) -> Reply | None:
-    """`None` if the run goes on after this response, or fails on it, with no answer to score."""
+def answer_parts(response: ModelResponse, parameters: ModelRequestParameters) -> Parts | None:
+    """The parts that the agent's output would be made from. `None` if the run goes on."""
     if response.state == "suspended":
         return None
     if calls := response.tool_calls:
         names = {tool.name for tool in parameters.output_tools}
-        outputs = [call for call in calls if call.tool_name in names]
-        if len(outputs) > 1:
-            spare = set(map(id, outputs[1:]))
-            response = rebuilt(response, [p for p in response.parts if id(p) not in spare])
-        return Reply(response, outputs[:1]) if outputs else None
-    answer = (parameters.allow_image_output and _first_image(response)) or _last_text(response)
-    if not answer and response.finish_reason in ("length", "content_filter", "error"):
-        return None
-    return Reply(response, answer)
+        return [call for call in calls if call.tool_name in names][:1] or None
+    return (parameters.allow_image_output and _first_image(response)) or _last_text(response)
 
 
-def silenced(response: ModelResponse) -> ModelResponse:
+def with_only_answer(
+    response: ModelResponse, written: Parts, answer: Parts, parameters: ModelRequestParameters
+) -> ModelResponse:
+    """The response with `answer` in place of `written`, and no other text, file or output call."""
+    output_tools = {tool.name for tool in parameters.output_tools}
+
+    def is_kept(part: ModelResponsePart) -> bool:
+        if any(part is own for own in written):
+            return answer is written
+        if isinstance(part, ToolCallPart):
+            return part.tool_name not in output_tools
+        return not isinstance(part, _SHOWN_TO_USERS)
+
+    kept = [part for part in response.parts if is_kept(part)]
+    if answer is written and len(kept) == len(response.parts):
+        return response
+    parts = with_parts(response, kept).parts
+    return with_new_parts(response, parts if answer is written else [*parts, *answer])
+
+
+def without_text(response: ModelResponse) -> ModelResponse:
     """A turn on the way to the answer, without the text that no rubric scored."""
-    parts = [part for part in response.parts if not isinstance(part, _SPOKEN)]
-    return response if len(parts) == len(response.parts) else replace(response, parts=parts)
+    kept = [part for part in response.parts if not isinstance(part, _SHOWN_TO_USERS)]
+    return response if len(kept) == len(response.parts) else with_parts(response, kept)
 
 
-def rebuilt(response: ModelResponse, parts: Parts) -> ModelResponse:
+def with_parts(response: ModelResponse, kept: Parts) -> ModelResponse:
+    """Keep some of the response's own parts, less the thinking that is signed over the others."""
+    parts, is_intact = [], True
+    for part in response.parts:
+        if not any(part is other for other in kept):
+            is_intact = False
+        elif is_intact or not _is_signed_over_history(part, response):
+            parts.append(part)
+    return _unlinked(response, parts)
+
+
+def with_new_parts(response: ModelResponse, parts: Parts) -> ModelResponse:
     # The id would let a provider recall its own copy, and the details can hold every token.
     return replace(response, parts=parts, provider_response_id=None, provider_details=None)
+
+
+def without_signed_thinking(response: ModelResponse) -> ModelResponse:
+    """For a response that will follow other messages than those that it answered."""
+    parts = [part for part in response.parts if not _is_signed_over_history(part, response)]
+    return _unlinked(response, parts)
 
 
 def without_thinking(response: ModelResponse) -> ModelResponse:
@@ -84,18 +88,17 @@ def without_thinking(response: ModelResponse) -> ModelResponse:
     return replace(response, parts=parts, provider_response_id=None)
 
 
-def correction(reply: Reply, feedback: str) -> list[ModelMessage]:
-    """A draft and its feedback, as the model reads them before its next attempt."""
-    thinking = [part for part in reply.response.parts if isinstance(part, ThinkingPart)]
-    draft = rebuilt(reply.response, [*thinking, *reply.answer])
-    told: list[ModelRequestPart] = [
-        ToolReturnPart(call.tool_name, feedback, call.tool_call_id, outcome="retried")
-        for call in draft.tool_calls
-    ]
-    # Not a RetryFeedbackPart: it brings a system note about its fence, which small models answer
-    # in place of the question.
-    request = ModelRequest(told or [UserPromptPart(feedback)])
-    return [draft, request] if reply.answer else [request]
+def _unlinked(response: ModelResponse, parts: Parts) -> ModelResponse:
+    """With no id, no later request builds on the provider's copy, which has what was dropped."""
+    id = response.provider_response_id if response.state == "suspended" else None
+    return replace(response, parts=parts, provider_response_id=id)
+
+
+def _is_signed_over_history(part: ModelResponsePart, response: ModelResponse) -> bool:
+    """Claude refuses a thinking block unless everything before it is as it was."""
+    if not isinstance(part, ThinkingPart) or not part.signature:
+        return False
+    return response.provider_name == "anthropic" or "claude" in (response.model_name or "").lower()
 
 
 def _first_image(response: ModelResponse) -> Parts:

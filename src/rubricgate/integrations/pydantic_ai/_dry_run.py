@@ -14,8 +14,7 @@ from pydantic import ValidationError
 from pydantic_ai import ModelRetry, RunContext, _output
 from pydantic_ai.output import OutputContext
 
-from ..._gating.episode import Malformed
-from ..._scoring.values import to_plain
+from rubricgate.integrations.kit import Malformed, to_plain
 
 Handler = Callable[[Any], Awaitable[Any]]
 
@@ -25,7 +24,7 @@ _IN_PIPELINE = getattr(_output, "_IN_OUTPUT_PIPELINE", ContextVar[bool]("unused"
 
 
 @dataclass
-class Rehearsal:
+class OutputDryRun:
     """One submission, and what became of it.
 
     Attributes:
