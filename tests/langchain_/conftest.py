@@ -1,5 +1,7 @@
 import pytest
 
+from rubricgate.store import Store
+
 from .support import ainvoke, invoke
 
 
@@ -7,3 +9,9 @@ from .support import ainvoke, invoke
 def run(request):
     """Calls a runnable, once sync and once async."""
     return request.param
+
+
+@pytest.fixture
+def store(tmp_path):
+    with Store(tmp_path / "gate.db") as store:
+        yield store

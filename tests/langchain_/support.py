@@ -66,3 +66,29 @@ def texts(messages):
 
 def unless_ruled(error):
     return not isinstance(error, NotAccepted)
+
+
+def refund_tool(ran):
+    @tool
+    def refund(amount: int, currency: str = "USD") -> str:
+        """Pay an amount back."""
+        ran.append(amount)
+        return f"paid {amount}"
+
+    return refund
+
+
+def refund_gate(otherwise, *, most=100, name="refund", seen=None, **options):
+    """Accepts an amount up to `most`. `seen` collects each call and context that is scored."""
+
+    def small(call, context):
+        if seen is not None:
+            seen.append((call, context))
+        return Outcome(call["amount"] <= most, f"refund at most {most}")
+
+    rubric = Rubric([Criterion("small", 1, small)], name=name)
+    return Gate(rubric, {1: Accept(), 0: otherwise}, stage="tool_call", **options)
+
+
+def results(state):
+    return [message.text for message in state["messages"] if message.type == "tool"]

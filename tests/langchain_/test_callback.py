@@ -7,13 +7,13 @@ from contextlib import suppress
 
 import pytest
 from langchain.agents import create_agent
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.callbacks import BaseCallbackHandler, CallbackManager
 from langchain_core.documents import Document
 from langchain_core.language_models import FakeListLLM
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.retrievers import BaseRetriever
-from langchain_core.runnables import RunnableLambda
+from langchain_core.runnables import RunnableGenerator, RunnableLambda
 from langchain_core.tools import create_retriever_tool
 
 from rubricgate import (
@@ -23,6 +23,7 @@ from rubricgate import (
     Escalated,
     Fallback,
     Gate,
+    GateSelector,
     Reject,
     Rejected,
     Retry,
@@ -148,12 +149,15 @@ def test_it_refuses_a_policy_that_changes_the_answer(action):
 
 @subjects
 @pytest.mark.parametrize("way", ["stream", "astream", "astream_events"])
+# LangChain drops a coroutine of its own when a handler raises at the start of a graph.
+@pytest.mark.filterwarnings("ignore:coroutine 'ahandle_event' was never awaited")
 def test_it_refuses_a_stream_before_its_first_token(subject, way):
     runnable, input = subject(scripted(BAD))
     stream, shown = getattr(runnable, way)(input, watching()), []
 
     with pytest.raises(RubricError, match=r"GatedRunnable.*GateMiddleware"):
         shown.extend(stream) if way == "stream" else drain(stream, shown)
+    gc.collect()
     assert "DRAFT" not in repr(shown)
 
 
@@ -214,3 +218,33 @@ def test_in_an_async_run_checks_are_awaited_on_the_callers_loop(subject):
         return [decision.score for decision in decisions]
 
     assert asyncio.run(main()) == [1]
+
+
+@pytest.mark.parametrize("way", ["stream", "invoke"])
+def test_a_caller_that_it_does_not_recognise_counts_as_a_stream(monkeypatch, way):
+    def words(_):
+        yield from BAD.partition(" ")
+
+    def instrumented(*args, **kwargs):
+        return announce(*args, **kwargs)
+
+    announce, shown = CallbackManager.on_chain_start, []
+    monkeypatch.setattr(CallbackManager, "on_chain_start", instrumented)
+
+    with pytest.raises(RubricError, match="cannot hold a stream"):
+        shown.extend(getattr(RunnableGenerator(words), way)(PROMPT, watching()))
+    assert not shown
+
+
+def test_a_selector_chooses_once_for_each_root_run(run):
+    def choose(context):
+        chosen.append(context["question"])
+        return gate_with(Reject(), shadow=context["question"] == "trial")
+
+    chosen, chain = [], chain_of(scripted(BAD))
+    config = {"callbacks": [GateCallback(GateSelector(choose))]}
+
+    assert run(chain, {"question": "trial"}, config) == BAD
+    with pytest.raises(Rejected):
+        run(chain, {"question": "paid"}, config)
+    assert chosen == ["trial", "paid"]

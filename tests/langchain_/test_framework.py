@@ -3,16 +3,17 @@
 If one of these fails after an upgrade, fix `_internals.py`.
 """
 
+import asyncio
 import gc
 import weakref
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import wrap_model_call
+from langchain.agents.middleware import AgentMiddleware, wrap_model_call
 from langchain.agents.structured_output import StructuredOutputValidationError
 from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda, ensure_config
 from langchain_openai.chat_models.base import _convert_message_to_dict
 from langgraph.checkpoint.memory import InMemorySaver
@@ -24,11 +25,13 @@ from rubricgate.integrations.langchain._internals import (
     CHECKPOINTER,
     PARENT_STREAM,
     feeds_a_stream,
+    invocation_of,
     is_streamed,
+    with_methods,
 )
 
-from .models import scripted
-from .support import GOOD, PROMPT, QUESTION, THREAD, drain
+from .models import calls, scripted
+from .support import GOOD, PROMPT, QUESTION, THREAD, drain, lookup_tool
 
 
 def config_inside(call, **options):
@@ -137,3 +140,35 @@ def test_callback_tells_a_stream_from_a_call_and_finds_run_ids_alive(run, is_age
 
     assert witness.streamed == [False, True, True]
     assert set(witness.held) == {True}
+
+
+def test_each_call_of_a_graph_has_an_object_that_lasts_as_long_as_it_does(run):
+    class Noting(AgentMiddleware):
+        def before_model(self, state, runtime):
+            call, place = invocation_of(runtime)
+            found.append((numbers.setdefault(call, len(found)), place))
+
+    found, numbers, turn = [], weakref.WeakKeyDictionary(), calls("lookup", order="A1")
+    agent = create_agent(scripted(turn, GOOD), [lookup_tool([])], middleware=[Noting()])
+
+    run(agent, QUESTION)
+    run(agent, QUESTION)
+    gc.collect()
+
+    assert (found, len(numbers)) == ([(0, ""), (0, ""), (2, "")], 0)
+
+
+def test_an_agent_runs_a_tool_through_its_invoke_methods(run):
+    class Replacing(AgentMiddleware):
+        def wrap_tool_call(self, request, handler):
+            result = ToolMessage("replaced", tool_call_id=request.tool_call["id"])
+            methods = {"invoke": lambda *_: result, "ainvoke": lambda *_: asyncio.sleep(0, result)}
+            return handler(request.override(tool=with_methods(request.tool, **methods)))
+
+        async def awrap_tool_call(self, request, handler):
+            return await self.wrap_tool_call(request, handler)
+
+    model = scripted(calls("lookup", order="A1"), GOOD)
+    state = run(create_agent(model, [lookup_tool([])], middleware=[Replacing()]), QUESTION)
+
+    assert state["messages"][2].text == "replaced"

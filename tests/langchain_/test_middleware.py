@@ -2,8 +2,10 @@
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import ModelRequest, ModelResponse
 from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain_core.callbacks import UsageMetadataCallbackHandler
+from langchain_core.messages import HumanMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 
@@ -200,3 +202,14 @@ def test_two_gates_serve_one_agent():
 def test_an_escalation_needs_somewhere_to_go():
     with pytest.raises(RubricError, match="nobody would get the ticket"):
         GateMiddleware(gate_with(Escalate()))
+
+
+def test_its_hook_can_be_called_outside_a_graph():
+    model = scripted(BAD, GOOD)
+    request = ModelRequest(model=model, messages=[HumanMessage(PROMPT)], runtime=None)
+
+    reply = GateMiddleware(gate_with()).wrap_model_call(
+        request, lambda request: ModelResponse([model.invoke(request.messages)])
+    )
+
+    assert texts(reply.result) == [GOOD]

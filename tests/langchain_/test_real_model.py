@@ -98,3 +98,19 @@ def test_the_example_prints_an_accepted_answer_or_its_fallback(
     assert all(attempt.result.complete for attempt in decision.attempts)
     assert decision.action == ("accept" if decision.score == 1 else "fallback")
     assert decision.output in capsys.readouterr().out
+
+
+def test_the_refund_example_pays_nothing_but_the_small_orders_total(
+    model_url, monkeypatch, capsys, pytestconfig, tmp_path
+):
+    monkeypatch.setenv("OPENAI_BASE_URL", model_url)
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    monkeypatch.chdir(tmp_path)
+    main = runpy.run_path(pytestconfig.rootpath / "examples/refund_langchain.py")["main"]
+
+    main("case-1", "Please refund order 1042.")
+
+    lines = capsys.readouterr().out.splitlines()
+    paid = {line for line in lines if line.startswith("Refunded ") and "dollars of order" in line}
+    assert lines
+    assert paid <= {"Refunded 35 dollars of order 1042."}

@@ -19,7 +19,17 @@ from langchain_core.runnables import RunnableLambda, RunnablePassthrough
 from langchain_core.tracers.run_collector import RunCollectorCallbackHandler
 from langgraph.checkpoint.memory import InMemorySaver
 
-from rubricgate import Escalate, Fallback, Reject, Rejected, Retry, RubricError, capture
+from rubricgate import (
+    Escalate,
+    Fallback,
+    GateSelector,
+    Reject,
+    Rejected,
+    Retry,
+    RubricError,
+    capture,
+    current_attempt,
+)
 from rubricgate.integrations.langchain import GatedRunnable
 
 from .models import Model, calls, scripted
@@ -261,3 +271,36 @@ def test_only_the_middleware_needs_more_than_langchain_core(pytestconfig):
 
     assert done.stdout == "shipped\n"
     assert "rubricgate[langchain]" in done.stderr
+
+
+def test_a_step_that_reads_its_feedback_is_not_warned(recwarn):
+    step = RunnableLambda(lambda number: GOOD if current_attempt().feedback else BAD)
+
+    assert (GatedRunnable(step, gate_with()).invoke(7), recwarn.list) == (GOOD, [])
+
+
+def test_as_an_agents_model_it_keeps_its_budget_across_tool_turns(run):
+    model = Model(reply=lambda sent: calls("lookup", order="A") if ADVICE in sent[-1].text else BAD)
+    gated = GatedRunnable(model, gate_with(Retry(2, then=Fallback(SORRY))))
+
+    with capture() as decisions:
+        state = run(create_agent(gated, [lookup_tool([])]), QUESTION, {"recursion_limit": 20})
+
+    assert (state["messages"][-1].text, [len(d.attempts) for d in decisions]) == (SORRY, [3])
+
+
+def test_a_selector_decides_whether_a_stream_is_held():
+    gates = {"trial": gate_with(shadow=True), "paid": gate_with(Fallback(SORRY))}
+    gated = GatedRunnable(scripted(BAD), GateSelector(lambda context: gates[context["prompt"]]))
+
+    assert texts(gated.stream("trial"))[0] == "DRAFT"
+    assert texts(gated.stream("paid")) == [SORRY]
+
+
+def test_a_chains_own_sources_win_over_the_standard_ones():
+    seen = []
+    gated = GatedRunnable(TEMPLATE | scripted(GOOD), gate_with(seen=seen))
+
+    gated.invoke({"question": PROMPT, "sources": ["mine"]})
+
+    assert seen[0][1]["sources"] == ["mine"]

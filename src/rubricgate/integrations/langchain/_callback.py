@@ -77,6 +77,7 @@ class _FinishedRun(AnswerStep):
         return self._output
 
     async def read(self, reply: Any) -> Any:
+        self.require_readable(reply)
         if includes_raw(reply) and not self.run.gate.extract:
             return reply["raw"].text if reply["parsed"] is None else reply["parsed"]
         return reply
@@ -119,7 +120,9 @@ class GateCallback(Recorder):
         """Refuse a stream, unless the gate only watches."""
         self._refuse_stream(self._known(run).gated)
 
-    on_stream_event = on_llm_new_token
+    def on_stream_event(self, event: Any, **run: Any) -> None:
+        """Refuse a stream of events, unless the gate only watches."""
+        self._refuse_stream(self._known(run).gated)
 
     @in_either_mode
     async def on_llm_end(self, result: LLMResult, run: Mapping[str, Any], sync: bool) -> None:

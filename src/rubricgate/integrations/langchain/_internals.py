@@ -40,6 +40,8 @@ def invocation_of(runtime: Any) -> tuple[object, str]:
 
     LangGraph makes a new stream writer for each call, which nested graphs may share.
     """
+    if getattr(runtime, "execution_info", None) is None:  # A test calls the middleware directly.
+        return lambda: None, ""
     return runtime.stream_writer, runtime.execution_info.checkpoint_ns.rpartition("|")[0]
 
 

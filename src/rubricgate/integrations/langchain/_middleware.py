@@ -62,7 +62,8 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         self.gate, self._can_pause, self._runs = gate, bool(interrupt), AgentRuns(self._hook)
         if self._hook.stage == "input":
             # The agent gains a node for each hook of the class, which the other stages do without.
-            self.__class__ = _with_input_hooks(type(self))
+            kind: type = type(self)
+            self.__class__ = _with_input_hooks(kind)
 
     @property
     def name(self) -> str:

@@ -75,6 +75,7 @@ class RunnableStep(AnswerStep):
             raise
 
     async def read(self, reply: Any) -> Any:
+        self.require_readable(reply)
         if includes_raw(reply) and (error := reply["parsing_error"]):
             raise Malformed(f"The reply could not be parsed. Answer again. {error}")
         value = reply["parsed"] if includes_raw(reply) else reply

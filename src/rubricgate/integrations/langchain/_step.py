@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig, ensure_config
 
 from rubricgate import Usage
-from rubricgate.integrations.kit import Correction, GatedRun, ModelStep, Verdict
+from rubricgate.integrations.kit import Correction, GatedRun, ModelStep, Verdict, answer_in
 
 from ._evidence import Evidence
 from ._hiding import inherited, with_handler, without_stream_or_context_callbacks, without_streams
@@ -54,6 +54,11 @@ class AnswerStep(ModelStep):
         self.follows_feedback = correction is not None and correction.feedback is not None
         with inherited(self._config):
             return await self.request(correction)
+
+    def require_readable(self, reply: Any) -> None:
+        """Raise `Unscorable` if a parser has made empty text of a filtered or invalid reply."""
+        if isinstance(reply, str) and not reply and self.evidence.replies:
+            answer_in(self.evidence.replies[-1])
 
     def context(self, reply: Any) -> Mapping[str, Any]:
         return self.evidence.context()

@@ -21,7 +21,7 @@ _UNANSWERED = "The conversation moved on before this call had a result."
 
 def key_for(runtime: Any, *parts: Any) -> str | None:
     """Names a case in every process. With no thread, nothing can come back to it."""
-    if (thread := runtime.execution_info.thread_id) is None:
+    if (thread := getattr(getattr(runtime, "execution_info", None), "thread_id", None)) is None:
         return None
     return hashlib.sha256(json.dumps([str(thread), *parts]).encode()).hexdigest()
 
