@@ -245,3 +245,32 @@ def test_an_answer_resumes_from_the_store_too(run, store):
     store.resolve(*tickets_in(run(agent, QUESTION, THREAD)), Review.edit(GOOD))
 
     assert run(agent, None, THREAD)["messages"][-1].text == GOOD
+
+
+def test_a_subagents_call_pauses_its_parent_even_under_a_result_gate(run, store):
+    def consult() -> str:
+        """Ask the clerk."""
+        return clerk.invoke(QUESTION)["messages"][-1].text
+
+    ran, screen = [], GateMiddleware(gate_with(Escalate()), stage="tool_result", interrupt=True)
+    clerk = create_agent(refunding(900), [refund_tool(ran)], middleware=[pausing(store)])
+    model, saver = scripted(calls("consult"), "Done."), InMemorySaver()
+    parent = create_agent(model, [consult], middleware=[screen], checkpointer=saver)
+
+    store.resolve(*set(tickets_in(run(parent, QUESTION, THREAD))), Review.approve())
+
+    assert (results(run(parent, None, THREAD)), ran) == ([GOOD], [900])
+
+
+def test_a_broken_store_runs_nothing_and_the_approval_outlasts_it(store, tmp_path):
+    ran, saver = [], InMemorySaver()
+    paused = agent_of(ran, pausing(store), saver=saver).invoke(QUESTION, THREAD)
+    store.resolve(*tickets_in(paused), Review.approve())
+    (tmp_path / "broken.db").write_text("This is no database.")
+
+    with Store(tmp_path / "broken.db") as broken, pytest.raises(Exception, match="database"):
+        agent_of(ran, pausing(broken), saver=saver).invoke(None, THREAD)
+    assert ran == []
+    agent_of(ran, pausing(store), saver=saver).invoke(None, THREAD)
+
+    assert ran == [900]

@@ -4,7 +4,6 @@ tests/langchain_/test_framework.py pins each of these.
 """
 
 import inspect
-import sys
 from collections.abc import Callable, Coroutine, Mapping
 from functools import partial
 from types import FrameType
@@ -101,8 +100,12 @@ class in_either_mode:
         self._method = method
 
     def __get__(self, handler: Any, owner: type | None = None) -> Any:
-        caller = sys._getframe(1)
-        is_async = _module(caller) == _DISPATCHER and caller.f_code.co_flags & inspect.CO_COROUTINE
+        caller = getattr(inspect.currentframe(), "f_back", None)
+        is_async = (
+            caller is not None
+            and _module(caller) == _DISPATCHER
+            and caller.f_code.co_flags & inspect.CO_COROUTINE
+        )
         return partial(self._awaited if is_async else self._called, handler)
 
     async def _awaited(self, handler: Any, output: Any, **run: Any) -> None:

@@ -135,14 +135,17 @@ def _question(ticket: Ticket) -> dict[str, Any]:
 
 async def _once(work: Callable[[], Awaitable[Any]], run: GatedRun) -> Any:
     """Run `work` as a task, or give what that task returned before the graph was paused."""
+    fresh: list[Any] = []
 
     async def awaited() -> Any:
-        return await work()
+        fresh.append(await work())
+        return fresh[-1]
 
     as_task: Any = task(name="rubricgate")
     if run.sync:
         return as_task(lambda: run_sync(awaited()))().result()
-    return await as_task(awaited)()
+    saved = await as_task(awaited)()
+    return fresh[-1] if fresh else saved  # Under `astream_events`, LangGraph 1.2 gives `None`.
 
 
 def _freeze(verdict: Verdict, step: Pausable) -> str:
