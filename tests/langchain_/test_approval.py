@@ -1,10 +1,12 @@
 """A tool call that waits for a person runs as reviewed, and at most once."""
 
 import os
+import sqlite3
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -263,14 +265,16 @@ def test_a_subagents_call_pauses_its_parent_even_under_a_result_gate(run, store)
 
 
 def test_a_broken_store_runs_nothing_and_the_approval_outlasts_it(store, tmp_path):
-    ran, saver = [], InMemorySaver()
-    paused = agent_of(ran, pausing(store), saver=saver).invoke(QUESTION, THREAD)
-    store.resolve(*tickets_in(paused), Review.approve())
-    (tmp_path / "broken.db").write_text("This is no database.")
+    ran = []
+    agent = agent_of(ran, pausing(store))
+    store.resolve(*tickets_in(agent.invoke(QUESTION, THREAD)), Review.approve())
 
-    with Store(tmp_path / "broken.db") as broken, pytest.raises(Exception, match="database"):
-        agent_of(ran, pausing(broken), saver=saver).invoke(None, THREAD)
-    assert ran == []
-    agent_of(ran, pausing(store), saver=saver).invoke(None, THREAD)
+    with closing(sqlite3.connect(tmp_path / "gate.db", isolation_level=None)) as database:
+        database.execute("ALTER TABLE rubricgate_tickets RENAME TO mislaid")
+        with pytest.raises(Exception, match="no such table"):
+            agent.invoke(None, THREAD)
+        assert ran == []
+        database.execute("ALTER TABLE mislaid RENAME TO rubricgate_tickets")
+    agent.invoke(None, THREAD)
 
     assert ran == [900]

@@ -3,6 +3,7 @@
 tests/langchain_/test_framework.py pins each of these.
 """
 
+import asyncio
 import inspect
 from collections.abc import Callable, Coroutine, Mapping
 from functools import partial
@@ -75,11 +76,14 @@ def is_streamed() -> bool:
     frame: FrameType | None = inspect.currentframe()
     while frame is not None and _module(frame) != _DISPATCHER:
         frame = frame.f_back
-    event = None
+    announcer = None
     while frame is not None and _module(frame) == _DISPATCHER:
-        event, frame = frame.f_code.co_name, frame.f_back
-    if frame is None or _module(frame).startswith(("asyncio.", "uvloop")):
-        return event != "on_llm_start"  # A text model's `ainvoke` announces it from a new task.
+        announcer, frame = frame, frame.f_back
+    if announcer is not None and _is_a_task(announcer):
+        # `abatch` and a text model's `ainvoke` announce their runs in tasks. No stream does.
+        return announcer.f_code.co_name not in ("on_chain_start", "on_llm_start")
+    if frame is None:
+        return True
     if not frame.f_code.co_flags & _GENERATOR:
         return not (_module(frame).partition(".")[0] in _FRAMEWORK or _returns_whole(frame))
     reader = frame.f_back
@@ -113,6 +117,14 @@ class in_either_mode:
 
     def _called(self, handler: Any, output: Any, **run: Any) -> None:
         run_sync(self._method(handler, output, run, True))
+
+
+def _is_a_task(frame: FrameType) -> bool:
+    try:
+        task = asyncio.current_task()
+    except RuntimeError:  # No loop is running.
+        return False
+    return task is not None and getattr(task.get_coro(), "cr_frame", None) is frame
 
 
 def _returns_whole(frame: FrameType) -> bool:
