@@ -34,6 +34,7 @@ class Call:
         usage: The tokens of the attempt being made, if its output does not show them.
         finish_reason: Likewise, why its reply ended.
         may_repeat: Its key is the caller's own, so an earlier call may have had it.
+        may_resume: Its driver may go on after an exception, and ends the call itself if not.
         retry: The latest decision that asked for another attempt.
         show_draft: Whether its `Retry` shows the model the failed draft.
         final: The final decision, from the moment that it is known.
@@ -64,7 +65,7 @@ class Call:
         self.handing_over: asyncio.Task[Any] | None = None
         self.is_over = self.is_logged = self.is_published = False
         self.is_falling_back = self.is_in_background = self.is_shared_inward = False
-        self.may_repeat = self.show_draft = self.feedback_was_read = False
+        self.may_resume = self.may_repeat = self.show_draft = self.feedback_was_read = False
         self._added: Mapping[str, Any] = {}
         outer = CURRENT.get()
         self._outer = outer if outer is not None and outer.is_shared_inward else None

@@ -86,7 +86,7 @@ async def submit(call: Call, output: Any, mode: Mode, last: bool = False) -> Dec
         call.state.add(call.new_attempt(output, result))
         return await _act(call, mode, last, None)
     except BaseException as error:
-        publish_interrupted(call, error)
+        _interrupt(call, error)
         raise
 
 
@@ -101,7 +101,7 @@ async def fail(call: Call, error: BaseException, mode: Mode, last: bool = False)
         call.state.add_failure(call.new_attempt(None, result, error), retry, is_malformed)
         decision = await _act(call, mode, last, error)
     except BaseException as raised:
-        publish_interrupted(call, raised)
+        _interrupt(call, raised)
         raise
     is_outage = not is_malformed and all(attempt.error for attempt in decision.attempts)
     if decision.action == "reject" and is_outage:
@@ -114,6 +114,12 @@ async def abandon(call: Call, reason: str, mode: Mode) -> None:
     if not call.is_over and call.state.attempts:
         call.is_over = True
         await publish(call, call.decision("reject", call.state.rule(True)[1], reason), mode)
+
+
+def _interrupt(call: Call, error: BaseException) -> None:
+    may_go_on = call.may_resume and not call.is_over and isinstance(error, Exception)
+    if not may_go_on:
+        publish_interrupted(call, error)
 
 
 def _retry_covering(call: Call, error: BaseException) -> Retry | None:

@@ -24,7 +24,7 @@ class Answering:
 
     async def take(self, step: ModelStep, mode: Mode) -> Verdict:
         """Run the loop until there is an answer or a turn of tool calls."""
-        self.call.conform = step.conform
+        self.call.conform, self.call.may_resume = step.conform, step.may_resume
         outcome = await runner.run(
             self.call, partial(self._attempt, step), mode, not step.can_retry
         )
@@ -61,8 +61,9 @@ class Answering:
             return TOOL_TURN  # The framework deals with it as it would with no gate.
 
     def _note(self, step: ModelStep, reply: Any) -> None:
-        call, self._tool_turns = self.call, 0
+        call = self.call
         if reply is not None:
+            self._tool_turns = 0
             call.usage, call.finish_reason = step.usage(reply), step.finish_reason(reply)
         ended = {"finish_reason": FinishReason(call.finish_reason)} if call.finish_reason else {}
         call.replace_context(self._complete(lambda: {**ended, **step.context(reply)}))

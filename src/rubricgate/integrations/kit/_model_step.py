@@ -39,9 +39,13 @@ class ModelStep(ABC):
 
     Attributes:
         can_retry: `False` if there is only one reply to be had. A `Retry` then gives its `then`.
+        may_resume: The framework may catch an exception from `GatedRun.answer` and call it again,
+            as when another model takes over. The call then keeps its feedback and its count of
+            retries, and is recorded as interrupted only when the run is closed.
     """
 
     can_retry: bool = True
+    may_resume: bool = False
 
     @abstractmethod
     async def ask(self, correction: Correction | None) -> Any:
