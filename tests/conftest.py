@@ -11,6 +11,13 @@ os.environ.update(
     PYDANTIC_AI_NO_VERSION_CHECK="1",
     LANGSMITH_TRACING="false",
     LANGCHAIN_TRACING_V2="false",
+    DO_NOT_TRACK="1",
+    FASTMCP_CHECK_FOR_UPDATES="off",
+    HF_HUB_DISABLE_TELEMETRY="1",
+    LITELLM_LOCAL_MODEL_COST_MAP="True",
+    LITELLM_TELEMETRY_DISABLED="1",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    STRANDS_OTEL_DISABLED="1",
 )
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

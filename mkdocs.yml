@@ -1,0 +1,85 @@
+site_name: rubricgate
+strict: true
+hooks: [.ci/docs_hooks.py]
+theme:
+  name: material
+  font: false
+  features: [navigation.sections, content.code.copy]
+  palette:
+    - {media: "(prefers-color-scheme: light)", scheme: default}
+    - {media: "(prefers-color-scheme: dark)", scheme: slate}
+markdown_extensions:
+  - toc: {permalink: true}
+  - pymdownx.superfences:
+      custom_fences:
+        - {name: mermaid, class: mermaid}
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [src]
+          options:
+            show_root_heading: true
+            show_source: false
+            separate_signature: true
+            inherited_members: true
+            members_order: source
+            filters: ["!^_"]
+            docstring_options: {warn_missing_types: false}
+validation:
+  nav: {omitted_files: warn}
+  links: {anchors: warn}
+nav:
+  - index.md
+  - Tutorial: tutorial.md
+  - Guides:
+      - guard-a-rag-agent.md
+      - stages.md
+      - roll-out.md
+      - prove-the-bad-share.md
+      - add-a-framework.md
+      - ci.md
+      - review.md
+      - production.md
+      - notifications.md
+      - durable-runs.md
+      - upgrading.md
+      - upgrading-the-store.md
+  - Frameworks:
+      - integrations.md
+      - pydantic-ai.md
+      - langchain.md
+      - openai-agents.md
+      - adk.md
+      - sdks.md
+  - Reference:
+      - rubrics.md
+      - gating.md
+      - checks.md
+      - meaning.md
+      - judge.md
+      - rubric-files.md
+      - streaming.md
+      - cli.md
+      - statistics.md
+      - web.md
+      - logs.md
+      - opentelemetry.md
+      - api.md
+      - stability.md
+  - Benchmarks:
+      - benchmarks.md
+      - benchmarks/gate.md
+      - benchmarks/retries.md
+      - benchmarks/checks.md
+      - benchmarks/meaning.md
+      - benchmarks/judge.md
+      - benchmarks/store.md
+      - benchmarks/service.md
+      - benchmarks/web.md
+      - benchmarks/batches.md
+      - benchmarks/statistics.md
+  - Maintainers:
+      - architecture.md
+      - contributing.md
