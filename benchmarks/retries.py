@@ -1,18 +1,24 @@
-"""Do retries pay? No retry, blind retries and retries with feedback, on a real model.
+"""Do retries pay? No retry, blind retries and retries with feedback, through GateCapability.
 
 Every arm starts from the same first answer and may retry twice. Wording is tried out on
 --split dev and reported on --split test; the two share no topic.
 """
 
 import argparse
+import asyncio
+import copy
 import random
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
-from openai import OpenAI
+from pydantic_ai import Agent
+from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.providers.openai import OpenAIProvider
 from scipy import stats
 
-from rubricgate import Accept, Gate, Retry, Rubric, checks
+from rubricgate import Accept, Gate, Rejected, Retry, Rubric, capture, checks, current_attempt
+from rubricgate.integrations.pydantic_ai import GateCapability
 
 TOPICS = {
     "dev": "rain,coffee,trains,the moon,libraries,bees,winter,bridges,chess,bread",
@@ -20,7 +26,12 @@ TOPICS = {
     "airports,candles,forests,maps,snow,lighthouses,cheese,owls,football,paper",
 }
 WORDS = ["bright", "quiet", "old", "small", "warm", "morning", "people", "simple"]
-ARMS = ["no retry", "blind retry", "feedback in the prompt", "feedback after the draft"]
+ARMS = {
+    "no retry": Retry(0),
+    "blind retry": Retry(2, feedback=False),
+    "feedback alone": Retry(2, show_draft=False),
+    "feedback after the draft": Retry(2, show_draft=True),
+}
 
 
 def constraints(rng):
@@ -44,31 +55,39 @@ def tasks(split):
             yield prompt, Rubric([(name, 0.5, check) for name, (_, check) in chosen])
 
 
-def ask(*turns, seed):
-    roles = ["user", "assistant", "user"]
-    messages = [{"role": role, "content": text} for role, text in zip(roles, turns, strict=False)]
-    reply = client.chat.completions.create(
-        model=options.model, messages=messages, temperature=0.8, max_tokens=60, seed=seed
-    )
-    return reply.choices[0].message.content or ""
+class SharedFirstAnswer(WrapperModel):
+    """Gives every arm the same first answer, and each later attempt the same seed in every arm."""
+
+    def __init__(self, wrapped, seed):
+        super().__init__(wrapped)
+        self.seed, self.first = seed, None
+
+    async def request(self, messages, settings, parameters):
+        number = current_attempt().number
+        if number == 1 and self.first:
+            return copy.deepcopy(self.first)
+        settings = {"temperature": 0.8, "max_tokens": 60, "seed": self.seed + number - 1}
+        response = await super().request(messages, settings, parameters)
+        self.first = self.first or copy.deepcopy(response)
+        return response
 
 
-def run_task(numbered):
+async def run_task(model, prompt, rubric):
     """For each arm, whether an answer was accepted and the calls that it took."""
-    number, (prompt, rubric) = numbered
-    first, outcomes = ask(prompt, seed=number * 3), []
-    for arm in ARMS:
-        episode = Gate(rubric, {1: Accept(), 0: Retry(0 if arm == "no retry" else 2)}).begin()
-        decision = episode.submit(first)
-        while decision.action == "retry":
-            turns = {
-                "blind retry": [prompt],
-                "feedback in the prompt": [f"{prompt}\n\n{decision.feedback}"],
-                "feedback after the draft": [prompt, decision.attempt.output, decision.feedback],
-            }[arm]
-            decision = episode.submit(ask(*turns, seed=number * 3 + len(decision.attempts)))
-        outcomes.append((decision.action == "accept", len(decision.attempts)))
+    outcomes = []
+    for retry in ARMS.values():
+        gate = Gate(rubric, {1: Accept(), 0: retry})
+        with capture() as decisions, suppress(Rejected):
+            await Agent(model, capabilities=[GateCapability(gate)]).run(prompt)
+        outcomes.append((decisions[0].action == "accept", len(decisions[0].attempts)))
     return outcomes
+
+
+async def run_tasks(options):
+    provider = OpenAIProvider(base_url=options.url, api_key="none")
+    model = OpenAIChatModel(options.model, provider=provider)
+    chosen = list(enumerate(tasks(options.split)))[:: options.every]
+    return [await run_task(SharedFirstAnswer(model, n * 3), *task) for n, task in chosen]
 
 
 def with_interval(statistic, *columns, style):
@@ -82,10 +101,8 @@ if __name__ == "__main__":
     parser.add_argument("url", help="an OpenAI-compatible endpoint")
     parser.add_argument("--model", default="default")
     parser.add_argument("--split", choices=TOPICS, default="test")
-    options = parser.parse_args()
-    client = OpenAI(base_url=options.url, api_key="none")
-    with ThreadPoolExecutor(2) as pool:
-        results = np.array(list(pool.map(run_task, enumerate(tasks(options.split)))), dtype=float)
+    parser.add_argument("--every", type=int, default=1, help="take only every nth prompt")
+    results = np.array(asyncio.run(run_tasks(parser.parse_args())), dtype=float)
     print(f"{len(results)} prompts; 95% bootstrap intervals")
     print("| Arm | Accepted | Calls per accepted answer | Accepted, minus blind retry |")
     for index, arm in enumerate(ARMS):

@@ -71,7 +71,7 @@ def test_editors_get_a_schema_for_its_options():
 
     options = schema["$defs"]["spec_params_GateCapability"]
     assert (list(options["properties"]), options["required"]) == (
-        ["path", "store", "context"],
+        ["path", "store", "context", "stage", "tools"],
         ["path"],
     )
 

@@ -1,5 +1,6 @@
 """What a user adds to an agent. It holds no state: each run gets hooks of its own."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -7,10 +8,13 @@ from pydantic_ai import RunContext
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Instrumentation
 
 from rubricgate import Gate, GateSelector, RubricError
-from rubricgate.integrations.kit import ExtraContext, GateHook
+from rubricgate.integrations.kit import ExtraContext, GateHook, Stage
 
 from ._history import context_of
+from ._input_stage import InputHooks
 from ._output_stage import OutputHooks, ShadowOutputHooks
+from ._tool_call_stage import ToolCallHooks
+from ._tool_result_stage import ToolResultHooks
 
 if TYPE_CHECKING:
     from pydantic_ai.durable_exec import DurabilityEngineSpec
@@ -18,17 +22,32 @@ if TYPE_CHECKING:
 
 @dataclass
 class GateCapability(AbstractCapability[Any]):
-    """Gates an agent's final output: `Agent(model, capabilities=[GateCapability(gate)])`.
+    """Gates one stage of an agent: `Agent(model, capabilities=[GateCapability(gate)])`.
 
-    Retries ask the model again without running tools again. Streams and history get only the
-    answer that the caller gets. A run with no answer raises `Rejected` or `Escalated`.
+    At the `output` stage, retries ask the model again without running tools again, and streams and
+    history get only the answer that the caller gets. A run with no answer raises `Rejected` or
+    `Escalated`.
+
+    At the tool stages an escalation pauses the run, if the gate has a store and the agent's
+    `output_type` has `DeferredToolRequests`. Once a person has ruled, any process resumes it with
+    `agent.run(message_history=saved)`.
 
     Args:
+        gate: A `Gate`, or a `GateSelector` that chooses one for each run.
+        stage: `output`, `input`, `tool_call` or `tool_result`. By default the gate's own, or else
+            `output`.
+        tools: At the two tool stages, the names of the tools to gate. By default the gate's own,
+            or else all.
         context: More keys for checks: a mapping, or a function of the standard keys.
+
+    Raises:
+        RubricError: The options do not fit each other, or the gate's policy.
     """
 
     gate: Gate | GateSelector
     _: KW_ONLY
+    stage: Stage | None = None
+    tools: Sequence[str] | None = None
     context: ExtraContext = None
 
     def __post_init__(self) -> None:
@@ -39,31 +58,76 @@ class GateCapability(AbstractCapability[Any]):
             )
         if self.defer_loading:
             raise RubricError("a gate cannot wait for the model to load it; drop defer_loading")
-        self._hook = GateHook(self.gate, context=self.context)
+        self._hook = GateHook(self.gate, stage=self.stage, tools=self.tools, context=self.context)
 
     @classmethod
     def from_spec(
-        cls, path: str, *, store: str | None = None, context: dict[str, Any] | None = None
+        cls,
+        path: str,
+        *,
+        store: str | None = None,
+        context: dict[str, Any] | None = None,
+        stage: Stage | None = None,
+        tools: list[str] | None = None,
     ) -> "GateCapability":
-        """In an agent spec: the path of a rubric file with a policy, and a store's path or URL."""
+        """Build the capability that an agent spec names.
+
+        Args:
+            path: A rubric file that has a policy.
+            store: The path or URL of a store.
+            context: More keys for checks.
+            stage: The stage to gate. By default the file's own, or else `output`.
+            tools: The tools to gate. By default the file's own, or else all.
+
+        Returns:
+            The capability.
+
+        Raises:
+            RubricError: The file cannot be read, or does not fit the options.
+        """
         from rubricgate.files import load_gate
         from rubricgate.store import Store
 
-        return cls(load_gate(path, store=None if store is None else Store(store)), context=context)
+        gate = load_gate(path, store=None if store is None else Store(store))
+        return cls(gate, stage=stage, tools=tools, context=context)
 
     def get_ordering(self) -> CapabilityOrdering:
+        """Where the gate stands among the agent's capabilities: next to what it guards."""
+        if self._hook.stage == "tool_call":
+            return CapabilityOrdering(position="innermost")
+        if self._hook.stage == "tool_result":
+            return CapabilityOrdering(position="outermost", wrapped_by=[Instrumentation])
         return CapabilityOrdering(position="outermost", wraps=[Instrumentation])
 
     def durable_unsupported_reason(self, spec: "DurabilityEngineSpec") -> str:
-        return "a replayed run would score, log and escalate its answers again"
+        """Why a durable agent is refused, and what to do instead.
+
+        Args:
+            spec: The agent's durability engine.
+        """
+        return (
+            "a replayed run would score, log and escalate its answers again; run the whole gated "
+            "agent inside one step or activity, with no durability capability"
+        )
 
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
-        run = self._hook.start(lambda: context_of(ctx, ctx.messages))
-        if not run.is_enforcing:
-            return ShadowOutputHooks(self._hook, run, self.id)
-        if ctx.realtime:
+        """Make the hooks for one run. pydantic-ai calls this.
+
+        Args:
+            ctx: The run that is about to start.
+
+        Raises:
+            RubricError: It is a realtime session, and the gate is not in shadow mode.
+        """
+        hook = self._hook
+        run = hook.start(lambda: context_of(ctx, ctx.messages))
+        if ctx.realtime and run.is_enforcing:
             raise RubricError(
                 "a realtime session speaks before a gate can score; use GateCapability with "
                 "run(), run_stream() or iter(), or pass the transcript to gate.adecide()"
             )
-        return OutputHooks(self._hook, run, self.id)
+        if hook.stage == "output":
+            return (OutputHooks if run.is_enforcing else ShadowOutputHooks)(hook, run, self.id)
+        if hook.stage == "input":
+            return InputHooks(hook, run, self.id)
+        return (ToolCallHooks if hook.stage == "tool_call" else ToolResultHooks)(hook, run, self.id)

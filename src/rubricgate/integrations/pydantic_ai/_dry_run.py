@@ -6,21 +6,18 @@ drop the submission and spends none of the agent's retries.
 """
 
 from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
 from pydantic import ValidationError
-from pydantic_ai import ModelRetry, RunContext, _output
+from pydantic_ai import ModelRetry, RunContext
 from pydantic_ai.output import OutputContext
 
 from rubricgate.integrations.kit import Malformed, to_plain
 
-Handler = Callable[[Any], Awaitable[Any]]
+from ._internals import outside_output_pipeline
 
-# pydantic-ai takes no submission while this private flag is set, and an agent that another agent's
-# output function runs inherits it. Were it renamed, only such a hand-off would fail, and loudly.
-_IN_PIPELINE = getattr(_output, "_IN_OUTPUT_PIPELINE", ContextVar[bool]("unused"))
+Handler = Callable[[Any], Awaitable[Any]]
 
 
 @dataclass
@@ -44,16 +41,14 @@ class OutputDryRun:
 
     async def run(self, ctx: RunContext[Any]) -> None:
         """Raises `Malformed` if the agent would have asked the model again."""
-        token = _IN_PIPELINE.set(False)
         try:
-            await ctx.submit_output(self.name, self.args)
+            with outside_output_pipeline():
+                await ctx.submit_output(self.name, self.args)
         except ModelRetry as retry:
             if self._error is None:
                 if self.context is None:
                     raise Malformed(retry.message) from None
                 return
-        finally:
-            _IN_PIPELINE.reset(token)
         raise self._error or RuntimeError(
             "another capability's wrap_output_process caught the ModelRetry that holds a draft "
             "back; list GateCapability before it"

@@ -19,6 +19,9 @@ from pydantic_ai.messages import (
 
 from rubricgate.integrations.kit import sources_in, to_plain
 
+REPLACED = "rubricgate_replaced_prompt"
+"""A key in the metadata of a request whose prompt an input gate has edited or withheld."""
+
 
 def context_of(ctx: RunContext[Any], messages: Sequence[ModelMessage]) -> dict[str, Any]:
     """`messages` is the whole conversation; tool calls and results are those since the prompt."""
@@ -44,8 +47,9 @@ def context_of(ctx: RunContext[Any], messages: Sequence[ModelMessage]) -> dict[s
                 found = text if part.files else to_plain(part.content)
                 results.append({"name": part.tool_name, "content": found, "id": part.tool_call_id})
                 said.append({"role": "tool", "content": text})
+    is_replaced = any(m.run_id == ctx.run_id and REPLACED in (m.metadata or ()) for m in messages)
     return {
-        "prompt": prompt if ctx.prompt is None else text_of(ctx.prompt),
+        "prompt": prompt if ctx.prompt is None or is_replaced else text_of(ctx.prompt),
         "messages": said,
         "tool_calls": calls,
         "tool_results": results,

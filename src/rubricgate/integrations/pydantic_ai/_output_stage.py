@@ -14,8 +14,11 @@ from pydantic_ai.capabilities import (
 from pydantic_ai.exceptions import SkipModelRequest
 from pydantic_ai.messages import ModelMessage, ModelResponse
 from pydantic_ai.models import Model, ModelRequestContext
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.output import OutputContext
 
+from rubricgate import RubricError
 from rubricgate.integrations.kit import (
     Correction,
     GatedRun,
@@ -28,8 +31,7 @@ from rubricgate.integrations.kit import (
 from ._dry_run import Handler
 from ._history import context_of
 from ._model import HoldingModel
-from ._outputs import Output, Outputs
-from ._stage import StageHooks
+from ._stage import AnsweringHooks, StageHooks
 from ._step import AgentStep, Request
 
 
@@ -108,16 +110,14 @@ class ShadowOutputHooks(FinalOutputHooks):
         return last if isinstance(last, ModelResponse) else None
 
 
-class OutputHooks(FinalOutputHooks):
+class OutputHooks(AnsweringHooks, FinalOutputHooks):
     """Decides on an answer inside the model request, before the agent has seen any of it.
 
     Only an output that came some other way, such as from a tool, is left to `FinalOutputHooks`.
     """
 
     def __init__(self, hook: GateHook, run: GatedRun, id: str | None) -> None:
-        super().__init__(hook, run, id)
-        self._outputs = Outputs(run.gate.rubric.output_type)
-        self._released: Output | None = None
+        super().__init__(hook, run, id, run.gate.rubric.output_type)
 
     def get_ordering(self) -> CapabilityOrdering:
         # The gate scores what every other hook made of the output.
@@ -152,34 +152,32 @@ class OutputHooks(FinalOutputHooks):
 
     async def _respond(self, request: Request, *, can_retry: bool = True) -> ModelResponse:
         ctx, self._released = self._ctx, None
+        _refuse_server_side_conversation(request)
         step = AgentStep(ctx, request, self._outputs, can_retry)
         response, self._released = await step.respond(self._run)
         self._has_responded = True
         if self._released is not None:
             self._ruled = self._released.value, self._released.value
-            if self._released.raw == "":  # The agent would take it for no answer, and ask again.
-                await ctx.submit_output(list(ctx.output_tools)[-1], {"response": ""})
+        await self._submit_if_empty(ctx)
         return response
 
-    async def wrap_output_validate(
-        self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any, handler: Handler
-    ) -> Any:
-        if dry_run := self._outputs.dry_run:
-            return await dry_run.validate(output, handler)
-        if self._released is not None and self._released.matches(output):
-            return self._released.value
-        return await handler(output)
 
-    async def wrap_output_process(
-        self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any, handler: Handler
-    ) -> Any:
-        if dry_run := self._outputs.dry_run:
-            await dry_run.process(output_context, output, handler)
-        if self._released is not None and self._released.matches(output):
-            return self._released.value  # Its output function and validators have run already.
-        return await super().wrap_output_process(
-            ctx, output_context=output_context, output=output, handler=handler
-        )
+def _refuse_server_side_conversation(request: Request) -> None:
+    for settings in (request.settings, *_settings_of(request.model)):
+        if settings and settings.get("openai_conversation_id"):
+            raise RubricError(
+                "with openai_conversation_id, OpenAI keeps every rejected draft and sends it in "
+                "later turns; pass message_history, with openai_previous_response_id='auto' if "
+                "the server should hold the state"
+            )
+
+
+def _settings_of(model: Model) -> list[Any]:
+    if isinstance(model, WrapperModel):
+        return _settings_of(model.wrapped)
+    if isinstance(model, FallbackModel):
+        return [settings for each in model.models for settings in _settings_of(each)]
+    return [model.settings]
 
 
 def _is_same(one: Any, other: Any) -> bool:

@@ -1,0 +1,127 @@
+"""The hooks that rule on the user's text before any model reads it."""
+
+from dataclasses import replace
+from typing import Any
+
+from pydantic_ai import RunContext
+from pydantic_ai.capabilities import CapabilityOrdering, Instrumentation, WrapModelRequestHandler
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelRequest,
+    ModelResponse,
+    TextContent,
+    TextPart,
+    ToolReturnPart,
+    UserPromptPart,
+)
+from pydantic_ai.models import ModelRequestContext
+
+from rubricgate.integrations.kit import GatedRun, GateHook, answer_in, to_type
+
+from ._history import REPLACED, context_of, text_of
+from ._output_stage import FinalOutputHooks
+from ._outputs import Output
+from ._stage import AnsweringHooks
+
+WITHHELD = "[withheld]"
+
+
+class InputHooks(AnsweringHooks):
+    def __init__(self, hook: GateHook, run: GatedRun, id: str | None) -> None:
+        super().__init__(hook, run, id, None)
+        self._cleared: set[str] = set()
+
+    def get_ordering(self) -> CapabilityOrdering:
+        # Outside an output gate, since a fallback is not the model's answer.
+        return CapabilityOrdering(position="outermost", wraps=[Instrumentation, FinalOutputHooks])
+
+    async def wrap_model_request(
+        self,
+        ctx: RunContext[Any],
+        *,
+        request_context: ModelRequestContext,
+        handler: WrapModelRequestHandler,
+    ) -> ModelResponse:
+        self._released = None
+        prompts = _new_prompts(ctx)
+        for prompt in prompts:
+            try:
+                self._released = await self._rule_on(prompt, ctx, request_context)
+            except BaseException:
+                _withhold(ctx, request_context)
+                raise
+            if self._released is not None:
+                _withhold(ctx, request_context)
+                await self._submit_if_empty(ctx)
+                name = request_context.model.model_name
+                parts = self._released.parts or [TextPart("")]
+                return ModelResponse(parts, model_name=name, finish_reason="stop")
+        return await handler(request_context)
+
+    async def _rule_on(
+        self, prompt: UserPromptPart, ctx: RunContext[Any], request: ModelRequestContext
+    ) -> Output | None:
+        """The answer to give in place of the model's, if the prompt may not go on."""
+        if (text := text_of(prompt.content)) in self._cleared:
+            return None
+
+        async def conform(substitute: Any) -> Any:
+            settings, parameters = request.model_settings, request.model_request_parameters
+            _, parameters = request.model.prepare_request(settings, parameters)
+            value = answer_in(substitute)
+            answers.append(await self._outputs.write(value, ctx, parameters.output_tools))
+            return answers[-1].value
+
+        answers: list[Output] = []
+        verdict = await self._run.rule(
+            text,
+            lambda: {**context_of(ctx, ctx.messages), "prompt": text},
+            conform=conform,
+            conform_edit=lambda edit: to_type(edit, str),
+        )
+        value = verdict.unwrap()
+        if verdict.action == "substitute":
+            return answers[-1]
+        if verdict.is_edited:
+            content = () if isinstance(prompt.content, str) else prompt.content
+            files = [item for item in content if not isinstance(item, str | TextContent)]
+            _replace_prompt(prompt, [value, *files] if files else value, ctx, request)
+        self._cleared.add(value)
+        return None
+
+
+def _new_prompts(ctx: RunContext[Any]) -> list[UserPromptPart]:
+    """What the user has said since the model last spoke. A UI sends it as history."""
+    prompts: list[UserPromptPart] = []
+    for message in reversed(ctx.messages):
+        if not isinstance(message, ModelRequest):
+            break
+        # Beside tool results it is a tool's attachment, unless the caller passed it.
+        has_results = any(isinstance(part, ToolReturnPart) for part in message.parts)
+        is_own = message.run_id == ctx.run_id and has_results
+        prompts[:0] = [
+            part
+            for part in message.parts
+            if isinstance(part, UserPromptPart) and part.content != WITHHELD
+            if not is_own or part.content == ctx.prompt
+        ]
+    return prompts
+
+
+def _withhold(ctx: RunContext[Any], request: ModelRequestContext) -> None:
+    """A placeholder keeps the turns alternating, as some providers require."""
+    for prompt in _new_prompts(ctx):
+        _replace_prompt(prompt, WITHHELD, ctx, request)
+
+
+def _replace_prompt(
+    prompt: UserPromptPart, content: Any, ctx: RunContext[Any], request: ModelRequestContext
+) -> None:
+    def replaced(message: ModelMessage) -> ModelMessage:
+        if not isinstance(message, ModelRequest) or all(p is not prompt for p in message.parts):
+            return message
+        parts = [replace(prompt, content=content) if p is prompt else p for p in message.parts]
+        return replace(message, parts=parts, metadata={**(message.metadata or {}), REPLACED: True})
+
+    request.messages = list(map(replaced, request.messages))
+    ctx.messages[:] = map(replaced, ctx.messages)

@@ -1,0 +1,31 @@
+"""Every use of a name that pydantic-ai does not make public. `test_framework.py` pins each."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from operator import attrgetter
+from typing import Any
+
+from pydantic_ai import RunContext, _output
+
+# pydantic-ai takes no submission while this flag is set, and an agent that another agent's output
+# function runs inherits it. Were it renamed, only such a hand-off would fail, and loudly.
+_IN_PIPELINE = getattr(_output, "_IN_OUTPUT_PIPELINE", ContextVar[bool]("unused"))
+_OUTPUT_SCHEMA_OF = attrgetter("_output_submitter.ctx.deps.output_schema")
+
+
+@contextmanager
+def outside_output_pipeline() -> Iterator[None]:
+    token = _IN_PIPELINE.set(False)
+    try:
+        yield
+    finally:
+        _IN_PIPELINE.reset(token)
+
+
+def can_pause(ctx: RunContext[Any]) -> bool:
+    """Whether this run's `output_type` has `DeferredToolRequests`."""
+    try:
+        return bool(_OUTPUT_SCHEMA_OF(ctx).allows_deferred_tools)
+    except AttributeError:
+        return True  # If it cannot, pydantic-ai raises an error that names the remedy.
