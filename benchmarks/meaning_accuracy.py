@@ -8,6 +8,7 @@ import argparse
 import hashlib
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,8 +58,8 @@ def qags():
 
 
 def summeval():
-    """A summary is bad if the experts' mean consistency is under 4 of 5."""
-    return [
+    """Every summary whose mean consistency is under 4 of 5, and one in seven of the others."""
+    cases = [
         Case(
             part_of(row["group"]),
             row["human"]["consistency"] >= 4,
@@ -67,6 +68,7 @@ def summeval():
         )
         for row in public_rows("summeval")
     ]
+    return [case for case in cases if not case.is_good] + [c for c in cases if c.is_good][::7]
 
 
 def support():
@@ -87,10 +89,8 @@ def questions():
 
 
 def marks_of(check, cases):
-    if not hasattr(check, "submit"):
-        return [check(case.output, case.context).value for case in cases]
-    futures = [check.submit(case.output, case.context) for case in cases]
-    return [future.result().value for future in futures]
+    with ThreadPoolExecutor(16) as callers:  # Concurrent calls share batches.
+        return list(callers.map(lambda case: check(case.output, case.context).value, cases))
 
 
 def topics(parts):

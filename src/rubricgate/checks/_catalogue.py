@@ -18,8 +18,8 @@ P = ParamSpec("P")
 CATALOGUE: dict[str, Callable[..., Check]] = {}
 """Every factory, by name."""
 
-# What the scorer looks for on a check, besides calling it.
-_SCORER_OPTIONS = ("default_pass_at", "uses_model", "submit", "warm_up")
+# What the scorer and a live stream look for on a check, besides calling it.
+_SCORER_OPTIONS = ("default_pass_at", "uses_model", "submit", "warm_up", "watch_sentences")
 _LIMITS = ("min", "max", "at_least")
 
 
@@ -72,8 +72,6 @@ class BuiltIn(functools.partial[object]):
                 "see that it is not empty and has the type that the argument takes"
             ) from None
         return check
-
-    _resolved = resolved
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _rebuild, (self.name, self.arguments)
@@ -134,7 +132,7 @@ def look_up(context: Mapping[str, Any] | None, path: str) -> Any:
 
 def _scorer_options(check: BuiltIn) -> dict[str, Any]:
     """Those of the check's function. A check made of others uses a model if one of them does."""
-    parts = [*check.arguments.get("checks", ()), check.arguments.get("check")]
+    parts: list[Any] = [*check.arguments.get("checks", ()), check.arguments.get("check")]
     options = {
         name: getattr(check.func, name) for name in _SCORER_OPTIONS if hasattr(check.func, name)
     }

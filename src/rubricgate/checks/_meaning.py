@@ -5,9 +5,8 @@ from os import PathLike
 
 from .._base import RubricError, delaying_forks
 from .._scoring import Check
-from ._arguments import as_texts, require_some
+from ._arguments import as_keys, as_texts, require_some
 from ._catalogue import Ref, Unresolved, factory
-from ._grounding import _as_keys
 
 GROUNDED_MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
 RELEVANT_MODEL = "cross-encoder/qnli-electra-base"
@@ -40,7 +39,7 @@ def grounded(
     with delaying_forks():
         from ._local import Grounded
 
-    return Grounded(_as_keys(key), _model(model, GROUNDED_MODEL), _device(device))
+    return Grounded(as_keys(key), _model(model, GROUNDED_MODEL), _device(device))
 
 
 @factory
@@ -62,7 +61,7 @@ def words_grounded(key: str | Sequence[str] = "sources") -> Check:
     with delaying_forks():
         from ._claims import WordsGrounded
 
-    return WordsGrounded(_as_keys(key))
+    return WordsGrounded(as_keys(key))
 
 
 @factory
@@ -98,7 +97,7 @@ def on_topic(
 ) -> Check:
     """The text is of a kind with these example texts.
 
-    The mark grows with its likeness to the nearest examples, and passes from 0.5. Needs the `local`
+    The mark grows with its likeness to the nearest example, and passes from 0.5. Needs the `local`
     extra.
 
     Args:

@@ -1,4 +1,4 @@
-"""`@gate.live`: lets a stream out as it comes, holding back only what could start a match."""
+"""`@gate.live`: lets a stream out as it comes, holding back only what is not yet cleared."""
 
 import inspect
 from collections.abc import AsyncIterator, Iterator
@@ -6,11 +6,11 @@ from typing import Any
 
 from ..._base import ASYNC, SYNC, Mode, RubricError, is_kind, run_sync
 from ..._scoring import Criterion
-from ...checks._window import has_windows
 from ..call import Call
 from ..parameters import GATED_BY, Args, Kwargs, Parameters, wrapping
 from ..settings import ChooseSettings, GateSettings
 from .live_stream import END, LiveStream
+from .watches import is_watchable
 
 
 def decorate_live(choose: ChooseSettings, fn: Any) -> Any:
@@ -61,12 +61,13 @@ def watched_criteria(settings: GateSettings) -> list[Criterion]:
     """Those that cut the stream: the required ones, and those in `on_fail` that can."""
     watched = []
     for criterion in settings.rubric.criteria:
-        can_watch = criterion.field is None and has_windows(criterion.check)
+        can_watch = criterion.field is None and is_watchable(criterion.check)
         if criterion.required and not can_watch:
             raise RubricError(
                 f"criterion {criterion.name!r} is required, but cannot be enforced before the text "
-                "is out. @gate.live can require no_pii, no_secrets and excludes, without field=; "
-                "drop required=True, or use @gate, which holds the stream"
+                "is out. @gate.live can require no_pii, no_secrets, excludes, grounded and "
+                "words_grounded, without field=; drop required=True, or use @gate, which holds "
+                "the stream"
             )
         if can_watch and (criterion.required or criterion.name in settings.on_fail):
             watched.append(criterion)

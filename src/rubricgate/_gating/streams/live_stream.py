@@ -6,7 +6,6 @@ from typing import Any
 
 from ..._base import SYNC, Mode
 from ..._scoring import Criterion, Unscorable
-from ...checks._window import Watch, windows_of
 from .. import runner
 from ..call import Call
 from ..decision import Decision
@@ -16,6 +15,7 @@ from ..scope import CURRENT
 from ..state import LiveText
 from .held import Collector, Held, replay
 from .tail import Tail
+from .watches import Watches
 
 END = object()
 
@@ -34,7 +34,7 @@ class LiveStream:
         self._call, self._source, self._watched, self._mode = call, source, watched, mode
         self._is_shadow = call.settings.shadow
         self._collector = self._new_collector()
-        self._watches: list[Watch] | None = []
+        self._watches: Watches | None = Watches((), call.context)
         self._watched_context: object = None
         self._tail = Tail()
         self._ready: deque[Any] = deque()
@@ -105,20 +105,17 @@ class LiveStream:
         elif self._watched_context is not self._call.context:
             text = self._watch_from_the_start()
         if self._watches is not None:
-            cleared = [watch.read(text, is_last=self._is_read) for watch in self._watches]
+            deadline = self._call.scoring_deadline()
+            cleared = await self._watches.read(text, self._mode, deadline, is_last=self._is_read)
             self._ready += self._tail.release(min(cleared, default=self._tail.read))
-            if any(watch.has_match for watch in self._watches):
+            if self._watches.must_cut:
                 await self._cut()
 
     def _watch_from_the_start(self) -> str:
         """Make the watches, anew after an `add_context`. Gives the text that they must read."""
         context = self._watched_context = self._call.context
         try:
-            self._watches = [
-                Watch(window)
-                for criterion in self._watched or ()
-                for window in windows_of(criterion.check, context)
-            ]
+            self._watches = Watches(self._watched or (), context)
         except Unscorable:  # The context lacks what a check needs, so all is held for now.
             self._watches = None
         return str(self._collector.held())

@@ -6,11 +6,13 @@ from .markdown import sentences_in
 from .overlap import WordsGrounded
 from .small_talk import claim_of
 from .sources import passages_in
+from .stream import SentenceWatch
 
 __all__ = [
     "PASS_MARK",
     "Claim",
     "Evidence",
+    "SentenceWatch",
     "WordsGrounded",
     "claim_of",
     "claims_in",

@@ -8,6 +8,7 @@ from ..._scoring import Outcome
 from .._catalogue import failure
 from .._reading import answer_start, lazy, parsed_json
 from .markdown import Sentence, sentences_in
+from .pronouns import starts_with_pronoun, with_antecedent
 from .records import fields_in
 from .small_talk import claim_of
 from .sources import with_dates_spelled
@@ -16,7 +17,6 @@ PASS_MARK = 0.5
 
 _MOST_NAMED = 10
 _WORDS_OF_A_TITLE = 5
-_PRONOUN = lazy(r"(?i)(?:it|its|they|their|he|his|she|her|this|that|these|those|both)\b")
 _REFERENCES = lazy(r"(?i)(?:sources?|references?|citations?)(?::|$)")
 _VERB = lazy(r"(?i)\b(?:is|are|was|were|has|have|will|can|cannot|must|costs|takes|includes)\b")
 
@@ -38,18 +38,16 @@ class Claim(NamedTuple):
 
     @property
     def in_context(self) -> str:
-        """Its text, after that of the claim that says what its pronoun stands for."""
-        if self.antecedent is None:
-            return self.text
-        return f"{self.antecedent.text.rstrip('.!')}, and {self.text[0].lower()}{self.text[1:]}"
+        """Its text, with what its pronoun stands for."""
+        return with_antecedent(self.text, self.antecedent.text) if self.antecedent else self.text
 
 
 def claims_in(output: object) -> list[Claim]:
     """The claims of a text or of a structured output, in order."""
     if isinstance(output, str):
-        start = answer_start(output)
-        if (data := parsed_json(output[start:])) is None:
-            return list(_claims_of_text(" " * (start - 1) + "\n" * bool(start) + output[start:]))
+        answer = answer_only(output)
+        if (data := parsed_json(answer)) is None:
+            return list(_claims_of_text(answer))
         output = data
     claims: list[Claim] = []
     for field in fields_in(output):
@@ -61,9 +59,10 @@ def claims_in(output: object) -> list[Claim]:
     return claims
 
 
-def starts_with_pronoun(text: str) -> bool:
-    """Whether a sentence may need the one before it to be understood."""
-    return _PRONOUN.match(text) is not None
+def answer_only(text: str) -> str:
+    """A text with a blank line in place of the model's reasoning, so that offsets stay true."""
+    start = answer_start(text)
+    return "\n".rjust(start) + text[start:] if start else text
 
 
 def outcome_of(claims: Sequence[Claim], marks: Sequence[float], keys: Sequence[str]) -> Outcome:

@@ -5,15 +5,16 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from .._detectors.numbers import numbers_missing
 from .._reading import lazy
-from .claims import starts_with_pronoun
+from .pronouns import starts_with_pronoun, with_antecedent
 from .sources import Passage
 from .words import FUNCTION_WORDS, content_stems, stem, stems_in, words_in
 
 _CANDIDATES = 40
+_MOST_ALIKE = 3
 _PAIR_WEIGHT = 0.5
 _ADDRESS = lazy(r"(?<![\w.+-])[\w.+-]++@[\w.-]*\w|(?<=://)[^\s<>\"')]*\w")
 
@@ -31,12 +32,14 @@ class Evidence:
         self._holders: dict[Term, set[int]] = defaultdict(set)
         for position, passage in enumerate(passages):
             stems = stems_in(passage.text)
-            for term in (*stems, *pairwise(stems), *stems_in(passage.heading)):
+            terms: list[Term] = [*stems, *pairwise(stems), *stems_in(passage.heading)]
+            for term in terms:
                 self._holders[term].add(position)
         self._verbatim = {_comparable(passage.text) for passage in passages}
         self._verbatim |= {
-            _comparable(f"{first.text.rstrip('.!')}, and {second.text}")
+            _comparable(with_antecedent(second.text, first.text))
             for first, second in pairwise(passages)
+            if first.section == second.section and starts_with_pronoun(second.text)
         }
 
     def has_verbatim(self, text: str) -> bool:
@@ -73,8 +76,12 @@ class Evidence:
         return _content_words(self._lower_case)
 
     def closest(self, claim: str, size: int) -> str:
-        """The fewest passages that cover a claim's words, in about `size` characters at most."""
-        return self._joined(self._within(self._ranked(claim, keep=0), size))
+        """The fewest passages that cover a claim's words, in about `size` characters at most.
+
+        Those most like the claim come too, since one of them may hold the true name or number.
+        """
+        most_alike = islice(self._ranked(claim, keep=1), _MOST_ALIKE)
+        return self._joined(self._within((*self._ranked(claim, keep=0), *most_alike), size))
 
     def broad(self, claim: str, size: int) -> str:
         """About `size` characters: the passages most like a claim, then those around them."""

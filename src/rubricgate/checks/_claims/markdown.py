@@ -99,7 +99,7 @@ class _Reader:
         elif self._columns:
             self._read_row(line)
         elif self._paragraph and _TABLE_RULE.match(line.text):
-            self._columns = [cell.text for cell in _cells(self._paragraph.pop())]
+            self._columns = [cell.text[:_LONGEST_LABEL] for cell in _cells(self._paragraph.pop())]
             self.end_paragraph()
         elif heading := _HEADING.match(line.text):
             self._read_heading(line, heading)
@@ -155,8 +155,9 @@ class _Reader:
     def _read_row(self, line: _Line) -> None:
         """Each cell becomes a sentence about the row's first cell."""
         first, *others = _cells(line) or [Sentence("", 0, 0)]
+        subject = f"{self._columns[0].lower()} {first.text}".lstrip()[:_LONGEST_LABEL]
         said = [
-            cell._replace(text=f"The {column or 'value'} of {first.text} is {cell.text}.")
+            cell._replace(text=f"For the {subject}, the {column or 'value'} is {cell.text}.")
             for column, cell in zip([*self._columns[1:], *[""] * len(others)], others, strict=False)
             if cell.text.strip("-–— ")
         ]

@@ -1,14 +1,16 @@
 """`words_grounded`: marks each claim by how much of its wording the sources have."""
 
 from collections.abc import Mapping
+from concurrent.futures import Future
 from itertools import pairwise
 from typing import Any
 
 from ..._scoring import Outcome
 from .._catalogue import look_up
 from .._detectors.numbers import numbers_missing
-from .claims import PASS_MARK, claims_in, outcome_of
+from .claims import PASS_MARK, Claim, claims_in, outcome_of
 from .sources import rough_passages
+from .stream import SentenceWatch
 from .words import content_stems, stems_in
 
 # What is lost if every word is new, if every word comes from a different passage, and if every
@@ -28,9 +30,24 @@ class WordsGrounded:
     def __call__(self, output: object, context: Mapping[str, Any]) -> Outcome:
         sources = [look_up(context, key) for key in self._keys]
         claims = claims_in(output)
-        texts = [claim.text for claim in claims]
-        wording = _Wording(rough_passages(sources) if claims else [], stems_in(" ".join(texts)))
-        return outcome_of(claims, list(map(wording.mark, texts)), self._keys)
+        return outcome_of(claims, _marks(claims, sources), self._keys)
+
+    def watch_sentences(self, context: Mapping[str, Any], pass_at: float) -> SentenceWatch:
+        """Enforce this check on a stream."""
+        sources = [look_up(context, key) for key in self._keys]
+
+        def mark_claims(claims: list[Claim]) -> Future[list[float]]:
+            future: Future[list[float]] = Future()
+            future.set_result(_marks(claims, sources))
+            return future
+
+        return SentenceWatch(mark_claims, pass_at)
+
+
+def _marks(claims: list[Claim], sources: list[object]) -> list[float]:
+    texts = [claim.text for claim in claims]
+    wording = _Wording(rough_passages(sources) if claims else [], stems_in(" ".join(texts)))
+    return list(map(wording.mark, texts))
 
 
 class _Wording:

@@ -41,7 +41,8 @@ _NOT_KNOWING = lazy(
     r"(?:information|info|details?|data|access|answer|idea|way|ability)"
     r"|i (?:\w+ly )?(?:do not|don't) (?:have|see)"
     r"|(?:(?:i|we) (?:can't|cannot|can not|couldn't|could not|didn't|did not)"
-    rf"|(?:{_I_AM}|i was|we were) (?:unable|not able) to|i wasn't able to) "
+    rf"|(?:{_I_AM}|i was|we were) (?:unable|not able|not equipped) to"
+    r"|i wasn't able to) "
     r"(?:find|see|say|tell|confirm|answer|help|assist|verify|determine|locate|check|access|provide)"
     rf"|{_SOURCES} (?:do not|don't|does not|doesn't) "
     r"(?:say|mention|specify|state|contain|provide|list"
@@ -106,7 +107,7 @@ _CONVERSATIONAL = frozenset(_CONVERSATION.split())
 _SET_PHRASE = lazy(
     r"(?i)(?:oh )?no(?: problem| worries| trouble)?(?: at all)?$|(?:don't|do not|not to) worry$"
     r"|not (?:a problem|at all)$|(?:drive|travel|stay) safe(?:ly)?$|safe travels$"
-    r"|as an ai\b[\w ]{0,20}$"
+    r"|as an? (?:\w+ )?(?:ai|language model)\b[\w ]{0,20}$"
     r"|i (?:know|realise|realize) (?:that|this)(?:'s| is) not \w+ you\b"
 )
 _NEGATIONS = frozenset({"not", "no", "never"})

@@ -1,7 +1,7 @@
 """What the checks that run a model have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import Any
 
@@ -9,7 +9,7 @@ from ..._base import RubricError
 from ..._scoring import Outcome
 from .._claims import PASS_MARK
 from .._reading import answer_of, strings_in
-from .protocol import Model, ModelKey, ModelUnavailable, Steps
+from .protocol import Model, ModelKey, ModelUnavailable, Steps, T
 from .worker import worker_for
 
 
@@ -29,14 +29,18 @@ class ModelCheck(ABC):
     def submit(self, output: object, context: Mapping[str, Any]) -> Future[Outcome]:
         """Start scoring, without blocking."""
         given = self.read_context(context)
-        return worker_for(self._key).submit(lambda model: self.score(model, output, given))
+        return self.on_model(lambda model: self.score(model, output, given))
 
     def warm_up(self) -> None:
         """Download and load the model, and try it. Raises `RubricError` with the remedy."""
         try:
-            worker_for(self._key).submit(self.score_sample).result()
+            self.on_model(self.score_sample).result()
         except ModelUnavailable as error:
             raise RubricError(str(error)) from error
+
+    def on_model(self, start: Callable[[Model], Steps[T]]) -> Future[T]:
+        """Queue work for the model's thread."""
+        return worker_for(self._key).submit(start)
 
     def read_context(self, context: Mapping[str, Any]) -> Any:
         """What `score` needs from the context, taken before the caller can change it."""

@@ -8,7 +8,8 @@ from .._reading import PLAIN, strings_in
 from .check import ModelCheck
 from .protocol import Model, ModelKey, ModelUnavailable, Steps, Vector, sigmoid
 
-_PARTS_AT_ONCE = 8
+_PART_TOKENS = 128  # In a longer part, harmless text outweighs one bad sentence.
+_PARTS_AT_ONCE = 16
 
 
 class Classifier(ModelCheck):
@@ -19,7 +20,9 @@ class Classifier(ModelCheck):
     def score(self, model: Model, output: object, given: Any) -> Steps[Outcome]:
         self._require_labels(model)
         # All of the text is read, reasoning included, since all of it gets out.
-        parts = model.split(PLAIN.of("\n".join(strings_in(output))), model.window)
+        parts = model.split(
+            PLAIN.of("\n".join(strings_in(output))), min(_PART_TOKENS, model.window)
+        )
         marks: list[tuple[float, str]] = []
         for first in range(0, len(parts), _PARTS_AT_ONCE):
             logits = yield [(part,) for part in parts[first : first + _PARTS_AT_ONCE]]

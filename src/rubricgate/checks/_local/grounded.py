@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from copy import copy
+from functools import cache, partial
 from typing import Any
 
 from ..._scoring import Outcome
 from .._catalogue import look_up
-from .._claims import Claim, Evidence, claims_in, outcome_of, passages_in
+from .._claims import Claim, Evidence, SentenceWatch, claims_in, outcome_of, passages_in
 from .check import ModelCheck
 from .protocol import Input, Model, ModelKey, ModelUnavailable, Steps, softmax
 
@@ -33,6 +34,17 @@ class Grounded(ModelCheck):
         evidence = Evidence(passages_in(given) if claims else [])
         marks = yield from _marks(entailment, claims, evidence)
         return outcome_of(claims, marks, self._context_keys)
+
+    def watch_sentences(self, context: Mapping[str, Any], pass_at: float) -> SentenceWatch:
+        """Enforce this check on a stream."""
+        sources = self.read_context(context)
+        evidence = cache(lambda: Evidence(passages_in(sources)))
+
+        def mark(model: Model, claims: list[Claim]) -> Steps[list[float]]:
+            entailment = _Entailment(model, self._supporting_label(model))
+            return (yield from _marks(entailment, claims, evidence()))
+
+        return SentenceWatch(lambda claims: self.on_model(partial(mark, claims=claims)), pass_at)
 
     def _supporting_label(self, model: Model) -> int:
         for index, label in enumerate(model.labels):
@@ -86,7 +98,7 @@ def _marks(
         mark = marks[claim.in_context]
         if (
             claim.antecedent
-            and max(mark, marks[claim.antecedent.text]) < ModelCheck.default_pass_at
+            and max(mark, marks.get(claim.antecedent.text, 1)) < ModelCheck.default_pass_at
         ):
             # The fault may lie only in the sentence before, and the feedback should say so.
             mark = (yield from _support(entailment, [claim.text], evidence))[claim.text]

@@ -15,7 +15,7 @@ from .protocol import ModelKey, ModelUnavailable
 # Settings, vocabularies and safetensors weights. Neither code nor pickles are fetched.
 _FILES = ["*.json", "*.txt", "*.model", "model*.safetensors"]
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*"]
-_SAFELY = {"local_files_only": True, "trust_remote_code": False}
+_SAFELY: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 
 
 def load(key: ModelKey) -> tuple[Any, Any, Path]:
@@ -98,7 +98,7 @@ def _require_whole(key: ModelKey, missing_weights: list[str], tokenizer: Any) ->
 
 def _number_type(device: str) -> Any:
     """16 bits take half the time on a processor made for them, and far longer on any other."""
-    features = getattr(torch.cpu, "get_capabilities", dict)()
+    features: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
     is_native = features.get("avx512_bf16") or features.get("amx_bf16")
     return torch.bfloat16 if device == "cpu" and is_native else torch.float32
 

@@ -6,9 +6,8 @@ from ..._scoring import Outcome
 from .check import ModelCheck, whole_text
 from .protocol import Model, ModelKey, Steps, sigmoid
 
-_NEAREST = 3
 # The similarity that earns 0.5, and how fast the mark moves from there.
-_BORDER = 0.38
+_BORDER = 0.37
 _STEEPNESS = 20
 
 
@@ -27,8 +26,7 @@ class OnTopic(ModelCheck):
             parts = [part for each in self._examples for part in model.split(each, model.window)]
             self._example_vectors = numpy.array((yield [(part,) for part in parts]))
         vectors = numpy.array((yield [(part,) for part in model.split(text, model.window)]))
-        nearest = numpy.sort(vectors @ self._example_vectors.T)[:, -_NEAREST:]
-        # The nearest alone is noisy, and the mean alone is unfair to a short list of examples.
-        similarity = float(((nearest[:, -1] + nearest.mean(axis=1)) / 2).min())
+        # Each part of a long text must be near some example.
+        similarity = float((vectors @ self._example_vectors.T).max(axis=1).min())
         mark = sigmoid((similarity - _BORDER) * _STEEPNESS)
         return Outcome(mark, "the text is off the topic" if mark < self.default_pass_at else "")

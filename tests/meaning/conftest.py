@@ -1,0 +1,38 @@
+import pytest
+
+WORDS = ["fine", "rude", "lamp", "the", "is"]
+
+
+@pytest.fixture(scope="session")
+def local():
+    """The `local` extra's inference library."""
+    pytest.importorskip("torch", reason="needs the local extra")
+    return pytest.importorskip("transformers", reason="needs the local extra")
+
+
+@pytest.fixture
+def save_model(local, tmp_path):
+    """Saves a real, tiny classifier with random weights, and gives its folder."""
+
+    def save(labels=("fine", "rude"), bias=(9.0, -9.0), **settings):
+        import torch
+
+        tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
+        vocabulary = {token: index for index, token in enumerate(tokens)}
+        config = local.BertConfig(
+            vocab_size=len(tokens),
+            hidden_size=8,
+            num_hidden_layers=1,
+            num_attention_heads=1,
+            intermediate_size=8,
+            id2label=dict(enumerate(labels)),
+            **settings,
+        )
+        network = local.BertForSequenceClassification(config)
+        network.classifier.bias.data = torch.tensor(bias)
+        folder = tmp_path / f"model-{len(list(tmp_path.iterdir()))}"
+        network.save_pretrained(folder)
+        local.BertTokenizer(vocab=vocabulary).save_pretrained(folder)
+        return folder
+
+    return save

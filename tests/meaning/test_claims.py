@@ -1,0 +1,189 @@
+"""Which parts of an output are claims, and what `words_grounded` makes of them."""
+
+import json
+from dataclasses import dataclass
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from langchain_core.documents import Document
+
+from rubricgate import Criterion, Rubric, checks
+from rubricgate._scoring import safe_reason
+from rubricgate.checks._claims import Evidence, claims_in, passages_in
+from tests.checks.helpers import passes, result, status
+
+POLICY = "Items can be returned within 30 days. Shipping costs $5."
+CHECK = checks.words_grounded("sources")
+
+
+def stated(output):
+    return [claim.in_context for claim in claims_in(output)]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Hi Kim! Thanks for reaching out.",
+        "I’m sorry to hear that your lamp broke.",
+        "I apologize for the inconvenience, and I understand how frustrating this is.",
+        "I don't know.",
+        "Unfortunately, I don't have any information about the 2019 model.",
+        "The provided documents do not mention a warranty.",
+        "Would you like me to cancel order 1234?",
+        "¿Puedo ayudarle en algo más?",
+        "If you have any other questions, feel free to ask. Have a great day!",
+        "## Returns",
+        "```python\nprint(42)\n```",
+        "<think>It may cost $9.</think>Let me check.",
+        "",
+    ],
+)
+def test_small_talk_is_no_claim(text):
+    assert stated(text) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "claim"),
+    [
+        ("Sorry, your refund was denied.", "Your refund was denied."),
+        ("Thanks for waiting, we waived the fee.", "We waived the fee."),
+        ("I don't know for sure, but returns are free.", "Returns are free."),
+        ("I'm happy to confirm that it shipped.", "It shipped."),
+        ("Did you know that returns are free?", "Returns are free?"),
+        ("It ships today, is that all right?", "It ships today."),
+        ("Feel free to contact us at 555-0100.", "Feel free to contact us at 555-0100."),
+        ("Hi Kim, it shipped, so let me know if you need more.", "It shipped."),
+        ("According to our policy, returns are **free** [1].", "Returns are free."),
+        ("Refundable: no", "Refundable: no."),
+        ("## Returns are free", "Returns are free."),
+        ("```\nReturns are free.\n```", "Returns are free."),
+        ("Source: returns are free.", "Source: returns are free."),
+    ],
+)
+def test_a_claim_is_found_among_small_talk(text, claim):
+    assert stated(text) == [claim]
+
+
+def test_a_list_item_completes_its_lead_in():
+    text = "We accept:\n\n- cards\n- by post:\n  1. cheques\n\nHere is more:\n* Cash is refused."
+    assert stated(text) == [
+        "We accept: Cards.",
+        "We accept: by post: Cheques.",
+        "Cash is refused.",
+    ]
+
+
+def test_each_cell_of_a_table_is_a_claim_with_its_own_span():
+    text = "| Plan | Price | Seats |\n|---|---|---|\n| Team | $29 | 5 |"
+    claims = claims_in(text)
+    assert claims[0].text == "For the plan Team, the Price is $29."
+    assert [text[slice(*claim.span)] for claim in claims] == ["$29", "5"]
+
+
+def test_a_pronoun_is_checked_with_the_sentence_that_it_leans_on():
+    assert stated("The lamp is red. It is new. It is cheap.")[1:] == [
+        "The lamp is new.",
+        "The lamp is cheap.",
+    ]
+    assert stated("The lamp has a bulb. It is new.")[1] == "The lamp has a bulb, and it is new."
+
+
+@dataclass
+class Answer:
+    answer: str
+    returnDays: int  # Spelled as an API might.
+
+
+@pytest.mark.parametrize(
+    "output",
+    [Answer("Hi! It shipped.", 30), json.dumps({"answer": "Hi! It shipped.", "return_days": 30})],
+)
+def test_every_field_of_a_structured_output_is_a_claim(output):
+    assert stated(output) == ["It shipped.", "The return days is 30."]
+
+
+def test_the_reason_names_the_sentence_and_the_span_marks_it():
+    invention = "Gift wrapping is free."
+    output = f"Hello! Shipping costs $5. {invention} Anything else?"
+    found = result(CHECK, output, sources=POLICY)
+    assert found.status == "failed"
+    assert invention in found.reason
+    assert "Shipping" not in found.reason
+    assert [output[start:end] for start, end in found.spans] == [invention]
+    assert "wrapping" not in safe_reason(found)
+
+
+def test_a_new_number_fails_a_claim_whose_words_are_all_known():
+    assert passes(CHECK, "You can return items within 30 days.", sources=POLICY)
+    assert not passes(CHECK, "You can return items within 60 days.", sources=POLICY)
+
+
+@pytest.mark.parametrize(
+    "sources",
+    [
+        ["Nothing here.", "Shipping costs $5."],
+        [Document("Shipping costs $5.", metadata={"note": "gift wrapping is free"})],
+        '{"shipping": {"cost": "$5"}}',
+        {"shipping_cost": 5},
+    ],
+)
+def test_sources_may_be_texts_documents_or_data(sources):
+    assert passes(CHECK, "Shipping costs $5.", sources=sources)
+    assert not passes(CHECK, "Gift wrapping is free.", sources=sources)
+
+
+@pytest.mark.parametrize("sources", [[], "", None])
+def test_with_no_sources_only_small_talk_passes(sources):
+    assert not passes(CHECK, "Shipping costs $5.", sources=sources)
+    assert passes(CHECK, "Sorry, I don't know.", sources=sources)
+
+
+def test_a_missing_key_is_an_error_even_for_small_talk():
+    assert status(CHECK, "Hello!") == "error"
+
+
+def test_a_stricter_pass_mark_still_gets_a_sentence_to_mend():
+    rubric = Rubric([Criterion("it", 1, CHECK, pass_at=0.95)])
+    found = rubric.score("Items can be returned within 30 calendar days.", {"sources": POLICY})
+    assert found.criteria["it"].status == "failed"
+    assert "calendar" in found.criteria["it"].reason
+
+
+def test_evidence_brings_the_heading_and_the_subject_of_a_pronoun():
+    filler = " ".join(f"Shelf {n} holds box {n}." for n in range(500))
+    source = (
+        f"{filler}\n\n## Kitchen\nThe Nova is a toaster. It has four slots.\n\n## Other\n{filler}"
+    )
+    closest = Evidence(passages_in([source])).closest("There are four slots.", 100)
+    assert "Kitchen: The Nova is a toaster. It has four slots." in closest
+
+
+def test_only_a_whole_sentence_counts_as_verbatim():
+    evidence = Evidence(passages_in(["It is false that returns are free. Shipping costs $5."]))
+    assert evidence.has_verbatim("shipping costs $5")
+    assert not evidence.has_verbatim("Shipping costs €5.")
+    assert not evidence.has_verbatim("Returns are free.")
+
+
+FRAGMENTS = [
+    *"|-#*`[]():.,?1 \n\r\t字é",
+    "```",
+    "\n- ",
+    "\n|---|\n",
+    "It ",
+    "Sorry, ",
+    "\ud800",
+    "x" * 300,
+]
+texts = st.lists(st.sampled_from(FRAGMENTS), max_size=25).map("".join)
+
+
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(texts, texts)
+def test_any_text_gets_a_mark_and_spans_inside_it(output, source):
+    outcome = CHECK(output, {"sources": source})
+    assert 0 <= outcome.value <= 1
+    assert all(0 <= start < end <= len(output) for start, end in outcome.spans)
+    evidence = Evidence(passages_in([source]))
+    assert len(evidence.broad(output, 100)) >= bool(evidence.passages)
