@@ -48,6 +48,8 @@ def missing_extras(gate):
     for module in (
         "integrations.pydantic_ai",
         "integrations.langchain",
+        "integrations.openai_agents",
+        "integrations.adk",
         "integrations.otel",
         "web",
     ):
@@ -79,6 +81,27 @@ def langchain(gate):
     with capture() as decisions:
         agent.invoke({"messages": "Hello"})
     assert [decision.action for decision in decisions] == ["accept"]
+
+
+def openai_agents(gate):
+    from agents import Agent
+
+    from rubricgate.integrations.openai_agents import gated
+
+    assert gated(Agent(name="support"), gate).name == "support"
+
+
+def adk(gate):
+    from google.adk.agents import LlmAgent
+
+    from rubricgate.integrations.adk import gated
+
+    assert gated(LlmAgent(name="support", model="gemini-2.5-flash"), gate).name == "support"
+
+
+def all_extras(gate):
+    for use in (pydantic_ai, langchain, postgres, stats, otel, web):
+        use(gate)
 
 
 def postgres(gate):
@@ -114,5 +137,6 @@ def web(gate):
 
 if __name__ == "__main__":
     gate = base()
-    globals()[sys.argv[1].replace("-", "_") or "missing_extras"](gate)
+    name = {"": "missing_extras", "all": "all_extras"}.get(sys.argv[1], sys.argv[1])
+    globals()[name.replace("-", "_")](gate)
     gate.store.close()

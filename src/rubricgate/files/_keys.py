@@ -34,6 +34,7 @@ JUDGE = {
     "samples": Key(int, "How many times each model is asked. The median counts."),
     "timeout": Key(float, "Seconds for the whole verdict, retries included."),
     "retries": Key(int, "Further tries after a passing fault or an unreadable answer."),
+    "concurrency": Key(int, "The most requests in flight in one process. Others queue."),
 }
 GATE = {
     "gate_name": Key(str, "Names the gate in logs and the store; by default, the rubric's name."),

@@ -46,7 +46,10 @@ def state_gate(gate: Gate) -> dict[str, Any]:
 
 
 def is_nameable(judge: object) -> bool:
-    return isinstance(judge, Judge) and all(isinstance(model, str) for model in judge._models)
+    if not isinstance(judge, Judge):
+        return False
+    models = judge.model if isinstance(judge.model, list | tuple) else [judge.model]
+    return all(isinstance(model, str) for model in models)
 
 
 def _changed(value: object, maker: Callable[..., Any], names: Iterable[str]) -> dict[str, Any]:
