@@ -34,7 +34,11 @@ def kept(context: Mapping[str, Any], share: Collection[str] | None) -> dict[str,
         }
     else:
         chosen = {key: context[key] for key in share if key in context}
-    return _Copier(objects=share is not None).copy(chosen)
+    copied = _Copier(objects=share is not None).copy(chosen)
+    for key, kind in _STANDARD_TYPES.items():  # A store tells them from the user's own by type.
+        if type(chosen.get(key)) is kind and key in copied:
+            copied[key] = kind(copied[key])
+    return copied
 
 
 class _Container(NamedTuple):

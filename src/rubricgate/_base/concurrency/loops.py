@@ -26,7 +26,7 @@ class BackgroundLoop:
         self._probe: tuple[object, float] | None = None  # A running task, and when it was seen.
         started: futures.Future[asyncio.AbstractEventLoop] = futures.Future()
         _start_native_thread(lambda: _run_for_ever(started))
-        self.loop = started.result()
+        self.loop = wait_for(started)
 
     def spawn(self, coroutine: Coroutine[Any, Any, T]) -> futures.Future[T]:
         """Start a coroutine with the caller's context variables. Cancel the future to stop it."""
@@ -47,6 +47,14 @@ class BackgroundLoop:
         if (probe := self._probe) is None:
             return False
         return time.monotonic() - probe[1] > _BLOCKED_SECONDS and self.probe() is not None
+
+
+def wait_for(future: futures.Future[T]) -> T:
+    """Block until done, in steps: gevent takes an untimed wait on another thread for a deadlock."""
+    while not future.done():
+        with suppress(TimeoutError):
+            future.exception(_POLL_SECONDS)
+    return future.result()
 
 
 def _run_for_ever(started: futures.Future[asyncio.AbstractEventLoop]) -> None:

@@ -7,6 +7,7 @@ of suspending, so `run_sync` runs the coroutine to its end in one step with no e
 
 import asyncio
 import inspect
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine
@@ -15,7 +16,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from .loops import wait_on_shared_loop
+from .loops import wait_for, wait_on_shared_loop
 from .threads import CALLS_AT_ONCE, MOST_THREADS, in_thread
 
 T = TypeVar("T")
@@ -179,6 +180,8 @@ def _deadline(*timeouts: float | None) -> float | None:
 
 def _result(future: futures.Future[T], timeout: float | None) -> T:
     try:
+        if timeout is None and "gevent" in sys.modules:
+            return wait_for(future)
         return future.result(timeout)
     except asyncio.CancelledError as error:
         raise futures.CancelledError(*error.args) from error
