@@ -3,6 +3,8 @@
 import json
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from rubricgate import Accept, Criterion, Gate, Rejected, Rubric, checks
 
@@ -193,3 +195,42 @@ def test_punctuation_and_names_in_code_make_no_link(text):
 )
 def test_a_link_beside_punctuation_or_in_code_is_still_found(text):
     assert not passes(checks.links_within(["example.com"]), text)
+
+
+PIECES = [
+    *[
+        '{"a": "',
+        '"}',
+        "\\n",
+        "\\u00e9",
+        "\\ud83d",
+        "\\",
+        '"',
+        "\n",
+        " ",
+        "|",
+        ",",
+        "\t",
+        "é",
+        "x" * 90,
+    ],
+    *[
+        "| Name | Phone |\n",
+        "a,password\n",
+        "| a | ",
+        "password",
+        " reset to ",
+        ": ",
+        "Tel. ",
+        "ssh ",
+    ],
+    *[PASSWORD, "2125550142", "030/23125123", "kim@example.org", ":/srv", "café", "caf", "://"],
+]
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(st.lists(st.sampled_from(PIECES), max_size=10).map("".join), st.integers(1, 9))
+def test_a_stream_of_json_and_tables_is_cut_before_its_first_span(text, size):
+    for check in (checks.no_pii(), checks.no_secrets(), checks.excludes("café")):
+        if (outcome := check(text, {})) is not True:
+            assert len(released(check, text, size)) <= outcome.spans[0][0]
