@@ -93,6 +93,3 @@ def _ungrounded(missing: list[str], noun: str, keys: list[str], spans: list[Plac
     missing = list(dict.fromkeys(missing))
     count = f"{counted(len(missing), noun)} not found in {', '.join(keys)}"
     return failure(f"{count}: {quoted(missing)}; use only those given there", count, spans=spans)
-
-
-_as_keys = as_keys
