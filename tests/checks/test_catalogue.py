@@ -141,7 +141,7 @@ def test_a_ref_is_read_anew_on_each_call():
     assert passes(checks.excludes(Ref("banned")), "a", banned=[])
 
 
-@pytest.mark.parametrize("value", [None, "", [], {"a": 1}, iter(["a"])], ids=repr)
+@pytest.mark.parametrize("value", [None, "", [], {"a": 1}, iter(["a"])])
 def test_an_unusable_ref_is_an_error(value):
     assert status(checks.contains(Ref("value")), "a", value=value) == "error"
     assert status(checks.length(min=0, max=Ref("value")), "a", value=value) == "error"

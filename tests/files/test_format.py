@@ -13,6 +13,7 @@ from rubricgate.store import Store
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FILES = [FIXTURES / "rubric_format_1.yaml", FIXTURES / "rubric_format_1.json"]
+LATER = FIXTURES / "rubric_release_0_2.yaml"
 
 
 @pytest.fixture
@@ -47,8 +48,19 @@ def test_the_frozen_files_mean_what_they_always_did(path, resave_as, store, tmp_
     assert (gate.shadow, gate.lazy_judge, gate.log_text) == (True, True, True)
 
 
+def test_the_keys_of_release_0_2_mean_what_they_did(store):
+    gate = load_gate(LATER, store=store)
+    assert (gate.stage, gate.tools, gate.deadline, gate.background) == (
+        "tool_call",
+        ("refund",),
+        20,
+        True,
+    )
+    assert gate.policy[0] == Retry(1, show_draft=False, then=Escalate())
+
+
 def test_the_frozen_files_use_every_top_level_key():
-    used = {key for path in FILES for key in YAML(typ="safe", pure=True).load(path)}
+    used = {key for path in [*FILES, LATER] for key in YAML(typ="safe", pure=True).load(path)}
     assert used == set(_keys.TOP_LEVEL) == set(json_schema()["then"]["properties"])
 
 

@@ -80,7 +80,7 @@ def test_a_verdict_quoted_in_the_rationale_is_only_text(model, server, wrapping)
     assert (result.level, result.reason) == (1, quoted)
 
 
-@pytest.mark.parametrize("fault", [429, 500, 503, HANG_UP, BEST[:-2]], ids=repr)
+@pytest.mark.parametrize("fault", [429, 500, 503, HANG_UP, BEST[:-2]])
 def test_a_passing_fault_is_retried(model, server, fault):
     server.replies = [fault, BEST]
     assert decide(Judge(model)).action == "accept"

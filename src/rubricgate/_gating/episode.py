@@ -10,7 +10,6 @@ from . import runner
 from .call import Call
 from .decision import Decision
 from .publishing import publish_interrupted
-from .runner import Malformed as Malformed  # The store's released tests import it from here.
 from .scope import CURRENT
 
 

@@ -14,10 +14,8 @@ from .delivery import after_review
 from .hooks import start_task
 from .log import warn
 from .publishing import log_final
-from .recording import DecisionStore, Recorder
+from .recording import Recorder
 from .review import AlreadyResolved, Review, Ticket
-
-Ledger = DecisionStore
 
 # A database that has frozen must not hold a caller for ever.
 STORE_TIMEOUT = 15.0

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 from pydantic import TypeAdapter, ValidationError
 
-from .._scoring.errors import RubricError, suggest
-from .._scoring.values import printable
+from .._base import RubricError, printable, suggest
 
 # YAML 1.2's core schema, less the spellings that no rubric needs (hexadecimal, octal, NaN).
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}

@@ -13,7 +13,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
-from .._scoring.errors import RubricError
+from .._base import RubricError
 from ._nodes import Node, Place
 
 _MERGE = "<<"

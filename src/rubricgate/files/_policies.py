@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._gating.actions import Accept, Action, Escalate, Fallback, Reject, Retry
-from .._gating.routing import Router
-from .._scoring.errors import is_number, require_fraction, suggest
-from .._scoring.rubric import Rubric
+from .._base import is_number, require_fraction, suggest
+from .._gating import Accept, Action, Escalate, Fallback, Reject, Retry, Router
+from .._scoring import Rubric
 from . import _keys
 from ._nodes import Node, require_known, scalar
 

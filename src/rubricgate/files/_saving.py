@@ -13,11 +13,9 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.representer import RoundTripRepresenter
 
-from .._gating.actions import Reject
-from .._gating.gate import Gate
-from .._scoring.criterion import Check
-from .._scoring.errors import RubricError
-from .._scoring.rubric import Rubric
+from .._base import RubricError
+from .._gating import Gate, Reject
+from .._scoring import Check, Rubric
 from ._loading import HANDED_IN, build
 from ._nodes import needs_quotes
 from ._parsing import Limits, parse

@@ -7,10 +7,9 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
+from .._base import RubricError
 from .._gating import Action, Escalate, Fallback, Gate, Reject, Retry, name_of
-from .._scoring.criterion import Anchored, Check, Criterion
-from .._scoring.errors import RubricError
-from .._scoring.rubric import Rubric
+from .._scoring import Anchored, Check, Criterion, Rubric
 from ..checks._catalogue import BuiltIn, Ref
 from ..judge import Judge
 from . import _keys
