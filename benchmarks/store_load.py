@@ -70,7 +70,7 @@ def prune(url, count):
         gate = gate_on(store)
         for number in range(count):
             gate.decide(f"Order {number} ships on Friday. " * 70)
-        store.flush()
+        assert (store.flush(), store.dropped) == (True, 0)
         context = multiprocessing.get_context("spawn")
         pruner = context.Process(target=prune_all, args=(url, datetime.now(UTC)))
         pruner.start()

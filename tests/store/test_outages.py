@@ -106,3 +106,14 @@ def test_a_record_that_the_database_refuses_does_not_block_the_others(postgres):
         for number in range(20):
             gate.decide("good 😀" if number == 7 else "good")
         assert (len(store.decisions()), store.dropped) == (19, 1)
+
+
+def test_long_texts_are_written_in_small_batches(monkeypatch):
+    monkeypatch.setattr(buffer, "_BATCH_CHARACTERS", 10_000)
+    with Store(":memory:", keep_text="all") as store:
+        held, sizes = store._parts.buffer, []
+        held._write = lambda batch, write=held._write: (sizes.append(len(batch)), write(batch))
+        gate = gate_on(store)
+        for _ in range(30):
+            gate.decide("good " * 800)
+        assert (len(store.decisions()), max(sizes)) == (30, 3)

@@ -1,14 +1,16 @@
+import os
 import random
 import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing import get_context
 
 import pytest
 
-from rubricgate import AlreadyResolved, Review
+from rubricgate import AlreadyResolved, Escalate, Review
 from rubricgate.store import Store
 
 from .helpers import PROCESSES, escalate, gate_on, run_all
@@ -99,6 +101,27 @@ def test_forked_workers_write_their_own_records_and_not_their_parents(store):
     run_all(work, [()] * 3, get_context("fork"))
     work()
     assert (len(store.decisions()), len(store.tickets())) == (5 * 51, 5)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_fork_in_the_middle_of_other_threads_work_leaves_the_child_working(store):
+    gate, is_over = gate_on(store, policy={0: Escalate(timeout=0.01)}), threading.Event()
+
+    def work():
+        store.resolve(gate.decide({"amount": 1}).ticket.id, Review.edit({"amount": 2}))
+        assert next(store.follow("any", timeout=0))
+
+    def work_on():
+        while not is_over.is_set():
+            work()
+
+    with ThreadPoolExecutor(2) as pool:
+        busy = [pool.submit(work_on) for _ in range(2)]
+        try:
+            run_all(lambda: (work(), store.close(), os._exit(0)), [()] * 6, get_context("fork"))
+        finally:
+            is_over.set()
+    assert [each.result() for each in busy] == [None, None]
 
 
 def test_records_are_flushed_when_a_program_ends(url):

@@ -81,6 +81,13 @@ def test_pruning_text_keeps_scores_and_tickets_still_needed(full_store, url):
     assert store.ticket(done.id).review.scores == {"overall": 0}
 
 
+def test_a_repeat_gets_nothing_from_an_edit_that_was_pruned(store):
+    gate = gate_on(store)
+    store.resolve(gate.decide("bad", id="order-7").id, Review.edit("better"))
+    store.prune(datetime.now(UTC))
+    assert not gate.decide("bad", id="order-7").delivered
+
+
 def test_pruning_rows_never_reuses_a_cursor(store):
     first, waiting = escalate(store), escalate(store)
     cursor = store.resolve(first.id, Review.approve()).cursor

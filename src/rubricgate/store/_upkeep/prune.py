@@ -34,7 +34,8 @@ from .._writing.writer import delete_details
 _DAY = 86_400_000_000
 _FIRST_BATCH = 20
 _TRANSACTION_SECONDS = 0.1
-_REVIEW_TEXT = ("note", "edit", "meanwhile")
+# Without its digest, a repeat of the call cannot be given a review whose edit is gone.
+_REVIEW_TEXT = ("note", "edit", "meanwhile", "output_digest")
 
 
 def prune(database: Database, before: int, *, text_only: bool, dry_run: bool) -> int:

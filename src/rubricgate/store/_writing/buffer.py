@@ -6,8 +6,10 @@ A full buffer makes callers wait if the database is keeping up, and drops record
 import sys
 import threading
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from itertools import accumulate
 from multiprocessing.util import Finalize
 
 from ..._gating import warn
@@ -19,6 +21,8 @@ from .rows import Entry
 from .writer import Record, apply_scrub
 
 _BATCH = 4096
+_BATCH_CHARACTERS = 1_000_000
+"""Text is indexed as it is written, and a write that took long would pass for an outage."""
 _MOST_CHARACTERS = 64_000_000
 _GATHER = 0.1
 _RETRY = 1.0
@@ -136,7 +140,7 @@ class Buffer:
 
     def _run(self) -> None:
         while True:
-            if self._is_down or not (len(self._records) >= _BATCH or self._is_full()):
+            if self._is_down or not (self._has_whole_batch() or self._is_full()):
                 self._hurry.wait(_RETRY if self._is_down else _GATHER)
             self._hurry.clear()
             with self._lock:
@@ -146,9 +150,17 @@ class Buffer:
                     return
             self._write_batch()
 
+    def _next_batch(self) -> list[Record]:
+        batch = self._records[:_BATCH]
+        sizes = list(accumulate(record.size for record in batch))
+        return batch[: bisect_left(sizes, _BATCH_CHARACTERS) + 1]
+
+    def _has_whole_batch(self) -> bool:
+        return len(self._records) >= _BATCH or self._characters >= _BATCH_CHARACTERS
+
     def _write_batch(self) -> None:
         with self._lock:
-            batch, start = self._records[:_BATCH], self._settled
+            batch, start = self._next_batch(), self._settled
         apply_scrub(batch)
         self._writing_since = time.monotonic()
         try:
