@@ -56,7 +56,7 @@ def test_any_text_can_be_searched_for(store, client):
     texts |= {"हिन्दी": "यह हिन्दी है", "ana@shop.example": "Mail ana@shop.example.", "39.8": 39.8}
     ids = {query: escalate(store, "bad", {"question": text}) for query, text in texts.items()}
     for query, id in ids.items():
-        assert found(client, query) == [id], query
+        assert found(client, query) == listed(client.get("/", params={"q": query})) == [id], query
     for query in ('"', "a' OR *:* -- \\", "NEAR(x y)", "%", "_", "\0", "x" * 900, "文注"):
         response = client.get("/decisions", params={"q": query})
         assert (response.status_code, total(response)) == (200, 0), query
@@ -76,7 +76,7 @@ def test_matches_are_counted_and_paged(store, client, monkeypatch, few_calls):
     record(store, 3, ["good kettle"])
     record(store, 1, ["good kettle"], name="zebra")
     made = record(store, 1, ["good kettle"] * 55 + ["good lamp"])[:55]
-    first = client.get(f"/decisions?q=kettle&since={NOON - timedelta(days=2):%Y-%m-%d}")
+    first = client.get(f"/decisions?q=kettle&only=accept&since={NOON - timedelta(days=2):%Y-%m-%d}")
     second = client.get(links(first, "before=")[0])
     assert total(first) == total(second) == 55
     assert listed(first, "decisions") + listed(second, "decisions") == made[::-1]

@@ -3,10 +3,10 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from .. import analysis
-from ..analysis._internal import Alarm
+from ..analysis._internal import Alarm, watch
 from ..store import Store
 from ..store._browsing import Revision
+from ..store._monitoring import streams
 
 
 class Incident(NamedTuple):
@@ -33,10 +33,9 @@ class Incident(NamedTuple):
 
 def incidents(store: Store, gate: str, revision: Revision) -> list[Incident]:
     """From all of the revision's calls, so that the period shown cannot hide one."""
-    wanted = (revision.version, revision.fingerprint)
-    watched = analysis.drift(store, gate=gate).revisions
-    own = [part for part in watched if (part.version, part.fingerprint) == wanted]
-    alarms = [alarm for part in own for alarm in (*part.alarms, *part.recovered)]
+    own = [stream for stream in streams(store, gate, None) if stream.revision == revision.id]
+    watched = watch(store, own, None).revisions
+    alarms = [alarm for part in watched for alarm in (*part.alarms, *part.recovered)]
     found: list[Incident] = []
     for alarm in sorted(alarms, key=lambda alarm: alarm.began):
         if known := next((each for each in found if _belongs(alarm, each)), None):

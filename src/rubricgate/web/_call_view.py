@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from .._gating import Attempt
+from .._gating import Attempt, Decision, Ticket
 from .._scoring import CriterionResult, RubricResult
 from ..store._internal import as_text
 
@@ -42,6 +42,15 @@ def direction(value: Any) -> str:
 def one_line(value: Any) -> str:
     """The start of a text or of structured data, for a row of a list."""
     return " ".join(as_text(value)[: 4 * _LINE].split())[:_LINE]
+
+
+def input_of(call: Decision | Ticket) -> Mapping[str, Any]:
+    """The call's context, without the tool and the arguments, which are shown as its output."""
+    if call.tool is None:
+        return call.context
+    arguments = call.attempt.output if call.stage == "tool_call" else None
+    shown = {**(arguments if isinstance(arguments, dict) else {}), "tool": call.tool}
+    return {key: value for key, value in call.context.items() if (key, value) not in shown.items()}
 
 
 def input_line(context: Mapping[str, Any]) -> str:

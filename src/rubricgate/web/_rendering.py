@@ -68,6 +68,7 @@ _templates.filters.update(
     faults=_call_view.faults,
     figure=lambda value: "–" if value is None else f"{value:.2f}",
     input_line=_call_view.input_line,
+    input_of=_call_view.input_of,
     marked_field=_call_view.marked_field,
     marked_output=_call_view.marked_output,
     moment=_wording.moment,

@@ -9,7 +9,7 @@ from .._dashboard_schema import search
 from .._encoding import as_key, from_micros
 from .._schema import decisions, tickets
 from .._store import Store, queries_of
-from .._summaries import DAY, END_OF_TIME, HOUR, facts
+from .._summaries import CALL_COLUMNS, DAY, END_OF_TIME, HOUR, facts
 from .filters import CallFilter, Condition, conditions, within
 from .listing import Listing, call_conditions, counted_page, fetch_calls
 from .revisions import read_revisions
@@ -75,7 +75,7 @@ class _CallFinder:
         """The ordered queries for all matches, and for those past `before` if it is given."""
         found = matches(self._connection, self._terms) if self._terms else None
         # Start from the fewer rows: a common word's matches would each have to be looked up.
-        if found is None or self.sum_calls() <= FEW_CALLS:
+        if found is None or self._is_narrow():
             query = self._ids.where(*within(self._wanted, _call)).order_by(*_NEWEST_FIRST)
             if found is not None:
                 query = query.where(exists().where(search.c.id == _call.id, found.of_one_row))
@@ -86,6 +86,10 @@ class _CallFinder:
         if before is None:
             return query, None
         return query, query.where(found.number < self._lookup(search.c.number, before))
+
+    def _is_narrow(self) -> bool:
+        narrowing = list(conditions(self._wanted, CALL_COLUMNS, self._revisions))
+        return bool(narrowing) and self.sum_calls() <= FEW_CALLS
 
     def sum_calls(self) -> int:
         """How many calls pass the conditions that the summaries can answer."""

@@ -3,7 +3,20 @@
 import re
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Connection, FromClause, and_, cast, exists, false, select
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    FromClause,
+    Text,
+    and_,
+    cast,
+    exists,
+    false,
+    func,
+    literal,
+    select,
+    type_coerce,
+)
 from sqlalchemy.dialects.postgresql import TSQUERY
 
 from .._dashboard_schema import search, search_words
@@ -73,8 +86,10 @@ def matches(connection: Connection, terms: list[Term]) -> Matches:
         query = " ".join(f'"{term.word}"{"*" * term.is_prefix}' for term in terms)
         source = search_words.join(search, search.c.number == search_words.c.rowid)
         condition, number = search_words.c.index.match(query), search_words.c.rowid
-        # The addition stops SQLite from looking up every match anew for each row.
-        of_one_row = (search.c.number + 0).in_(select(number).where(condition))
+        # SQLite's index cannot test one row without listing every match, so its words are read.
+        words = literal(" ") + type_coerce(search.c.words, Text) + " "
+        spelled = (f" {term.word}{'' if term.is_prefix else ' '}" for term in terms)
+        of_one_row = and_(*(func.instr(words, word) > 0 for word in spelled))
         return Matches(source, condition, number, of_one_row)
     query = " & ".join(f"'{term.word}'{':*' * term.is_prefix}" for term in terms)
     condition = search.c.words.bool_op("@@")(cast(query, TSQUERY))

@@ -11,7 +11,7 @@ from .._visit import query_string
 from .parts import CallLinks, Figure, caption, label, shaded, upright_line
 
 _WIDTH = 1 / BINS
-_VETOED_BIN = -3  # To the left of the scores.
+_VETOED_BIN = -4  # To the left of the scores.
 
 
 def distribution(
