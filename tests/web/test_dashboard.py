@@ -1,8 +1,10 @@
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
 
 from rubricgate import Accept, Criterion, Fallback, Retry, Review, Rubric, analysis, checks
+from rubricgate.store import Store
 from rubricgate.testing import ScriptedAgent
 from tests.web.helpers import (
     NOON,
@@ -161,3 +163,31 @@ def test_calibration_plots_reviewers_against_the_machine(store, client):
         assert [len(listed(page, "decisions")) for page in opened] == trace["text"]
     pearson = analysis.calibrate(store=store).overall.pearson
     assert f"Correlation (Pearson) {pearson:.2f}" in words(response)
+
+
+@on_both_databases
+def test_periods_with_no_calls_and_a_gate_that_was_all_pruned_have_a_page(store, client):
+    record(store, 5, ["good", "good", "bad"])
+    for query in ("since=2990-01-01", "until=1971-01-01", "since=1971-01-01&until=1980-01-01"):
+        assert "No calls in this period" in words(client.get(f"/dashboard?{query}")), query
+    assert "Calls 3 " in words(client.get("/dashboard?since=1971-01-01&until=2990-01-01"))
+    store.prune(NOON - timedelta(days=1), text_only=False)
+    assert "have been pruned" in words(client.get("/dashboard"))
+    store.resolve(store.tickets()[0].id, Review.reject())
+    store.prune(NOON + timedelta(days=2), text_only=False)
+    assert "have been pruned" in words(client.get("/dashboard?days=all"))
+    assert client.get("/calibration").status_code == client.get("/decisions").status_code == 200
+
+
+@on_both_databases
+def test_calls_written_at_once_by_several_stores_are_each_counted_once(url, client):
+    def write(_):
+        with Store(url, buffer=0) as own:
+            gate = gate_on(own)
+            for number in range(10):
+                gate.decide("good")
+                gate.decide("good", id=f"shared {number}")
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(4)))
+    assert "Calls 50 " in words(client.get("/dashboard"))

@@ -50,11 +50,10 @@ def time_layout(timeline: Timeline, marks: Iterable[Mark]) -> Figure:
     """An axis over the whole period, with or without calls, and the marks that fall in it."""
     start = timeline.start - (timeline.start - _EPOCH) % timeline.step
     end = timeline.until + (_EPOCH - timeline.until) % timeline.step
-    shown = sorted(mark for mark in marks if timeline.start <= mark.at < timeline.until)
+    shown = sorted(mark for mark in marks if timeline.since <= mark.at < timeline.until)
     shapes = [upright_line(time_of(mark.at), mark.colour) for mark in shown]
     if timeline.since > timeline.start:
         shapes.append(shaded(time_of(start), time_of(timeline.since), "--unscored", 0.18))
-        shown = [mark for mark in shown if mark.at >= timeline.since]
         shown.insert(0, Mark(start + (timeline.since - start) / 2, "Pruned"))
     captions, row, previous = [], 0, None
     for mark in shown[-_MOST_CAPTIONS:]:
