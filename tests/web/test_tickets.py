@@ -148,6 +148,8 @@ def test_a_pending_tool_call_shows_its_tool_and_arguments(store, url, client):
     shown = words(client.get(f"/tickets/{id}"))
     assert "The tool has not run" in shown
     assert 'Tool refund order "A-48211" amount 500' in shown
+    data = client.get(f"/api/tickets/{id}").json()
+    assert (data["stage"], data["tool"]) == ("tool_call", "refund")
     assert "refund {" in words(client.get("/?stage=tool_call"))
     for output in (terminal(url, "show", id).output, terminal(url, typed="q\n").output):
         assert "Pending call of refund, with the arguments:" in output

@@ -14,6 +14,16 @@ from ._visit import Visit, is_blind
 
 _PAGE, _LARGEST_PAGE = 100, 1000
 
+# Left out while they have these values, so that a plain ticket's JSON is what clients have had.
+_OPTIONAL: dict[str, Any] = {
+    "stage": "output",
+    "tool": None,
+    "key": None,
+    "usage": None,
+    "from_fallback": False,
+    "spans": [],
+}
+
 
 def tickets(visit: Visit) -> Response:
     """A page of tickets, with a `Link` header to the next."""
@@ -64,4 +74,10 @@ def _limit(visit: Visit) -> int:
 
 def _described(ticket: Ticket) -> dict[str, Any]:
     hidden: dict[str, Any] = {"reason": None, "score": None, "attempt": None, "attempts": []}
-    return as_data(ticket) | (hidden if is_blind(ticket) else {})
+    data = as_data(ticket) | (hidden if is_blind(ticket) else {})
+    attempts = data["attempts"]
+    for part in (data, *attempts, *(c for each in attempts for c in each["criteria"].values())):
+        for name, usual in _OPTIONAL.items():
+            if name in part and part[name] == usual:
+                del part[name]
+    return data

@@ -19,7 +19,7 @@ from ..store._internal import NotFound
 from . import _api, _calibration, _dashboard, _decisions, _inbox
 from ._access import Authenticate, HostAccess, TokenAccess, set_cookie
 from ._assets import asset_routes
-from ._rendering import failure
+from ._rendering import compile_templates, failure
 from ._visit import Visit, is_api
 
 MAX_BODY_SIZE = 2 * 1024 * 1024
@@ -81,6 +81,7 @@ def create_app(
     if type(max_body_size) is not int or max_body_size < 1:
         raise ValueError(f"max_body_size must be a number of bytes, not {max_body_size!r}")
     access = _access_for(token, authenticate)
+    compile_templates()
 
     def route(method: str, path: str, view: Callable[[Visit], Response]) -> Route:
         async def endpoint(request: Request) -> Response:

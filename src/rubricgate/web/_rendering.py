@@ -80,6 +80,13 @@ _templates.filters.update(
 )
 
 
+def compile_templates() -> None:
+    """Do at start-up what would otherwise slow the first visit to each page."""
+    for name in _templates.list_templates():
+        _templates.get_template(name)
+    plotly_style_ids()
+
+
 def page(request: Request, template: str, status: int = 200, /, **values: Any) -> Response:
     """Render a template with these values."""
     html = _templates.get_template(f"{template}.html").render(values, link=partial(link, request))
