@@ -31,7 +31,7 @@ async def drive(consume, trial, prompt, saved):
         history = ModelMessagesTypeAdapter.validate_json(saved)
         with capture_run_messages() as messages:
             try:
-                output = await consume(agent, trial, prompt, message_history=history)
+                output, messages = await consume(agent, trial, prompt, message_history=history)
             finally:
                 trial.state["history"] = saved = ModelMessagesTypeAdapter.dump_json(messages)
                 trial.show(saved)
@@ -50,13 +50,15 @@ def driver(consume):
 
 @driver
 async def run(agent, trial, prompt, **options):
-    return (await agent.run(prompt, **options)).output
+    result = await agent.run(prompt, **options)
+    return result.output, result.all_messages()
 
 
 @driver
 async def run_stream_events(agent, trial, prompt, **options):
     async with agent.run_stream_events(prompt, **options) as events:
-        return [trial.show(event) async for event in events][-1].result.output
+        result = [trial.show(event) async for event in events][-1].result
+    return result.output, result.all_messages()
 
 
 @driver
@@ -64,7 +66,7 @@ async def run_stream(agent, trial, prompt, **options):
     async with agent.run_stream(prompt, **options) as result:
         async for output in result.stream_output(debounce_by=None):
             trial.show(output)
-        return await result.get_output()
+        return await result.get_output(), result.all_messages()
 
 
 @driver
@@ -75,4 +77,4 @@ async def iterate(agent, trial, prompt, **options):
                 async with node.stream(running.ctx) as events:
                     async for event in events:
                         trial.show(event)
-    return running.result.output
+    return running.result.output, running.result.all_messages()

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 import pytest
 from pydantic_ai import (
     Agent,
+    DeferredToolRequests,
     ModelResponse,
     ModelRetry,
     NativeOutput,
@@ -175,3 +176,14 @@ async def test_model_a_wrappers_own_requests_reach_no_stream_and_no_usage():
 
     assert "DRAFT" not in repr(events)
     assert (events[-1].result.output, events[-1].result.usage.requests) == (GOOD, 1)
+
+
+@pytest.mark.parametrize("pauses", [False, True])
+async def test_internals_a_run_knows_whether_its_output_type_lets_it_pause(pauses):
+    async def note(spy):
+        spy.pauses = spy.ctx._output_submitter.ctx.deps.output_schema.allows_deferred_tools
+
+    output_type = [str, DeferredToolRequests] if pauses else str
+    spy, _ = await spied(GOOD, during=note, output_type=output_type)
+
+    assert spy.pauses is pauses

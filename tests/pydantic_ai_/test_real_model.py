@@ -104,3 +104,20 @@ def test_the_example_prints_only_what_its_gate_released(model_url, monkeypatch, 
     assert all(attempt.result.complete for attempt in decision.attempts)
     assert capsys.readouterr().out.startswith(f"{decision.output}\n\n{decision.action} on attempt")
     assert "postnord" in decision.output.lower() or decision.action == "fallback"
+
+
+def test_the_refund_example_pays_only_what_its_gate_cleared(
+    model_url, monkeypatch, capsys, tmp_path
+):
+    monkeypatch.setenv("OPENAI_BASE_URL", model_url)
+    monkeypatch.setenv("OPENAI_API_KEY", "none")
+    monkeypatch.setenv("RUBRICGATE_MODEL", "tiny")
+    monkeypatch.chdir(tmp_path)
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "refund_pydantic_ai.py"))
+
+    with capture() as decisions:
+        example["main"]("case-1", "Please refund order 1042.")
+
+    printed = capsys.readouterr().out
+    assert printed.strip()
+    assert printed.count("Refunded ") == sum(d.action == "accept" for d in decisions)

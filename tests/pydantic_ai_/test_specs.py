@@ -81,3 +81,10 @@ def test_an_agent_does_not_import_pydantic_evals():
     code += "assert 'pydantic_evals' not in sys.modules"
 
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+async def test_a_spec_may_name_a_stage():
+    options = "{path: reply.yaml, stage: input}"
+    agent = agent_from(options, RUBRIC + "  0: {fallback: Ask about a parcel.}", GOOD)
+
+    assert (await agent.run("Well?")).output == "Ask about a parcel."

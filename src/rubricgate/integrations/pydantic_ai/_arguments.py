@@ -15,6 +15,8 @@ from referencing import Registry
 
 from rubricgate.integrations.kit import to_plain
 
+from ._internals import accepts_any_arguments
+
 _SCALARS: dict[str, TypeAdapter[Any]] = {
     "integer": TypeAdapter(int),
     "number": TypeAdapter(float),
@@ -34,7 +36,7 @@ class ToolArguments:
         """Raises `ModelRetry` if they do not fit a schema that pydantic-ai left unchecked."""
         manager = self.ctx.tool_manager
         found = (manager.tools or {}).get(self.tool.name) if manager else None
-        if found is None or getattr(found.args_validator, "title", None) != "any":
+        if found is None or not accepts_any_arguments(found):
             return args
         # An MCP server would coerce them and add defaults itself, after they had been scored.
         return _Schema(self.tool.parameters_json_schema).validated(args)

@@ -1,6 +1,7 @@
 """The hooks that rule on the user's text before any model reads it."""
 
 from dataclasses import replace
+from datetime import datetime
 from typing import Any
 
 from pydantic_ai import RunContext
@@ -26,10 +27,17 @@ from ._stage import AnsweringHooks
 WITHHELD = "[withheld]"
 
 
+class _Answered(Exception):
+    """The gate has an answer to give in place of the model's."""
+
+    def __init__(self, output: Output) -> None:
+        self.output = output
+
+
 class InputHooks(AnsweringHooks):
     def __init__(self, hook: GateHook, run: GatedRun, id: str | None) -> None:
         super().__init__(hook, run, id, None)
-        self._cleared: set[str] = set()
+        self._cleared: set[datetime] = set()
 
     def get_ordering(self) -> CapabilityOrdering:
         # Outside an output gate, since a fallback is not the model's answer.
@@ -43,27 +51,40 @@ class InputHooks(AnsweringHooks):
         handler: WrapModelRequestHandler,
     ) -> ModelResponse:
         self._released = None
-        prompts = _new_prompts(ctx)
-        for prompt in prompts:
-            try:
-                self._released = await self._rule_on(prompt, ctx, request_context)
-            except BaseException:
-                _withhold(ctx, request_context)
-                raise
-            if self._released is not None:
-                _withhold(ctx, request_context)
-                await self._submit_if_empty(ctx)
-                name = request_context.model.model_name
-                parts = self._released.parts or [TextPart("")]
-                return ModelResponse(parts, model_name=name, finish_reason="stop")
-        return await handler(request_context)
+        try:
+            await self._rule_on_new_prompts(ctx, request_context)
+            return await handler(request_context)
+        except _Answered as answered:
+            self._released = answered.output
+        await self._submit_if_empty(ctx)
+        parts = self._released.parts or [TextPart("")]
+        name = request_context.model.model_name
+        return ModelResponse(parts, model_name=name, finish_reason="stop")
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        # An enqueued message joins the history only after `wrap_model_request` has begun.
+        await self._rule_on_new_prompts(ctx, request_context)
+        return request_context
+
+    async def _rule_on_new_prompts(
+        self, ctx: RunContext[Any], request: ModelRequestContext
+    ) -> None:
+        # By time, since a history processor may have rewritten a prompt that was cleared.
+        prompts = [each for each in _new_prompts(ctx) if each.timestamp not in self._cleared]
+        try:
+            for prompt in prompts:
+                await self._rule_on(prompt, ctx, request)
+        except BaseException:
+            _withhold(ctx, request)
+            raise
+        self._cleared.update(prompt.timestamp for prompt in prompts)
 
     async def _rule_on(
         self, prompt: UserPromptPart, ctx: RunContext[Any], request: ModelRequestContext
-    ) -> Output | None:
-        """The answer to give in place of the model's, if the prompt may not go on."""
-        if (text := text_of(prompt.content)) in self._cleared:
-            return None
+    ) -> None:
+        text = text_of(prompt.content)
 
         async def conform(substitute: Any) -> Any:
             settings, parameters = request.model_settings, request.model_request_parameters
@@ -81,13 +102,11 @@ class InputHooks(AnsweringHooks):
         )
         value = verdict.unwrap()
         if verdict.action == "substitute":
-            return answers[-1]
+            raise _Answered(answers[-1])
         if verdict.is_edited:
             content = () if isinstance(prompt.content, str) else prompt.content
             files = [item for item in content if not isinstance(item, str | TextContent)]
             _replace_prompt(prompt, [value, *files] if files else value, ctx, request)
-        self._cleared.add(value)
-        return None
 
 
 def _new_prompts(ctx: RunContext[Any]) -> list[UserPromptPart]:
@@ -118,9 +137,9 @@ def _replace_prompt(
     prompt: UserPromptPart, content: Any, ctx: RunContext[Any], request: ModelRequestContext
 ) -> None:
     def replaced(message: ModelMessage) -> ModelMessage:
-        if not isinstance(message, ModelRequest) or all(p is not prompt for p in message.parts):
+        if not isinstance(message, ModelRequest) or prompt not in message.parts:
             return message
-        parts = [replace(prompt, content=content) if p is prompt else p for p in message.parts]
+        parts = [replace(prompt, content=content) if p == prompt else p for p in message.parts]
         return replace(message, parts=parts, metadata={**(message.metadata or {}), REPLACED: True})
 
     request.messages = list(map(replaced, request.messages))

@@ -1,4 +1,4 @@
-"""Every use of a name that pydantic-ai does not make public. `test_framework.py` pins each."""
+"""Every use of a name that pydantic-ai does not make public. Tests pin each."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from pydantic_ai import RunContext, _output
+from pydantic_ai.toolsets import ToolsetTool
 
 # pydantic-ai takes no submission while this flag is set, and an agent that another agent's output
 # function runs inherits it. Were it renamed, only such a hand-off would fail, and loudly.
@@ -29,3 +30,8 @@ def can_pause(ctx: RunContext[Any]) -> bool:
         return bool(_OUTPUT_SCHEMA_OF(ctx).allows_deferred_tools)
     except AttributeError:
         return True  # If it cannot, pydantic-ai raises an error that names the remedy.
+
+
+def accepts_any_arguments(tool: ToolsetTool[Any]) -> bool:
+    """Whether the tool's validator ignores its schema, as that of an MCP tool does."""
+    return getattr(tool.args_validator, "title", None) in ("any", "dict[str,any]")

@@ -1,7 +1,8 @@
 """The hooks that rule on a tool's arguments before it runs."""
 
+from abc import ABC
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 from pydantic_ai import RunContext, ToolDefinition
 from pydantic_ai.capabilities import CapabilityOrdering, WrapToolExecuteHandler
@@ -14,10 +15,18 @@ from ._history import context_of
 from ._tool_stage import ToolHooks, gates_on
 
 
+class _OtherCapability(ABC):  # noqa: B024
+    """In an ordering, this matches every capability that is not a gate on tool calls."""
+
+    @classmethod
+    def __subclasshook__(cls, other: type) -> bool:
+        return ToolCallHooks not in other.__mro__
+
+
 class ToolCallHooks(ToolHooks):
     def get_ordering(self) -> CapabilityOrdering:
         # Last, so that no other hook changes the arguments once they are scored.
-        return CapabilityOrdering(position="innermost")
+        return CapabilityOrdering(position="innermost", wrapped_by=[cast("Any", _OtherCapability)])
 
     async def wrap_tool_execute(
         self,

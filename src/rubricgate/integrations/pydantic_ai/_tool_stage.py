@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import takewhile
 from typing import Any, NoReturn
 
 from pydantic_ai import ApprovalRequired, RunContext, ToolDenied, ToolFailed
@@ -33,13 +34,14 @@ class GateFeedback(ToolFailed):
 
 
 class ToolHooks(StageHooks):
-    _has_checked_names = False
+    _has_checked_names = _has_asked_model = False
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         self._check_names(ctx)
         self._run.require_progress()
+        self._has_asked_model = True
         return request_context
 
     def _check_names(self, ctx: RunContext[Any]) -> None:
@@ -63,29 +65,19 @@ class ToolHooks(StageHooks):
 
     def _key(self, ctx: RunContext[Any], call: ToolCallPart) -> str | None:
         """Names the call in every process. Some providers reuse ids, so an id alone will not do."""
-        gate = self._run.gate
-        if gate.store is None or not self._run.is_enforcing:
+        if self._run.gate.store is None or not self._run.is_enforcing:
             return None
-        responses = [message for message in ctx.messages if isinstance(message, ModelResponse)]
-        if not responses or (response := responses[-1]).run_id is None:
-            raise RubricError(
-                f"the history does not say which run called {call.tool_name!r}, so its review "
-                "cannot be found; resume from what all_messages_json() gave at the pause"
-            )
-        made = response.run_id, response.timestamp
-        parts = [response.run_id, response.timestamp.timestamp(), call.tool_call_id]
-        parts.append(sum((each.run_id, each.timestamp) == made for each in responses))
-        if sum(each.tool_call_id == call.tool_call_id for each in response.tool_calls) > 1:
-            arguments = f"{call.tool_name}{call.args_as_dict()}".encode(errors="replace")
-            parts.append(hashlib.sha256(arguments).hexdigest())
         # Two gates of one name must not take each other's tickets.
-        stage, others = self._hook.stage, gates_on(call)
-        namesakes = [each for each in others if each.is_named(gate.name, stage)]
-        parts.append(namesakes.index(self))
+        outer = takewhile(lambda each: each is not self, gates_on(call))
+        namesakes = sum(each.queue == self.queue for each in outer)
+        parts = _reply_identity(ctx, call, self._has_asked_model), call.tool_call_id, namesakes
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
 
-    def is_named(self, name: str, stage: str) -> bool:
-        return self._run.is_enforcing and (self._run.gate.name, self._hook.stage) == (name, stage)
+    @property
+    def queue(self) -> tuple[str, str] | None:
+        """The gate and the stage that this gate's tickets are filed under."""
+        gate = self._run.gate
+        return (gate.name or gate.rubric.name, self._hook.stage) if self._run.is_enforcing else None
 
     def _stop(self, verdict: Verdict, ctx: RunContext[Any]) -> NoReturn:
         """Pause the run, or give the model something else than the tool's own result."""
@@ -97,6 +89,26 @@ class ToolHooks(StageHooks):
             assert verdict.ticket is not None
             raise ApprovalRequired({"ticket": verdict.ticket.id})
         raise GateSkip(ToolDenied(verdict.message))
+
+
+def _reply_identity(ctx: RunContext[Any], call: ToolCallPart, is_new: bool) -> list[Any]:
+    """What tells the reply that made a call from every other, and lasts in a saved history."""
+    responses = [message for message in ctx.messages if isinstance(message, ModelResponse)]
+    response = responses[-1] if responses else None
+    if is_new and (response is None or response is not ctx.messages[-1] or not response.run_id):
+        # `run_stream` runs the tools beside its final answer before that is in the history.
+        return [ctx.run_id, ctx.run_step, call.tool_name, call.args_as_dict()]
+    if response is None or response.run_id is None:
+        raise RubricError(
+            f"the history does not say which run called {call.tool_name!r}, so its review "
+            "cannot be found; resume from what all_messages_json() gave at the pause"
+        )
+    made = response.run_id, response.timestamp
+    twins = sum((each.run_id, each.timestamp) == made for each in responses)
+    identity = [response.run_id, response.timestamp.timestamp(), twins]
+    if sum(each.tool_call_id == call.tool_call_id for each in response.tool_calls) > 1:
+        return [*identity, call.tool_name, call.args_as_dict()]
+    return identity
 
 
 def gates_on(call: ToolCallPart) -> tuple[ToolHooks, ...]:
