@@ -120,3 +120,11 @@ def test_no_error_shows_a_password(postgres, form):
     with pytest.raises((ValueError, StoreError)) as raised:
         Store(form.format(f"127.0.0.1:{postgres.port}"), create=False)
     assert "hunter2" not in "".join(traceback.format_exception(raised.value))
+
+
+def test_a_connection_in_use_during_close_is_closed_afterwards(postgres):
+    store = Store(postgres.new_database())
+    with queries_of(store).read() as connection:
+        driver = connection.connection.driver_connection
+        store.close()
+    assert driver.closed

@@ -6,7 +6,8 @@ from time import sleep
 import pytest
 from pydantic import BaseModel
 
-from rubricgate import AlreadyResolved, Escalate, Gate, Review, Rubric, capture
+from rubricgate import AlreadyResolved, Anchored, Criterion, Escalate, Gate, Review, Rubric, capture
+from rubricgate._scoring import Sources
 from rubricgate.integrations.kit import Malformed
 from rubricgate.store import Store, calibration_set
 from rubricgate.store._internal import queries_of
@@ -178,3 +179,13 @@ def test_an_approval_reaches_a_repeat_of_the_same_output_only(url, keep_text):
         assert gate.decide({"b": (2,), "a": 1}, id="order-7").delivered
         [stored] = store.decisions()
         assert (stored.key, stored.action) == ("order-7", "escalate")
+
+
+def test_a_backfills_judge_is_not_shown_the_standard_sources(full_store):
+    gate_on(full_store).decide("good", {"sources": Sources(["a passage"]), "q": "why"})
+    gate_on(full_store).decide("good", {"sources": ["the user's own"]})
+    seen = []
+    tone = Criterion("tone", 1, Anchored({1: "Rude.", 5: "Kind."}))
+    rubric = Rubric([tone], name="reply", judge=lambda r: seen.append(r.context) or {"tone": 5})
+    full_store.backfill(rubric, concurrency=1)
+    assert seen == [{"q": "why"}, {"sources": ["the user's own"]}]

@@ -178,7 +178,7 @@ class Database:
     def _connect(self) -> Iterator[Connection]:
         guard = _forks.using_sqlite() if self.is_sqlite else nullcontext()
         try:
-            with guard, self._engine.connect() as connection:
+            with guard, self._closing_after_close(), self._engine.connect() as connection:
                 yield connection
                 if self._file is not None:
                     self._file.note_open_files()
@@ -187,6 +187,16 @@ class Database:
             if kind is not Locked:
                 self._is_ready = False  # It may be a backup of an older format now, or empty.
             raise kind(f"cannot use the store at {self.name}: {self._cause_of(error)}") from None
+
+    @contextmanager
+    def _closing_after_close(self) -> Iterator[None]:
+        """A connection that is in use during `close` goes back to a pool that nobody will close."""
+        pool = self._engine.pool
+        try:
+            yield
+        finally:
+            if pool is not self._engine.pool:
+                pool.dispose()
 
     def _cause_of(self, error: exc.SQLAlchemyError) -> str:
         # A driver's later lines quote the row.
