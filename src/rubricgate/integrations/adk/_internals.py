@@ -1,0 +1,122 @@
+"""Everything that relies on behaviour that ADK does not document."""
+
+from collections.abc import AsyncGenerator, Callable
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, Protocol, TypeVar, cast
+
+from google.adk.agents import BaseAgent, InvocationContext
+from google.adk.events import Event
+from google.adk.events._rewind_events import get_active_events
+from google.adk.flows.llm_flows.functions import generate_request_confirmation_event
+from google.adk.models import BaseLlm
+from google.adk.tools.base_tool import BaseTool
+from google.adk.tools.function_tool import FunctionTool
+from google.adk.utils._callback_pipeline import _run_callbacks, _stop_on_non_none
+from google.adk.utils._schema_utils import _strip_json_code_fence as without_code_fence
+from pydantic import PrivateAttr
+
+from rubricgate import RubricError
+
+__all__ = ["generate_request_confirmation_event", "without_code_fence"]
+
+AgentT = TypeVar("AgentT", bound=BaseAgent)
+Events = AsyncGenerator[Event, None]
+
+NO_LIVE_RUNS = (
+    "a live run sends its answer as it is made, so a gate cannot hold it back; "
+    "use Runner.run_async, without support_cfc, and StreamingMode.SSE for a stream"
+)
+
+
+class Interceptor(Protocol):
+    """What one run of an agent passes through."""
+
+    def events(self, ungated: Events) -> Events: ...
+    def wrap_model(self, model: BaseLlm) -> BaseLlm: ...
+    async def before_tool(self, tool: BaseTool, args: Any, tool_context: Any) -> Any: ...
+    async def after_tool(self, tool: BaseTool, result: Any, tool_context: Any) -> Any: ...
+
+
+RUNNING: ContextVar[Interceptor] = ContextVar("rubricgate_adk_run")
+Intercept = Callable[[InvocationContext], Interceptor]
+
+
+@cache
+def _subclass(base: Any) -> Any:
+    """Fields and callbacks stay as they were, so `clone(update=...)` cannot drop a gate."""
+
+    class Gated(base):  # type: ignore[misc]
+        _rubricgate: Intercept = PrivateAttr()
+
+        def _run_async_impl(self, ctx: InvocationContext) -> Events:
+            return self._rubricgate(ctx).events(super()._run_async_impl(ctx))
+
+        def _run_live_impl(self, ctx: InvocationContext) -> Events:
+            raise RubricError(NO_LIVE_RUNS)
+
+        # Only the request is made through this. ADK tests the class of `canonical_model`, for
+        # instance to keep the ids of tool calls, and still finds the real model there.
+        async def canonical_model_async(self, ctx: Any) -> BaseLlm:
+            return RUNNING.get().wrap_model(await super().canonical_model_async(ctx))
+
+        @property
+        def canonical_before_tool_callbacks(self) -> list[Any]:
+            return [*super().canonical_before_tool_callbacks, RUNNING.get().before_tool]
+
+        @property
+        def canonical_after_tool_callbacks(self) -> list[Any]:
+            callbacks = super().canonical_after_tool_callbacks
+
+            # ADK stops at the first callback that gives a result, which would skip the gate.
+            async def after_tool(**call: Any) -> Any:
+                changed = await _run_callbacks(callbacks, _stop_on_non_none, **call)
+                result = call["tool_response"] if changed is None else changed
+                ruled = await RUNNING.get().after_tool(call["tool"], result, call["tool_context"])
+                return changed if ruled is None else ruled
+
+            return [after_tool]
+
+    Gated.__name__ = Gated.__qualname__ = f"Gated{base.__name__}"
+    return Gated
+
+
+def interceptor_of(agent: object) -> Any:
+    return getattr(agent, "_rubricgate", None)
+
+
+def intercepted(agent: AgentT, sub_agents: list[BaseAgent], intercept: Intercept) -> AgentT:
+    copy = agent.clone({"sub_agents": sub_agents})
+    if interceptor_of(agent) is None:
+        object.__setattr__(copy, "__class__", _subclass(cast(Any, type(agent))))
+    private = {**(copy.__pydantic_private__ or {}), "_rubricgate": intercept}
+    object.__setattr__(copy, "__pydantic_private__", private)
+    return copy
+
+
+def visible_events(ctx: InvocationContext) -> list[Event]:
+    """The session's events on this agent's branch, without those that were rewound."""
+    active = {event.id for event in get_active_events(ctx.session.events)}
+    return [e for e in ctx._get_events(current_branch=True) if e.id in active]  # noqa: SLF001
+
+
+def parameters_of(tool: BaseTool) -> dict[str, tuple[Any, Any]] | None:
+    """The type and default (or `...`) of what the model passes, if a signature gives them."""
+    if not isinstance(tool, FunctionTool):
+        return None
+    spec, ignored = tool._spec, tool._ignore_params  # noqa: SLF001
+    if not spec.has_signature:
+        return None
+    hints, parameters = spec.get_best_effort_type_hints(), spec.signature.parameters.values()
+    if any(p.kind in (p.VAR_KEYWORD, p.VAR_POSITIONAL) for p in parameters):
+        return None
+    return {
+        p.name: (hints.get(p.name, Any), ... if p.default is p.empty else p.default)
+        for p in parameters
+        if p.name not in ignored
+    }
+
+
+def declared_schema(tool: BaseTool) -> dict[str, Any] | None:
+    declaration = tool._get_declaration()  # noqa: SLF001
+    return None if declaration is None else declaration.parameters_json_schema
