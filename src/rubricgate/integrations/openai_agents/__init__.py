@@ -1,0 +1,8 @@
+"""Gates for the OpenAI Agents SDK."""
+
+from rubricgate._extras import needs_extra
+
+with needs_extra("openai-agents"):
+    from ._agent import gated
+
+__all__ = ["gated"]

@@ -1,0 +1,173 @@
+"""Copying an agent, and every agent that it leads to, with one more gate."""
+
+import copy
+from collections.abc import Iterable
+from typing import Any, ClassVar, TypeVar, cast
+
+from agents import Agent, FunctionTool, Handoff, RunContextWrapper, Tool
+
+from rubricgate import Gate, GateSelector, RubricError
+from rubricgate.integrations import kit
+
+from . import _internals
+from ._model import GatedModel
+from ._run import Hooks, enter
+from ._tools import ToolGates, apply_reviews
+
+AgentT = TypeVar("AgentT", bound=Agent[Any])
+
+
+def gated(
+    agent: AgentT,
+    gate: Gate | GateSelector,
+    *,
+    stage: kit.Stage | None = None,
+    tools: Iterable[str] | None = None,
+    context: kit.ExtraContext = None,
+) -> AgentT:
+    """Return a copy of an agent that a gate guards, with its handoffs and its agents as tools.
+
+    Args:
+        agent: The agent, which is left as it is. One that is gated already keeps its gates, and
+            they rule first.
+        gate: A `Gate` or a `GateSelector`.
+        stage: `output`, `input`, `tool_call` or `tool_result`. By default the gate's own, or else
+            `output`.
+        tools: At the two tool stages, the names of the tools to gate. By default the gate's own,
+            or else all.
+        context: More keys for the checks: a mapping, or a function of the standard keys.
+
+    Returns:
+        The agent to give to `Runner`, and to `RunState.from_json`.
+
+    Raises:
+        RubricError: The options do not fit the gate, or the agent has a way round it.
+    """
+    if not isinstance(agent, Agent):
+        raise RubricError(f"expected an agents.Agent and then a gate, not {type(agent).__name__}")
+    hook = _Hook(gate, stage=stage, tools=tools, context=context)
+    copier = _Copier(hook, {})
+    copied = copier.agent(agent)
+    hook.unchecked = [each for _, each in copier.copies.values()]
+    if not any(each.mcp_servers for each in hook.unchecked):
+        hook.check_names([])
+    return cast(AgentT, copied)
+
+
+class _Hook(kit.GateHook):
+    unchecked: list[Agent[Any]]
+    """The agents among whose tools the names in `tools` have yet to be found."""
+
+    def check_names(self, served: list[Any]) -> None:
+        tools = [*served, *(tool for agent in self.unchecked for tool in agent.tools)]
+        self.require_tools(
+            {n for t in tools for n in (t.name, getattr(t, "qualified_name", t.name))}
+        )
+        self.unchecked = []
+
+
+class _GatedAgent:
+    """Mixed into a class made for each copy, so that `clone` keeps the gates."""
+
+    rubricgate_hooks: ClassVar[Hooks]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        gated = GatedModel(value, self.rubricgate_hooks) if name == "model" else value
+        super().__setattr__(name, gated)
+
+    async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[Tool]:
+        """The runner calls this at the start of each turn, and when it resumes."""
+        agent, hooks = cast(Agent[Any], self), self.rubricgate_hooks
+        found: list[Tool] = await super().get_all_tools(run_context)  # type: ignore[misc]
+        _require_no_way_round(agent, found, hooks)
+        tools = [ToolGates(t, hooks).tool if isinstance(t, FunctionTool) else t for t in found]
+        if (turn := _internals.calling_turn()) is None:
+            return tools
+        if turn.config.model is not None:
+            raise RubricError(
+                "RunConfig(model=) would go round the gate; "
+                "use agent.clone(model=...) or RunConfig(model_provider=...)"
+            )
+        for hook in cast(Iterable[_Hook], hooks.values()):
+            if hook.tools and hook.unchecked:
+                served = [await each.get_mcp_tools(run_context) for each in hook.unchecked]
+                if hook.unchecked:  # Unless another run has checked meanwhile.
+                    hook.check_names([tool for each in served for tool in each])
+        run = enter(turn, agent)
+        if turn.is_resuming:
+            run.restore(hooks)
+            await apply_reviews(run, tools)
+        return tools
+
+
+class _Copier:
+    def __init__(self, hook: _Hook, copies: dict[int, tuple[Agent[Any], Agent[Any]]]) -> None:
+        self._hook, self.copies = hook, copies
+        self._key = (id(hook.gate), hook.stage, hook.tools and frozenset(hook.tools))
+
+    def agent(self, original: Agent[Any]) -> Agent[Any]:
+        if id(original) in self.copies:
+            return self.copies[id(original)][1]
+        hooks = dict(_hooks_of(original))
+        hooks.setdefault(self._key, self._hook)
+        base = getattr(original, "rubricgate_base", type(original))
+        members = {"rubricgate_hooks": hooks, "rubricgate_base": base}
+        agent: Agent[Any] = object.__new__(type(base.__name__, (_GatedAgent, base), members))
+        self.copies[id(original)] = original, agent
+        vars(agent).update({k: v[:] if type(v) is list else v for k, v in vars(original).items()})
+        agent.model = original.model
+        agent.handoffs = [self._handoff(each) for each in original.handoffs]
+        agent.tools = [self._tool(each) for each in original.tools]
+        _require_no_way_round(agent, agent.tools, hooks)
+        return agent
+
+    def _handoff(self, original: Any) -> Any:
+        if not isinstance(original, Handoff):
+            return self.agent(original)
+
+        async def hand_off(context: RunContextWrapper[Any], arguments: str) -> Agent[Any]:
+            target = await original.on_invoke_handoff(context, arguments)
+            # A target that is made on the spot must not stay in the table for good.
+            return _Copier(self._hook, dict(self.copies)).agent(target)
+
+        handoff = copy.copy(original)
+        handoff.on_invoke_handoff = hand_off
+        vars(handoff)["rubricgate_hooks"] = _hooks_of(original) | {self._key: self._hook}
+        if (target := _internals.target_of(original)) is not None:
+            _internals.retarget_handoff(handoff, self.agent(target))
+        return handoff
+
+    def _tool(self, tool: Tool) -> Tool:
+        target = _internals.target_of(tool)
+        # What an agent is asked as a tool comes from a model, and is no input of the user's.
+        if target is None or not isinstance(tool, FunctionTool) or self._hook.stage == "input":
+            return tool
+        return _internals.retargeted_tool(tool, self.agent(target))
+
+
+def _hooks_of(gated: object) -> Hooks:
+    return getattr(gated, "rubricgate_hooks", {})
+
+
+def _require_no_way_round(agent: Agent[Any], tools: list[Tool], hooks: Hooks) -> None:
+    stages = {key: hook.stage for key, hook in hooks.items()}
+    if "output" in stages.values() and agent.tool_use_behavior != "run_llm_again":
+        raise RubricError(
+            f"the tool_use_behavior of {agent.name!r} makes a tool's result the answer, which an "
+            'output gate never sees; use "run_llm_again", or gate it with stage="tool_result"'
+        )
+    for tool in tools:
+        if not isinstance(tool, FunctionTool) and any(h.covers(tool.name) for h in hooks.values()):
+            raise RubricError(
+                f"a gate cannot see the calls of {type(tool).__name__}; name the other tools in "
+                "tools=, or replace it with a function tool or an entry in mcp_servers"
+            )
+    nested = filter(None, map(_internals.target_of, tools))
+    inherited = {key for key, stage in stages.items() if stage != "input"}
+    if any(not hooks.keys() <= _hooks_of(each).keys() for each in agent.handoffs) or any(
+        not inherited <= _hooks_of(each).keys() for each in nested
+    ):
+        raise RubricError(
+            f"{agent.name!r} leads to an agent that was added after gated() and has no gate; "
+            "connect the agents first, and call gated() last"
+        )

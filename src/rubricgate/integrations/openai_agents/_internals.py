@@ -1,0 +1,260 @@
+"""Everything that relies on what the Agents SDK does not publish."""
+# ruff: noqa: SLF001
+
+import copy
+import inspect
+import json
+import sys
+import weakref
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from types import CellType, FunctionType, SimpleNamespace
+from typing import Any
+
+from agents import (
+    Agent,
+    FunctionTool,
+    Handoff,
+    ItemHelpers,
+    Model,
+    OpenAIChatCompletionsModel,
+    RunConfig,
+    RunContextWrapper,
+    RunState,
+    Usage,
+)
+from agents._function_tool_arguments import PreparedFunctionArguments
+from agents.run_internal import session_persistence
+from agents.run_internal.agent_tool_configuration import _current_run
+from agents.run_internal.items import run_items_to_input_items
+from agents.run_internal.run_loop import run_single_turn, run_single_turn_streamed
+from agents.run_internal.turn_preparation import get_model_settings
+from agents.run_internal.turn_resolution import resolve_interrupted_turn
+from agents.tool_context import ToolContext
+from agents.usage import _attach_normalized_usage, _response_usage_to_usage
+from agents.util._approvals import evaluate_function_tool_approval, parse_function_tool_arguments
+from openai.types.responses import Response, ResponseUsage
+
+from rubricgate import RubricError
+
+UNSUPPORTED = "rubricgate cannot follow this run; use Runner, and openai-agents 0.28"
+# Imported, so that a release which renames one fails here, and does not go round the gate.
+_RESUMING = resolve_interrupted_turn.__name__
+_TURNS = (run_single_turn.__name__, run_single_turn_streamed.__name__, _RESUMING)
+
+parse_arguments = parse_function_tool_arguments
+pop_item = session_persistence._session_pop_item
+add_items = session_persistence._session_add_items
+get_items = session_persistence._session_get_items
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What the runner was given, none of which it shows to an agent or a model."""
+
+    config: RunConfig
+    context: RunContextWrapper[Any]
+    state: RunState[Any]
+    session: Any
+    is_resuming: bool
+
+    @property
+    def provider_keeps_history(self) -> bool:
+        state = self.state
+        return bool(
+            state._conversation_id
+            or state._previous_response_id
+            or state._auto_previous_response_id
+            or getattr(self.session, "compaction_mode", "input") != "input"
+        )
+
+    @property
+    def items(self) -> list[Any]:
+        """The conversation so far, of a run that is resuming."""
+        given = ItemHelpers.input_to_new_input_list(self.state._original_input)
+        return [*given, *run_items_to_input_items(self.state._generated_items)]
+
+
+def calling_turn() -> Turn | None:
+    """The turn that is asking for an agent's tools; `None` if the caller is not the runner."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_name not in _TURNS:
+        frame = frame.f_back
+    if frame is None:
+        return None
+    given, is_resuming = frame.f_locals, frame.f_code.co_name == _RESUMING
+    if given.get("run_state") is None or not (is_resuming or "session" in given):
+        raise RubricError(UNSUPPORTED)
+    config, context, state = given["run_config"], given["context_wrapper"], given["run_state"]
+    return Turn(config, context, state, given.get("session"), is_resuming)
+
+
+def run_storage() -> dict[str, Any]:
+    """A dict that lasts for one call of `Runner`. A nested run has its own."""
+    owner = _current_run.get()
+    return {} if owner is None else vars(owner).setdefault("rubricgate", {})
+
+
+def with_defaults(agent: Any, name: str | None, model: Model, options: dict[str, Any]) -> Any:
+    """The settings of a request. The runner leaves a named model's defaults out for a `Model`."""
+    if not agent._uses_implicit_model_settings():
+        return options["model_settings"]
+    named = copy.copy(agent)
+    vars(named)["model"] = name
+    no_config: Any = SimpleNamespace(model=None, model_settings=None)
+    has_tools = bool(options["tools"] or options["handoffs"])
+    return get_model_settings(
+        named, no_config, model, prompt=options.get("prompt"), has_tools=has_tools
+    ).resolve(options["model_settings"])
+
+
+class ModelBase(Model):
+    """Forwards the runner's private calls to the model that does the work."""
+
+    def resolved(self) -> Model:
+        raise NotImplementedError
+
+    async def end_run(self, error: BaseException | None) -> None:
+        raise NotImplementedError
+
+    def _get_request_settings(self, *args: Any, **options: Any) -> Any:
+        return self.resolved()._get_request_settings(*args, **options)
+
+    def _supports_default_prompt_cache_key(self) -> bool:
+        return bool(getattr(self.resolved(), "_supports_default_prompt_cache_key", bool)())
+
+    async def _cleanup_on_run_end(self, owner: object) -> None:
+        await self.end_run(sys.exception())  # The runner calls this in its `finally`.
+        await self.resolved()._cleanup_on_run_end(owner)
+
+
+def noting_finish_reason(model: Model, note: Callable[[str], None]) -> Model:
+    """The SDK drops a chat completion's `finish_reason`, so a copy of the model reports it."""
+    if not isinstance(model, OpenAIChatCompletionsModel):
+        return model
+
+    def noted(completion: Any) -> Any:
+        if completion.choices and completion.choices[0].finish_reason:
+            note(completion.choices[0].finish_reason)
+        return completion
+
+    async def each_noted(chunks: AsyncIterator[Any]) -> AsyncIterator[Any]:
+        async for chunk in chunks:
+            yield noted(chunk)
+
+    async def fetch(*args: Any, **options: Any) -> Any:
+        fetched = await model._fetch_response(*args, **options)
+        if not isinstance(fetched, tuple):
+            return noted(fetched)
+        if hasattr(stream := fetched[1], "_iterator"):
+            stream._iterator = each_noted(stream._iterator)
+        return fetched
+
+    noting = copy.copy(model)
+    vars(noting)["_fetch_response"] = fetch
+    return noting
+
+
+def add_note(item: Any, note: dict[str, Any]) -> None:
+    """Put data on a model's item. Histories and saved states keep it, and no provider gets it."""
+    item.provider_data = {**(getattr(item, "provider_data", None) or {}), "rubricgate": note}
+
+
+def note_on(item: dict[str, Any]) -> dict[str, Any]:
+    note: dict[str, Any] = (item.get("provider_data") or {}).get("rubricgate", {})
+    return note
+
+
+def usage_of(response: Response) -> Usage:
+    return _response_usage_to_usage(response.usage) if response.usage else Usage(requests=1)
+
+
+def streamed_usage(usage: Usage) -> ResponseUsage:
+    """A stream's form of `usage`, from which the runner gets back each request's share."""
+    fields = {name: getattr(usage, name, None) for name in ResponseUsage.model_fields}
+    streamed = ResponseUsage.model_construct(None, **fields)
+    _attach_normalized_usage(streamed, usage)
+    return streamed
+
+
+def output_json(schema: Any, data: Any) -> str:
+    """Plain data as the model would have written it."""
+    wrapped = {"response": data} if getattr(schema, "_is_wrapped", False) else data
+    return json.dumps(wrapped, ensure_ascii=False)
+
+
+def explain_misfit(schema: Any, text: str) -> None:
+    """Raise pydantic's own error, which the SDK hides."""
+    if hasattr(schema, "_type_adapter"):
+        schema._type_adapter.validate_json(text, strict=schema.is_strict_json_schema() or None)
+
+
+def target_of(way: Any) -> Agent[Any] | None:
+    """The agent behind a handoff or a tool, where that is known before the run."""
+    if isinstance(way, Handoff):
+        target: Any = way._agent_ref and way._agent_ref()
+    else:
+        target = way if isinstance(way, Agent) else getattr(way, "_agent_instance", None)
+    return target if isinstance(target, Agent) else None
+
+
+def retarget_handoff(handoff: Handoff[Any, Any], agent: Agent[Any]) -> None:
+    handoff._agent_ref = weakref.ref(agent)
+
+
+def retargeted_tool(tool: FunctionTool, agent: Agent[Any]) -> FunctionTool:
+    """A copy of what `as_tool` made, with all its options, that runs another agent."""
+    old, tool = tool._agent_instance, copy.copy(tool)
+    invoker: Any = tool.on_invoke_tool
+    run = getattr(invoker, "_invoke_tool_impl", None)
+    if (rebound := _rebound(run, old, agent, depth=2)) is run:
+        raise RubricError(
+            f"cannot reach the agent inside the tool {tool.name!r}; "
+            "pass gated(agent, gate).as_tool(...) in its place"
+        )
+    invoker._invoke_tool_impl, tool._agent_instance = rebound, agent
+    return tool
+
+
+def _rebound(value: Any, old: object, new: object, depth: int) -> Any:
+    """`value`, or a copy of that function whose closure has `new` in place of `old`."""
+    if value is old:
+        return new
+    if depth == 0 or not isinstance(value, FunctionType):
+        return value
+    before = [cell.cell_contents for cell in value.__closure__ or ()]
+    after = [_rebound(each, old, new, depth - 1) for each in before]
+    if all(a is b for a, b in zip(before, after, strict=True)):
+        return value
+    cells = tuple(map(CellType, after))
+    return FunctionType(value.__code__, value.__globals__, None, value.__defaults__, cells)
+
+
+async def needs_own_approval(
+    tool: FunctionTool, context: RunContextWrapper[Any], arguments: str, call_id: str
+) -> bool:
+    approval = await evaluate_function_tool_approval(tool, context, arguments, call_id)
+    return approval.outcome != "invoke"
+
+
+class Signature:
+    """The parameters of a `@function_tool`. For any other tool, `model` is `None`."""
+
+    def __init__(self, tool: FunctionTool) -> None:
+        run = getattr(tool.on_invoke_tool, "_invoke_tool_impl", None)
+        self._prepare = _enclosed(run, "_prepare_arguments")
+        self._schema = _enclosed(self._prepare, "schema")
+        self.model = self._schema and self._schema.params_pydantic_model
+
+    def bind(self, context: ToolContext[Any], text: str, values: dict[str, Any]) -> None:
+        """Make the tool run with these very values, so that no default or validator runs again."""
+        if self.model is not None:
+            args, kwargs = self._schema.to_call_args(self.model.model_construct(**values))
+            prepared = PreparedFunctionArguments(self._prepare, text, args, kwargs)
+            context._function_tool_arguments = prepared
+
+
+def _enclosed(function: Any, name: str) -> Any:
+    if not isinstance(function, FunctionType):
+        return None
+    return inspect.getclosurevars(function).nonlocals.get(name)
