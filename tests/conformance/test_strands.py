@@ -1,7 +1,9 @@
 """The public suite on the guide's Strands adapter, through Strands' own OpenAI model class."""
 
 import asyncio
+import re
 import runpy
+import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -36,6 +38,7 @@ from strands.types.agent import ConcurrentInvocationMode  # noqa: E402
 from strands.types.exceptions import EventLoopException  # noqa: E402
 
 ADAPTER = Path(__file__).parents[2] / "examples" / "strands_adapter.py"
+GUIDE = ADAPTER.parents[1] / "docs" / "add-a-framework.md"
 add_gates = runpy.run_path(str(ADAPTER))["add_gates"]
 
 
@@ -85,6 +88,23 @@ async def streamed(trial):
 @pytest.mark.parametrize("case", conformance_cases(streamed), ids=str)
 def test_the_strands_adapter_conforms(case):
     case.run()
+
+
+def test_the_guide_quotes_the_adapter_as_it_is():
+    source = ADAPTER.read_text("utf-8")
+    excerpts = re.findall(r"```py\n(.*?)```", GUIDE.read_text("utf-8"), re.S)
+    assert excerpts
+    for excerpt in excerpts:
+        assert any(textwrap.indent(excerpt, " " * n) in source for n in (0, 4, 8)), excerpt
+
+
+def test_the_guides_driver_passes_its_cases(monkeypatch):
+    monkeypatch.syspath_prepend(ADAPTER.parent)
+    [code] = re.findall(r'```py title=".*?"\n(.*?)```', GUIDE.read_text("utf-8"), re.S)
+    exec(code, page := {})
+    assert page["CASES"]
+    for case in page["CASES"]:
+        case.run()
 
 
 LOOKUP = Say(calls=[("lookup", {"order": "A17"})])
