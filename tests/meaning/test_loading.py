@@ -154,3 +154,34 @@ def test_a_template_works_as_it_stands(template, good, bad, tmp_path, request):
     assert analysis.lint(gate) == []
     assert gate.decide(good, SHOP).action == "accept"
     assert gate.decide(bad, SHOP).action in ("fallback", "reject")
+
+
+def test_projecting_positions_once_changes_no_result(local):
+    import torch
+
+    from rubricgate.checks._local.positions import project_positions_once
+
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "vocab_size": 20}
+    config = local.DebertaV2Config(
+        **sizes,
+        num_hidden_layers=2,
+        initializer_range=1.0,
+        relative_attention=True,
+        position_buckets=4,
+        share_att_key=True,
+        norm_rel_ebd="layer_norm",
+        pos_att_type=["p2c", "c2p"],
+    )
+    network = local.DebertaV2Model(config).eval()
+    tokens = torch.arange(1, 9)[None]  # As many as the table has positions.
+
+    def run():
+        with torch.inference_mode(), torch.profiler.profile() as profile:
+            states = network(tokens).last_hidden_state
+        return states, sum(event.name == "aten::linear" for event in profile.events())
+
+    before, work_before = run()
+    project_positions_once(network)
+    after, work_after = run()
+    assert torch.allclose(before, after)
+    assert work_after == work_before - 4

@@ -18,6 +18,12 @@ PASS_MARK = 0.5
 _MOST_NAMED = 10
 _WORDS_OF_A_TITLE = 5
 _REFERENCES = lazy(r"(?i)(?:sources?|references?|citations?)(?::|$)")
+_NAME = r"(?:[A-Z][a-z'-]++,? ?){1,4}"
+_SIGNATURE = lazy(rf"{_NAME}$")
+_SIGN_OFF = lazy(
+    r"(?i:(?:\w+ )?(?:regards|sincerely|best(?: wishes)?|cheers|warmly|thanks|thank you)),"
+    rf"(?: {_NAME})?$"
+)
 _VERB = lazy(r"(?i)\b(?:is|are|was|were|has|have|will|can|cannot|must|costs|takes|includes)\b")
 
 
@@ -79,14 +85,18 @@ def outcome_of(claims: Sequence[Claim], marks: Sequence[float], keys: Sequence[s
         named += f" and {len(faulty) - _MOST_NAMED} more"
     verdict = "not supported" if lowest < PASS_MARK else "least supported"
     count = f"{counted(len(faulty), 'statement')} {verdict} by {', '.join(keys)}"
-    reason = f"{count}: {named}; state only what is given there, or say that you do not know"
+    advice = "; state only what is given there, or say that you do not know"
+    reason = f"{count}: {named}{advice if lowest < PASS_MARK else ''}"
     return failure(reason, count, lowest, [claim.span for claim in faulty if claim.span])
 
 
 def _claims_of_text(text: str) -> Iterator[Claim]:
     subject: Claim | None = None
+    is_signing = False
     for sentence in sentences_in(text):
-        if not (stated := _stated(sentence)):
+        signed = _SIGN_OFF.match(sentence.text) or (is_signing and _SIGNATURE.match(sentence.text))
+        is_signing = bool(signed) and not _VERB.search(sentence.text)
+        if is_signing or not (stated := _stated(sentence)):
             continue
         antecedent = subject if starts_with_pronoun(stated) else None
         claim = Claim(stated, sentence.text, (sentence.start, sentence.end), antecedent)

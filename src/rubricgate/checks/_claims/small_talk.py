@@ -10,7 +10,8 @@ from .words import FUNCTION_WORDS, words_in
 _SUBJECT = r"(?:i|we|you|your|it|its|they|the|this|that|there|our|he|she|all)\b"
 _CLAUSE_BREAK = lazy(
     r"(?i)((?:[,;:]\s+|\s+[-–]\s+|\s*—\s*)(?:(?:but|and|so|however|though|although),?\s+)?"
-    rf"|\s+(?:but|because|although|though)\s+|\s+(?:and|as|since)\s+(?={_SUBJECT}))"
+    rf"|\s+(?:but|because|although|though)\s+|\s+(?:and|as|since)\s+(?={_SUBJECT})"
+    rf"|\s+so\s+(?!\w+ (?:can|could)\b)(?={_SUBJECT}|an? )|\s+and\s+(?=(?:have|has|already) ))"
 )
 _I_AM = r"(?:i'm|i am|we're|we are)"
 _VERY = r"(?:(?:so|very|really|truly|terribly|sincerely|more than|always|do|completely) )*"
@@ -34,20 +35,28 @@ _INTRODUCTION = lazy(
     r")+"
 )
 # These may name anything, since they say nothing about it.
+_KNOWLEDGE = r"(?:[\w-]+ ){0,4}?(?:information|info|details?|data|answers?|idea|mention)"
+_CANNOT = (
+    r"(?:(?:i|we) (?:can't|cannot|can not|couldn't|could not|didn't|did not)"
+    rf"|(?:{_I_AM}|i was|we were) (?:unable|not able|not equipped) to|i wasn't able to)"
+)
 _NOT_KNOWING = lazy(
     rf"(?i)(?:{_I_AM} (?:not (?:\w+ )?(?:sure|certain|aware)|unsure)"
     r"|(?:i|we) (?:\w+ly )?(?:do not|don't) (?:\w+ly )?know"
-    r"|(?:i|we) (?:\w+ly )?(?:(?:do not|don't) (?:\w+ly )?have|have no) (?:[\w-]+ ){0,3}?"
-    r"(?:information|info|details?|data|access|answer|idea|way|ability)"
+    rf"|(?:i|we) (?:\w+ly )?(?:(?:do not|don't) (?:\w+ly )?have|have no) {_KNOWLEDGE}"
     r"|i (?:\w+ly )?(?:do not|don't) (?:have|see)"
-    r"|(?:(?:i|we) (?:can't|cannot|can not|couldn't|could not|didn't|did not)"
-    rf"|(?:{_I_AM}|i was|we were) (?:unable|not able|not equipped) to"
-    r"|i wasn't able to) "
-    r"(?:find|see|say|tell|confirm|answer|help|assist|verify|determine|locate|check|access|provide)"
-    rf"|{_SOURCES} (?:do not|don't|does not|doesn't) "
-    r"(?:say|mention|specify|state|contain|provide|list"
-    r"|(?:include|have) (?:\w+ )?(?:info|detail)\w*)"
+    rf"|{_CANNOT} (?:find|see|say|tell|confirm|answer|help|assist|verify|determine|locate|check)"
+    # "We can't provide refunds" states a policy, where "I can't" only states the model's limits.
+    rf"|{_CANNOT} provide {_KNOWLEDGE}|(?=i\b){_CANNOT} (?:access|provide (?:that|specific))"
+    rf"|{_SOURCES} (?:do not|don't|does not|doesn't) (?:say|mention|specify|state|address|list"
+    rf"|cover (?:that|this)$|(?:include|have|contain|provide) {_KNOWLEDGE})"
+    # A policy that does not cover floods is a fact about floods, unlike a manual that does not.
+    r"|(?:the|these|my|our) (?:\w+ )?(?:sources?|documents|documentation|docs|context|passages?)"
+    r"(?: \w+){0,2} (?:do not|don't|does not|doesn't) (?:cover|discuss|explain)"
+    r"|(?:there(?: is|'s) )?no (?:information|mention) (?:about|on|of|regarding|is|was)"
     r"|there(?: is|'s) no (?:information|mention)"
+    r"|(?:[\w'-]+ ){1,5}(?:is|are|was|were)(?: not|n't) (?:mentioned|specified|stated) "
+    rf"in {_SOURCES}$"
     r"|(?:that|this|it)(?: is not| isn't|'s not) (?:mentioned|specified|stated)"
     r")\b"
 )
@@ -57,8 +66,10 @@ _COURTESY = lazy(
     r"|(?:glad|happy) (?:to hear|you|i could))"
     rf"|(?:(?:i|we) )?{_VERY}apologi[sz]e (?:for|if)|(?:my |our )?(?:sincere )?apologies for"
     rf"|(?:many )?thank(?:s| you)(?: \w+){{0,2}} for|(?:i|we) {_VERY}appreciate"
-    rf"|i {_VERY}(?:understand|know|can imagine) (?:how|your|why|you)"
-    r"|(?:i|we) hope|hope|(?:i|we) look forward|welcome to"
+    rf"|i {_VERY}(?:understand|know|can imagine) "
+    r"(?:how|your|why|(?:that )?you(?:'re| are|'d| would)? "
+    r"(?:want|need|like|feel|upset|frustrated))"
+    r"|(?:i|we) hope|hope (?:this|that|you|it)|(?:i|we) look forward|welcome to"
     r")\b"
 )
 _GREETING = lazy(
@@ -67,18 +78,24 @@ _GREETING = lazy(
 )
 # These are small talk unless they give a figure or an address.
 _OFFER = lazy(
-    r"(?i)(?:please |just )?(?:let (?:me|us) (?:know|check|look|see|help|find|explain)"
+    r"(?i)(?:please |just )?(?:let (?:me|us) (?:know|check|look|see|help|find|explain|pull up)"
+    r"|(?:one|an?) (?:moment|second|minute)(?: please)?$|bear with (?:me|us)$"
+    r"|if (?:anything|something|that|this)(?:'s| is| was) (?:still )?(?:unclear|not clear)$"
     r"|(?:feel free|(?:don't|do not) hesitate) to (?:ask|reach|contact|get in touch|let|message)"
     r"|(?:i|we)(?:'d|'ll| would| will|'m| am|'re| are)(?: be)? (?:\w+ ){0,2}?"
     r"(?:happy|glad|here) to (?:help|assist|answer|look|check|explain)"
     r"|i can (?:\w+ly )?(?:help|assist|look into|check|connect you|put you)"
     r"|(?:if|should) you (?:have|need) (?:any |\w+ )?(?:\w+ )?(?:questions|help|assistance|else)"
+    r"|(?:could|can|would) you|(?:provide|share|confirm) (?:me with )?your (?:\w+ ){0,2}"
+    r"(?:number|name|email|address|details|id)\b"
     r"|(?:tell|give|send) me|(?:i|we)(?:'d| would)? (?:recommend|suggest) (?:that you |you )?"
     r"(?:contact|ask|check|reach|speak|consult)\w*"
     r"|(?:you (?:can|may|could|might)(?: want to)? )?(?:contact|reach out to|check with|ask) "
-    r"(?:[\w']+ ?){1,4}(?:(?:for|with|if|about) .*)?$"
-    r"|here(?:'s| is| are) (?:[\w'-]+ ?){1,7}$|(?:enjoy|happy|have an?) (?:\w+ ?){1,2}$"
-    r"|(?:enjoy|have an? \w+) (?:your |the )(?:\w+ ?){1,2}$|the \w+ (?:\w+ )?team$"
+    r"(?!.*\b(?:within|before|by)\b)(?:[\w']++ ?){1,4}"
+    r"(?:(?:for (?:more|further|help|assistance|details|any)|if|about) ?.*)?$"
+    r"|here(?:'s| is| are) (?:[\w'-]++ ?){1,7}$|(?:enjoy|happy) \w+$"
+    r"|(?:enjoy (?:your|the)|have an? (?:good|great|nice|lovely|wonderful|pleasant|safe)) "
+    r"(?:\w++ ?){1,4}$|the \w+ (?:\w+ )?team$"
     r")"
 )
 _FIGURE_OR_ADDRESS = lazy(r"(?i)[\d@]|www\.|://|\w\.(?:com|org|net)\b|\bfree (?!to)")
@@ -87,6 +104,7 @@ _QUESTION_START = lazy(
     r"|was|were|have|has|any\w*|want|need)\b"
 )
 _QUESTION_MARK = lazy(r"[?？؟][\s\"'”’)!]*$")
+_REASON_GIVEN = lazy(rf"(?i),\s+(?:because|since|as|given that)\s+({_SUBJECT}[^?]*)")
 _TAG_QUESTION = lazy(r"(?i),\s*(?:right|ok|okay|correct|\w+n't \w+)\?\W*$")
 # A clause made only of these and of function words states no fact.
 _CONVERSATION = """
@@ -119,7 +137,7 @@ def claim_of(sentence: str) -> str:
     if greeting := _GREETING.match(text):
         text = text[greeting.end() :]
     if _is_question(text):
-        return _without_small_talk(_before_question(text))
+        return _without_small_talk(_before_question(text) or _reason_in_question(text))
     return _without_small_talk(text)
 
 
@@ -136,6 +154,12 @@ def _before_question(text: str) -> str:
         if _QUESTION_START.match(text, joint.end()):
             return text[: joint.start()]
     return ""
+
+
+def _reason_in_question(text: str) -> str:
+    """The statement that ends a question, as in "Shall I upgrade you, since it is free?"."""
+    found = _REASON_GIVEN.search(text)
+    return found[1] if found else ""
 
 
 def _without_small_talk(text: str) -> str:

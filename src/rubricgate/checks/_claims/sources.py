@@ -27,7 +27,8 @@ def rough_passages(sources: list[object]) -> list[str]:
     prose: list[str] = []
     for field in fields_in(source_data(sources)):
         if field.is_prose:
-            prose += _ROUGH_BREAK.split(with_dates_spelled(field.value))
+            pieces = _ROUGH_BREAK.split(with_dates_spelled(field.value))
+            prose += [f"{field.subject} {piece}" for piece in pieces]
         if field.record:
             said = _label(field) if field.is_prose else with_dates_spelled(field.sentence)
             records[field.record].append(said)

@@ -10,6 +10,7 @@ import torch
 import transformers
 from huggingface_hub import snapshot_download
 
+from .positions import project_positions_once
 from .protocol import ModelKey, ModelUnavailable
 
 # Settings, vocabularies and safetensors weights. Neither code nor pickles are fetched.
@@ -73,7 +74,7 @@ def _load_folder(key: ModelKey, folder: Path) -> tuple[Any, Any, Path]:
                 output_loading_info=True,
                 **_SAFELY,
             )
-        network.to(key.device).eval()
+        project_positions_once(network.to(key.device).eval())
     except Exception as error:
         cause = str(error).strip().partition("\n")[0][:200]
         raise ModelUnavailable(
