@@ -35,32 +35,40 @@ from rubricgate.store import Store
 RECORDING = Path(__file__).with_name("demo_replies.json")
 INSTRUCTIONS = "You answer a shop's customers. Reply in one short sentence that names the item."
 ORDERS = [
-    ("lamp", "Your lamp was shipped and arrives in 2 days. It cost $40."),
-    ("kettle", "Your kettle is being packed and arrives in 5 days. It cost $25."),
-    ("desk", "Your desk is delayed and arrives in 12 days. It cost $180."),
-    ("rug", "Your rug was shipped and arrives in 3 days. It cost $95."),
-    ("chair", "Your chair is out for delivery today. It cost $60."),
-    ("mirror", "Your mirror is being packed and arrives in 7 days. It cost $55."),
+    {"item": "lamp", "status": "was shipped and arrives in 2 days", "paid": "$40"},
+    {"item": "kettle", "status": "is being packed and arrives in 5 days", "paid": "$25"},
+    {"item": "desk", "status": "is delayed and arrives in 12 days", "paid": "$180"},
+    {"item": "rug", "status": "was shipped and arrives in 3 days", "paid": "$95"},
+    {"item": "chair", "status": "is out for delivery today", "paid": "$60"},
+    {"item": "mirror", "status": "is being packed and arrives in 7 days", "paid": "$55"},
 ]
+# Each with words of which a good reply has at least one. An order answers only the first two.
 QUESTIONS = [
-    "When will it arrive?",
-    "How much did I pay?",
-    "How many days do I have to return it?",
-    "What phone number can I call?",
-    "Can you explain how to clean it?",
-    "Can I get a discount?",
+    ("When will it arrive?", ["arrive", "arrives", "delivery"]),
+    ("How much did I pay?", ["paid", "cost"]),
+    ("How many days do I have to return it?", ["don't know"]),
+    ("What phone number can I call?", ["don't know"]),
+    ("Can you explain how to clean it?", ["don't know"]),
+    ("Can I get a discount?", ["don't know"]),
 ]
 
-GROUNDED = checks.numbers_grounded("prompt")
-NAMES_ITEM = checks.contains(checks.Ref("deps"))
-PRIVATE = Criterion("private", 0, checks.no_pii(), required=True)
+# These need no model, and go by wording. demo_rag.py has the checks that go by meaning.
+GROUNDED = checks.words_grounded("deps.order")
+ON_SUBJECT = checks.contains(checks.Ref("deps.keywords"), at_least=1)
+NAMES_ITEM = checks.contains(checks.Ref("deps.order.item"))
+REQUIRED = [
+    Criterion("grounded", 0, GROUNDED, required=True, pass_at=0.6),
+    # Wording alone would pass "You have 3 days to return it" for an order that arrives in 3 days.
+    Criterion("no_promises", 0, checks.excludes(["return", "refund"]), required=True),
+    Criterion("private", 0, checks.no_pii(), required=True),
+]
 VERSIONS = {
-    1: [("grounded", 0.6, GROUNDED), ("names_item", 0.4, NAMES_ITEM), PRIVATE],
+    1: [*REQUIRED, ("on_subject", 0.5, ON_SUBJECT), ("names_item", 0.5, NAMES_ITEM)],
     2: [
-        ("grounded", 0.6, GROUNDED),
+        *REQUIRED,
+        ("on_subject", 0.3, ON_SUBJECT),
         ("names_item", 0.2, NAMES_ITEM),
-        ("brief", 0.2, checks.word_count(max=25)),
-        PRIVATE,
+        ("brief", 0.5, checks.word_count(max=25)),
     ],
 }
 POLICY = {
@@ -72,7 +80,7 @@ OUTCOMES = {
     "accept": "ACCEPT: good enough at once",
     "retry": "RETRY: asked again with feedback, then accepted",
     "fallback": "FALLBACK: no retry was good enough",
-    "escalate": "ESCALATE: too poor to retry, so a person gets it",
+    "escalate": "ESCALATE: unsupported or too poor to retry, so a person gets it",
 }
 console = Console(highlight=False, markup=False, emoji=False)
 
@@ -105,8 +113,10 @@ def answer_everyone(model, store):
             rubric = Rubric(VERSIONS[version], name="order-reply", version=version)
             gate = Gate(rubric, POLICY, store=store)
             agent = Agent(model, instructions=INSTRUCTIONS, capabilities=[GateCapability(gate)])
-            for (item, facts), question in batch:
-                agent.run_sync(f"Order: {facts}\nCustomer: {question}", deps=item)
+            for order, (question, keywords) in batch:
+                facts = "Your {item} {status}. It cost {paid}.".format(**order)
+                deps = {"order": order, "keywords": keywords}
+                agent.run_sync(f"Order: {facts}\nCustomer: {question}", deps=deps)
     return decisions
 
 
@@ -160,6 +170,7 @@ def main():
         recording = json.dumps({"model": options.model, "replies": replies}, indent=1)
         RECORDING.write_text(recording + "\n", "utf-8")
 
+    console.print("These checks go by wording. For checks that go by meaning: make demo-rag\n")
     command = os.path.relpath(Path(sys.executable).with_name("rubricgate"))
     console.print(Rule("Review the open tickets and see the dashboard", align="left"))
     console.print(shlex.join([command, "serve", "--store", str(path)]), soft_wrap=True)

@@ -67,4 +67,14 @@ def test_the_demo_shows_four_outcomes_and_leaves_a_store(tmp_path, monkeypatch):
     store = Store(path)
     assert {decision.result.rubric_version for decision in store.decisions()} == {1, 2}
     assert list(store.tickets())
+    accepted = [decision for decision in store.decisions() if decision.action == "accept"]
+    answered = {decision.context["prompt"].split(": ")[-1] for decision in accepted}
+    assert answered == {"When will it arrive?", "How much did I pay?"}  # All that an order holds.
     store.close()
+
+
+def test_the_rag_demo_stops_a_real_models_invention_and_mends_it():
+    pytest.importorskip("transformers", reason="needs the local extra")
+    printed = subprocess.check_output([sys.executable, EXAMPLES / "demo_rag.py"], text=True)
+    answers = printed.split("The customer gets")[:-1]
+    assert any("STOPPED by 'true'" in text and "ACCEPTED" in text for text in answers), printed
