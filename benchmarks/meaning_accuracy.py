@@ -8,6 +8,7 @@ import argparse
 import hashlib
 import json
 import os
+import random
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -148,6 +149,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measures", nargs="*", help=f"any of: {', '.join(MEASURES)}, topics")
     parser.add_argument("--working", action="store_true", help="leave out the part set aside")
+    parser.add_argument("--sample", type=int, help="score a seeded sample of this many outputs")
     options = parser.parse_args()
     parts = PARTS[:1] if options.working else PARTS
     for name in options.measures or [*MEASURES, "topics"]:
@@ -155,7 +157,10 @@ def main():
             report(name, *topics(parts))
         else:
             factory, read_cases = MEASURES[name]
-            cases = [case for case in read_cases() if case.part in parts]
+            cases = read_cases()
+            if options.sample and options.sample < len(cases):
+                cases = random.Random(0).sample(cases, options.sample)
+            cases = [case for case in cases if case.part in parts]
             report(name, cases, marks_of(factory(), cases))
 
 
