@@ -76,8 +76,6 @@ class Request:
                 if event.type == "response.completed":
                     reply.events.append(event)
                     continue
-                if event.type in ("response.incomplete", "response.failed", "error"):
-                    raise ModelBehaviorError(f"The model's stream ended with {event.type}.")
                 if event.type == "response.output_item.done":
                     done.append(event.item)
                 yield event
