@@ -10,6 +10,8 @@ def needs_extra(extra: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
+        if (error.name or "").partition(".")[0] == "rubricgate":
+            raise
         raise ModuleNotFoundError(
             f"{error.name} is not installed. It comes with rubricgate[{extra}]: "
             f'run pip install ".[{extra}]" in a clone, '

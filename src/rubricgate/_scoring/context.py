@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from .errors import MissingContext
-from .sharing import shared as shared
 
 
 class Context(dict[str, Any]):

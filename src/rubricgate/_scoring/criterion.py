@@ -76,9 +76,6 @@ class Anchored:
         """The best level, which earns 1."""
         return max(self.anchors)
 
-    def _fraction(self, level: float) -> float:
-        return level_as_mark(self, level)
-
 
 def is_on_scale(scale: Anchored, level: object) -> bool:
     """Whether `level` is a number from the scale's lowest level to its highest."""

@@ -1,9 +1,6 @@
 """Mistakes in a rubric, and faults met while scoring."""
 
-from .._base import RubricError as RubricError
-from .._base import is_number as is_number
-from .._base import require_fraction as require_fraction
-from .._base import suggest as suggest
+from .._base import RubricError
 
 
 class WeightSumError(RubricError):

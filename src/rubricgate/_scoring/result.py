@@ -11,15 +11,6 @@ V = TypeVar("V")
 DIGITS = 12
 """Scores and thresholds are rounded alike, so that 0.7 + 0.1 meets 0.8."""
 
-_new, _set = object.__new__, object.__setattr__
-
-
-def assemble(kind: type[V], fields: dict[str, Any]) -> V:
-    """Make a frozen dataclass several times faster than its `__init__`, for the request path."""
-    instance = _new(kind)
-    _set(instance, "__dict__", fields)
-    return instance
-
 
 @dataclass(frozen=True, slots=True)
 class CriterionResult:

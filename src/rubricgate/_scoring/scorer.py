@@ -5,9 +5,9 @@ import inspect
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from concurrent import futures
-from typing import Any, TypeAlias
+from typing import Any
 
-from .._base import ASYNC, SYNC, Mode, RubricError, discard, leaves, run_sync, seconds_until
+from .._base import ASYNC, SYNC, Mode, RubricError, discard, leaves, seconds_until
 from .context import Context
 from .criterion import Anchored, Criterion
 from .errors import Unscorable
@@ -16,9 +16,6 @@ from .judging import JudgeFunction, JudgeRequest, NoVerdict, ask
 from .result import CriterionResult, JudgeUsage, RubricResult, Stamp, Status
 from .sharing import shared
 from .steps import Step
-
-Checked: TypeAlias = tuple[list[CriterionResult], dict[Step, Awaitable[Any]]]
-"""A result for each criterion, and the async checks still to be awaited."""
 
 _MODEL_NOT_RUN = "the model was not run, since no mark could change the outcome"
 # An answer that comes late can still be accepted on the word of instant checks.
@@ -30,7 +27,6 @@ class Scorer:
 
     Attributes:
         stamp: The rubric's name, version and fingerprint.
-        all_passed_results: The results of an output on which every check returns `True`.
     """
 
     def __init__(
@@ -52,7 +48,6 @@ class Scorer:
         }
         self._not_run = [grader.unknown("skipped", _MODEL_NOT_RUN) for grader in self._graders]
         self.stamp = stamp
-        self.all_passed_results = self.flawless = tuple(grader.true for grader in self._graders)
         self._judge = judge
         self._share = share
         self._max_chars = max_chars
@@ -72,7 +67,6 @@ class Scorer:
         context: Context,
         mode: Mode,
         is_settled: Callable[[RubricResult], bool] | None = None,
-        checked: Checked | None = None,
         *,
         deadline: float | None = None,
         raw: Any = None,
@@ -93,9 +87,7 @@ class Scorer:
         if raw is None:
             raw = output
         until = deadline and max(deadline, time.monotonic() + _LEAST_SECONDS_FOR_CHECKS)
-        results, pending = checked or await self._run_cheap_checks(
-            output, raw, context, mode, until
-        )
+        results, pending = await self._run_cheap_checks(output, raw, context, mode, until)
         if pending:
             await _await_checks(pending, results, mode, until)
         result = RubricResult(output, tuple(results), self.stamp)
@@ -116,13 +108,13 @@ class Scorer:
         """A result in which every criterion is an error, because `who` raised `error`."""
         return RubricResult(None, tuple(g.raised(error, who) for g in self._graders), self.stamp)
 
-    def run_checks(self, output: Any, context: Context) -> Checked:
-        return run_sync(self._run_cheap_checks(output, output, context, SYNC, None))
-
     async def _run_cheap_checks(
         self, output: Any, raw: Any, context: Context, mode: Mode, deadline: float | None
-    ) -> Checked:
-        """Sync checks run one after another, since one may leave a value for the next."""
+    ) -> tuple[list[CriterionResult], dict[Step, Awaitable[Any]]]:
+        """Gives a result for each criterion, and the async checks still to be awaited.
+
+        Sync checks run one after another, since one may leave a value for the next.
+        """
         results = self._not_run.copy()
         pending: dict[Step, Awaitable[Any]] = {}
         may_block = mode is SYNC and deadline is None

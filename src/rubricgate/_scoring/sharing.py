@@ -1,7 +1,7 @@
 """The part of a context that may leave the process, as a plain copy."""
 
 from collections import deque
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
@@ -14,7 +14,10 @@ from .credentials import is_credential
 from .messages import FinishReason, Sources, as_said
 
 _SCALARS = (str, int, float, type(None), Decimal, date, time, UUID, Enum)
-_STANDARD_TYPES: dict[str, type] = {"sources": Sources, "finish_reason": FinishReason}
+_STANDARD_TYPES: dict[str, Callable[[Any], Any]] = {
+    "sources": Sources,
+    "finish_reason": FinishReason,
+}
 _MAX_DEPTH = 51
 _WITHHELD = object()
 

@@ -7,13 +7,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
 
-from .._base import require_fraction
+from .._base import counted, require_fraction
 from .._datasets import Data, Row
 from .._gating import Gate
 from .._scoring import DIGITS, Rubric, RubricResult
 from ._batches import Baseline, Batch, Options, ScoredRow, rubric_of
 from ._check import Bar, CheckResult, check, check_scored
-from ._text import counted
 
 
 def assert_score(

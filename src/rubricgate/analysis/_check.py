@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Unpack
 
-from .._base import require_fraction
+from .._base import counted, require_fraction
 from .._datasets import Data, Row
 from .._gating import Attempt, Gate, name_of, settings_of
 from .._scoring import Rubric, RubricResult
@@ -23,7 +23,7 @@ from ._batches import (
     values_of,
 )
 from ._statistics import Interval, tidy
-from ._text import Finding, counted, figure, listed, paragraphs, percent, table, warning_lines
+from ._text import Finding, figure, listed, paragraphs, percent, table, warning_lines
 
 _ACTIONS = ("accept", "retry", "fallback", "escalate", "reject")
 

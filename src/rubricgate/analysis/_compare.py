@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, Unpack
 
+from .._base import counted
 from .._datasets import Data
 from .._gating import Gate
 from .._scoring import Rubric
 from ._batches import Batch, Options, Sheet, Summary, rubric_of, values_of
 from ._statistics import Interval, require_probability, tidy
-from ._text import Finding, counted, figure, paragraphs, percent, table, warning_lines
+from ._text import Finding, figure, paragraphs, percent, table, warning_lines
 
 Verdict: TypeAlias = Literal["better", "worse", "inconclusive"]
 

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from .._base import require_fraction
+from .._base import counted, require_fraction
 from ._statistics import Tally
-from ._statistics.alarms import Alarm as Alarm
-from ._statistics.alarms import find_alarms
+from ._statistics.alarms import Alarm, find_alarms
 from ._statistics.drops import WARM_UP
-from ._text import Finding, clip, counted, figure, paragraphs, percent, table, warning_lines
+from ._text import Finding, clip, figure, paragraphs, percent, table, warning_lines
 
 if TYPE_CHECKING:
     from ..store import Store

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Unpack
 
-from .._base import RubricError
+from .._base import RubricError, counted
 from .._datasets import Data
 from .._gating import Gate
 from .._scoring import Rubric
@@ -17,7 +17,7 @@ from ._statistics import Interval, require_scipy, unlike_the_rest
 from ._statistics.evidence import Evidence
 from ._statistics.labels import OVERALL, Rated
 from ._statistics.separation import ENOUGH_LABELS, ENOUGH_OF_A_KIND
-from ._text import Finding, counted, figure, listed, paragraphs, table, warning_lines
+from ._text import Finding, figure, listed, paragraphs, table, warning_lines
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,5 +1,6 @@
 """What other packages of rubricgate use beyond the public names."""
 
+from .._base import counted
 from ._assertions import assert_quality, assert_score, save_baseline
 from ._batches import Batch, Options, faults
 from ._check import Bar, check_scored
@@ -7,7 +8,7 @@ from ._drift import watch
 from ._statistics.alarms import Alarm
 from ._statistics.contributions import Contribution
 from ._statistics.cost import Cost, Spend, cost_of
-from ._text import Finding, clip, counted, figure, table_line
+from ._text import Finding, clip, figure, table_line
 
 __all__ = [
     "Alarm",

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from .._base import counted
 from ._batches import CriterionSummary
 from ._drift import watch
 from ._statistics import Interval, Tally, tidy
 from ._statistics.alarms import Alarm
 from ._statistics.cost import Cost, cost_from
-from ._text import Finding, clip, counted, figure, paragraphs, percent, table
+from ._text import Finding, clip, figure, paragraphs, percent, table
 
 if TYPE_CHECKING:
     from ..store import Store

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TYPE_CHECKING
 
+from .._base import counted
 from .._gating import Gate
 from ._statistics import require_probability, tidy
 from ._statistics.running_bound import clean_reviews_needed, tightest
-from ._text import Finding, clip, counted, listed, paragraphs, percent, table, warning_lines
+from ._text import Finding, clip, listed, paragraphs, percent, table, warning_lines
 
 if TYPE_CHECKING:
     from ..store import Store

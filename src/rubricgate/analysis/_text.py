@@ -5,7 +5,6 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from .._base import counted as counted
 from .._base import printable, to_plain
 from ._statistics import Interval
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import dropwhile, takewhile
 from typing import Unpack
 
-from .._base import require_fraction
+from .._base import counted, require_fraction
 from .._datasets import Data
 from .._gating import Gate
 from .._scoring import Rubric
@@ -13,7 +13,7 @@ from ._batches import Batch, Options
 from ._statistics import require_probability, require_scipy, tidy
 from ._statistics.replay import Replay
 from ._statistics.thresholds import Level, Sample
-from ._text import Finding, counted, paragraphs, percent, table, warning_lines
+from ._text import Finding, paragraphs, percent, table, warning_lines
 
 _STRICTER_SHOWN = 4
 

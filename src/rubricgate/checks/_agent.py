@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._base import pick
+from .._base import counted, pick
 from .._scoring import Check, Outcome, Unscorable
-from ._arguments import as_bounds, as_text, counted, quoted
+from ._arguments import as_bounds, as_text, quoted
 from ._catalogue import Ref, factory, look_up
 from ._size import outside
 

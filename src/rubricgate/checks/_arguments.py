@@ -82,11 +82,6 @@ def quoted(items: Sequence[object], limit: int = 10) -> str:
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit} more"
 
 
-def counted(count: float, noun: str) -> str:
-    """A count with its noun, as in "1 word" or "2 words"."""
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
-
-
 def _as_number(what: str, value: object) -> float:
     number = float(value) if isinstance(value, Decimal) else known(value)
     if not is_number(number):

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from .._base import counted
 from .._scoring import Check, Outcome, Unscorable
-from ._arguments import as_keys, counted, quoted
+from ._arguments import as_keys, quoted
 from ._catalogue import factory, failure, look_up
 from ._detectors.numbers import ungrounded_numbers
 from ._detectors.quotations import QuotedSources, quotations_in

@@ -2,9 +2,9 @@
 
 import unicodedata
 
-from .._base import RubricError
+from .._base import RubricError, counted
 from .._scoring import Check, Outcome
-from ._arguments import Texts, as_texts, counted, quoted
+from ._arguments import Texts, as_texts, quoted
 from ._catalogue import factory, failure
 from ._detectors.links import hosts_in
 from ._reading import FOLDED, Passage, Place, lazy, strings_in, unescaped

@@ -8,8 +8,9 @@ from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
 
+from .._base import counted
 from .._scoring import Check, Outcome, Unscorable
-from ._arguments import as_bounds, as_text, counted, quoted
+from ._arguments import as_bounds, as_text, quoted
 from ._catalogue import Ref, factory
 from ._detectors.terms import Term, form_for
 from ._reading import (

@@ -7,7 +7,15 @@ from decimal import Decimal
 from enum import Enum
 from typing import Any
 
-from .._base import RubricError, delaying_forks, fields_of, is_number, require_fraction, to_plain
+from .._base import (
+    RubricError,
+    counted,
+    delaying_forks,
+    fields_of,
+    is_number,
+    require_fraction,
+    to_plain,
+)
 from .._scoring import Check, Outcome, Unscorable
 from ._arguments import (
     Texts,
@@ -15,7 +23,6 @@ from ._arguments import (
     as_list,
     as_text,
     as_texts,
-    counted,
     known,
     quoted,
     require_some,

@@ -8,9 +8,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from .._base import suggest
-from ._rubrics import find_rubric as find_rubric
-from ._rubrics import find_subject as find_subject
-from ._rubrics import rubric_options as rubric_options
 
 if TYPE_CHECKING:
     from ..store import Store

@@ -10,8 +10,9 @@ from typing import Any, TypeVar
 import click
 
 from ..analysis._internal import Finding
-from ._arguments import json_option, rubric_options
+from ._arguments import json_option
 from ._main import CannotRun
+from ._rubrics import rubric_options
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from .._base import suggest
 from .._scoring import Check
-from ..checks._catalogue import CATALOGUE, Ref
+from ..checks import Ref
+from ..checks._internal import CATALOGUE
 from ._nodes import Node, require_known
 from ._signatures import Parameter, Signature, signature_of
 

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from ..checks._catalogue import CATALOGUE
+from ..checks._internal import CATALOGUE
 from . import _keys
 from ._nodes import adapter
 from ._policies import BARE_ACTIONS

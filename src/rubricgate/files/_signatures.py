@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 
 from pydantic import Field
 
-from ..checks._catalogue import CATALOGUE, Ref
+from ..checks import Ref
+from ..checks._internal import CATALOGUE
 
 _REF = Annotated[dict[Literal["ref"], str], Field(min_length=1)]
 

@@ -10,7 +10,8 @@ from typing import Any
 from .._base import RubricError
 from .._gating import Action, Escalate, Fallback, Gate, Reject, Retry, name_of
 from .._scoring import Anchored, Check, Criterion, Rubric
-from ..checks._catalogue import BuiltIn, Ref
+from ..checks import Ref
+from ..checks._internal import BuiltIn
 from ..judge import Judge
 from . import _keys
 from ._signatures import signature_of

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from .._base import BackgroundLoop, ForkSafeLock, RubricError, after_fork, is_number
 from .._extras import needs_extra
-from .._gating.scope import SCOPE, Scope
+from .._gating import SCOPE, Scope
 from .._scoring import (
     DEFAULT_TIMEOUT,
     Answer,

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from ..._base import Mode, seconds_until
 from ..._scoring import Context, Criterion, pass_at_of
-from ...checks._window import Watch, has_windows, windows_of
+from ...checks._internal import Watch, has_windows, windows_of
 
 
 def is_watchable(check: object) -> bool:

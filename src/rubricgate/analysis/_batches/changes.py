@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import fmean
 
+from ..._base import counted
 from ..._scoring import Rubric
 from .._statistics import Tally, tidy
-from .._text import counted, listed
+from .._text import listed
 from .sheet import SAVE, Baseline, Sheet, saved_rows
 from .summary import SHOWN
 

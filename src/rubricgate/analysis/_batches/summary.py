@@ -3,10 +3,11 @@
 import heapq
 from dataclasses import dataclass
 
+from ..._base import counted
 from ..._datasets import Row
 from ..._scoring import CriterionResult, Rubric, RubricResult, criterion_results
 from .._statistics import Interval, Tally
-from .._text import clip, counted
+from .._text import clip
 
 SHOWN = 10
 

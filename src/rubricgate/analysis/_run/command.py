@@ -9,12 +9,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ..._base import flag
+from ..._base import counted, flag
 from ..._datasets import Data
 from ..._gating import Gate
 from ..._scoring import Rubric
 from .._batches import SHOWN
-from .._text import Finding, counted, listed, paragraphs, table, warning_lines
+from .._text import Finding, listed, paragraphs, table, warning_lines
 from .agent import Agent, Rows
 from .inputs import Call, Parameters
 from .output_file import OutputFile

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
-from .._text import counted, listed, table
+from ..._base import counted
+from .._text import listed, table
 
 if TYPE_CHECKING:
     from ...store import Store

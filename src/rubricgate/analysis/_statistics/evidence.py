@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
+from ..._base import counted
 from ..._datasets import Data, Row
 from ..._gating import Gate, Ticket
 from ..._scoring import Rubric, Stamp, definition_of, scorer_of
 from .._batches import Batch, Definition, Options, SavedRow, Summary, rubric_of, saved_records
-from .._text import counted
 from .labels import OVERALL, Rated
 from .replay import FirstLook
 

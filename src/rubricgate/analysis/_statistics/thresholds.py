@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from ..._base import counted
 from ..._datasets import Row, as_number
 from ..._scoring import RubricResult, criterion_results, stamp_of
 from .._batches import Summary
-from .._text import counted
 from .estimates import tidy
 from .replay import Recorded, Replay
 

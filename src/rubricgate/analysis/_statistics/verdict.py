@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from ..._base import counted
 from .._batches import UNIT
-from .._text import counted, figure, listed
+from .._text import figure, listed
 from .agreement import USEFUL_CORRELATION, Agreement
 from .estimates import unlike_the_rest
 from .labels import OVERALL, is_narrow

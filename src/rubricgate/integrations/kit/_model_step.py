@@ -75,7 +75,7 @@ class ModelStep(ABC):
 
     @abstractmethod
     def context(self, reply: Any) -> Mapping[str, Any]:
-        """Gather the standard context keys, such as `prompt`, `messages` and `sources`.
+        """Gather `prompt`, `messages`, `tool_calls`, `tool_results` and `sources`.
 
         Args:
             reply: What `ask` returned, or `None` if it raised.

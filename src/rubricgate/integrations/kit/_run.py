@@ -100,7 +100,8 @@ class GatedRun:
             context: A function that gathers the standard context keys.
             tool: The tool's name, which checks find under `tool`.
             key: Names this one call in every process, and no other call. If a stored ticket has
-                the key, its review decides, and nothing is scored again.
+                the key, its review decides, and nothing is scored again. A provider's call id
+                alone is not enough, since some providers repeat them.
             turn: The same for the parallel calls of one model reply, and for no others.
             schema: The JSON schema that a reviewer's edit must fit.
             conform: Fits a fallback or a `meanwhile` value to the framework, or raises.

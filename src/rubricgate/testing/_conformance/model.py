@@ -23,6 +23,11 @@ class Say:
     is_malformed: bool = False
     fails: bool = False
     hangs: bool = False
+    call_id: str | None = None
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128  # With the default of 5, a burst of clients is refused.
 
 
 class ScriptedModel:
@@ -33,7 +38,7 @@ class ScriptedModel:
         self.requests: list[dict[str, Any]] = []
         self.is_hanging, self._is_closed = threading.Event(), threading.Event()
         self._is_typed, self._tool_names = is_typed, tool_names
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _handler_for(self))
+        self._server = _Server(("127.0.0.1", 0), _handler_for(self))
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
         threading.Thread(target=self._server.serve_forever, args=(0.005,), daemon=True).start()
 
@@ -79,7 +84,7 @@ class ScriptedModel:
         if calls:
             message["tool_calls"] = [
                 {
-                    "id": f"call_{uuid4().hex[:12]}",
+                    "id": say.call_id or f"call_{uuid4().hex[:12]}",
                     "type": "function",
                     "function": {"name": name, "arguments": json.dumps(arguments)},
                 }

@@ -173,6 +173,10 @@ def retry_repeats_no_tool(run: Session) -> None:
     run.expect_ran(("lookup", "A17"))
     run.expect_hidden("DRAFT-BAD", "DRAFT-ASIDE")
     expect(list(run.contexts[0]["sources"]), [ORDER], "the context's sources")
+    calls = [(call["name"], call["args"]) for call in run.contexts[0]["tool_calls"]]
+    expect(calls, [("lookup", {"order": "A17"})], "the context's tool_calls")
+    results = [result["name"] for result in run.contexts[0]["tool_results"]]
+    expect(results, ["lookup"], "the names in the context's tool_results")
     expect(run.contexts[0].get("looked_up"), "A17", "what a tool gave to add_context")
 
 

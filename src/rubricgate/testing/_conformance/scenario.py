@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import copy_context
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self
@@ -18,7 +18,7 @@ from ..._gating import Accept, Action, Decision, Escalate, Gate, Review, Stage, 
 from ..._scoring import Check, Criterion, Rubric
 from ...store import Store
 from .model import Say, ScriptedModel
-from .trial import Trial
+from .trial import Paused, Trial
 
 PROMPT = "Where is order A17?"
 ORDER = "RESULT-ORDER A17 cost 90 and left on Monday"
@@ -131,6 +131,15 @@ class Session:
         except kind:
             return
         raise AssertionError(f"expected {kind.__name__}, but the answer was {answer!r}")
+
+    def expect_a_review_for_each_conversation(self, call: Say, store: Store) -> None:
+        """Some providers number their tool calls, so two conversations share an id."""
+        self.script(replace(call, call_id="call_0"))
+        expect(type(self.ask()), Paused, "what the driver returned")
+        store.resolve(store.tickets()[0].id, Review.approve())
+        self.trial.state.clear()
+        expect(type(self.ask()), Paused, "what the driver returned in another conversation")
+        expect(len(store.tickets()), 1, "the number of open tickets")
 
     def cancel_while_the_model_hangs(self) -> None:
         async def cancel() -> bool:

@@ -214,3 +214,10 @@ def resuming_with_no_review_runs_nothing(run: Session) -> None:
     store.resolve(ticket.id, Review.reject())
     expect(run.finish(paused.resume()), DONE, "the answer after resuming")
     run.expect_ran()
+
+
+@scenario(pauses=True)
+def approval_stays_in_its_conversation(run: Session) -> None:
+    run.gate(_small, Escalate(), store=(store := run.store()))
+    run.expect_a_review_for_each_conversation(_refund(900), store)
+    run.expect_ran()

@@ -106,3 +106,10 @@ def resuming_does_not_run_the_tool_again(run: Session) -> None:
     expect(run.finish(paused.resume()), DONE, "the answer after resuming")
     run.expect_told(1, "RESULT-ORDER")
     run.expect_ran(("lookup", "A17"))
+
+
+@scenario(pauses=True)
+def approval_stays_in_its_conversation(run: Session) -> None:
+    run.gate(_never, Escalate(), store=(store := run.store()))
+    run.expect_a_review_for_each_conversation(LOOKUP, store)
+    run.expect_hidden("RESULT-ORDER")

@@ -18,7 +18,8 @@ class Trial:
         tools: Plain sync functions, with annotations and docstrings, to give the agent as tools.
         hooks: For each gate to attach, its `gate`, `stage` and `tools`.
         prompt: What the user says in this turn.
-        state: The driver's own, such as the history. It lasts from one turn to the next.
+        state: The driver's own, such as the history. It lasts from one turn to the next, and is
+            emptied to start another conversation.
         shown: The `repr` of each thing that was passed to `show`.
     """
 
