@@ -3,6 +3,7 @@
 import copy
 import inspect
 import json
+from uuid import uuid4
 from contextlib import suppress
 
 import openai
@@ -17,7 +18,22 @@ CLIENT = openai.OpenAI(api_key="none", max_retries=0)
 
 def context_of(messages):
     prompts = [message["content"] for message in messages if message["role"] == "user"]
-    return {"prompt": prompts[-1], "messages": messages, "sources": kit.sources_in(messages)}
+    asked = [call for message in messages for call in message.get("tool_calls", ())]
+    names = {call["id"]: call["function"]["name"] for call in asked}
+    return {
+        "prompt": prompts[-1],
+        "messages": messages,
+        "sources": kit.sources_in(messages),
+        "tool_calls": [
+            {"name": names[call["id"]], "args": json.loads(call["function"]["arguments"])}
+            for call in asked
+        ],
+        "tool_results": [
+            {"name": names[message["tool_call_id"]], "content": message["content"]}
+            for message in messages
+            if message["role"] == "tool"
+        ],
+    }
 
 
 class Step(kit.ModelStep):
@@ -116,9 +132,10 @@ class Agent:
         arguments = dict(model(**json.loads(call["function"]["arguments"])))
         if not self.hook.covers(name):
             return tool(**arguments)
-        about = {"context": lambda: context_of(self.messages), "tool": name, "key": call["id"]}
+        key = f"{self.trial.state.setdefault('conversation', uuid4())}:{call['id']}"
+        about = {"context": lambda: context_of(self.messages), "tool": name, "key": key}
         if self.hook.stage == "tool_result":
-            verdict = await gated.recall(call["id"], tool=name)
+            verdict = await gated.recall(key, tool=name)
             verdict = verdict or await gated.rule(tool(**arguments), **about)
         else:
             edit = {"schema": model.model_json_schema(), "conform_edit": lambda e: dict(model(**e))}

@@ -77,9 +77,9 @@ class LangChain:
         self, question: Question, timeout: float, caller: asyncio.AbstractEventLoop
     ) -> Reply:
         """Make one request. The judge's `concurrency` bounds the threads."""
-        return await asyncio.wrap_future(
-            in_thread(self._invoke, question, timeout, limit=MOST_THREADS)
-        )
+        call = in_thread(self._invoke, question, timeout, limit=MOST_THREADS)
+        reply: Reply = await asyncio.wrap_future(call)
+        return reply
 
     def _invoke(self, question: Question, timeout: float) -> Reply:
         model = self._for_one_request(timeout)
