@@ -85,6 +85,7 @@ def langchain(gate):
 
 def openai_agents(gate):
     from agents import Agent
+
     from rubricgate.integrations.openai_agents import gated
 
     assert gated(Agent(name="support"), gate).name == "support"
@@ -92,6 +93,7 @@ def openai_agents(gate):
 
 def adk(gate):
     from google.adk.agents import LlmAgent
+
     from rubricgate.integrations.adk import gated
 
     assert gated(LlmAgent(name="support", model="gemini-2.5-flash"), gate).name == "support"

@@ -3,8 +3,8 @@
 import copy
 import inspect
 import json
-from uuid import uuid4
 from contextlib import suppress
+from uuid import uuid4
 
 import openai
 import pytest

@@ -10,6 +10,10 @@ from ..store._browsing import waiting_callers
 from ..store._internal import as_text
 
 _NOT_KEPT = "(not kept)"
+_NOT_WAITING = (
+    "The caller is not waiting. A review takes effect when the application collects it or "
+    "resumes the run."
+)
 _PAST_TENSE = {"approve": "approved", "edit": "edited", "reject": "rejected"}
 
 
@@ -69,10 +73,12 @@ def _caller(store: Store, ticket: Ticket) -> list[str]:
     if (call := store.decision(ticket.id)).got_meanwhile:
         sent = f"  {_NOT_KEPT}" if call.meanwhile is None else quoted(call.meanwhile)
         return ["The caller did not wait, and was sent:", sent]
-    return ["The caller is not waiting."] if ticket.review is None else []
+    return [_NOT_WAITING] if ticket.review is None else []
 
 
 def _input(name: str, value: Any) -> list[str]:
+    if value == []:
+        return []
     if name != "sources" or not isinstance(value, list):
         return ["", f"Input {printable(name)}:", quoted(value)]
     numbered = enumerate(value, 1)

@@ -1,11 +1,13 @@
 """Stand-ins for an agent and a judge."""
 
-import threading
 from collections.abc import Mapping
 from typing import Any
 
+from .._base import ForkSafeLock
 from .._gating import current_attempt
 from .._scoring import JudgeRequest
+
+_lock = ForkSafeLock()
 
 
 class _Script:
@@ -15,10 +17,9 @@ class _Script:
         if not entries:
             raise ValueError("a script needs at least one entry")
         self._entries = entries
-        self._lock = threading.Lock()
 
     def next(self, calls: list[Any], call: Any) -> Any:
-        with self._lock:
+        with _lock:
             entry = self._entries[min(len(calls), len(self._entries) - 1)]
             calls.append(call)
         if isinstance(entry, BaseException):

@@ -85,9 +85,16 @@ class ToolHooks(StageHooks):
             raise GateSkip(verdict.value)
         if verdict.decision is not None and verdict.decision.action == "retry":
             raise GateFeedback(verdict.message)
-        if verdict.action == "wait" and self._run.gate.store is not None and can_pause(ctx):
+        if verdict.action == "wait" and self._run.gate.store is not None:
             assert verdict.ticket is not None
-            raise ApprovalRequired({"ticket": verdict.ticket.id})
+            if can_pause(ctx):
+                raise ApprovalRequired({"ticket": verdict.ticket.id})
+            warnings.warn(
+                f"gate {verdict.ticket.gate!r} opened a ticket, but the run cannot pause, so no "
+                "review will reach it. Add DeferredToolRequests to the agent's output_type, or "
+                "write Escalate(meanwhile=...) and act on the review yourself",
+                stacklevel=1,
+            )
         raise GateSkip(ToolDenied(verdict.message))
 
 
