@@ -14,22 +14,7 @@ from google.genai import types
 from rubricgate.integrations.adk import gated
 from rubricgate.testing import Paused
 
-IDS = {"user_id": "user", "session_id": "session"}
-
-
-def confirmations(events, confirmed=True):
-    """The message that answers each request for confirmation, or `None` if there is none."""
-    parts = [
-        types.Part(
-            function_response=types.FunctionResponse(
-                id=call.id, name=call.name, response={"confirmed": confirmed}
-            )
-        )
-        for event in events
-        for call in event.get_function_calls()
-        if call.name == "adk_request_confirmation"
-    ]
-    return types.Content(role="user", parts=parts) if parts else None
+from .support import IDS, confirmations
 
 
 async def drive(trial, mode, sessions=None, message=None):

@@ -1,6 +1,5 @@
 import pytest
 
-pytest.importorskip("google.adk")
 pytest.importorskip("litellm")
 
 from rubricgate.testing import conformance_cases

@@ -1,14 +1,19 @@
 """Copying a tree of agents with a gate on each, and refusing those that it could not hold."""
 
-from collections.abc import Iterable, Iterator
+import copy
+from collections.abc import Iterable
+from typing import cast
 
 from google.adk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
+from google.adk.code_executors import BuiltInCodeExecutor
+from google.adk.tools.agent_tool import AgentTool
 
 from rubricgate import Gate, GateSelector, RubricError
 from rubricgate.integrations.adk._internals import AgentT, intercepted
 from rubricgate.integrations.adk._run import Attachment, Gates, gates_of
 from rubricgate.integrations.kit import ExtraContext, GateHook, Stage
 
+_GROUPS = SequentialAgent | ParallelAgent | LoopAgent
 _GATE_ITS_PARTS = "call gated() on each LlmAgent in it, and build it from the copies"
 
 
@@ -21,6 +26,8 @@ def gated(
     context: ExtraContext = None,
 ) -> AgentT:
     """Copy an agent and its sub-agents, with a gate on each.
+
+    At the two tool stages, the agents inside its `AgentTool`s are gated too.
 
     Args:
         agent: An `LlmAgent`, or a sequential, parallel or loop agent. It is not changed. If it is
@@ -42,26 +49,30 @@ def gated(
     hook = GateHook(gate, stage=stage, tools=tools, context=context)
     if not isinstance(agent, BaseAgent):
         raise RubricError(f"expected an ADK agent, not {type(agent).__name__}; {_GATE_ITS_PARTS}")
-    tree = list(_tree(agent))
-    for each in tree if hook.stage != "input" else ():
-        _require_gateable(each, hook.stage)
-    label = f"{agent.name}/{len(gates_of(agent))}"
-    return _copy(agent, Attachment(label, hook, [a for a in tree if isinstance(a, LlmAgent)]))
-
-
-def _tree(agent: BaseAgent) -> Iterator[BaseAgent]:
-    yield agent
-    for sub_agent in agent.sub_agents:
-        yield from _tree(sub_agent)
+    attachment = Attachment(f"{agent.name}/{len(gates_of(agent))}", hook)
+    result = _copy(agent, attachment)
+    attachment.check_tools()
+    return result
 
 
 def _copy(agent: AgentT, attachment: Attachment) -> AgentT:
+    hook = attachment.hook
+    if hook.stage != "input":
+        _require_gateable(agent, hook)
     sub_agents = [_copy(sub_agent, attachment) for sub_agent in agent.sub_agents]
-    return intercepted(agent, sub_agents, Gates((*gates_of(agent), attachment)))
+    result = intercepted(agent, sub_agents, Gates((*gates_of(agent), attachment)))
+    if isinstance(result, LlmAgent):
+        attachment.unchecked.append(result)
+        for index, tool in enumerate(result.tools if hook.stage.startswith("tool") else ()):
+            inner = tool.agent if isinstance(tool, AgentTool) else None
+            if isinstance(inner, LlmAgent | _GROUPS) and attachment not in gates_of(inner):
+                result.tools[index] = replacement = copy.copy(cast(AgentTool, tool))
+                replacement.agent = _copy(inner, attachment)
+    return result
 
 
-def _require_gateable(agent: BaseAgent, stage: Stage) -> None:
-    if isinstance(agent, SequentialAgent | ParallelAgent | LoopAgent):
+def _require_gateable(agent: BaseAgent, hook: GateHook) -> None:
+    if isinstance(agent, _GROUPS):
         return
     if not isinstance(agent, LlmAgent):
         raise RubricError(
@@ -73,10 +84,8 @@ def _require_gateable(agent: BaseAgent, stage: Stage) -> None:
             f"{agent.name!r} has mode='task', and ADK passes a task and its result round the "
             "gate; use mode='single_turn' or mode='chat'"
         )
-    for tool in agent.tools if stage == "output" else ():
-        stages = [each.hook.stage for each in gates_of(getattr(tool, "agent", None))]
-        if getattr(tool, "skip_summarization", False) and "output" not in stages:
-            raise RubricError(
-                f"a tool of {agent.name!r} has skip_summarization=True, so its result would be "
-                "an unscored answer; turn that off, or give the AgentTool a gated() agent"
-            )
+    if hook.tools is None and not isinstance(agent.code_executor, BuiltInCodeExecutor | None):
+        raise RubricError(
+            f"{agent.name!r} has a code_executor, which runs a reply's code and shows its output "
+            "with no ruling; run the code in a function tool instead"
+        )

@@ -48,8 +48,11 @@ def standard_context(ctx: InvocationContext, reply: LlmResponse | None = None) -
             content = response["result"] if list(response) == ["result"] else response
             results.append({"name": result.name, "content": content, "id": result.id})
             messages.append({"role": "tool", "content": content})
-            if not response.get("error"):
-                found.append(messages[-1])
+            if not (response.get("error") or response.get("isError")):
+                is_mcp = "isError" in response and "content" in response
+                found.append(
+                    {"role": "tool", "content": response["content"] if is_mcp else content}
+                )
     documents = [
         chunk.retrieved_context.text
         for each in (*events, reply)

@@ -18,8 +18,8 @@ from rubricgate.integrations.adk._history import (
     text_of,
 )
 from rubricgate.integrations.adk._internals import visible_events
-from rubricgate.integrations.adk._model import OutputType, said
-from rubricgate.integrations.kit import GatedRun, to_plain, to_type
+from rubricgate.integrations.adk._model import OutputType
+from rubricgate.integrations.kit import GatedRun, to_type
 
 _NOTE = "rubricgate_input"
 
@@ -48,7 +48,7 @@ async def rule_on_input(ctx: InvocationContext, runs: dict[str, GatedRun]) -> li
                 conform_edit=partial(to_type, kind=str),
             )
             if verdict.action != "proceed":
-                return [_answer(ctx, output, verdict.unwrap())]
+                return [output.put(verdict.unwrap(), _event(ctx))]
             await note(passed=True, edit=verdict.value if verdict.is_edited else None)
             _apply_notes(ctx)
     finally:
@@ -67,13 +67,6 @@ def _event(ctx: InvocationContext, **fields: Any) -> Event:
 async def _note(ctx: InvocationContext, **note: Any) -> None:
     # Not yielded, since callers take an event with no content for the final response.
     await ctx.session_service.append_event(ctx.session, _event(ctx, custom_metadata={_NOTE: note}))
-
-
-def _answer(ctx: InvocationContext, output: OutputType, value: Any) -> Event:
-    event = _event(ctx, content=said(output.as_text(value)))
-    if key := getattr(ctx.agent, "output_key", None):
-        event.actions.state_delta[key] = to_plain(value)
-    return event
 
 
 def _apply_notes(ctx: InvocationContext) -> dict[str, dict[str, Any]]:

@@ -49,8 +49,9 @@ def _subclass(base: Any) -> Any:
     class Gated(base):  # type: ignore[misc]
         _rubricgate: Intercept = PrivateAttr()
 
-        def _run_async_impl(self, ctx: InvocationContext) -> Events:
-            return self._rubricgate(ctx).events(super()._run_async_impl(ctx))
+        def run_async(self, parent_context: InvocationContext) -> Events:
+            ctx = self._create_invocation_context(parent_context)
+            return self._rubricgate(ctx).events(super().run_async(ctx))
 
         def _run_live_impl(self, ctx: InvocationContext) -> Events:
             raise RubricError(NO_LIVE_RUNS)
@@ -62,7 +63,10 @@ def _subclass(base: Any) -> Any:
 
         @property
         def canonical_before_tool_callbacks(self) -> list[Any]:
-            return [*super().canonical_before_tool_callbacks, RUNNING.get().before_tool]
+            async def before_tool(**call: Any) -> Any:
+                return await RUNNING.get().before_tool(**call)
+
+            return [*super().canonical_before_tool_callbacks, before_tool]
 
         @property
         def canonical_after_tool_callbacks(self) -> list[Any]:
@@ -98,6 +102,14 @@ def visible_events(ctx: InvocationContext) -> list[Event]:
     """The session's events on this agent's branch, without those that were rewound."""
     active = {event.id for event in get_active_events(ctx.session.events)}
     return [e for e in ctx._get_events(current_branch=True) if e.id in active]  # noqa: SLF001
+
+
+def keeps_history(model: Any) -> bool:
+    """Whether the provider adds each reply to a conversation of its own."""
+    options = getattr(model, "extra_request_args", None) or getattr(model, "_additional_args", {})
+    return bool(
+        getattr(model, "use_interactions_api", False) or options.get("conversation")
+    ) or any(map(keeps_history, getattr(model, "models", ())))
 
 
 def parameters_of(tool: BaseTool) -> dict[str, tuple[Any, Any]] | None:

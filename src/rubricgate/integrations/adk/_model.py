@@ -1,11 +1,13 @@
 """The output stage: a model that asks the real one until the gate has ruled."""
 
 import json
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from functools import partial
 from typing import Any, get_origin
 
 from google.adk.agents import InvocationContext
+from google.adk.events import Event
 from google.adk.models import BaseLlm
 from google.adk.models.llm_request import LlmRequest
 from google.adk.models.llm_response import LlmResponse
@@ -16,7 +18,7 @@ from pydantic_core import to_json
 from rubricgate import RubricError, Usage
 from rubricgate.integrations import kit
 from rubricgate.integrations.adk._history import SET_RESPONSE, parts_of, standard_context, text_of
-from rubricgate.integrations.adk._internals import without_code_fence
+from rubricgate.integrations.adk._internals import keeps_history, without_code_fence
 
 _ENDINGS = {"STOP": "stop", "MAX_TOKENS": "length"} | dict.fromkeys(
     ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII"), "content_filter"
@@ -32,22 +34,12 @@ def faults_in(error: ValidationError) -> str:
     return "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
 
 
-def require_local_history(model: Any) -> None:
-    if getattr(model, "use_interactions_api", False):
-        raise RubricError(
-            "with use_interactions_api=True the provider keeps the history, rejected drafts "
-            "included; turn it off, so that the ADK session keeps the history"
-        )
-    for alternative in getattr(model, "models", ()):
-        require_local_history(alternative)
-
-
 class OutputType:
     """The agent's `output_schema`. One given as a dict or a `Schema` gives plain JSON data."""
 
     def __init__(self, ctx: InvocationContext) -> None:
         schema = getattr(ctx.agent, "output_schema", None)
-        self.is_text = not schema
+        self.key, self.is_text = getattr(ctx.agent, "output_key", None), not schema
         self.kind = (
             str if self.is_text else None if isinstance(schema, dict | BaseModel) else schema
         )
@@ -57,6 +49,13 @@ class OutputType:
 
     def as_text(self, value: Any) -> str:
         return str(value) if self.is_text else to_json(value, by_alias=True).decode()
+
+    def put(self, value: Any, event: Event) -> Event:
+        """Make `value` the answer that an event gives."""
+        event.content = said(self.as_text(value))
+        if self.key:
+            event.actions.state_delta[self.key] = kit.to_plain(value)
+        return event
 
     def parse(self, reply: LlmResponse) -> Any:
         text, calls = text_of(reply), reply.get_function_calls()
@@ -81,6 +80,7 @@ class GatedModel(BaseLlm):
     run: InstanceOf[kit.GatedRun]
     ctx: InstanceOf[InvocationContext]
     turns: int
+    release: Callable[[str], None]
 
     async def generate_content_async(
         self, llm_request: LlmRequest, stream: bool = False
@@ -98,8 +98,15 @@ class GatedModel(BaseLlm):
                 if not chunk.partial:
                     yield chunk
             return
+        if llm_request.previous_interaction_id or keeps_history(self.inner):
+            raise RubricError(
+                "the provider keeps this conversation, and would keep rejected drafts in it; "
+                "leave out use_interactions_api, previous_interaction_id and conversation, so "
+                "that the ADK session keeps the history"
+            )
         reply = step.deliverable(await self.run.answer(step))
-        if stream and (text := text_of(reply)):
+        self.release(text := text_of(reply))
+        if stream and text:
             yield LlmResponse(content=said(text), partial=True)
         yield reply
 
@@ -109,21 +116,24 @@ class _Step(kit.ModelStep):
         self._model, self._request, self._stream = model, request, stream
         self._output = OutputType(model.ctx)
         self._tokens: dict[str, int] = {}
+        self._has_asked = False
         self.received: list[LlmResponse] | None = None
 
     async def ask(self, correction: kit.Correction | None) -> LlmResponse:
         chunks = self.received
         if chunks is None:
+            if self._has_asked:
+                self._model.ctx.increment_llm_call_count()
+            self._has_asked = True
             # A model may change the request that it is given.
             own = {
                 "contents": self._contents(correction),
                 "config": self._request.config.model_copy(),
             }
             request = self._request.model_copy(update=own)
-            async with aclosing(
-                self._model.inner.generate_content_async(request, self._stream)
-            ) as all:
-                chunks = [chunk async for chunk in all]
+            stream = self._model.inner.generate_content_async(request, self._stream)
+            async with aclosing(stream):
+                chunks = [chunk async for chunk in stream]
         reply = _whole(chunks)
         for name, count in reply.usage_metadata or ():
             if isinstance(count, int):
@@ -197,6 +207,25 @@ class _Step(kit.ModelStep):
             return reply
         usage = reply.usage_metadata or types.GenerateContentResponseUsageMetadata()
         return reply.model_copy(update={"usage_metadata": usage.model_copy(update=self._tokens)})
+
+
+async def rule_on_added_text(
+    ctx: InvocationContext, event: Event, runs: list[kit.GatedRun]
+) -> None:
+    """Gate what a callback or a planner said in the model's place. It cannot be asked again."""
+    if event.partial or event.get_function_calls():
+        kept = [part for part in parts_of(event) if part.thought or not part.text]
+        event.content = types.Content(role="model", parts=kept)
+        return
+    output = OutputType(ctx)
+    for run in runs:
+        try:
+            value = output.parse(event)
+        except kit.Malformed as error:
+            value = kit.Unscorable(str(error))
+        verdict = await run.rule(value, partial(standard_context, ctx), conform=output.conform)
+        if verdict.action != "proceed" or verdict.is_edited:
+            output.put(verdict.unwrap(), event)
 
 
 def _whole(chunks: list[LlmResponse]) -> LlmResponse:

@@ -1,7 +1,7 @@
 """One run of one agent, with all of its gates."""
 
 from contextlib import ExitStack, aclosing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -12,10 +12,10 @@ from google.adk.models import BaseLlm
 from google.adk.tools.base_toolset import BaseToolset
 
 from rubricgate import RubricError
-from rubricgate.integrations.adk._history import standard_context
+from rubricgate.integrations.adk._history import standard_context, text_of
 from rubricgate.integrations.adk._input import rule_on_input
 from rubricgate.integrations.adk._internals import NO_LIVE_RUNS, RUNNING, Events, interceptor_of
-from rubricgate.integrations.adk._model import GatedModel, require_local_history
+from rubricgate.integrations.adk._model import GatedModel, rule_on_added_text
 from rubricgate.integrations.adk._tools import TRANSFER, ToolGates
 from rubricgate.integrations.kit import GatedRun, GateHook
 
@@ -26,9 +26,9 @@ class Attachment:
 
     label: str
     hook: GateHook
-    unchecked: list[LlmAgent]
+    unchecked: list[LlmAgent] = field(default_factory=list)
 
-    def __post_init__(self) -> None:
+    def check_tools(self) -> None:
         tools = [tool for agent in self.unchecked for tool in agent.tools]
         if not any(isinstance(tool, BaseToolset) for tool in tools):
             self._require_tools(tools)
@@ -67,6 +67,11 @@ class AgentRun:
         self._tools = ToolGates(ctx)
         self.before_tool, self.after_tool = self._tools.before, self._tools.after
         self._requests = 0
+        self._released = {""}
+        # The events of an agent that runs inside this one pass through both.
+        outer = RUNNING.get(None)
+        self._outer = outer if isinstance(outer, AgentRun) else None
+        self._passed: set[tuple[str, str]] = self._outer._passed if self._outer else set()  # noqa: SLF001
 
     async def events(self, ungated: Events) -> Events:
         """The agent's events, unless the input is turned down."""
@@ -74,14 +79,14 @@ class AgentRun:
         try:
             async with aclosing(ungated):
                 await self._start()
-                inputs = {a.label: run for a, run in self._runs.items() if a.hook.stage == "input"}
-                if (instead := await rule_on_input(ctx, inputs)) is not None:
+                if (instead := await rule_on_input(ctx, self._input_gates())) is not None:
                     for answer in instead:
+                        self._passed.add((answer.id, text_of(answer)))
                         yield answer
                     return
                 while (event := await self._next(ungated)) is not None:
                     successor = event.actions.transfer_to_agent or successor
-                    for each in self._tools.to_emit(event):
+                    for each in await self._vet(event):
                         yield each
         except GeneratorExit:  # ADK closes an agent that transfers, and so does a caller's `break`.
             raise
@@ -92,17 +97,37 @@ class AgentRun:
             await self._close(successor, error)
 
     def wrap_model(self, model: BaseLlm) -> BaseLlm:
+        shared: dict[str, Any] = {
+            "ctx": self._ctx,
+            "turns": self._requests,
+            "release": self._released.add,
+        }
+        self._requests += 1
         for attachment, run in self._runs.items():
             run.require_progress()
-            if attachment.hook.stage == "output" and run.is_enforcing:
-                require_local_history(model)
-        for attachment, run in self._runs.items():
             if attachment.hook.stage == "output":
-                model = GatedModel(
-                    model=model.model, inner=model, run=run, ctx=self._ctx, turns=self._requests
-                )
-        self._requests += 1
+                model = GatedModel(model=model.model, inner=model, run=run, **shared)
         return model
+
+    def _input_gates(self) -> dict[str, GatedRun]:
+        """What a gated parent asks of its sub-agent is not the user's input."""
+        done = self._outer._attachments if self._outer else ()  # noqa: SLF001
+        runs = self._runs.items()
+        return {a.label: run for a, run in runs if a.hook.stage == "input" and a not in done}
+
+    async def _vet(self, event: Event) -> list[Event]:
+        """Callbacks and plugins act after the gate, so each event is checked as it leaves."""
+        assert self._ctx.agent is not None
+        if event.author != self._ctx.agent.name or (event.id, text_of(event)) in self._passed:
+            return [event]
+        runs = [r for a, r in self._runs.items() if a.hook.stage == "output" and r.is_enforcing]
+        events = [event]
+        if event.get_function_responses():
+            events = self._tools.to_emit(event, answers_are_gated=bool(runs))
+        elif runs and text_of(event) not in self._released:
+            await rule_on_added_text(self._ctx, event, runs)
+        self._passed.add((event.id, text_of(event)))
+        return events
 
     async def _start(self) -> None:
         ctx = self._ctx

@@ -12,7 +12,7 @@ from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, crea
 
 from rubricgate import RubricError
 from rubricgate.integrations.adk import _internals
-from rubricgate.integrations.adk._history import SET_RESPONSE, standard_context
+from rubricgate.integrations.adk._history import SET_RESPONSE, standard_context, text_of
 from rubricgate.integrations.adk._model import faults_in
 from rubricgate.integrations.kit import GatedRun, GateHook, Verdict, to_plain, to_type
 
@@ -80,26 +80,26 @@ class ToolGates:
         self.gates: list[tuple[str, GateHook, GatedRun]] = []
         self._ctx = ctx
         self._answered: set[str | None] = set()
-        self._awaiting_ruling: set[str | None] = set()
+        self._cleared: set[str | None] = set()
         self._paused_again: list[_Call] = []
 
-    def _covering(self, tool: BaseTool, stage: str) -> dict[str, GatedRun]:
-        if tool.name == SET_RESPONSE or type(tool) is BaseTool:  # The latter is an unknown tool.
-            return {}
+    def _covering(self, name: str | None, stage: str) -> dict[str, GatedRun]:
         return {
             label: run
             for label, hook, run in self.gates
             if hook.stage == stage
-            and hook.covers(tool.name)
-            and (hook.tools or tool.name != TRANSFER)
+            and hook.covers(name or "")
+            and (hook.tools or name not in (TRANSFER, SET_RESPONSE))
         }
 
     async def before(
         self, tool: BaseTool, args: dict[str, Any], tool_context: ToolContext
     ) -> Response:
         """The result to give in place of the tool's, or `None` to run it with `args`."""
-        on_call, on_result = self._covering(tool, "tool_call"), self._covering(tool, "tool_result")
-        if not (on_call or on_result):
+        on_call = self._covering(tool.name, "tool_call")
+        on_result = self._covering(tool.name, "tool_result")
+        if not (on_call or on_result) or type(tool) is BaseTool:  # The latter is an unknown tool.
+            self._cleared.add(tool_context.function_call_id)
             return None
         call, answer = _Call(self._ctx, tool, tool_context), tool_context.tool_confirmation
         response: Response
@@ -111,31 +111,40 @@ class ToolGates:
             response = await self._rule_on_call(call, args, on_call)
         if response is not None or await _awaits_own_confirmation(call, args):
             self._answered.add(call.id)
-        elif any(run.is_enforcing for run in on_result.values()):
-            self._awaiting_ruling.add(call.id)
         return response
 
     async def after(self, tool: BaseTool, result: Any, tool_context: ToolContext) -> Response:
         """The result to give in place of `result`, or `None` to keep it."""
-        self._awaiting_ruling.discard(tool_context.function_call_id)
-        runs = self._covering(tool, "tool_result")
+        self._cleared.add(tool_context.function_call_id)
+        runs = self._covering(tool.name, "tool_result")
         if not runs or tool_context.function_call_id in self._answered:
             return None
         if tool.is_long_running and not result:
             return None
         return await self._rule_on_result(_Call(self._ctx, tool, tool_context), result, runs)
 
-    def to_emit(self, event: Event) -> list[Event]:
-        """The event, with the requests for confirmation that ADK omits on a second pause."""
-        results = event.get_function_responses()
-        for result in results:
-            self._answered.discard(result.id)
-            if result.id in self._awaiting_ruling:
+    def to_emit(self, event: Event, answers_are_gated: bool) -> list[Event]:
+        """An event of results, with the confirmation requests that ADK omits on a second pause."""
+        actions = event.actions
+        is_paused = actions.requested_tool_confirmations or actions.requested_auth_configs
+        exits_loop = actions.escalate and not text_of(event)
+        is_final = actions.skip_summarization and not (is_paused or exits_loop)
+        for result in event.get_function_responses():
+            runs = self._covering(result.name, "tool_result").values()
+            if any(run.is_enforcing for run in runs):
+                if result.id not in self._cleared | self._answered:
+                    raise RubricError(
+                        f"a plugin's after_tool_callback replaced the result of {result.name!r}, "
+                        "so ADK skipped the gate; have it return None, or move it to the agent"
+                    )
+            elif answers_are_gated and is_final and any((result.response or {}).values()):
                 raise RubricError(
-                    f"a plugin's after_tool_callback replaced the result of {result.name!r}, so "
-                    "ADK skipped the gate; have it return None, or move it to the agent"
+                    f"skip_summarization made the result of {result.name!r} an unscored answer; "
+                    "turn it off, or add a gate with stage='tool_result' on that tool"
                 )
-        if not (results and self._paused_again):
+            self._answered.discard(result.id)
+            self._cleared.discard(result.id)
+        if not self._paused_again:
             return [event]
         origins = {call.event.id: call.event for call in self._paused_again}.values()
         self._paused_again = []
@@ -154,21 +163,27 @@ class ToolGates:
         except ValidationError as error:
             message = f"The tool did not run. Fix its arguments: {faults_in(error)}"
             return {"error": message} if is_enforcing else None
-        passed = []
-        for label, run in runs.items():
-            verdict = await run.rule(
-                value, **call.about, schema=arguments.schema, conform_edit=arguments.validate
-            )
+        passed: dict[str, Verdict] = {}
+        keys = dict.fromkeys(runs, call.key)
+        while label := next((label for label in runs if label not in passed), None):
+            about = {**call.about, "key": keys[label], "schema": arguments.schema}
+            verdict = await runs[label].rule(value, **about, conform_edit=arguments.validate)
             if verdict.action != "proceed":
-                return self._instead(call, label, run, verdict)
-            value = verdict.value if verdict.is_edited else value
-            passed.append((label, run, verdict))
+                return self._instead(call, label, runs[label], verdict)
+            if verdict.is_edited and to_plain(verdict.value) != to_plain(value):
+                value = verdict.value
+                # The gates that accepted the old arguments have not seen these.
+                for stale in [other for other in passed if passed[other].ticket is None]:
+                    del passed[stale]
+                    keys[stale] += "+"
+            passed[label] = verdict
         if is_enforcing:
             args.clear()
             args.update(value)
         # An approval is spent only once nothing else can hold the call back.
-        for label, run, verdict in () if await _awaits_own_confirmation(call, args) else passed:
-            if run.is_enforcing and (claimed := await run.claim(verdict)).action != "proceed":
+        for label in () if await _awaits_own_confirmation(call, args) else passed:
+            run = runs[label]
+            if run.is_enforcing and (claimed := await run.claim(passed[label])).action != "proceed":
                 return self._instead(call, label, run, claimed)
         return None
 

@@ -1,0 +1,195 @@
+"""Each way round an output or result gate is gated, or refused with the remedy."""
+
+import httpx
+import pytest
+from google.adk.agents import BaseAgent, LiveRequestQueue, LlmAgent, RunConfig
+from google.adk.code_executors import UnsafeLocalCodeExecutor
+from google.adk.integrations.openai import OpenAIResponsesLlm
+from google.adk.models import FallbackModel, LlmResponse
+from google.adk.planners import PlanReActPlanner
+from google.adk.plugins import BasePlugin
+from google.adk.tools import AgentTool, ToolContext
+from google.genai import types
+
+from rubricgate import Fallback, Rejected, Retry, RubricError
+from rubricgate.integrations.adk import gated
+
+from .support import BAD, GOOD, IDS, Chat, Script, call, gate, lookup
+from .test_outputs import Reply
+
+pytestmark = pytest.mark.anyio
+
+
+def content(text=BAD):
+    return types.Content(role="model", parts=[types.Part(text=text)])
+
+
+def rewrite(llm_response=None, **_):
+    return LlmResponse(content=content(), partial=llm_response and llm_response.partial)
+
+
+def plugin(**callbacks):
+    def method(callback):
+        async def run(self, **arguments):
+            return callback(**arguments)
+
+        return run
+
+    return type("Plugin", (BasePlugin,), {k: method(v) for k, v in callbacks.items()})("plugin")
+
+
+@pytest.mark.parametrize("owner", ["agent", "plugin"])
+@pytest.mark.parametrize(
+    "hook", ["before_model", "after_model", "on_model_error", "before_agent", "after_agent"]
+)
+async def test_what_a_callback_answers_is_scored(hook, owner, stream):
+    script = Script(httpx.Response(400, json={}) if hook == "on_model_error" else "Fine.")
+    callbacks = {f"{hook}_callback": rewrite if "model" in hook else lambda **_: content()}
+    agent = script.agent(output_key="answer", **(callbacks if owner == "agent" else {}))
+    plugins = [plugin(**callbacks)] if owner == "plugin" else []
+    chat = Chat(gated(agent, gate(Retry(1, then=Fallback(GOOD)))), stream=stream, plugins=plugins)
+    assert await chat.say() == GOOD
+    assert (await chat.session()).state == {"answer": GOOD}
+    assert "SECRET" not in await chat.shown()
+
+
+async def test_a_callback_that_changes_nothing_costs_no_second_scoring(stream, decisions):
+    agent = Script(GOOD).agent(after_model_callback=lambda llm_response, **_: llm_response)
+    assert await Chat(gated(agent, gate()), stream=stream).say() == GOOD
+    assert len(decisions) == 1
+
+
+async def test_an_error_callback_may_answer_for_a_rejection(decisions):
+    agent = Script(BAD).agent(
+        on_model_error_callback=lambda **_: LlmResponse(content=content(GOOD))
+    )
+    assert await Chat(gated(agent, gate())).say() == GOOD
+    assert [decision.action for decision in decisions] == ["reject", "accept"]
+
+
+async def test_a_callbacks_answer_that_does_not_fit_the_schema_stays_in():
+    chat = Chat(gated(Script().agent(output_schema=Reply, before_model_callback=rewrite), gate()))
+    with pytest.raises(Rejected):
+        await chat.say()
+    assert "SECRET" not in await chat.shown()
+
+
+async def test_what_a_planner_leaves_of_a_reply_is_scored_again(decisions):
+    agent = Script(f"/*PLANNING*/ Look. /*FINAL_ANSWER*/{GOOD}").agent(planner=PlanReActPlanner())
+    assert await Chat(gated(agent, gate())).say() == GOOD
+    assert [decision.output.endswith(GOOD) for decision in decisions] == [True, True]
+    assert decisions[-1].output == GOOD
+
+
+async def test_a_runners_own_plugin_hooks_are_beyond_the_gate():
+    early = plugin(before_run_callback=lambda **_: content())
+    late = plugin(
+        on_event_callback=lambda event, **_: event.model_copy(update={"content": content()})
+    )
+    for each in early, late:
+        assert await Chat(gated(Script(GOOD).agent(), gate()), plugins=[each]).say() == BAD
+
+
+def responses_model():
+    options = {"api_key": "none", "base_url": "http://127.0.0.1"}
+    return OpenAIResponsesLlm(**options, extra_request_args={"conversation": "conv_1"})
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda script: script.model(use_interactions_api=True),
+        lambda script: FallbackModel(
+            models=[script.model(), script.model(use_interactions_api=True)]
+        ),
+        lambda script: responses_model(),
+    ],
+    ids=["interactions", "fallback", "conversation"],
+)
+async def test_a_history_that_the_provider_keeps_is_refused(model):
+    script = Script(GOOD)
+    with pytest.raises(RubricError, match="so that the ADK session keeps the history"):
+        await Chat(gated(LlmAgent(name="support", model=model(script)), gate())).say()
+    assert not script.requests
+
+
+async def test_a_request_chained_to_an_earlier_response_is_refused():
+    def chain(llm_request, **_):
+        llm_request.previous_interaction_id = "resp_1"
+
+    with pytest.raises(RubricError, match="previous_interaction_id"):
+        await Chat(gated(Script(GOOD).agent(before_model_callback=chain), gate())).say()
+
+
+@pytest.mark.parametrize("stage", ["output", "input", "tool_call", "tool_result"])
+async def test_live_runs_are_refused(stage):
+    chat = Chat(gated(Script(BAD).agent(), gate(), stage=stage))
+    with pytest.raises(RubricError, match=r"use Runner\.run_async"):
+        async for _ in chat.runner.run_live(**IDS, live_request_queue=LiveRequestQueue()):
+            pass
+    chat.config = RunConfig(support_cfc=True)
+    with pytest.raises(RubricError, match="without support_cfc"):
+        await chat.say()
+
+
+def direct(tool_context: ToolContext) -> str:
+    tool_context.actions.skip_summarization = True
+    return BAD
+
+
+@pytest.mark.parametrize("kind", ["function", "agent"])
+async def test_skip_summarization_is_refused_until_the_result_has_a_gate(kind):
+    inner = AgentTool(Script(BAD).agent("direct"), skip_summarization=True)
+    agent = Script(call("direct", request="Look.")).agent(
+        tools=[direct if kind == "function" else inner]
+    )
+    chat = Chat(agent := gated(agent, gate()))
+    with pytest.raises(RubricError, match="add a gate with stage='tool_result'"):
+        await chat.say()
+    remedied = Chat(gated(agent, gate(Fallback(GOOD)), stage="tool_result", tools=["direct"]))
+    await remedied.say()
+    assert remedied.events[-1].get_function_responses()[0].response == {"result": GOOD}
+    assert "SECRET" not in await chat.shown() + await remedied.shown()
+
+
+async def test_shadow_mode_refuses_nothing_in_a_run():
+    chat = Chat(gated(Script(call("direct")).agent(tools=[direct]), gate(shadow=True)))
+    await chat.say()
+    assert BAD in await chat.shown()
+
+
+@pytest.mark.parametrize("hook", ["before_tool_callback", "after_tool_callback"])
+async def test_a_result_from_the_agents_callback_is_scored(hook):
+    script = Script(call("lookup"), GOOD)
+    agent = script.agent(tools=[lookup], **{hook: lambda **_: {"result": BAD}})
+    chat = Chat(gated(agent, gate(), stage="tool_result"))
+    await chat.say()
+    assert "withheld" in script.sent()
+    assert "SECRET" not in script.sent() + await chat.shown()
+
+
+@pytest.mark.parametrize("is_cached", [False, True])
+async def test_a_plugin_that_replaces_a_result_is_refused(is_cached):
+    callbacks = {"after_tool_callback": lambda **_: {"result": BAD}}
+    if is_cached:
+        callbacks["before_tool_callback"] = lambda **_: {"result": "cached"}
+    agent = gated(Script(call("lookup"), GOOD).agent(tools=[lookup]), gate(), stage="tool_result")
+    chat = Chat(agent, plugins=[plugin(**callbacks)])
+    with pytest.raises(RubricError, match="have it return None, or move it to the agent"):
+        await chat.say()
+    assert "SECRET" not in await chat.shown()
+
+
+@pytest.mark.parametrize(
+    ("agent", "remedy"),
+    [
+        (lambda: BaseAgent(name="custom"), "call gated\\(\\) on each LlmAgent"),
+        (lambda: Script().agent("task", mode="task"), "use mode='single_turn'"),
+        (lambda: Script().agent("coder", code_executor=UnsafeLocalCodeExecutor()), "function tool"),
+    ],
+    ids=["custom", "task", "code"],
+)
+@pytest.mark.parametrize("stage", ["output", "tool_call", "tool_result"])
+def test_a_sub_agent_that_a_gate_cannot_hold_is_refused(agent, remedy, stage):
+    with pytest.raises(RubricError, match=remedy):
+        gated(Script().agent(sub_agents=[agent()]), gate(), stage=stage)

@@ -1,0 +1,256 @@
+import asyncio
+import copy
+import sys
+from pathlib import Path
+
+import pytest
+from google.adk.apps import ResumabilityConfig
+from google.adk.sessions import DatabaseSessionService
+from google.adk.tools import FunctionTool, LongRunningFunctionTool, ToolContext
+from google.genai import types
+from pydantic import BaseModel
+
+from rubricgate import Criterion, Escalate, Review, Rubric, RubricError, checks
+from rubricgate.integrations.adk import gated
+
+from .support import BAD, GOOD, SMALL, Chat, Script, call, confirmations, gate, lookup
+from .test_outputs import spy
+
+pytestmark = pytest.mark.anyio
+
+
+class Desk:
+    """An agent that asks to refund 900, under a gate that escalates it."""
+
+    def __init__(self, store, *replies, wrap=FunctionTool):
+        self.paid, self.store = [], store
+
+        def refund(amount: int) -> str:
+            self.paid.append(amount)
+            return "Paid."
+
+        self.script = Script(*replies or (call("refund", amount=900), GOOD))
+        self.ungated = self.script.agent(tools=[wrap(refund), lookup])
+        self.agent = self.gate(self.ungated)
+
+    def gate(self, agent, rubric=SMALL):
+        refunds = gate(Escalate(), rubric, store=self.store)
+        return gated(agent, refunds, stage="tool_call", tools=["refund"])
+
+    def review(self, review):
+        [ticket] = [ticket for ticket in self.store.tickets() if ticket.review is None]
+        self.store.resolve(ticket.id, review)
+
+
+@pytest.mark.parametrize("is_resumable", [False, True])
+async def test_a_pause_lasts_until_the_review_and_resumes_from_a_database(
+    is_resumable, store, tmp_path
+):
+    desk = Desk(store)
+    sessions = DatabaseSessionService(f"sqlite+aiosqlite:///{tmp_path}/sessions.db")
+
+    async def fresh_run(message):
+        config = ResumabilityConfig(is_resumable=is_resumable)
+        agent = gated(desk.gate(desk.ungated), gate())
+        chat = Chat(agent, sessions=sessions, resumability_config=config)
+        return await chat.say(message), confirmations(chat.turn)
+
+    try:
+        _, first = await fresh_run("Refund me.")
+        answer, second = await fresh_run(first)
+        assert (answer, desk.paid, len(desk.script.requests)) == (None, [], 1)
+        desk.review(Review.approve())
+        assert await fresh_run(second) == (GOOD, None)
+        await fresh_run(second)
+        assert desk.paid == [900]
+    finally:
+        await sessions.close()
+
+
+async def test_a_burst_of_resumes_runs_the_tool_once(store):
+    desk = Desk(store)
+    await (paused := Chat(desk.agent)).say()
+    desk.review(Review.approve())
+    chats = [Chat(desk.agent) for _ in range(10)]
+    for chat in chats:
+        chat.sessions.sessions = copy.deepcopy(paused.sessions.sessions)
+    await asyncio.gather(*(chat.say(confirmations(paused.turn)) for chat in chats))
+    assert desk.paid == [900]
+
+
+async def test_a_client_may_cancel_an_approved_call(store):
+    desk = Desk(store)
+    await (chat := Chat(desk.agent)).say()
+    desk.review(Review.approve())
+    assert await chat.say(confirmations(chat.turn, confirmed=False)) == GOOD
+    assert desk.paid == []
+    assert "cancelled" in desk.script.sent()
+
+
+async def test_a_clients_payload_is_no_review(store):
+    desk = Desk(store)
+    await (chat := Chat(desk.agent)).say()
+    message = confirmations(chat.turn)
+    message.parts[0].function_response.response["payload"] = {"action": "approve", "amount": 5}
+    assert await chat.say(message) is None
+    assert desk.paid == []
+
+
+async def test_the_other_calls_of_the_reply_do_not_run_again(store):
+    desk = Desk(store, [call("refund", amount=5), call("refund", amount=900), call("lookup")], GOOD)
+    chat = Chat(gated(desk.agent, gate()))
+    assert await chat.say() is None
+    desk.review(Review.approve())
+    assert await chat.say(confirmations(chat.turn)) == GOOD
+    assert desk.paid == [5, 900]
+
+
+async def test_an_approval_does_not_cover_the_same_call_in_the_next_turn(store):
+    same = {"functionCall": {"id": "call_1", "name": "refund", "args": {"amount": 900}}}
+    desk = Desk(store, same, GOOD, same, GOOD)
+    await (chat := Chat(desk.agent)).say()
+    desk.review(Review.approve())
+    await chat.say(confirmations(chat.turn))
+    assert await chat.say("Again.") is None
+    assert desk.paid == [900]
+    desk.review(Review.edit({"amount": 9}))
+    await chat.say(confirmations(chat.turn))
+    assert desk.paid == [900, 9]
+
+
+async def test_with_no_store_the_model_is_told_that_the_call_waits():
+    script, tickets = Script(call("lookup", order=BAD), GOOD), []
+    held = gate(Escalate(tickets.append))
+    chat = Chat(gated(script.agent(tools=[lookup]), held, stage="tool_call"))
+    assert await chat.say() == GOOD
+    assert len(tickets) == 1
+    assert "has not run" in script.sent()
+
+
+async def test_an_edit_is_scored_by_the_gates_that_accepted_the_original(store):
+    desk = Desk(store)
+    cap = Rubric([Criterion("cap", 1, checks.in_range(max=1000), field="amount")], name="cap")
+    capped = gated(desk.ungated, gate(rubric=cap), stage="tool_call")
+    await (chat := Chat(desk.gate(capped))).say()
+    desk.review(Review.edit({"amount": 5000}))
+    await chat.say(confirmations(chat.turn))
+    assert desk.paid == []
+    assert "refused" in desk.script.sent()
+
+
+async def test_no_approval_is_spent_while_another_gate_waits(store):
+    desk = Desk(store)
+    chat = Chat(desk.gate(desk.agent, Rubric(SMALL.criteria, name="second")))
+    await chat.say()
+    for _ in range(2):
+        assert desk.paid == []
+        desk.review(Review.approve())
+        await chat.say(confirmations(chat.turn))
+    assert desk.paid == [900]
+
+
+async def test_a_tools_own_confirmation_follows_an_acceptance(store):
+    def wrap(function):
+        return FunctionTool(function, require_confirmation=True)
+
+    desk = Desk(store, call("refund", amount=5), GOOD, wrap=wrap)
+    await (chat := Chat(gated(gated(desk.agent, gate(), stage="tool_result"), gate()))).say()
+    assert desk.paid == []
+    assert await chat.say(confirmations(chat.turn)) == GOOD
+    assert desk.paid == [5]
+
+
+async def test_what_a_callback_changed_is_what_is_scored(store):
+    desk = Desk(store, call("refund", amount=5), GOOD)
+    raising = {"before_tool_callback": lambda args, **_: args.update(amount=900)}
+    await Chat(desk.agent.clone(raising)).say()
+    assert desk.paid == []
+    assert [ticket.output for ticket in store.tickets()] == [{"amount": 900}]
+
+
+@pytest.mark.filterwarnings('ignore:Field name "schema" in "orderParams"')  # ADK's own model.
+async def test_arguments_are_validated_before_they_are_scored():
+    class Item(BaseModel):
+        count: int
+
+    seen, ran = [], []
+
+    def order(item: Item, tool_context: ToolContext, schema: int = 2) -> None:
+        ran.append({"item": item, "schema": schema})
+
+    script = Script(call("order", item="all"), call("order", item={"count": "3"}, x=1), GOOD)
+    await Chat(gated(script.agent(tools=[order]), spy(seen), stage="tool_call")).say()
+    assert [output for output, _ in seen] == ran == [{"item": Item(count=3), "schema": 2}]
+    assert "Fix its arguments: item" in script.sent(1)
+
+
+@pytest.mark.parametrize("stage", ["tool_call", "tool_result"])
+async def test_a_tool_that_the_model_made_up_is_left_to_adk(stage, decisions):
+    script = Script(call("invented"), GOOD)
+    assert await Chat(gated(script.agent(tools=[lookup]), gate(), stage=stage)).say() == GOOD
+    assert not decisions
+
+
+async def test_a_failing_tool_raises_its_own_error():
+    def broken() -> str:
+        raise ConnectionError
+
+    agent = Script([call("lookup"), call("broken")]).agent(tools=[lookup, broken])
+    with pytest.raises(ConnectionError):
+        await Chat(gated(agent, gate(), stage="tool_result")).say()
+
+
+async def test_a_result_that_the_client_supplies_is_not_scored(decisions):
+    def job() -> None: ...
+
+    script = Script(call("job"), GOOD)
+    agent = script.agent(tools=[LongRunningFunctionTool(job)])
+    await (chat := Chat(gated(agent, gate(), stage="tool_result"))).say()
+    [pending] = chat.events[0].get_function_calls()
+    result = types.FunctionResponse(id=pending.id, name="job", response={"result": BAD})
+    await chat.say(types.UserContent(types.Part(function_response=result)))
+    assert BAD in script.sent()
+    assert not decisions
+
+
+@pytest.fixture
+def shop():
+    pytest.importorskip("mcp")
+    from google.adk.tools.mcp_tool import McpToolset, StdioConnectionParams
+    from mcp import StdioServerParameters
+
+    server = Path(__file__).with_name("mcp_server.py")
+    command = StdioServerParameters(command=sys.executable, args=[str(server)])
+    return McpToolset(
+        connection_params=StdioConnectionParams(server_params=command, timeout=120),
+        tool_name_prefix="shop",
+    )
+
+
+async def test_mcp_tools(shop, store):
+    script, seen = Script([call("shop_refund", amount=900), call("shop_notes")], GOOD), []
+    agent = script.agent(tools=[shop])
+    refunds = gate(Escalate(), SMALL, store=store)
+    try:
+        with pytest.raises(RubricError, match="shop_refund"):
+            await Chat(gated(agent, refunds, stage="tool_call", tools=["refund"])).say()
+        agent = gated(agent, refunds, stage="tool_call", tools=["shop_refund"])
+        chat = Chat(gated(gated(agent, gate(), stage="tool_result"), spy(seen)))
+        await chat.say()
+        [ticket] = store.tickets()
+        with pytest.raises(ValueError, match="amount"):
+            store.resolve(ticket.id, Review.edit({"amount": "some"}))
+        store.resolve(ticket.id, Review.edit({"amount": 90}))
+        assert await chat.say(confirmations(chat.turn)) == GOOD
+    finally:
+        await shop.close()
+    assert list(seen[0][1]["sources"]) == ["Paid so far: [90]"]
+    assert "SECRET" not in script.sent() + await chat.shown()
+
+
+async def test_resuming_also_answers_the_tools_own_confirmation(store):
+    desk = Desk(store, wrap=lambda function: FunctionTool(function, require_confirmation=True))
+    await (chat := Chat(desk.agent)).say()
+    desk.review(Review.approve())
+    assert await chat.say(confirmations(chat.turn)) == GOOD
+    assert desk.paid == [900]
