@@ -62,6 +62,41 @@ def test_time_in_the_queue_is_not_the_providers():
     assert burst(rubric, 18) == {"passed": 18}
 
 
+def test_a_burst_that_takes_longer_to_start_than_the_timeout_is_all_scored():
+    requests = []
+
+    async def answer(messages, info):
+        requests.append(1)
+        await asyncio.sleep(0.02)
+        return ModelResponse([ToolCallPart("verdicts", GOOD)])
+
+    rubric = judged_by(Judge(FunctionModel(answer), timeout=0.5))
+
+    async def start_slowly():
+        time.sleep(0.005)  # What starting thousands of calls does to a loop, in 300 calls.
+        return await rubric.ascore("text")
+
+    async def score_all():
+        await rubric.ascore("connect first")
+        requests.clear()
+        return await asyncio.gather(*(start_slowly() for _ in range(300)))
+
+    assert Counter(result.score for result in asyncio.run(score_all())) == {1: 300}
+    assert len(requests) == 300
+
+
+@pytest.mark.anyio
+async def test_a_silent_model_times_out_on_a_loop_that_stays_busy():
+    async def silent(messages, info):
+        await asyncio.Event().wait()
+
+    call = asyncio.create_task(judged_by(Judge(FunctionModel(silent), timeout=0.2)).ascore("text"))
+    while not call.done():
+        time.sleep(0.06)
+        await asyncio.sleep(0)
+    assert "timed out" in call.result().criteria["tone"].reason
+
+
 def test_a_burst_against_a_rate_limit_is_all_scored(model, server):
     server.replies = [Provider(2, 0.03)]
     assert burst(judged_by(Judge(model, concurrency=6)), 60) == {"passed": 60}

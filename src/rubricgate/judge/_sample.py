@@ -3,11 +3,13 @@
 import asyncio
 import time
 from collections.abc import Callable
+from concurrent import futures
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 from tenacity import AsyncRetrying, RetryCallState
 
-from .._base import is_held_up
 from .._scoring import Answer, Unscorable
 from ._backend import Backend, Reply, http_status
 from ._question import Question
@@ -17,6 +19,8 @@ from ._throttle import CircuitOpen, Throttle
 _FAULTS_OF_THE_REQUEST = (400, 413, 422)
 _MOST_FREE_RETRIES = 10
 _POLL_SECONDS = 0.25
+_FEWEST_POLLS = 10  # A stall costs a request one poll, which must be a small part of its timeout.
+_NORMAL_LAG_SECONDS = 0.05
 _MOST_EXCUSED_SECONDS = 60.0
 
 
@@ -60,6 +64,7 @@ class Sample:
         self._backoff = backoff
         self._seconds_left, self._retries_left = inquiry.timeout, inquiry.retries
         self._free_retries_left = _MOST_FREE_RETRIES
+        self._excusable_seconds = _MOST_EXCUSED_SECONDS
         self._replies_when_sent = self._replies_at_last_failure = throttle.replies
         self._goes_ahead = False
         self._delay = 0.0
@@ -103,24 +108,24 @@ class Sample:
         return reply
 
     async def _ask_in_time(self) -> Reply:
-        """Time in which a check blocks the loop that the request runs on is not the provider's."""
-        inquiry, backend, excused = self._inquiry, self._backend, 0.0
+        """Time in which the request waits for a busy event loop is not the provider's."""
+        inquiry, backend = self._inquiry, self._backend
         request = asyncio.ensure_future(
             backend.ask(inquiry.question, self._seconds_left, inquiry.caller)
         )
+        loop = inquiry.caller if backend.uses_callers_loop else asyncio.get_running_loop()
         try:
             while self._seconds_left > 0 and not request.done():
+                step = min(self._seconds_left, _POLL_SECONDS, inquiry.timeout / _FEWEST_POLLS)
                 started = time.monotonic()
-                await asyncio.wait([request], timeout=min(self._seconds_left, _POLL_SECONDS))
+                await asyncio.wait([request], timeout=step)
+                if not request.done():
+                    await _catch_up(loop, request, self._excusable_seconds)
                 elapsed = time.monotonic() - started
-                if (
-                    backend.uses_callers_loop
-                    and excused < _MOST_EXCUSED_SECONDS
-                    and is_held_up(inquiry.caller)
-                ):
-                    excused += elapsed
-                else:
-                    self._seconds_left -= elapsed
+                lag = elapsed - step
+                excused = min(lag, self._excusable_seconds) if lag > _NORMAL_LAG_SECONDS else 0.0
+                self._excusable_seconds -= excused
+                self._seconds_left -= elapsed - excused
         finally:
             is_unfinished = request.cancel()
         # An SDK that was given the same timeout may raise its own error first.
@@ -163,6 +168,17 @@ class Sample:
             return False
         others_were_served = self._throttle.replies > self._replies_when_sent
         return not others_were_served and http_status(error) not in _FAULTS_OF_THE_REQUEST
+
+
+async def _catch_up(
+    loop: asyncio.AbstractEventLoop, request: asyncio.Future[Reply], timeout: float
+) -> None:
+    """Wait until `loop` has run all that is now queued on it, or the request has ended."""
+    reached: futures.Future[None] = futures.Future()
+    with suppress(RuntimeError):  # The caller's loop has closed.
+        loop.call_soon_threadsafe(reached.set_result, None)
+        either: list[asyncio.Future[Any]] = [request, asyncio.wrap_future(reached)]
+        await asyncio.wait(either, timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
 
 
 def describe_fault(error: BaseException) -> str:

@@ -1,7 +1,7 @@
 """Waiting, threads and background loops, for sync and async callers alike."""
 
 from .adaptive import Adaptive, Started
-from .loops import BackgroundLoop, discard, is_held_up, spawn
+from .loops import BackgroundLoop, discard, spawn
 from .modes import ASYNC, SYNC, Mode, is_kind, run_sync, seconds_until
 from .threads import MOST_THREADS, in_thread
 
@@ -15,7 +15,6 @@ __all__ = [
     "Started",
     "discard",
     "in_thread",
-    "is_held_up",
     "is_kind",
     "run_sync",
     "seconds_until",

@@ -99,11 +99,6 @@ def shared_loop() -> BackgroundLoop:
         return _shared_loops[-1]
 
 
-def is_held_up(loop: asyncio.AbstractEventLoop) -> bool:
-    """Whether this is a shared loop that one task has held since the last time of asking."""
-    return any(shared.loop is loop and shared.probe() is not None for shared in _shared_loops)
-
-
 def spawn(coroutine: Coroutine[Any, Any, T]) -> futures.Future[T]:
     """Start a coroutine on the shared background loop. Cancel the future to stop it."""
     return shared_loop().spawn(coroutine)
