@@ -44,11 +44,18 @@ class ModelServer(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.replies, self.requests = [], []
+        self.replies, self.requests, self.connections = [], [], set()
         self.lock, self.closing = threading.Lock(), threading.Event()
 
     def handle_error(self, request, address):
         pass  # Clients hang up when they time out.
+
+    def finish_request(self, request, address):
+        self.connections.add(request)
+        try:
+            super().finish_request(request, address)
+        finally:
+            self.connections.remove(request)
 
     def next_reply(self, request):
         with self.lock:

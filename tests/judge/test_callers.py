@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,6 +15,7 @@ from pydantic_ai.providers.openai import OpenAIProvider
 
 from rubricgate import Accept, Gate, Rubric, capture
 from rubricgate.judge import Judge
+from tests.store.helpers import until
 
 from .conftest import SILENCE, judged_by, langchain_model, pydantic_ai_model, verdict
 
@@ -47,20 +49,38 @@ def test_so_does_a_judge_over_a_wrapped_model(server):
     assert scores_from_everywhere(judged_by(judge)) == {"tone is 5"}
 
 
+# The user's client keeps connections of loops that have closed, and nothing can close those.
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
 def test_so_does_a_judge_over_the_users_sdk_client(server):
     server.replies = [verdict(tone=5)]
     provider = OpenAIProvider(openai_client=AsyncOpenAI(base_url=server.url, api_key="sk-test"))
     judge = Judge(OpenAIChatModel("judge", provider=provider), retries=0, timeout=20)
     assert scores_from_everywhere(judged_by(judge)) == {"tone is 5"}
+    del provider, judge
+    gc.collect()
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_discarded_judge_closes_its_connections(server, monkeypatch, is_named):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-test")
+    server.replies = [verdict(tone=5)]
+    model = "openai-chat:judge" if is_named else pydantic_ai_model(server.url)
+    for _ in range(2):  # The first judge leaves the model fit for the second.
+        rubric = judged_by(Judge(model))
+        assert (rubric.score("text").score, len(server.connections)) == (1, 1)
+        del rubric
+        until(lambda: gc.collect() >= 0 and not server.connections)
 
 
 async def test_an_agent_and_its_judge_can_share_a_model(server):
     server.replies = [verdict(tone=5)]
     model = pydantic_ai_model(server.url, max_retries=0)
     agent, rubric = Agent(model), judged_by(Judge(model, retries=0, timeout=20))
-    for _ in range(2):
-        output = (await agent.run("Hello")).output
-        assert rubric.score(output).score == (await rubric.ascore(output)).score == 1
+    async with agent:
+        for _ in range(2):
+            output = (await agent.run("Hello")).output
+            assert rubric.score(output).score == (await rubric.ascore(output)).score == 1
 
 
 async def test_the_loop_runs_on_while_the_judge_waits(model, server):

@@ -14,6 +14,8 @@ CLAUDE_ON_AWS = "global.anthropic.claude-sonnet-4-6"
 
 
 class Failing(Handler):
+    protocol_version = "HTTP/1.0"  # Leaves no connection open in the clients that tests discard.
+
     def do_POST(self):
         self.rfile.read(int(self.headers["Content-Length"]))
         self.server.requests += 1

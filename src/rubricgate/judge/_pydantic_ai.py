@@ -2,6 +2,8 @@
 # pydantic-ai has no public way to give a provider another HTTP client.
 
 import asyncio
+import os
+import weakref
 from collections.abc import Callable
 from copy import copy
 from typing import Any, cast
@@ -52,6 +54,7 @@ class PydanticAI:
         self._model = detached or infer_model(model)
         self.uses_callers_loop = detached is None
         members = _members(self._model)
+        self._clients_to_close = [] if detached is None else _own_http_clients(members)
         self._native = all(m.profile.get("supports_json_schema_output") for m in members)
         self._settings = ModelSettings()
         if not any("max_retries" in member.unsupported_settings for member in members):
@@ -63,6 +66,9 @@ class PydanticAI:
         self, question: Question, timeout: float, caller: asyncio.AbstractEventLoop
     ) -> Reply:
         """Make one request. Cancelling ends it, so the timeout is not needed."""
+        if clients := self._clients_to_close:
+            self._clients_to_close, loop = [], asyncio.get_running_loop()
+            weakref.finalize(self, _close, clients, loop, os.getpid()).atexit = False
         request = self._request(question)
         if self.uses_callers_loop:
             response = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(request, caller))
@@ -113,6 +119,18 @@ def _members(model: Model) -> list[Model]:
     return _members(model.wrapped) if isinstance(model, WrapperModel) else [model]
 
 
+def _own_http_clients(members: list[Model]) -> list[Any]:
+    clients = (getattr(member.provider, "_own_http_client", None) for member in members)
+    return [client for client in clients if client is not None]
+
+
+def _close(clients: list[Any], loop: asyncio.AbstractEventLoop, process: int) -> None:
+    """Close a discarded judge's connections, on their loop. A forked child has no such loop."""
+    if os.getpid() == process:
+        for client in clients:
+            asyncio.run_coroutine_threadsafe(client.aclose(), loop)
+
+
 def _detached(model: Model) -> Model | None:
     """A copy with its own HTTP client, where one like the original's can be made."""
     twin: Any = copy(model)
@@ -127,7 +145,8 @@ def _detached(model: Model) -> Model | None:
         return None
     # pydantic-ai swaps a provider's HTTP client like this itself.
     provider._client = copy(provider.client)
-    provider._set_http_client(new_http_client())
+    provider._own_http_client = new_http_client()
+    provider._set_http_client(provider._own_http_client)
     twin._provider = provider
     return cast(Model, twin)
 

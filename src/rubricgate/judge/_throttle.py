@@ -14,6 +14,7 @@ _LONGEST_RETRY_AFTER = 60.0
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 8.0
 _FIRST_GAP_SECONDS, _LONGEST_GAP_SECONDS = 0.01, 2.0
 _DECREASE = 0.7
+_STEEPEST_DECREASE = 0.3  # A moment in which all are refused says little about the provider's room.
 # At most one request in this many goes to finding out whether the provider has more room.
 _REPLIES_TO_INCREASE = 20
 _SECONDS_TO_FORGET_A_LIMIT = 60.0
@@ -67,7 +68,7 @@ class Throttle:
 
     Attributes:
         replies: How many requests have been answered.
-        slowdowns: How often the limit has fallen. Requests sent before that do not lower it again.
+        slowdowns: How often the limit has fallen. Requests sent before that start no new fall.
     """
 
     def __init__(self, concurrency: int) -> None:
@@ -81,6 +82,7 @@ class Throttle:
         self._gap = 0.0  # Between starts, for a provider that refuses even one request at a time.
         self._pause = _FIRST_PAUSE_SECONDS
         self._replies_since_slowdown = 0
+        self._sent = self._refused = 0  # Of the requests in flight at the last slowdown.
         self._last_slowdown = -math.inf
         self._refusing_since: float | None = None
 
@@ -127,8 +129,16 @@ class Throttle:
             self.breaker.open("it answered HTTP 429", max(retry_after, _FIRST_PROBE_SECONDS))
             return
         self._next_start = max(self._next_start, now + retry_after)
-        if slowdowns_when_sent != self.slowdowns:
-            return
+        if slowdowns_when_sent == self.slowdowns:
+            self._slow_down(now)
+        if slowdowns_when_sent >= self.slowdowns - 1:
+            # Those that were not refused show how much room there is, which saves further rounds.
+            self._refused += 1
+            room = max(self._sent - self._refused, int(self._sent * _STEEPEST_DECREASE), 1)
+            self._limit = min(self._limit, room)
+
+    def _slow_down(self, now: float) -> None:
+        self._sent, self._refused = self._in_flight, 0
         if self._limit == 1 and 0 < self._replies_since_slowdown < _REPLIES_TO_INCREASE:
             self._gap = min(max(2 * self._gap, _FIRST_GAP_SECONDS), _LONGEST_GAP_SECONDS)
         self._limit = max(1, int(min(self._limit, self._in_flight) * _DECREASE))
