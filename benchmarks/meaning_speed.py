@@ -1,6 +1,6 @@
 """What `grounded` and `words_grounded` cost: OMP_NUM_THREADS=1 python benchmarks/meaning_speed.py
 
-The answer has four sentences, none copied from the sources, and one of them is invented.
+The answer has four sentences, none copied from the sources, and the last is invented.
 """
 
 import argparse
@@ -8,6 +8,7 @@ import itertools
 import resource
 import statistics
 import time
+from typing import NamedTuple
 
 from rubricgate import checks
 from rubricgate.checks._meaning import GROUNDED_MODEL
@@ -18,7 +19,7 @@ CHUNK_TOKENS = 400
 
 
 def sources_of(passages):
-    """About 50 tokens each."""
+    """About 41 tokens each."""
     products = itertools.islice(itertools.product(range(1, 99), BRANDS, ITEMS), passages)
     return [
         f"The {brand} {item} of series {series} costs ${20 + n}. Delivery of this {item} takes "
@@ -39,17 +40,34 @@ def answer_about(n):
     ]
 
 
-def cpu_seconds(work, *arguments):
-    start = time.process_time()
+class Cost(NamedTuple):
+    """In seconds. Other work on the machine lengthens the wall time far more than the CPU time."""
+
+    cpu: float
+    wall: float
+
+    def __str__(self):
+        return f"{self.cpu * 1000:,.2f} ms of CPU, {self.wall * 1000:,.2f} ms of wall time"
+
+
+def cost_of(work, *arguments):
+    cpu, wall = time.process_time(), time.perf_counter()
     work(*arguments)
-    return time.process_time() - start
+    return Cost(time.process_time() - cpu, time.perf_counter() - wall)
 
 
 def median_cost(check, sources, answers):
-    context = {"sources": sources}
-    return statistics.median(
-        cpu_seconds(check, " ".join(answer_about(n)), context) for n in answers
-    )
+    costs = [cost_of(check, " ".join(answer_about(n)), {"sources": sources}) for n in answers]
+    return Cost(*map(statistics.median, zip(*costs, strict=True)))
+
+
+def sentences_failed(check, sources, answers):
+    """By position in the answer, to show that the speed is not bought with wrong verdicts."""
+    reasons = {n: check(" ".join(answer_about(n)), {"sources": sources}).reason for n in answers}
+    return [
+        [at for at, sentence in enumerate(answer_about(n), 1) if sentence in reason]
+        for n, reason in reasons.items()
+    ]
 
 
 def plain_pipeline_cost(sources):
@@ -63,25 +81,27 @@ def plain_pipeline_cost(sources):
     ]
     classify("A first call is slower.")
     pairs = [{"text": chunk, "text_pair": claim} for chunk in chunks for claim in answer_about(0)]
-    return cpu_seconds(classify, pairs), len(tokens)
+    return cost_of(classify, pairs), len(tokens)
 
 
 def main():
     argparse.ArgumentParser(description=__doc__).parse_args()
-    usual, large = sources_of(44), sources_of(440)
+    usual, large = sources_of(49), sources_of(490)
     words = checks.words_grounded()
-    for passages in (5, 44):
-        cost = median_cost(words, sources_of(passages), [*range(10)] * 10)
-        print(f"words_grounded, {passages} passages: {cost * 1000:.2f} ms")
+    for passages in (5, 49, 490):
+        cost = median_cost(words, sources_of(passages), [*range(5)] * 10)
+        print(f"words_grounded, {passages} passages: {cost}")
 
     check = checks.grounded()
-    print(f"import and load: {cpu_seconds(check.warm_up):.1f} s")
+    print(f"import and load: {cost_of(check.warm_up)}")
     ours = median_cost(check, usual, range(3))
-    print(f"grounded: {ours:.2f} s")
-    print(f"grounded, ten times the sources: {median_cost(check, large, range(3, 6)):.2f} s")
+    print(f"grounded: {ours}; failed {sentences_failed(check, usual, range(3))}")
+    tenfold = median_cost(check, large, range(3, 6))
+    print(f"ten times the sources: {tenfold}; failed {sentences_failed(check, large, range(3, 6))}")
     print(f"peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB")
     plain, tokens = plain_pipeline_cost(usual)
-    print(f"plain pipeline, {tokens} tokens: {plain:.1f} s, {plain / ours:.1f} times as long")
+    print(f"plain pipeline, {tokens} tokens: {plain}")
+    print(f"ratio: {plain.cpu / ours.cpu:.1f} by CPU, {plain.wall / ours.wall:.1f} by wall time")
 
 
 if __name__ == "__main__":
