@@ -2,6 +2,7 @@
 
 from ._agent import called_tool, tool_call_count
 from ._catalogue import Ref
+from ._comparing import equals, fuzzy_contains, one_of, similar_to
 from ._composing import all_of, any_of, from_context, not_
 from ._grounding import numbers_grounded, quotes_grounded
 from ._json import is_json
@@ -21,13 +22,9 @@ from ._size import (
 from ._text import (
     contains,
     ends_with,
-    equals,
     excludes,
-    fuzzy_contains,
     matches,
     not_blank,
-    one_of,
-    similar_to,
     starts_with,
 )
 from ._truncation import not_truncated
