@@ -66,7 +66,7 @@ private = Criterion("private", 0, checks.no_pii(), required=True)
 brief = Criterion("brief", 1, checks.word_count(max=40))
 polite = Criterion("polite", 1, Anchored({0: "Rude.", 1: "Polite."}))
 judged = Rubric([private, polite], name="judged", judge=Judge("openai-chat:gpt-4o", timeout=5))
-rules_gate, judged_gate = gate_of(Rubric([private, brief], name="rules")), gate_of(judged, wait=10)
+rules_gate, judged_gate = gate_of(Rubric([private, brief], name="rules")), gate_of(judged, wait=60)
 
 
 async def think(call, seconds):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from .traffic import ADDRESS, GOOD, JUDGE_SECONDS, RUDE
+from .traffic import ADDRESS, EDIT, GOOD, JUDGE_SECONDS, RUDE
 
 
 def counts(seen):
@@ -41,8 +41,7 @@ def faults(seen):
             len(decided) - len(seen.decisions) - _dropped(seen)
         ),
         "clients that stayed and had no single decision": sum(
-            request.number not in calls or len(calls[request.number]["decisions"]) != 1
-            for request in stayed
+            len(_actions(calls.get(request.number))) != 1 for request in stayed
         ),
         "rows that differ from what the caller got": sum(
             actions.get(decision.id) != decision.action for decision in seen.decisions
@@ -52,6 +51,11 @@ def faults(seen):
             announced[id] != 1 for id in tickets - unconfirmed
         ),
         "events that the follower missed": len(events - seen.followed),
+        "waiting callers that missed their review": sum(
+            seen.received[request.number] != EDIT
+            for request in stayed
+            if request.route == "judged" and _actions(calls.get(request.number)) == ["escalate"]
+        ),
         "calls not scored in full": sum(decision["has_error"] for decision in decided),
         "good answers withheld": sum(
             not request.is_bad and seen.received[request.number].strip() != GOOD
@@ -72,7 +76,7 @@ def times(seen):
             call["seconds"] - call["agent_seconds"] - provider_seconds
             for request in seen.requests
             if request.route == route and (call := calls.get(request.number)) and call["seconds"]
-            if [decision["action"] for decision in call["decisions"]] == [action]
+            if _actions(call) == [action]
         ]
 
     return {
@@ -91,6 +95,10 @@ def warnings(seen):
 
 def _calls(seen):
     return {int(n): call for journal in seen.journals for n, call in journal["calls"].items()}
+
+
+def _actions(call):
+    return [decision["action"] for decision in call["decisions"]] if call else []
 
 
 def _decided(seen):

@@ -102,19 +102,24 @@ def _wait_for_workers(service, folder, count):
 
 async def _load(port, store, postgres, settings, seen):
     async with asyncio.TaskGroup() as group:
-        group.create_task(_crash_and_restart(postgres, settings))
+        group.create_task(_crash_and_restart(port, postgres, settings, seen))
         reviewer = group.create_task(_review(store, seen.followed))
         watcher = group.create_task(traffic.watch_loop(seen.client_lags))
-        seen.received = await traffic.send_all(port, seen.requests)
+        seen.received.update(await traffic.send_all(port, list(seen.requests)))
         reviewer.cancel()
         watcher.cancel()
 
 
-async def _crash_and_restart(postgres, settings):
+async def _crash_and_restart(port, postgres, settings, seen):
     await asyncio.sleep(settings.seconds / 3)
     try:
         await asyncio.to_thread(postgres.stop, "immediate")
-        await asyncio.sleep(settings.outage)
+        # However slow the machine is, these calls begin and end within the outage.
+        first = len(seen.requests)
+        extra = [traffic.Request(first + n, n / 20, "rules", n == 0, None) for n in range(20)]
+        seen.requests += extra
+        sending = traffic.send_all(port, extra)
+        seen.received.update((await asyncio.gather(sending, asyncio.sleep(settings.outage)))[0])
     finally:
         await asyncio.to_thread(postgres.start)
 
@@ -130,7 +135,7 @@ async def _edit(store, ticket):
     """Whether the ticket is dealt with. It may have been withdrawn, or reviewed by a lost try."""
     try:
         with suppress(AlreadyResolved, KeyError):
-            await store.aresolve(ticket.id, Review.edit("We are looking into it."))
+            await store.aresolve(ticket.id, Review.edit(traffic.EDIT))
     except StoreError:
         return False
     return True

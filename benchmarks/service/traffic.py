@@ -9,6 +9,7 @@ from typing import NamedTuple
 AGENT_SECONDS = 0.05
 JUDGE_SECONDS = 0.2
 GOOD = "Your order left our warehouse today and should reach you by Friday."
+EDIT = "We are looking into it."
 ADDRESS, RUDE = "kim@example.org", "Stop pestering us"
 BAD = {
     "rules": f"Your order is late, so write to {ADDRESS} about it.",

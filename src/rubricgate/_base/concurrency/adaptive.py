@@ -58,13 +58,19 @@ class Adaptive:
 
     def timed(self, *args: Any) -> Any:
         """Call the function on this thread, and note how long it took."""
-        started = time.perf_counter()
+        # A trusted function waits for nothing, so if it seems slow, the thread may only have been
+        # kept from running. CPU time tells, but costs too much to read on every call.
+        is_suspect = self._excess and self._trusted
+        clock = time.thread_time if is_suspect else time.perf_counter
+        started = clock()
         try:
             return self.fn(*args)
         finally:
-            excess = self._excess + time.perf_counter() - started - _ALLOWED_SECONDS
+            excess = self._excess + clock() - started - _ALLOWED_SECONDS
             if excess <= 0:
                 self._excess, self._is_instant = 0.0, True
+            elif self._trusted and not is_suspect:
+                self._excess = min(excess, _MOST_EXCESS_INLINE / 2)
             else:
                 self._excess = min(excess, _MOST_EXCESS_REMEMBERED)
                 self._is_instant = self._is_instant and excess <= _MOST_EXCESS_INLINE
