@@ -66,7 +66,7 @@ def leaves(value: object) -> Iterator[Any]:
 
 
 def to_plain(value: Any) -> Any:
-    """A copy made only of JSON's types. What has no JSON form becomes its text."""
+    """A copy of `value` made only of JSON's types. What has no JSON form becomes its text."""
     if isinstance(value, Enum):
         return to_plain(value.value)
     if isinstance(value, str):
@@ -85,7 +85,7 @@ def to_plain(value: Any) -> Any:
 
 
 def to_type(value: Any, kind: Any) -> Any:
-    """Validate plain data, or its JSON text, into `kind`. Raises `ValueError` on a misfit."""
+    """Validate `value`, plain data or its JSON text, into `kind`. A misfit is a `ValueError`."""
     if kind is None or type(value) is kind:
         return value
     adapter = _adapter(kind)

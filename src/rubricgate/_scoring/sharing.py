@@ -25,7 +25,7 @@ _WITHHELD = object()
 def shared(context: Mapping[str, Any], share: Collection[str] | None) -> dict[str, Any]:
     """What a judge sees: as `kept`, but `sources` and `finish_reason` only if `share` says."""
     if share is None:
-        context = {k: v for k, v in context.items() if type(v) is not _STANDARD_TYPES.get(k)}
+        context = {k: v for k, v in context.items() if not _is_standard(k, v)}
     return kept(context, share)
 
 
@@ -39,9 +39,13 @@ def kept(context: Mapping[str, Any], share: Collection[str] | None) -> dict[str,
         chosen = {key: context[key] for key in share if key in context}
     copied = _Copier(objects=share is not None).copy(chosen)
     for key, kind in _STANDARD_TYPES.items():  # A store tells them from the user's own by type.
-        if type(chosen.get(key)) is kind and key in copied:
+        if key in copied and _is_standard(key, chosen.get(key)):
             copied[key] = kind(copied[key])
     return copied
+
+
+def _is_standard(key: str, value: object) -> bool:
+    return type(value) is _STANDARD_TYPES.get(key)
 
 
 class _Container(NamedTuple):

@@ -25,7 +25,14 @@ _LIMITS = ("min", "max", "at_least")
 
 @dataclass(frozen=True)
 class Ref:
-    """An argument taken from each call's context, by a key or a path such as `"order.id"`."""
+    """A check's argument that is taken from each call's context.
+
+    Args:
+        key: A key of the context, or a path such as `"order.id"`.
+
+    Raises:
+        RubricError: The key is empty or not text.
+    """
 
     key: str
 

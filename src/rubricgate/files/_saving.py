@@ -31,6 +31,8 @@ def save_rubric(
     `output_type`, and a judge other than a `Judge` of named models.
 
     Args:
+        rubric: The `Rubric` or `Gate` to write.
+        path: The file, which is replaced if it exists.
         checks: Names for your own checks. Those that a rubric was loaded with are remembered.
 
     Raises:

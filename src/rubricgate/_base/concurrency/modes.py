@@ -151,7 +151,7 @@ SYNC: Mode = _Sync()
 
 
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine that was given `SYNC`."""
+    """Run a `coroutine` that was given `SYNC` to its end, with no event loop; give its result."""
     try:
         coroutine.send(None)
     except StopIteration as done:

@@ -39,6 +39,9 @@ class GateCapability(AbstractCapability[Any]):
         tools: At the two tool stages, the names of the tools to gate. By default the gate's own,
             or else all.
         context: More keys for checks: a mapping, or a function of the standard keys.
+        id: As for any pydantic-ai capability.
+        description: As for any pydantic-ai capability.
+        defer_loading: Must stay `False`, since a gate that the model may leave unloaded is no gate.
 
     Raises:
         RubricError: The options do not fit each other, or the gate's policy.
