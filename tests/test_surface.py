@@ -26,7 +26,7 @@ BUILT_BY_USERS = {
     *("Accept", "Anchored", "Criterion", "Escalate", "Fallback", "Gate", "Judge", "Outcome"),
     *("Ref", "Reject", "Retry", "Rubric", "ScriptedAgent", "ScriptedJudge", "Store"),
     *("GateCallback", "GateCapability", "GateMiddleware", "GatedRunnable"),
-    *("OpenTelemetryHook", "RubricEvaluator"),
+    *("GateHook", "GateSelector", "OpenTelemetryHook", "Paused", "RubricEvaluator", "Usage"),
 }
 
 
