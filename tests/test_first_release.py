@@ -135,4 +135,5 @@ def test_its_offline_examples_run_unchanged(release, name, tmp_path):
 )
 def test_its_examples_run_unchanged_on_a_real_model(release, name, model_url, tmp_path):
     example = release / "examples" / f"{name}.py"
-    assert python(ROOT, example, cwd=tmp_path, OPENAI_BASE_URL=model_url, OPENAI_API_KEY="none")
+    env = {"OPENAI_BASE_URL": model_url, "OPENAI_API_KEY": "none", "RUBRICGATE_MODEL": "tiny"}
+    assert python(ROOT, example, cwd=tmp_path, **env)

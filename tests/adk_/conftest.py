@@ -12,6 +12,7 @@ THEIR_WARNINGS = [
     r"ignore:\[EXPERIMENTAL\]:UserWarning",
     r"ignore:\w+Agent is deprecated:DeprecationWarning",
     "ignore:The `plugins` argument is deprecated:DeprecationWarning",  # AgentTool passes it.
+    "ignore:Accessing `.*` is deprecated; MCP SDK v2",
 ]
 
 if not (find_spec("google") and find_spec("google.adk")):

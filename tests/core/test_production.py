@@ -233,6 +233,19 @@ def test_background_scoring_returns_first_and_scores_what_was_returned():
     assert [(d.action, d.result.response) for d in hooked] == [("accept", ["hello"])]
 
 
+def test_background_scoring_that_ends_first_leaves_the_callers_attempt_alone(monkeypatch):
+    def spawn_and_wait(work, spawn=background.spawn):
+        scoring = spawn(work)
+        scoring.result()
+        return scoring
+
+    monkeypatch.setattr(background, "spawn", spawn_and_wait)
+
+    decision = gate_with(Reject(), shadow=True, background=True).decide("bad")
+
+    assert [attempt.number for attempt in decision.attempts] == [1]
+
+
 def test_a_full_background_queue_drops_calls_and_says_so(monkeypatch, logs):
     may_score, hooked = threading.Event(), []
     rubric = Rubric([Criterion("x", 1, lambda output, context: may_score.wait(20))])

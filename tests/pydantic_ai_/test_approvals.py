@@ -200,8 +200,10 @@ async def test_a_lone_model_parameter_is_scored_and_edited_under_its_name(store,
 
 async def test_a_run_that_cannot_pause_tells_the_model_to_wait(store, paid):
     script = Script([refund_call(900)], "Done.")
+    agent = desk(script, paid, limit(Escalate(), store=store), output_type=str)
 
-    result = await desk(script, paid, limit(Escalate(), store=store), output_type=str).run("Go.")
+    with pytest.warns(UserWarning, match="Add DeferredToolRequests"):
+        result = await agent.run("Go.")
 
     assert (result.output, paid, len(store.tickets())) == ("Done.", [], 1)
     assert "waiting for a person" in results_in(result)[0][1]

@@ -32,7 +32,7 @@ def score_later(call: Call, output: Any, submit: Submit) -> None:
     _finish_at_exit()
     # The caller goes on with its own objects, and may change them before they are scored.
     later = copy.copy(call)
-    later.is_in_background = True
+    later.is_in_background, later.state = True, copy.copy(call.state)
     later.context = Context({key: _snapshot(value) for key, value in call.context.items()})
     scoring = spawn(submit(later, output if isinstance(output, str) else own_copy(output), ASYNC))
     _waiting.add(scoring)

@@ -38,6 +38,7 @@ class InputHooks(AnsweringHooks):
     def __init__(self, hook: GateHook, run: GatedRun, id: str | None) -> None:
         super().__init__(hook, run, id, None)
         self._cleared: set[datetime] = set()
+        self._attachments: list[UserPromptPart] = []
 
     def get_ordering(self) -> CapabilityOrdering:
         # Outside an output gate, since a fallback is not the model's answer.
@@ -51,6 +52,8 @@ class InputHooks(AnsweringHooks):
         handler: WrapModelRequestHandler,
     ) -> ModelResponse:
         self._released = None
+        # Now, since what a tool enqueued will join the same request, and is input.
+        self._attachments = _attachments_in(ctx)
         try:
             await self._rule_on_new_prompts(ctx, request_context)
             return await handler(request_context)
@@ -72,14 +75,25 @@ class InputHooks(AnsweringHooks):
         self, ctx: RunContext[Any], request: ModelRequestContext
     ) -> None:
         # By time, since a history processor may have rewritten a prompt that was cleared.
-        prompts = [each for each in _new_prompts(ctx) if each.timestamp not in self._cleared]
+        prompts = [each for each in self._new_prompts(ctx) if each.timestamp not in self._cleared]
         try:
             for prompt in prompts:
                 await self._rule_on(prompt, ctx, request)
         except BaseException:
-            _withhold(ctx, request)
+            # A placeholder keeps the turns alternating, as some providers require.
+            for prompt in self._new_prompts(ctx):
+                _replace_prompt(prompt, WITHHELD, ctx, request)
             raise
         self._cleared.update(prompt.timestamp for prompt in prompts)
+
+    def _new_prompts(self, ctx: RunContext[Any]) -> list[UserPromptPart]:
+        return [
+            part
+            for request in _latest_requests(ctx)
+            for part in request.parts
+            if isinstance(part, UserPromptPart) and part.content != WITHHELD
+            if part not in self._attachments
+        ]
 
     async def _rule_on(
         self, prompt: UserPromptPart, ctx: RunContext[Any], request: ModelRequestContext
@@ -109,28 +123,26 @@ class InputHooks(AnsweringHooks):
             _replace_prompt(prompt, [value, *files] if files else value, ctx, request)
 
 
-def _new_prompts(ctx: RunContext[Any]) -> list[UserPromptPart]:
-    """What the user has said since the model last spoke. A UI sends it as history."""
-    prompts: list[UserPromptPart] = []
+def _latest_requests(ctx: RunContext[Any]) -> list[ModelRequest]:
+    """Those since the model last spoke. A UI sends the user's text as history."""
+    requests: list[ModelRequest] = []
     for message in reversed(ctx.messages):
         if not isinstance(message, ModelRequest):
             break
-        # Beside tool results it is a tool's attachment, unless the caller passed it.
-        has_results = any(isinstance(part, ToolReturnPart) for part in message.parts)
-        is_own = message.run_id == ctx.run_id and has_results
-        prompts[:0] = [
-            part
-            for part in message.parts
-            if isinstance(part, UserPromptPart) and part.content != WITHHELD
-            if not is_own or part.content == ctx.prompt
-        ]
-    return prompts
+        requests.insert(0, message)
+    return requests
 
 
-def _withhold(ctx: RunContext[Any], request: ModelRequestContext) -> None:
-    """A placeholder keeps the turns alternating, as some providers require."""
-    for prompt in _new_prompts(ctx):
-        _replace_prompt(prompt, WITHHELD, ctx, request)
+def _attachments_in(ctx: RunContext[Any]) -> list[UserPromptPart]:
+    """A prompt beside this run's tool results came from a tool, unless the caller passed it."""
+    return [
+        part
+        for request in _latest_requests(ctx)
+        if request.run_id == ctx.run_id
+        if any(isinstance(part, ToolReturnPart) for part in request.parts)
+        for part in request.parts
+        if isinstance(part, UserPromptPart) and part.content != ctx.prompt
+    ]
 
 
 def _replace_prompt(
