@@ -16,6 +16,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 DATA = "RUBRICGATE_TEST_DATA"  # A page whose code reads it is skipped without the public data.
+SDK_OF_PAGE = {"adk": "google.adk", "durable-runs": "dbos", "openai-agents": "agents"}
 FENCE = re.compile(r"^(`{3,})(\w*)([^\n]*)\n(.*?)^\1$", re.M | re.S)
 
 
@@ -59,6 +60,8 @@ def run_commands(code, where):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_every_code_block_runs(page, tmp_path, request):
+    if page.stem in SDK_OF_PAGE:
+        pytest.importorskip(SDK_OF_PAGE[page.stem])
     env = {k: v for k, v in os.environ.items() if not k.startswith(("OPENAI_", "RUBRICGATE_"))}
     if any(DATA in code for *_, code in FENCE.findall(page.read_text("utf-8"))):
         env[DATA] = str(request.getfixturevalue("public_data").resolve())

@@ -12,6 +12,7 @@ import typing
 from pathlib import Path
 
 import click
+import pytest
 
 import rubricgate
 from rubricgate import Accept, Anchored, Criterion, Escalate, Gate, Retry, Rubric, capture
@@ -35,6 +36,8 @@ def is_ours(value):
 
 
 def public_modules():
+    for sdk in ("agents", "google.adk"):
+        pytest.importorskip(sdk)
     root = Path(rubricgate.__file__).parent
     for path in sorted(root.rglob("*.py")):
         parts = [p for p in path.relative_to(root.parent).with_suffix("").parts if p != "__init__"]

@@ -165,9 +165,12 @@ def test_so_do_the_options_of_a_retry(option):
         Retry(**{option: "no"})
 
 
-@pytest.mark.parametrize(
-    "wait", [timedelta(milliseconds=1), tenacity.wait_exception(lambda e: 0.001)]
-)
+WAITS = [timedelta(milliseconds=1)]
+if hasattr(tenacity, "wait_exception"):  # It is newer than the lowest tenacity that we allow.
+    WAITS.append(tenacity.wait_exception(lambda error: 0.001))
+
+
+@pytest.mark.parametrize("wait", WAITS)
 def test_a_retry_waits_in_any_way_that_tenacity_does(wait):
     agent = ScriptedAgent("bad", OSError(), "good")
     assert gate_with(Retry(wait=wait, on=OSError)).run(agent).output == "good"

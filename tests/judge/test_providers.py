@@ -52,6 +52,7 @@ def pydantic_ai_google(url, **settings):
 
 
 def pydantic_ai_bedrock(url):
+    pytest.importorskip("boto3")
     from pydantic_ai.models.bedrock import BedrockConverseModel
     from pydantic_ai.providers.bedrock import BedrockProvider
 

@@ -109,10 +109,10 @@ def test_invalid_arguments_and_unknown_tools_run_nothing(run):
 
 @pytest.mark.filterwarnings("ignore:.*beta")
 def test_an_mcp_tool_is_scored_and_screened_like_any_other():
-    from fastmcp import FastMCP
+    fastmcp = pytest.importorskip("fastmcp")
     from langchain.mcp import MCPAdapter
 
-    server, ran, seen = FastMCP("shop"), [], []
+    server, ran, seen = fastmcp.FastMCP("shop"), [], []
 
     @server.tool
     def refund(amount: int, currency: str = "USD") -> dict:

@@ -1,18 +1,24 @@
+from importlib.util import find_spec
+
 import pytest
 
 from rubricgate.store import Store
 
-from .drivers import run_plain, run_streamed
-from .support import Provider
+if not find_spec("agents"):
+    collect_ignore_glob = ["test_*.py"]
 
 
-@pytest.fixture(params=[run_plain, run_streamed], ids=["plain", "streamed"])
+@pytest.fixture(params=["plain", "streamed"])
 def run(request):
-    return request.param
+    from .drivers import run_plain, run_streamed
+
+    return run_plain if request.param == "plain" else run_streamed
 
 
 @pytest.fixture(params=["chat", "responses"])
 def provider(request):
+    from .support import Provider
+
     return Provider(request.param)
 
 

@@ -1,7 +1,6 @@
 """Input, tool calls and tool results, in what is particular to pydantic-ai."""
 
 import pytest
-from fastmcp import FastMCP
 from pydantic_ai import (
     Agent,
     CallDeferred,
@@ -19,7 +18,6 @@ from pydantic_ai import (
 )
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Instrumentation
 from pydantic_ai.exceptions import SkipToolExecution
-from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.toolsets import ExternalToolset, FunctionToolset
 
 from rubricgate import (
@@ -50,7 +48,8 @@ def at(stage, otherwise=None, tools=None, **options):
 
 
 def mcp_desk(paid, *calls, gate):
-    server = FastMCP("desk")
+    server = pytest.importorskip("fastmcp").FastMCP("desk")
+    from pydantic_ai.mcp import MCPToolset
 
     @server.tool
     def refund(amount: int = 9999, tip: int | None = None) -> str:

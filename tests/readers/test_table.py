@@ -1,6 +1,7 @@
 """Every cell of the table in docs/sdks.md, through the SDK's real client."""
 
 import re
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,10 @@ from .sdks import SDK_WARNINGS, SDKS
 
 pytestmark = SDK_WARNINGS
 
+DROP_STREAMED_REFUSALS = {"LiteLLM"}
+if version("langchain-openai").startswith("1.6."):
+    DROP_STREAMED_REFUSALS |= {"LangChain", "LangGraph"}
+
 
 def cells(*endings, forms=("whole", "stream"), only=lambda sdk: True):
     params = [
@@ -21,7 +26,7 @@ def cells(*endings, forms=("whole", "stream"), only=lambda sdk: True):
         for form in forms
         for ending in endings or sdk.endings
         if getattr(sdk, form) and ending in sdk.endings
-        if (sdk.row, form, ending) != ("LiteLLM", "stream", "refusal")  # It drops these chunks.
+        if sdk.row not in DROP_STREAMED_REFUSALS or (form, ending) != ("stream", "refusal")
     ]
     return pytest.mark.parametrize("cell", params)
 
