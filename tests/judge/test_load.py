@@ -53,6 +53,12 @@ def test_concurrency_bounds_requests_over_all_samples_and_models(model, server):
     assert provider.most_in_flight <= 3
 
 
+def test_a_limit_that_other_processes_use_up_costs_a_call_none_of_its_retries(model, server):
+    rubric = judged_by(Judge(model, retries=1))
+    server.replies = [GOOD, 429, 429, 429, GOOD]
+    assert burst(rubric, 1) + burst(rubric, 1) == {"passed": 2}
+
+
 def test_time_in_the_queue_is_not_the_providers():
     async def slow(messages, info):
         await asyncio.sleep(0.1)

@@ -149,18 +149,20 @@ class Sample:
         self._goes_ahead = not is_rate_limit
         others_were_served = self._throttle.replies > self._replies_at_last_failure
         self._replies_at_last_failure = self._throttle.replies
-        if is_rate_limit and others_were_served and self._free_retries_left:
-            self._free_retries_left -= 1  # The provider is only busy, so this is more queueing.
-            self._delay = 0.0
-            return True
-        if isinstance(error, Unreadable):
+        is_free = is_rate_limit and self._throttle.has_served_lately and self._free_retries_left > 0
+        if is_free:
+            self._free_retries_left -= 1
+        else:
+            self._retries_left -= 1
+        if is_free and others_were_served:
+            self._delay = 0.0  # This is only more queueing.
+        elif isinstance(error, Unreadable):
             self._delay = 0.0
         elif (least := self._backend.retry_after(error)) is None:
             return False
         else:
             self._delay = max(least, min(self._backoff(state), self._seconds_left / 2))
         self._seconds_left -= self._delay
-        self._retries_left -= 1
         return self._retries_left >= 0 and self._seconds_left > 0
 
     def _is_outage(self, error: Exception) -> bool:

@@ -83,8 +83,13 @@ class Throttle:
         self._pause = _FIRST_PAUSE_SECONDS
         self._replies_since_slowdown = 0
         self._sent = self._refused = 0  # Of the requests in flight at the last slowdown.
-        self._last_slowdown = -math.inf
+        self._last_slowdown = self._last_reply = -math.inf
         self._refusing_since: float | None = None
+
+    @property
+    def has_served_lately(self) -> bool:
+        """If so, a 429 means a busy provider, whose limit other processes may be using up."""
+        return time.monotonic() - self._last_reply < _SECONDS_TO_FORGET_A_LIMIT
 
     async def acquire(self, *, ahead: bool = False) -> None:
         """Wait for a turn to send a request, and `release` it afterwards. Raises `CircuitOpen`."""
@@ -107,6 +112,7 @@ class Throttle:
         """The provider answered a request."""
         self.breaker.close()
         self.replies += 1
+        self._last_reply = time.monotonic()
         self._replies_since_slowdown += 1
         self._pause, self._refusing_since = _FIRST_PAUSE_SECONDS, None
         is_far_below = self._replies_since_slowdown > 5 * _REPLIES_TO_INCREASE
