@@ -150,7 +150,9 @@ def main():
     parser.add_argument("measures", nargs="*", help=f"any of: {', '.join(MEASURES)}, topics")
     parser.add_argument("--working", action="store_true", help="leave out the part set aside")
     parser.add_argument("--sample", type=int, help="score a seeded sample of this many outputs")
+    parser.add_argument("--model", help="another model for the grounded or relevant measures")
     options = parser.parse_args()
+    model = {"model": options.model} if options.model else {}
     parts = PARTS[:1] if options.working else PARTS
     for name in options.measures or [*MEASURES, "topics"]:
         if name == "topics":
@@ -161,7 +163,7 @@ def main():
             if options.sample and options.sample < len(cases):
                 cases = random.Random(0).sample(cases, options.sample)
             cases = [case for case in cases if case.part in parts]
-            report(name, cases, marks_of(factory(), cases))
+            report(name, cases, marks_of(factory(**model), cases))
 
 
 if __name__ == "__main__":

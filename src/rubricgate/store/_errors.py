@@ -22,7 +22,8 @@ class Unstorable(StoreError):
 
 class NotFound(KeyError):
     def __str__(self) -> str:
-        return f"the store has no {self.args[0]} {self.args[1]!r}"
+        kind, id = self.args
+        return f"the store has no {kind} {id!r}; check that the id is whole, and from this store"
 
 
 def require_choice(what: str, value: object, choices: tuple[str, ...]) -> None:
