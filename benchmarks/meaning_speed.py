@@ -70,10 +70,10 @@ def sentences_failed(check, sources, answers):
     ]
 
 
-def plain_pipeline_cost(sources):
+def plain_pipeline_cost(sources, model):
     import transformers
 
-    classify = transformers.pipeline("text-classification", GROUNDED_MODEL, dtype="float32")
+    classify = transformers.pipeline("text-classification", model, dtype="float32")
     tokens = classify.tokenizer(" ".join(sources), add_special_tokens=False)["input_ids"]
     chunks = [
         classify.tokenizer.decode(tokens[start : start + CHUNK_TOKENS])
@@ -85,21 +85,23 @@ def plain_pipeline_cost(sources):
 
 
 def main():
-    argparse.ArgumentParser(description=__doc__).parse_args()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default=GROUNDED_MODEL)
+    model = parser.parse_args().model
     usual, large = sources_of(49), sources_of(490)
     words = checks.words_grounded()
     for passages in (5, 49, 490):
         cost = median_cost(words, sources_of(passages), [*range(5)] * 10)
         print(f"words_grounded, {passages} passages: {cost}")
 
-    check = checks.grounded()
+    check = checks.grounded(model=model)
     print(f"import and load: {cost_of(check.warm_up)}")
     ours = median_cost(check, usual, range(3))
     print(f"grounded: {ours}; failed {sentences_failed(check, usual, range(3))}")
     tenfold = median_cost(check, large, range(3, 6))
     print(f"ten times the sources: {tenfold}; failed {sentences_failed(check, large, range(3, 6))}")
     print(f"peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB")
-    plain, tokens = plain_pipeline_cost(usual)
+    plain, tokens = plain_pipeline_cost(usual, model)
     print(f"plain pipeline, {tokens} tokens: {plain}")
     print(f"ratio: {plain.cpu / ours.cpu:.1f} by CPU, {plain.wall / ours.wall:.1f} by wall time")
 

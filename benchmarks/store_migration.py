@@ -35,6 +35,8 @@ def main():
     parser.add_argument("--calls", type=int, default=1_000_000)
     parser.add_argument("--postgres", action="store_true")
     options = parser.parse_args()
+    if not Path(options.folder, "rubricgate").is_dir():
+        parser.error(f"{options.folder} has no rubricgate package; give the src of release 0.1")
     with ExitStack() as stack:
         if options.postgres:
             sys.path.insert(0, str(Path(__file__).parents[1]))
