@@ -14,6 +14,7 @@ from .concurrency import (
     run_sync,
     seconds_until,
     spawn,
+    threads_can_wake_loop,
 )
 from .forks import ForkSafeLock, after_fork, delaying_forks, load_once
 from .text import counted
@@ -48,6 +49,7 @@ __all__ = [
     "seconds_until",
     "spawn",
     "suggest",
+    "threads_can_wake_loop",
     "to_plain",
     "to_type",
 ]

@@ -11,7 +11,14 @@ from functools import partial
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
-from .._base import BackgroundLoop, ForkSafeLock, RubricError, after_fork, is_number
+from .._base import (
+    BackgroundLoop,
+    ForkSafeLock,
+    RubricError,
+    after_fork,
+    is_number,
+    threads_can_wake_loop,
+)
 from .._extras import needs_extra
 from .._gating import SCOPE, Scope
 from .._scoring import (
@@ -94,6 +101,10 @@ class Judge(KeepsOwnTimeout):
         Returns:
             A `(level, rationale)` for each criterion, by name.
         """
+        if not threads_can_wake_loop():
+            raise RubricError(
+                "this event loop cannot wait for a judge; under Temporal, score inside an activity"
+            )
         verdicts = self._judge(pose(request), asyncio.get_running_loop())
         return await asyncio.wrap_future(_isolated().run(_judge_loop().spawn, verdicts))
 

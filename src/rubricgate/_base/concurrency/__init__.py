@@ -2,7 +2,7 @@
 
 from .adaptive import Adaptive, Started
 from .loops import BackgroundLoop, discard, spawn
-from .modes import ASYNC, SYNC, Mode, is_kind, run_sync, seconds_until
+from .modes import ASYNC, SYNC, Mode, is_kind, run_sync, seconds_until, threads_can_wake_loop
 from .threads import MOST_THREADS, in_thread
 
 __all__ = [
@@ -19,4 +19,5 @@ __all__ = [
     "run_sync",
     "seconds_until",
     "spawn",
+    "threads_can_wake_loop",
 ]

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from .modes import ASYNC, SYNC, Mode, is_kind, seconds_until
+from .modes import ASYNC, SYNC, Mode, is_kind, seconds_until, threads_can_wake_loop
 from .threads import in_thread
 
 # Time beyond the allowance adds up over calls, so one pause of the interpreter moves nothing.
@@ -54,7 +54,9 @@ class Adaptive:
         """Whether the next call belongs on the caller's thread."""
         if time_limit is not None and not self._trusted:
             return self._always_inline
-        return self._is_instant or mode is SYNC or self._always_inline
+        return (
+            self._is_instant or mode is SYNC or self._always_inline or not threads_can_wake_loop()
+        )
 
     def timed(self, *args: Any) -> Any:
         """Call the function on this thread, and note how long it took."""

@@ -85,6 +85,8 @@ class _Async(Mode):
 
     async def result(self, future: futures.Future[T], timeout: float | None = None) -> T:
         if not future.done():
+            if not threads_can_wake_loop():
+                return _result(future, timeout)
             loop, done = asyncio.get_running_loop(), asyncio.Event()
 
             def wake(_: object) -> None:
@@ -159,6 +161,12 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
         return value
     coroutine.close()
     raise RuntimeError("a sync call tried to suspend")
+
+
+def threads_can_wake_loop() -> bool:
+    """Whether the running loop can await a thread's work. A Temporal workflow's loop cannot."""
+    unimplemented = asyncio.AbstractEventLoop.call_soon_threadsafe
+    return type(asyncio.get_running_loop()).call_soon_threadsafe is not unimplemented
 
 
 def is_kind(test: Callable[[Any], bool], fn: object) -> bool:
