@@ -1,10 +1,12 @@
 import asyncio
+import sqlite3
 import threading
 import time
+from contextlib import closing
 
 import pytest
 
-from rubricgate import Rubric
+from rubricgate import Accept, Gate, Reject, Rubric
 from rubricgate._base import ASYNC, SYNC, run_sync
 from rubricgate._scoring import Context, scorer_of
 
@@ -43,3 +45,20 @@ def test_a_checks_own_cancellation_is_an_error():
     rubric = Rubric([("c", 1, check)])
     for result in (rubric.score("text"), asyncio.run(rubric.ascore("text"))):
         assert result.criteria["c"].status == "error"
+
+
+def test_a_check_and_a_hook_may_use_a_connection_that_is_bound_to_the_callers_thread():
+    with closing(sqlite3.connect(":memory:")) as database:
+        database.execute("create table seen (action)")
+
+        def check(output, context):
+            return database.execute("select ? = 'good'", [output]).fetchone()[0]
+
+        def hook(decision):
+            database.execute("insert into seen values (?)", [str(decision.action)])
+
+        gate = Gate(Rubric([("c", 1, check)]), {1: Accept(), 0: Reject()}, hooks=[hook])
+        for output in ("good", "bad"):
+            asyncio.run(gate.adecide(output))
+
+        assert database.execute("select * from seen").fetchall() == [("accept",), ("reject",)]

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from .modes import ASYNC, SYNC, Mode, is_kind, seconds_until, threads_can_wake_loop
+from .modes import ASYNC, SYNC, Mode, is_kind, threads_can_wake_loop
 from .threads import in_thread
 
 # Time beyond the allowance adds up over calls, so one pause of the interpreter moves nothing.
@@ -118,17 +118,6 @@ class Adaptive:
     def _on_callers_thread(self, *args: Any) -> Any:
         returned = self.fn(*args)
         self._always_inline = True  # Only now is it known that the thread was to blame.
-        return returned
-
-    async def call(self, mode: Mode, *args: Any, timeout: float | None = None) -> Any:
-        """Call the function, and await what it returns. Raises `TimeoutError` past the timeout."""
-        deadline = None if timeout is None else time.monotonic() + timeout
-        if self.runs_inline(mode, timeout):
-            returned = self.timed(*args)
-        else:
-            returned = await self.in_thread(mode, *args, timeout=timeout)
-        if returned is not None and inspect.isawaitable(returned):
-            return await mode.wait(returned, seconds_until(deadline))
         return returned
 
 
