@@ -114,6 +114,10 @@ class Reply:
             await stored.adecide("draft")
         except RubricError as error:
             seen["stored"] = str(error)
+        try:
+            stored.decide("draft")
+        except RubricError as error:
+            seen["stored, sync"] = str(error)
 
 # A replayer runs the workflow on Temporal's own event loop, with no server.
 started = {"workflowType": {"name": "Reply"}, "taskQueue": {"name": "replies"}}
@@ -147,3 +151,4 @@ def test_a_gate_in_a_temporal_workflow_works_or_names_the_remedy(tmp_path):
     assert "Temporal workflow code" in seen["warning"]
     assert "inside an activity" in seen["judged"]
     assert "inside an activity" in seen["stored"]
+    assert "inside an activity" in seen["stored, sync"]
