@@ -14,7 +14,7 @@ def local():
 def save_model(local, tmp_path):
     """Saves a real, tiny classifier with random weights, and gives its folder."""
 
-    def save(labels=("fine", "rude"), bias=(9.0, -9.0), **settings):
+    def save(labels=("fine", "rude"), bias=(9.0, -9.0), finds=None, **settings):
         import torch
 
         tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
@@ -29,6 +29,8 @@ def save_model(local, tmp_path):
             **settings,
         )
         network = local.BertForSequenceClassification(config)
+        if finds:
+            make_it_find(network, vocabulary[finds])
         network.classifier.bias.data = torch.tensor(bias)
         folder = tmp_path / f"model-{len(list(tmp_path.iterdir()))}"
         network.save_pretrained(folder)
@@ -36,3 +38,16 @@ def save_model(local, tmp_path):
         return folder
 
     return save
+
+
+def make_it_find(network, token):
+    """Sets the weights so that this token, anywhere in a text, raises the last label."""
+    import torch
+
+    for name, weights in network.named_parameters():
+        weights.data.fill_("LayerNorm.weight" in name)
+    attention = network.bert.encoder.layer[0].attention
+    for layer in (attention.self.value, attention.output.dense, network.bert.pooler.dense):
+        layer.weight.data = torch.eye(8)
+    network.bert.embeddings.word_embeddings.weight.data[token, 0] = 1
+    network.classifier.weight.data[-1, 0] = 9

@@ -15,7 +15,6 @@ SOURCES = [
     '[{"name": "lamp", "price": "$40", "in_stock": true}, {"name": "kettle", "price": "$25"}]',
 ]
 GROUNDED = checks.grounded("sources")
-SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
 
 @pytest.mark.parametrize(
@@ -100,13 +99,14 @@ def test_on_topic_goes_by_meaning():
     assert not passes(check, "")
 
 
-def test_a_classifier_reads_past_its_window():
-    check = checks.classifier(SENTIMENT, fail_on=["negative"])
-    praise = "What a wonderful, lovely shop. " * 72
+def test_a_classifier_reads_past_its_window(save_model):
+    check = checks.classifier(save_model(bias=(1.0, 0.0), finds="rude"), fail_on=["rude"])
+    praise = "the lamp is fine " * 200
     assert passes(check, praise)
-    assert not passes(check, praise + "I hate this awful, useless, broken thing. " * 30)
+    assert not passes(check, praise + "rude")
 
 
-def test_a_model_of_the_wrong_kind_is_an_error_with_the_remedy():
-    assert "entailment" in result(checks.grounded(model=SENTIMENT), "Hi!", sources=[]).reason
-    assert "cross-encoder" in result(checks.relevant(model=SENTIMENT), "Hi!", prompt="Eh?").reason
+def test_a_model_of_the_wrong_kind_is_an_error_with_the_remedy(save_model):
+    folder = save_model()
+    assert "entailment" in result(checks.grounded(model=folder), "Hi!", sources=[]).reason
+    assert "cross-encoder" in result(checks.relevant(model=folder), "Hi!", prompt="Eh?").reason
