@@ -5,7 +5,7 @@ import pytest
 from sqlalchemy import select
 
 from rubricgate import Accept, Criterion, Reject, Retry, Review, Rubric, capture, checks
-from rubricgate.store._browsing import call_list, listing
+from rubricgate.store._browsing import call_lists
 from rubricgate.store._dashboard_schema import search
 from rubricgate.store._internal import queries_of
 from rubricgate.testing import ScriptedAgent
@@ -70,9 +70,9 @@ def test_an_id_finds_its_call_in_any_gate(store, client):
 
 
 @on_both_databases
-@pytest.mark.parametrize("few_calls", [0, call_list.FEW_CALLS], ids=["many", "few"])
+@pytest.mark.parametrize("few_calls", [0, call_lists.FEW_CALLS], ids=["many", "few"])
 def test_matches_are_counted_and_paged(store, client, monkeypatch, few_calls):
-    monkeypatch.setattr(call_list, "FEW_CALLS", few_calls)
+    monkeypatch.setattr(call_lists, "FEW_CALLS", few_calls)
     record(store, 3, ["good kettle"])
     record(store, 1, ["good kettle"], name="zebra")
     made = record(store, 1, ["good kettle"] * 55 + ["good lamp"])[:55]
@@ -80,7 +80,7 @@ def test_matches_are_counted_and_paged(store, client, monkeypatch, few_calls):
     second = client.get(links(first, "before=")[0])
     assert total(first) == total(second) == 55
     assert listed(first, "decisions") + listed(second, "decisions") == made[::-1]
-    monkeypatch.setattr(listing, "MOST_COUNTED", 52)
+    monkeypatch.setattr(call_lists, "MOST_COUNTED", 52)
     assert "More than 52 calls" in words(client.get("/decisions?q=kettle"))
 
 

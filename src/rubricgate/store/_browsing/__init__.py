@@ -2,16 +2,40 @@
 
 from .._monitoring import gate_names
 from .._summaries import BINS
-from .backfills import BackfillPoint, backfill_points
-from .call_list import find_calls, latest_call
-from .filters import STATUSES, CallFilter
-from .listing import Listing, fetch_calls
-from .revisions import Policy, Revision, definition_of_call, gate_revisions
-from .text_search import gate_of_call
-from .ticket_list import find_tickets, open_ticket_count, waiting_callers
-from .timeline import Timeline, timeline_of
-from .trends import Breakdown, CallGroup, CriterionCount, ScoreGroup, breakdown, call_groups
-from .viewings import leave_ticket, next_free_ticket, view_ticket, viewed_by_others
+from .call_filters import (
+    STATUSES,
+    CallFilter,
+    Policy,
+    Revision,
+    definition_of_call,
+    gate_of_call,
+    gate_revisions,
+)
+from .call_lists import (
+    Listing,
+    fetch_calls,
+    find_calls,
+    find_tickets,
+    latest_call,
+    leave_ticket,
+    next_free_ticket,
+    open_ticket_count,
+    view_ticket,
+    viewed_by_others,
+    waiting_callers,
+)
+from .trends import (
+    BackfillPoint,
+    Breakdown,
+    CallGroup,
+    CriterionCount,
+    ScoreGroup,
+    Timeline,
+    backfill_points,
+    breakdown,
+    call_groups,
+    timeline_of,
+)
 
 __all__ = [
     "BINS",

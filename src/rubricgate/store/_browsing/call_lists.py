@@ -1,0 +1,330 @@
+"""Pages of calls and of tickets that pass a filter, and who has which ticket open."""
+
+from collections.abc import Collection, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
+
+from sqlalchemy import Connection, Select, delete, exists, func, or_, select, tuple_
+from sqlalchemy.dialects import postgresql, sqlite
+
+from .._dashboard_schema import search, viewings
+from .._encoding import as_key, from_micros, now, to_micros
+from .._errors import NotFound
+from .._monitoring import counted_by_risk
+from .._reading.history import LIVE
+from .._reading.records import StoredDecision
+from .._schema import backfills, decisions, tickets
+from .._store import Store, queries_of
+from .._summaries import CALL_COLUMNS, DAY, END_OF_TIME, HOUR, facts
+from .call_filters import (
+    CallFilter,
+    Condition,
+    Revision,
+    conditions,
+    is_scored,
+    matches,
+    read_revisions,
+    search_for,
+    within,
+)
+
+_call, _ticket = decisions.c, tickets.c
+
+MOST_COUNTED = 10_000
+"""Where matches have to be counted one by one, counting stops past this many."""
+
+
+class Listing(NamedTuple):
+    """One page of a list.
+
+    Attributes:
+        total: How many calls match, on all pages. Unless `is_exact`, there are even more.
+        hidden: How many of those are left out, since listing them would sway their audit.
+    """
+
+    calls: list[StoredDecision]
+    has_more: bool
+    total: int
+    is_exact: bool = True
+    hidden: int = 0
+
+
+def call_conditions(wanted: CallFilter, revisions: Sequence[Revision]) -> Iterator[Condition]:
+    """The conditions on a decision, apart from its gate, time, tags and text."""
+    yield from conditions(wanted, CALL_COLUMNS, revisions)
+    if wanted.backfill is not None:
+        rescored = backfills.c
+        is_same = (rescored.id == _call.id) & (rescored.revision == wanted.backfill)
+        yield exists().where(is_same, is_scored(rescored.first_statuses))
+
+
+def counted_page(
+    connection: Connection, everything: Select[Any], rest: Select[Any] | None, limit: int
+) -> tuple[list[str], int, bool]:
+    """The first ids of `rest`, or else of `everything`, so that a first page costs one query.
+
+    Then the number of rows in `everything`, up to `MOST_COUNTED`, and whether that is all.
+    """
+    ids = list(connection.scalars(everything.limit(MOST_COUNTED + 1)))
+    page = ids[:limit] if rest is None else list(connection.scalars(rest.limit(limit)))
+    return page, min(len(ids), MOST_COUNTED), len(ids) <= MOST_COUNTED
+
+
+def fetch_calls(store: Store, ids: Sequence[str]) -> list[StoredDecision]:
+    """The calls with these ids, in this order."""
+    found = {
+        call.id: call for call in queries_of(store).reader.fetch(LIVE.where(_call.id.in_(ids)))
+    }
+    return [found[id] for id in ids if id in found]
+
+
+FEW_CALLS = 30_000
+_NEWEST_FIRST = (_call.at.desc(), _call.id.desc())
+
+
+class LatestCall(NamedTuple):
+    """When a call was made, and the ids of its revision and policy."""
+
+    at: datetime
+    revision: int
+    policy: int
+
+
+def find_calls(store: Store, wanted: CallFilter, *, before: str | None, limit: int) -> Listing:
+    """A gate's calls, newest first, from the one after the id `before`."""
+    with queries_of(store).read() as connection:
+        finder = _CallFinder(connection, wanted)
+        hidden = finder.count_hidden()
+        if finder.is_summarised:
+            ids, total, is_exact = finder.page_by_hours(before, limit + 1), finder.sum_calls(), True
+        else:
+            ids, listed, is_exact = counted_page(connection, *finder.queries(before), limit + 1)
+            total = listed + hidden
+    return Listing(fetch_calls(store, ids[:limit]), len(ids) > limit, total, is_exact, hidden)
+
+
+def latest_call(store: Store, wanted: CallFilter) -> LatestCall | None:
+    """A gate's last call in a period, or under a revision."""
+    with queries_of(store).read() as connection:
+        ids = _CallFinder(connection, wanted).page_by_hours(None, 1)
+        query = select(_call.at, _call.revision, _call.policy).where(_call.id.in_(ids))
+        row = connection.execute(query).first()
+    return None if row is None else LatestCall(from_micros(row.at), row.revision, row.policy)
+
+
+class _CallFinder:
+    """`is_summarised` is whether the summaries can count the matches, and tell where they are."""
+
+    def __init__(self, connection: Connection, wanted: CallFilter) -> None:
+        self._connection = connection
+        self._wanted = wanted
+        self._revisions = read_revisions(connection, wanted.gate)
+        on_decisions, self._terms = search_for(connection, wanted)
+        self.is_summarised = not (on_decisions or self._terms or wanted.backfill is not None)
+        self._ids = select(_call.id).where(*call_conditions(wanted, self._revisions), *on_decisions)
+        if wanted.reveals_scoring:
+            self._ids = self._ids.where(~exists().where(_ticket.id == _call.id, IS_OPEN_AUDIT))
+
+    def count_hidden(self) -> int:
+        """How many matches wait for an audit that listing them would sway."""
+        if not self._wanted.reveals_scoring:
+            return 0
+        audits = tickets_passing(self._connection, self._wanted).where(IS_OPEN_AUDIT).subquery()
+        return self._connection.scalar(select(func.count()).select_from(audits)) or 0
+
+    def queries(self, before: str | None) -> tuple[Select[Any], Select[Any] | None]:
+        """The ordered queries for all matches, and for those past `before` if it is given."""
+        found = matches(self._connection, self._terms) if self._terms else None
+        # Start from the fewer rows: a common word's matches would each have to be looked up.
+        if found is None or self._is_narrow():
+            query = self._ids.where(*within(self._wanted, _call)).order_by(*_NEWEST_FIRST)
+            if found is not None:
+                query = query.where(exists().where(search.c.id == _call.id, found.of_one_row))
+            return query, None if before is None else query.where(self._is_older(before))
+        query = self._ids.select_from(found.source.join(decisions, _call.id == search.c.id))
+        query = query.where(found.condition, *within(self._wanted, search.c))
+        query = query.order_by(found.number.desc())
+        if before is None:
+            return query, None
+        return query, query.where(found.number < self._lookup(search.c.number, before))
+
+    def _is_narrow(self) -> bool:
+        narrowing = list(conditions(self._wanted, CALL_COLUMNS, self._revisions))
+        return bool(narrowing) and self.sum_calls() <= FEW_CALLS
+
+    def sum_calls(self) -> int:
+        """How many calls pass the conditions that the summaries can answer."""
+        rows = facts(self._connection, str(self._wanted.gate), *self._wanted.period).c
+        query = select(func.sum(rows.calls)).where(*conditions(self._wanted, rows, self._revisions))
+        return int(self._connection.scalar(query) or 0)
+
+    def page_by_hours(self, before: str | None, limit: int) -> list[str]:
+        """Reads only the hours that hold a match, so that a rare one needs no long scan."""
+        query = self._ids.where(_call.gate == self._wanted.gate).order_by(*_NEWEST_FIRST)
+        since, until = self._wanted.period
+        until = until or END_OF_TIME
+        if before is not None:
+            query = query.where(self._is_older(before))
+            until = min(until, self._lookup(_call.at, before) + 1)
+        ids: list[str] = []
+        for day in self._slots_with_matches(DAY, since or 0, until):
+            for start, end in self._slots_with_matches(HOUR, *day):
+                in_hour = query.where(_call.at >= start, _call.at < end)
+                ids += self._connection.scalars(in_hour.limit(limit - len(ids)))
+                if len(ids) == limit:
+                    return ids
+        return ids
+
+    def _slots_with_matches(self, step: int, since: int, until: int) -> list[tuple[int, int]]:
+        rows = facts(self._connection, str(self._wanted.gate), since, until, step=step).c
+        slot = (rows.at - rows.at % step).label("slot")
+        query = select(slot).where(*conditions(self._wanted, rows, self._revisions))
+        query = query.group_by(slot).having(func.sum(rows.calls) > 0).order_by(slot.desc())
+        return [(max(at, since), min(at + step, until)) for at in self._connection.scalars(query)]
+
+    def _is_older(self, id: str) -> Condition:
+        return tuple_(_call.at, _call.id) < (self._lookup(_call.at, id), as_key(id))
+
+    def _lookup(self, column: Any, id: str) -> int:
+        """A call that has been pruned since its page was shown has no older ones left."""
+        return self._connection.scalar(select(column).where(column.table.c.id == as_key(id))) or 0
+
+
+_IS_OPEN = _ticket.resolution.is_(None)
+IS_OPEN_AUDIT = (_ticket.kind == "audit") & _IS_OPEN
+
+
+def open_ticket_count(store: Store) -> int:
+    """How many tickets wait for a review, in all gates."""
+    with queries_of(store).read() as connection:
+        return connection.scalar(select(func.count()).where(_IS_OPEN)) or 0
+
+
+def waiting_callers(store: Store, ids: Sequence[str]) -> dict[str, datetime]:
+    """Those of these open tickets whose caller still waits, each with the time it will give up."""
+    query = select(_ticket.id, _ticket.waits_until).where(_ticket.id.in_(ids), _IS_OPEN)
+    with queries_of(store).read() as connection:
+        rows = connection.execute(query.where(_ticket.waits_until > now()))
+        return {id: from_micros(until) for id, until in rows}
+
+
+def find_tickets(
+    store: Store,
+    wanted: CallFilter,
+    *,
+    status: str,
+    kind: str | None,
+    after: str | None,
+    limit: int,
+) -> Listing:
+    """Open tickets, oldest first, or resolved ones, latest first, from the one after `after`.
+
+    With `wanted.counted_by_risk`, the resolved ones are just those behind the gate's risk bound.
+    """
+    of_risk = []
+    if wanted.counted_by_risk and wanted.gate is not None:
+        of_risk = [exists().where(_call.id == _ticket.id, *counted_by_risk(store, wanted.gate))]
+    with queries_of(store).read() as connection:
+        if status == "open":
+            query = open_tickets(connection, wanted, kind)
+            rest = None if after is None else after_open_ticket(connection, query, after)
+        else:
+            query = tickets_passing(connection, wanted, kind).where(~_IS_OPEN, *of_risk)
+            query = query.order_by(_ticket.resolution.desc())
+            cursor = None if after is None else _place(connection, after).resolution or 0
+            rest = None if cursor is None else query.where(_ticket.resolution < cursor)
+        ids, total, is_exact = counted_page(connection, query, rest, limit + 1)
+    return Listing(fetch_calls(store, ids[:limit]), len(ids) > limit, total, is_exact)
+
+
+def open_tickets(connection: Connection, wanted: CallFilter, kind: str | None) -> Select[Any]:
+    """The query for the ids of the open tickets that pass a filter, oldest first."""
+    query = tickets_passing(connection, wanted, kind).where(_IS_OPEN)
+    query = query.order_by(_ticket.at, _ticket.id)
+    return query.where(_ticket.kind != "audit") if wanted.reveals_scoring else query
+
+
+def after_open_ticket(connection: Connection, query: Select[Any], id: str | None) -> Select[Any]:
+    """The part of `open_tickets` that comes after this ticket."""
+    if id is not None:
+        query = query.where(tuple_(_ticket.at, _ticket.id) > (_place(connection, id).at, id))
+    return query
+
+
+def _place(connection: Connection, id: str) -> Any:
+    query = select(_ticket.at, _ticket.resolution).where(_ticket.id == as_key(id))
+    if (row := connection.execute(query).first()) is None:
+        raise NotFound("ticket", id)
+    return row
+
+
+def tickets_passing(
+    connection: Connection, wanted: CallFilter, kind: str | None = None
+) -> Select[Any]:
+    """The query for the ids of all tickets that pass a filter, open or not."""
+    query = select(_ticket.id).where(*within(wanted, _ticket))
+    if kind is not None:
+        query = query.where(_ticket.kind == kind)
+    on_decisions, terms = search_for(connection, wanted)
+    on_decisions += call_conditions(wanted, read_revisions(connection, wanted.gate))
+    if on_decisions:
+        query = query.where(exists().where(_call.id == _ticket.id, *on_decisions))
+    if terms:
+        is_match = matches(connection, terms).of_one_row
+        query = query.where(exists().where(search.c.id == _ticket.id, is_match))
+    return query
+
+
+_HELD_FOR = timedelta(minutes=10)
+_viewing = viewings.c
+
+
+def view_ticket(store: Store, id: str, viewer: str) -> bool:
+    """Note that `viewer` now has this ticket open, and no other. `False` if someone else has."""
+    now = datetime.now(UTC)
+    with queries_of(store).write() as connection:
+        _release(connection, or_(_viewing.viewer == viewer, _viewing.until < to_micros(now)))
+        dialect = sqlite if connection.dialect.name == "sqlite" else postgresql
+        row = {"id": id, "viewer": viewer, "until": to_micros(now + _HELD_FOR)}
+        connection.execute(dialect.insert(viewings).values(row).on_conflict_do_nothing())
+        return bool(connection.scalar(select(_viewing.viewer).where(_viewing.id == id)) == viewer)
+
+
+def leave_ticket(store: Store, viewer: str) -> None:
+    """Note that `viewer` has no ticket open."""
+    with queries_of(store).read() as connection:
+        has_one = connection.scalar(select(exists().where(_viewing.viewer == viewer)))
+    if has_one:
+        with queries_of(store).write() as connection:
+            _release(connection, _viewing.viewer == viewer)
+
+
+def viewed_by_others(store: Store, ids: Collection[str], viewer: str) -> set[str]:
+    """Those of these tickets that someone else has open."""
+    query = select(_viewing.id).where(_viewing.id.in_(ids), _is_anothers(viewer))
+    with queries_of(store).read() as connection:
+        return set(connection.scalars(query))
+
+
+def next_free_ticket(
+    store: Store, wanted: CallFilter, *, kind: str | None, after: str | None, viewer: str
+) -> str | None:
+    """Give `viewer` the first open ticket after this id that nobody else has open."""
+    while True:
+        with queries_of(store).read() as connection:
+            is_taken = exists().where(_viewing.id == tickets.c.id, _is_anothers(viewer))
+            free = open_tickets(connection, wanted, kind).where(~is_taken)
+            id: str | None = connection.scalar(after_open_ticket(connection, free, after).limit(1))
+        if id is None or view_ticket(store, id, viewer):
+            return id
+        after = id  # Someone else took it just now.
+
+
+def _is_anothers(viewer: str) -> Condition:
+    return (_viewing.viewer != viewer) & (_viewing.until >= to_micros(datetime.now(UTC)))
+
+
+def _release(connection: Connection, condition: Condition) -> None:
+    # Rows that another transaction is changing are left to it, so that the two cannot deadlock.
+    ids = select(_viewing.id).where(condition).with_for_update(skip_locked=True)
+    connection.execute(delete(viewings).where(_viewing.id.in_(ids)))

@@ -1,0 +1,450 @@
+"""Figures for plotly.js, as plain data. Colours name variables of the style sheet."""
+
+import html
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from itertools import cycle, groupby, pairwise
+from typing import Any, NamedTuple, TypeAlias, get_args
+
+from .._base import counted
+from .._gating import ActionName
+from ..analysis import Agreement
+from ..store._browsing import BINS, BackfillPoint, CallGroup, Revision, ScoreGroup, Timeline
+from ._alarms import Incident
+from ._visit import Visit, query_string
+
+Figure: TypeAlias = dict[str, Any]
+
+_LONGEST_LABEL = 32
+
+
+class CallLinks(NamedTuple):
+    """Makes the addresses that a chart's points open.
+
+    A trace's `meta` is an address, and each point's `customdata` the parameters to add to it.
+    """
+
+    visit: Visit
+    gate: str
+
+    def to(self, **filters: Any) -> str:
+        """The list of the gate's calls that pass these filters."""
+        return self.visit.link("/decisions", gate=self.gate, **filters)
+
+
+def label(text: str) -> str:
+    """A user's text, short and escaped: plotly.js reads tags and `%{templates}` in any label."""
+    short = text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 1]}…"
+    return html.escape(short, quote=False).replace("%", "&#37;")
+
+
+def time_of(moment: datetime) -> str:
+    """A time as plotly.js reads it."""
+    return f"{moment:%Y-%m-%d %H:%M:%S.%f}"[:-3]
+
+
+def upright_line(x: Any, colour: str = "--muted") -> Figure:
+    """A dashed line over the whole height of a chart."""
+    style = {"color": colour, "width": 1.5, "dash": "dash"}
+    return {"type": "line", "yref": "paper", "x0": x, "x1": x, "y0": 0, "y1": 1, "line": style}
+
+
+def shaded(start: Any, end: Any, colour: str, opacity: float) -> Figure:
+    """A band behind a chart's data."""
+    area = {"type": "rect", "yref": "paper", "x0": start, "x1": end, "y0": 0, "y1": 1}
+    return area | {"fillcolor": colour, "opacity": opacity, "line": {"width": 0}, "layer": "below"}
+
+
+def caption(x: Any, text: str, row: int = 0) -> Figure:
+    """Text above a chart, in its first or second row."""
+    place = {"yref": "paper", "y": 1, "yanchor": "bottom", "yshift": 15 * row}
+    return {"x": x, "text": text, "showarrow": False, **place}
+
+
+_MOST_CAPTIONS = 8
+_LEFT_MARGIN = 58  # The same for all charts over time, so that their dates line up.
+_CROWDED = 0.2  # Captions closer than this share of the axis take turns in two rows.
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class Mark(NamedTuple):
+    """Something that happened. `text` is already escaped."""
+
+    at: datetime
+    text: str
+    colour: str = "--muted"
+
+
+def new_revisions(revisions: Iterable[Revision]) -> list[Mark]:
+    """Where the gate first used each revision."""
+    return [Mark(each.policies[0].since, label(each.label)) for each in revisions if each.policies]
+
+
+def policy_changes(timeline: Timeline, revisions: Iterable[Revision]) -> Iterator[Mark]:
+    """Where the gate began to act differently on the same scores, or to act at all."""
+    policies = sorted((p for each in revisions for p in each.policies), key=lambda p: p.since)
+    for old, new in pairwise(policies):
+        if old.routing != new.routing:
+            yield Mark(new.since, "New policy")
+    yield from (Mark(at, "Went live") for at in timeline.went_live)
+
+
+def drops(incidents: Iterable[Incident]) -> Iterator[Mark]:
+    """Where scores began to fall or errors to rise, and where they recovered."""
+    for incident in incidents:
+        text = "Errors" if incident.is_outage else "Drop"
+        yield Mark(incident.began, text, "--reject" if incident.ended is None else "--muted")
+        if incident.ended is not None:
+            yield Mark(incident.ended, "Recovered", "--accept")
+
+
+def time_layout(timeline: Timeline, marks: Iterable[Mark]) -> Figure:
+    """An axis over the whole period, with or without calls, and the marks that fall in it."""
+    start = timeline.start - (timeline.start - _EPOCH) % timeline.step
+    end = timeline.until + (_EPOCH - timeline.until) % timeline.step
+    shown = sorted(mark for mark in marks if timeline.since <= mark.at < timeline.until)
+    shapes = [upright_line(time_of(mark.at), mark.colour) for mark in shown]
+    if timeline.since > timeline.start:
+        shapes.append(shaded(time_of(start), time_of(timeline.since), "--unscored", 0.18))
+        shown.insert(0, Mark(start + (timeline.since - start) / 2, "Pruned"))
+    captions, row, previous = [], 0, None
+    for mark in shown[-_MOST_CAPTIONS:]:
+        row = 1 - row if previous and mark.at - previous < (end - start) * _CROWDED else 0
+        captions.append(caption(time_of(mark.at), mark.text, row))
+        previous = mark.at
+    return {
+        "xaxis": {"type": "date", "range": [time_of(start), time_of(end)], "showgrid": False},
+        "margin": {"t": 38 if any(each["yshift"] for each in captions) else 24, "l": _LEFT_MARGIN},
+        "shapes": shapes,
+        "annotations": captions,
+    }
+
+
+_BACKFILL_COLOURS = ("--backfill", "--backfill-2", "--backfill-3", "--backfill-4")
+_WHEN = "%{x|%e %b %Y, %H:%M}<extra></extra>"
+
+
+class _Mean(NamedTuple):
+    revision: int
+    slot: datetime
+    calls: int
+    value: float
+
+
+def scores_over_time(
+    timeline: Timeline,
+    groups: Sequence[CallGroup],
+    backfilled: Sequence[BackfillPoint],
+    revisions: Mapping[int, Revision],
+    incidents: Sequence[Incident],
+    links: CallLinks,
+) -> Figure:
+    """Mean scores above. Below, on an axis of their own, the calls that a mean says nothing of."""
+    lines = _Lines(timeline, revisions)
+    first = _means((g for g in groups if g.first_scored), lambda g: g.first_score)
+    data = [lines.live("First attempt", first, "--brand", links.to(scored=True, attempt="first"))]
+    if any(group.retried for group in groups):
+        final = _means((g for g in groups if g.scored), lambda g: g.score)
+        data.append(lines.live("After retries", final, "--accept", links.to(scored=True)))
+    by_revision = groupby(backfilled, lambda point: point.revision)
+    for (id, points), colour in zip(by_revision, cycle(_BACKFILL_COLOURS)):
+        link = links.to(backfill=id, scored=True, attempt="first")
+        others = sum(mean.calls for mean in first if mean.revision != id)
+        data += lines.backfilled(list(points), colour, link, others)
+    marks = [*policy_changes(timeline, revisions.values()), *drops(incidents)]
+    layout = time_layout(timeline, [*new_revisions(revisions.values()), *marks])
+    layout["yaxis"] = {"range": [-0.04, 1.04], "dtick": 0.25, "tickformat": ".2f"}
+    apart = [
+        ("Not fully scored", "unscored", _by_slot(g for g in groups if not g.scored)),
+        ("Vetoed", "vetoed", _by_slot(g for g in groups if g.vetoed)),
+    ]
+    if apart := [each for each in apart if each[2]]:
+        for place, (name, only, calls) in enumerate(apart):
+            bars = _bars(timeline, name, calls, f"--{only}", links.to(only=only), place, len(apart))
+            data.append(bars | {"yaxis": "y2", "hovertemplate": f"{name}: %{{y:,}}<br>{_WHEN}"})
+        _add_lower_axis(layout, max(max(calls.values()) for *_, calls in apart))
+    return {"data": data, "layout": layout}
+
+
+def _add_lower_axis(layout: Figure, most: int) -> None:
+    layout["xaxis"]["anchor"] = "y2"
+    layout["yaxis"]["domain"] = [0.22, 1]
+    ticks = {"tickvals": [most], "ticktext": [counted(most, "call")]}
+    layout["yaxis2"] = {"domain": [0, 0.12], "showgrid": False, **ticks}
+    layout["barmode"] = "overlay"
+
+
+def _means(groups: Iterable[CallGroup], score: Callable[[CallGroup], float]) -> list[_Mean]:
+    alike = defaultdict(list)
+    for group in groups:
+        alike[group.revision, group.slot].append(group)
+    return [
+        _Mean(*key, calls := sum(g.calls for g in found), sum(map(score, found)) / calls)
+        for key, found in sorted(alike.items())
+    ]
+
+
+def _by_slot(groups: Iterable[CallGroup]) -> Counter[datetime]:
+    calls: Counter[datetime] = Counter()
+    for group in groups:
+        calls[group.slot] += group.calls
+    return calls
+
+
+class _Lines(NamedTuple):
+    timeline: Timeline
+    revisions: Mapping[int, Revision]
+
+    def live(self, name: str, means: list[_Mean], colour: str, link: str) -> Figure:
+        return self._line(name, means, colour, link, self._live_point)
+
+    def backfilled(
+        self, points: list[BackfillPoint], colour: str, link: str, live_calls: int
+    ) -> Iterator[Figure]:
+        """The new scores and, unless they cover every call, the old scores of the same calls."""
+        version = label(self.revisions[points[0].revision].label)
+        new = [_Mean(p.revision, p.slot, p.calls, p.mean) for p in points]
+        series = [(f"Backfilled with {version}", new, "dot", "diamond-open")]
+        if sum(point.calls for point in points) < live_calls:
+            old = [_Mean(p.revision, p.slot, p.calls, p.live_mean) for p in points]
+            series.append((f"The same calls before {version}", old, "solid", "circle"))
+        for name, means, dash, symbol in series:
+            line = self._line(name, means, colour, link, self._backfilled_point)
+            line["line"] |= {"dash": dash, "width": 1.5}
+            line["marker"] |= {"symbol": symbol, "size": 7 if dash == "dot" else 4}
+            yield line | {"hovertemplate": f"{name}: {line['hovertemplate']}"}
+
+    def _line(
+        self,
+        name: str,
+        means: list[_Mean],
+        colour: str,
+        link: str,
+        point: Callable[[_Mean], tuple[datetime, str, str]],
+    ) -> Figure:
+        rows: list[tuple[Any, ...]] = []
+        for run in self._unbroken(means):
+            for mean in run:
+                at, text, filters = point(mean)
+                rows.append((time_of(at), round(mean.value, 3), text, filters))
+            rows.append((None, None, "", ""))
+        x, y, texts, customdata = zip(*rows, strict=True) if rows else [()] * 4
+        return {
+            "name": name,
+            "x": x,
+            "y": y,
+            "text": texts,
+            "meta": link,
+            "customdata": customdata,
+            "mode": "lines+markers",
+            "line": {"color": colour, "width": 2},
+            "marker": {"color": colour, "size": 6},
+            "hovertemplate": f"%{{y:.2f}} over %{{text}}<br>{_WHEN}",
+        }
+
+    def _unbroken(self, means: list[_Mean]) -> Iterator[list[_Mean]]:
+        """A line breaks at a slot with no calls, and between revisions, which score differently."""
+        step = self.timeline.step
+        for _, run in groupby(enumerate(means), lambda m: (m[1].revision, m[1].slot - m[0] * step)):
+            yield [mean for _, mean in run]
+
+    def _live_point(self, mean: _Mean) -> tuple[datetime, str, str]:
+        revision = self.revisions[mean.revision]
+        since, until = self.timeline.bounds(mean.slot)
+        start = min(max(since, revision.policies[0].since), until)
+        text = f"{counted(mean.calls, 'call')}, by {label(revision.label)}"
+        filters = query_string(since=since, until=until, revision=revision.id)
+        return start + (until - start) / 2, text, filters
+
+    def _backfilled_point(self, mean: _Mean) -> tuple[datetime, str, str]:
+        since, until = self.timeline.bounds(mean.slot)
+        filters = query_string(since=since, until=until)
+        return since + (until - since) / 2, counted(mean.calls, "call"), filters
+
+
+def actions_over_time(
+    timeline: Timeline,
+    groups: Sequence[CallGroup],
+    revisions: Mapping[int, Revision],
+    links: CallLinks,
+) -> dict[bool, Figure]:
+    """Each action's share of the live calls (under `False`) and of the shadow calls (`True`)."""
+    figures = {}
+    for shadow in sorted({group.shadow for group in groups}):
+        own = [group for group in groups if group.shadow == shadow]
+        totals, data = _by_slot(own), []
+        for action in get_args(ActionName):
+            if calls := _by_slot(group for group in own if group.action == action):
+                shares = {slot: round(count / totals[slot], 4) for slot, count in calls.items()}
+                name, link = action.capitalize(), links.to(only=action, shadow=shadow)
+                bars = _bars(timeline, name, shares, f"--{action}", link)
+                bars["hovertext"] = [f"{calls[s]:,} of {counted(totals[s], 'call')}" for s in calls]
+                bars["hovertemplate"] = f"{name} %{{y:.1%}}: %{{hovertext}}<br>{_WHEN}"
+                data.append(bars)
+        layout = time_layout(timeline, policy_changes(timeline, revisions.values()))
+        layout["yaxis"] = {"range": [0, 1], "dtick": 0.25, "tickformat": ".0%"}
+        figures[shadow] = {"data": data, "layout": layout | {"barmode": "stack"}}
+    return figures
+
+
+def _bars(
+    timeline: Timeline,
+    name: str,
+    heights: Mapping[datetime, float],
+    colour: str,
+    link: str,
+    place: int = 0,
+    side_by_side: int = 1,
+) -> Figure:
+    slot_width = timeline.step / timedelta(milliseconds=1)
+    width = slot_width * 0.8 / side_by_side
+    return {
+        "type": "bar",
+        "name": name,
+        "x": [time_of(slot) for slot in heights],
+        "y": list(heights.values()),
+        "offset": slot_width * 0.1 + place * width,
+        "width": width,
+        "marker": {"color": colour},
+        "meta": link,
+        "customdata": [query_string(since=a, until=b) for a, b in map(timeline.bounds, heights)],
+    }
+
+
+_WIDTH = 1 / BINS
+_VETOED_BIN = -4  # To the left of the scores.
+
+
+def distribution(
+    timeline: Timeline,
+    groups: Sequence[ScoreGroup],
+    revision: Revision,
+    latest_policy: int,
+    links: CallLinks,
+) -> Figure:
+    """The live calls or, if there is none, the shadow calls. Vetoed calls are drawn apart."""
+    shadow = all(group.shadow for group in groups)
+    groups = [group for group in groups if group.shadow == shadow]
+    total = sum(group.calls for group in groups)
+    bands = {policy.id: policy.description["bands"] for policy in revision.policies}
+    latest = bands[latest_policy]
+    earlier = [bands[group.policy] for group in groups if bands[group.policy] != latest]
+    scope = {"since": timeline.since, "until": timeline.until, "revision": revision.id}
+    scope |= {"shadow": shadow, "scored": True}
+    data = []
+    if vetoed := [group for group in groups if group.vetoes]:
+        names = ", ".join(dict.fromkeys(name for group in vetoed for name in group.vetoes))
+        link = links.to(**scope)
+        together = [group._replace(bin=_VETOED_BIN) for group in vetoed]
+        bar = _score_bars(f"Vetoed by {label(names)}", together, total, "--vetoed", link)
+        hover = "%{hovertext} (%{y:.1%}), whatever their score<extra></extra>"
+        data.append(bar | {"customdata": [query_string(vetoed=True)], "hovertemplate": hover})
+    for action in reversed(get_args(ActionName)):
+        if own := [group for group in groups if group.action == action and not group.vetoes]:
+            floors = [band["floor"] for band in latest if band["action"] == action]
+            start = f" from {floors[0]:g}" if len(floors) == 1 and not earlier else ""
+            link = links.to(only=action, vetoed=False, **scope)
+            data.append(_score_bars(action.capitalize() + start, own, total, f"--{action}", link))
+    layout = {
+        "barmode": "stack",
+        "xaxis": _score_axis(has_vetoed=bool(vetoed)),
+        "yaxis": {"tickformat": ".0%", "rangemode": "nonnegative"},
+        # Shading by the latest bands would put earlier calls on the colour of another action.
+        **(_moved_floors(latest, earlier) if earlier else _shaded_bands(latest)),
+    }
+    return {"data": data, "layout": layout}
+
+
+def _score_axis(*, has_vetoed: bool) -> Figure:
+    ticks = {step / 5: f"{step / 5:g}" for step in range(6)}
+    if has_vetoed:
+        ticks[(_VETOED_BIN + 0.5) * _WIDTH] = "Vetoed"
+    span = [(_VETOED_BIN - 1) * _WIDTH if has_vetoed else 0, 1 + _WIDTH]
+    return {"range": span, "tickvals": [*ticks], "ticktext": [*ticks.values()], "showgrid": False}
+
+
+def _score_bars(
+    name: str, groups: Iterable[ScoreGroup], total: int, colour: str, link: str
+) -> Figure:
+    bins: Counter[int] = Counter()
+    for group in groups:
+        bins[group.bin] += group.calls
+    return {
+        "type": "bar",
+        "name": name,
+        "x": [bin / BINS for bin in bins],
+        "y": [round(calls / total, 4) for calls in bins.values()],
+        "offset": _WIDTH * 0.08,
+        "width": _WIDTH * 0.84,
+        "marker": {"color": colour},
+        "hovertext": [counted(calls, "call") for calls in bins.values()],
+        "hovertemplate": "%{hovertext} (%{y:.1%}), from %{x:.2f}<extra></extra>",
+        "meta": link,
+        "customdata": [query_string(bin=bin) for bin in bins],
+    }
+
+
+def _shaded_bands(bands: list[dict[str, Any]]) -> Figure:
+    tops = [1 + _WIDTH, *(band["floor"] for band in bands)]
+    pairs = zip(bands, tops, strict=False)
+    return {"shapes": [shaded(b["floor"], top, f"--{b['action']}", 0.1) for b, top in pairs]}
+
+
+def _moved_floors(latest: list[dict[str, Any]], earlier: list[list[dict[str, Any]]]) -> Figure:
+    texts = {band["floor"]: "was" for bands in earlier for band in bands}
+    texts |= {band["floor"]: "now" for band in latest}
+    floors = sorted(floor for floor in texts if floor)
+    return {
+        "shapes": [upright_line(floor) for floor in floors],
+        "annotations": [caption(f, f"{texts[f]} {f:g}", i % 2) for i, f in enumerate(floors)],
+        "margin": {"t": 38},
+    }
+
+
+def _dots(found: Agreement) -> dict[tuple[float, float], list[str]]:
+    """The ids of the reviews that are drawn at each place: the reviewer's and machine's score."""
+    dots = defaultdict(list)
+    for point in found.points:
+        dots[round(point.human, 2), round(point.machine, 2)].append(str(point.id))
+    return dots
+
+
+def _name(place: tuple[float, float]) -> str:
+    return f"{place[0]:g},{place[1]:g}"
+
+
+def reviews_at(found: Agreement, dot: str) -> list[str]:
+    """The ids of the reviews behind the dot that a link names."""
+    return next((ids for place, ids in _dots(found).items() if _name(place) == dot), [])
+
+
+def agreement(found: Agreement, link: str) -> Figure:
+    """Each review as a dot. Dots that coincide become one larger dot."""
+    counts = {place: len(ids) for place, ids in _dots(found).items()}
+    largest = max(*counts.values(), 4)
+    dots = {
+        "x": [human for human, _ in counts],
+        "y": [machine for _, machine in counts],
+        "text": list(counts.values()),
+        "meta": link,
+        "customdata": [query_string(dot=_name(place)) for place in counts],
+        "mode": "markers",
+        "marker": {
+            "color": "--brand",
+            "opacity": 0.6,
+            "size": [round(6 + 18 * (count / largest) ** 0.5) for count in counts.values()],
+        },
+        "hovertemplate": "Reviewer %{x}, machine %{y}<br>Reviews: %{text}<extra></extra>",
+    }
+    low, high = found.scale
+    margin = (high - low) * 0.08
+    axis = {"range": [low - margin, high + margin], "tick0": low, "dtick": (high - low) / 4}
+    diagonal = {"type": "line", "x0": low, "y0": low, "x1": high, "y1": high, "layer": "below"}
+    style = {"color": "--muted", "width": 1, "dash": "dash"}
+    layout = {
+        "xaxis": {"title": {"text": "Reviewer"}, **(axis if found.shared else {})},
+        "yaxis": {"title": {"text": "Machine"}, **axis},
+        "shapes": [diagonal | {"line": style}] if found.shared else [],
+    }
+    return {"data": [dots], "layout": layout}
