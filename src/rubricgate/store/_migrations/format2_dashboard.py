@@ -1,11 +1,17 @@
 """The part of migration 0002 that creates the search index and the dashboard's sums.
 
-Like any migration, it must not change once it is released.
+Like any migration it is frozen, so it has its own copy of format 2's way of splitting words.
 """
 
-from sqlalchemy import Connection, text
+import hashlib
+import json
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Any
 
-from .._search_index import add_to_index
+from sqlalchemy import Connection, text
 
 _SPANS = "(SELECT CAST(3600000000 AS BIGINT) AS span UNION ALL SELECT 86400000000) AS spans"
 _PARTS = ("first", "retry", "fallback", "judge")
@@ -83,6 +89,9 @@ WHERE d.at >= :at AND (d.at > :at OR d.id > :id) AND (d.tags <> '{}' OR t.conten
 ORDER BY d.at, d.id LIMIT 2000
 """)
 
+_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_RUN = re.compile(f"([{_UNSPACED}]+)|([^ {_UNSPACED}]+)")
+
 _ADVISORY_LOCKS = 1919246951  # An arbitrary class, apart from an application's own locks.
 
 
@@ -100,7 +109,7 @@ def create_dashboard_tables(connection: Connection) -> None:
         connection.exec_driver_sql(statement)
     after = {"at": -(2**62), "id": ""}
     while calls := connection.execute(_SEARCHABLE_CALLS, after).all():
-        add_to_index(connection, calls)
+        _add_to_index(connection, calls)
         after = {"at": calls[-1].at, "id": calls[-1].id}
 
 
@@ -173,3 +182,57 @@ def _postgres_triggers() -> list[str]:
             for event, names in tables.items()
         ),
     ]
+
+
+def _add_to_index(connection: Connection, calls: Sequence[Any]) -> None:
+    words = ":words" if connection.dialect.name == "sqlite" else "CAST(:words AS tsvector)"
+    add = f"INSERT INTO rubricgate_search (id, at, gate, words) VALUES (:id, :at, :gate, {words})"
+    rows = [
+        {"id": call.id, "at": call.at, "gate": call.gate, "words": found}
+        for call in calls
+        if (found := _words_of(_loaded(call.tags), _loaded(call.content or "{}")))
+    ]
+    if rows:
+        connection.execute(text(add), rows)
+
+
+def _loaded(stored: str) -> dict[str, Any]:
+    try:
+        is_escaped = stored[:1] == "\x1a"
+        value = json.loads(stored[1:].encode().decode("unicode_escape") if is_escaped else stored)
+    except (ValueError, RecursionError):  # A damaged row must not stop the upgrade.
+        return {}
+    return value if isinstance(value, dict) else {}
+
+
+def _words_of(tags: dict[str, Any], content: dict[str, Any]) -> str:
+    context = content.get("context")
+    inputs = context | {"sources": None} if isinstance(context, dict) else None
+    texts = [list(tags), tags, content.get("outputs"), content.get("fallback"), inputs]
+    words = [*(_tag_word(name, value) for name, value in tags.items()), *_words_in(texts)]
+    return " ".join(dict.fromkeys(words)).encode()[:200_000].decode(errors="ignore")
+
+
+def _tag_word(name: str, value: Any) -> str:
+    encode = json.JSONEncoder(separators=(",", ":")).encode
+    spelled = encode([name, value if isinstance(value, str) else encode(value)])
+    return f"_{int.from_bytes(hashlib.sha256(spelled.encode()).digest()[:8]) >> 1:x}"
+
+
+def _words_in(value: Any) -> Iterator[str]:
+    pending = [value]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, dict | list):
+            pending += reversed(part.values() if isinstance(part, dict) else part)
+        elif part is not None:
+            for run, word in _RUN.findall(_folded(str(part))):
+                yield from [*run, *map("".join, pairwise(run))] if run else [word[:64]]
+
+
+def _folded(words: str) -> str:
+    if words.isascii():
+        return re.sub("[^a-z0-9]", " ", words.lower())
+    letters = unicodedata.normalize("NFKD", words).casefold()
+    kinds = zip(letters, map(unicodedata.category, letters), strict=True)
+    return "".join(c if kind[0] in "LNM" else " " for c, kind in kinds if kind not in ("Mn", "Cf"))
