@@ -137,9 +137,7 @@ def test_an_export_that_is_empty_or_fails_keeps_the_earlier_file(store, run, tmp
     path.write_text("earlier")
     assert "left as it was" in run("export", "-o", path, code=2).stderr
     store.resolve(escalate(store).id, Review.approve())
-    monkeypatch.setattr(
-        "rubricgate.store._upkeep.export_file.calibration_row", lambda ticket: 1 / 0
-    )
+    monkeypatch.setattr("rubricgate.store._export.calibration_row", lambda ticket: 1 / 0)
     run("export", "-o", path, code=2)
     assert path.read_text() == "earlier"
 

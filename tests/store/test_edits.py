@@ -96,7 +96,7 @@ def tool_ticket(store):
 )
 def test_a_misfit_is_refused_by_name_and_the_ticket_stays_open(store, make, misfits, monkeypatch):
     # As in a review app, which has only the stored schema.
-    monkeypatch.setattr("rubricgate.store._review.misfits.type_behind", lambda schema: None)
+    monkeypatch.setattr("rubricgate.store._edits.type_behind", lambda schema: None)
     id = make(store)
     for change, field in misfits:
         with pytest.raises(ValueError, match=f"does not fit.*{field}"):

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from rubricgate import Review, capture
 from rubricgate.cli import main
-from rubricgate.store._notifying import delivery
+from rubricgate.store import _notifications as delivery
 
 from .helpers import escalate, gate_on
 

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rubricgate.store import Store, StoreError, _database
-from rubricgate.store._writing import buffer, commits
+from rubricgate.store import _writer as buffer
+from rubricgate.store import _writer as commits
 from tests.postgres import PASSWORD
 
 from .helpers import escalate, events, gate_on, locked, stopped, until

@@ -9,8 +9,8 @@ import pytest
 from rubricgate import Accept, Criterion, Gate, Outcome, Review, Rubric, Usage
 from rubricgate._gating import settings_of
 from rubricgate.store import Store, StoreError, _database
+from rubricgate.store import _writer as commits
 from rubricgate.store._internal import queries_of
-from rubricgate.store._writing import commits
 
 from .helpers import (
     PROCESSES,

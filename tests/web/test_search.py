@@ -6,8 +6,8 @@ from sqlalchemy import select
 
 from rubricgate import Accept, Criterion, Reject, Retry, Review, Rubric, capture, checks
 from rubricgate.store._browsing import call_lists
-from rubricgate.store._dashboard_schema import search
 from rubricgate.store._internal import queries_of
+from rubricgate.store._schema import search
 from rubricgate.testing import ScriptedAgent
 from tests.web.helpers import (
     NOON,

@@ -1,21 +1,66 @@
 """Connections to SQLite or PostgreSQL, at the right schema, with errors that are safe to show."""
 
+import os
+import re
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
+from itertools import chain
 from pathlib import Path
-from typing import TypeVar
+from sqlite3 import SQLITE_LIMIT_VARIABLE_NUMBER
+from typing import Any, TypeAlias, TypeVar
 
-from sqlalchemy import URL, Connection, Engine, create_engine, exc, func, select
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, exc, func, make_url, select
+from sqlalchemy.exc import ArgumentError, DBAPIError
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
 from .._extras import needs_extra
-from . import _forks, _migrations, _sqlite
+from . import _migrations, _sqlite
 from ._encoding import key_of
 from ._errors import Locked, StoreError, Unavailable, Unstorable
-from ._location import MEMORY, name_of
+from ._sqlite import MEMORY, driver_of
+
+_FORMS = "give a file's path, or a URL such as postgresql://user:password@host:5432/database"
+# Also what was meant for a server but is misspelled, lest a password become a file's name.
+_NOT_A_PATH = re.compile(r"^\s*[\w+]{2,}:/|\b(password|dbname)\s*=|^[^/\\]+:[^/\\]+@")
+
+
+def locate(url_or_path: str | os.PathLike[str]) -> URL:
+    given = os.fspath(url_or_path)
+    if not given.strip():
+        raise ValueError(f"the store's location is empty; {_FORMS}")
+    if not _NOT_A_PATH.search(given):
+        return _sqlite_url(given)
+    try:
+        url = make_url(given.strip())
+    except (ArgumentError, ValueError):
+        url = None  # Raised outside this block, so that the text is in no exception's context.
+    if url is None:
+        raise ValueError(f"the store's URL cannot be read; {_FORMS}")
+    backend = url.get_backend_name()
+    if backend == "sqlite":
+        return _sqlite_url(url.database or MEMORY)
+    if backend not in ("postgresql", "postgres"):
+        raise ValueError(f"a store is SQLite or PostgreSQL, not {backend}; {_FORMS}")
+    if "@" in f"{url.host}{url.database}":
+        raise ValueError("the store's URL has more than one @; in a password, write it as %40")
+    return url.set(drivername="postgresql+psycopg")
+
+
+def _sqlite_url(path: str) -> URL:
+    # Absolute, since connections are opened later, perhaps from another working directory.
+    database = path if path == MEMORY else str(Path(path).expanduser().absolute())
+    return URL.create("sqlite", database=database)
+
+
+def name_of(url: URL) -> str:
+    if url.drivername == "sqlite":
+        return str(url.database)
+    return str(URL.create("postgresql", url.username, None, url.host, url.port, url.database))
+
 
 T = TypeVar("T")
 
@@ -48,7 +93,7 @@ class Database:
         if self.name != MEMORY:
             if self.is_sqlite:
                 self._file = _sqlite.SqliteFile(Path(self.name), self._engine, create=create)
-            _forks.reset_in_children(self)
+            _sqlite.reset_in_children(self)
 
     def _make_engine(self) -> None:
         url = self._url
@@ -176,7 +221,7 @@ class Database:
 
     @contextmanager
     def _connect(self) -> Iterator[Connection]:
-        guard = _forks.using_sqlite() if self.is_sqlite else nullcontext()
+        guard = _sqlite.using_sqlite() if self.is_sqlite else nullcontext()
         try:
             with guard, self._closing_after_close(), self._engine.connect() as connection:
                 yield connection
@@ -230,3 +275,63 @@ def _postgres_engine(url: URL) -> Engine:
             pool_timeout=LOCK_TIMEOUT,
             hide_parameters=True,
         )
+
+
+Row: TypeAlias = tuple[Any, ...]
+"""Values in their table's column order, spelled as they are stored."""
+
+_MOST_ROWS = 512
+_WORTH_COPYING = 8
+
+
+def insert_each(connection: Connection, rows: Iterable[tuple[Table, Row]]) -> None:
+    by_table = defaultdict(list)
+    for table, row in rows:
+        by_table[table].append(row)
+    for table, listed in by_table.items():
+        insert(connection, table, listed)
+
+
+def insert(connection: Connection, table: Table, rows: Sequence[Row]) -> int:
+    """Returns how many rows were new. They may stop short of the last columns, which are null."""
+    if not rows:
+        return 0
+    width = len(rows[0])
+    target = f"{table.name} ({', '.join(table.columns.keys()[:width])})"
+    is_sqlite = connection.dialect.name == "sqlite"
+    if not is_sqlite and len(rows) >= _WORTH_COPYING and _copy(connection, target, rows):
+        return len(rows)
+    # Many rows a statement, since executemany queues for the GIL after every row, with the write
+    # lock held. Powers of two keep the driver's cache of compiled statements small.
+    slots = f"({','.join(['?' if is_sqlite else '%s'] * width)})"
+    most = _MOST_ROWS
+    if is_sqlite:
+        most = min(most, driver_of(connection).getlimit(SQLITE_LIMIT_VARIABLE_NUMBER) // width)
+    start = added = 0
+    while left := len(rows) - start:
+        count = 1 << min(most, left).bit_length() - 1
+        added += connection.exec_driver_sql(
+            f"INSERT INTO {target} VALUES {','.join([slots] * count)} ON CONFLICT DO NOTHING",
+            tuple(chain.from_iterable(rows[start : start + count])),
+            execution_options={"preserve_rowcount": True},
+        ).rowcount
+        start += count
+    return added
+
+
+def _copy(connection: Connection, target: str, rows: Sequence[Row]) -> bool:
+    """PostgreSQL's fast way in. It cannot skip a duplicate, so then it writes nothing."""
+    import psycopg
+
+    driver: Any = connection.connection.driver_connection
+    try:
+        with driver.transaction(), driver.cursor().copy(f"COPY {target} FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
+    except psycopg.errors.UniqueViolation:
+        return False
+    except psycopg.Error as error:
+        if driver.broken:
+            connection.invalidate()
+        raise DBAPIError.instance(None, None, error, psycopg.Error) from None
+    return True

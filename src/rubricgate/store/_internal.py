@@ -2,21 +2,27 @@
 
 from datetime import datetime
 
+from sqlalchemy import func, select
+
 from .._gating import Decision, Gate, settings_of
-from ._encoding import as_key, from_micros, tag_text, to_micros
+from .._scoring import Rubric, scorer_of
+from ._encoding import as_key, from_micros, key_of, tag_text, to_micros
 from ._errors import NotFound, require_choice
-from ._notifying.notifier import Notifier
-from ._parts import Queries
-from ._reading.gates import backfill_means, gate_names
-from ._reading.history import has_tags, scored_by, within
-from ._review.queue import KINDS
-from ._review.scales import scales_of
-from ._store import Store, parts_of, queries_of
-from ._ticket_data import as_data, as_text
-from ._upkeep.export import calibration_row, reviewed_tickets
-from ._upkeep.export_file import export_format, export_reviews
-from ._upkeep.migrate import migrate_store
-from ._writing.rows import Escalation
+from ._export import (
+    as_data,
+    as_text,
+    calibration_row,
+    export_format,
+    export_reviews,
+    reviewed_tickets,
+)
+from ._history import has_tags, scored_by, within
+from ._notifications import Notifier
+from ._rows import Escalation
+from ._schema import backfills, decisions, policies
+from ._store import Queries, Store, parts_of, queries_of
+from ._tickets import KINDS, scales_of
+from ._upkeep import migrate_store
 
 __all__ = [
     "KINDS",
@@ -55,3 +61,30 @@ def record_at(store: Store, decision: Decision, gate: Gate, at: datetime) -> Non
     record = rows.ending(decision) if decision.ticket else rows.entry(decision, to_micros(at))
     if room := parts.buffer.add(record):
         room.result()
+
+
+_calls = decisions.c
+
+
+def gate_names(store: Store) -> list[str]:
+    """Every gate that has recorded a call, even one that has since been pruned."""
+    with queries_of(store).read() as connection:
+        return sorted(connection.scalars(select(policies.c.gate).distinct()))
+
+
+def backfill_means(
+    store: Store, rubric: Rubric, gate: str | None, since: datetime | None, until: datetime | None
+) -> tuple[int, float, float]:
+    """How many calls were scored in full both live and by `rubric`, and the old and new mean."""
+    new = backfills.c
+    query = (
+        select(func.count(), func.avg(_calls.first_score), func.avg(new.first_score))
+        .join_from(decisions, backfills, new.id == _calls.id)
+        .where(new.revision == key_of(*scorer_of(rubric).stamp))
+        .where(new.first_complete == 1, _calls.first_complete == 1)
+        .where(*within(decisions, gate, since, until))
+        .where(*([scored_by(rubric.name)] if gate is None else []))
+    )
+    with queries_of(store).read() as connection:
+        calls, before, after = connection.execute(query).one()
+    return calls, before or 0.0, after or 0.0

@@ -22,8 +22,7 @@ from sqlalchemy import (
     union_all,
 )
 
-from ._dashboard_schema import COUNTS, MODELS, summaries
-from ._schema import decisions
+from ._schema import COUNTS, MODELS, decisions, summaries
 
 HOUR = 3_600_000_000
 DAY = 24 * HOUR

@@ -27,11 +27,10 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import TSQUERY
 
-from .._dashboard_schema import search, search_words
 from .._encoding import as_key, from_micros, to_micros
 from .._errors import NotFound
-from .._schema import decisions, policies, revisions
-from .._search_words import Term, tag_word, terms_in
+from .._schema import decisions, policies, revisions, search, search_words
+from .._search import Term, tag_word, terms_in
 from .._store import Store, queries_of
 
 

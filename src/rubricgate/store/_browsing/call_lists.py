@@ -7,13 +7,11 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Select, delete, exists, func, or_, select, tuple_
 from sqlalchemy.dialects import postgresql, sqlite
 
-from .._dashboard_schema import search, viewings
 from .._encoding import as_key, from_micros, now, to_micros
 from .._errors import NotFound
+from .._history import LIVE, StoredDecision
 from .._monitoring import counted_by_risk
-from .._reading.history import LIVE
-from .._reading.records import StoredDecision
-from .._schema import backfills, decisions, tickets
+from .._schema import backfills, decisions, search, tickets, viewings
 from .._store import Store, queries_of
 from .._summaries import CALL_COLUMNS, DAY, END_OF_TIME, HOUR, facts
 from .call_filters import (

@@ -10,9 +10,9 @@ from ..._base import suggest
 from ..._gating import Gate, settings_of
 from ..._scoring import Stamp, definition_of
 from .._encoding import from_micros, load
+from .._rows import Policy
 from .._schema import decisions, policies, revisions, tickets
 from .._store import Store, queries_of
-from .._writing.policies import Policy
 from .series import gate_names, start_of
 
 _calls = decisions.c

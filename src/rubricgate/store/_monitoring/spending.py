@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, case, func, or_, select
 
-from .._dashboard_schema import MODELS, TOKENS
 from .._encoding import to_micros
-from .._schema import decisions, revisions
+from .._schema import MODELS, TOKENS, decisions, revisions
 from .._store import Store, queries_of
 from .._summaries import facts
 from .series import Stream, in_stream, start_of

@@ -5,13 +5,11 @@ from typing import Any, TypeAlias
 
 from sqlalchemy import Connection, Text, bindparam, delete, exists, or_, select, update
 
-from .._database import Database, in_chunks
-from .._errors import StoreError, Unstorable
-from .._schema import backfills, decisions, events, open_tags, texts, tickets
-from .._search_index import add_to_index, remove_from_index
-from .inserts import insert
-from .policies import add_policy, missing_policies
-from .rows import Ending, Entry
+from ._database import Database, in_chunks, insert
+from ._errors import StoreError, Unstorable
+from ._rows import Ending, Entry, add_policy, missing_policies
+from ._schema import backfills, decisions, events, open_tags, texts, tickets
+from ._search import add_to_index, remove_from_index
 
 Record: TypeAlias = Entry | Ending
 

@@ -1,7 +1,8 @@
-"""Checks a value against a JSON Schema as strictly as the type behind the schema will.
+"""Refuses an edit that the application could not use, while its ticket is still open.
 
-A schema alone lets much through: a Decimal is any string, a format is only a hint, and a key that
-is not listed is ignored. pydantic's own parsers close those gaps.
+A JSON Schema is stored with the ticket, so that any process can check an edit. A schema alone lets
+much through: a Decimal is any string, a format is only a hint, and a key that is not listed is
+ignored. pydantic's own parsers close those gaps.
 """
 
 import datetime
@@ -9,11 +10,13 @@ import decimal
 import ipaddress
 import json
 import re
+import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 import pydantic
 from jsonschema import Draft202012Validator, ValidationError, validators
@@ -22,8 +25,77 @@ from pydantic_core import SchemaValidator
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from ..._base import suggest, to_type
-from .schemas import RULES, type_behind
+from .._base import delaying_forks, suggest, to_plain, to_type
+from .._gating import Attempt
+from .._scoring import Rubric
+
+RULES = "x-rubricgate"
+"""A keyword for the rules of a pydantic type that JSON Schema cannot state. At a schema's root,
+it says that all such rules are marked."""
+
+_TYPE_NAME = "x-rubricgate-type"
+_TEXT = {"type": "string"}
+_RULE_NAMES = ("type", "gt", "ge", "lt", "le", "multiple_of", "max_digits", "decimal_places")
+_OTHER_RULE_NAMES = ("allow_inf_nan", "tz_constraint", "now_op", "allowed_schemes")
+_MARKED_TYPES = ("decimal", "date", "time", "datetime", "timedelta", "url")
+
+_types: WeakValueDictionary[str, type] = WeakValueDictionary()
+
+
+def output_schema(attempt: Attempt, rubric: Rubric) -> dict[str, Any] | None:
+    """The JSON Schema that an edit must fit, if one can be told."""
+    if attempt.error is not None and rubric.output_type is not None:
+        return _schema_of(rubric.output_type)
+    scored = attempt.result.response
+    # If a part of a dict or list was scored, the gate takes an edit of the part or of the whole.
+    if scored is None or (scored is not attempt.output and type(attempt.output) in (dict, list)):
+        return None
+    if rubric.output_type is None and isinstance(scored, str):
+        return _TEXT
+    kind: Any = rubric.output_type or type(scored)
+    return _schema_of(kind)
+
+
+@lru_cache(maxsize=128)
+def _schema_of(kind: Any) -> dict[str, Any] | None:
+    from pydantic import TypeAdapter
+    from pydantic.json_schema import GenerateJsonSchema
+
+    class WithRules(GenerateJsonSchema):
+        def generate_inner(self, schema: Any) -> dict[str, Any]:
+            generated = super().generate_inner(schema)
+            if generated.get("format") == "uri":  # A URL class wraps the schema with its rules.
+                schema = schema.get("schema", schema)
+            if schema["type"] not in _MARKED_TYPES:
+                return generated
+            names = (*_RULE_NAMES, *_OTHER_RULE_NAMES)
+            rules = {name: schema[name] for name in names if schema.get(name) is not None}
+            return generated | {RULES: _plain_rules(rules)}
+
+    try:
+        schema = TypeAdapter(kind).json_schema(by_alias=False, schema_generator=WithRules)
+    except Exception:  # Not every type has one.
+        return None
+    plain: dict[str, Any] = to_plain(schema)
+    if not isinstance(kind, type):
+        return {RULES: {}} | plain
+    _types[name := f"{kind.__module__}:{kind.__qualname__}"] = kind
+    return {RULES: {}, _TYPE_NAME: name} | plain
+
+
+def type_behind(schema: Mapping[str, Any]) -> type | None:
+    """The class that a schema was made from, if this process has it. Nothing is imported."""
+    name = schema.get(_TYPE_NAME, "")
+    module, _, attribute = name.partition(":")
+    kind = _types.get(name) or getattr(sys.modules.get(module), "__dict__", {}).get(attribute)
+    return kind if isinstance(kind, type) and _schema_of(kind) == schema else None
+
+
+def _plain_rules(rules: dict[str, Any]) -> Any:
+    from pydantic_core import to_jsonable_python
+
+    return to_jsonable_python(rules)
+
 
 _FORMATS: dict[str, Any] = {
     "date": datetime.date,
@@ -168,3 +240,26 @@ def _parser(rules_as_json: str) -> SchemaValidator:
         if name in rules:
             rules[name] = _adapter(_BOUNDED[rules["type"]]).validate_python(rules[name])
     return SchemaValidator(rules)
+
+
+@delaying_forks()  # It imports libraries on first use.
+def fitted_edit(edit: Any, schema: Mapping[str, Any] | None, original: Any) -> Any:
+    """The edit as plain data; for a structured output, JSON text is parsed. Or `ValueError`."""
+    plain = to_plain(edit)
+    # An object of the application's own making has been through its own validation.
+    if schema is None or not isinstance(edit, str | int | float | list | dict):
+        return plain
+
+    if (misfit := find_misfit(plain, schema, original)) is None:
+        return plain
+    if isinstance(plain, str):
+        try:
+            plain = json.loads(plain)
+        except json.JSONDecodeError as error:
+            misfit = f"{misfit}, nor is it JSON ({error})"
+        else:
+            is_null = plain is None
+            misfit = "an edit cannot be null" if is_null else find_misfit(plain, schema, original)
+    if misfit is not None:
+        raise ValueError(f"the edit does not fit the output's type: {misfit}")
+    return plain

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from ..._base import to_plain
-from ..._gating import TOOL_TURN, Attempt, Decision, GateSettings, Held, read_reply, warn
-from ..._scoring import FinishReason, Sources, criterion_results, safe_reason
-from .._encoding import dump, load
+from .._base import to_plain
+from .._gating import TOOL_TURN, Attempt, Decision, GateSettings, Held, read_reply, warn
+from .._scoring import FinishReason, Sources, criterion_results, safe_reason
+from ._encoding import dump, load
 
 Scrub: TypeAlias = Callable[[str], str]
 

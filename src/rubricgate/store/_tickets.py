@@ -1,18 +1,18 @@
-"""Lists, resolves and claims tickets."""
+"""The review queue: listing, resolving, closing and claiming tickets."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sqlalchemy import Select, delete, select, tuple_, update
 
-from ..._gating import AlreadyResolved, Review, Ticket, require_usable
-from .._database import in_chunks
-from .._encoding import as_key, now, tag_key
-from .._errors import NotFound, require_choice
-from .._reading.history import Reader, has_tags, select_calls
-from .._schema import decisions, open_tags, resolutions, tickets
-from .edits import fitted_edit
-from .scales import require_scores
+from .._base import suggest
+from .._gating import AlreadyResolved, Review, Ticket, require_usable
+from ._database import in_chunks
+from ._edits import fitted_edit
+from ._encoding import as_key, now, tag_key
+from ._errors import NotFound, require_choice
+from ._history import Reader, has_tags, select_calls
+from ._schema import decisions, open_tags, resolutions, tickets
 
 KINDS = ("escalation", "audit")
 
@@ -160,3 +160,22 @@ class Queue:
             if (row := connection.execute(query).first()) is None:
                 raise NotFound("ticket", id)
         return row
+
+
+def scales_of(definition: Mapping[str, Any]) -> dict[str, tuple[int, int]]:
+    """The names that a reviewer may score, each with its lowest and highest mark."""
+    scales = {}
+    for criterion in definition["criteria"]:
+        levels = [int(level) for level in criterion.get("anchors", (0, 1))]
+        scales[criterion["name"]] = (min(levels), max(levels))
+    return scales | {"overall": scales.get("overall", (0, 1))}
+
+
+def require_scores(scores: Mapping[str, float], definition: Mapping[str, Any]) -> None:
+    scales = scales_of(definition)
+    for name, mark in scores.items():
+        if name not in scales:
+            raise ValueError(f"the rubric has no criterion {name!r}; {suggest(name, scales)}")
+        low, high = scales[name]
+        if not low <= mark <= high:
+            raise ValueError(f"the score for {name!r} must be from {low} to {high}, not {mark:g}")

@@ -6,17 +6,16 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-from ..._base import ForkSafeLock, to_plain
-from ..._gating import Decision, Review, Stage, Ticket
-from .._encoding import now, to_micros
-from .._errors import StoreError
-from .._review.queue import Queue
-from .._review.watcher import Watcher
-from .._threads import Pool, fail, succeed
-from .buffer import Buffer
-from .commits import Commit, GroupCommitter
-from .rows import Entry, Escalation, RowBuilder, output_digest
-from .writer import Record
+from .._base import ForkSafeLock, to_plain
+from .._gating import Decision, Review, Stage, Ticket
+from ._encoding import now, to_micros
+from ._errors import StoreError
+from ._rows import Entry, Escalation, RowBuilder, output_digest
+from ._saving import Record
+from ._threads import Pool, fail, succeed
+from ._tickets import Queue
+from ._watching import Watcher
+from ._writer import Buffer, Commit, GroupCommitter
 
 
 class Channels(NamedTuple):

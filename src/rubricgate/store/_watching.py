@@ -1,26 +1,112 @@
-"""Follows the log of tickets opened and resolved, from where a named consumer stopped."""
+"""Polls for changes to tickets, for callers who wait and for consumers of `Store.follow`."""
 
 import asyncio
+import threading
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from sqlalchemy import exists, func, select, update
 
-from ..._base import is_number
-from ..._gating import Ticket
-from .._database import Database
-from .._encoding import escape
-from .._errors import StoreError, warn_unavailable
-from .._schema import events, followers
-from .._threads import Pool
-from .._writing.inserts import insert
-from .queue import Queue
+from .._base import is_number
+from .._gating import Ticket, warn
+from ._database import Database, in_chunks, insert
+from ._encoding import escape
+from ._errors import StoreError, warn_unavailable
+from ._schema import events, followers, resolutions, tickets
+from ._sqlite import reset_in_children
+from ._threads import Pool, Repeater, succeed
+from ._tickets import Queue
+
+_POLL = 0.1
+_CHECK_ALL_EVERY = 10.0
+"""Seconds. A restored backup gives out cursors that were seen before, so they alone won't do."""
+
+
+class Watcher:
+    """A poll asks for the reviews since the last one, so its cost is not that of the waiters."""
+
+    def __init__(self, database: Database, queue: Queue) -> None:
+        self._database, self._queue = database, queue
+        self.reset()
+        reset_in_children(self)
+
+    def reset(self) -> None:
+        self._lock = threading.Lock()
+        self._waiters: dict[str, set[Future[Ticket]]] = {}
+        self._unchecked: set[str] = set()
+        self._cursor: int | None = None
+        self._checked_all_at = 0.0
+        self._is_failing = False
+        self._poller = Repeater("rubricgate-store-watcher", self._poll)
+
+    def watch(self, id: str) -> Future[Ticket]:
+        """Done when the ticket has a review. Cancel it to stop."""
+        future: Future[Ticket] = Future()
+        with self._lock:
+            self._waiters.setdefault(id, set()).add(future)
+            self._unchecked.add(id)
+        future.add_done_callback(partial(self._forget, id))
+        self._poller.start()
+        return future
+
+    def tell(self, ticket: Ticket) -> None:
+        """Hand a resolved ticket to those who wait for it."""
+        with self._lock:
+            futures = self._waiters.pop(ticket.id, ())
+        for future in futures:
+            succeed(future, ticket)
+
+    def _forget(self, id: str, future: Future[Ticket]) -> None:
+        with self._lock:
+            self._waiters.get(id, set()).discard(future)
+            if not self._waiters.get(id):
+                self._waiters.pop(id, None)
+
+    def _poll(self) -> float | None:
+        with self._lock:
+            unchecked, self._unchecked = self._unchecked, set()
+            if (an_id := next(iter(self._waiters), None)) is None:
+                self._cursor = None
+                return None
+        try:
+            for ids in in_chunks(self._newly_resolved(unchecked)):
+                for ticket in self._queue.get_many(ids).values():
+                    if ticket.review is not None:
+                        self.tell(ticket)
+        except Exception as error:  # The database may be back before the callers give up.
+            if not self._is_failing:
+                warn("rubricgate.poll_failed", id=an_id, error=type(error).__name__)
+            self._cursor, self._is_failing = None, True
+            return 5 * _POLL
+        self._is_failing = False
+        return _POLL
+
+    def _newly_resolved(self, unchecked: set[str]) -> list[str]:
+        found: set[str] = set()
+        with self._database.read() as connection:
+            latest = connection.scalar(select(resolutions.c.latest)) or 0
+            is_due = time.monotonic() - self._checked_all_at > _CHECK_ALL_EVERY
+            if self._cursor is None or latest < self._cursor or is_due:
+                self._checked_all_at = time.monotonic()
+                with self._lock:
+                    unchecked = set(self._waiters)
+            elif latest > self._cursor:
+                since = select(tickets.c.id).where(tickets.c.resolution > self._cursor)
+                found.update(connection.scalars(since))
+            resolved = select(tickets.c.id).where(tickets.c.resolved_at.is_not(None))
+            for ids in in_chunks(list(unchecked)):
+                found.update(connection.scalars(resolved.where(tickets.c.id.in_(ids))))
+        self._cursor = latest
+        return [id for id in found if id in self._waiters]
+
 
 _PAGE = 100
-_POLL = 0.2
+_FOLLOW_POLL = 0.2
 
 
 @dataclass(frozen=True)
@@ -106,9 +192,9 @@ class Follower:
         if self._idle_since is None:
             self._idle_since = time.monotonic()
         if self._timeout is None:
-            return _POLL
+            return _FOLLOW_POLL
         left = self._idle_since + self._timeout - time.monotonic()
-        return min(left, _POLL) if left > 0 else None
+        return min(left, _FOLLOW_POLL) if left > 0 else None
 
     def _advance(self) -> TicketEvent | None:
         while True:

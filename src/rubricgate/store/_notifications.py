@@ -1,0 +1,319 @@
+"""Posts ticket events to a webhook or to Slack. Stored text is included only on request."""
+
+import base64
+import binascii
+import hmac
+import json
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from http.client import HTTPException
+from typing import Any, NamedTuple
+from urllib.error import HTTPError
+from urllib.parse import quote, urlsplit
+from urllib.request import HTTPRedirectHandler, Request, build_opener
+
+import tenacity
+
+from .._base import to_plain
+from .._gating import Ticket
+from ._encoding import key_of
+from ._export import as_text
+from ._store import Store, parts_of
+from ._watching import TicketEvent
+
+_SLACK_SECTION = 2900  # Slack refuses a section of more than 3,000 characters.
+_SLACK_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
+_RULINGS = {"approve": "approved", "edit": "edited", "reject": "rejected"}
+
+
+class Wording(NamedTuple):
+    """`link` is the address of the review app, if messages are to link to it."""
+
+    link: str | None = None
+    with_output: bool = False
+
+    def link_to(self, ticket: Ticket) -> str | None:
+        if self.link is None:
+            return None
+        return quote(f"{self.link.rstrip('/')}/tickets/{ticket.id}", safe="%/:[]@")
+
+
+class Webhook:
+    """JSON, signed as the Standard Webhooks specification says."""
+
+    def __init__(self, secret: str, wording: Wording) -> None:
+        self._key, self._wording = _signing_key(secret), wording
+
+    def body(self, event: TicketEvent) -> dict[str, Any]:
+        ticket, is_resolved = event.ticket, event.kind == "resolved"
+        names = ("id", "gate", "kind", "stage", "tool", "key", "reason", "tags", "created_at")
+        data: dict[str, Any] = {name: getattr(ticket, name) for name in names} | {
+            "score": ticket.attempt.result.score,
+            "failed": _failed_criteria(ticket),
+            "url": self._wording.link_to(ticket),
+        }
+        if self._wording.with_output:
+            data["output"] = ticket.output
+        if is_resolved and (review := ticket.review) is not None:
+            data["review"] = {"action": review.action, "reviewer": review.reviewer}
+            if self._wording.with_output:
+                data["review"]["note"] = review.note
+                data["final_output"] = ticket.final_output
+        at = ticket.resolved_at if is_resolved else ticket.created_at
+        return {"type": f"ticket.{event.kind}", "timestamp": to_plain(at), "data": to_plain(data)}
+
+    def headers(self, event: TicketEvent, body: bytes) -> dict[str, str]:
+        """Made anew for each try, since a receiver refuses an old timestamp."""
+        id, timestamp = f"{event.ticket.id}_{event.kind}", str(int(time.time()))
+        digest = hmac.digest(self._key, f"{id}.{timestamp}.".encode() + body, "sha256")
+        return {
+            "webhook-id": id,
+            "webhook-timestamp": timestamp,
+            "webhook-signature": f"v1,{base64.b64encode(digest).decode()}",
+        }
+
+
+def _signing_key(secret: str) -> bytes:
+    encoded = secret.strip().removeprefix("whsec_")
+    if encoded == secret.strip():
+        key = encoded.encode()
+    else:
+        try:
+            key = base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
+        except binascii.Error:
+            raise ValueError("a secret that starts with whsec_ must go on in base64") from None
+    if not key:
+        raise ValueError("the secret is empty; make one with `openssl rand -base64 32`")
+    return key
+
+
+class Slack:
+    """A message for an incoming webhook, in which no stored text can mention, link or format."""
+
+    def __init__(self, wording: Wording) -> None:
+        self._wording = wording
+
+    def body(self, event: TicketEvent) -> dict[str, Any]:
+        ticket, headline = event.ticket, _headline(event)
+        texts = [headline]
+        output = ticket.output if event.kind == "opened" else ticket.final_output
+        if self._wording.with_output and output is not None and as_text(output).strip():
+            texts.append(as_text(output))
+        parts = [{"type": "plain_text", "text": _for_slack(t), "emoji": False} for t in texts]
+        if link := self._wording.link_to(ticket):
+            parts.append({"type": "mrkdwn", "text": f"<{link}|Open the ticket>"})
+        return {
+            "text": _for_slack(headline),
+            "mrkdwn": False,
+            "unfurl_links": False,
+            "unfurl_media": False,
+            "blocks": [{"type": "section", "text": part} for part in parts],
+        }
+
+    def headers(self, event: TicketEvent, body: bytes) -> dict[str, str]:
+        return {}
+
+
+def _headline(event: TicketEvent) -> str:
+    ticket, review = event.ticket, event.ticket.review
+    subject = f"{ticket.kind.capitalize()} {ticket.id} of gate {ticket.gate}"
+    if ticket.tool is not None:
+        subject += f", for the tool {ticket.tool},"
+    if event.kind == "resolved" and review is not None:
+        by = f" by {review.reviewer}" if review.reviewer else ""
+        return f"{subject} was {_RULINGS[review.action]}{by}."
+    failed = ", ".join(_failed_criteria(ticket))
+    score = f"Score {ticket.attempt.result.score:.2f}" + (f"; failed: {failed}" if failed else "")
+    return f"{subject} needs a review. {score}."
+
+
+def _failed_criteria(ticket: Ticket) -> list[str]:
+    criteria = ticket.attempt.result.criteria
+    return [name for name, part in criteria.items() if part.status == "failed"]
+
+
+def _for_slack(text: str) -> str:
+    escaped = text.encode(errors="replace").decode().translate(_SLACK_ESCAPES)
+    if len(escaped) <= _SLACK_SECTION:
+        return escaped
+    cut = escaped[:_SLACK_SECTION]
+    return (cut[: cut.rindex("&")] if "&" in cut[-4:] else cut) + "…"
+
+
+def encode(body: dict[str, Any]) -> bytes:
+    return json.dumps(body, separators=(",", ":")).encode()
+
+
+_TIMEOUT = 15.0
+_FIRST_WAIT = 0.5
+_LONGEST_WAIT = 60.0
+_LONGEST_RETRY_AFTER = 3600.0
+_WORTH_RETRYING = (408, 425, 429)
+_ABOUT_THE_MESSAGE = (400, 409, 413, 422)
+
+
+class NotDelivered(OSError):
+    """The message names only the host, since the rest of a webhook's URL is often a secret."""
+
+
+class Refused(NotDelivered):
+    """The receiver works, and will not take this message."""
+
+
+class _ReceiverDown(NotDelivered):
+    retry_after = 0.0
+
+
+class _NoRedirects(HTTPRedirectHandler):
+    """A redirect would turn the POST into a GET, which could pass for a delivery."""
+
+    def redirect_request(self, *arguments: Any, **options: Any) -> None:
+        return None
+
+
+def host_of(url: str, what: str) -> str:
+    """The host of an http or https URL. Raises `ValueError` for anything else."""
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        is_plain = url.isascii() and url.isprintable() and " " not in url and parts.port != 0
+        if parts.scheme in ("http", "https") and parts.hostname and is_plain and not parts.username:
+            return parts.hostname
+    raise ValueError(f"{what} must look like https://host/path, with no spaces and no user name")
+
+
+class Receiver:
+    """Where messages go.
+
+    Args:
+        url: The address to post to.
+        form: Makes each message.
+        tries: How often to try one message; `None` is without end.
+        on_retry: Is told why a try failed, and when the next is.
+    """
+
+    def __init__(
+        self, url: str, form: Webhook | Slack, tries: int | None, on_retry: Callable[[str], None]
+    ) -> None:
+        self._url, self._host, self._form = url, host_of(url, "the URL"), form
+        self._opener = build_opener(_NoRedirects)
+        self._retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_ReceiverDown),
+            stop=tenacity.stop_never if tries is None else tenacity.stop_after_attempt(tries),
+            wait=_wait,
+            before_sleep=lambda state: on_retry(
+                f"{_failure(state)}; trying again in {state.upcoming_sleep:.1f} s"
+            ),
+            reraise=True,
+        )
+
+    def deliver(self, event: TicketEvent) -> None:
+        """Returns once the receiver has taken the event, or raises `NotDelivered`."""
+        self._retrying(self._post, event, encode(self._form.body(event)))
+
+    def _post(self, event: TicketEvent, body: bytes) -> None:
+        headers = {"Content-Type": "application/json", "User-Agent": "rubricgate"}
+        request = Request(self._url, body, headers | self._form.headers(event, body))
+        try:
+            self._opener.open(request, timeout=_TIMEOUT).close()
+        except HTTPError as reply:
+            with reply:
+                raise self._explained(reply, event) from None
+        except (OSError, HTTPException) as error:
+            cause = getattr(error, "reason", error)
+            why = cause if isinstance(cause, OSError) else type(error).__name__
+            raise _ReceiverDown(f"{self._host} cannot be reached: {why}") from None
+
+    def _explained(self, reply: HTTPError, event: TicketEvent) -> NotDelivered:
+        said = f"{self._host} answered {reply.code} to ticket {event.ticket.id}"
+        if reply.code in _ABOUT_THE_MESSAGE:
+            return Refused(said)
+        if reply.code < 500 and reply.code not in _WORTH_RETRYING:
+            remedy = "give the URL that it redirects to" if reply.code < 400 else None
+            return NotDelivered(f"{said}; {remedy or 'check the URL and the secret'}")
+        down = _ReceiverDown(said)
+        if (seconds := reply.headers.get("Retry-After", "").strip()).isdecimal():
+            down.retry_after = min(float(seconds), _LONGEST_RETRY_AFTER)
+        return down
+
+
+def _failure(state: tenacity.RetryCallState) -> _ReceiverDown:
+    assert state.outcome is not None
+    error = state.outcome.exception()
+    assert isinstance(error, _ReceiverDown)
+    return error
+
+
+def _wait(state: tenacity.RetryCallState) -> float:
+    backoff = tenacity.wait_exponential(multiplier=_FIRST_WAIT, max=_LONGEST_WAIT)
+    return max(backoff(state), _failure(state).retry_after)
+
+
+_TRIES_IN_ONE_PASS = 5
+_SLACK_HOSTS = ("hooks.slack.com", "hooks.slack-gov.com")
+
+
+class Notified(NamedTuple):
+    sent: int
+    refused: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Notifier:
+    """The options of `rubricgate notify`, which explains each."""
+
+    url: str
+    secret: str | None
+    slack: bool
+    link: str | None
+    with_output: bool
+    gate: str | None
+    kind: str | None
+    event: str | None
+    name: str | None
+    from_now: bool
+    skip_refused: bool
+    once: bool
+
+    def run(self, store: Store, report: Callable[[str], None]) -> Notified:
+        """Deliver events in order. One that is not delivered comes first in the next run."""
+        tries = _TRIES_IN_ONE_PASS if self.once else None
+        receiver = Receiver(self.url, self._form(), tries, report)
+        name = self.name or f"notify-{key_of(self.url, self.gate, self.kind, self.event):016x}"
+        follower = parts_of(store).follower(name, 0 if self.once else None)
+        if self.from_now:
+            follower.skip_backlog()
+        sent = refused = 0
+        for event in filter(self._is_wanted, follower.events()):
+            try:
+                receiver.deliver(event)
+                sent += 1
+            except Refused as error:
+                if not self.skip_refused:
+                    raise Refused(f"{error}; mend the receiver, or pass --skip-refused") from None
+                report(f"{error}; skipped")
+                refused += 1
+        return Notified(sent, refused)
+
+    def _form(self) -> Webhook | Slack:
+        if self.link is not None:
+            host_of(self.link, "--link")
+            if "?" in self.link or "#" in self.link:
+                raise ValueError("--link must end before any ? or #, lest it pass on a token")
+        wording = Wording(self.link, self.with_output)
+        if host_of(self.url, "the URL") in _SLACK_HOSTS or self.slack:
+            return Slack(wording)
+        if self.secret is None:
+            raise ValueError(
+                "webhooks are signed; set RUBRICGATE_WEBHOOK_SECRET to a secret that the receiver "
+                "knows too, or pass --slack for a Slack message"
+            )
+        return Webhook(self.secret, wording)
+
+    def _is_wanted(self, event: TicketEvent) -> bool:
+        return (
+            self.gate in (None, event.ticket.gate)
+            and self.kind in (None, event.ticket.kind)
+            and self.event in (None, event.kind)
+        )

@@ -1,1 +1,0 @@
-"""Posts ticket events to a webhook or to Slack."""

@@ -1,1 +1,0 @@
-"""Reads stored decisions back."""

@@ -1,1 +1,0 @@
-"""The review queue: listing, resolving, claiming, watching and following tickets."""

@@ -1,0 +1,416 @@
+"""Turns a decision into rows that share nothing with the caller's objects."""
+
+import json
+import secrets
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from sqlalchemy import Connection, bindparam, select
+
+from .._base import delaying_forks, to_plain
+from .._gating import (
+    Action,
+    Attempt,
+    Decision,
+    Fallback,
+    GateSettings,
+    Retry,
+    Usage,
+    chain_of,
+    name_of,
+    warn,
+)
+from .._scoring import (
+    CriterionResult,
+    JudgeUsage,
+    Rubric,
+    RubricResult,
+    criterion_results,
+    definition_of,
+    safe_reason,
+    scorer_of,
+)
+from . import _schema as schema
+from ._database import Row, in_chunks, insert
+from ._edits import output_schema
+from ._encoding import dump, dump_tags, escape, key_of, now, tag_key
+from ._texts import Scrub, Text, is_fallback_attempt_delivered, plain_substitute
+
+_STORED_POLICIES = (
+    select(schema.policies.c.id)
+    .join(schema.revisions, schema.revisions.c.id == schema.policies.c.revision)
+    .where(schema.policies.c.id.in_(bindparam("ids", expanding=True)))
+)
+
+
+class Revision:
+    """A rubric as the store knows it."""
+
+    def __init__(self, rubric: Rubric) -> None:
+        self.stamp = name, version, fingerprint = scorer_of(rubric).stamp
+        self.id = key_of(name, version, fingerprint)
+        self.row = (self.id, escape(name), dump(version), fingerprint, dump(definition_of(rubric)))
+        # Reordering criteria makes no new revision, so results are kept in the order of names.
+        names = [criterion.name for criterion in rubric.criteria]
+        self.order = sorted(range(len(names)), key=names.__getitem__)
+
+
+class Policy:
+    """What all the decisions of one gate have in common."""
+
+    def __init__(self, settings: GateSettings) -> None:
+        self.revision = Revision(settings.rubric)
+        self.gate = escape(str(settings.name))
+        description = dump(_describe_policy(settings))
+        self.id = key_of(self.gate, self.revision.id, description)
+        self.row = (self.id, self.gate, self.revision.id, description)
+
+
+def missing_policies(connection: Connection, wanted: Iterable[Policy]) -> list[Policy]:
+    """Asked at every write, since a restored backup may lack what was stored before."""
+    by_id = {policy.id: policy for policy in wanted}
+    for ids in in_chunks(list(by_id)):
+        for id in connection.scalars(_STORED_POLICIES, {"ids": ids}):
+            del by_id[id]
+    return list(by_id.values())
+
+
+def add_policy(connection: Connection, policy: Policy, at: int) -> None:
+    add_revision(connection, policy.revision, at)
+    insert(connection, schema.policies, [(*policy.row, at)])
+
+
+def add_revision(connection: Connection, revision: Revision, at: int) -> None:
+    name, version, fingerprint = revision.stamp
+    column = schema.revisions.c
+    namesakes = select(column.fingerprint).where(column.name == name, column.version == version)
+    known = connection.scalars(namesakes).all()
+    if fingerprint in known:
+        return
+    insert(connection, schema.revisions, [(*revision.row, at)])
+    if known:
+        warn(
+            "rubricgate.rubric_changed",
+            rubric=name,
+            rubric_version=version,
+            fingerprint=fingerprint,
+            remedy="recorded as its own revision; raise the version whenever a rubric changes",
+        )
+
+
+def _describe_policy(settings: GateSettings) -> dict[str, Any]:
+    return {
+        "bands": [{"floor": float(b.floor), **_describe(b.action)} for b in settings.router.bands],
+        "on_fail": {name: _describe(action) for name, action in settings.on_fail.items()},
+        "on_error": _describe(settings.on_error),
+        "audit": float(settings.audit),
+        "lazy_judge": bool(settings.lazy_judge),
+    }
+
+
+def _describe(action: Action) -> dict[str, Any]:
+    described: dict[str, Any] = {"action": name_of(action)}
+    if isinstance(action, Retry):
+        described["retries"] = action.retries
+    if isinstance(action, Retry | Fallback) and action.then is not None:
+        described["then"] = name_of(action.then)
+        if later := [name_of(step) for step in chain_of(action)][2:]:
+            described["later"] = later
+    return described
+
+
+KeepText: TypeAlias = Literal["tickets", "all", "none"]
+
+
+class Escalation(NamedTuple):
+    """How many seconds the caller will wait, and the schema that an edit must fit."""
+
+    wait: float = 0
+    schema: dict[str, Any] | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Entry:
+    """One call's rows.
+
+    Attributes:
+        nonce: Set if another writer may store the same id, to tell whose row is there.
+        withdraws: The nonce of this call's escalation, which may have been committed too late.
+    """
+
+    policy: Policy
+    id: str
+    at: int
+    tags: str
+    decision: Row
+    nonce: int | None
+    text: Text | None = None
+    ticket: Row | None = None
+    tag_keys: Sequence[int] = ()
+    is_escalation: bool = False
+    waits_until: int | None = None
+    withdraws: int | None = None
+    size: int = 0
+
+
+class Ending(NamedTuple):
+    """How a call ended after its ticket was opened. `meanwhile_value` is JSON."""
+
+    id: str
+    action: str
+    reason: str
+    interrupted: int
+    delivered: int
+    meanwhile: int
+    meanwhile_value: str | None
+
+    @property
+    def size(self) -> int:
+        return len(self.meanwhile_value or "")
+
+
+class RowBuilder:
+    """Makes the rows of one gate's decisions."""
+
+    def __init__(self, settings: GateSettings, keep_text: KeepText, scrub: Scrub | None) -> None:
+        self._settings, self._keep_text, self._scrub = settings, keep_text, scrub
+        self._policy = Policy(settings)
+
+    def entry(
+        self,
+        decision: Decision,
+        at: int,
+        escalation: Escalation | None = None,
+        *,
+        ticket_failed: bool = False,
+    ) -> Entry:
+        policy, revision, attempt = self._policy, self._policy.revision, decision.attempt
+        may_conflict = decision.key is not None or escalation is not None or ticket_failed
+        nonce = secrets.randbits(63) if may_conflict else None
+        tags = dump_tags(decision.tags) if decision.tags else "{}"
+        row = (
+            decision.id,
+            at,
+            policy.gate,
+            revision.id,
+            policy.id,
+            decision.action,
+            int(decision.shadow),
+            int(decision.audited),
+            escape(decision.reason),
+            tags,
+            *score_cells(decision.attempts, attempt.number, revision, decision.fallback_result),
+            decision.stage,
+            int(decision.interrupted),
+            decision.tool and escape(decision.tool),
+            decision.key and escape(decision.key),
+            nonce,
+            int(ticket_failed),
+            None if escalation else int(decision.delivered),
+            0,  # `meanwhile`, which only an `Ending` sets.
+            int(is_fallback_attempt_delivered(decision)),
+            statuses_of(attempt, revision),
+            int(attempt.result.vetoed),
+            *cost_cells(decision.attempts),
+        )
+        entry = Entry(policy, decision.id, at, tags, row, nonce)
+        if escalation or decision.audited:
+            self._add_ticket(entry, decision, escalation)
+        if self._keep_text == "all" or (self._keep_text == "tickets" and entry.ticket):
+            entry.text = Text(decision, self._settings, self._scrub)
+            entry.size = entry.text.size
+        return entry
+
+    def _add_ticket(self, entry: Entry, decision: Decision, escalation: Escalation | None) -> None:
+        wait, schema = escalation or Escalation()
+        if not schema:
+            with delaying_forks():  # pydantic imports its parts on first use.
+                schema = output_schema(decision.attempt, self._settings.rubric)
+        entry.is_escalation = escalation is not None
+        if wait > 0:
+            entry.waits_until = now() + int(min(wait, 1e10) * 1e6)
+        entry.tag_keys = list({tag_key(name, value) for name, value in decision.tags.items()})
+        entry.ticket = (
+            decision.id,
+            entry.at,
+            self._policy.gate,
+            "escalation" if escalation else "audit",
+            dump(to_plain(schema)) if schema else None,
+            *[None] * 7,  # The review.
+            entry.waits_until,
+            None,
+            output_digest(decision),
+        )
+
+    def ending(self, decision: Decision) -> Ending:
+        is_reviewed = decision.ticket is not None and decision.ticket.review is not None
+        is_meanwhile, value = decision.delivered and not is_reviewed, None
+        if is_meanwhile and self._keep_text != "none":
+            with suppress(RecursionError):
+                value = dump(plain_substitute(decision, self._settings))
+        return Ending(
+            decision.id,
+            decision.action,
+            decision.reason,
+            int(decision.interrupted),
+            int(decision.delivered),
+            int(is_meanwhile),
+            value,
+        )
+
+
+def output_digest(decision: Decision) -> int | None:
+    """Identifies the output of a call that has a key, and so can be repeated."""
+    if decision.key is None:
+        return None
+    try:
+        output = json.dumps(to_plain(decision.result.response), sort_keys=True)
+    except RecursionError:
+        return None
+    return key_of(decision.id, decision.tool, output)
+
+
+_NO_USAGE = (None, None, None)
+
+
+def score_cells(
+    attempts: Sequence[Attempt],
+    chosen: int,
+    revision: Revision,
+    fallback: RubricResult | None = None,
+) -> Row:
+    """The columns that decisions and backfills share. `chosen` is an attempt's number."""
+    first, result = attempts[0].result, attempts[chosen - 1].result
+    ordered = [_in_stored_order(attempt, revision) for attempt in attempts]
+    described = list(map(_describe_attempt, attempts, ordered))
+    judged = [usage for attempt in attempts if (usage := attempt.result.judge) is not None]
+    if fallback is not None:
+        described[-1]["fallback_result"] = _describe_fallback(fallback)
+        judged += [fallback.judge] if fallback.judge else []
+    seconds, tokens_in, tokens_out = 0.0, 0, 0
+    for usage in judged:
+        seconds += usage.seconds
+        tokens_in += usage.input_tokens or 0
+        tokens_out += usage.output_tokens or 0
+    return (
+        result.score,
+        int(result.complete),
+        chosen,
+        len(attempts),
+        first.score,
+        int(first.complete),
+        int(first.vetoed),
+        "".join([part.status[0] for part in ordered[0]]),
+        _dump_values(*[part.value for part in ordered[0]]),
+        seconds,
+        tokens_in,
+        tokens_out,
+        dump(described),
+    )
+
+
+@lru_cache(maxsize=256)  # Most checks pass or fail, so the same few lists keep coming.
+def _dump_values(*values: float | None) -> str:
+    return dump([None if value is None else float(value) for value in values])
+
+
+def statuses_of(attempt: Attempt, revision: Revision) -> str:
+    results = criterion_results(attempt.result)
+    return "".join([results[index].status[0] for index in revision.order])
+
+
+def cost_cells(attempts: Sequence[Attempt]) -> Row:
+    """The columns of a decision from `seconds` to the last."""
+    seconds = fallback_seconds = 0.0
+    fallbacks = 0
+    first: list[Usage] = []
+    retry: list[Usage] = []
+    fallback: list[Usage] = []
+    judges = set()
+    for attempt in attempts:
+        seconds += attempt.seconds
+        if attempt.from_fallback:
+            fallbacks += 1
+            fallback_seconds += attempt.seconds
+        if attempt.usage is not None:
+            kind = fallback if attempt.from_fallback else first if attempt.number == 1 else retry
+            kind.append(attempt.usage)
+        if (judge := attempt.result.judge) is not None and judge.model is not None:
+            judges.add(judge.model)
+    return (
+        seconds,
+        attempts[0].seconds,
+        fallback_seconds,
+        fallbacks,
+        len(first) + len(retry) + len(fallback),
+        escape(judges.pop()) if len(judges) == 1 else None,
+        *_summed(first),
+        *_summed(retry),
+        *_summed(fallback),
+    )
+
+
+def _summed(usages: list[Usage]) -> Row:
+    if not usages:
+        return _NO_USAGE
+    model = usages[0].model
+    return (
+        escape(model) if model and all(usage.model == model for usage in usages) else None,
+        sum(usage.input_tokens or 0 for usage in usages),
+        sum(usage.output_tokens or 0 for usage in usages),
+    )
+
+
+def _in_stored_order(attempt: Attempt, revision: Revision) -> list[CriterionResult]:
+    results = criterion_results(attempt.result)
+    return [results[index] for index in revision.order]
+
+
+def _describe_attempt(attempt: Attempt, parts: list[CriterionResult]) -> dict[str, Any]:
+    described: dict[str, Any] = {
+        "micros": int(attempt.seconds * 1e6),
+        "criteria": list(map(_describe_criterion, parts)),
+    }
+    if attempt.error is not None:
+        described["error"] = attempt.error
+    if (judge := attempt.result.judge) is not None:
+        described["judge"] = _describe_judge(judge)
+    if (usage := attempt.usage) is not None:
+        described["usage"] = [usage.input_tokens, usage.output_tokens, usage.model]
+    if attempt.from_fallback:
+        described["from_fallback"] = True
+    return described
+
+
+def _describe_fallback(result: RubricResult) -> dict[str, Any]:
+    """A fallback is scored on some of the criteria only, so they go by name."""
+    parts = criterion_results(result)
+    described: dict[str, Any] = {
+        "criteria": [[part.name, part.weight, _describe_criterion(part)] for part in parts]
+    }
+    if result.judge is not None:
+        described["judge"] = _describe_judge(result.judge)
+    return described
+
+
+def _describe_judge(usage: JudgeUsage) -> dict[str, Any]:
+    # Listed, because format 1 code refuses any other key.
+    names = ("seconds", "model", "input_tokens", "output_tokens")
+    return {name: getattr(usage, name) for name in names}
+
+
+def _describe_criterion(part: CriterionResult) -> dict[str, Any] | bool:
+    if part.value is True and not part.reason and not part.spans:
+        return True  # The commonest result, a plain pass.
+    reason = safe_reason(part)
+    described: dict[str, Any] = {"status": part.status, "value": part.value}
+    if reason:
+        described["reason"] = reason
+    if part.level is not None:
+        described |= {"level": part.level, "spread": part.spread}
+    if part.spans:
+        described["spans"] = part.spans
+    return described

@@ -1,1 +1,0 @@
-"""Work on what is already stored: backfill, export and prune."""

@@ -1,1 +1,0 @@
-"""Turns decisions into rows, and gets the rows into the database."""
