@@ -19,7 +19,7 @@ from ._size import (
     sentence_count,
     word_count,
 )
-from ._text import (
+from ._terms import (
     contains,
     ends_with,
     excludes,

@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeGuard
 
 from .._base import RubricError, pick, suggest
 from .._scoring import Check, MissingContext, Outcome, Unscorable
-from ._reading import limit_from_text
+from ._text import limit_from_text
 
 P = ParamSpec("P")
 

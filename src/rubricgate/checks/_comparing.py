@@ -23,7 +23,7 @@ from ._arguments import (
 )
 from ._catalogue import Ref, factory
 from ._detectors.terms import dotted, form_for, may_be_dotless
-from ._reading import Form, answer_of, parsed_json, prose_of
+from ._text import Form, answer_of, parsed_json, prose_of
 
 # Edit distance costs the product of the two lengths.
 _MOST_COMPARISONS = 10**10

@@ -9,7 +9,7 @@ from ._arguments import as_keys, quoted
 from ._catalogue import factory, failure, look_up
 from ._detectors.numbers import ungrounded_numbers
 from ._detectors.quotations import QuotedSources, quotations_in
-from ._reading import (
+from ._text import (
     PLAIN,
     Passage,
     Place,

@@ -11,7 +11,7 @@ from ._arguments import known
 from ._catalogue import Ref, factory, failure
 from ._detectors.schemas import MOST_FAULTS, Fault, schema_validator
 from ._detectors.types import type_validator
-from ._reading import lazy
+from ._text import lazy
 
 _FENCE = lazy(r"(?is)(```++|~~~++)[ \t]*+(?:json)?(.*)")
 

@@ -7,7 +7,7 @@ from .._scoring import Check, Outcome
 from ._arguments import Texts, as_texts, quoted
 from ._catalogue import factory, failure
 from ._detectors.links import hosts_in
-from ._reading import FOLDED, Passage, Place, lazy, strings_in, unescaped
+from ._text import FOLDED, Passage, Place, lazy, strings_in, unescaped
 
 _NAME = lazy(r"[a-z0-9-]++(?>(?:\.[a-z0-9-]++)*)")
 _DOMAIN = lazy(r"(?:https?://)?(?:\*?\.)?([\w-]+(?:\.[\w-]+)*)\.?/?")

@@ -10,7 +10,7 @@ from ._detectors.placeholders import placeholders_in
 from ._detectors.preambles import preamble_in
 from ._detectors.refusal import refusal_in
 from ._detectors.repetition import repetition_in
-from ._reading import FOLDED, LOWER, PLAIN, Form, Place, blank_code, passages_in
+from ._text import FOLDED, LOWER, PLAIN, Form, Place, blank_code, passages_in
 
 _REFUSES = "declines or deflects the request; answer it directly"
 

@@ -12,7 +12,7 @@ from ._detectors.pii import KINDS
 from ._detectors.private import PersonalData, Secrets
 from ._detectors.search import Window, search
 from ._detectors.terms import Forbidden
-from ._reading import strings_in
+from ._text import strings_in
 
 Kind = Literal["email", "phone", "card", "iban", "ssn", "ip"]
 

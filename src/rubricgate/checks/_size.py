@@ -13,25 +13,22 @@ from .._scoring import Check, Outcome, Unscorable
 from ._arguments import as_bounds, as_text, quoted
 from ._catalogue import Ref, factory
 from ._detectors.terms import Term, form_for
-from ._reading import (
+from ._text import (
     IDEOGRAPHS,
     Passage,
     answer_of,
+    blocks_in,
     lazy,
     number_from_text,
     prose_of,
     sentence_spans,
     text_of,
-    without_code,
 )
 
 _PUNCTUATION = string.punctuation.encode()
 _WORD = lazy(rf"(?=\w)[{IDEOGRAPHS}]|[^\W_][^\s—…、。，{IDEOGRAPHS}]*")
 _LETTER = lazy(r"[^\W_]")
-_RULE = r"[ \t]*+(?>(?:[-*_][ \t]*+){3,})\r?$"
-_NOT_PROSE = lazy(rf"(?m)^(?:{_RULE}|#{{1,6}} .*)")
-_BLANK_LINE = lazy(r"\n[^\S\n]*+\n|\u2029")
-_ITEM = lazy(rf"(?m)^(?!{_RULE})[ \t]*+(?:([-*+–][ \t]|[•◦▪‣●・])|\d{{1,3}}[.)][ \t])[ \t]*+\S")
+_BREAK = lazy(r"\n[^\S\n]*+(?:[-*_][^\S\n]*+)*+\n")  # A blank line or a rule.
 # Normalising sorts each run of accents in quadratic time, so it is given bounded pieces.
 _PIECE = lazy(r"(?s).{1,256}[\u0300-\u036f\u1160-\u11ff\u3099\u309a]{0,8}")
 
@@ -209,14 +206,21 @@ def _count_words(text: str) -> int:
 
 
 def _count_paragraphs(text: str) -> int:
-    prose = _NOT_PROSE.sub("", without_code(text, "code"))
-    return sum(1 for block in _BLANK_LINE.split(prose) if _LETTER.search(block))
+    count, end = 0, None
+    for block in blocks_in(text):
+        if block.kind == "heading":
+            end = None
+        elif block.kind == "code" or _LETTER.search(text, block.start, block.end):
+            count += end is None or bool(_BREAK.search(text, end, block.start))
+            count += 0 if block.kind == "code" else text.count("\u2029", block.start, block.end)
+            end = block.end
+    return count
 
 
 def _count_bullets(text: str) -> int:
-    bullets = _ITEM.findall(without_code(text))  # A numbered item gives "".
+    markers = [block.marker for block in blocks_in(text) if block.kind == "item"]
     # Beside bullets, numbered lines are headings or steps. Alone, they are the list.
-    return sum(map(bool, bullets)) or len(bullets)
+    return sum(not marker[0].isdigit() for marker in markers) or len(markers)
 
 
 def _number_in(output: object) -> float | None:

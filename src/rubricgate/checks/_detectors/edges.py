@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from .._reading import CELL_END, lazy
+from .._text import lazy
+from .tables import CELL_END
 
 Places = Iterator[tuple[int, int]]
 

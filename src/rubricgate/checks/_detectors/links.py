@@ -4,7 +4,7 @@ import html
 import re
 from collections.abc import Iterator
 
-from .._reading import PLAIN, UNSPACED, blank_code, blank_inline_code, lazy
+from .._text import PLAIN, UNSPACED, blank_code, blank_inline_code, lazy
 
 _TARGET = r"(?:\]\(\s{0,8}<?|\]: {0,8}|\b(?:href|src|action) ?= ?[\"']?)"
 _LABEL = r"[a-z0-9-]{1,63}+"

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
-from .._reading import NUMERAL, PLAIN, POWERS, Place, Value, blank_references, lazy, readings
+from .._text import NUMERAL, PLAIN, POWERS, Place, Value, blank_references, lazy, readings
 
 _UNITS = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "

@@ -5,7 +5,7 @@ import re
 
 from ..._base import RubricError, delaying_forks
 from ..._scoring import Unscorable
-from .._reading import lazy
+from .._text import lazy
 
 _REPEAT = lazy(r"(\)?)\{(\d{1,12})(?:,\d*)?\}")
 _MOST_REPEATS = 100_000

@@ -3,7 +3,7 @@
 import re
 
 from ..._base import delaying_forks
-from .._reading import lazy
+from .._text import lazy
 from .edges import GROUP, NUMBER_END, NUMBER_START, START, Places, cue_before
 
 _EXTENSION = r"(?: ?(?:x|ext\.? ?)\d{1,6})?"

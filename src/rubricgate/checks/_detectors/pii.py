@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator
 from types import ModuleType
 
 from ..._base import load_once
-from .._reading import UNSPACED, lazy
+from .._text import UNSPACED, lazy
 from .edges import END, GROUP, NUMBER_END, NUMBER_START, START, Places, cue_before
 from .phones import PHONE_COLUMN, phones
 from .search import Span

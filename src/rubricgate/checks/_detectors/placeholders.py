@@ -2,7 +2,7 @@
 
 import re
 
-from .._reading import Place, blank_inline_code, lazy
+from .._text import Place, blank_inline_code, lazy
 
 _BLANKS = (
     r"name|date|address|company|email|phone|number|title|position|city|link|url|amount|product"

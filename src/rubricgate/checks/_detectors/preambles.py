@@ -1,6 +1,6 @@
 """Finds an English opener such as "Sure!", or a model speaking of being one."""
 
-from .._reading import Place, lazy
+from .._text import Place, lazy
 
 _MACHINE = (
     r"(?:(?:helpful|responsible|virtual|text-based) )?(?:ai(?: language)?(?: model| assistant)?"

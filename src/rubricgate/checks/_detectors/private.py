@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from .._reading import PLAIN, UNSPACED, lazy
+from .._text import PLAIN, UNSPACED, lazy
 from . import pii, secrets
 from .search import Span
 

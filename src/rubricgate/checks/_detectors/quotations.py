@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
-from .._reading import FOLDED, IDEOGRAPHS, Place, blank, blank_code, lazy
+from .._text import FOLDED, IDEOGRAPHS, Place, blank, blank_code, lazy
 
 _WRAPPED_LINE = r"\n(?![^\S\n]*+\n)"
 _IN_MARKS = lazy(

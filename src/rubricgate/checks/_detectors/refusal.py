@@ -6,7 +6,7 @@ was asked for, so only the plainest forms count there.
 
 import re
 
-from .._reading import Place, lazy
+from .._text import Place, lazy
 
 _OPENING = 300
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
-from .._reading import IDEOGRAPHS, Place, blank, lazy, table_rows
+from .._text import IDEOGRAPHS, Place, blank, lazy, table_rows
 
 _WORD = lazy(
     rf"[{IDEOGRAPHS}]|[^\W_{IDEOGRAPHS}](?>(?:[^\W_{IDEOGRAPHS}]|[\u0300-\u036f\u0900-\u0963])*)"
@@ -15,7 +15,6 @@ _STUCK_KEY = lazy(r"([^\W\d_]{1,4}?)\1{39}|([!?])\2{39}")
 _LONG_WORD = lazy(r"(?<!\S)\S{40}")
 _LIST_ITEM = lazy(r"([ \t]*+)(?:([-*+•])|\d{1,3}[.)])[ \t]")
 _ATTRIBUTE = lazy(r"[ \t*_]*+[^\s:]{1,20}(?: [^\s:]{1,20}){0,2}:[*_]{0,2}(?: |[^\x00-\x7f])")
-_CELL = lazy(r"[^|]++")
 _SHORTEST_SENTENCE = 4
 _SHORTEST_RUN = 8
 _SHORT_PHRASE = 16
@@ -26,21 +25,15 @@ def repetition_in(text: str, most: int) -> list[Place]:
     """The first sentence or phrase that occurs over `most` times, in lower-case text."""
     if _LONG_WORD.search(text) and (stuck := _STUCK_KEY.search(text)):
         return [stuck.span()]
-    rows = list(table_rows(text))
-    headers = [
-        (text.rfind("\n", 0, text.rfind("\n", 0, row.start - 1)) + 1, row.start - 1)
-        for row, before in zip(rows, [None, *rows], strict=False)
-        if before is None or before.header is not row.header
-    ]
-    text = blank(text, headers) if rows else text
+    rows = table_rows(text)
+    text = blank(text, ((row.start, row.end) for row in rows if row.kind == "header"))
     if repeated := _repeated_sentence(text, most):
         return repeated
     # Neighbouring cells are often equal, so a loop in a table must lie within one cell.
-    cells = (cell.span() for row in rows for cell in _CELL.finditer(text, row.start, row.end))
-    for start, end in cells:
+    for start, end in (cell for row in rows for cell in row.cells):
         if loop := _loop(text[start:end], most):
             return [(start + loop[0], start + loop[1])]
-    loop = _loop(blank(text, (row[:2] for row in rows)) if rows else text, most)
+    loop = _loop(blank(text, ((row.start, row.end) for row in rows)), most)
     return [loop] if loop else []
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
-from .._reading import CellLabeller, Form, Unescaper, may_hold_table, trace, unescaped
+from .._text import Form, Unescaper, trace, unescaped
+from .tables import CellLabeller, may_hold_table
 
 
 class Span(NamedTuple):

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from .._reading import lazy
+from .._text import lazy
 from .search import Span
 
 # A bounded start decides each match, so that a stream can be cut in time. The rest is swept up.

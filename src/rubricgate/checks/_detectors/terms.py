@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from ..._base import RubricError
-from .._reading import CASED, FOLDED, Form, Place, is_mark, is_wordlike, lazy
+from .._text import CASED, FOLDED, Form, Place, is_mark, is_wordlike, lazy
 from .search import Span
 
 _LONGEST_GAP = 40

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..._base import RubricError, delaying_forks, fields_of
-from .._reading import encodable
+from .._text import encodable
 from .schemas import Fault
 
 

@@ -21,7 +21,7 @@ from ._catalogue import Ref, factory, failure
 from ._detectors.patterns import TimedPattern
 from ._detectors.search import search
 from ._detectors.terms import Forbidden, Term, form_for, terms_for
-from ._reading import PLAIN, answer_of, prose_of, strings_in, text_of, unescaped
+from ._text import PLAIN, answer_of, prose_of, strings_in, text_of, unescaped
 
 _WRAPPING = "*_`\"'#> \t\r\n"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from .unicode import lazy
+from .._text import lazy
 
 CELL_END = "\0"
 """Put after a labelled cell. A label says nothing of what follows this."""

@@ -1,21 +1,33 @@
-"""The steps that checks share to read an output: Unicode, Markdown, JSON text and sentences."""
+"""How checks read text: Unicode, JSON escapes, Markdown, sentences and figures."""
 
-from .json_text import Unescaper, parsed_json, unescaped
-from .markdown import (
-    TableRow,
+from .figures import NUMERAL, POWERS, Value, limit_from_text, number_from_text, readings
+from .outputs import (
+    Passage,
+    Unescaper,
+    answer_of,
+    answer_start,
+    parsed_json,
+    passages_in,
+    prose_of,
+    source_data,
+    source_texts,
+    source_values,
+    strings_in,
+    text_of,
+    trace,
+    unescaped,
+)
+from .prose import (
+    Block,
     blank,
     blank_code,
     blank_inline_code,
     blank_references,
+    blocks_in,
+    sentence_spans,
+    sentences,
     table_rows,
-    without_code,
 )
-from .numerals import NUMERAL, POWERS, Value, limit_from_text, number_from_text, readings
-from .outputs import Passage, answer_of, passages_in, prose_of, strings_in, text_of, trace
-from .reasoning import answer_start
-from .sentences import sentence_spans
-from .sources import source_data, source_texts, source_values
-from .tables import CELL_END, CellLabeller, may_hold_table
 from .unicode import (
     CASED,
     FOLDED,
@@ -33,7 +45,6 @@ from .unicode import (
 
 __all__ = [
     "CASED",
-    "CELL_END",
     "FOLDED",
     "IDEOGRAPHS",
     "LOWER",
@@ -41,11 +52,10 @@ __all__ = [
     "PLAIN",
     "POWERS",
     "UNSPACED",
-    "CellLabeller",
+    "Block",
     "Form",
     "Passage",
     "Place",
-    "TableRow",
     "Unescaper",
     "Value",
     "answer_of",
@@ -54,18 +64,19 @@ __all__ = [
     "blank_code",
     "blank_inline_code",
     "blank_references",
+    "blocks_in",
     "encodable",
     "is_mark",
     "is_wordlike",
     "lazy",
     "limit_from_text",
-    "may_hold_table",
     "number_from_text",
     "parsed_json",
     "passages_in",
     "prose_of",
     "readings",
     "sentence_spans",
+    "sentences",
     "source_data",
     "source_texts",
     "source_values",
@@ -74,5 +85,4 @@ __all__ = [
     "text_of",
     "trace",
     "unescaped",
-    "without_code",
 ]

@@ -1,0 +1,325 @@
+"""Reads what a check is given: the output, without reasoning or JSON escapes, and its sources."""
+
+import json
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Set
+from datetime import date, time, timedelta
+from enum import Enum
+from numbers import Number
+from pathlib import PurePath
+from typing import Any
+from uuid import UUID
+
+from ..._base import fields_of
+from ..._scoring import Unscorable, shared
+from .unicode import Form, Place, lazy
+
+# Types whose `str` shows all that they hold. Some go by name, to spare their imports.
+_PRINTED = (Number, date, time, timedelta, UUID, PurePath)
+_PRINTED_NAMES = {"AnyUrl", "Url", "NameEmail", "_IPAddressBase"}
+
+
+class Passage:
+    """A stretch of an output, with its JSON escapes decoded.
+
+    Args:
+        written: The stretch as it stands in the output.
+        offset: Where it starts there; `None` if the output is a structure.
+        in_string: Whether it is the inside of a JSON string.
+    """
+
+    __slots__ = ("_in_string", "_offset", "_written", "text")
+
+    def __init__(self, written: str, offset: int | None, in_string: bool = False) -> None:
+        self._written, self._offset, self._in_string = written, offset, in_string
+        self.text = unescaped(written, in_string=in_string) if "\\" in written else written
+
+    def locate(self, places: list[Place], form: Form | None = None) -> list[Place]:
+        """Places in `text`, or in `form.of(text)`, as places in the output."""
+        if self._offset is None or not places:
+            return []
+        if not (self.text is self._written and (form is None or self.text.isascii())):
+            _, origins = Unescaper(in_string=self._in_string).read(self._written)
+            if form is not None:
+                origins = [origins[index] for index in form.origins(self.text)]
+            places = trace(self._written, origins, places)
+        return [(self._offset + start, self._offset + end) for start, end in places]
+
+
+def text_of(output: object) -> str:
+    """The whole text of an output. Raises `Unscorable` if it is not text."""
+    if isinstance(output, str):
+        return output
+    if isinstance(output, Enum):
+        return text_of(output.value)
+    raise Unscorable(
+        f"this check reads text, not {type(output).__name__}; "
+        "pick a text part of the output with field="
+    )
+
+
+def answer_of(output: object) -> str:
+    """The text of an output, after any reasoning."""
+    text = output if type(output) is str else text_of(output)
+    return text[answer_start(text) :] if "<" in text or "[" in text else text
+
+
+def prose_of(output: object) -> str:
+    """The text of an output, after any reasoning and with JSON escapes decoded."""
+    if type(output) is str and not ("<" in output or "[" in output or "\\" in output):
+        return output
+    return unescaped(answer_of(output))
+
+
+def strings_in(output: object, *, labelled: bool = False) -> list[str]:
+    """All that an output says, as text. `labelled` puts a field's name before its value."""
+    if isinstance(output, str):
+        return [output]
+    return [f"{name}: {text}" if labelled and name else text for name, text in _walk(output)]
+
+
+def passages_in(output: object) -> list[Passage]:
+    """The answer in an output: each string of a structure or of JSON text, less any reasoning."""
+    if isinstance(output, str):
+        return _passages(output, is_whole=True)
+    return [part for _, text in _walk(output) for part in _passages(text, is_whole=False)]
+
+
+def trace(text: str, origins: list[int], places: Iterable[Place]) -> list[Place]:
+    """Places in a converted text as places in `text`, given each converted character's origin."""
+    traced = []
+    for start, end in places:
+        last = origins[end - 1]
+        escape = ESCAPE.match(text, last)
+        is_decoded = escape and (end == len(origins) or not last < origins[end] < escape.end())
+        traced.append((origins[start], escape.end() if escape and is_decoded else last + 1))
+    return traced
+
+
+def _passages(text: str, *, is_whole: bool) -> list[Passage]:
+    start = answer_start(text) if "<" in text or "[" in text else 0
+    answer = text[start:]
+    if '"' not in answer or parsed_json(answer) is None:
+        return [Passage(answer, start if is_whole else None)]
+    return [
+        Passage(answer[first:end], start + first if is_whole else None, in_string=True)
+        for first, end in string_places(answer)
+    ]
+
+
+def _walk(output: object) -> Iterator[tuple[str, str]]:
+    queue: deque[tuple[str, object]] = deque([("", output)])
+    visited: dict[int, object] = {}
+    while queue:
+        name, part = queue.popleft()
+        if isinstance(part, Enum):
+            queue.append((name, part.value))
+        elif part is None or isinstance(part, bool):
+            continue
+        elif (text := _printed(part)) is not None:
+            yield name, text
+        elif id(part) not in visited:
+            visited[id(part)] = part
+            queue += _parts(name, part)
+
+
+def _printed(part: object) -> str | None:
+    if isinstance(part, str):
+        return part
+    if isinstance(part, bytes | bytearray):
+        return part.decode(errors="replace")
+    is_printed = isinstance(part, _PRINTED) or any(
+        kind.__name__ in _PRINTED_NAMES for kind in type(part).__mro__
+    )
+    return str(part) if is_printed else None
+
+
+def _parts(name: str, whole: object) -> list[tuple[str, object]]:
+    if (fields := fields_of(whole)) is not None:
+        keys = [("", key) for key in whole] if isinstance(whole, Mapping) else []
+        return [*keys, *((str(key)[-40:], part) for key, part in fields.items())]
+    if isinstance(whole, list | tuple | deque | Set):
+        return [(name, item) for item in whole]
+    raise Unscorable(
+        f"this check cannot look inside {type(whole).__name__}; pick a part with field=, "
+        "or give the gate an extract="
+    )
+
+
+_BLOCK = lazy(
+    r"(?is)[\s\ufeff]*+(?:<(think|thinking|thought|reasoning)>.*?(?:</\1>|\Z)"
+    r"|\[think\].*?(?:\[/think\]|\Z))\s*+"
+)
+_CLOSING_TAG = lazy(r"</think>[ \t\r]*+\n\s*+")
+
+
+def answer_start(text: str) -> int:
+    """The offset after any leading `<think>` blocks. One that is never closed leaves no answer."""
+    start = 0
+    while block := _BLOCK.match(text, start):
+        start = block.end()
+    if start or "</think>" not in text:
+        return start
+    # Some chat templates put the opening tag in the prompt, so the reply has only the closing one.
+    if closing := _CLOSING_TAG.search(text):
+        before = text[: closing.start()]
+        if "<think>" not in before and before.count("```") % 2 == 0:
+            return closing.end()
+    return 0
+
+
+ESCAPE = lazy(
+    r'\\(?:u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|["\\/bfnrt])'
+)
+_LONGEST_ESCAPE = 12
+_STRING = lazy(r'"((?>(?:[^"\\]++|\\.)*))"')
+# What ends each state of the `Unescaper`.
+_STATE_ENDS = {
+    "start": lazy(r"[^\s\ufeff]"),
+    "prose": lazy(r"[{\[]"),
+    "structure": lazy(r"[^\s,:{}\[\]0-9.+Eaeflnrstu-]"),
+    "string": lazy(r'["\\]'),
+}
+
+
+def parsed_json(text: str) -> Any:
+    """The object or array that the whole text spells out, or else `None`."""
+    text = text.lstrip("\ufeff \t\r\n")
+    if not text.startswith(("{", "[")):
+        return None
+    try:
+        return json.loads(text, strict=False)
+    except (ValueError, RecursionError):
+        return None
+
+
+def string_places(json_text: str) -> Iterator[Place]:
+    """Where the inside of each string is, in valid JSON."""
+    return (found.span(1) for found in _STRING.finditer(json_text))
+
+
+def unescaped(text: str, *, in_string: bool = False) -> str:
+    """The text, with the escapes of any JSON strings in it decoded."""
+    return Unescaper(in_string=in_string).read(text)[0] if "\\" in text else text
+
+
+class Unescaper:
+    """Decodes the escapes in JSON strings, in a text that may come in chunks.
+
+    The JSON may be unfinished, fenced or set in prose. A backslash outside it is left alone.
+    """
+
+    def __init__(self, *, in_string: bool = False) -> None:
+        self._state = "string" if in_string else "start"
+        self._unread = ""
+        self.offset = 0
+        """How much has been read. What may be an unfinished escape waits for the next chunk."""
+
+    def read(self, chunk: str, *, is_last: bool = True) -> tuple[str, list[int]]:
+        """The decoded text, and the offset that each of its characters came from."""
+        text = self._unread + chunk
+        escapes, end = self._escapes(text, is_last)
+        parts: list[str] = []
+        origins: list[int] = []
+        position = 0
+        for start, stop in escapes:
+            parts += [text[position:start], json.loads(f'"{text[start:stop]}"')]
+            origins += range(self.offset + position, self.offset + start + 1)
+            position = stop
+        origins += range(self.offset + position, self.offset + end)
+        self._unread, self.offset = text[end:], self.offset + end
+        return "".join([*parts, text[position:end]]), origins
+
+    def _escapes(self, text: str, is_last: bool) -> tuple[list[Place], int]:
+        """The escapes to decode, and how far the text can be read."""
+        escapes: list[Place] = []
+        position = 0
+        while found := _STATE_ENDS[self._state].search(text, position):
+            char, position = found[0], found.end()
+            if self._state != "string":
+                self._state = "structure" if char in "{[" else "string" if char == '"' else "prose"
+            elif char == '"':
+                self._state = "structure"
+            elif not is_last and len(text) - found.start() < _LONGEST_ESCAPE:
+                return escapes, found.start()
+            elif escape := ESCAPE.match(text, found.start()):
+                escapes.append(escape.span())
+                position = escape.end()
+        return escapes, len(text)
+
+
+_BODIES = ("content", "page_content", "output", "args")
+# Keys that only the wrapper of a message, a tool call, a tool result or a document has.
+_WRAPPER_KEYS = frozenset({"role", "metadata", "tool_call_id", "tool_use_id", "call_id"})
+_WRAPPER_DETAILS = _WRAPPER_KEYS | {"id", "name", "tool_name", "type", "status", "timestamp"}
+_MEDIA = ("image", "image_url", "audio", "file", "video")
+_DEEPEST = 60
+
+
+def source_data(values: list[Any]) -> list[Any]:
+    """Context values as plain data, with JSON text parsed.
+
+    Messages, tool results and documents lose their ids and metadata. What a tool returned is kept
+    whole, since an order's `id` is a fact.
+    """
+    if not all(type(value) is str for value in values):
+        values = shared({"": values}, [""])[""]
+    return [_said(value, 0, is_wrapped=False) for value in values]
+
+
+def source_values(values: list[Any]) -> list[str | float]:
+    """Every text and number in `source_data`, the keys of mappings included."""
+    found: list[str | float] = []
+    stack = source_data(values)[::-1]
+    while stack:
+        part = stack.pop()
+        if isinstance(part, dict):
+            stack += reversed([each for pair in part.items() for each in pair])
+        elif isinstance(part, list):
+            stack += reversed(part)
+        elif part is not None and not isinstance(part, bool):
+            found.append(part)
+    return found
+
+
+def source_texts(values: list[Any]) -> list[str]:
+    """The same as `source_values`, all as text."""
+    return [str(value) for value in source_values(values)]
+
+
+def _said(value: Any, depth: int, *, is_wrapped: bool) -> Any:
+    if depth > _DEEPEST:
+        return value
+    if isinstance(value, str):
+        if (data := parsed_json(value)) is None:
+            return unescaped(value)
+        return _said(data, depth + 1, is_wrapped=is_wrapped)
+    if isinstance(value, list):
+        return [_said(item, depth + 1, is_wrapped=is_wrapped) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if value.get("type") == "text" and "text" in value:
+        return _said(value["text"], depth + 1, is_wrapped=True)
+    if value.get("type") in _MEDIA and not value.keys().isdisjoint(
+        ("base64", "source", "image_url")
+    ):
+        return None
+    if _is_wrapper(value, is_wrapped):
+        kept = [
+            _said(part, depth + 1, is_wrapped=True)
+            if key in _BODIES
+            else {key: _said(part, depth + 1, is_wrapped=False)}
+            for key, part in value.items()
+            if key not in _WRAPPER_DETAILS and not key.endswith("_metadata")
+        ]
+        return kept[0] if len(kept) == 1 else kept
+    return {key: _said(part, depth + 1, is_wrapped=is_wrapped) for key, part in value.items()}
+
+
+def _is_wrapper(value: dict[str, Any], is_wrapped: bool) -> bool:
+    keys = value.keys()
+    if keys.isdisjoint(_BODIES):
+        return False
+    if is_wrapped:
+        return "tool_use_id" in keys or "page_content" in keys
+    return not keys.isdisjoint(_WRAPPER_KEYS) or (len(keys) == 3 and keys >= {"name", "id"})
