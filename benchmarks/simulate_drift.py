@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rubricgate.analysis._statistics.alarms import find_alarms
+from rubricgate.analysis._drops import find_alarms
 from rubricgate.store._monitoring import FirstAttempt
 
 WINDOW = 5000

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 from scipy import stats
 
-from rubricgate.analysis._statistics.running_bound import Prefix, rules_out
+from rubricgate.analysis._risk import Prefix, rules_out
 
 CONFIDENCE = 0.95
 

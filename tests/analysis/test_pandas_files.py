@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from rubricgate import Criterion, Rubric, checks
 from rubricgate._datasets import Reader
-from rubricgate._datasets.literals import from_python
+from rubricgate._datasets.cells import from_python
 from rubricgate.analysis import score
 
 TERMS = ["guarantee", "promise"]

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks import simulate_drift, simulate_labels, simulate_risk, simulations
-from rubricgate.analysis._statistics.running_bound import tightest
+from rubricgate.analysis._risk import tightest
 
 
 @pytest.mark.parametrize("shape", ["pass or fail", "five levels"])

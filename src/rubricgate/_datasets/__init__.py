@@ -1,8 +1,7 @@
 """Reads data files (JSON Lines, JSON and CSV) and rows in memory."""
 
 from .cells import AnyCase, as_number, as_score
-from .csv_files import fold
-from .records import MAX_ROW_CHARS, Data, Record, records
+from .data_files import MAX_ROW_CHARS, Data, Record, fold, records
 from .rows import OWN_FIELDS, RUN_KEY, Reader, Row
 
 __all__ = [

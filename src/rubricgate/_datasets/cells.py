@@ -1,15 +1,17 @@
-"""Reads numbers, yes and no, JSON and nested fields from text as people type it."""
+"""Reads numbers, lists and nested objects from a table's cells, as people and pandas write them."""
 
-import math
+import ast
+import datetime
 import re
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 from unicodedata import normalize
 
-from .._base import is_number
+from .._base import is_number, to_type
 from .._scoring import Context
-from .csv_files import fold
-from .json_files import DECODER
-from .literals import from_python
+from .data_files import DECODER, fold
 
 _BLANKS = {"", "-", "na", "n/a", "#n/a", "nan", "none", "null"}
 _TRUTHS = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
@@ -94,11 +96,170 @@ def from_cell(cell: Any, column: str) -> Any:
     return from_python(value, column) if isinstance(value, str) else value
 
 
-def from_data_frame(value: Any) -> Any:
-    """A value of `DataFrame.to_dict`, with `None` for a missing one and a list for an array."""
-    if isinstance(value, float):
-        return None if math.isnan(value) else value
-    kind = type(value)
-    if kind.__name__ in ("NAType", "NaTType"):
-        return None
-    return value.tolist() if kind.__module__ == "numpy" else value
+_STRING = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
+_SCALAR = rf"{_STRING}|[\w.+-]++|[\]}})]"
+_ITEM_AND_GAP = re.compile(rf"""({_SCALAR})(\s++(?=['"\w.+\-\[{{(]))?""")
+_QUOTED_COLLECTION = re.compile(r"[\[{]++'[^'\n]*+'[,:\s].*[\]}]", re.DOTALL)
+_MISSING = ("nan", "NaT", "inf")
+_WRAPPERS = re.compile(r"np\.\w+|(numpy\.)?array|list|Timestamp|Decimal|UUID")
+
+
+class _Unreadable(Exception):
+    """The text is not a literal."""
+
+
+def from_python(cell: str, column: str) -> Any:
+    """The list or dict that a cell spells in Python or NumPy notation; other text as it is.
+
+    Nothing is evaluated. Tuples and sets become lists.
+
+    Raises:
+        ValueError: The cell starts like a collection of strings, and cannot be read as one.
+    """
+    text = cell.strip()
+    if text == "set()":
+        return []
+    if text[:1] + text[-1:] not in ("[]", "{}", "()"):
+        return cell
+    try:
+        return _parse(text)
+    except (
+        _Unreadable,
+        SyntaxError,
+        ValueError,
+        TypeError,
+        OverflowError,
+        RecursionError,
+        MemoryError,
+    ):
+        if not _QUOTED_COLLECTION.fullmatch(text):
+            return cell
+    raise ValueError(
+        f"the column {column!r} holds a Python list or dict that cannot be read whole "
+        f"({text[:40]!r}); write it as JSON, or save the table with "
+        'to_json(path, orient="records", lines=True)'
+    )
+
+
+def _parse(text: str) -> Any:
+    # NumPy writes ['a' 'b'], which Python would read as the one string 'ab'.
+    source = _ITEM_AND_GAP.sub(lambda item: item[1] + ("," if item[2] else ""), text)
+    with warnings.catch_warnings(action="ignore"):  # Of unknown escapes in the cell.
+        node = ast.parse(source, mode="eval").body
+    has_strings = "'" in text or '"' in text
+    # Without a string, (1, 2) and {1} are as likely to be prose or a template.
+    if not isinstance(node, ast.List | ast.Dict | ast.Tuple | ast.Set) or (
+        isinstance(node, ast.Tuple | ast.Set) and not has_strings
+    ):
+        raise _Unreadable
+    return _value(node)
+
+
+def _value(node: ast.expr | None) -> Any:
+    match node:
+        case ast.Constant(value=str() | int() | float() | None as value):
+            return value
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
+            return -number
+        case ast.List(elts=items) | ast.Tuple(elts=items) | ast.Set(elts=items):
+            return [_value(item) for item in items]
+        case ast.Dict(keys=keys, values=values):
+            return {str(_value(k)): _value(v) for k, v in zip(keys, values, strict=True)}
+        case ast.Name(id=name) if name in _MISSING:
+            return None
+        case ast.Attribute(value=ast.Name(id="np"), attr="True_" | "False_" as name):
+            return name == "True_"
+        case ast.Call(func=func, args=[inner]) if _WRAPPERS.fullmatch(ast.unparse(func)):
+            return _value(inner)
+        case ast.Call(func=ast.Attribute(attr="date" | "datetime" as name), args=args, keywords=[]):
+            moment: Any = getattr(datetime, name)(*map(_value, args))
+            return moment.isoformat()
+    raise _Unreadable
+
+
+def is_empty(value: Any) -> bool:
+    """Whether a cell is empty, or an object was gathered from empty cells only."""
+    if isinstance(value, dict):
+        return bool(value) and all(map(is_empty, value.values()))
+    return value is None or (isinstance(value, str) and not value)
+
+
+def gather(fields: AnyCase, name: str, kind: Callable[[], dict[str, Any]] = AnyCase) -> bool:
+    """Nest fields such as `name.a.b` under `name`, and say whether there were any.
+
+    An optional object has a column of its own, `name.a`, beside those of its parts. In a row
+    where all of them are empty, the object is `None`.
+    """
+    prefix = f"{fold(name)}."
+    dotted = [key for key in fields if fold(key).startswith(prefix)]
+    if not dotted or not isinstance(fields.get(name) or {}, Mapping):
+        return False
+    nested = kind()
+    nested.update(fields.get(name) or {})
+    for key in _parts_first(tuple(dotted)):
+        *parents, last = (step.strip() for step in key.split(".")[name.count(".") + 1 :])
+        holder, cell = nested, fields.pop(key)
+        for step in parents:
+            if not isinstance(holder.setdefault(step, kind()), dict):
+                raise _overlap(key)
+            holder = holder[step]
+        if not isinstance(parts := holder.get(last), dict):
+            holder[last] = cell
+        elif is_empty(parts):
+            holder[last] = None if is_empty(cell) else cell
+        elif not is_empty(cell):
+            raise _overlap(next((each for each in dotted if each.startswith(f"{key}.")), key))
+    fields.put(name, nested)
+    return True
+
+
+@lru_cache(maxsize=64)
+def _parts_first(keys: tuple[str, ...]) -> list[str]:
+    """The keys in their order, except that an object's own column follows those of its parts."""
+    objects = {key[:end] for key in keys for end, char in enumerate(key) if char == "."}
+    own = sorted((key for key in keys if key in objects), key=len, reverse=True)
+    return [key for key in keys if key not in objects] + own
+
+
+def _overlap(key: str) -> ValueError:
+    return ValueError(f"the column {key!r} lies inside another column; remove one")
+
+
+def clear_optional(output: Any, field: str) -> None:
+    """Set to `None` each part of a gathered output that is empty, and that `field` marks with ?."""
+    for step in field.split("."):
+        name = step.removesuffix("?")
+        if not isinstance(output, dict) or name not in output:
+            return
+        if name != step and is_empty(output[name]):
+            output[name] = None
+        output = output[name]
+
+
+def fit_empty_cells(output: dict[str, Any], output_type: Any) -> None:
+    """Read each empty cell of a gathered output as the type allows: "", `None`, or left out."""
+    while True:
+        try:
+            to_type(output, output_type)
+        except ValueError as error:
+            places = {tuple(each["loc"]) for each in getattr(error, "errors", list)()}
+        else:
+            return
+        found = filter(None, (_first_empty(output, place) for place in places))
+        empty = {(id(holder), key): (holder, key) for holder, key in found}
+        if not empty:
+            return
+        for holder, key in empty.values():
+            if holder[key] is None:
+                del holder[key]
+            else:
+                holder[key] = None
+
+
+def _first_empty(output: Any, place: Sequence[Any]) -> tuple[dict[str, Any], str] | None:
+    for step in place:
+        if isinstance(output, dict) and step in output:  # Other steps name a union's member.
+            if is_empty(output[step]):
+                return output, step
+            output = output[step]
+    return None

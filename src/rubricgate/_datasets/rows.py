@@ -6,10 +6,19 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .._base import suggest
-from .cells import AnyCase, as_number, as_score, as_truth, from_cell, from_json
-from .csv_files import fold
-from .nesting import clear_optional, fit_empty_cells, gather, is_empty
-from .records import MAX_ROW_CHARS, Data, Record, records
+from .cells import (
+    AnyCase,
+    as_number,
+    as_score,
+    as_truth,
+    clear_optional,
+    fit_empty_cells,
+    from_cell,
+    from_json,
+    gather,
+    is_empty,
+)
+from .data_files import MAX_ROW_CHARS, Data, Record, fold, records
 
 _ABSENT = object()
 RUN_KEY = "run_key"

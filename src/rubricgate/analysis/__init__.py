@@ -1,9 +1,10 @@
 """Know whether to ship. Each function here is the command of the same name."""
 
+from ._agreement import Agreement
 from ._authoring import init
-from ._batches import ScoredRow
+from ._baselines import ScoredRow
 from ._calibrate import Calibration, calibrate
-from ._check import CheckResult, check
+from ._check import CheckResult, check, score
 from ._compare import Comparison, compare
 from ._drift import Drift, drift
 from ._fit import Fit, fit
@@ -11,8 +12,6 @@ from ._lint import Flaw, lint
 from ._report import Report, report
 from ._risk import Risk, risk
 from ._run import RunResult, run
-from ._score import score
-from ._statistics.agreement import Agreement
 from ._tune import Tuning, tune
 
 __all__ = [

@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING, Unpack
 from .._datasets import Data
 from .._gating import Gate
 from .._scoring import Rubric
-from ._batches import Baseline, Options, rubric_of
-from ._statistics import Interval, require_scipy, tidy
-from ._statistics.agreement import Agreement
-from ._statistics.contributions import Contribution
-from ._statistics.evidence import Evidence
-from ._statistics.measurements import Measurements, measure
-from ._statistics.separation import Trust, wilson
-from ._statistics.verdict import Conclusion, conclude, labelled_parts, warnings
+from ._agreement import Agreement, Contribution, Measurements, measure
+from ._baselines import Baseline
+from ._batches import Options, rubric_of
+from ._estimates import Interval, Trust, require_scipy, tidy, wilson
+from ._labels import Evidence
 from ._text import Finding, figure, paragraphs, table, warning_lines
+from ._verdict import Conclusion, conclude, labelled_parts, warnings
 
 if TYPE_CHECKING:
     from ..store import Store

@@ -1,29 +1,43 @@
-"""May this ship? A data set against a floor, a baseline, or a gate's policy."""
+"""`score` and `check`, and the assertions built on them: may these outputs ship?"""
 
+import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Unpack
+from os import PathLike
+from pathlib import Path
+from typing import Any, Unpack
 
 from .._base import counted, require_fraction
 from .._datasets import Data, Row
 from .._gating import Attempt, Gate, name_of, settings_of
-from .._scoring import Rubric, RubricResult
-from ._batches import (
-    SAVE,
-    Baseline,
-    Batch,
-    Changes,
-    CriterionSummary,
-    Options,
-    RowNote,
-    Slip,
-    Summary,
-    rubric_of,
-    values_of,
-)
-from ._statistics import Interval, tidy
+from .._scoring import DIGITS, Rubric, RubricResult
+from ._baselines import SAVE, Baseline, Changes, ScoredRow, Slip, values_of
+from ._batches import Batch, CriterionSummary, Options, RowNote, Summary, rubric_of
+from ._estimates import Interval, tidy
 from ._text import Finding, figure, listed, paragraphs, percent, table, warning_lines
+
+
+def score(rubric: Rubric | Gate, data: Data, **options: Unpack[Options]) -> Iterator[ScoredRow]:
+    """Score each row of a data set.
+
+    Args:
+        rubric: The rubric, or a gate whose rubric is used.
+        data: A JSON Lines, JSON or CSV file, or an iterable of rows.
+        **options: `output_field`, `id_field`, `human_field` and `good_field` name the fields, and
+            `encoding` the file's encoding. `concurrency` bounds the judge calls in flight,
+            `executor` says where to score, `cache` is a file that keeps finished rows, and
+            `progress` is called once a row.
+
+    Returns:
+        The results, in the order of the rows. Rows are read as results are asked for.
+
+    Raises:
+        ValueError: A row cannot be read. The message names its line.
+    """
+    scored = Batch(rubric, options).run(data)
+    return (ScoredRow(row.id, result, row.where) for row, result in scored)
+
 
 _ACTIONS = ("accept", "retry", "fallback", "escalate", "reject")
 
@@ -262,3 +276,102 @@ def _advice(
     worst = sorted((name for name in costs if costs[name] > 0), key=lambda name: -costs[name])
     start = "the vetoed rows" if summary.vetoes or not worst else listed(worst)
     return f"Failed: {', and '.join(shortfalls)}; do not ship, and look first at {start}."
+
+
+def assert_score(
+    rubric: Rubric | Gate,
+    output: Any,
+    context: Mapping[str, Any] | None = None,
+    *,
+    at_least: float = 1.0,
+) -> RubricResult:
+    """Fail unless one output is fully scored, is not vetoed, and scores high enough.
+
+    Args:
+        rubric: The rubric, or a gate whose rubric is used.
+        output: What to score.
+        context: The values that checks and the judge may read.
+        at_least: The lowest score that passes.
+
+    Returns:
+        The output's result.
+
+    Raises:
+        AssertionError: With the table of criteria.
+    """
+    __tracebackhide__ = True
+    floor = round(require_fraction("at_least", at_least), DIGITS)
+    result = rubric_of(rubric).score(output, context)
+    if not result.complete:
+        raise AssertionError(f"the output could not be scored\n{result}")
+    if result.vetoed:
+        raise AssertionError(f"a required criterion failed\n{result}")
+    if result.score < floor:
+        raise AssertionError(f"the score of {result.score:.4g} is below {at_least:g}\n{result}")
+    return result
+
+
+def assert_quality(
+    rubric: Rubric | Gate,
+    data: Data,
+    *,
+    min_mean: float | None = None,
+    baseline: Baseline | None = None,
+    max_drop: float | None = None,
+    min_accepted: float | None = None,
+    **options: Unpack[Options],
+) -> CheckResult:
+    """Fail unless `rubricgate.analysis.check` passes.
+
+    Args:
+        rubric: The rubric, or a gate.
+        data: A JSON Lines, JSON or CSV file, or an iterable of rows.
+        min_mean: The lowest mean score that passes.
+        baseline: A file of `score --json` output, or what `score` gave.
+        max_drop: How far the mean may fall below the baseline's.
+        min_accepted: The lowest share of the rows that the gate must accept.
+        **options: As for `rubricgate.analysis.score`.
+
+    Returns:
+        The result of `check`.
+
+    Raises:
+        AssertionError: With the table of criteria.
+    """
+    __tracebackhide__ = True
+    bar: dict[str, Any] = {"min_mean": min_mean, "baseline": baseline, "max_drop": max_drop}
+    return _require(check(rubric, data, **bar, min_accepted=min_accepted, **options))
+
+
+def save_baseline(
+    rubric: Rubric | Gate,
+    data: Data,
+    *,
+    baseline: str | PathLike[str],
+    min_mean: float | None = None,
+    max_drop: float | None = None,
+    min_accepted: float | None = None,
+    **options: Unpack[Options],
+) -> CheckResult:
+    """Stands in for `assert_quality`. A run that fails leaves the old baseline as it was."""
+    __tracebackhide__ = True
+    lines: list[str] = []
+
+    def scored_and_saved() -> Iterator[tuple[Row, RubricResult]]:
+        for row, result in Batch(rubric, options).run(data):
+            lines.append(f"{json.dumps(ScoredRow(row.id, result, row.where).to_dict())}\n")
+            yield row, result
+
+    result = _require(
+        check_scored(rubric, scored_and_saved(), Bar(min_mean, min_accepted=min_accepted))
+    )
+    Path(baseline).write_text("".join(lines), encoding="utf-8")
+    return replace(result, advice=f"Saved {counted(len(lines), 'row')} to {baseline}.")
+
+
+def _require(result: CheckResult) -> CheckResult:
+    __tracebackhide__ = True
+    if not result.passed:
+        details = str(result).removesuffix(result.advice).rstrip()
+        raise AssertionError(f"{result.advice}\n\n{details}")
+    return result

@@ -8,8 +8,9 @@ from .._base import counted
 from .._datasets import Data
 from .._gating import Gate
 from .._scoring import Rubric
-from ._batches import Batch, Options, Sheet, Summary, rubric_of, values_of
-from ._statistics import Interval, require_probability, tidy
+from ._baselines import Sheet, values_of
+from ._batches import Batch, Options, Summary, rubric_of
+from ._estimates import Interval, require_probability, tidy
 from ._text import Finding, figure, paragraphs, percent, table, warning_lines
 
 Verdict: TypeAlias = Literal["better", "worse", "inconclusive"]
@@ -104,7 +105,7 @@ def compare(
     Raises:
         ValueError: A side has no scored rows, or paired sides share no id.
     """
-    from ._statistics import paired_test, unpaired_test
+    from ._inference import paired_test, unpaired_test
 
     require_probability("confidence", confidence)
     rubric = rubric_of(rubric)

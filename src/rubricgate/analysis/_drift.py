@@ -6,9 +6,8 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from .._base import counted, require_fraction
-from ._statistics import Tally
-from ._statistics.alarms import Alarm, find_alarms
-from ._statistics.drops import WARM_UP
+from ._drops import WARM_UP, Alarm, find_alarms
+from ._estimates import Tally
 from ._text import Finding, clip, figure, paragraphs, percent, table, warning_lines
 
 if TYPE_CHECKING:

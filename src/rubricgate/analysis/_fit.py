@@ -13,10 +13,8 @@ from .._datasets import Data
 from .._gating import Gate
 from .._scoring import Rubric
 from ._batches import Options, rubric_of
-from ._statistics import Interval, require_scipy, unlike_the_rest
-from ._statistics.evidence import Evidence
-from ._statistics.labels import OVERALL, Rated
-from ._statistics.separation import ENOUGH_LABELS, ENOUGH_OF_A_KIND
+from ._estimates import ENOUGH_LABELS, ENOUGH_OF_A_KIND, Interval, require_scipy, unlike_the_rest
+from ._labels import OVERALL, Evidence, Rated
 from ._text import Finding, figure, listed, paragraphs, table, warning_lines
 
 
@@ -92,7 +90,7 @@ def fit(
         RubricError: If `output` is given and a file cannot hold the rubric.
     """
     require_scipy()
-    from ._statistics.weights import learn
+    from ._inference import learn
 
     subject, rubric = rubric, rubric_of(rubric)
     total = sum(criterion.weight for criterion in rubric.criteria)

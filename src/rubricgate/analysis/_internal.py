@@ -1,13 +1,12 @@
 """What other packages of rubricgate use beyond the public names."""
 
 from .._base import counted
-from ._assertions import assert_quality, assert_score, save_baseline
+from ._agreement import Contribution
 from ._batches import Batch, Options, faults
-from ._check import Bar, check_scored
+from ._check import Bar, assert_quality, assert_score, check_scored, save_baseline
+from ._cost import Cost, Spend, cost_of
 from ._drift import watch
-from ._statistics.alarms import Alarm
-from ._statistics.contributions import Contribution
-from ._statistics.cost import Cost, Spend, cost_of
+from ._drops import Alarm
 from ._text import Finding, clip, figure, table_line
 
 __all__ = [

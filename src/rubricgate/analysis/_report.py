@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 from .._base import counted
 from ._batches import CriterionSummary
+from ._cost import Cost, cost_from
 from ._drift import watch
-from ._statistics import Interval, Tally, tidy
-from ._statistics.alarms import Alarm
-from ._statistics.cost import Cost, cost_from
+from ._drops import Alarm
+from ._estimates import Interval, Tally, tidy
 from ._text import Finding, clip, figure, paragraphs, percent, table
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from typing import Any
 from rich.cells import cell_len
 
 from .._base import printable, to_plain
-from ._statistics import Interval
+from ._estimates import Interval
 
 
 class Finding:

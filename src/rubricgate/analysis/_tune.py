@@ -1,19 +1,248 @@
 """`tune`: which accept threshold is safe? Fixed-sequence binomial tests, as in Learn then Test."""
 
 import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import dropwhile, takewhile
-from typing import Unpack
+from typing import Literal, NamedTuple, TypeAlias, Unpack
 
 from .._base import counted, require_fraction
-from .._datasets import Data
-from .._gating import Gate
-from .._scoring import Rubric
-from ._batches import Batch, Options
-from ._statistics import require_probability, require_scipy, tidy
-from ._statistics.replay import Replay
-from ._statistics.thresholds import Level, Sample
+from .._datasets import Data, Row, as_number
+from .._gating import (
+    Accept,
+    Action,
+    Attempt,
+    CallState,
+    Fallback,
+    Gate,
+    Reject,
+    Retry,
+    Router,
+    chain_of,
+    settings_of,
+)
+from .._scoring import Rubric, RubricResult, criterion_results, stamp_of
+from ._batches import Batch, Options, Summary, rubric_of
+from ._estimates import require_probability, require_scipy, tidy
 from ._text import Finding, paragraphs, percent, table, warning_lines
+
+Ending: TypeAlias = Literal["good", "bad", "unlabelled", "withheld", "unrecorded", "substituted"]
+"""How the output that was let through is labelled, or that none was, or that the recording ends
+too soon. "substituted" is the unrecorded answer of a `Fallback(using=)` that has no `then`."""
+
+
+class Recorded(NamedTuple):
+    """One attempt, and whether a person called it good."""
+
+    result: RubricResult
+    good: bool | None
+    from_fallback: bool = False
+
+
+class ThresholdSweep:
+    """A gate's own routing, with the floor of its Accept band set free.
+
+    Attributes:
+        retries: The policy can ask the agent again.
+        has_fallback: It can deliver the answer of a `Fallback(using=)`.
+        has_chain: Such a fallback has a `then`, and so its answer meets the threshold too.
+        has_rival_fallbacks: Which function answers depends on the fault.
+    """
+
+    def __init__(self, subject: Rubric | Gate) -> None:
+        self.rubric = rubric_of(subject)
+        settings = settings_of(subject) if isinstance(subject, Gate) else None
+        bands = settings.router.bands if settings else []
+        self._on_fail = settings.on_fail if settings else {}
+        self._latest_only = settings is not None and settings.stage == "tool_call"
+        self._others = {b.floor: b.action for b in bands if not isinstance(b.action, Accept)}
+        self._router = lru_cache(maxsize=1024)(self._router_at)
+        chains = [chain_of(each) for each in (*self._others.values(), *self._on_fail.values())]
+        self.retries = any(isinstance(a, Retry) and a.retries for chain in chains for a in chain)
+        by_step: defaultdict[int, list[Fallback]] = defaultdict(list)
+        for chain in chains:
+            for step, fallback in enumerate(
+                a for a in chain if isinstance(a, Fallback) and a.using
+            ):
+                by_step[step].append(fallback)
+        self.has_fallback = bool(by_step)
+        self.has_chain = any(fallback.then for fallback in by_step[0])
+        self.has_rival_fallbacks = any(
+            f.using != fs[0].using for fs in by_step.values() for f in fs
+        )
+
+    def _router_at(self, threshold: float) -> Router:
+        policy: dict[float, Action] = {f: a for f, a in self._others.items() if f < threshold}
+        policy[threshold] = Accept()
+        # Rows with errors are refused before this, so on_error has no part to play.
+        return Router(self.rubric, policy, self._on_fail, Reject())
+
+    def endings(self, call: Sequence[Recorded]) -> Iterator[tuple[float, Ending]]:
+        """From the top down: a threshold, and the ending from there until the next one given.
+
+        Routing sees a threshold only by comparing scores with it, so nothing changes in between.
+        """
+        attempts = [
+            Attempt(number, None, each.result, from_fallback=each.from_fallback)
+            for number, each in enumerate(call, 1)
+        ]
+        for threshold in sorted({0.0, 1.0, *(each.result.score for each in call)}, reverse=True):
+            ending = _play(CallState(self._router(threshold), self._latest_only), attempts)
+            if isinstance(ending, Attempt):
+                good = call[ending.number - 1].good
+                ending = "unlabelled" if good is None else "good" if good else "bad"
+            yield threshold, ending
+
+
+def _play(state: CallState, attempts: Sequence[Attempt]) -> Attempt | Ending:
+    """The attempt that the gate lets through, or else why there is none."""
+    own = (attempt for attempt in attempts if not attempt.from_fallback)
+    fallbacks = (attempt for attempt in attempts if attempt.from_fallback)
+    action: Action = Retry()
+    while True:
+        if isinstance(action, Retry):
+            if (following := next(own, None)) is None:
+                return "unrecorded"
+            state.add(following)
+        elif isinstance(action, Fallback) and action.using is not None:
+            if (following := next(fallbacks, None)) is None:
+                return "substituted" if action.then is None else "unrecorded"
+            if action.then is None:
+                return "withheld" if following.result.vetoed else following
+            state.add_fallback(following, action)
+        else:
+            return "withheld"
+        action, attempt, _ = state.rule()
+        if isinstance(action, Accept):
+            return attempt
+
+
+class Level(NamedTuple):
+    """The sample at one threshold. `accepted` and `bad` count labelled calls only.
+
+    `unrecorded` counts the calls whose recording ends before the gate would have.
+    """
+
+    threshold: float
+    acceptance: float
+    accepted: int
+    bad: int
+    unrecorded: int
+
+    @property
+    def good(self) -> int:
+        return self.accepted - self.bad
+
+
+class Sample:
+    """Counts how the calls' endings change as the threshold comes down."""
+
+    def __init__(self, replay: ThresholdSweep) -> None:
+        self.calls = self.labels = 0
+        self._replay, self._summary = replay, Summary(replay.rubric)
+        self._escalations = self._partly_labelled = self._fallback_rows = 0
+        self._scores: set[float] = set()
+        self._steps: defaultdict[float, Counter[str]] = defaultdict(Counter)
+        self._episodes: defaultdict[str, dict[float, Recorded]] = defaultdict(dict)
+
+    def add(self, row: Row, result: RubricResult) -> None:
+        """Take a single output, or one attempt of an episode."""
+        fields = row.context
+        if row.is_escalation:
+            self._escalations += 1
+            return
+        self._summary.add(row, result)
+        from_fallback = bool(as_number(fields.get("from_fallback"), f"{row.where}: from_fallback"))
+        self._fallback_rows += from_fallback
+        textless = RubricResult(None, criterion_results(result), stamp_of(result))
+        attempt = Recorded(textless, row.good, from_fallback)
+        if fields.get("episode") in (None, ""):
+            self._add_call([attempt])
+            return
+        episode = self._episodes[str(fields["episode"])]
+        number = as_number(fields.get("attempt"), f"{row.where}: attempt")
+        if episode.setdefault(len(episode) if number is None else number, attempt) is not attempt:
+            raise ValueError(f"{row.where}: its episode has an attempt with this number already")
+
+    def close_episodes(self) -> None:
+        """Count the episodes, once every row is in."""
+        for episode in self._episodes.values():
+            self._add_call([episode[number] for number in sorted(episode)])
+
+    def _add_call(self, call: Sequence[Recorded]) -> None:
+        is_labelled = any(attempt.good is not None for attempt in call)
+        self.calls += 1
+        self.labels += is_labelled
+        self._scores.update(attempt.result.score for attempt in call)
+        endings = list(self._replay.endings(call))
+        self._partly_labelled += is_labelled and any(end == "unlabelled" for _, end in endings)
+        previous = ""
+        for threshold, ending in endings:
+            current = "bad" if ending == "unlabelled" and is_labelled else ending
+            self._steps[threshold][previous] -= 1
+            self._steps[threshold][current] += 1
+            previous = current
+
+    def levels(self) -> Iterator[Level]:
+        """From the strictest threshold down."""
+        ends: Counter[str] = Counter()
+        for threshold in sorted(self._steps, reverse=True):
+            ends.update(self._steps[threshold])
+            accepted = ends["good"] + ends["bad"]
+            unrecorded = ends["unrecorded"] + ends["substituted"] * bool(self._fallback_rows)
+            if threshold in self._scores:
+                acceptance = tidy((accepted + ends["unlabelled"]) / self.calls)
+                yield Level(threshold, acceptance, accepted, ends["bad"], unrecorded)
+
+    def fault(self) -> str | None:
+        """Why this sample can certify nothing, if so."""
+        if self._escalations and not self.labels:
+            return (
+                "the labels are all on escalations, which are no random sample; "
+                "label audits, as drawn by Gate(audit=0.02)"
+            )
+        if fault := self._summary.fault():
+            return fault
+        if not self.labels:
+            return "no row has a label; give a random sample the field `good`, true or false"
+        if self._replay.retries and not self._episodes:
+            return (
+                "the policy retries, which voids a guarantee made on single outputs; record whole "
+                "calls with `rubricgate run --attempts`, which adds the fields `episode` and "
+                "`attempt`. For a gate that does not retry, the rubric without its policy can be "
+                "tuned on single outputs"
+            )
+        if self._replay.has_chain and not (self._episodes and self._fallback_rows):
+            return (
+                "the policy lets a fallback's answers through, and the data has none of them; "
+                "record whole calls with `rubricgate run --attempts`, which marks those rows "
+                "with `from_fallback`, or serve the gate and use `rubricgate risk`"
+            )
+        if self._fallback_rows and self._replay.has_rival_fallbacks:
+            return (
+                "the policy has different fallbacks for different faults, and the data does not "
+                "say which one answered; serve the gate and use `rubricgate risk`"
+            )
+        return None
+
+    def warnings(self) -> Iterator[str]:
+        """What the promise leaves out."""
+        replay = self._replay
+        if self._escalations and self.labels:
+            yield f"left out {counted(self._escalations, 'escalation')}, as no random sample."
+        if self._episodes and not (replay.retries or replay.has_fallback):
+            yield "no policy that retries was given, so only each episode's first attempt counts."
+        if replay.has_fallback and not replay.has_chain and not self._fallback_rows:
+            yield (
+                "the data has no answers of Fallback(using=), so the promise does not cover them; "
+                "give the fallback a `then`, and record whole calls."
+            )
+        if self._partly_labelled:
+            calls = counted(self._partly_labelled, "call")
+            yield f"in {calls}, an attempt with no label could be accepted, and counts as bad."
+
 
 _STRICTER_SHOWN = 4
 
@@ -117,7 +346,7 @@ def tune(
     require_probability("risk", risk)
     require_probability("confidence", confidence)
     require_fraction("min_acceptance", min_acceptance)
-    sample = Sample(Replay(rubric))
+    sample = Sample(ThresholdSweep(rubric))
     for row, result in Batch(rubric, options, labelled=True).run(data):
         sample.add(row, result)
     sample.close_episodes()
@@ -146,7 +375,7 @@ def tune(
 
 
 def _search(asked: Tuning, levels: list[Level]) -> Tuning:
-    from ._statistics.binomial import is_within
+    from ._inference import is_within
 
     bad, accepted = [level.bad for level in levels], [level.accepted for level in levels]
     # Looking past the first failure would be many tests at the price of one.
@@ -192,7 +421,7 @@ def _shown(levels: list[Level], chosen: int, passed: int) -> list[int]:
 
 
 def _trade_off(level: Level, certified: bool, asked: Tuning) -> TradeOff:
-    from ._statistics.binomial import highest_share
+    from ._inference import highest_share
 
     return TradeOff(
         threshold=level.threshold,
@@ -205,7 +434,7 @@ def _trade_off(level: Level, certified: bool, asked: Tuning) -> TradeOff:
 
 
 def _explain_refusal(found: Tuning, level: Level) -> Tuning:
-    from ._statistics.binomial import labels_needed
+    from ._inference import labels_needed
 
     seen = f"at {level.threshold:g}, {level.bad:,} of {level.accepted:,} accepted outputs are bad"
     needed = labels_needed(level.bad, level.accepted, found.risk, found.confidence)

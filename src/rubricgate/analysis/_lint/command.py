@@ -22,7 +22,7 @@ from ..._scoring import (
     shared,
 )
 from .._batches import Definition, leaf_checks, rubric_of
-from .._statistics import Interval, tidy
+from .._estimates import Interval, tidy
 from .._text import listed
 from .output_type import unfit_substitutes, unknown_fields
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..._base import counted
-from .._text import listed, table
+from .._base import counted
+from ._text import listed, table
 
 if TYPE_CHECKING:
-    from ...store import Store
-    from ...store._monitoring import Spending, Timing
+    from ..store import Store
+    from ..store._monitoring import Spending, Timing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +90,7 @@ def cost_of(
     store: "Store", gate: str, since: datetime | None = None, until: datetime | None = None
 ) -> Cost:
     """The cost of a gate's calls in a period, without seconds. It reads only sums."""
-    from ...store._monitoring import spending_between
+    from ..store._monitoring import spending_between
 
     return cost_from(spending_between(store, gate, since, until))
 

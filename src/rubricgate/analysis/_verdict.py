@@ -3,14 +3,19 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from ..._base import counted
-from .._batches import UNIT
-from .._text import figure, listed
-from .agreement import USEFUL_CORRELATION, Agreement
-from .estimates import unlike_the_rest
-from .labels import OVERALL, is_narrow
-from .measurements import Measurements
-from .separation import ENOUGH_LABELS, ENOUGH_OF_A_KIND, USEFUL_AUROC, Separation, Trust
+from .._base import counted
+from ._agreement import USEFUL_CORRELATION, Agreement, Measurements
+from ._batches import UNIT
+from ._estimates import (
+    ENOUGH_LABELS,
+    ENOUGH_OF_A_KIND,
+    USEFUL_AUROC,
+    Separation,
+    Trust,
+    unlike_the_rest,
+)
+from ._labels import OVERALL, is_narrow
+from ._text import figure, listed
 
 _NOTABLE_BIAS = 0.1  # Of the scale's width.
 _WORST_FIRST = ("untrusted", "unclear", "trusted")

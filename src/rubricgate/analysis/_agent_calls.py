@@ -1,17 +1,22 @@
-"""Calls the agent under a gate that only records, and turns each call into rows."""
+"""Calls the agent of `run`: from a row of inputs to its arguments, and from its answer to rows."""
 
 import asyncio
+import functools
 import inspect
+import math
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from contextvars import copy_context
+from contextlib import contextmanager, suppress
+from contextvars import Context, ContextVar, copy_context
+from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, get_type_hints
 
-from ..._base import BackgroundLoop, after_fork, is_kind, to_plain
-from ..._datasets import OWN_FIELDS, fold
-from ..._gating import (
+from .._base import BackgroundLoop, after_fork, is_kind, suggest, to_plain, to_type
+from .._datasets import OWN_FIELDS, Data, Reader, Row, as_score, fold
+from .._gating import (
     TOOL_TURN,
     Accept,
     Action,
@@ -23,15 +28,166 @@ from ..._gating import (
     Retry,
     capture,
     chain_of,
+    current_context,
     gate_of,
     read_reply,
     settings_of,
     undecorated,
 )
-from ..._scoring import Rubric, kept
-from .._batches import rubric_of
-from .contexts import AttemptContexts, attempt_contexts, marking_attempts
-from .inputs import Call
+from .._scoring import Rubric, kept
+from ._batches import rubric_of
+from ._text import clip, why_invalid
+
+_NUMBER_TYPES = (int, float, int | None, float | None)
+
+
+@dataclass(frozen=True)
+class AgentCall:
+    """One call to make.
+
+    Attributes:
+        id: The row's id.
+        name: The id, made unique where several rows share one.
+        fields: The row's other fields, which are saved beside the output.
+        arguments: What the agent is called with.
+    """
+
+    id: str | int
+    name: str | int
+    fields: Mapping[str, Any]
+    arguments: Mapping[str, Any]
+
+
+class Parameters:
+    """The keyword parameters of an agent. `unused` gathers the fields that none of them takes."""
+
+    def __init__(self, agent: Callable[..., Any]) -> None:
+        every = inspect.signature(agent).parameters.values()
+        if any(p.kind is p.POSITIONAL_ONLY and p.default is p.empty for p in every):
+            raise ValueError(
+                "the agent has a positional-only parameter, and rows are keyword arguments; "
+                "wrap it in a function with named parameters"
+            )
+        self._named = {
+            p.name: p for p in every if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
+        }
+        self._takes_any = any(p.kind is p.VAR_KEYWORD for p in every)
+        self._types: dict[str, Any] = {}
+        with suppress(NameError, TypeError):
+            self._types = get_type_hints(agent)
+        self.unused: dict[str, None] = {}
+
+    def read(self, inputs: Data, id_field: str, encoding: str) -> Iterator[AgentCall]:
+        """The call for each row. Old outputs and their labels are left out."""
+        required = [name for name, p in self._named.items() if p.default is p.empty]
+        reader = Reader(
+            id_field=id_field, encoding=encoding, needs_output=False, header_names=required
+        )
+        seen = Counter[str]()
+        for row in reader.rows(inputs):
+            fields = self._fields(row)
+            seen[str(row.id)] += 1
+            repeat = seen[str(row.id)]
+            name = row.id if repeat == 1 else f"{row.id}#{repeat}"
+            yield AgentCall(row.id, name, fields, self._arguments(row, fields, id_field))
+
+    def _fields(self, row: Row) -> dict[str, Any]:
+        if not row.context and isinstance(row.output, str) and self._named:
+            return {next(iter(self._named)): row.output}  # A row that is only text.
+        spellings = {fold(name): name for name in self._named}
+        return {
+            name if name in self._named else spellings.get(fold(name), name): value
+            for name, value in row.context.items()
+        }
+
+    def _arguments(self, row: Row, fields: dict[str, Any], id_field: str) -> dict[str, Any]:
+        others = {name: value for name, value in fields.items() if name not in self._named}
+        arguments = others if self._takes_any else {}
+        self.unused |= dict.fromkeys(() if self._takes_any else others)
+        given = {id_field: row.id} | ({} if row.output is None else {"output": row.output}) | fields
+        for name, parameter in self._named.items():
+            is_required = parameter.default is parameter.empty
+            if is_required and name not in given:
+                raise ValueError(
+                    f"{row.where}: the agent needs {name!r}, and the row has no such field; "
+                    f"{suggest(name, fields) if fields else 'add it'}"
+                )
+            # An empty cell leaves a parameter at its default.
+            if is_required or (name in given and not (row.is_text and given[name] == "")):
+                arguments[name] = self._converted(name, given[name], row.where)
+        return arguments
+
+    def _converted(self, name: str, value: Any, where: str) -> Any:
+        """The value as the parameter's annotated type, since a table holds only text."""
+        kind = self._types.get(name, Any)
+        if kind in (Any, str) or value is None:
+            return value
+        parsed = value
+        if kind in _NUMBER_TYPES and isinstance(value, str):
+            parsed = as_score(value, f"{where}: {name}", math.inf)
+        try:
+            return to_type(parsed, kind)
+        except ValueError as error:
+            why = (
+                "not a valid number"
+                if kind in _NUMBER_TYPES and isinstance(parsed, str)
+                else why_invalid(error)
+            )
+            raise ValueError(
+                f"{where}: {name} is {clip(value, 40)!r}, which does not fit the agent's "
+                f"annotation ({why}); correct it"
+            ) from None
+        except (TypeError, RuntimeError):  # An annotation need not be a type that pydantic knows.
+            return value
+
+
+class AttemptContexts:
+    """An attempt's context is final once the next attempt begins, or the call ends."""
+
+    def __init__(self) -> None:
+        self._inside_call: Context | None = None
+        self._finished: list[Mapping[str, Any]] = []
+
+    def begin_attempt(self) -> None:
+        if self._inside_call is None:
+            self._inside_call = copy_context()
+        else:
+            self._finished.append(self._latest())
+
+    def all(self) -> list[Mapping[str, Any]]:
+        """One context for each attempt, in order."""
+        return [*self._finished, self._latest()]
+
+    def _latest(self) -> Mapping[str, Any]:
+        return (self._inside_call and self._inside_call.run(current_context)) or {}
+
+
+_CURRENT = ContextVar[AttemptContexts]("rubricgate.run")
+
+
+@contextmanager
+def attempt_contexts() -> Iterator[AttemptContexts]:
+    """Collect the contexts of the call that is made inside the block."""
+    token = _CURRENT.set(contexts := AttemptContexts())
+    try:
+        yield contexts
+    finally:
+        _CURRENT.reset(token)
+
+
+def marking_attempts(function: Any) -> Callable[..., Any]:
+    """Wrap an agent or a fallback, so that each call of it begins an attempt."""
+
+    def sync(*args: Any, **kwargs: Any) -> Any:
+        _CURRENT.get().begin_attempt()
+        return function(*args, **kwargs)
+
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        return await sync(*args, **kwargs)
+
+    wrapper = awaited if is_kind(inspect.iscoroutinefunction, function) else sync
+    return functools.update_wrapper(wrapper, function, updated=())
+
 
 Rows = list[dict[str, Any]]
 
@@ -91,7 +247,7 @@ class Agent:
             extract=self._extract,
         )
 
-    def start(self, call: Call) -> Future[Rows]:
+    def start(self, call: AgentCall) -> Future[Rows]:
         """Begin a call. An exception from the agent becomes a row with an `error`."""
         if self._is_async:
             return _agent_loop().spawn(self._call_async(call))
@@ -108,7 +264,7 @@ class Agent:
         threading.Thread(target=copy_context().run, args=(work,), daemon=True).start()
         return future
 
-    def _call_sync(self, call: Call) -> Rows:
+    def _call_sync(self, call: AgentCall) -> Rows:
         with capture() as decisions, attempt_contexts() as contexts:
             try:
                 self._gate.run(self._marked, **call.arguments)
@@ -116,7 +272,7 @@ class Agent:
             except (Exception, SystemExit) as error:
                 return self._failure(call, error)
 
-    async def _call_async(self, call: Call) -> Rows:
+    async def _call_async(self, call: AgentCall) -> Rows:
         with capture() as decisions, attempt_contexts() as contexts:
             try:
                 await self._gate.arun(self._marked, **call.arguments)
@@ -128,7 +284,7 @@ class Agent:
                     raise
                 return self._failure(call, error)  # Something that the agent awaited was cancelled.
 
-    def _rows(self, call: Call, decisions: list[Decision], contexts: AttemptContexts) -> Rows:
+    def _rows(self, call: AgentCall, decisions: list[Decision], contexts: AttemptContexts) -> Rows:
         own = [each for each in decisions if each.gate == _GATE_NAME]
         if not own:
             raise RuntimeError("the reply is a tool call, not an answer")
@@ -158,13 +314,13 @@ class Agent:
             raise RuntimeError("the reply is a tool call, not an answer")
         return to_plain(answer)
 
-    def _episode(self, call: Call, attempt: Attempt) -> dict[str, Any]:
+    def _episode(self, call: AgentCall, attempt: Attempt) -> dict[str, Any]:
         if not self.attempts:
             return {}
         fields = {"episode": call.name, "attempt": attempt.number}
         return fields | ({"from_fallback": True} if attempt.from_fallback else {})
 
-    def _failure(self, call: Call, error: BaseException) -> Rows:
+    def _failure(self, call: AgentCall, error: BaseException) -> Rows:
         reason = f"{type(error).__name__}: {error}".removesuffix(": ")
         return [{"id": call.id, **dict(_renamed(call.fields)), "error": reason}]
 

@@ -1,0 +1,294 @@
+"""Streams the records of a JSON Lines, JSON or CSV file, each with the line it starts on."""
+
+import csv
+import json
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import partial
+from io import StringIO
+from itertools import chain
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO, TypeAlias
+
+from .._base import suggest
+
+# NaN is how Python and pandas write a missing number.
+DECODER = json.JSONDecoder(parse_constant=lambda _: None)
+_GAP = re.compile(r"[\s,\ufeff]*")  # Joined files keep each one's byte-order mark.
+
+
+class Malformed(Exception):
+    def __init__(self, line: int, problem: str) -> None:
+        super().__init__(problem)
+        self.line = line
+
+
+def too_long(line: int, limit: int) -> Malformed:
+    return Malformed(line, f"the row is over {limit:,} characters; raise the rubric's max_chars")
+
+
+def json_records(head: str, file: TextIO, limit: int) -> Iterator[tuple[int, Any]]:
+    """`head` is what has been read from `file` already."""
+    cursor = _Cursor(head, file, limit)
+    in_array = False
+    while next_char := cursor.skip_gap():
+        if next_char == ("]" if in_array else "["):
+            in_array = not in_array
+            cursor.move_to(cursor.position + 1)
+        else:
+            yield cursor.line, cursor.value()
+    if in_array:
+        raise Malformed(cursor.line, "the file ends before its closing ]; was it cut short?")
+
+
+class _Cursor:
+    def __init__(self, text: str, file: TextIO, limit: int) -> None:
+        self._text, self._file, self._limit = text, file, limit
+        self.position, self.line = 0, 1
+
+    def move_to(self, position: int) -> None:
+        self.line += self._text.count("\n", self.position, position)
+        self.position = position
+
+    def skip_gap(self) -> str:
+        """Move to the next character that matters, and return it; "" at the end of the file."""
+        while True:
+            gap = _GAP.match(self._text, self.position)
+            assert gap is not None
+            self.move_to(gap.end())
+            if self.position < len(self._text) or not self._read_more():
+                return self._text[self.position : self.position + 1]
+
+    def value(self) -> Any:
+        while True:
+            try:
+                value, end = DECODER.raw_decode(self._text, self.position)
+            except json.JSONDecodeError as error:
+                # No token spans lines, so only a fault on the last line can be a partial read.
+                if self._text.find("\n", error.pos) >= 0 or not self._read_more():
+                    raise self._invalid(error) from None
+            except RecursionError:
+                raise Malformed(self.line, "the row is nested too deeply") from None
+            else:
+                self.move_to(end)
+                return value
+
+    def _invalid(self, error: json.JSONDecodeError) -> Malformed:
+        below = self._text.count("\n", self.position, error.pos)
+        place = f", noticed on line {self.line + below}" if below else ""
+        fault = error.msg.removesuffix(" at").removesuffix(" starting")
+        return Malformed(
+            self.line, f"the row is not valid JSON ({fault}{place}); mend or remove it"
+        )
+
+    def _read_more(self) -> bool:
+        held = len(self._text) - self.position
+        if held > self._limit:
+            raise too_long(self.line, self._limit)
+        # Doubling keeps the time linear in a long row.
+        more = self._file.read(max(held, 65_536))
+        if more:
+            self._text, self.position = self._text[self.position :] + more, 0
+        return bool(more)
+
+
+_SEPARATORS = ",;\t|"
+_NO_SEPARATOR = "\x1f"  # In a table of one column, commas are text.
+_TITLE_LINES = 20
+
+
+def fold(name: str) -> str:
+    """A name as it is matched: in any case, and without padding."""
+    return name.strip().casefold()
+
+
+def csv_records(
+    head: str, file: TextIO, limit: int, header_names: Collection[str], remedy: str
+) -> Iterator[tuple[int, dict[str, str]]]:
+    """The header is the first line with a column named in `header_names`, if any are given."""
+    opening = StringIO(head + file.readline(limit), newline="").readlines()
+    skipped, separator = _find_header(opening[:_TITLE_LINES], header_names, remedy)
+    lines = chain(opening[skipped:], iter(partial(file.readline, limit + 1), ""))
+    rows = _rows(lines, separator, skipped, limit, padded=f"{separator} " in opening[skipped])
+    line, header = next(rows)
+    names = [name.strip() for name in header]
+    name, count = Counter(fold(name) for name in names if name).most_common(1)[0]
+    if count > 1:
+        raise Malformed(line, f"{count} columns are named {name!r}; rename or remove one")
+    width = max(index for index, name in enumerate(names) if name) + 1
+    for line, cells in rows:
+        if cells == header:  # Joined files repeat it.
+            continue
+        if len(cells) < width or any(cell.strip() for cell in cells[len(names) :]):
+            raise Malformed(
+                line,
+                f"the row has {len(cells)} cell{'s' * (len(cells) != 1)} and the header {width}; "
+                "fill it in or remove it, "
+                f"and put quotes around text that holds {separator!r} or a line break",
+            )
+        yield line, {name: cell for name, cell in zip(names, cells, strict=False) if name}
+
+
+def _find_header(lines: list[str], header_names: Collection[str], remedy: str) -> tuple[int, str]:
+    wanted = set(map(fold, header_names))
+    widest: list[str] = []
+    for index, line in enumerate(lines):
+        splits = {separator: _names(line, separator) for separator in _SEPARATORS}
+        fitting = [
+            separator
+            for separator, names in splits.items()
+            if any(name in wanted or name.partition(".")[0] in wanted for name in names)
+            or (any(names) and not wanted)
+        ]
+        if fitting:
+            separator = max(fitting, key=lambda separator: len(splits[separator]))
+            return index, separator if len(splits[separator]) > 1 else _NO_SEPARATOR
+        widest = widest if len(widest) > 1 else max(widest, *splits.values(), key=len)
+    name = next(iter(header_names), "id")
+    raise Malformed(
+        1,
+        f"found no header with a column {name!r}; {suggest(name, (n[:40] for n in widest[:20]))}"
+        f" {remedy}",
+    )
+
+
+def _names(line: str, separator: str) -> list[str]:
+    cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
+    return list(map(fold, cells))
+
+
+def _rows(
+    lines: Iterator[str], separator: str, skipped: int, limit: int, *, padded: bool
+) -> Iterator[tuple[int, list[str]]]:
+    """The rows that are not empty."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=padded, strict=True)
+    while True:
+        line = skipped + reader.line_num + 1
+        # The limit is global to the process, so it is restored after each row.
+        usual_limit = csv.field_size_limit(min(limit, 2**31 - 1))
+        try:
+            cells = next(reader, None)
+        except csv.Error as error:
+            if "field limit" in str(error):
+                raise too_long(line, limit) from None
+            raise Malformed(
+                line, f'a quote is out of place ({error}); inside quoted text, write it as ""'
+            ) from None
+        finally:
+            csv.field_size_limit(usual_limit)
+        if cells is None:
+            return
+        if any(cell.strip() for cell in cells):
+            yield line, cells
+
+
+Data: TypeAlias = str | PathLike[str] | Iterable[Mapping[str, Any] | str]
+"""A JSON Lines, JSON or CSV file, or its rows. A row that is only text is an output."""
+
+MAX_ROW_CHARS = 20_000_000
+
+
+class Record(NamedTuple):
+    """One record as it was written, and the place that it came from."""
+
+    where: str
+    fields: Any
+    is_text: bool = False
+    """It comes from a table, where every cell is text."""
+
+
+def records(
+    data: Data,
+    header_names: Collection[str],
+    encoding: str = "utf-8",
+    limit: int = MAX_ROW_CHARS,
+    remedy: str = "",
+) -> Iterator[Record]:
+    """Stream the records of a file or an iterable.
+
+    Args:
+        data: A path, or rows in memory.
+        header_names: Column names. A table's header is the first line that has one of them.
+        encoding: The file's encoding.
+        limit: The most characters that one record may have.
+        remedy: Ends the error for a table with no such header.
+    """
+    if isinstance(data, str | PathLike):
+        return _file_records(Path(data), header_names, encoding, limit, remedy)
+    if isinstance(data, Mapping) or hasattr(data, "columns"):
+        raise TypeError(
+            'data must be a path or a list of rows, as in [{"output": "..."}] '
+            'or frame.to_dict("records")'
+        )
+    return (Record(f"row {number}", _cleaned(fields)) for number, fields in enumerate(data, 1))
+
+
+def _cleaned(fields: Any) -> Any:
+    if not isinstance(fields, Mapping):
+        return fields
+    return {name: from_data_frame(value) for name, value in fields.items()}
+
+
+def _file_records(
+    path: Path, header_names: Collection[str], encoding: str, limit: int, remedy: str
+) -> Iterator[Record]:
+    source = str(path)
+    try:
+        with path.open(encoding=encoding) as file:
+            head = file.read(65_536).removeprefix("\ufeff")
+            if "\0" in head[:4]:  # UTF-16 with no byte-order mark is valid UTF-8.
+                raise UnicodeError
+            if head.lstrip().startswith("```"):
+                raise Malformed(1, "the file is inside a Markdown fence; remove the lines of ```")
+            if _is_json(path, head):
+                for number, (line, fields) in enumerate(json_records(head, file, limit)):
+                    if not number and _is_whole_table(fields):
+                        raise Malformed(
+                            line,
+                            "this object holds a whole table, not a row; "
+                            'save it with to_json(path, orient="records", lines=True)',
+                        )
+                    yield Record(f"{source}, line {line}", fields)
+            else:
+                for line, fields in csv_records(head, file, limit, header_names, remedy):
+                    yield Record(f"{source}, line {line}", fields, is_text=True)
+    except Malformed as error:
+        raise ValueError(f"{source}, line {error.line}: {error}") from None
+    except UnicodeError:
+        raise ValueError(
+            f"{source} is not {encoding} text; save it as CSV or JSON in UTF-8, "
+            "or name its encoding, as in --encoding cp1252 or --encoding utf-16"
+        ) from None
+
+
+def _is_whole_table(fields: Any) -> bool:
+    """Whether this is what `DataFrame.to_json` writes with an `orient` other than "records"."""
+    if not isinstance(fields, dict) or not fields:
+        return False
+    if fields.keys() in ({"columns", "index", "data"}, {"columns", "data"}, {"schema", "data"}):
+        return True
+    first, *others = fields.values()
+    if not all(isinstance(part, dict) and part.keys() == first.keys() for part in fields.values()):
+        return False
+    is_numbered = any(names and all(map(str.isdecimal, names)) for names in (fields, first))
+    return is_numbered or (bool(others) and len(first) > 1 and "id" in fields)
+
+
+def _is_json(path: Path, head: str) -> bool:
+    suffix, start = path.suffix.lower(), head.lstrip()[:1]
+    if not start or suffix in (".json", ".jsonl", ".ndjson"):
+        return True
+    return suffix not in (".csv", ".tsv") and start in "{["
+
+
+def from_data_frame(value: Any) -> Any:
+    """A value of `DataFrame.to_dict`, with `None` for a missing one and a list for an array."""
+    if isinstance(value, float):
+        return None if math.isnan(value) else value
+    kind = type(value)
+    if kind.__name__ in ("NAType", "NaTType"):
+        return None
+    return value.tolist() if kind.__module__ == "numpy" else value

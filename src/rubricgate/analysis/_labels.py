@@ -1,0 +1,364 @@
+"""Gathers scores and people's labels, from a data set or from a store's reviews, and pairs them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+from .._base import counted
+from .._datasets import Data, Row, fold
+from .._gating import Accept, Attempt, CallState, Gate, Reject, Router, Ticket, settings_of
+from .._scoring import Rubric, RubricResult, Stamp, definition_of, scorer_of, stamp_of
+from ._baselines import SavedRow, saved_records
+from ._batches import (
+    UNIT,
+    Batch,
+    Definition,
+    Options,
+    Scale,
+    Summary,
+    borrowed_scale,
+    levels_of,
+    rubric_of,
+)
+
+if TYPE_CHECKING:
+    from ..store import Store
+
+
+OVERALL = "overall"
+
+
+@dataclass(frozen=True, slots=True)
+class Point:
+    """One output's score from the machine, and from people."""
+
+    id: str | int
+    machine: float
+    human: float
+
+
+class Rated(NamedTuple):
+    """One output's scores, from 0 to 1, and people's labels.
+
+    Attributes:
+        score: `None` if it could not be scored. A judge that was skipped counts 0 in it.
+        vetoes: The required criteria that failed.
+        human: People's scores, by folded name.
+        is_random: It was not picked for review because the gate refused it.
+    """
+
+    id: str | int
+    result: RubricResult
+    score: float | None
+    values: Mapping[str, float | None]
+    vetoes: frozenset[str]
+    human: Mapping[str, float]
+    good: bool | None
+    is_random: bool
+
+    @classmethod
+    def of(
+        cls,
+        row_id: str | int,
+        result: RubricResult,
+        human: Mapping[str, float],
+        good: bool | None = None,
+        is_random: bool = True,
+    ) -> "Rated":
+        parts = result.criteria.values()
+        statuses = {part.status for part in parts}
+        is_scored = "error" not in statuses and statuses != {"skipped"}
+        return cls(
+            row_id,
+            RubricResult(None, tuple(parts), stamp_of(result)),  # The text is not needed.
+            result.score if is_scored else None,
+            result.per_criterion,
+            frozenset(part.name for part in parts if part.required and part.status == "failed"),
+            {fold(name): float(mark) for name, mark in human.items()},
+            good,
+            is_random,
+        )
+
+    @property
+    def standing(self) -> float:
+        """The score as a gate treats it: a vetoed output goes to the lowest band."""
+        return 0.0 if self.vetoes else self.score or 0.0
+
+
+class Series(NamedTuple):
+    """`shared` is whether people scored on `scale` too."""
+
+    points: list[Point]
+    scale: Scale
+    shared: bool
+
+
+def criterion_series(criterion: Definition, rows: Sequence[Rated]) -> Series:
+    """One criterion's marks, against people's for it."""
+    name = criterion["name"]
+    points = [
+        Point(row.id, float(value), row.human[fold(name)])
+        for row in rows
+        if (value := row.values.get(name)) is not None and fold(name) in row.human
+    ]
+    if levels := levels_of(criterion):
+        return Series(points, levels, _fits(points, levels))
+    return _on_likeliest_scale(points, borrowed_scale(criterion), stated=False)
+
+
+def overall_series(criteria: Sequence[Definition], rows: Sequence[Rated]) -> Series:
+    """Against people's `overall`, or else the weighted mean of their scores, or else `good`."""
+    weighted = [criterion for criterion in criteria if criterion["weight"]]
+    if any(OVERALL in row.human for row in rows):
+        return _own_overall(weighted, rows)
+    from_criteria = _weighted_mean(criteria, rows)
+    if from_criteria.points:
+        return from_criteria
+    scored = (row for row in rows if row.score is not None)
+    points = [Point(r.id, r.standing, float(r.good)) for r in scored if r.good is not None]
+    return Series(points, UNIT, shared=False)
+
+
+def _own_overall(weighted: Sequence[Definition], rows: Sequence[Rated]) -> Series:
+    if len(weighted) == 1 and fold(name := weighted[0]["name"]) == OVERALL:
+        rows = [r._replace(values={name: 0.0}) if r.vetoes - {name} else r for r in rows]
+        return criterion_series(weighted[0], rows)
+    points = [
+        Point(row.id, row.standing, row.human[OVERALL])
+        for row in rows
+        if row.score is not None and OVERALL in row.human
+    ]
+    scales = {levels_of(criterion) or borrowed_scale(criterion) for criterion in weighted}
+    common = scales.pop() if len(scales) == 1 else None
+    return _on_likeliest_scale(points, common, stated=all(map(levels_of, weighted)))
+
+
+def _on_likeliest_scale(points: list[Point], other: Scale | None, *, stated: bool) -> Series:
+    """0 to 1 if the labels allow it. They must also span half of a scale that nobody gave them."""
+    if _fits(points, UNIT):
+        return Series(points, UNIT, shared=True)
+    if other and _fits(points, other) and (stated or span(points) >= (other[1] - other[0]) / 2):
+        return Series(points, other, shared=True)
+    return Series(points, UNIT, shared=False)
+
+
+def _weighted_mean(criteria: Sequence[Definition], rows: Sequence[Rated]) -> Series:
+    """The rubric applied to people's scores, vetoes included, where they scored every part."""
+    weighted = [criterion for criterion in criteria if criterion["weight"]]
+    series = [criterion_series(criterion, rows) for criterion in weighted]
+    vetoing = {
+        criterion["name"]: fold(criterion["name"])
+        for criterion in criteria
+        if criterion["required"] and _has_pass_or_fail_labels(criterion, rows)
+    }
+    if len(weighted) == 1 and vetoing.keys() <= {weighted[0]["name"]}:
+        return series[0]
+    if not all(each.points for each in series):
+        return Series([], UNIT, shared=False)
+    ends = [each.scale if each.shared else _ends(each.points) for each in series]
+    total = sum(criterion["weight"] for criterion in weighted)
+
+    def parts(row: Rated) -> Iterator[float]:
+        for criterion, (low, high) in zip(weighted, ends, strict=True):
+            mark = row.human[fold(criterion["name"])]
+            yield criterion["weight"] * (mark - low) / ((high - low) or 1)
+
+    def point(row: Rated, score: float) -> Point:
+        labelled = {name: row.human[key] for name, key in vetoing.items() if key in row.human}
+        machine = 0.0 if row.vetoes & labelled.keys() else score
+        human = round(sum(parts(row)) / total, 10) if all(labelled.values()) else 0.0
+        return Point(row.id, machine, human)
+
+    names = {fold(criterion["name"]) for criterion in weighted}
+    points = [point(r, r.score) for r in rows if r.score is not None and names <= r.human.keys()]
+    return Series(points, UNIT, all(each.shared for each in series))
+
+
+def _has_pass_or_fail_labels(criterion: Definition, rows: Sequence[Rated]) -> bool:
+    labels = {point.human for point in criterion_series(criterion, rows).points}
+    return bool(labels) and labels <= {0, 1} and levels_of(criterion) is None
+
+
+def is_narrow(points: Sequence[Point], scale: Scale, shared: bool) -> bool:
+    """Whether the labels span less than half of their scale."""
+    # A scale that people made up is taken to run from 0 to the highest label.
+    low, high = scale if shared else (0, max(point.human for point in points))
+    return span(points) < (high - low) / 2
+
+
+def _fits(points: Sequence[Point], scale: Scale) -> bool:
+    return all(scale[0] <= point.human <= scale[1] for point in points)
+
+
+def _ends(points: Sequence[Point]) -> Scale:
+    labels = [point.human for point in points]
+    return min(labels), max(labels)
+
+
+def span(points: Sequence[Point]) -> float:
+    """The highest label less the lowest."""
+    low, high = _ends(points)
+    return high - low
+
+
+class FirstAttemptPolicy:
+    """Whether a policy accepts an output as it is, with no retry, fallback or person."""
+
+    def __init__(self, names: Sequence[str], router: Router, on_fail: Collection[str]) -> None:
+        self._names, self._router, self.on_fail = names, router, on_fail
+
+    @classmethod
+    def of(cls, gate: Gate) -> Self:
+        """A gate's own policy."""
+        settings = settings_of(gate)
+        return cls([c.name for c in gate.rubric.criteria], settings.router, settings.on_fail)
+
+    @classmethod
+    def stored(cls, definition: Mapping[str, Any], policy: Mapping[str, Any]) -> Self:
+        """A policy as a store describes it. Routing needs only the names of the criteria."""
+        names = [criterion["name"] for criterion in definition["criteria"]]
+        rubric = Rubric([(name, 1, True) for name in names], normalize=True)
+        bands = {
+            b["floor"]: Accept() if b["action"] == "accept" else Reject() for b in policy["bands"]
+        }
+        on_fail = dict.fromkeys(policy["on_fail"], Reject())
+        return cls(names, Router(rubric, bands, on_fail, Reject()), on_fail)
+
+    def accepts(self, result: RubricResult) -> bool:
+        """`result` may come from a version that lists its criteria in another order."""
+        ordered = tuple(map(result.criteria.__getitem__, self._names))
+        state = CallState(self._router)
+        state.add(Attempt(1, None, RubricResult(None, ordered, stamp_of(result))))
+        return isinstance(state.rule()[0], Accept)
+
+
+@dataclass
+class Evidence:
+    """Labelled rows under one revision of a rubric.
+
+    Attributes:
+        policy: What the gate does with a result, if there is a policy to judge.
+        before: Earlier scores by criterion (`None` for the whole score), and then by id.
+        fault: Why no conclusion may be drawn, if some rows could not be scored.
+    """
+
+    stamp: Stamp
+    definition: Definition
+    policy: FirstAttemptPolicy | None = None
+    rows: list[Rated] = field(default_factory=list)
+    before: defaultdict[str | None, dict[str, float]] = field(
+        default_factory=lambda: defaultdict(dict)
+    )
+    errors: int = 0
+    fault: str | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    @classmethod
+    def for_subject(cls, subject: Rubric | Gate) -> Self:
+        """With no rows yet."""
+        rubric = rubric_of(subject)
+        policy = FirstAttemptPolicy.of(subject) if isinstance(subject, Gate) else None
+        return cls(scorer_of(rubric).stamp, definition_of(rubric), policy)
+
+    @classmethod
+    def as_recorded(cls, store: "Store", gate: str | None, fingerprint: str | None) -> Self:
+        """The reviews of one revision, by default the one in use, with their recorded scores."""
+        from ..store._monitoring import latest_deployment
+
+        tickets = _reviewed(store, gate)
+        if fingerprint is not None:
+            tickets = _made_under(fingerprint, tickets)
+        live = latest_deployment(store, tickets[-1].gate, fingerprint)
+        if live is None:
+            raise ValueError("the reviewed calls were pruned just now; try again")
+        evidence = cls(
+            live.stamp, live.definition, FirstAttemptPolicy.stored(live.definition, live.policy)
+        )
+        evidence.rows = list(map(_rated, _made_under(live.stamp.fingerprint, tickets)))
+        return evidence
+
+    def score(self, rubric: Rubric, data: Data, options: Options) -> None:
+        """Add the labelled rows of a data set. The others would cost a judge call for nothing."""
+        summary = Summary(rubric)
+        for row, result in Batch(rubric, options, labelled=True).run(data, _has_label):
+            summary.add(row, result)
+            self.rows.append(Rated.of(row.id, result, row.human, row.good, not row.is_escalation))
+        if summary.errors:
+            self.errors, self.fault = summary.errors, summary.fault()
+
+    def take_reviews(self, store: "Store", gate: str | None) -> list[dict[str, Any]]:
+        """Add the reviews made under this revision, and return the others as rows to score."""
+        from ..store._internal import calibration_row
+        from ..store._monitoring import latest_deployment
+
+        again, textless, last_gate = [], 0, None
+        for ticket in _reviewed(store, gate):
+            result = ticket.attempt.result
+            if result.fingerprint == self.stamp.fingerprint:
+                self.rows.append(_rated(ticket))
+                last_gate = ticket.gate
+            elif gate is None and result.rubric_name != self.stamp.name:
+                continue
+            elif ticket.output is None:
+                textless += 1
+            else:
+                again.append(calibration_row(ticket))
+                if ticket.id not in self.before[None]:
+                    self._remember(ticket.id, _rated(ticket).score, result.per_criterion)
+        if not again and last_gate is None:
+            raise ValueError(
+                f"the store has no review of rubric {self.stamp.name!r} with its text; "
+                "to use another rubric's reviews, name its gate (--gate)"
+            )
+        if textless:
+            self.warnings.append(f"left out {counted(textless, 'older review')} with no text kept.")
+        if self.policy is None and last_gate is not None:
+            live = latest_deployment(store, last_gate, self.stamp.fingerprint)
+            self.policy = live and FirstAttemptPolicy.stored(live.definition, live.policy)
+        return again
+
+    def take_baseline(self, baseline: Any) -> None:
+        """Remember the scores in the saved output of `score` or of `calibrate`."""
+        for where, fields, _ in saved_records(baseline):
+            if not (isinstance(fields, Mapping) and OVERALL in fields):
+                row = SavedRow(where, fields)
+                self._remember(row.id, row.score, row.criteria)
+                continue
+            try:
+                for name, saved in [(None, fields[OVERALL]), *fields["criteria"].items()]:
+                    low, high = saved["scale"]
+                    marks = {p["id"]: (p["machine"] - low) / (high - low) for p in saved["points"]}
+                    self.before[name] |= {str(id): mark for id, mark in marks.items()}
+            except (LookupError, TypeError, AttributeError):
+                raise ValueError(f"{where} is not the output of `calibrate --json`") from None
+
+    def _remember(self, row_id: str, score: float | None, values: Mapping[str, Any]) -> None:
+        for name, value in [(None, score), *values.items()]:
+            if value is not None:
+                self.before[name][row_id] = float(value)
+
+
+def _has_label(row: Row) -> bool:
+    return bool(row.human) or row.good is not None
+
+
+def _reviewed(store: "Store", gate: str | None) -> list[Ticket]:
+    from ..store._internal import reviewed_tickets
+
+    if tickets := [t for t in reviewed_tickets(store, gate=gate) if t.attempt.error is None]:
+        return tickets
+    raise ValueError("the store has no reviews yet; draw audits with Gate(audit=), and review them")
+
+
+def _made_under(fingerprint: str, tickets: list[Ticket]) -> list[Ticket]:
+    if found := [ticket for ticket in tickets if ticket.attempt.result.fingerprint == fingerprint]:
+        return found
+    raise ValueError(f"no review was made under the revision {fingerprint}; review its audits")
+
+
+def _rated(ticket: Ticket) -> Rated:
+    review = ticket.review
+    assert review is not None
+    good = review.action == "approve"
+    return Rated.of(ticket.id, ticket.attempt.result, review.scores, good, ticket.audited)
