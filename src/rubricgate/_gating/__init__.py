@@ -14,16 +14,18 @@ from .actions import (
 )
 from .attempt import Attempt, Stage
 from .call import current_context
-from .decision import ActionName, Decision, Escalated, NotAccepted, Rejected
+from .decision import ActionName, Decision, Escalated, NotAccepted, Rejected, is_rewritten
 from .decorator import undecorated
 from .episode import Episode
+from .feedback import refusal_message
 from .gate import Gate, GateSelector, gate_of, settings_of
 from .log import warn
 from .readers import TOOL_TURN, Reply, answer_in, read_reply, reply_text, tool_arguments
 from .recording import DecisionStore, Recorder
+from .replaying import Replayer
 from .review import AlreadyResolved, Review, Ticket, require_usable
 from .routing import Router
-from .scope import SCOPE, Scope, add_context, capture, current_attempt, scoped
+from .scope import SCOPE, Scope, add_context, capture, current_attempt, scoped, with_default_tags
 from .settings import GateSettings
 from .state import CallState
 from .streams import Held
@@ -53,6 +55,7 @@ __all__ = [
     "Recorder",
     "Reject",
     "Rejected",
+    "Replayer",
     "Reply",
     "Retry",
     "Review",
@@ -68,9 +71,11 @@ __all__ = [
     "current_attempt",
     "current_context",
     "gate_of",
+    "is_rewritten",
     "last_resort",
     "name_of",
     "read_reply",
+    "refusal_message",
     "reply_text",
     "require_usable",
     "scoped",
@@ -78,4 +83,5 @@ __all__ = [
     "tool_arguments",
     "undecorated",
     "warn",
+    "with_default_tags",
 ]

@@ -4,7 +4,7 @@ from . import runner
 from .call import Call
 from .checkpoints import from_checkpoint, from_ticket, to_checkpoint
 from .delivery import after_review, conformed
-from .escalation import STORE_TIMEOUT, claim, resolve, ticket_for, with_review
+from .escalation import STORE_TIMEOUT, claim, resolve, ticket_for, with_review, withdraw
 from .gate import chosen_gate
 from .publishing import publish_interrupted
 from .readers import usage_in
@@ -36,4 +36,5 @@ __all__ = [
     "to_checkpoint",
     "usage_in",
     "with_review",
+    "withdraw",
 ]

@@ -75,12 +75,14 @@ class Escalate:
         timeout: How many seconds the call waits for a review. By default it does not wait.
         meanwhile: What the call returns while there is no review. Without it, the call raises
             `Escalated`. Each caller gets a copy of its own.
+        expires: Seconds until the ticket closes as `expired`. Nothing runs on it afterwards.
     """
 
     to: Callable[[Ticket], Any] | None = None
     _: KW_ONLY
     timeout: float | None = None
     meanwhile: Any = UNSET
+    expires: float | None = None
 
     def __post_init__(self) -> None:
         if self.to is not None and not callable(self.to):
@@ -88,6 +90,9 @@ class Escalate:
                 "Escalate(to=) takes a function of a ticket; a store goes to the Gate"
             )
         object.__setattr__(self, "timeout", as_seconds("Escalate(timeout=)", self.timeout))
+        object.__setattr__(self, "expires", as_seconds("Escalate(expires=)", self.expires))
+        if self.expires == 0:
+            raise RubricError("Escalate(expires=) must be more than 0 seconds, or None for never")
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ class Attempt:
         error: The name of the exception, if the try raised.
         usage: The tokens that the answer took, if the reply states them.
         from_fallback: It was made by a `Fallback(using=, then=)`.
+        response_id: The provider's id of the reply, if the reply states it.
     """
 
     number: int
@@ -30,3 +31,4 @@ class Attempt:
     error: str | None = None
     usage: Usage | None = field(default=None, repr=False)
     from_fallback: bool = field(default=False, repr=False)
+    response_id: str | None = field(default=None, repr=False)

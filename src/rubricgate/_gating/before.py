@@ -12,7 +12,7 @@ from .._scoring import Context
 from . import runner
 from .arguments import Arguments
 from .call import Call
-from .decision import Rejected
+from .decision import Rejected, is_rewritten
 from .escalation import claim
 from .parameters import Args, Kwargs, wrapping
 from .settings import ChooseSettings
@@ -61,12 +61,15 @@ async def _rule(
     context = Context({"tool": tool, **injected, **scored})
     call = Call(choose(context), context, "tool_call", tool)
     as_submitted = None
+    call.conform_edit = partial(arguments.edited, scored)
     if call.settings.can_escalate and not call.settings.shadow:
-        call.conform_edit = partial(arguments.edited, scored)
         call.schema, as_submitted = arguments.json_schema, to_plain(scored)
     decision = await runner.submit(call, scored, mode, last=True)
     output, ticket = decision.unwrap(), decision.ticket
     if decision.action == "accept" or decision.shadow:
+        return partial(fn, *args, **kwargs), None
+    if ticket is None and is_rewritten(decision):
+        args, kwargs = arguments.for_call({**injected, **output})
         return partial(fn, *args, **kwargs), None
     if ticket is None or ticket.review is None:
         return None, output

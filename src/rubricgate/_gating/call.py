@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, TypeAlias
 
-from .._scoring import Context, FinishReason, RubricResult, kept
+from .._scoring import Context, FinishReason, RubricResult, StageContext, kept
 from .attempt import Attempt, Stage
 from .decision import ActionName, Decision
 from .durable import check_not_replayed
@@ -38,6 +38,7 @@ class Call:
         retry: The latest decision that asked for another attempt.
         show_draft: Whether its `Retry` shows the model the failed draft.
         final: The final decision, from the moment that it is known.
+        on_escalate: Is called just before the case is handed to a person.
         handing_over: The task that commits the ticket and tells the handler.
     """
 
@@ -63,6 +64,7 @@ class Call:
         self.retry: Decision | None = None
         self.final: Decision | None = None
         self.handing_over: asyncio.Task[Any] | None = None
+        self.on_escalate: Callable[[], object] | None = None
         self.is_over = self.is_logged = self.is_published = False
         self.is_falling_back = self.is_in_background = self.is_shared_inward = False
         self.may_resume = self.may_repeat = self.show_draft = self.feedback_was_read = False
@@ -98,6 +100,11 @@ class Call:
             self.context.pop("finish_reason", None)
             if reason is not None:
                 self.context["finish_reason"] = FinishReason(reason)
+
+    def scoring_context(self) -> Context:
+        if self.stage == "output":
+            return self.context
+        return StageContext(self.context, self.stage, self.tool)
 
     def time_left(self) -> float | None:
         """How many seconds a check, a judge, a fallback or a handler that starts now may take."""
@@ -143,9 +150,12 @@ class Call:
             output=attempt.output if delivered else None,
             delivered=delivered,
             feedback=(
-                feedback_for(attempt.result, settings.rubric, self.stage) if has_feedback else None
+                feedback_for(attempt.result, settings.rubric, self.stage, action == "retry")
+                if has_feedback
+                else None
             ),
             shadow=settings.shadow,
+            replayed=settings.replayed,
             audited=settings.audit > 0 and is_audited(self.id, settings.audit),
             stage=self.stage,
             tool=self.tool,

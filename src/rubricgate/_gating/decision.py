@@ -29,6 +29,7 @@ class Decision:
         feedback: What to change, for the next attempt.
         ticket: The escalation's ticket.
         shadow: The gate only watched, so `action` is what it would have done.
+        replayed: The call is from a recorded conversation. Such a decision is `shadow` too.
         audited: The call was drawn for a random audit.
         stage: What was scored: `output`, `input`, `tool_call` or `tool_result`.
         tool: The tool's name, at the two tool stages.
@@ -36,6 +37,7 @@ class Decision:
         interrupted: The call ended by an exception or a cancellation.
         fallback_result: How the answer of a `Fallback(using=)` with no `then` did on the
             required criteria.
+        from_fallback_function: `output` is the answer of such a fallback, and is no attempt.
     """
 
     id: str
@@ -51,12 +53,14 @@ class Decision:
     feedback: str | None = field(default=None, repr=False)
     ticket: Ticket | None = field(default=None, repr=False)
     shadow: bool = field(default=False, repr=False)
+    replayed: bool = field(default=False, repr=False)
     audited: bool = field(default=False, repr=False)
     stage: Stage = field(default="output", repr=False)
     tool: str | None = field(default=None, repr=False)
     key: str | None = field(default=None, repr=False)
     interrupted: bool = field(default=False, repr=False)
     fallback_result: RubricResult | None = field(default=None, repr=False)
+    from_fallback_function: bool = field(default=False, repr=False)
 
     def __init__(self, **fields: Any) -> None:
         # Every call makes one, and a frozen dataclass's own __init__ takes five times as long.
@@ -72,6 +76,11 @@ class Decision:
         """The score of `attempt`, from 0 to 1."""
         return self.attempt.result.score
 
+    @property
+    def mode(self) -> Literal["live", "shadow", "replayed"]:
+        """Whether the gate acted, only watched, or ruled on a recorded conversation."""
+        return "replayed" if self.replayed else "shadow" if self.shadow else "live"
+
     @cached_property
     def context(self) -> dict[str, Any]:
         """The shared part of the call's context."""
@@ -86,12 +95,18 @@ class Decision:
         """
         if self.delivered:
             return self.output
-        if self.ticket is not None and self.ticket.review is None:
+        if self.ticket is not None and self.ticket.status == "open":
             raise Escalated(self)
         raise Rejected(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_share": self.context.copy}
+
+
+def is_rewritten(decision: Decision) -> bool:
+    """Whether the output is what a `Fallback(using=, then=)` made, accepted or approved."""
+    attempt = decision.attempt
+    return decision.delivered and attempt.from_fallback and decision.output is attempt.output
 
 
 class NotAccepted(Exception):

@@ -32,7 +32,8 @@ async def fall_back(call: Call, decision: Decision, action: Fallback, mode: Mode
             result = await score(call, output, mode, scorer)
     except Exception as error:
         return replace(_without_output(decision, "the fallback", error), action="reject")
-    decision = replace(decision, fallback_result=result)
+    is_made = action.using is not None
+    decision = replace(decision, fallback_result=result, from_fallback_function=is_made)
     if result is not None and not clears_vetoes(result):
         return replace(decision, action="reject", reason="the fallback failed a required criterion")
     return replace(decision, output=output, delivered=True)
@@ -71,8 +72,11 @@ async def _make(call: Call, decision: Decision, action: Fallback, mode: Mode) ->
         CURRENT.reset(token)
     if call.conform is not None and call.stage == "output":
         # Conforming leaves only the answer, so the rest of an SDK's reply is read first.
-        _, call.finish_reason, call.usage, _ = read_reply(output)
-    return await conformed(output, call.conform, mode)
+        reply = read_reply(output)
+        call.finish_reason, call.usage = reply.finish_reason, reply.usage
+    # With a `then`, a fallback stands for what was scored, as a reviewer's edit does.
+    conform = call.conform if action.then is None else call.conform_edit or call.conform
+    return await conformed(output, conform, mode)
 
 
 async def after_review(call: Call, decision: Decision, action: Escalate, mode: Mode) -> Decision:

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from .._base import ASYNC, Mode, to_plain
 from .._scoring import is_control_flow
@@ -24,7 +24,9 @@ STORE_TIMEOUT = 15.0
 async def escalate(call: Call, decision: Decision, action: Escalate, mode: Mode) -> Decision:
     """Hand the case over, wait as long as the action says, and deliver what came of it."""
     wait_until = time.monotonic() + (action.timeout or 0)
-    call.final = decision = replace(decision, ticket=ticket_for(decision))
+    if call.on_escalate is not None:
+        call.on_escalate()
+    call.final = decision = replace(decision, ticket=ticket_for(decision, action.expires))
     if mode is ASYNC:
         # A ticket that is being committed must be announced, even if the caller has gone.
         call.handing_over = start_task(_hand_over(call, decision, action, mode))
@@ -39,7 +41,8 @@ async def escalate(call: Call, decision: Decision, action: Escalate, mode: Mode)
     return await after_review(call, decision, action, mode)
 
 
-def ticket_for(decision: Decision) -> Ticket:
+def ticket_for(decision: Decision, expires: float | None = None) -> Ticket:
+    now = datetime.now(UTC)
     return Ticket(
         id=decision.id,
         gate=decision.gate,
@@ -48,7 +51,8 @@ def ticket_for(decision: Decision) -> Ticket:
         context=decision.context,
         attempt=decision.attempt,
         attempts=decision.attempts,
-        created_at=datetime.now(UTC),
+        created_at=now,
+        expires_at=None if expires is None else now + timedelta(seconds=expires),
         tags=decision.tags,
         audited=decision.audited,
         stage=decision.stage,
@@ -142,5 +146,20 @@ async def _wait_for_review(ticket: Ticket, recorder: Recorder, wait: float, mode
 def with_review(ticket: Ticket, stored: Ticket) -> Ticket:
     # The stored copy has plain data where this one has the caller's own objects.
     return replace(
-        ticket, review=stored.review, resolved_at=stored.resolved_at, cursor=stored.cursor
+        ticket,
+        review=stored.review,
+        resolved_at=stored.resolved_at,
+        cursor=stored.cursor,
+        expires_at=stored.expires_at,
+        closed=stored.closed,
+        reopened=stored.reopened,
     )
+
+
+async def withdraw(ticket_id: str, recorder: Recorder | None, mode: Mode) -> None:
+    """Close a ticket whose call will never go on. A failure is only logged."""
+    if recorder is not None:
+        try:
+            await mode.result(recorder.withdraw(ticket_id), STORE_TIMEOUT)
+        except Exception as error:
+            warn("rubricgate.withdraw_failed", id=ticket_id, error=type(error).__name__)

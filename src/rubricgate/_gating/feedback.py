@@ -1,46 +1,117 @@
-"""The short text that tells the next attempt what to change."""
+"""What a model is told: what to change for a retry, or why its tool call did not run."""
 
 from .._scoring import Anchored, Criterion, CriterionResult, Rubric, RubricResult, criterion_results
 from .attempt import Stage
+from .decision import Decision
 
 _MAX_FAULTS = 6
 _MAX_LINE = 300
-_FIX_ANSWER = "Write a new answer that fixes this:"
-_FIX_CALL = "The tool did not run. Call it again with arguments that fix this:"
-_UNCHECKED_ANSWER = "The previous answer could not be checked. Answer again."
-_UNCHECKED_CALL = "The tool did not run, since its arguments could not be checked. Call it again."
+_MAX_QUESTION = 1000  # A question that the model must put to the user is of no use in part.
+
+# Conversations are read back, and a refusal is known by these openings.
+_NOT_RUN = "The tool did not run"
+_WITHHELD = "The tool ran, but its result"
+
+_NEXT_STEPS = {
+    "fix": "Put this right before you call it again, or tell the user what stands in the way.",
+    "do_first": "Do that first. Only then call the tool again.",
+    "not_allowed": "Do not make this call again. Tell the user that it cannot be done.",
+}
 
 
-def feedback_for(result: RubricResult, rubric: Rubric, stage: Stage) -> str:
-    """What fell short and why, vetoes and the heaviest first, and then what to keep."""
-    pairs = list(zip(criterion_results(result), rubric.criteria, strict=True))
-    short = [(r, c) for r, c in pairs if r.status == "failed"] or [
-        (r, c) for r, c in pairs if r.value is not None and r.value < 1
-    ]
-    short.sort(key=lambda pair: (not pair[0].required, -pair[0].weight))
+def feedback_for(result: RubricResult, rubric: Rubric, stage: Stage, may_retry: bool) -> str:
+    """What fell short and why, vetoes and the heaviest first, and then what to do."""
+    short = _shortfalls(result)
+    if stage == "tool_call":
+        return _about_call(short, rubric, may_retry)
     if not short:
-        return _UNCHECKED_CALL if stage == "tool_call" else _UNCHECKED_ANSWER
-    lines = [_FIX_CALL if stage == "tool_call" else _FIX_ANSWER]
-    lines += [clip(f"- {_subject(c)}: {_advice(r, c)}") for r, c in short[:_MAX_FAULTS]]
-    if kept := [r.name for r, c in pairs if r.status == "passed" and (r, c) not in short]:
-        lines.append(clip(f"Keep what already passes: {', '.join(kept)}."))
+        return "The previous answer could not be checked. Answer again."
+    lines = ["Write a new answer that fixes this:", *_listed(short, rubric)]
+    passed = [r.name for r in criterion_results(result) if r.status == "passed" and r not in short]
+    if passed:
+        lines.append(clip(f"Keep what already passes: {', '.join(passed)}."))
     return "\n".join(lines)
 
 
-def clip(line: str) -> str:
+def refusal_message(decision: Decision, rubric: Rubric | None = None) -> str:
+    """What a model reads in place of a tool's result, for a decision that delivers nothing.
+
+    Args:
+        decision: At the `tool_call` or `tool_result` stage. At the others the message is empty.
+        rubric: The gate's rubric, whose descriptions explain a failure that has no reason.
+    """
+    ticket = decision.ticket
+    is_waiting = ticket is not None and ticket.status == "open"
+    review = None if ticket is None else ticket.review
+    said = [f"The reviewer says: {review.message}"] if review and review.message else []
+    if decision.stage == "tool_result":  # Its reasons may quote the result that is withheld.
+        end = "is withheld until a person has reviewed it" if is_waiting else "was withheld"
+        return "\n".join([f"{_WITHHELD} {end}.", *said])
+    if decision.stage != "tool_call":
+        return ""
+    if decision.action == "retry":
+        return decision.feedback or f"{_NOT_RUN}. Try again in another way."
+    if is_waiting:
+        return f"{_NOT_RUN}. The call is waiting for a person's approval."
+    if ticket is not None and ticket.is_void:
+        end = "expired" if ticket.status == "expired" else "was withdrawn"
+        return f"{_NOT_RUN}. The request for a person's approval {end}."
+    short = _shortfalls(decision.result)
+    if review is None or review.action != "reject":
+        return _about_call(short, rubric, False)
+    reasons = ["It was held for this:", *_listed(short, rubric)] if short else []
+    lines = [f"{_NOT_RUN}. A reviewer rejected the call.", *reasons, *said]
+    return "\n".join([*lines, "Do not make this call again."])
+
+
+def clip(line: str, limit: int = _MAX_LINE) -> str:
+    """Text on one line of at most `limit` characters."""
     line = " ".join(line.split())
-    return line if len(line) <= _MAX_LINE else line[: _MAX_LINE - 1] + "…"
+    return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
-def _subject(criterion: Criterion) -> str:
-    name, field = criterion.name, criterion.field
-    return name if field in (None, name) else f"{name} (field {field})"
+def _shortfalls(result: RubricResult) -> list[CriterionResult]:
+    parts = criterion_results(result)
+    short = [part for part in parts if part.status == "failed"] or [
+        part for part in parts if part.value is not None and part.value < 1
+    ]
+    return sorted(short, key=lambda part: (not part.required, -part.weight))
 
 
-def _advice(result: CriterionResult, criterion: Criterion) -> str:
-    goal = criterion.description
-    if isinstance(criterion.check, Anchored):
-        goal = criterion.check.anchors[criterion.check.highest]
-    if result.reason and goal:
-        return f"{result.reason} (wanted: {goal})"
-    return result.reason or goal or "not met"
+def _about_call(short: list[CriterionResult], rubric: Rubric | None, may_retry: bool) -> str:
+    if not short:
+        step = "Call it again." if may_retry else "Do not make this call again."
+        return f"{_NOT_RUN}, since the call could not be checked. {step}"
+    # Asking the user to agree to a call that is not allowed would only mislead them.
+    if forbidden := [part for part in short if part.remedy == "not_allowed"]:
+        short, step = forbidden, _NEXT_STEPS["not_allowed"]
+    elif all(part.remedy == "do_first" for part in short):
+        step = _NEXT_STEPS["do_first"]
+    elif may_retry:
+        step = _NEXT_STEPS["fix"]
+    else:
+        step = (
+            "Do not repeat the call unless this has changed. Tell the user what stands in the way."
+        )
+    return "\n".join([f"{_NOT_RUN}, because of this:", *_listed(short, rubric), step])
+
+
+def _listed(short: list[CriterionResult], rubric: Rubric | None) -> list[str]:
+    criteria = {} if rubric is None else {each.name: each for each in rubric.criteria}
+    return [_line(part, criteria.get(part.name)) for part in short[:_MAX_FAULTS]]
+
+
+def _line(result: CriterionResult, criterion: Criterion | None) -> str:
+    subject, goal = result.name, ""
+    if criterion is not None:
+        scale = criterion.check
+        goal = (
+            scale.anchors[scale.highest] if isinstance(scale, Anchored) else criterion.description
+        )
+        if criterion.field not in (None, subject):
+            subject += f" (field {criterion.field})"
+    advice = (
+        f"{result.reason} (wanted: {goal})" if result.reason and goal else result.reason or goal
+    )
+    limit = _MAX_QUESTION if result.remedy == "do_first" else _MAX_LINE
+    return clip(f"- {subject}: {advice or 'not met'}", limit)

@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from .._base import RubricError, discard, flag, require_fraction
-from .._scoring import Anchored, Context, Rubric, Scorer, scorer_of
+from .._scoring import Context, Rubric, Scorer, needs_judge, scorer_of
 from .actions import Action, Reject, as_seconds
 from .attempt import Stage
 from .decision import Decision
@@ -43,7 +43,7 @@ class Gate(EntryPoints):
         hooks: Sync or async callables, given each final `Decision`.
         log_text: Also log the output, the shared context and judges' rationales.
         stage: The only stage that the gate may serve, and the default of a framework's hook.
-        tools: The default of a hook's `tools=`, at the two tool stages.
+        tools: At the two tool stages, the tools that it gates. It passes the others unscored.
 
     Raises:
         RubricError: An option is wrong. The message names it and the remedy.
@@ -190,7 +190,7 @@ def _validate_rubric(rubric: Rubric) -> None:
                 f"criterion {criterion.name!r} is a fixed bool, which would judge every output "
                 "alike; give it a function of (output, context)"
             )
-        if isinstance(criterion.check, Anchored):
+        if needs_judge(criterion):
             scorer_of(rubric).require_judge()
 
 

@@ -12,7 +12,7 @@ from .log import log_decision, warn
 
 def log_final(call: Call, decision: Decision) -> None:
     """An escalation is logged before its wait for a review, and not again after it."""
-    if not call.is_logged:
+    if not (call.is_logged or decision.replayed):
         call.is_logged = True
         log_decision(decision, call.settings.log_text)
 

@@ -23,11 +23,12 @@ class Recorder(Protocol):
     ) -> Future[tuple[Ticket, bool]]:
         """Commit an escalated decision. Gives the stored ticket, and whether it is new.
 
-        `wait` is how many seconds the caller will wait, and an edit must fit `schema`.
+        `wait` is how many seconds the caller will wait, and an edit must fit `schema`. The
+        time of expiry is `decision.ticket.expires_at`.
         """
 
     def watch(self, id: str) -> Future[Ticket]:
-        """Done when the ticket has a review. Cancel it to stop watching."""
+        """Done when the ticket is no longer open. Cancel it to stop watching."""
 
     def ticket(self, id: str) -> Future[Ticket]: ...
 
@@ -35,10 +36,19 @@ class Recorder(Protocol):
         """This gate's escalation under a caller's key."""
 
     def resolve(self, id: str, review: Review) -> Future[Ticket]:
-        """Fails with `AlreadyResolved` if another review came first."""
+        """Fails with `AlreadyResolved` if the ticket is not open."""
 
     def claim(self, id: str) -> Future[bool]:
-        """True for one caller only."""
+        """True for one caller only, and for none once the ticket is withdrawn or past expiry."""
+
+    def withdraw(self, id: str) -> Future[Ticket]:
+        """Close a ticket that is open, or whose approval is unused. Others stay as they are."""
+
+    def reopen(self, id: str, cursor: int | None, reason: str) -> Future[Ticket]:
+        """Take back the review at `cursor`, which could not be used. A later review stands."""
+
+    def collected(self, id: str) -> None:
+        """Note that the review reached a caller. It never fails, and nobody waits for it."""
 
 
 class DecisionStore(Protocol):

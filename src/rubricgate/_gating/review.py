@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
 from .._base import is_number, suggest, to_plain
@@ -12,13 +12,15 @@ _ACTIONS = ("approve", "edit", "reject")
 
 
 class AlreadyResolved(Exception):
-    """The ticket has a review already. `ticket` carries the one that won."""
+    """The ticket is not open. `ticket` has the review that won, or says why it was closed."""
 
     def __init__(self, ticket: "Ticket") -> None:
         super().__init__(ticket)
         self.ticket = ticket
 
     def __str__(self) -> str:
+        if self.ticket.is_void:
+            return f"ticket {self.ticket.id} is {self.ticket.status}, so it takes no review"
         return f"ticket {self.ticket.id} was already reviewed, and the first review stands"
 
 
@@ -30,7 +32,8 @@ class Review:
         action: `approve`, `edit` or `reject`.
         output: The replacement, for an edit.
         reviewer: Who ruled.
-        note: Their comment.
+        note: Their comment, which no model sees.
+        message: What the model is told along with a rejection.
         scores: Criterion names, or `overall`, to the person's own marks: levels for anchored
             criteria, and otherwise 0 to 1.
     """
@@ -41,6 +44,7 @@ class Review:
     reviewer: str | None = None
     note: str | None = None
     scores: Mapping[str, float] = field(default_factory=dict)
+    message: str | None = None
 
     def __post_init__(self) -> None:
         if self.action not in _ACTIONS:
@@ -49,8 +53,12 @@ class Review:
             )
         if (self.action == "edit") == (self.output is None):
             raise ValueError("an edit needs an output, and no other review takes one")
-        if not all(isinstance(text, str | None) for text in (self.reviewer, self.note)):
-            raise ValueError("a review's reviewer and note must be text")
+        if not all(
+            isinstance(text, str | None) for text in (self.reviewer, self.note, self.message)
+        ):
+            raise ValueError("a review's reviewer, note and message must be text")
+        if self.message and self.action != "reject":
+            raise ValueError("only a rejection takes a message for the model; write a note instead")
         scores = self.scores or {}
         if not isinstance(scores, Mapping) or not all(
             isinstance(name, str) and (isinstance(mark, bool) or is_number(mark))
@@ -102,19 +110,23 @@ class Review:
         reviewer: str | None = None,
         note: str | None = None,
         scores: Mapping[str, float] | None = None,
+        message: str | None = None,
     ) -> Self:
         """Give no answer.
 
         Args:
             reviewer: Who ruled.
-            note: Their comment.
+            note: Their comment, which no model sees.
             scores: Their own marks, by criterion name or under `overall`.
+            message: What to tell the model, such as "Offer a voucher instead."
         """
-        return cls("reject", reviewer=reviewer, note=note, scores=scores or {})
+        return cls("reject", reviewer=reviewer, note=note, scores=scores or {}, message=message)
 
     def to_dict(self) -> dict[str, Any]:
         """JSON-ready data that `from_dict` reads back."""
         plain: dict[str, Any] = to_plain(self)
+        if self.message is None:
+            del plain["message"]
         return plain
 
     @classmethod
@@ -162,6 +174,9 @@ class Ticket:
         stage: What `output` is: an answer, the user's input, a tool's arguments or its result.
         tool: The tool's name, at the two tool stages.
         key: The `id=` that the caller gave.
+        expires_at: When it closes as `expired`, in UTC, if its `Escalate` has `expires=`.
+        closed: `expired` or `withdrawn`, if a store closed it before its review was used.
+        reopened: Why the last review could not be used, if that opened the ticket again.
     """
 
     id: str
@@ -181,15 +196,28 @@ class Ticket:
     stage: Stage = "output"
     tool: str | None = None
     key: str | None = None
+    expires_at: datetime | None = None
+    closed: Literal["expired", "withdrawn"] | None = None
+    reopened: str | None = field(default=None, repr=False)
 
     @property
-    def status(self) -> Literal["open", "resolved"]:
-        """`open` until the ticket has a review, and then `resolved`."""
-        return "open" if self.review is None else "resolved"
+    def status(self) -> Literal["open", "resolved", "expired", "withdrawn"]:
+        """`open` until the ticket has a review, expires or is withdrawn."""
+        if self.closed is not None:
+            return self.closed
+        if self.review is not None:
+            return "resolved"
+        is_late = self.expires_at is not None and self.expires_at <= datetime.now(UTC)
+        return "expired" if is_late else "open"
+
+    @property
+    def is_void(self) -> bool:
+        """Whether it is expired or withdrawn, so that nothing is delivered or run on it."""
+        return self.status in ("expired", "withdrawn")
 
     @property
     def final_output(self) -> Any:
-        """The approved or edited output; `None` while open, and if rejected."""
-        if self.review is None:
+        """The approved or edited output; `None` while open, and if rejected or void."""
+        if self.review is None or self.is_void:
             return None
         return self.output if self.review.action == "approve" else self.review.output

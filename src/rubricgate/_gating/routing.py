@@ -19,6 +19,8 @@ from .actions import (
 )
 from .attempt import Attempt
 
+_CLEAR = ("passed", "not_applicable")
+
 
 @dataclass(frozen=True, slots=True)
 class Band:
@@ -92,7 +94,7 @@ class Router:
     def is_settled(self, result: RubricResult) -> bool:
         """Whether no verdict on the skipped criteria could change what the caller gets."""
         for index, _ in self._on_fail:
-            if criterion_results(result)[index].status != "passed":
+            if criterion_results(result)[index].status not in _CLEAR:
                 return criterion_results(result)[index].status == "failed"
         if self._is_open(result):
             return False
@@ -172,7 +174,7 @@ class Router:
         """Whether knowing the unknown criteria could change the action."""
         watched = {index for index, _ in self._on_fail}
         for index, part in enumerate(criterion_results(result)):
-            if part.value is None and (part.required or index in watched):
+            if part.status in ("error", "skipped") and (part.required or index in watched):
                 return True
         low, high = self.band(result, result.score), self.band(result, result.ceiling)
         touched = (band for band in self.bands if low.floor < band.floor <= high.floor)
@@ -183,7 +185,7 @@ def clears_vetoes(result: RubricResult) -> bool:
     """Whether every required criterion is known to have passed."""
     if result.complete:
         return not result.vetoed
-    return all(part.status == "passed" for part in criterion_results(result) if part.required)
+    return all(part.status in _CLEAR for part in criterion_results(result) if part.required)
 
 
 def _bands(policy: Mapping[float, Action]) -> list[Band]:

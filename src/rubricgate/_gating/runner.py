@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from .._base import Mode
 from .._scoring import is_control_flow
 from . import background
-from .actions import Escalate, Fallback, Retry, name_of
+from .actions import Accept, Escalate, Fallback, Retry, name_of
 from .call import Call
 from .decision import Decision
 from .delivery import attempt_by_fallback, fall_back
@@ -71,6 +71,8 @@ async def submit(call: Call, output: Any, mode: Mode, last: bool = False) -> Dec
         raise RuntimeError("this call is decided; start the next one with gate.begin()")
     if call.scope.off:
         return _pass_unscored(call, output, "gates are switched off")
+    if (tools := call.settings.tools) and call.tool is not None and call.tool not in tools:
+        return _pass_unscored(call, output, "the gate is for other tools")
     if call.settings.background and not call.is_in_background:
         background.score_later(call, output, submit)
         return _pass_unscored(call, output, "it is being scored in the background")
@@ -88,6 +90,26 @@ async def submit(call: Call, output: Any, mode: Mode, last: bool = False) -> Dec
     except BaseException as error:
         _interrupt(call, error)
         raise
+
+
+async def screen(call: Call, text: Any, mode: Mode) -> Decision:
+    """Rule on text beside a tool call. It is accepted or rejected, and nothing else is done."""
+    call.state.accepts_or_rejects = True
+    return await submit(call, text, mode, True)
+
+
+async def recheck(call: Call, value: Any, mode: Mode) -> Decision:
+    """Rule again on an input of an earlier turn, with no record, ticket or fixed fallback."""
+    call.is_over = call.is_logged = call.is_published = True
+    result = await score(call, value, mode, call.settings.scorer)
+    assert result is not None
+    call.state.add(call.new_attempt(value, result))
+    action, attempt, reason = call.state.rule(True)
+    while isinstance(action, Fallback) and action.then is not None:
+        decision = call.decision("fallback", attempt, reason)
+        call.state.add_fallback(await attempt_by_fallback(call, decision, action, mode), action)
+        action, attempt, reason = call.state.rule(True)
+    return call.decision("accept" if isinstance(action, Accept) else "reject", attempt, reason)
 
 
 async def fail(call: Call, error: BaseException, mode: Mode, last: bool = False) -> Decision:
@@ -109,10 +131,13 @@ async def fail(call: Call, error: BaseException, mode: Mode, last: bool = False)
     return decision
 
 
-async def abandon(call: Call, reason: str, mode: Mode) -> None:
-    """End a call whose retry never came."""
+async def abandon(call: Call, reason: str | None, mode: Mode) -> None:
+    """End a call whose retry never came. With no `reason`, the one that fits the stage."""
     if not call.is_over and call.state.attempts:
         call.is_over = True
+        if reason is None and call.stage == "tool_call" and call.retry is not None:
+            reason = f"{call.retry.reason}; the model was told why, and went on without the call"
+        reason = reason or "the model did not try again"
         await publish(call, call.decision("reject", call.state.rule(True)[1], reason), mode)
 
 

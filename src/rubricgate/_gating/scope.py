@@ -48,6 +48,12 @@ def capture(tags: Mapping[str, Any] | None = None) -> Iterator[list[Decision]]:
         yield decisions
 
 
+def with_default_tags(tags: Mapping[str, Any]) -> Scope:
+    """The current scope with more tags. Those that the user has set win."""
+    outer = SCOPE.get()
+    return Scope(outer.collectors, {**to_plain(dict(tags)), **outer.tags}, outer.off)
+
+
 @dataclass(frozen=True, slots=True)
 class CurrentAttempt:
     """The attempt being made.

@@ -15,19 +15,15 @@ async def score(call: Call, output: Any, mode: Mode, scorer: Scorer) -> RubricRe
     """`None` for a reply that only calls tools, and so has no answer to score."""
     settings = call.settings
     try:
-        answer, finish_reason, usage, raw = _read(call, output)
+        reply = _read(call, output)
     except Exception as error:
         call.usage = call.usage or usage_in(output)
         return scorer.broken(error, "reading the output")
-    if raw is not None:
-        settings.notices.scored_object(raw)
-    if answer is TOOL_TURN:
-        if raw is None or not settings.notices.reads_objects:
-            return None
-        answer = ""  # A check of the SDK's object may be there to watch its tool calls.
+    if (answer := reply.answer) is TOOL_TURN:
+        return None
     settings.notices.has_scored = True
-    call.usage = call.usage or usage
-    call.set_finish_reason(finish_reason)
+    call.usage = call.usage or reply.usage
+    call.set_finish_reason(reply.finish_reason)
     if (
         call.may_repeat
         and scorer is settings.scorer
@@ -37,11 +33,10 @@ async def score(call: Call, output: Any, mode: Mode, scorer: Scorer) -> RubricRe
     is_lazy = settings.lazy_judge and not call.is_falling_back
     return await scorer.score(
         answer,
-        call.context,
+        call.scoring_context(),
         mode,
         settings.router.is_settled if is_lazy else None,
         deadline=call.scoring_deadline(),
-        raw=raw,
     )
 
 

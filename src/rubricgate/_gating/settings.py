@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from .._base import RubricError
 from .._scoring import Context, Rubric, Scorer
-from .actions import Action, Escalate, Fallback
+from .actions import Action, Escalate
 from .attempt import Stage
 from .hooks import Hook
 from .notices import Notices
@@ -41,6 +41,7 @@ class GateSettings:
     hooks: tuple[Hook, ...]
     notices: Notices
     recorder: Recorder | None = None
+    replayed: bool = False
 
     @property
     def can_escalate(self) -> bool:
@@ -68,14 +69,6 @@ class GateSettings:
             raise RubricError(
                 f"gate {self.name!r} has a Retry, but at stage {stage!r} there is nobody to ask "
                 "again; use Fallback, Escalate or Reject"
-            )
-        if stage in ("input", "tool_call") and any(
-            isinstance(action, Fallback) and action.then is not None
-            for action in self.router.all_actions
-        ):
-            raise RubricError(
-                f"gate {self.name!r} has a Fallback(then=), but at stage {stage!r} a fallback "
-                "gives the answer or the result, which this rubric does not describe; drop then="
             )
 
 

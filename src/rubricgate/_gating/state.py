@@ -56,6 +56,7 @@ class CallState:
         "_made",
         "_router",
         "_then",
+        "accepts_or_rejects",
         "attempts",
         "live",
     )
@@ -66,6 +67,7 @@ class CallState:
         self.live: LiveText | None = None
         self._answered: tuple[Attempt, ...] = ()
         self._made = 0
+        self.accepts_or_rejects = False
         self._failure: tuple[Retry, bool] | None = None
         self._then: Action | None = None
 
@@ -92,8 +94,15 @@ class CallState:
     def rule(self, last: bool = False) -> Ruling:
         """What to do now. `last` means that the agent cannot be asked again."""
         router, made = self._router, self._made
+        if self.accepts_or_rejects:
+            action, attempt, reason = router.route(self._answered, made, True)
+            reason = reason.removesuffix(", and no retry is left")
+            return action if isinstance(action, Accept) else Reject(), attempt, reason
         if self._then is not None:
-            ruling = router.route_fallback(self._then, self.attempts, made, last)
+            attempts = self.attempts
+            if self._latest_only:
+                attempts = attempts[max(a.number for a in attempts if not a.from_fallback) - 1 :]
+            ruling = router.route_fallback(self._then, attempts, made, last)
         elif self._answered or self._failure is None:
             ruling = router.route(self._answered, made, last)
         else:

@@ -2,15 +2,27 @@
 
 from .._base import RubricError
 from .accessors import criterion_results, definition_of, scorer_of, stamp_of
-from .context import Context, as_context
+from .context import Context, StageContext, as_context, stage_of, tool_of
 from .credentials import is_credential
-from .criterion import Anchored, Check, Criterion, Outcome, level_as_mark, pass_at_of, require_check
+from .criterion import (
+    Anchored,
+    Check,
+    Criterion,
+    Outcome,
+    Remedy,
+    level_as_mark,
+    needs_judge,
+    pass_at_of,
+    require_check,
+    tool_names,
+)
 from .errors import MissingContext, Unscorable, WeightSumError, is_control_flow
 from .fingerprint import describe, digest
 from .grading import as_outcome, safe_reason
 from .judging import (
     DEFAULT_TIMEOUT,
     Answer,
+    AskJudge,
     JudgeFunction,
     JudgeRequest,
     KeepsOwnTimeout,
@@ -29,6 +41,7 @@ __all__ = [
     "DIGITS",
     "Anchored",
     "Answer",
+    "AskJudge",
     "Check",
     "Context",
     "Criterion",
@@ -41,11 +54,13 @@ __all__ = [
     "MissingContext",
     "NoVerdict",
     "Outcome",
+    "Remedy",
     "Rubric",
     "RubricError",
     "RubricResult",
     "Scorer",
     "Sources",
+    "StageContext",
     "Stamp",
     "Status",
     "Unscorable",
@@ -62,6 +77,7 @@ __all__ = [
     "is_credential",
     "kept",
     "level_as_mark",
+    "needs_judge",
     "pass_at_of",
     "require_check",
     "safe_reason",
@@ -69,5 +85,8 @@ __all__ = [
     "select",
     "shared",
     "sources_in",
+    "stage_of",
     "stamp_of",
+    "tool_names",
+    "tool_of",
 ]

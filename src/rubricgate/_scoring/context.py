@@ -15,6 +15,41 @@ class Context(dict[str, Any]):
         raise MissingContext(key)
 
 
+class StageName(str):
+    """The standard `stage` of a context. The type tells it from a user's key of that name."""
+
+    __slots__ = ()
+
+
+class StageContext(Context):
+    """The context at a stage other than `output`.
+
+    The stage and the tool are attributes too, since a tool's own argument may have either name.
+    """
+
+    __slots__ = ("stage", "tool")
+
+    def __init__(self, context: Mapping[str, Any], stage: str, tool: str | None) -> None:
+        super().__init__(context)
+        self.setdefault("stage", StageName(stage))
+        self.stage, self.tool = stage, tool
+
+
+def tool_of(context: Mapping[str, Any]) -> str | None:
+    """The name of the tool whose call or result is being scored."""
+    tool = context.tool if isinstance(context, StageContext) else context.get("tool")
+    return None if tool is None else str(tool)
+
+
+def stage_of(context: Mapping[str, Any]) -> str:
+    """The stage being scored. A data row that names a `tool` and no stage is a tool call."""
+    if isinstance(context, StageContext):
+        return context.stage
+    if (stage := context.get("stage")) in ("output", "input", "tool_call", "tool_result"):
+        return str(stage)
+    return "output" if context.get("tool") is None else "tool_call"
+
+
 def as_context(context: Mapping[str, Any] | None) -> Context:
     """A copy of the user's mapping. Raises `TypeError` for anything else but `None`."""
     if context is None:

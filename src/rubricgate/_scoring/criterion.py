@@ -2,14 +2,18 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from .._base import RubricError, flag, is_number, require_fraction
 
 Check: TypeAlias = Callable[[Any, Any], object]
 """Any sync or async `check(output, context)`."""
+
+
+Remedy: TypeAlias = Literal["fix", "do_first", "not_allowed"]
+"""What the model should do about a failed check. See `Outcome`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,15 +22,20 @@ class Outcome:
 
     Args:
         value: The mark.
-        reason: What falls short. It is logged, so it should not quote private text.
+        reason: What falls short. It may quote the output, so it is kept only where text is.
         spans: The parts at fault, as `(start, end)` offsets into the text that the check was given.
+        summary: A wording of the reason that quotes nothing private, for logs and notifications.
+        remedy: What the model is told to do about a failed tool call: `fix` its arguments,
+            `do_first` what the reason says, such as ask the user, or stop, as it is `not_allowed`.
     """
 
     value: bool | float
     reason: str = ""
     spans: Sequence[tuple[int, int]] = dataclasses.field(default=(), repr=False, hash=False)
-    # For a built-in check whose reason quotes the output: the wording for logs.
-    _safe_reason: str | None = dataclasses.field(default=None, repr=False, kw_only=True)
+    _: KW_ONLY
+    summary: str | None = dataclasses.field(default=None, repr=False)
+    remedy: Remedy = dataclasses.field(default="fix", repr=False)
+    _safe_reason: str | None = dataclasses.field(default=None, repr=False)
 
     def __bool__(self) -> bool:
         # Otherwise `check_a(...) and check_b(...)` would take a failure for a pass.
@@ -34,7 +43,7 @@ class Outcome:
 
     def _spec(self) -> dict[str, Any]:
         # Listed, so that a new field moves no released fingerprint.
-        released = {"value": self.value, "reason": self.reason, "_safe_reason": self._safe_reason}
+        released = {"value": self.value, "reason": self.reason, "_safe_reason": self.summary}
         return released | ({"spans": self.spans} if self.spans else {})
 
 
@@ -102,6 +111,9 @@ class Criterion:
         field: The part of a structured output to check, as in `"items.0.sku"`.
             `"citations.*.doc"` checks every element and gives the lowest mark.
             `"refund?.amount"` passes when `refund` is `None` or absent.
+        tools: The tools that it applies to. Elsewhere its status is `not_applicable`.
+        binding: It is required, and binds reviewers too: no approval or edit that fails it is
+            delivered or run.
 
     Raises:
         RubricError: An argument is of the wrong kind or out of range.
@@ -115,6 +127,8 @@ class Criterion:
     required: bool = False
     pass_at: float | None = None
     field: str | None = None
+    tools: Iterable[str] | None = None
+    binding: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
@@ -123,6 +137,10 @@ class Criterion:
         if not is_number(self.weight) or self.weight < 0:
             raise RubricError(f"{where}: weight must be a number, 0 or more, not {self.weight!r}")
         flag(f"{where}: required", self.required)  # Kept as given, since it is fingerprinted so.
+        if flag(f"{where}: binding", self.binding):
+            vars(self).update(binding=True, required=True)
+        if self.tools is not None:
+            vars(self)["tools"] = tool_names(f"{where}: tools", self.tools)
         if self.field is not None and not (isinstance(self.field, str) and self.field):
             raise RubricError(f'{where}: field must be a path such as "items.0.sku"')
         if isinstance(self.check, Anchored):
@@ -156,7 +174,7 @@ def pass_at_of(criterion: Criterion) -> float | None:
 
 def fingerprinted_fields(criterion: Criterion) -> dict[str, Any]:
     """Listed by hand. Leave a new field out at its default, or every fingerprint will move."""
-    return {
+    fields = {
         "name": criterion.name,
         "weight": criterion.weight,
         "check": criterion.check,
@@ -165,6 +183,33 @@ def fingerprinted_fields(criterion: Criterion) -> dict[str, Any]:
         "pass_at": pass_at_of(criterion),
         "field": criterion.field,
     }
+    if criterion.tools is not None:
+        fields["tools"] = sorted(criterion.tools)
+    if criterion.binding:
+        fields["binding"] = True
+    return fields
+
+
+def tool_names(where: str, tools: object) -> tuple[str, ...]:
+    """Read a `tools=` option. Raises `RubricError` unless it lists one or more names."""
+    names = tuple(tools) if isinstance(tools, Iterable) and not isinstance(tools, str) else ()
+    if not names or not all(isinstance(name, str) for name in names):
+        raise RubricError(
+            f'{where} is a list of one or more names, as in tools=["refund"]; '
+            "leave it out to cover every tool"
+        )
+    return names
+
+
+def is_built_in(check: object) -> bool:
+    """Whether a check comes from `rubricgate.checks`."""
+    return getattr(check, "is_built_in", False) is True
+
+
+def needs_judge(criterion: Criterion) -> bool:
+    """Whether the criterion is an `Anchored` scale, or has a check that may ask the judge."""
+    check = criterion.check
+    return isinstance(check, Anchored) or getattr(check, "uses_judge", False) is True
 
 
 def require_check(check: object, where: str) -> None:

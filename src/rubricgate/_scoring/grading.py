@@ -4,15 +4,25 @@ import numbers
 import operator
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
-from .criterion import Anchored, Criterion, Outcome, is_on_scale, level_as_mark, pass_at_of
+from .criterion import (
+    Anchored,
+    Criterion,
+    Outcome,
+    Remedy,
+    is_built_in,
+    is_on_scale,
+    level_as_mark,
+    pass_at_of,
+)
 from .errors import Unscorable, is_control_flow
 from .result import DIGITS, CriterionResult, Status
 
 AWAITS_JUDGE = object()
 """Stands for the mark of a judged criterion while the checks run."""
 
+_REMEDIES = get_args(Remedy)
 _NOT_ASKED = "the judge was not asked, since no verdict could change the outcome"
 
 
@@ -24,16 +34,25 @@ class MissingField(NamedTuple):
 
 def safe_reason(graded: CriterionResult | Outcome) -> str:
     """The reason in words that quote no output, and so may be logged."""
-    for_logs = graded._safe_reason
-    return graded.reason if for_logs is None else for_logs
+    if isinstance(graded, CriterionResult):
+        return graded._safe_reason
+    return graded.reason if graded.summary is None else graded.summary
 
 
-def as_outcome(returned: Any) -> Outcome:
-    """Read a check's return value. Raises `Unscorable` for anything that is not a mark."""
+def as_outcome(returned: Any, check: object = None) -> Outcome:
+    """Read what `check` returned. Raises `Unscorable` for anything that is not a mark.
+
+    A built-in check's reason is its summary unless it gives one. A user's reason never is.
+    """
     if not isinstance(returned, Outcome):
         return Outcome(_mark(returned))
     value, reason, spans = _mark(returned.value), str(returned.reason or ""), _spans(returned.spans)
-    return Outcome(value, reason, spans, _safe_reason=returned._safe_reason)
+    if returned.remedy not in _REMEDIES:
+        raise Unscorable(f"an Outcome's remedy must be one of: {', '.join(_REMEDIES)}")
+    summary = returned.summary if returned._safe_reason is None else returned._safe_reason
+    if summary is None:
+        summary = reason if check is None or is_built_in(check) else ""
+    return Outcome(value, reason, spans, summary=str(summary), remedy=returned.remedy)
 
 
 def _spans(given: Any) -> tuple[tuple[int, int], ...]:
@@ -72,6 +91,7 @@ class Grader:
             mark = level_as_mark(scale, pass_at) if isinstance(scale, Anchored) else pass_at
             self._pass_mark = round(mark, DIGITS)
         self._not_asked = self.unknown("skipped", _NOT_ASKED)
+        self.not_applicable = self.unknown("not_applicable", "")
         self.true = self.marked(True)
         self.false = self.marked(False)
 
@@ -81,10 +101,15 @@ class Grader:
             return self._not_asked
         if type(returned) is MissingField:
             return self._result("failed", False, returned.reason)
-        outcome = as_outcome(returned)
+        outcome = as_outcome(returned, self.criterion.check)
         status, spans = self._status(outcome.value), tuple(outcome.spans)
         return self._result(
-            status, outcome.value, safe_reason(outcome), outcome.reason, spans=spans
+            status,
+            outcome.value,
+            safe_reason(outcome),
+            outcome.reason,
+            spans=spans,
+            remedy=outcome.remedy,
         )
 
     def judged(self, scale: Anchored, verdict: Any, spread: float | None) -> CriterionResult:
@@ -124,6 +149,7 @@ class Grader:
         level: float | None = None,
         spread: float | None = None,
         spans: tuple[tuple[int, int], ...] = (),
+        remedy: Remedy = "fix",
     ) -> CriterionResult:
         c = self.criterion
         reason = reason or safe_reason
@@ -138,4 +164,5 @@ class Grader:
             spread,
             safe_reason,
             spans,
+            remedy,
         )

@@ -33,6 +33,29 @@ Answer: TypeAlias = Mapping[str, tuple[float, str]]
 JudgeFunction: TypeAlias = Callable[[JudgeRequest], Answer | Awaitable[Answer]]
 
 
+@dataclass(frozen=True)
+class AskJudge:
+    """What a check with `uses_judge = True` returns when its mark depends on the rubric's judge.
+
+    Attributes:
+        request: Sent as it is, so it holds only what the judge may see.
+        conclude: Is given a level and a rationale for every criterion of the request, and
+            returns what a check may return, another `AskJudge` included.
+    """
+
+    request: JudgeRequest
+    conclude: Callable[[Answer], object]
+
+    def then(self, finish: Callable[[Any], object]) -> "AskJudge":
+        """The same questions, with `finish` applied to the mark that they lead to."""
+
+        def conclude(answer: Answer) -> object:
+            mark = self.conclude(answer)
+            return mark.then(finish) if isinstance(mark, AskJudge) else finish(mark)
+
+        return AskJudge(self.request, conclude)
+
+
 class Verdicts(dict[str, tuple[float, str]]):
     """A judge's answer, with what it cost and how far its samples disagreed."""
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 from .._base import printable
+from .criterion import Remedy
 
-Status: TypeAlias = Literal["passed", "failed", "error", "skipped"]
+Status: TypeAlias = Literal["passed", "failed", "error", "skipped", "not_applicable"]
 V = TypeVar("V")
 
 DIGITS = 12
@@ -18,7 +19,8 @@ class CriterionResult:
 
     Attributes:
         name: The criterion's name.
-        status: `"passed"`, `"failed"`, `"error"` (it could not be scored) or `"skipped"`.
+        status: `"passed"`, `"failed"`, `"error"` (it could not be scored), `"skipped"`, or
+            `"not_applicable"` (it is about other tools).
         value: Its mark, a bool or a number from 0 to 1; `None` unless it passed or failed.
         weight: The criterion's weight.
         required: Whether failing it vetoes the output.
@@ -26,6 +28,7 @@ class CriterionResult:
         level: The judge's level, for a judged criterion.
         spread: The highest level minus the lowest, if several verdicts were combined.
         spans: The parts at fault, as `(start, end)` offsets into the text that the check was given.
+        remedy: What the model should do about a failure. See `Outcome`.
     """
 
     name: str
@@ -39,6 +42,7 @@ class CriterionResult:
     # Rationales and exception messages may quote the output; this stands in where text may not go.
     _safe_reason: str = field(default="", repr=False, compare=False)
     spans: tuple[tuple[int, int], ...] = field(default=(), repr=False, compare=False)
+    remedy: Remedy = field(default="fix", repr=False, compare=False)
 
     def _spec(self) -> dict[str, Any]:
         # Listed, so that a new field moves no released fingerprint.
@@ -87,9 +91,10 @@ class RubricResult:
 
     Attributes:
         response: The output that was scored.
-        score: The weighted mean of the marks. A criterion with no mark counts 0.
+        score: The weighted mean of the marks. A criterion with no mark counts 0, and one that
+            does not apply is left out. With no weight left, the score is 1.
         ceiling: The score if every criterion with no mark had earned 1.
-        complete: Whether every criterion has a mark.
+        complete: Whether every criterion that applies has a mark.
         vetoed: Whether a required criterion failed.
         judge: What the judge cost, if it was asked.
     """
@@ -114,20 +119,22 @@ class RubricResult:
         complete, vetoed = True, False
         for result in results:
             weight, value = result.weight, result.value
-            total += weight
             if value is True:
                 earned += weight
-            elif value is None:
-                unknown += weight
-                complete = False
-            else:
+            elif value is not None:
                 earned += weight * value
                 vetoed = vetoed or (result.required and result.status == "failed")
+            elif result.status == "not_applicable":
+                continue
+            else:
+                unknown += weight
+                complete = False
+            total += weight
         score = 1.0 if earned == total else round(earned / total, DIGITS)
         fields = self.__dict__  # The class is frozen, so plain assignment is refused.
         fields["response"] = response
         fields["score"] = score
-        fields["ceiling"] = score if complete else round((earned + unknown) / total, DIGITS)
+        fields["ceiling"] = score if not unknown else round((earned + unknown) / total, DIGITS)
         fields["complete"] = complete
         fields["vetoed"] = vetoed
         fields["judge"] = judge
@@ -141,7 +148,7 @@ class RubricResult:
 
     @property
     def per_criterion(self) -> dict[str, bool | float | None]:
-        """Each criterion's mark, by name; `None` for an error or a skipped one."""
+        """Each criterion's mark, by name; `None` unless it passed or failed."""
         return _ReadOnly({result.name: result.value for result in self._results})
 
     @property
@@ -168,7 +175,13 @@ class RubricResult:
         return "\n".join([*lines, score + (" (vetoed)" if self.vetoed else "")])
 
 
-_LABELS = {"passed": "PASS", "failed": "FAIL", "error": "ERROR", "skipped": "SKIP"}
+_LABELS = {
+    "passed": "PASS",
+    "failed": "FAIL",
+    "error": "ERROR",
+    "skipped": "SKIP",
+    "not_applicable": "N/A",
+}
 
 
 def _row(result: CriterionResult, width: int) -> str:

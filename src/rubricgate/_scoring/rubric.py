@@ -10,7 +10,7 @@ from typing import Any
 
 from .._base import ASYNC, SYNC, RubricError, flag, run_sync
 from .context import as_context
-from .criterion import Anchored, Check, Criterion, fingerprinted_fields
+from .criterion import Anchored, Check, Criterion, fingerprinted_fields, needs_judge
 from .errors import WeightSumError
 from .fingerprint import describe, digest
 from .judging import JudgeFunction
@@ -177,7 +177,7 @@ def _define(
 ) -> dict[str, Any]:
     """The rubric as JSON-ready data: what is fingerprinted, and what a store keeps."""
     definition: dict[str, Any] = {"criteria": [_define_criterion(c) for c in criteria]}
-    if any(isinstance(criterion.check, Anchored) for criterion in criteria):
+    if any(map(needs_judge, criteria)):
         definition |= {"judge": describe(judge), "share": share and sorted(share)}
     return definition
 

@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from concurrent import futures
 from typing import Any
 
-from .._base import ASYNC, SYNC, Mode, RubricError, discard, leaves, seconds_until
-from .context import Context
-from .criterion import Anchored, Criterion
+from .._base import ASYNC, Mode, RubricError, discard, leaves, seconds_until
+from .context import Context, tool_of
+from .criterion import Anchored, Criterion, is_on_scale
 from .errors import Unscorable
 from .grading import Grader
-from .judging import JudgeFunction, JudgeRequest, NoVerdict, ask
+from .judging import AskJudge, JudgeFunction, JudgeRequest, NoVerdict, ask
 from .result import CriterionResult, JudgeUsage, RubricResult, Stamp, Status
 from .sharing import shared
 from .steps import Step
@@ -47,6 +47,7 @@ class Scorer:
             if isinstance(grader.criterion.check, Anchored)
         }
         self._not_run = [grader.unknown("skipped", _MODEL_NOT_RUN) for grader in self._graders]
+        self._is_by_tool = any(grader.criterion.tools for grader in self._graders)
         self.stamp = stamp
         self._judge = judge
         self._share = share
@@ -56,7 +57,7 @@ class Scorer:
         """The rubric's judge. Raises `RubricError` if it has none."""
         if self._judge is None:
             raise RubricError(
-                f"rubric {self.stamp.name!r} has anchored criteria and no judge; "
+                f"rubric {self.stamp.name!r} has criteria for a judge, and no judge; "
                 'pass judge=Judge("provider:model"), or name one under `judge` in its file'
             )
         return self._judge
@@ -87,16 +88,26 @@ class Scorer:
         if raw is None:
             raw = output
         until = deadline and max(deadline, time.monotonic() + _LEAST_SECONDS_FOR_CHECKS)
-        results, pending = await self._run_cheap_checks(output, raw, context, mode, until)
+        results = self._not_run.copy()
+        if self._is_by_tool:
+            tool = tool_of(context)
+            for index, grader in enumerate(self._graders):
+                if (tools := grader.criterion.tools) is not None and tool not in tools:
+                    results[index] = grader.not_applicable
+        pending = await self._run_cheap_checks(output, raw, context, results, mode, until)
+        costs: list[JudgeUsage] = []
         if pending:
             await _await_checks(pending, results, mode, until)
         result = RubricResult(output, tuple(results), self.stamp)
         if self._model_steps and not (is_settled and is_settled(result)):
-            await self._run_model_checks(output, raw, context, results, mode, deadline)
-            result = RubricResult(output, tuple(results), self.stamp)
+            marks = await self._run_model_checks(output, raw, context, results, mode, deadline)
+            for step, mark in marks.items():
+                results[step.index] = await self._conclude(step, mark, costs, mode, deadline)
+            result = RubricResult(output, tuple(results), self.stamp, _total(costs))
         if self._scales and not (is_settled and is_settled(result)):
             usage = await self._run_judge(output, raw, context, results, mode, deadline)
-            result = RubricResult(output, tuple(results), self.stamp, usage)
+            costs += [usage] if usage else []
+            result = RubricResult(output, tuple(results), self.stamp, _total(costs))
         return result
 
     def unscored(self, output: Any, status: Status, reason: str) -> RubricResult:
@@ -109,22 +120,26 @@ class Scorer:
         return RubricResult(None, tuple(g.raised(error, who) for g in self._graders), self.stamp)
 
     async def _run_cheap_checks(
-        self, output: Any, raw: Any, context: Context, mode: Mode, deadline: float | None
-    ) -> tuple[list[CriterionResult], dict[Step, Awaitable[Any]]]:
-        """Gives a result for each criterion, and the async checks still to be awaited.
+        self,
+        output: Any,
+        raw: Any,
+        context: Context,
+        results: list[CriterionResult],
+        mode: Mode,
+        deadline: float | None,
+    ) -> dict[Step, Awaitable[Any]]:
+        """Fills in `results`, and gives the async checks still to be awaited.
 
         Sync checks run one after another, since one may leave a value for the next.
         """
-        results = self._not_run.copy()
         pending: dict[Step, Awaitable[Any]] = {}
-        may_block = mode is SYNC and deadline is None
         try:
             for step in self._cheap_steps:
                 subject, grader = raw if step.reads_raw else output, step.grader
+                if results[step.index] is grader.not_applicable:
+                    continue
                 try:
-                    if may_block:
-                        returned = step.run(subject, context)
-                    elif step.adaptive.runs_inline(mode, deadline):
+                    if step.adaptive.runs_inline(mode, deadline):
                         returned = step.adaptive.timed(subject, context)
                     else:
                         timeout = _time_left(deadline)
@@ -145,7 +160,7 @@ class Scorer:
             for awaitable in pending.values():
                 discard(awaitable)
             raise
-        return results, pending
+        return pending
 
     async def _run_model_checks(
         self,
@@ -155,26 +170,50 @@ class Scorer:
         results: list[CriterionResult],
         mode: Mode,
         deadline: float | None,
-    ) -> None:
-        """All that can be submitted are, before any is waited for."""
+    ) -> dict[Step, object]:
+        """Gives what the checks returned. All that can be are submitted before any is awaited."""
+        marks: dict[Step, object] = {}
         submitted: dict[Step, futures.Future[Any]] = {}
         for step in sorted(self._model_steps, key=lambda step: step.submit is None):
+            if results[step.index] is step.grader.not_applicable:
+                continue
             subject = raw if step.reads_raw else output
             try:
                 timeout = _time_left(deadline)
                 if step.submit is not None:
                     submitted[step] = step.submit(subject, context)
                 else:
-                    returned = await mode.call(step.run, subject, context, timeout=timeout)
-                    results[step.index] = step.grader.marked(returned)
+                    marks[step] = await mode.call(step.run, subject, context, timeout=timeout)
             except Exception as error:
                 results[step.index] = _errored(step.grader, error, deadline)
         for step, future in submitted.items():
             try:
-                returned = await mode.result(future, seconds_until(deadline))
-                results[step.index] = step.grader.marked(returned)
+                marks[step] = await mode.result(future, seconds_until(deadline))
             except Exception as error:
                 results[step.index] = _errored(step.grader, error, deadline)
+            finally:
+                future.cancel()  # Work that nobody waits for must not hold up later calls.
+        return marks
+
+    async def _conclude(
+        self, step: Step, mark: object, costs: list[JudgeUsage], mode: Mode, deadline: float | None
+    ) -> CriterionResult:
+        """The result of a model check, once the judge has answered any questions that it has."""
+        try:
+            while isinstance(mark, AskJudge):
+                try:
+                    verdicts = await ask(
+                        self.require_judge(), mark.request, mode, _time_left(deadline)
+                    )
+                except Exception as error:
+                    costs += [error.usage] if isinstance(error, NoVerdict) and error.usage else []
+                    return _errored(step.grader, error, deadline, "the judge")
+                costs.append(verdicts.usage)
+                _require_levels(mark.request, verdicts)
+                mark = mark.conclude(verdicts)
+            return step.grader.marked(mark)
+        except Exception as error:
+            return _errored(step.grader, error, deadline)
 
     async def _run_judge(
         self,
@@ -237,6 +276,25 @@ async def _await_checks(
             discard(unstarted.pop(step, None))
     for step in pending:
         results[step.index] = finished[step]
+
+
+def _require_levels(request: JudgeRequest, verdicts: Mapping[str, Any]) -> None:
+    for criterion in request.criteria:
+        verdict, scale = verdicts.get(criterion.name), criterion.check
+        is_pair = isinstance(verdict, tuple | list) and len(verdict) == 2
+        if not (is_pair and isinstance(scale, Anchored) and is_on_scale(scale, verdict[0])):
+            raise Unscorable("the judge gave no (level, rationale) for one of the questions")
+
+
+def _total(costs: list[JudgeUsage]) -> JudgeUsage | None:
+    if len(costs) < 2:
+        return costs[0] if costs else None
+    return JudgeUsage(
+        sum(cost.seconds for cost in costs),
+        next((cost.model for cost in costs if cost.model), None),
+        sum(cost.input_tokens or 0 for cost in costs) or None,
+        sum(cost.output_tokens or 0 for cost in costs) or None,
+    )
 
 
 def _time_left(deadline: float | None) -> float | None:

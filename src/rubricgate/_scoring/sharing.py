@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from uuid import UUID
 
 from .._base import fields_of, to_plain
+from .context import StageName
 from .credentials import is_credential
 from .messages import FinishReason, Sources, as_said
 
@@ -17,6 +18,7 @@ _SCALARS = (str, int, float, type(None), Decimal, date, time, UUID, Enum)
 _STANDARD_TYPES: dict[str, Callable[[Any], Any]] = {
     "sources": Sources,
     "finish_reason": FinishReason,
+    "stage": StageName,
 }
 _MAX_DEPTH = 51
 _WITHHELD = object()

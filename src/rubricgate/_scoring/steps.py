@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 from .._base import Adaptive, discard
-from .criterion import Anchored, Check, Criterion, Outcome
+from .criterion import Anchored, Check, Criterion, Outcome, is_built_in
 from .grading import AWAITS_JUDGE, Grader, MissingField, as_outcome, safe_reason
+from .judging import AskJudge
 from .paths import has_wildcard, select
 
 
@@ -23,8 +24,8 @@ class Step:
         check, field = criterion.check, criterion.field
         self.index = index
         self.grader = Grader(criterion)
-        self.uses_model = getattr(check, "uses_model", False) is True
-        self.reads_raw = field is not None or (callable(check) and not _is_built_in(check))
+        self.uses_model = True in (getattr(check, "uses_model", 0), getattr(check, "uses_judge", 0))
+        self.reads_raw = field is not None or (callable(check) and not is_built_in(check))
         run = check if callable(check) else _constant(check)
         self.run = run if field is None else _OnField(run, field)
         self.submit: Callable[..., Any] | None = None if field else getattr(check, "submit", None)
@@ -37,15 +38,11 @@ def _constant(check: Anchored | bool) -> Check:
     return lambda output, context: returned
 
 
-def _is_built_in(check: object) -> bool:
-    return getattr(check, "is_built_in", False) is True
-
-
 def _has_user_code(value: object) -> bool:
     """Whether it is a user's check, or a built-in one made of such, as `all_of` can be."""
     if isinstance(value, list | tuple):
         return any(map(_has_user_code, value))
-    if _is_built_in(value):
+    if is_built_in(value):
         return _has_user_code(list(getattr(value, "arguments", {}).values()))
     return callable(value) and not isinstance(value, type)
 
@@ -76,8 +73,8 @@ class _OnField:
             _discard_all(marks)
             raise
         if any(map(inspect.isawaitable, marks.values())):
-            return _lowest_once_awaited(marks)
-        return _lowest(marks)
+            return _lowest_once_awaited(marks, self._check)
+        return _lowest(marks, self._check)
 
 
 def _discard_all(marks: dict[str, Any]) -> None:
@@ -85,19 +82,24 @@ def _discard_all(marks: dict[str, Any]) -> None:
         discard(mark)
 
 
-async def _lowest_once_awaited(marks: dict[str, Any]) -> Outcome:
+async def _lowest_once_awaited(marks: dict[str, Any], check: Check) -> object:
     # One at a time, since the model decides how many elements there are.
     try:
-        return _lowest({p: await m if inspect.isawaitable(m) else m for p, m in marks.items()})
+        return _lowest(
+            {p: await m if inspect.isawaitable(m) else m for p, m in marks.items()}, check
+        )
     finally:
         _discard_all(marks)
 
 
-def _lowest(marks: dict[str, Any]) -> Outcome:
-    outcomes = {path: as_outcome(mark) for path, mark in marks.items()}
+def _lowest(marks: dict[str, Any], check: Check) -> object:
+    for path, mark in marks.items():
+        if isinstance(mark, AskJudge):
+            return mark.then(lambda judged: _lowest(marks | {path: judged}, check))  # noqa: B023
+    outcomes = {path: as_outcome(mark, check) for path, mark in marks.items()}
     path, worst = min(outcomes.items(), key=lambda item: item[1].value)
     if worst.value == 1:
         return Outcome(worst.value)
     reason, for_logs = (f"{path}: {text or 'fails'}" for text in (worst.reason, safe_reason(worst)))
     # No spans: nothing would say which element they are offsets into.
-    return Outcome(worst.value, reason, _safe_reason=for_logs)
+    return Outcome(worst.value, reason, summary=for_logs, remedy=worst.remedy)
