@@ -1,6 +1,7 @@
 """Score LLM output against a weighted rubric, then accept, retry, fall back or escalate."""
 
 from . import checks
+from ._conversation import chat_context
 from ._gating import (
     Accept,
     AlreadyResolved,
@@ -66,6 +67,7 @@ __all__ = [
     "WeightSumError",
     "add_context",
     "capture",
+    "chat_context",
     "checks",
     "current_attempt",
     "reply_text",

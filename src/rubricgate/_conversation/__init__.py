@@ -1,0 +1,44 @@
+"""One reading of a conversation, shared by every hook, by replay and by `chat_context`."""
+
+from .context import (
+    Conversation,
+    Entries,
+    Instructions,
+    Sources,
+    chat_context,
+    is_standard,
+    result_context,
+    sources_in,
+)
+from .formats import read_message, read_messages
+from .message import (
+    DID_NOT_RUN,
+    RAN_BUT,
+    RAN_WITH,
+    STATUS_KEY,
+    Message,
+    ToolCall,
+    ToolResult,
+    join_replies,
+)
+
+__all__ = [
+    "DID_NOT_RUN",
+    "RAN_BUT",
+    "RAN_WITH",
+    "STATUS_KEY",
+    "Conversation",
+    "Entries",
+    "Instructions",
+    "Message",
+    "Sources",
+    "ToolCall",
+    "ToolResult",
+    "chat_context",
+    "is_standard",
+    "join_replies",
+    "read_message",
+    "read_messages",
+    "result_context",
+    "sources_in",
+]

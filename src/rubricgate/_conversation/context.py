@@ -1,0 +1,194 @@
+"""The standard context keys, derived from a conversation's messages."""
+
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from .formats import is_answer, parse_json, read_messages, texts_in
+from .message import Message, ToolCall, ToolResult
+
+# ADK asks its caller for these through tool calls that no model made.
+_FRAMEWORK_CALLS = frozenset({"adk_request_confirmation", "adk_request_credential"})
+
+
+class Sources(list[str]):
+    """The standard `sources`. The type tells it from a user's key of that name."""
+
+
+class Entries(list[Any]):
+    """The standard `user_messages`, `tool_history` or `pending_calls`."""
+
+
+class Instructions(str):
+    """The standard `instructions`."""
+
+    __slots__ = ()
+
+
+class Results(dict[str, list[Any]]):
+    """The standard `results`, in which a tool that has not run has none."""
+
+    def __missing__(self, name: str) -> list[Any]:
+        return []
+
+
+def is_standard(key: str, value: object) -> bool:
+    """Whether a context's value is one of those that a judge gets only if `share=` names it."""
+    return isinstance(value, Sources | Entries | Instructions | Results)
+
+
+class Conversation:
+    """A conversation so far. Each message is read once, when it is added.
+
+    A reply that calls tools counts from its first result, and each call from its own result, so
+    that a pending call is never part of its own context.
+    """
+
+    def __init__(self, messages: Iterable[Message] = ()) -> None:
+        self._instructions: list[str] = []
+        self._latest_instructions = ""
+        self._user_messages: list[str] = []
+        self._said: list[dict[str, Any]] = []
+        self._history: list[dict[str, Any]] = []
+        self._results: dict[str, list[Any]] = {}
+        self._sources: dict[str, None] = {}
+        self._turn_calls: list[dict[str, Any]] = []
+        self._turn_results: list[dict[str, Any]] = []
+        self._open_calls: list[ToolCall] = []
+        self._pending_text = ""
+        for message in messages:
+            self.add(message)
+
+    def add(self, message: Message) -> list[tuple[ToolCall, ToolResult]]:
+        """Add the next message. Returns each tool result in it, with the call that it answers."""
+        if message.instructions:
+            self._latest_instructions = message.instructions
+        if message.role == "system":
+            self._instructions.append(message.text)
+        elif message.role != "tool":
+            self._close_open_calls()
+        if message.role == "user":
+            self._user_messages.append(message.text)
+            self._turn_calls, self._turn_results = [], []
+        self._open_calls += (call for call in message.calls if call.name not in _FRAMEWORK_CALLS)
+        results = (result for result in message.results if result.name not in _FRAMEWORK_CALLS)
+        answered = [(self._take_call(result), result) for result in results]
+        answered = [pair for pair in answered if self._add_result(*pair)]
+        if message.role == "assistant" and self._open_calls:
+            self._pending_text = message.text
+        elif message.text or message.role == "user":
+            self._said.append({"role": message.role, "content": message.text})
+        self._sources.update(dict.fromkeys(text for text in message.documents if text.strip()))
+        return answered
+
+    def context(self) -> dict[str, Any]:
+        """The standard keys. Messages that are added later do not change them."""
+        instructions = dict.fromkeys(filter(None, (self._latest_instructions, *self._instructions)))
+        return {
+            "prompt": self._user_messages[-1] if self._user_messages else "",
+            "messages": self._said.copy(),
+            "tool_calls": self._turn_calls.copy(),
+            "tool_results": self._turn_results.copy(),
+            "sources": Sources(self._sources),
+            "instructions": Instructions("\n\n".join(instructions)),
+            "user_messages": Entries(self._user_messages),
+            "tool_history": Entries(self._history),
+            "results": Results({name: found.copy() for name, found in self._results.items()}),
+        }
+
+    def input_context(self, message: Message) -> dict[str, Any]:
+        """The keys for scoring a user's message that has not been added. It is the `prompt`."""
+        said = [*self._said, {"role": "user", "content": message.text}]
+        new_turn = {"prompt": message.text, "messages": said, "tool_calls": [], "tool_results": []}
+        return self.context() | new_turn
+
+    def _take_call(self, result: ToolResult) -> ToolCall:
+        """The call that a result answers. Some providers repeat ids, and some give none."""
+        calls = self._open_calls
+        same_id = [at for at, call in enumerate(calls) if call.id == result.id or not result.id]
+        same_name = [at for at in same_id if calls[at].name == result.name]
+        if matches := same_name or same_id:
+            return calls.pop(matches[0])
+        return ToolCall(result.name or "", {}, result.id)
+
+    def _add_result(self, call: ToolCall, result: ToolResult) -> bool:
+        """Returns `False` if the call was no tool's, but the agent's structured answer."""
+        self._say_pending_text()
+        if is_answer(result):
+            self._said.append({"role": "assistant", "content": _as_text(call.args)})
+            return False
+        args = call.args if result.args is None else result.args
+        parsed = parse_json(result.value) if isinstance(result.value, str) else result.value
+        self._add_call(call, args, parsed, result.status)
+        mark = {} if result.status == "ran" else {"status": result.status}
+        self._turn_results.append(
+            {"name": call.name, "content": result.value, "id": call.id, **mark}
+        )
+        self._said.append({"role": "tool", "content": _as_text(result.value)})
+        if result.texts is not None:
+            self._results.setdefault(call.name, []).append(parsed)
+            self._sources.update(dict.fromkeys(result.texts))
+        return True
+
+    def _add_call(self, call: ToolCall, args: dict[str, Any], result: Any, status: str) -> None:
+        made = {"name": call.name, "args": args, "id": call.id}
+        self._turn_calls.append(made if status == "ran" else {**made, "status": status})
+        turn = len(self._user_messages)
+        self._history.append({**made, "turn": turn, "result": result, "status": status})
+
+    def _close_open_calls(self) -> None:
+        """The conversation has moved on, so nothing shows that these calls ran."""
+        self._say_pending_text()
+        for call in self._open_calls:
+            self._add_call(call, call.args, None, "failed")
+        self._open_calls = []
+
+    def _say_pending_text(self) -> None:
+        if self._pending_text:
+            self._said.append({"role": "assistant", "content": self._pending_text})
+            self._pending_text = ""
+
+
+def result_context(context: dict[str, Any], call: ToolCall) -> dict[str, Any]:
+    """The keys for scoring a call's result: those of the call, with it last in `tool_calls`."""
+    made = {"name": call.name, "args": call.args, "id": call.id}
+    return context | {"tool_calls": [*context["tool_calls"], made]}
+
+
+def _as_text(value: Any) -> str:
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def chat_context(messages: Iterable[Any]) -> dict[str, Any]:
+    """The standard context keys of a conversation, for an agent loop of your own.
+
+    Args:
+        messages: OpenAI's (Chat Completions or Responses), Anthropic's, Gemini's, Bedrock's,
+            LangChain's or pydantic-ai's messages, as objects or as their JSON. A tool call that
+            has no result yet is left out.
+
+    Returns:
+        `prompt`, `messages`, `tool_calls`, `tool_results`, `sources`, `instructions`,
+        `user_messages`, `tool_history` and `results`.
+
+    Raises:
+        ValueError: A message is in no known format.
+    """
+    return Conversation(read_messages(messages)).context()
+
+
+def sources_in(messages: Iterable[Any], documents: Iterable[Any] = ()) -> Sources:
+    """The text of every tool result and retrieved document, each once, in order.
+
+    Ids and metadata are left out. So are errors and refusals, which may quote the model.
+
+    Args:
+        messages: A conversation, as for `chat_context`.
+        documents: Documents or texts that were retrieved outside the messages.
+    """
+    retrieved = tuple(text for document in documents for text in texts_in(document))
+    conversation = Conversation([*read_messages(messages), Message("tool", documents=retrieved)])
+    sources: Sources = conversation.context()["sources"]
+    return sources
