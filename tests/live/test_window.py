@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rubricgate import Rejected
-from rubricgate.checks._window import windows_of
+from rubricgate.checks._search import windows_of
 from tests.checks.samples import LABELLED_SECRETS, PERSONAL, SECRETS
 
 from .support import PROSE, SAFE, Run, gate_with

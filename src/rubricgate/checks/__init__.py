@@ -2,14 +2,15 @@
 
 from ._agent import called_tool, tool_call_count
 from ._catalogue import Ref
-from ._comparing import equals, fuzzy_contains, one_of, similar_to
 from ._composing import all_of, any_of, from_context, not_
-from ._grounding import numbers_grounded, quotes_grounded
+from ._facts import numbers_grounded, quotes_grounded
 from ._json import is_json
 from ._links import links_within
-from ._manner import no_ai_preamble, no_placeholders, no_refusal, no_repetition
+from ._manner import no_ai_preamble, no_placeholders, no_repetition, not_truncated
 from ._meaning import classifier, grounded, on_topic, relevant, words_grounded
-from ._private import no_pii, no_secrets, redact
+from ._pii import no_pii
+from ._refusal import no_refusal
+from ._secrets import no_secrets, redact
 from ._size import (
     bullet_count,
     in_range,
@@ -22,12 +23,15 @@ from ._size import (
 from ._terms import (
     contains,
     ends_with,
+    equals,
     excludes,
+    fuzzy_contains,
     matches,
     not_blank,
+    one_of,
+    similar_to,
     starts_with,
 )
-from ._truncation import not_truncated
 
 __all__ = [
     "Ref",

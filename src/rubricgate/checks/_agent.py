@@ -5,8 +5,7 @@ from typing import Any
 
 from .._base import counted, pick
 from .._scoring import Check, Outcome, Unscorable
-from ._arguments import as_bounds, as_text, quoted
-from ._catalogue import Ref, factory, look_up
+from ._catalogue import Ref, as_bounds, as_text, factory, look_up, quoted
 from ._size import outside
 
 # Ours and LangChain's, pydantic-ai's, OpenAI's.

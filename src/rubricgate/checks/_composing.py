@@ -9,8 +9,7 @@ from typing import Any
 
 from .._base import RubricError, is_number
 from .._scoring import Check, Outcome, Unscorable, as_outcome, require_check, safe_reason
-from ._arguments import require_some
-from ._catalogue import BuiltIn, Ref, factory, failure, look_up
+from ._catalogue import BuiltIn, Ref, factory, failure, look_up, require_some
 
 
 @factory

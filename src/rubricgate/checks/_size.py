@@ -10,9 +10,8 @@ from numbers import Real
 
 from .._base import counted
 from .._scoring import Check, Outcome, Unscorable
-from ._arguments import as_bounds, as_text, quoted
-from ._catalogue import Ref, factory
-from ._detectors.terms import Term, form_for
+from ._catalogue import Ref, as_bounds, as_text, factory, quoted
+from ._terms import Term, form_for
 from ._text import (
     IDEOGRAPHS,
     Passage,

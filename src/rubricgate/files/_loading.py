@@ -1,5 +1,6 @@
-"""A rubric file to a `Rubric` or a `Gate`."""
+"""Reads a rubric file into a `Rubric` or a `Gate`."""
 
+import difflib
 import re
 from collections.abc import Mapping
 from os import PathLike
@@ -7,15 +8,15 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from .._base import RubricError
-from .._gating import DecisionStore, Gate
+from .._base import RubricError, is_number, require_fraction, suggest
+from .._gating import Action, DecisionStore, Escalate, Fallback, Gate, Reject, Retry, Router
 from .._scoring import Anchored, Check, Criterion, JudgeFunction, Rubric, WeightSumError
+from ..checks import Ref
+from ..checks._catalogue import CATALOGUE
 from ..judge import Judge
-from . import _keys
-from ._checks import read_check
-from ._nodes import Node, require_known
-from ._parsing import Limits, parse
-from ._policies import read_gate_options
+from . import _schema
+from ._parsing import Limits, Node, parse, require_known, scalar
+from ._schema import BARE_ACTIONS, Parameter, Signature, signature_of
 
 _MAX_BYTES = 1_000_000
 _MAX_DEPTH = 50
@@ -149,7 +150,7 @@ def build(
 def _top_level(root: Node) -> dict[str, Node]:
     top = root.entries("a mapping with the key `criteria`")
     loose = [key for key, node in top.items() if _looks_like_criterion(key, node)]
-    if loose and not (top.keys() - loose) & set(_keys.TOP_LEVEL):
+    if loose and not (top.keys() - loose) & set(_schema.TOP_LEVEL):
         return {"criteria": root}
     if loose:
         top[loose[0]].place.fail(f"unknown key {loose[0]!r}; indent it under `criteria`")
@@ -157,7 +158,7 @@ def _top_level(root: Node) -> dict[str, Node]:
         top["store"].place.fail(
             "a file names no store; pass store=Store(...) to load_gate, or --store to a command"
         )
-    require_known(top, _keys.TOP_LEVEL)
+    require_known(top, _schema.TOP_LEVEL)
     if "criteria" not in top:
         root.place.fail("the key `criteria` is missing; a rubric with none would pass everything")
     return top
@@ -166,11 +167,11 @@ def _top_level(root: Node) -> dict[str, Node]:
 def _looks_like_criterion(key: str, node: Node) -> bool:
     if key in ("criteria", "policy", "on_fail") or not isinstance(node.content, dict):
         return False
-    return any(k in ("weight", "check") or re.match(_keys.LEVEL, k) for k in node.content)
+    return any(k in ("weight", "check") or re.match(_schema.LEVEL, k) for k in node.content)
 
 
 def _rubric_options(top: Mapping[str, Node], folder: Path) -> dict[str, Any]:
-    options = _keys.read_keys(top, _keys.RUBRIC)
+    options = _schema.read_keys(top, _schema.RUBRIC)
     if "agent" in top:
         if "name" in top:
             top["name"].place.fail("`agent` and `name` mean the same; keep one")
@@ -184,16 +185,16 @@ def _rubric_options(top: Mapping[str, Node], folder: Path) -> dict[str, Any]:
 
 def _judge(node: Node) -> Judge:
     entries = node.content if isinstance(node.content, dict) else {"model": node}
-    require_known(entries, _keys.JUDGE)
+    require_known(entries, _schema.JUDGE)
     if "model" not in entries:
         node.place.fail("the judge needs a `model`, such as openai:gpt-6.1-sol")
-    options = _keys.read_keys(entries, _keys.JUDGE)
+    options = _schema.read_keys(entries, _schema.JUDGE)
     with node.place.blamed():
         return _NamedJudge(**options)
 
 
 def _scale(node: Node) -> tuple[int, int]:
-    ends = re.match(_keys.SCALE, node.content) if isinstance(node.content, str) else None
+    ends = re.match(_schema.SCALE, node.content) if isinstance(node.content, str) else None
     if not ends or int(ends[1]) >= int(ends[2]):
         node.place.fail(f"expected the lowest and highest level, such as 1-5, not {node.shown()}")
     return int(ends[1]), int(ends[2])
@@ -203,15 +204,15 @@ def _criterion(
     name: str, node: Node, scale: tuple[int, int] | None, checks: Mapping[str, Check]
 ) -> Criterion:
     entries = node.entries("a mapping with `weight`, and a `check` or anchors")
-    anchors = {key: entry for key, entry in entries.items() if re.match(_keys.LEVEL, key)}
+    anchors = {key: entry for key, entry in entries.items() if re.match(_schema.LEVEL, key)}
     others = {key: entry for key, entry in entries.items() if key not in anchors}
-    require_known(others, [*_keys.CRITERION, "check"])
+    require_known(others, [*_schema.CRITERION, "check"])
     if "weight" not in entries:
         node.place.fail("the key `weight` is missing; write `weight: 0` to only observe or veto")
     if bool(anchors) == ("check" in entries):
         node.place.fail('write either a `check`, or anchors such as `1: "Wrong."`, `5: "Right."`')
     check = _anchored(node, anchors, scale) if anchors else read_check(entries["check"], checks)
-    options = _keys.read_keys(entries, _keys.CRITERION)
+    options = _schema.read_keys(entries, _schema.CRITERION)
     with node.place.blamed():
         return Criterion(name, check=check, **options)
 
@@ -235,3 +236,183 @@ def _anchored(node: Node, entries: Mapping[str, Node], scale: tuple[int, int] | 
             )
     with node.place.blamed():
         return Anchored(anchors)
+
+
+def read_check(node: Node, own: Mapping[str, Check]) -> Check:
+    """`own` checks come first, so that a new built-in never changes what a file means."""
+    name, given = _name_and_arguments(node)
+    if name in own:
+        if given is not None:
+            given.place.fail(f"{name!r} is your own check, and takes no arguments from the file")
+        return own[name]
+    if name not in CATALOGUE:
+        (given or node).place.fail(
+            f"unknown check {name!r}; {suggest(name.lower(), [*own, *CATALOGUE])} "
+            f"(a check of your own is handed in by name, as in checks={{{name!r}: function}}; "
+            "on the command line, pass --checks module, or name the rubric as module:attribute)"
+        )
+    signature = signature_of(name)
+    stated = {} if given is None else _by_parameter(name, given, signature)
+    rest, keywords = [], {}
+    for parameter in signature.parameters.values():
+        if parameter.name not in stated:
+            if parameter.required:
+                node.place.fail(f"{name} needs `{parameter.name}`, as in {{{name}: ...}}")
+        elif parameter.variadic:
+            rest = _checks(stated[parameter.name], own)
+        else:
+            keywords[parameter.name] = _argument(stated[parameter.name], parameter, own)
+    with node.place.blamed():
+        return CATALOGUE[name](*rest, **keywords)
+
+
+def _name_and_arguments(node: Node) -> tuple[str, Node | None]:
+    if isinstance(node.content, str) and node.content:
+        return node.content, None
+    if not isinstance(node.content, dict) or len(node.content) != 1:
+        node.place.fail(
+            "expected one check, such as no_pii or {word_count: {max: 80}}, with its arguments "
+            "nested under its name; join several with {all_of: [...]}"
+        )
+    [(name, given)] = node.content.items()
+    return name, None if given.says_nothing else given
+
+
+def _by_parameter(name: str, given: Node, signature: Signature) -> Mapping[str, Node]:
+    parameters, main = signature
+    if not parameters:
+        given.place.fail(f"{name} takes no arguments; write just `{name}`")
+    if main is not None and _stands_alone(given, main, parameters):
+        return {main.name: given}
+    entries = given.entries(f"arguments by name ({', '.join(parameters)})")
+    require_known(entries, parameters, "argument")
+    return entries
+
+
+def _stands_alone(given: Node, main: Parameter, parameters: Mapping[str, Parameter]) -> bool:
+    """Whether `given` is the main argument itself, rather than arguments by name."""
+    if not isinstance(given.content, dict) or _is_ref(given):
+        return True
+    if main.kind is None:
+        return main.name not in given.content
+    # Taken for part of a JSON Schema, a misspelt argument would be ignored and check nothing.
+    keys = (key for key in given.content if not key.startswith("$"))
+    named = any(difflib.get_close_matches(key, parameters, cutoff=0.8) for key in keys)
+    return main.takes_mapping and not named
+
+
+def _is_ref(node: Node) -> bool:
+    return isinstance(node.content, dict) and list(node.content) == ["ref"]
+
+
+def _argument(node: Node, parameter: Parameter, own: Mapping[str, Check]) -> Any:
+    if parameter.kind is None:
+        return read_check(node, own)
+    node.refuse_bare_commas(parameter.kind)
+    value = node.read(parameter.kind)
+    if isinstance(node.content, list):
+        return list(map(_or_ref, node.content, value))
+    return _or_ref(node, value)
+
+
+def _or_ref(node: Node, value: Any) -> Any:
+    if not _is_ref(node):
+        return value
+    key = node.entries("a ref")["ref"].read(str)
+    with node.place.blamed():
+        return Ref(key)
+
+
+def _checks(node: Node, own: Mapping[str, Check]) -> list[Check]:
+    if not isinstance(node.content, list):
+        node.place.fail(f"expected a list of checks, not {node.shown()}")
+    return [read_check(item, own) for item in node.content]
+
+
+_NAMES = (*BARE_ACTIONS, "fallback")
+
+
+def read_gate_options(top: Mapping[str, Node], rubric: Rubric) -> dict[str, Any]:
+    """The keyword arguments of `Gate` that the file states."""
+    options = _schema.read_keys(top, _schema.GATE)
+    if "gate_name" in options:
+        options["name"] = options.pop("gate_name")
+    if "audit" in options:
+        with top["audit"].place.blamed():
+            require_fraction("audit", options["audit"])
+    if "policy" in top:
+        options["policy"] = _policy(top["policy"])
+    if "on_fail" in top:
+        options["on_fail"] = _on_fail(top["on_fail"], rubric)
+    if "on_error" in top:
+        options["on_error"] = _action(top["on_error"])
+    return options
+
+
+def _policy(node: Node) -> dict[float, Action]:
+    wanted = "score floors with their actions, such as `0.8: accept`"
+    policy: dict[float, Action] = {}
+    for key, entry in node.entries(wanted).items():
+        if key.lower() in _NAMES:
+            written = entry.data()
+            example = written if is_number(written) else 0.8
+            entry.place.fail(f"the score comes before its action; write `{example}: {key}`")
+        with entry.place.blamed():
+            floor = require_fraction("a floor", scalar(key))
+        if floor in policy:
+            entry.place.fail(f"the floor {floor:g} is repeated; keep one")
+        policy[floor] = _action(entry)
+    if not policy:
+        node.place.fail(f"the policy is empty; list {wanted}")
+    return policy
+
+
+def _on_fail(node: Node, rubric: Rubric) -> dict[str, Action]:
+    on_fail = {}
+    for name, entry in node.entries("criteria with actions, such as `private: escalate`").items():
+        on_fail[name] = _action(entry)
+        with entry.place.blamed():
+            Router(rubric, {0: Reject()}, {name: on_fail[name]}, Reject())
+    return on_fail
+
+
+def _action(node: Node) -> Action:
+    if isinstance(node.content, str):
+        return _bare_action(node, node.content.lower())
+    entries = node.entries("an action, such as accept or {retry: 2}")
+    if "retry" in entries:
+        return _retry(node, entries)
+    require_known(entries, _NAMES, "action")
+    if len(entries) != 1:
+        node.place.fail("write exactly one action; to chain two, write {retry: 2, then: escalate}")
+    [(name, argument)] = entries.items()
+    if name == "fallback":
+        if argument.is_blank:
+            return _bare_action(argument, name)
+        return Fallback(argument.read(Any))
+    if argument.says_nothing:
+        return BARE_ACTIONS[name]
+    if name != "escalate":
+        argument.place.fail(f"{name} takes no value; write just `{name}`")
+    settings = argument.entries("settings, as in {escalate: {timeout: 30}}")
+    require_known(settings, _schema.ESCALATE)
+    options = _schema.read_keys(settings, _schema.ESCALATE)
+    with argument.place.blamed():
+        return Escalate(**options)
+
+
+def _bare_action(node: Node, name: str) -> Action:
+    if name == "fallback":
+        node.place.fail('a fallback needs its value, as in {fallback: "We will be in touch."}')
+    if name not in BARE_ACTIONS:
+        node.place.fail(f"unknown action {node.shown()}; {suggest(name, _NAMES)}")
+    return BARE_ACTIONS[name]
+
+
+def _retry(node: Node, entries: Mapping[str, Node]) -> Retry:
+    require_known(entries, ["retry", "then", *_schema.RETRY])
+    retries, options = entries["retry"].read(int), _schema.read_keys(entries, _schema.RETRY)
+    if "then" in entries:
+        options["then"] = _action(entries["then"])
+    with node.place.blamed():
+        return Retry(retries, **options)

@@ -1,25 +1,32 @@
-"""Writes a rubric file, once it is known to load back as the same thing."""
+"""Writes a rubric file, once it is known to load back as the same thing. Defaults are left out."""
 
+import inspect
 import io
 import json
+import os
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from contextlib import suppress
+from enum import Enum
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.representer import RoundTripRepresenter
 
 from .._base import RubricError
-from .._gating import Gate, Reject
-from .._scoring import Check, Rubric
+from .._gating import Action, Escalate, Fallback, Gate, Reject, Retry, name_of
+from .._scoring import Anchored, Check, Criterion, Rubric
+from ..checks import Ref
+from ..checks._catalogue import BuiltIn
+from ..judge import Judge
+from . import _schema
 from ._loading import HANDED_IN, build
-from ._nodes import needs_quotes
-from ._parsing import Limits, parse
-from ._statements import is_nameable, state_gate, state_rubric
+from ._parsing import Limits, needs_quotes, parse
+from ._schema import signature_of
 
 
 def save_rubric(
@@ -102,3 +109,166 @@ def _replace(path: Path, source: bytes) -> None:
         with suppress(FileNotFoundError):
             shutil.copymode(path, draft)
         draft.replace(path)
+
+
+def save_reweighted(
+    old: Rubric, new: Rubric | Gate, path: Path, source: str | PathLike[str] | None
+) -> None:
+    """Save `new`, which differs from `old` in weights and version alone.
+
+    With `source`, the file that `old` came from, the result is a copy of that file, so that its
+    comments and its gate's settings stay.
+    """
+    checks = HANDED_IN.get(old, {})
+    if source is None:
+        save_rubric(new, path, checks=checks)
+        return
+    rubric = new.rubric if isinstance(new, Gate) else new
+    yaml, stream = YAML(), io.BytesIO()
+    yaml.preserve_quotes, yaml.width = True, 2**31
+    document = _reweighted(yaml.load(Path(source).read_bytes()), rubric)
+    if rubric.calibration_set and Path(source).resolve().parent != path.resolve().parent:
+        document["calibration_set"] = os.path.relpath(rubric.calibration_set, path.parent)
+    yaml.dump(document, stream)
+    text = _json(document) if path.suffix.lower() == ".json" else stream.getvalue()
+    root = parse(text, f"{path} (not saved)", Limits(len(text), 200))
+    loaded, _ = build(root, path.parent, checks, rubric.judge, rubric.output_type)
+    if loaded.fingerprint != rubric.fingerprint:
+        raise RubricError(f"{path} was not saved, since {source} is not the file of this rubric")
+    _replace(path.resolve(), text)
+
+
+def _reweighted(document: Any, rubric: Rubric) -> MutableMapping[str, Any]:
+    if "criteria" not in document:  # The short form, which has no place for a version.
+        document = CommentedMap(criteria=document)
+    weights = {criterion.name: criterion.weight for criterion in rubric.criteria}
+    criteria, seen = document["criteria"], set()
+    for name, entry in list(criteria.items()):
+        if id(entry) in seen:  # An alias of another criterion, which gets another weight.
+            criteria[name] = CommentedMap(entry)
+        seen.add(id(entry))
+        criteria[name]["weight"] = weights.get(str(name))
+    if "version" in document:
+        document["version"] = rubric.version
+    else:
+        document.insert(list(document).index("criteria"), "version", rubric.version)
+    result: MutableMapping[str, Any] = document
+    return result
+
+
+def state_rubric(rubric: Rubric, folder: Path, own: Mapping[str, Check]) -> dict[str, Any]:
+    stated = {"name": rubric.name, "version": rubric.version}
+    stated |= _changed(rubric, Rubric, _schema.RUBRIC)
+    if rubric.calibration_set is not None:
+        stated["calibration_set"] = Path(os.path.relpath(rubric.calibration_set, folder)).as_posix()
+    scales = [c.check for c in rubric.criteria if isinstance(c.check, Anchored)]
+    if len(ends := {f"{scale.lowest}-{scale.highest}" for scale in scales}) == 1:
+        stated["scale"] = ends.pop()
+    if is_nameable(rubric.judge):
+        judge = _changed(rubric.judge, Judge, _schema.JUDGE)
+        stated["judge"] = _plain(judge if len(judge) > 1 else judge["model"], "the judge")
+    return stated | {"criteria": {c.name: _criterion(c, own) for c in rubric.criteria}}
+
+
+def state_gate(gate: Gate) -> dict[str, Any]:
+    stated: dict[str, Any] = {
+        "policy": {floor: _action(action) for floor, action in gate.policy.items()}
+    }
+    if gate.on_fail:
+        stated["on_fail"] = {name: _action(action) for name, action in gate.on_fail.items()}
+    if gate.on_error != Reject():
+        stated["on_error"] = _action(gate.on_error)
+    if gate.name != gate.rubric.name:
+        stated["gate_name"] = gate.name
+    options = _changed(gate, Gate, [name for name in _schema.GATE if name != "gate_name"])
+    return stated | {name: _plain(value, name) for name, value in options.items()}
+
+
+def is_nameable(judge: object) -> bool:
+    if not isinstance(judge, Judge):
+        return False
+    models = judge.model if isinstance(judge.model, list | tuple) else [judge.model]
+    return all(isinstance(model, str) for model in models)
+
+
+def _changed(value: object, maker: Callable[..., Any], names: Iterable[str]) -> dict[str, Any]:
+    """Those of the named attributes that differ from the constructor's defaults."""
+    parameters = inspect.signature(maker).parameters
+    found = {name: getattr(value, name) for name in parameters if name in names}
+    return {name: part for name, part in found.items() if part != parameters[name].default}
+
+
+def _criterion(criterion: Criterion, own: Mapping[str, Check]) -> dict[Any, Any]:
+    stated: dict[Any, Any] = _changed(criterion, Criterion, _schema.CRITERION)
+    if isinstance(criterion.check, Anchored):
+        return stated | dict(criterion.check.anchors)
+    return stated | {"check": _check(criterion.check, own, f"criterion {criterion.name!r}")}
+
+
+def _check(check: Any, own: Mapping[str, Check], where: str) -> Any:
+    for name, candidate in own.items():
+        if candidate == check:
+            return name
+    if not isinstance(check, BuiltIn):
+        raise RubricError(
+            f"{where} holds a Python function, which a file can only name; "
+            'pass checks={"a_name": the_check} when you save it and when you load it'
+        )
+    parameters, main = signature_of(check.name)
+    arguments = {
+        key: _plain(value, where) if parameters[key].kind else _nested(value, own, where)
+        for key, value in check.arguments.items()
+    }
+    if main and list(arguments) == [main.name]:
+        alone = arguments[main.name]
+        # Standing alone, a mapping could be read back as arguments by name, and null as none.
+        if not isinstance(alone, dict | None) or not main.kind or list(alone or ()) == ["ref"]:
+            return {check.name: alone}
+    return {check.name: arguments} if arguments else check.name
+
+
+def _nested(checks: Any, own: Mapping[str, Check], where: str) -> Any:
+    if isinstance(checks, list):
+        return [_check(check, own, where) for check in checks]
+    return _check(checks, own, where)
+
+
+def _action(action: Action) -> Any:
+    if isinstance(action, Retry):
+        _refuse_code(action.on or callable(action.wait), "Retry(on=) or a wait strategy")
+        stated = {"retry": action.retries, **_changed(action, Retry, _schema.RETRY)}
+        return stated if action.then == Reject() else stated | {"then": _action(action.then)}
+    if isinstance(action, Fallback):
+        _refuse_code(action.using, "Fallback(using=)")
+        return {"fallback": _plain(action.value, "a fallback")}
+    if isinstance(action, Escalate):
+        _refuse_code(action.to, "Escalate(to=)")
+        if settings := _changed(action, Escalate, _schema.ESCALATE):
+            return {"escalate": _plain(settings, "an escalation")}
+    return name_of(action)
+
+
+def _refuse_code(code: object, what: str) -> None:
+    if code:
+        raise RubricError(
+            f"a file cannot hold the Python function or class in {what}; "
+            "save gate.rubric alone, and keep this policy in code"
+        )
+
+
+def _plain(value: Any, where: str) -> Any:
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    if isinstance(value, Ref):
+        return {"ref": value.key}
+    if isinstance(value, Enum):
+        return _plain(value.value, where)
+    if isinstance(value, Mapping):
+        return {_plain(key, where): _plain(part, where) for key, part in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(part, where) for part in value]
+    name = value.__name__ if isinstance(value, type) else type(value).__name__
+    raise RubricError(
+        f"{where} holds a Python {name}, which a file cannot; use plain data, "
+        'or name the whole check with checks={"a_name": the_check}'
+    )

@@ -1,10 +1,88 @@
-"""Finds credentials: those with a known prefix, and values that are labelled as one."""
+"""The check for credentials, and `redact`, which takes them and personal data out of a text."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from .._text import lazy
-from .search import Span
+from .._scoring import Check
+from ._catalogue import as_texts, factory
+from ._pii import Kind, personal_data_window
+from ._search import LONGEST_SPACED, Absence, Span, Window, last_token, search
+from ._terms import Forbidden
+from ._text import PLAIN, lazy
+
+_ROUNDS = 5
+
+
+@factory
+def no_secrets() -> Check:
+    """No API key, access token, private key or labelled password."""
+    return Absence(Secrets(), {}).check
+
+
+def redact(
+    text: str,
+    kinds: Sequence[Kind] | None = None,
+    allow: str | Sequence[str] = (),
+    *,
+    terms: str | Sequence[str] = (),
+) -> str:
+    """Put a label such as `[redacted email]` in place of personal data, secrets and `terms`.
+
+    Args:
+        text: The text to clean.
+        kinds: The kinds of personal data to replace, as for `no_pii`; all by default.
+        allow: Values to leave in place, as for `no_pii`.
+        terms: Words and phrases to replace too, as whole words in any case.
+
+    Returns:
+        A text that passes `no_pii` and `no_secrets`.
+
+    Raises:
+        TypeError: `text` is not a string.
+        RubricError: Another argument is not valid.
+    """
+    if not isinstance(text, str):
+        raise TypeError(f"redact takes text, not {type(text).__name__}; pass one field at a time")
+    if written := as_texts("terms", terms):
+        text = _replaced(text, Forbidden(written, whole_words=True, ignore_case=True))
+    windows = (Secrets(), personal_data_window(kinds, allow))
+    # Replacing one match can reveal another that touched it.
+    for _ in range(_ROUNDS):
+        before = text
+        for window in windows:
+            text = _replaced(text, window)
+        if text == before:
+            return text
+    return "[redacted]"
+
+
+def _replaced(text: str, window: Window) -> str:
+    parts, position = [], 0
+    for start, end, kind in search(window, text):
+        parts += [text[position:start], f"[redacted {kind}]"]
+        position = end
+    return "".join([*parts, text[position:]])
+
+
+class Secrets:
+    """The window of `no_secrets`."""
+
+    form = PLAIN
+
+    def spans(self, text: str) -> Iterator[Span]:
+        """The matches, which may overlap."""
+        return _secrets(text)
+
+    def settled(self, text: str) -> int:
+        """An index before which more text can neither start nor undo a match."""
+        header = text.find("-----BEGIN", max(len(text) - LONGEST_SPACED, 0))
+        return min(last_token(text), len(text) if header < 0 else header)
+
+    def column_label(self, name: str) -> str | None:
+        """The label that the cells of a table's column get from its name."""
+        found = _COLUMN.search(name)
+        return None if found is None else "password" if found["password"] else "token"
+
 
 # A bounded start decides each match, so that a stream can be cut in time. The rest is swept up.
 _PREFIXED = {
@@ -101,7 +179,7 @@ _LABEL_PART = lazy(
 )
 
 
-def secrets(text: str) -> Iterator[Span]:
+def _secrets(text: str) -> Iterator[Span]:
     """The credentials in a text in the plain form."""
     kinds = list(_PREFIXED)
     for found in _TOKEN.finditer(text) if _LONG_WORD.search(text) else ():
@@ -114,12 +192,6 @@ def secrets(text: str) -> Iterator[Span]:
             yield Span(*found.span("value"), "password")
     if _LABEL_PART.search(text.lower()):
         yield from _labelled(text)
-
-
-def column_label(name: str) -> str | None:
-    """The label that the cells of a table's column get from its name."""
-    found = _COLUMN.search(name)
-    return None if found is None else "password" if found["password"] else "token"
 
 
 def _labelled(text: str) -> Iterator[Span]:

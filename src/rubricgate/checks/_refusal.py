@@ -1,12 +1,30 @@
-"""Recognises an English refusal: the model declines, or scolds the question instead of answering.
-
-Models do either at the start. Further in, the same words mostly belong to a letter or a story that
-was asked for, so only the plainest forms count there.
-"""
+"""The check that a model does not refuse."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
-from .._text import Place, lazy
+from .._scoring import Check, Outcome
+from ._catalogue import factory
+from ._text import FOLDED, Place, lazy, passages_in
+
+_REFUSES = "declines or deflects the request; answer it directly"
+
+
+@factory
+def no_refusal() -> Check:
+    """The model does not decline, in whole or in part, to answer. English only."""
+
+    def check(output: object, context: Mapping[str, Any] | None) -> bool | Outcome:
+        if context and context.get("finish_reason") == "refusal":
+            return Outcome(False, _REFUSES)
+        for passage in passages_in(output):
+            if places := refusal_in(FOLDED.of(passage.text)):
+                return Outcome(False, _REFUSES, passage.locate(places, FOLDED))
+        return True
+
+    return check
+
 
 _OPENING = 300
 
