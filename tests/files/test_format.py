@@ -8,7 +8,7 @@ from jsonschema import Draft7Validator
 from ruamel.yaml import YAML
 
 from rubricgate import Accept, Escalate, Fallback, Reject, Retry
-from rubricgate.files import _keys, json_schema, load_gate, save_rubric
+from rubricgate.files import _schema, json_schema, load_gate, save_rubric
 from rubricgate.store import Store
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -61,7 +61,7 @@ def test_the_keys_of_release_0_2_mean_what_they_did(store):
 
 def test_the_frozen_files_use_every_top_level_key():
     used = {key for path in [*FILES, LATER] for key in YAML(typ="safe", pure=True).load(path)}
-    assert used == set(_keys.TOP_LEVEL) == set(json_schema()["then"]["properties"])
+    assert used == set(_schema.TOP_LEVEL) == set(json_schema()["then"]["properties"])
 
 
 def test_the_schema_accepts_full_and_bare_files():

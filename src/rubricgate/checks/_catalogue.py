@@ -25,7 +25,26 @@ CATALOGUE: dict[str, Callable[..., Check]] = {}
 """Every factory, by name."""
 
 # What the scorer and a live stream look for on a check, besides calling it.
-_SCORER_OPTIONS = ("default_pass_at", "uses_model", "submit", "warm_up", "watch_sentences")
+_SCORER_OPTIONS = (
+    "default_pass_at",
+    "uses_model",
+    "uses_judge",
+    "submit",
+    "warm_up",
+    "watch_sentences",
+)
+# How often each check's results have changed since its first release. It is part of the
+# fingerprint, so that baselines and cached scores from before are not taken for current.
+_REVISIONS = {
+    "bullet_count": 1,
+    "links_within": 1,
+    "no_ai_preamble": 1,
+    "no_placeholders": 1,
+    "no_repetition": 1,
+    "paragraph_count": 1,
+    "quotes_grounded": 1,
+    "sentence_count": 1,
+}
 _LIMITS = ("min", "max", "at_least")
 
 
@@ -67,7 +86,11 @@ class BuiltIn(functools.partial[object]):
             # A default model may change between releases, and a device moves no score.
             arguments["model"] = model
             arguments.pop("device", None)
-        return {"check": self.name, "args": arguments}
+        if settings := getattr(self.func, "fingerprinted", None):
+            arguments.update(settings)
+            arguments.pop("device", None)
+        revision = {"revision": _REVISIONS[self.name]} if self.name in _REVISIONS else {}
+        return {"check": self.name, "args": arguments, **revision}
 
     def resolved(self, context: Mapping[str, Any]) -> Check:
         """The underlying function, with each `Ref` replaced by its value."""

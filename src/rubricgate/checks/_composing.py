@@ -107,6 +107,8 @@ def _composed(
     require_some("the list of checks", checks)
     for position, check in enumerate(checks, 1):
         require_check(check, f"argument {position}")
+        if getattr(check, "uses_judge", False):
+            raise RubricError(f"argument {position} asks the judge; give it a criterion of its own")
 
     def proceed(output: object, context: object, outcomes: list[Outcome]) -> object:
         """Stays sync until a check returns an awaitable, so sync callers need no event loop."""
