@@ -1,20 +1,21 @@
 """Finds the answer inside what an SDK or a framework returned, without importing either.
 
-Each SDK has a module whose `read` adds a reply or a chunk to a `Turn`.
+Each family of SDKs has a module of readers, which add a reply or a chunk to a `Turn`.
 """
 
-from .dispatch import read_into
-from .replies import (
+from .dispatch import (
     Extract,
     Reply,
     answer_in,
     is_users_own,
+    read_into,
     read_reply,
     reply_text,
     tool_arguments,
     usage_in,
 )
-from .turn import TOOL_TURN, StreamText, Turn
+from .framework_replies import tool_result_text
+from .turn import TOOL_TURN, StreamText, Turn, standard_finish_reason
 
 __all__ = [
     "TOOL_TURN",
@@ -27,6 +28,8 @@ __all__ = [
     "read_into",
     "read_reply",
     "reply_text",
+    "standard_finish_reason",
     "tool_arguments",
+    "tool_result_text",
     "usage_in",
 ]

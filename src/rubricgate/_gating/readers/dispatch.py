@@ -1,46 +1,195 @@
-"""Finds the reader that knows a value."""
+"""Finds the reader that knows a returned value, and gives what a gate scores of it."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from . import (
-    anthropic,
-    bedrock,
-    gemini,
-    langchain,
-    llama_index,
-    mistral,
-    ollama,
-    openai_agents,
-    openai_chat,
-    openai_responses,
-    pydantic_ai,
-)
-from .turn import Turn, Unfinished
+from ..._scoring import Unscorable
+from ..usage import Usage
+from .anthropic_replies import read_anthropic, read_bedrock, read_strands
+from .framework_replies import read_langchain, read_llama_index, read_mcp, read_pydantic_ai
+from .gemini_replies import read_gemini
+from .openai_replies import read_agents_sdk, read_chat, read_mistral, read_ollama, read_responses
+from .turn import TOOL_TURN, StreamText, Turn, Unfinished
+
+Extract = Callable[[Any], Any] | None
 
 Reader = Callable[[Any, Turn], bool]
 """Adds what a value says to a turn, or returns `False` if it does not know the value."""
 
 _BY_PACKAGE: dict[str, Reader] = {
-    "agents": openai_agents.read,
-    "anthropic": anthropic.read,
-    "botocore": bedrock.read,
-    "google": gemini.read,
-    "langchain_core": langchain.read,
-    "llama_index": llama_index.read,
-    "mistralai": mistral.read,
-    "ollama": ollama.read,
-    "pydantic_ai": pydantic_ai.read,
+    "agents": read_agents_sdk,
+    "anthropic": read_anthropic,
+    "botocore": read_bedrock,
+    "fastmcp": read_mcp,
+    "google": read_gemini,
+    "langchain_core": read_langchain,
+    "llama_index": read_llama_index,
+    "mcp": read_mcp,
+    "mcp_types": read_mcp,
+    "mistralai": read_mistral,
+    "ollama": read_ollama,
+    "pydantic_ai": read_pydantic_ai,
+    "strands": read_strands,
 }
 # Other clients copy these shapes, so they are tried on an object of any package.
 _BY_SHAPE: tuple[Reader, ...] = (
-    openai_chat.read,
-    openai_responses.read,
-    anthropic.read,
-    pydantic_ai.read,
-    langchain.read,
+    read_chat,
+    read_responses,
+    read_anthropic,
+    read_pydantic_ai,
+    read_langchain,
 )
+# An object from one of these modules wraps an answer, and is never the answer itself.
+_SDK_MODULES = tuple(
+    f"{module}."
+    for module in [
+        "agents.items",
+        "agents.result",
+        "agents.stream_events",
+        "anthropic",
+        "autogen_agentchat",
+        "autogen_core",
+        "cerebras.cloud",
+        "claude_agent_sdk",
+        "cohere",
+        "crewai.crews",
+        "crewai.tasks",
+        "fastmcp",
+        "fireworks",
+        "google.adk",
+        "google.genai",
+        "google.generativeai",
+        "groq",
+        "huggingface_hub.inference",
+        "langchain_core.messages",
+        "langchain_core.outputs",
+        "langgraph",
+        "litellm",
+        "llama_index.core.base",
+        "mcp",
+        "mcp_types",
+        "mistralai",
+        "ollama",
+        "openai",
+        "pydantic_ai",
+        "strands",
+        "together",
+        "vertexai",
+        "xai_sdk",
+    ]
+)
+_PART_MODULES = ("anthropic.types.", "openai.types.responses.", "google.genai.types")
+
+
+class Reply(NamedTuple):
+    """What a gate needs of a returned value.
+
+    Attributes:
+        answer: What to score, or `TOOL_TURN`.
+        finish_reason: `stop`, `length`, `content_filter`, `refusal` or `tool_call`, if known.
+        usage: The tokens, if the reply has them.
+        id: The provider's id of the reply.
+        is_truncated: A token limit, a filter or the early end of its stream cut the reply off.
+    """
+
+    answer: Any
+    finish_reason: str | None = None
+    usage: Usage | None = None
+    id: str | None = None
+    is_truncated: bool = False
+
+
+def read_reply(returned: Any, extract: Extract = None) -> Reply:
+    """Read a returned value or a held stream.
+
+    Raises:
+        Unscorable: The reply failed, is not finished, or is of a type that cannot be read.
+    """
+    if extract is None and type(returned) is str:
+        return Reply(returned)
+    is_users = is_users_own(extract)
+    turn = _turn_despite_errors(returned) if is_users else _turn_in(returned)
+    if turn is None:
+        if extract and is_users:
+            return Reply(extract(returned))
+        _refuse_unknown(returned)
+        return Reply(returned)
+    turn.require_answer()
+    if not (extract and is_users):
+        answer = turn.answer(with_calls=extract is tool_arguments)
+    elif not isinstance(returned, StreamText):
+        answer = extract(returned)
+    else:  # Chunks that are not strings have been through `extract` one by one.
+        answer = extract(str(returned)) if returned.is_plain else str(returned)
+    return Reply(answer, turn.finish_reason(), turn.usage(), turn.id, turn.is_truncated())
+
+
+def usage_in(returned: Any) -> Usage | None:
+    """The tokens of any value, even of a reply that `read_reply` refuses. Never raises."""
+    turn = _turn_despite_errors(returned)
+    return None if turn is None else turn.usage()
+
+
+def answer_in(returned: Any) -> Any:
+    """The text or parsed output of a reply, even of a failed one; any other value as it is.
+
+    This is for showing and storing. What is scored comes from `read_reply`.
+    """
+    turn = None if isinstance(returned, str) else _turn_in(returned)
+    return returned if turn is None else turn.answer()
+
+
+def reply_text(reply: Any) -> Any:
+    """The answer in an SDK's reply, as a gate's checks get it.
+
+    Args:
+        reply: What an SDK or a framework returned.
+
+    Returns:
+        Its text, or its parsed output if it has one. A value of an unknown type is returned as
+        it is.
+    """
+    answer = answer_in(reply)
+    return "" if answer is TOOL_TURN else answer
+
+
+def tool_arguments(reply: Any) -> Any:
+    """As `Gate(extract=tool_arguments)`, scores a tool call that stands for the answer.
+
+    Args:
+        reply: What an SDK or a framework returned.
+
+    Returns:
+        The parsed arguments of its tool call, or its text if it calls no tool. If it has several
+        calls, or text beside a call, a list of them all. A value of an unknown type is returned
+        as it is.
+    """
+    turn = _turn_in(reply)
+    answer = reply if turn is None else turn.answer(with_calls=True)
+    return "" if answer is TOOL_TURN else answer
+
+
+def is_users_own(extract: Extract) -> bool:
+    """Whether `extract` is a user's function. Ours need the whole turn, so are never called."""
+    return extract is not None and extract is not reply_text and extract is not tool_arguments
+
+
+def _turn_in(returned: Any) -> Turn | None:
+    if isinstance(returned, StreamText):
+        return returned.turn
+    turn = Turn()
+    if type(returned) in (list, tuple) and returned and all(map(_is_part_of_reply, returned)):
+        return turn if all(read_into(turn, part) for part in returned) else None
+    return turn if read_into(turn, returned) else None
+
+
+def _turn_despite_errors(returned: Any) -> Turn | None:
+    """A user's `extract` may know how to read what no reader can."""
+    with suppress(Exception):
+        return _turn_in(returned)
+    return None
 
 
 def read_into(turn: Turn, value: Any) -> bool:
@@ -52,7 +201,7 @@ def read_into(turn: Turn, value: Any) -> bool:
 @lru_cache(maxsize=512)
 def _readers_for(kind: type) -> tuple[Reader, ...]:
     if issubclass(kind, Mapping):
-        return langchain.read, bedrock.read
+        return read_langchain, read_bedrock
     if kind in (list, tuple, int, float, bool, type(None)) or issubclass(kind, str):
         return ()
     packages = dict.fromkeys(str(base.__module__).partition(".")[0] for base in kind.__mro__)
@@ -63,3 +212,22 @@ def _readers_for(kind: type) -> tuple[Reader, ...]:
 
 def _refuse_unfinished(value: Any, turn: Turn) -> bool:
     raise Unfinished("the output is not finished; await it, or gate the function that makes it")
+
+
+def _is_part_of_reply(value: Any) -> bool:
+    """Whether it is an item of a list such as `message.content` or `response.output`."""
+    kind = type(value)
+    is_whole = kind.__name__.endswith(("Response", "Message")) and "Output" not in kind.__name__
+    return str(kind.__module__).startswith(_PART_MODULES) and not is_whole
+
+
+def _refuse_unknown(returned: Any) -> None:
+    """A test such as `"secret" not in output` is true of any envelope, so none may pass."""
+    is_list = type(returned) in (list, tuple)
+    for kind in set(map(type, returned)) if is_list else [type(returned)]:
+        if f"{kind.__module__}.".startswith(_SDK_MODULES):
+            name = f"{str(kind.__module__).partition('.')[0]}'s {kind.__name__}"
+            raise Unscorable(
+                f"cannot find the answer in {'a list of ' * is_list}{name}; return its text, or "
+                "give the Gate an extract= that does"
+            )

@@ -1,16 +1,58 @@
-"""What a model said in one reply or stream, in a form that is the same for every SDK."""
+"""What a model said in one reply or stream, in a form that is the same for every SDK.
+
+Also the tools with which the readers look into an SDK's objects without importing it.
+"""
 
 import json
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from ..._scoring import Unscorable
 from ..usage import Usage
-from .finish_reasons import ERROR, MOST_SERIOUS_FIRST, OTHER, PAUSES, standard_for, word_for
+
+ERROR, OTHER = "error", "other"
+
+MOST_SERIOUS_FIRST = ("refusal", "content_filter", "length", "tool_call", "stop")
+
+# One table, since frameworks and proxies pass on any provider's words.
+_WORDS = {
+    "stop": "stop end_turn stop_sequence completed complete eos eos_token",
+    "length": "length max_tokens max_output_tokens model_length model_context_window_exceeded"
+    " continuation incomplete budget_exceeded requires_continuation",
+    "content_filter": "content_filter content_filtered guardrail_intervened safety recitation"
+    " blocklist prohibited_content spii image_safety image_prohibited_content image_recitation"
+    " model_armor language escalation pup_limited_disabled",
+    "refusal": "refusal",
+    "tool_call": "tool_call tool_calls tool_use function_call pause_turn compaction"
+    " requires_action interrupt",
+    ERROR: "error abort failed cancelled queued in_progress server_timeout"
+    " schema_enforcement_failed malformed_function_call malformed_response malformed_model_output"
+    " malformed_tool_use unexpected_tool_call too_many_tool_calls missing_thought_signature",
+}
+_STANDARD = {word: standard for standard, words in _WORDS.items() for word in words.split()}
+
+PAUSES = ("pause_turn", "compaction")
+"""The provider stopped in the middle of its own work, and expects to be asked to go on."""
+
+
+def _word_for(reason: Any) -> str:
+    """A provider's reason, which may be an enum or in capitals, as a lower-case word."""
+    return str(getattr(reason, "name", reason)).lower()
+
+
+def standard_finish_reason(reason: Any) -> str:
+    """Any provider's reason as one of the five that checks see, or `error`, or `other`."""
+    if getattr(reason, "name", reason) == "OTHER":
+        return ERROR  # Gemini's word for an abnormal stop. In lower case it only means "unknown".
+    return _STANDARD.get(_word_for(reason), OTHER)
+
 
 TOOL_TURN = object()
 """Stands for a turn that only calls tools, and so has no answer to score."""
+
+_PRINTED = "printed"
 
 INVALID_CALL = "the arguments of a tool call are not valid JSON"
 
@@ -20,14 +62,14 @@ class Unfinished(Unscorable):
 
 
 @dataclass
-class ToolCall:
+class Arguments:
     """A call's arguments: a value, or text that may have come in pieces."""
 
     value: Any = None
     pieces: list[str] = field(default_factory=list)
     is_json: bool = True
 
-    def arguments(self) -> Any:
+    def parsed(self) -> Any:
         """The arguments, parsed. Raises `Unscorable` if they do not parse."""
         text = "".join(self.pieces)
         if not self.is_json:
@@ -44,19 +86,21 @@ class Turn:
     """Readers fill one in from a whole reply, or from each chunk of a stream in order.
 
     Attributes:
-        pieces: Each piece of text with its track. A track is one choice's text, or the transcript
-            of its audio; the pieces of different tracks may alternate in a stream.
+        pieces: Each piece of text with its track. A track is one choice's text, the transcript of
+            its audio, or what its code printed. In a stream, tracks may alternate.
         values: Parsed outputs.
-        keeps_object: Users' own checks get this type of reply as an object, and not its text.
+        id: The provider's id of the reply.
         has_deltas: The provider's own events are in the stream, so a helper's events repeat them.
+        awaits_ending: Text has come from a provider that always says why it stopped.
         needs_valid_calls: A tool call that does not parse makes the turn unscorable.
         request: Counts the requests of a stream that spans several.
         snapshot: The text so far, as a helper's latest event gave it.
     """
 
-    is_stream = keeps_object = has_deltas = needs_valid_calls = False
+    is_stream = awaits_ending = has_deltas = needs_valid_calls = False
     has_audio = has_transcript = is_refusal = is_paused = False
     failure: str | None = None
+    id: str | None = None
     request = 0
     snapshot = ""
     _has_open_call = False
@@ -65,9 +109,9 @@ class Turn:
     def __init__(self) -> None:
         self.pieces: list[tuple[tuple[int, str], str]] = []
         self.values: list[Any] = []
-        self.calls: dict[Hashable, ToolCall] = {}
+        self.calls: dict[Hashable, Arguments] = {}
         self._endings: dict[int, str] = {}
-        self._tokens: dict[Hashable, tuple[int, int]] = {}
+        self._tokens: dict[Hashable, tuple[int, ...]] = {}
 
     def add_text(self, text: str | None, choice: int = 0, track: str = "") -> None:
         """Add to the text of a choice."""
@@ -91,6 +135,10 @@ class Turn:
         self.has_transcript |= bool(transcript)
         self.add_text(transcript, choice, "audio")
 
+    def add_printed(self, text: str | None, choice: int = 0) -> None:
+        """Add the output of code that the provider ran, which the caller gets with the answer."""
+        self.add_text(text, choice, _PRINTED)
+
     def add_output(self, output: Any) -> None:
         """Add a finished output, be it text or a parsed value."""
         if type(output) is str:
@@ -101,7 +149,7 @@ class Turn:
     def add_call(self, arguments: Any, key: Hashable = None, *, is_json: bool = True) -> None:
         """Add a tool call, or more text to the arguments of the call that has this key."""
         self._has_open_call = True
-        call = self.calls.setdefault(len(self.calls) if key is None else key, ToolCall())
+        call = self.calls.setdefault(len(self.calls) if key is None else key, Arguments())
         call.is_json &= is_json
         if isinstance(arguments, str):
             call.pieces.append(arguments)
@@ -114,12 +162,16 @@ class Turn:
             closed = self.calls.pop(key)
             self.calls["closed", len(self.calls)] = closed
 
+    def begin(self, choice: int = 0) -> None:
+        """Note that a streamed choice is under way. It counts as cut off until `end` is called."""
+        if self.is_stream:
+            self._endings[choice] = "length"
+
     def end(self, reason: Any, choice: int = 0) -> None:
         """Note why a choice ended, in any provider's words."""
         if not reason:
             return
-        word = word_for(reason)
-        ending = standard_for(word)
+        word, ending = _word_for(reason), standard_finish_reason(reason)
         if ending == ERROR:
             self.failure = f"the provider gave no finished reply (it reports {word!r})"
         elif ending == "stop" and self._has_open_call:
@@ -128,28 +180,46 @@ class Turn:
         self.is_paused = word in PAUSES
         self._endings[choice], self._has_open_call = ending, False
 
-    def count(self, sent: Any, generated: Any, model: Any = None, key: Hashable = None) -> None:
-        """Add tokens. Counts with the same key are running totals, so the latest stands."""
+    def identify(self, id: Any, model: Any = None) -> None:
+        """Note the reply's id and its model's name, where they are given."""
+        if id and isinstance(id, str):
+            self.id = id
         if model and isinstance(model, str):
             self._model = model
+
+    def count(
+        self,
+        sent: Any,
+        generated: Any,
+        cache_read: Any = None,
+        cache_write: Any = None,
+        *,
+        key: Hashable = None,
+    ) -> None:
+        """Add tokens. Counts with the same key are running totals, so the latest stands."""
         if isinstance(sent, int) or isinstance(generated, int):
             key = len(self._tokens) if key is None else key
-            before = self._tokens.get(key, (0, 0))
-            self._tokens[key] = _number(sent) or before[0], _number(generated) or before[1]
+            counts = (sent, generated, cache_read, cache_write)
+            before = self._tokens.get(key, (0, 0, 0, 0))
+            self._tokens[key] = tuple(
+                new if isinstance(new, int) and new else old
+                for new, old in zip(counts, before, strict=True)
+            )
 
-    def text(self) -> str:
+    def text(self, *, with_printed: bool = True) -> str:
         """All the text. The caller gets every choice, so each is there, whole and apart."""
         tracks: dict[tuple[int, str], list[str]] = {}
         for track, text in self.pieces:
-            tracks.setdefault(track, []).append(text)
+            if with_printed or track[1] != _PRINTED:
+                tracks.setdefault(track, []).append(text)
         return "\n\n".join("".join(tracks[track]) for track in sorted(tracks))
 
     def answer(self, *, with_calls: bool = False) -> Any:
         """What to score: the one thing said, a list if there are several, or `TOOL_TURN`."""
-        text = self.text()
+        text = self.text(with_printed=not self.values)
         values = self.values
         if with_calls:
-            values = [*values, *(call.arguments() for call in self.calls.values())]
+            values = [*values, *(call.parsed() for call in self.calls.values())]
         if values:
             values = [*values, text] if text.strip() else values
             return values[0] if len(values) == 1 else values
@@ -164,7 +234,7 @@ class Turn:
             raise Unscorable("the reply is audio with no transcript")
         if self.needs_valid_calls:
             for call in self.calls.values():
-                call.arguments()
+                call.parsed()
         if self.is_refusal or self.values or any(text.strip() for _, text in self.pieces):
             return
         if "content_filter" in self._endings.values():
@@ -179,11 +249,19 @@ class Turn:
         endings = self._endings.values()
         return next((reason for reason in MOST_SERIOUS_FIRST if reason in endings), None)
 
+    def is_truncated(self) -> bool:
+        """Whether a choice was stopped by a limit, a filter or the end of its stream."""
+        endings = self._endings.values()
+        # As a finish reason, `refusal` is Anthropic's filter stopping a reply that has begun.
+        is_stopped = "refusal" in endings and bool(self.pieces)
+        return is_stopped or "length" in endings or "content_filter" in endings
+
     def usage(self) -> Usage | None:
         """The tokens of all the turn's requests, if any were reported."""
-        sent = sum(tokens[0] for tokens in self._tokens.values())
-        generated = sum(tokens[1] for tokens in self._tokens.values())
-        return Usage(sent, generated, self._model) if sent or generated else None
+        if not self._tokens:
+            return None
+        sent, generated, read, written = map(sum, zip(*self._tokens.values(), strict=True))
+        return Usage(sent, generated, self._model, read, written) if sent or generated else None
 
 
 class StreamText(str):
@@ -200,5 +278,62 @@ def total(*counts: Any) -> int | None:
     return sum(given) if given else None
 
 
-def _number(count: Any) -> int:
-    return count if isinstance(count, int) else 0
+def get(value: Any, *path: str) -> Any:
+    """Follow attributes or keys. `None` if one is missing, as providers leave out many."""
+    for name in path:
+        if value is None:
+            break
+        value = _getter_for(type(value))(value, name, None)  # type: ignore[arg-type]
+    return value
+
+
+@lru_cache(maxsize=512)
+def _getter_for(kind: type) -> Callable[[Any, str, None], Any]:
+    if issubclass(kind, Mapping):
+        return kind.get
+    if getattr(getattr(kind, "__getattr__", None), "__module__", None) != "pydantic.main":
+        return getattr
+    of_class = frozenset(dir(kind))
+
+    # Pydantic takes microseconds to say that an attribute is missing, and most of these are.
+    def get_if_there(model: Any, name: str, default: None) -> Any:
+        is_there = name in model.__dict__ or name in of_class or name in (model.model_extra or ())
+        return getattr(model, name, default) if is_there else default
+
+    return get_if_there
+
+
+def each(value: Any, *path: str) -> Any:
+    """The list at a path, or an empty one."""
+    return get(value, *path) or ()
+
+
+def kind_of(value: Any, name: str = "type") -> str:
+    """The tag that an SDK's object carries under `name`, or an empty string."""
+    kind = get(value, name)
+    return kind if isinstance(kind, str) else ""
+
+
+def is_a(value: Any, package: str, *classes: str) -> bool:
+    """Whether `value` is an instance of one of these classes of a top-level package."""
+    names = _class_names(type(value)).get(package)  # type: ignore[arg-type]
+    return names is not None and not names.isdisjoint(classes)
+
+
+@lru_cache(maxsize=512)
+def _class_names(kind: type) -> dict[str, set[str]]:
+    names: dict[str, set[str]] = {}
+    for base in kind.__mro__:
+        names.setdefault(str(base.__module__).partition(".")[0], set()).add(base.__name__)
+    return names
+
+
+def text_in(content: Any) -> str:
+    """The text of a message's content: a string, or a list of blocks of which some are text."""
+    if content is None or isinstance(content, str):
+        return content or ""
+    return "".join(
+        block if isinstance(block, str) else get(block, "text") or ""
+        for block in content or ()
+        if isinstance(block, str) or get(block, "type") in ("text", "output_text")
+    )
