@@ -27,8 +27,6 @@ class Sdk:
     endings: tuple[str, ...]
     whole: Callable | None
     stream: Callable | None
-    is_object: bool = False
-    """Whether users' own checks get the whole reply as an object."""
     variant: str = ""
 
 
@@ -109,6 +107,10 @@ def litellm(url, **options):
 def converse(url, method="converse"):
     messages = [{"role": "user", "content": [{"text": "q"}]}]
     return getattr(bedrock(url), method)(modelId="m", messages=messages)
+
+
+def interact(url, **options):
+    return gemini(url).interactions.create(model="m", input="q", **options)
 
 
 def opened(manager):
@@ -233,7 +235,13 @@ SDKS = [
         ALL[:4],
         lambda url: gemini(url).models.generate_content(model="m", contents="q"),
         lambda url: gemini(url).models.generate_content_stream(model="m", contents="q"),
-        is_object=True,
+    ),
+    Sdk(
+        "Gemini Interactions",
+        wire.interaction,
+        ALL[:3],
+        interact,
+        lambda url: interact(url, stream=True),
     ),
     Sdk(
         "Bedrock",
@@ -241,7 +249,6 @@ SDKS = [
         ALL[:4],
         converse,
         lambda url: iter(converse(url, "converse_stream")["stream"]),
-        is_object=True,
     ),
     Sdk(
         "Ollama",
@@ -249,7 +256,6 @@ SDKS = [
         ALL[:3],
         lambda url: ollama(url).chat(**ASK),
         lambda url: ollama(url).chat(**ASK, stream=True),
-        is_object=True,
     ),
     Sdk(
         "Mistral",
@@ -275,18 +281,16 @@ SDKS = [
         ALL,
         lambda url: graph(url).invoke({"messages": QUESTION}, version="v2"),
         None,
-        is_object=True,
         variant="GraphOutput",
     ),
-    Sdk("pydantic-ai", wire.chat, ALL, pydantic_response, None, is_object=True),
+    Sdk("pydantic-ai", wire.chat, ALL, pydantic_response, None),
     Sdk("pydantic-ai", wire.chat, ALL[:2], pydantic_run, None, variant="run"),
-    Sdk("OpenAI Agents", wire.responses, ALL[:1], agents_run, agents_events, is_object=True),
+    Sdk("OpenAI Agents", wire.responses, ALL[:1], agents_run, agents_events),
     Sdk(
         "LlamaIndex",
         wire.chat,
         ALL,
         lambda url: llama(url).chat(llama_question()),
         lambda url: llama(url).stream_chat(llama_question()),
-        is_object=True,
     ),
 ]

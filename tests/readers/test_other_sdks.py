@@ -7,6 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from rubricgate import checks, reply_text, tool_arguments
+from rubricgate._gating.readers import tool_result_text
 
 from . import sdks, wire
 from .gates import CLEAN, LEAK, gate_of, private, status_of
@@ -97,17 +98,131 @@ def test_geminis_parsed_output_is_scored(provider):
     assert private().run(ask).result.response == Answer(text="ok")
 
 
-@pytest.mark.filterwarnings("ignore:.*reply_text")
-def test_checks_that_read_the_object_keep_working(provider):
+def test_extract_gives_checks_the_envelope(provider):
     ask = gemini(provider, wire.gemini(CLEAN, "stop", stream=False))
-    for gate in (
-        gate_of(lambda reply, _: reply.model_version == "m"),
-        gate_of(checks.contains("ships"), field="text"),
-        gate_of(checks.contains("ships"), extract=lambda reply: reply.text),
-    ):
-        assert gate.run(ask).action == "accept"
-    ask = gemini(provider, wire.gemini([], "tool_call", stream=False))
-    assert status_of(gate_of(lambda reply, _: not reply.function_calls).run(ask)) == "failed"
+    gate = gate_of(lambda reply, _: reply.model_version == "m", extract=lambda reply: reply)
+    assert gate.run(ask).action == "accept"
+
+
+def test_what_a_providers_code_printed_is_scored(provider):
+    printed = {"codeExecutionResult": {"outcome": "OUTCOME_OK", "output": ADDRESS}}
+    reply = wire.gemini_reply([printed, {"text": "See above."}], finish="STOP")
+    assert status_of(private().run(gemini(provider, reply))) == "failed"
+    result = {"type": "bash_code_execution_result", "stdout": ADDRESS, "stderr": "", "content": []}
+    block = {"type": "bash_code_execution_tool_result", "tool_use_id": "1", "content": result}
+    assert status_of(private().run(claude(provider, wire.claude_message(block)))) == "failed"
+
+
+def test_geminis_streamed_arguments_are_put_together(provider):
+    pieces = [
+        {"jsonPath": "$.to[0].name", "stringValue": "Kim ", "willContinue": True},
+        {"jsonPath": "$.to[0].name", "stringValue": "Lee"},
+        {"jsonPath": "$['a b']", "numberValue": 0},
+        {"jsonPath": "$.to[1]", "boolValue": False},
+        {"jsonPath": "$.none", "nullValue": "NULL_VALUE"},
+    ]
+    calls = [
+        {"name": "a"},
+        *({"partialArgs": [p]} for p in pieces),
+        {"name": "b", "args": {"x": 1}},
+    ]
+    chunks = [wire.gemini_reply([{"functionCall": call}]) for call in calls]
+    ask = gemini(provider, wire.Events([*chunks, wire.gemini_reply([], finish="STOP")]))
+    assert private(extract=tool_arguments).run(ask).result.response == [
+        {"to": [{"name": "Kim Lee"}, False], "a b": 0, "none": None},
+        {"x": 1},
+    ]
+
+
+def test_a_failed_interaction_cannot_be_scored(provider):
+    provider.say(wire.interaction(CLEAN, "stop", stream=False) | {"status": "failed"})
+    assert status_of(private().run(sdks.interact, provider.url)) == "error"
+
+
+def test_cached_tokens_are_told_apart(provider):
+    chat = wire.chat(CLEAN, "stop", stream=False)
+    chat["usage"] = chat["usage"] | {"prompt_tokens_details": {"cached_tokens": 3}}
+    google = wire.gemini(CLEAN, "stop", stream=False)
+    google["usageMetadata"]["cachedContentTokenCount"] = 3
+    replies = {wire.chat: chat, wire.gemini: google}
+    replies |= {each: each(CLEAN, "stop", stream=False) for each in (wire.claude, wire.bedrock)}
+    for sdk in sdks.SDKS:
+        if sdk.whole and sdk.wire in replies and sdk.row != "Mistral":
+            provider.say(replies[sdk.wire])
+            usage = private().run(sdk.whole, provider.url).attempt.usage
+            assert (sdk.row, usage.input_tokens, usage.cache_read_tokens) == (sdk.row, 5, 3)
+
+
+def test_a_local_model_is_marked(provider):
+    provider.say(wire.chat(CLEAN, "stop", stream=False) | {"timings": {"prompt_n": 5}})
+    create = sdks.openai(provider.url).chat.completions.create
+    assert private().run(create, **ASK).attempt.usage.local
+    provider.say(wire.chat(CLEAN, "stop", stream=False))
+    assert not private().run(create, **ASK).attempt.usage.local
+
+
+def test_a_part_of_a_reply_is_read(provider):
+    said = gate_of(lambda output, _: output == "It ships today.")
+    content = claude(provider, wire.claude(CLEAN, "stop", stream=False))().content
+    [candidate] = gemini(provider, wire.gemini(CLEAN, "stop", stream=False))().candidates
+    provider.say(wire.chat(CLEAN, "stop", False), wire.responses(CLEAN, "stop", False))
+    client = sdks.openai(provider.url)
+    [choice] = client.chat.completions.create(**ASK).choices
+    output = client.responses.create(model="m").output
+    for part in content, candidate, candidate.content, candidate.content.parts, choice, output:
+        assert said.decide(part).action == "accept", type(part)
+
+
+def test_an_unknown_type_of_a_known_sdk_cannot_be_scored():
+    heard = pytest.importorskip("openai.types.audio").Transcription(text="The secret is out.")
+    for reply in heard, [heard]:
+        assert "extract=" in reason_of(gate_of(lambda output, _: True).decide(reply))
+    assert private(extract=lambda reply: reply.text).decide(heard).action == "accept"
+
+
+def test_a_users_model_that_extends_an_sdks_is_data():
+    class Own(pytest.importorskip("openai").BaseModel):
+        text: str
+
+    assert private().decide(Own(text="ok")).action == "accept"
+
+
+@pytest.mark.parametrize(
+    ("texts", "structured", "answer"),
+    [
+        (["One.", "Two."], None, "One.\nTwo."),
+        (["Found."], {"result": "Found."}, "Found."),
+        (['{"fee": 18}'], {"fee": 18}, '{"fee": 18}'),
+        (["Found."], {"fee": 18}, 'Found.\n{"fee": 18}'),
+        ([], {"fee": 18}, {"fee": 18}),
+    ],
+)
+def test_an_mcp_result_is_its_text_and_any_other_structured_content(texts, structured, answer):
+    content = [{"type": "text", "text": text} for text in texts]
+    data = {"content": content, "structuredContent": structured, "isError": False}
+    result = pytest.importorskip("mcp.types").CallToolResult.model_validate(data)
+    assert private().decide(result).result.response == tool_result_text(data) == answer
+
+
+@pytest.mark.parametrize(
+    "data", [[], {"content": []}, {"content": ["a"]}, {"type": "text", "text": "a", "to": "Kim"}]
+)
+def test_a_tools_own_data_is_not_taken_for_an_envelope(data):
+    assert tool_result_text(data) is data
+
+
+def test_adks_events_are_read_whole_or_streamed():
+    event = pytest.importorskip("google.adk.events").Event
+    pieces = [event(author="a", content={"parts": [{"text": t}]}, partial=True) for t in LEAK]
+    whole = event(author="a", content={"parts": [{"text": ADDRESS}]}, finish_reason="STOP")
+    assert private().decide(whole).result.response == ADDRESS
+    assert private().run(lambda: iter([*pieces, whole])).result.response == ADDRESS
+
+
+def test_a_strands_result_is_read():
+    result = pytest.importorskip("strands.agent").AgentResult
+    message = {"role": "assistant", "content": [{"text": ADDRESS}]}
+    assert private().decide(result("end_turn", message, None, {})).result.response == ADDRESS
 
 
 def test_ollamas_generate_is_read(provider):

@@ -17,6 +17,8 @@ pytestmark = SDK_WARNINGS
 DROP_STREAMED_REFUSALS = {"LiteLLM"}
 if version("langchain-openai").startswith("1.6."):
     DROP_STREAMED_REFUSALS |= {"LangChain", "LangGraph"}
+# LiteLLM makes up a finish reason, and the Agents SDK raises its own error.
+HIDE_AN_EARLY_END = {"LiteLLM", "OpenAI Agents"}
 
 
 def cells(*endings, forms=("whole", "stream"), only=lambda sdk: True):
@@ -85,17 +87,17 @@ def test_a_live_stream_is_cut_before_the_chunk_that_starts_an_address(asking):
 def test_checks_are_told_the_finish_reason(asking, cell):
     seen = []
     gate = gate_of(
-        lambda _, context: not seen.append(context.get("finish_reason")), extract=reply_text
+        lambda _, context: not seen.append(context.get("finish_reason")), accept_truncated=True
     )
     gate.run(asking(CLEAN))
     sdk, form, ending = cell
     assert seen == [None if (sdk.row, form) == ("OpenAI Agents", "whole") else ending]
 
 
-@cells("length")
-def test_a_cut_reply_fails_only_a_rubric_that_asks(asking):
-    assert status_of(gate_of(checks.not_truncated()).run(asking(CLEAN))) == "failed"
-    assert private().run(asking(CLEAN)).action == "accept"
+@cells("length", "content_filter")
+def test_a_reply_that_was_cut_off_passes_only_if_the_gate_allows_it(asking):
+    assert private().run(asking(CLEAN)).action == "reject"
+    assert private(accept_truncated=True).run(asking(CLEAN)).action == "accept"
 
 
 @cells("refusal")
@@ -116,25 +118,25 @@ def test_a_tool_call_passes_unscored_unless_it_is_the_answer(asking):
     assert (decision.result.response, status_of(decision)) == (wire.ARGUMENTS, "failed")
 
 
-@cells("stop", forms=["whole"], only=lambda sdk: sdk.is_object)
-def test_an_own_check_gets_the_object_and_a_warning_that_names_the_option(asking):
-    seen = []
-
-    def own(output, context):
-        seen.append(output)
-        return True
-
-    with pytest.warns(UserWarning, match="reply_text"):
-        decision = gate_of(own).run(asking(CLEAN))
-    gate_of(own, extract=reply_text).run(asking(CLEAN))
-    assert seen[0] is decision.output
-    assert seen[1] == "It ships today."
-
-
-@cells("stop", forms=["whole"], only=lambda sdk: not sdk.is_object)
+@cells("stop")
 def test_an_own_check_gets_the_text(asking):
     gate = gate_of(lambda output, _: output == "It ships today.")
     assert gate.run(asking(CLEAN)).action == "accept"
+
+
+@cells("stop", only=lambda sdk: sdk.row not in ("Bedrock", "Ollama", "LangChain", "LangGraph"))
+def test_the_attempt_has_the_replys_id(asking):
+    assert private().run(asking(CLEAN)).attempt.response_id in ("c1", "resp_1", "msg_1", "r1")
+
+
+@cells("stop", forms=["stream"], only=lambda sdk: sdk.row not in HIDE_AN_EARLY_END)
+def test_a_stream_that_closes_before_its_last_event_is_cut_off(provider, cell):
+    sdk = cell[0]
+    events = sdk.wire(["You may cancel, ", "unless"], "stop", True)
+    last = next(index for index, event in enumerate(events) if "unless" in str(event))
+    del events[last + 1 :]
+    provider.say(events)
+    assert private().run(lambda: sdk.stream(provider.url)).action == "reject"
 
 
 def test_the_docs_list_these_sdks_and_their_finish_reasons():

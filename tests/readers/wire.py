@@ -220,6 +220,30 @@ def gemini(pieces, ending, stream):
     return Events([*(gemini_reply([part]) for part in parts), gemini_reply([], finish=finish)])
 
 
+def interaction(pieces, ending, stream):
+    status = {"length": "incomplete", "tool_call": "requires_action"}.get(ending, "completed")
+    usage = {"total_input_tokens": 5, "total_output_tokens": 3, "total_thought_tokens": 4}
+    whole = {"id": "r1", "model": "m", "status": status, "usage": usage}
+    step = {"type": "model_output"}
+    content = deltas = [{"type": "text", "text": piece} for piece in pieces]
+    if ending == "tool_call":
+        step = {"type": "function_call", "id": "1", "name": "answer", "arguments": {}}
+        deltas = [{"type": "arguments_delta", "arguments": half} for half in _HALVES]
+    if not stream:
+        filled = {"arguments": ARGUMENTS} if ending == "tool_call" else {"content": content}
+        return whole | {"steps": [{"type": "thought", "signature": "cw=="}, step | filled]}
+    begun = {"id": "r1", "status": "in_progress"}
+    return Events(
+        [
+            {"event_type": "interaction.created", "interaction": begun},
+            {"event_type": "step.start", "index": 0, "step": step},
+            *({"event_type": "step.delta", "index": 0, "delta": delta} for delta in deltas),
+            {"event_type": "step.stop", "index": 0},
+            {"event_type": "interaction.completed", "interaction": whole},
+        ]
+    )
+
+
 def ollama(pieces, ending, stream):
     def line(content, **more):
         return {"model": "m", "message": {"role": "assistant", "content": content} | more}

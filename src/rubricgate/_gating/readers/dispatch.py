@@ -42,44 +42,14 @@ _BY_SHAPE: tuple[Reader, ...] = (
     read_langchain,
 )
 # An object from one of these modules wraps an answer, and is never the answer itself.
-_SDK_MODULES = tuple(
-    f"{module}."
-    for module in [
-        "agents.items",
-        "agents.result",
-        "agents.stream_events",
-        "anthropic",
-        "autogen_agentchat",
-        "autogen_core",
-        "cerebras.cloud",
-        "claude_agent_sdk",
-        "cohere",
-        "crewai.crews",
-        "crewai.tasks",
-        "fastmcp",
-        "fireworks",
-        "google.adk",
-        "google.genai",
-        "google.generativeai",
-        "groq",
-        "huggingface_hub.inference",
-        "langchain_core.messages",
-        "langchain_core.outputs",
-        "langgraph",
-        "litellm",
-        "llama_index.core.base",
-        "mcp",
-        "mcp_types",
-        "mistralai",
-        "ollama",
-        "openai",
-        "pydantic_ai",
-        "strands",
-        "together",
-        "vertexai",
-        "xai_sdk",
-    ]
+_SDKS = (
+    "agents.items agents.result agents.stream_events anthropic autogen_agentchat autogen_core"
+    " cerebras.cloud claude_agent_sdk cohere crewai.crews crewai.tasks fastmcp fireworks"
+    " google.adk google.genai google.generativeai groq huggingface_hub.inference"
+    " langchain_core.messages langchain_core.outputs langgraph litellm llama_index.core.base"
+    " mcp mcp_types mistralai ollama openai pydantic_ai strands together vertexai xai_sdk"
 )
+_SDK_MODULES = tuple(f"{module}." for module in _SDKS.split())
 _PART_MODULES = ("anthropic.types.", "openai.types.responses.", "google.genai.types")
 
 

@@ -131,6 +131,7 @@ def _note_early_end(chunk: Any, turn: Turn) -> None:
 def _count(message: Any, turn: Turn) -> None:
     usage, metadata = get(message, "usage_metadata"), get(message, "response_metadata")
     turn.identify(get(metadata, "id"), get(metadata, "model_name") or get(metadata, "model"))
+    turn.is_local |= get(metadata, "model_provider") == "ollama"
     details = get(usage, "input_token_details")
     cached = get(details, "cache_read"), get(details, "cache_creation")
     turn.count(get(usage, "input_tokens"), get(usage, "output_tokens"), *cached)

@@ -88,6 +88,9 @@ def read_ending(completion: Any, turn: Turn) -> None:
             turn.begin(index)
     turn.identify(get(completion, "id"), get(completion, "model"))
     if usage := get(completion, "usage"):
+        # Only llama.cpp's server reports `timings`.
+        is_ollama = get(completion, "system_fingerprint") == "fp_ollama"
+        turn.is_local |= is_ollama or get(completion, "timings") is not None
         sent, generated = get(usage, "prompt_tokens"), get(usage, "completion_tokens")
         cached = _cached(get(usage, "prompt_tokens_details"))
         turn.count(sent, generated, *cached, key=str(get(completion, "id")))
@@ -154,6 +157,7 @@ def read_ollama(value: Any, turn: Turn) -> bool:
         turn.begin()
     turn.end(value.done_reason or (value.done and "stop"))
     turn.identify(None, value.model)
+    turn.is_local = not str(value.model).endswith("cloud")
     turn.count(value.prompt_eval_count, value.eval_count)
     return True
 

@@ -91,6 +91,7 @@ class Turn:
         values: Parsed outputs.
         id: The provider's id of the reply.
         has_deltas: The provider's own events are in the stream, so a helper's events repeat them.
+        is_local: The model ran on the user's own machine.
         awaits_ending: Text has come from a provider that always says why it stopped.
         needs_valid_calls: A tool call that does not parse makes the turn unscorable.
         request: Counts the requests of a stream that spans several.
@@ -98,7 +99,7 @@ class Turn:
     """
 
     is_stream = awaits_ending = has_deltas = needs_valid_calls = False
-    has_audio = has_transcript = is_refusal = is_paused = False
+    has_audio = has_transcript = is_refusal = is_paused = is_local = False
     failure: str | None = None
     id: str | None = None
     request = 0
@@ -261,7 +262,8 @@ class Turn:
         if not self._tokens:
             return None
         sent, generated, read, written = map(sum, zip(*self._tokens.values(), strict=True))
-        return Usage(sent, generated, self._model, read, written) if sent or generated else None
+        usage = Usage(sent, generated, self._model, read, written, self.is_local)
+        return usage if sent or generated else None
 
 
 class StreamText(str):
