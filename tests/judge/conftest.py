@@ -127,4 +127,4 @@ def model(make_model, server):
 
 @pytest.fixture(autouse=True)
 def no_backoff(monkeypatch):
-    monkeypatch.setattr("rubricgate.judge._panelist._BACKOFF", lambda state: 0)
+    monkeypatch.setattr("rubricgate.judge._requests._BACKOFF", lambda state: 0)

@@ -8,6 +8,7 @@ import time
 from collections import Counter
 
 import pytest
+from langchain_core.language_models import GenericFakeChatModel
 from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.messages import ModelResponse, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
@@ -210,7 +211,7 @@ os.environ.update(OPENAI_BASE_URL=sys.argv[1], OPENAI_API_KEY="sk-test")
 rubric = Rubric([("tone", 1, Anchored({1: "No.", 5: "Yes."}))], judge=Judge("openai-chat:judge"))
 first = threading.Thread(target=rubric.score, args=("text",))
 first.start()
-while "pydantic_ai" not in sys.modules:
+while "openai" not in sys.modules:
     time.sleep(0.001)
 if (child := os.fork()) == 0:
     signal.alarm(60)
@@ -225,3 +226,15 @@ def test_a_child_forked_during_the_first_call_can_judge(server):
     server.replies = [GOOD]
     command = [sys.executable, "-W", "ignore", "-c", FORKS_DURING_THE_FIRST_CALL, server.url]
     assert subprocess.run(command, timeout=120, check=False).returncode == 0
+
+
+def test_a_request_that_hangs_does_not_keep_the_process_from_exiting():
+    is_daemon = []
+
+    class Noting(GenericFakeChatModel):
+        def bind_tools(self, tools, **options):
+            is_daemon.append(threading.current_thread().daemon)
+            return self
+
+    assert judged_by(Judge(Noting(messages=iter([GOOD])))).score("text").score == 1
+    assert is_daemon == [True]

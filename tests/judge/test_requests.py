@@ -209,9 +209,11 @@ def test_bad_arguments_are_refused(model, options, problem):
         Judge(model, **options)
 
 
-def test_no_framework_is_imported_until_a_model_is_used():
+def test_a_framework_is_imported_only_when_a_judge_that_needs_it_is_built():
     code = (
-        "import sys, rubricgate.files, rubricgate.judge; rubricgate.judge.Judge('openai:gpt-5');"
-        "assert not {'pydantic_ai', 'langchain_core', 'openai'} & set(sys.modules)"
+        "import sys, rubricgate.files, rubricgate.judge;"
+        "assert not {'pydantic_ai', 'langchain_core', 'openai'} & set(sys.modules);"
+        "rubricgate.judge.Judge('openai:gpt-5');"
+        "assert {'pydantic_ai', 'langchain_core'} & set(sys.modules) == {'pydantic_ai'}"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -1,4 +1,4 @@
-"""Puts one question to every model and sample at once, and combines their answers."""
+"""The judge: asks each of its models, `samples` times each, and combines the answers."""
 
 import asyncio
 import contextvars
@@ -6,20 +6,23 @@ import os
 import statistics
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
-from importlib.util import find_spec
+from importlib import import_module
+from threading import Thread
 from typing import Any, NamedTuple
 
+from anyio import to_thread
+
 from .._base import (
-    BackgroundLoop,
     ForkSafeLock,
     RubricError,
     after_fork,
+    delaying_forks,
     is_number,
     threads_can_wake_loop,
 )
-from .._extras import needs_extra
 from .._gating import SCOPE, Scope
 from .._scoring import (
     DEFAULT_TIMEOUT,
@@ -28,17 +31,104 @@ from .._scoring import (
     JudgeUsage,
     KeepsOwnTimeout,
     NoVerdict,
+    Unscorable,
     Verdicts,
     digest,
 )
-from ._backend import IN_JUDGE_REQUEST, Reply
-from ._panelist import Connection, Panelist
-from ._question import CRITERION, INSTRUCTIONS, MATERIAL, Question, pose
-from ._sample import Inquiry, describe_fault
+from ._prompt import CRITERION, INSTRUCTIONS, MATERIAL, Question, build_question
+from ._requests import (
+    IN_JUDGE_REQUEST,
+    Backend,
+    JudgeCall,
+    RateLimiter,
+    Reply,
+    Sample,
+    describe_error,
+)
+
+_SECONDS_FOR_LAZY_IMPORTS = 3.0
+
+
+class _PanelModel:
+    """One of a judge's models, as the user gave it.
+
+    Attributes:
+        identity: Its name and the settings that can move a verdict, for the fingerprint.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._is_langchain = _is_instance(model, "langchain_core", "BaseChatModel")
+        self._built_in_process = os.getpid()
+        self.identity = self._identify()
+
+    def _identify(self) -> dict[str, Any]:
+        if isinstance(self._model, str) and self._model.strip():
+            if "://" in self._model:
+                raise RubricError('name a model as "provider:model", not by its URL')
+            return {"name": self._model}
+        if self._is_langchain:
+            from . import _langchain
+
+            return _langchain.identity(self._model)
+        if _is_instance(self._model, "pydantic_ai", "Model"):
+            from . import _pydantic_ai
+
+            return _pydantic_ai.identity(self._model)
+        raise RubricError(
+            'a judge\'s model is a name such as "openai:gpt-6.1-sol", a pydantic-ai model or a '
+            f"LangChain chat model (not bound or wrapped); got {type(self._model).__name__}"
+        )
+
+    def connect(self) -> Backend:
+        """Make a client for this process. Raises `Unscorable`."""
+        try:
+            with delaying_forks():  # Resolving a name imports its provider's SDK.
+                if self._is_langchain:
+                    from ._langchain import LangChain
+
+                    return LangChain(self._model, is_forked=os.getpid() != self._built_in_process)
+                from ._pydantic_ai import PydanticAI
+
+                return PydanticAI(self._model)
+        except Exception as error:
+            # Nothing was sent yet, so the message cannot quote an output.
+            raise Unscorable(f"it could not be set up: {error}") from error
+
+
+class _Connection:
+    """A model's client and rate limiter in one process. Used on the judge's event loop only."""
+
+    def __init__(self, model: _PanelModel, concurrency: int) -> None:
+        self._model = model
+        self._limiter = RateLimiter(concurrency)
+        self._backend: Backend | None = None
+        self._connecting = asyncio.Lock()
+        self._is_used = False
+
+    async def answer(self, call: JudgeCall) -> Answer:
+        """One verdict from the model."""
+        sample = Sample(call, self._backend or await self._connect(), self._limiter)
+        if self._is_used:
+            return await sample.answer()
+        self._is_used = True
+        # SDKs import much of themselves during their first request, which a fork would corrupt.
+        with ExitStack() as first_request:
+            first_request.enter_context(delaying_forks())
+            asyncio.get_running_loop().call_later(_SECONDS_FOR_LAZY_IMPORTS, first_request.close)
+            return await sample.answer()
+
+    async def _connect(self) -> Backend:
+        async with self._connecting, asyncio.timeout(DEFAULT_TIMEOUT):
+            if self._backend is None:
+                # In a thread, as importing an SDK takes long enough to stall an event loop.
+                connect = self._model.connect
+                self._backend = await to_thread.run_sync(connect, abandon_on_cancel=True)
+            return self._backend
 
 
 class _Connections(NamedTuple):
-    models: list[Connection]
+    models: list[_Connection]
     slots: asyncio.Semaphore
 
 
@@ -68,7 +158,7 @@ class Judge(KeepsOwnTimeout):
     timeout: float = DEFAULT_TIMEOUT
     retries: int = 2
     concurrency: int = 64
-    _panel: tuple[Panelist, ...] = field(init=False)
+    _panel: tuple[_PanelModel, ...] = field(init=False)
     # By process, since a forked child cannot use its parent's connections.
     _connections: dict[int, _Connections] = field(init=False, default_factory=dict)
 
@@ -80,7 +170,7 @@ class Judge(KeepsOwnTimeout):
             raise RubricError(f"timeout must be a number of seconds above 0, not {self.timeout!r}")
         if not self._models:
             raise RubricError("a panel needs at least one model")
-        object.__setattr__(self, "_panel", tuple(map(Panelist, self._models)))
+        object.__setattr__(self, "_panel", tuple(map(_PanelModel, self._models)))
         self._require_extra()
 
     @property
@@ -88,9 +178,9 @@ class Judge(KeepsOwnTimeout):
         return list(self.model) if isinstance(self.model, list | tuple) else [self.model]
 
     def _require_extra(self) -> None:
-        if any(isinstance(model, str) for model in self._models) and not find_spec("pydantic_ai"):
-            with needs_extra("pydantic-ai"):
-                raise ModuleNotFoundError(name="pydantic_ai")
+        """Import pydantic-ai now if a name needs it, which spares the first call a second."""
+        if any(isinstance(model, str) for model in self._models):
+            import_module("._pydantic_ai", __package__)
 
     async def __call__(self, request: JudgeRequest) -> Verdicts:
         """Ask for a verdict. A rubric calls this, and turns a failure into `error` criteria.
@@ -105,17 +195,18 @@ class Judge(KeepsOwnTimeout):
             raise RubricError(
                 "this event loop cannot wait for a judge; under Temporal, score inside an activity"
             )
-        verdicts = self._judge(pose(request), asyncio.get_running_loop())
-        return await asyncio.wrap_future(_isolated().run(_judge_loop().spawn, verdicts))
+        verdicts = self._judge(build_question(request), asyncio.get_running_loop())
+        started = _isolated().run(asyncio.run_coroutine_threadsafe, verdicts, _judge_loop())
+        return await asyncio.wrap_future(started)
 
     async def _judge(self, question: Question, caller: asyncio.AbstractEventLoop) -> Verdicts:
         started = time.monotonic()
         models, slots = self._connections_in_this_process()
-        inquiry = Inquiry(question, self.retries, self.timeout, caller, slots)
-        samples = [model.answer(inquiry) for model in models for _ in range(self.samples)]
+        call = JudgeCall(question, self.retries, self.timeout, caller, slots)
+        samples = [model.answer(call) for model in models for _ in range(self.samples)]
         outcomes = await asyncio.gather(*samples, return_exceptions=True)
-        usage = _usage(inquiry.replies, time.monotonic() - started)
-        answers = _majority(outcomes, usage if inquiry.replies else None)
+        usage = _usage(call.replies, time.monotonic() - started)
+        answers = _majority(outcomes, usage if call.replies else None)
         marks = {name: [answer[name] for answer in answers] for name in question.names}
         return Verdicts(
             {name: _median(given) for name, given in marks.items()},
@@ -125,7 +216,7 @@ class Judge(KeepsOwnTimeout):
 
     def _connections_in_this_process(self) -> _Connections:
         if (process := os.getpid()) not in self._connections:
-            models = [Connection(panelist, self.concurrency) for panelist in self._panel]
+            models = [_Connection(model, self.concurrency) for model in self._panel]
             self._connections[process] = _Connections(models, asyncio.Semaphore(self.concurrency))
         return self._connections[process]
 
@@ -143,21 +234,31 @@ class Judge(KeepsOwnTimeout):
 
     def __repr__(self) -> str:
         # By name, since a model's own repr can show its URL and headers.
-        names = ", ".join(repr(panelist.identity["name"]) for panelist in self._panel)
+        names = ", ".join(repr(model.identity["name"]) for model in self._panel)
         return f"Judge({names}, samples={self.samples}, timeout={self.timeout:g})"
 
 
 _lock = ForkSafeLock()
-_loops: list[BackgroundLoop] = []
+_loops: list[asyncio.AbstractEventLoop] = []
 after_fork(_loops.clear)
 
 
-def _judge_loop() -> BackgroundLoop:
-    """The loop of every judge's queue, timers and connections. No check can block it."""
+def _judge_loop() -> asyncio.AbstractEventLoop:
+    """The loop of every judge's queue, timers and connections. No user's check can block it."""
     with _lock:
         if not _loops:
-            _loops.append(BackgroundLoop())
+            loop = asyncio.new_event_loop()
+            # anyio's worker threads inherit `daemon`, so a hung request does not delay exit.
+            Thread(target=_run_forever, args=[loop], name="rubricgate-judge", daemon=True).start()
+            _loops.append(loop)
         return _loops[0]
+
+
+def _run_forever(loop: asyncio.AbstractEventLoop) -> None:
+    while True:
+        # asyncio lets these out of the loop, but has also given them to whoever awaits the task.
+        with suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
 
 
 def _isolated() -> contextvars.Context:
@@ -171,11 +272,11 @@ def _isolated() -> contextvars.Context:
 def _majority(outcomes: Sequence[Answer | BaseException], usage: JudgeUsage | None) -> list[Answer]:
     """The valid answers. Raises `NoVerdict` unless they are more than half."""
     answers = [outcome for outcome in outcomes if not isinstance(outcome, BaseException)]
-    faults = [describe_fault(error) for error in outcomes if isinstance(error, BaseException)]
-    if len(answers) > len(faults):
+    errors = [describe_error(error) for error in outcomes if isinstance(error, BaseException)]
+    if len(answers) > len(errors):
         return answers
     count = f" ({len(answers)} of {len(outcomes)} answers were valid)" if len(outcomes) > 1 else ""
-    raise NoVerdict(f"the judge gave no verdict{count}: {'; '.join(dict.fromkeys(faults))}", usage)
+    raise NoVerdict(f"the judge gave no verdict{count}: {'; '.join(dict.fromkeys(errors))}", usage)
 
 
 def _median(marks: Sequence[tuple[float, str]]) -> tuple[float, str]:
@@ -191,4 +292,12 @@ def _usage(replies: Sequence[Reply], seconds: float) -> JudgeUsage:
         ", ".join(sorted({reply.model for reply in replies})),
         sum(reply.input_tokens for reply in replies),
         sum(reply.output_tokens for reply in replies),
+    )
+
+
+def _is_instance(value: object, package: str, name: str) -> bool:
+    """`isinstance`, without importing a framework that the user may not have."""
+    return any(
+        kind.__name__ == name and kind.__module__.partition(".")[0] == package
+        for kind in type(value).__mro__
     )

@@ -5,10 +5,12 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from .._base import MOST_THREADS, RubricError, in_thread
+from anyio import CapacityLimiter, to_thread
+
+from .._base import RubricError
 from .._extras import needs_extra
-from ._backend import SAMPLING, Reply, disable_boto_retries, http_status, is_transient_status
-from ._question import Question
+from ._prompt import Question
+from ._requests import SAMPLING, Reply, disable_boto_retries, http_status, is_transient_status
 
 with needs_extra("langchain"):
     from langchain_core.exceptions import ModelError
@@ -76,10 +78,10 @@ class LangChain:
     async def ask(
         self, question: Question, timeout: float, caller: asyncio.AbstractEventLoop
     ) -> Reply:
-        """Make one request. The judge's `concurrency` bounds the threads."""
-        call = in_thread(self._invoke, question, timeout, limit=MOST_THREADS)
-        reply: Reply = await asyncio.wrap_future(call)
-        return reply
+        """Make one request. The judge's `concurrency` bounds the threads, not anyio's limiter."""
+        return await to_thread.run_sync(
+            self._invoke, question, timeout, abandon_on_cancel=True, limiter=CapacityLimiter(1)
+        )
 
     def _invoke(self, question: Question, timeout: float) -> Reply:
         model = self._for_one_request(timeout)

@@ -9,8 +9,8 @@ from copy import copy
 from typing import Any, cast
 
 from .._extras import needs_extra
-from ._backend import SAMPLING, Reply, disable_boto_retries, is_transient_status
-from ._question import Question
+from ._prompt import Question
+from ._requests import SAMPLING, Reply, disable_boto_retries, is_transient_status
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import exceptions
@@ -133,13 +133,13 @@ def _close(clients: list[Any], loop: asyncio.AbstractEventLoop, process: int) ->
 
 def _detached(model: Model) -> Model | None:
     """A copy with its own HTTP client, where one like the original's can be made."""
-    twin: Any = copy(model)
+    copied: Any = copy(model)
     if isinstance(model, FallbackModel):
-        twin.models = [_detached(member) for member in model.models]
-        return twin if all(twin.models) else None
+        copied.models = [_detached(member) for member in model.models]
+        return copied if all(copied.models) else None
     if isinstance(model, WrapperModel):
-        twin.wrapped = _detached(model.wrapped)
-        return twin if twin.wrapped else None
+        copied.wrapped = _detached(model.wrapped)
+        return copied if copied.wrapped else None
     provider: Any = copy(model.provider)
     if (new_http_client := _http_client_factory(provider)) is None:
         return None
@@ -147,8 +147,8 @@ def _detached(model: Model) -> Model | None:
     provider._client = copy(provider.client)
     provider._own_http_client = new_http_client()
     provider._set_http_client(provider._own_http_client)
-    twin._provider = provider
-    return cast(Model, twin)
+    copied._provider = provider
+    return cast(Model, copied)
 
 
 def _http_client_factory(provider: Any) -> Callable[[], Any] | None:

@@ -1,4 +1,4 @@
-"""What a model is asked, and how its reply is read."""
+"""The judge's prompt, and how a reply is read."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from typing import Annotated, Any, cast
 
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, create_model
 
-from .._base import delaying_forks, to_plain
+from .._base import to_plain
 from .._scoring import Anchored, Answer, Criterion, JudgeRequest, has_wildcard, select
 
 # These three are in the fingerprint: to change a word is to change every judged rubric's.
@@ -71,8 +71,8 @@ class Question:
         }
 
 
-def pose(request: JudgeRequest) -> Question:
-    """Word the question for a request."""
+def build_question(request: JudgeRequest) -> Question:
+    """The prompt and the reply's schema for a request."""
     names = keys = tuple(criterion.name for criterion in request.criteria)
     if not all(map(_PORTABLE_KEY.fullmatch, names)):
         keys = tuple(f"criterion_{number}" for number in range(1, len(names) + 1))
@@ -112,13 +112,11 @@ def _json(value: Any) -> str:
 
 
 @lru_cache(maxsize=256)
-@delaying_forks()
 def _schema_text(form: type[BaseModel]) -> str:
     return json.dumps(form.model_json_schema())
 
 
 @lru_cache(maxsize=256)
-@delaying_forks()  # pydantic imports parts of itself on first use.
 def _form(scales: tuple[tuple[str, int, int], ...]) -> type[BaseModel]:
     # Aliases, since a criterion may be named like one of pydantic's own attributes.
     fields: dict[str, Any] = {
