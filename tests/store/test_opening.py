@@ -48,13 +48,13 @@ def test_a_newer_schema_is_refused_untouched(store, url):
 
 def test_an_older_schema_is_upgraded_but_on_postgres_only_on_request(store, url, monkeypatch):
     upgrades = []
-    monkeypatch.setattr(_migrations, "HEAD", "0003")
+    monkeypatch.setattr(_migrations, "HEAD", "0004")
     monkeypatch.setattr(_migrations, "upgrade", upgrades.append)
     if url.startswith("postgresql"):
         with pytest.raises(StoreError, match="rubricgate migrate"):
             Store(url)
         assert not upgrades
-        assert "schema 0003" in CliRunner().invoke(main, ["migrate", "--store", url]).output
+        assert "schema 0004" in CliRunner().invoke(main, ["migrate", "--store", url]).output
     else:
         Store(url).close()
     assert len(upgrades) == 1

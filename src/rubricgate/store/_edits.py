@@ -57,6 +57,7 @@ def output_schema(attempt: Attempt, rubric: Rubric) -> dict[str, Any] | None:
 
 
 @lru_cache(maxsize=128)
+@delaying_forks()  # pydantic imports its parts on first use.
 def _schema_of(kind: Any) -> dict[str, Any] | None:
     from pydantic import TypeAdapter
     from pydantic.json_schema import GenerateJsonSchema

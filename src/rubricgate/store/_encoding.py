@@ -10,6 +10,9 @@ from typing import Any
 
 from .._base import to_plain
 
+LONGEST_NAME = 200
+"""An index holds this many characters of a conversation's or a tool's name."""
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _ESCAPED = "\x1a"
@@ -89,3 +92,8 @@ def as_key(id: str) -> str:
 
 def tag_key(name: str, value: Any) -> int:
     return key_of(str(name), tag_text(value))
+
+
+def conversation_name(tag: Any) -> str:
+    """The tag `conversation` as the column of that name has it."""
+    return tag_text(tag)[:LONGEST_NAME]

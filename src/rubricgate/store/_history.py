@@ -1,9 +1,10 @@
 """Reads stored decisions back as the objects that a gate made, a page at a time."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple, overload
+from functools import partial
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, overload
 
 from sqlalchemy import (
     ColumnElement,
@@ -25,9 +26,19 @@ from .._gating import Attempt, Decision, Review, Ticket, Usage, warn
 from .._scoring import CriterionResult, FinishReason, JudgeUsage, RubricResult, Sources, Stamp
 from . import _schema as schema
 from ._database import Database
-from ._encoding import from_micros, load, tag_spellings, to_micros
+from ._encoding import conversation_name, from_micros, load, now, tag_spellings, to_micros
 from ._errors import NotFound, StoreError
 from ._schema import backfills, decisions, revisions, texts, tickets
+from ._texts import Lists
+
+T = TypeVar("T")
+
+ReviewOutcome: TypeAlias = Literal[
+    "delivered", "ran", "rejected", "not_collected", "too_late", "expired", "withdrawn"
+]
+
+HEARTBEAT = 5.0
+"""Seconds between a waiting caller's signs of life. After three are missed it counts as gone."""
 
 _PLAIN_PASS: dict[str, Any] = {"status": "passed", "value": True}
 
@@ -44,6 +55,15 @@ class StoredDecision(Decision):
         got_meanwhile: The caller was given the `meanwhile` value of an `Escalate`.
         meanwhile: That value, if text was kept. It is also the `output`, until a reviewer
             approves or edits.
+        outcome: What came of an escalation; `None` while its ticket is open. An approval or
+            edit was `delivered` to a caller, `ran` (it was claimed, for a tool call), is
+            `not_collected` yet, or came `too_late` for a caller that had waited and gone.
+            Otherwise the ticket was `rejected`, `expired` or `withdrawn`.
+        outcome_at: When that happened.
+        waits_until: When the caller will stop waiting for a review; `None` if none is waiting.
+        caller_left: A caller waited for the review and has gone, and no repeat can collect it.
+        transcript: On the last call of a replayed conversation, the `messages` and
+            `tool_history` of the whole conversation.
     """
 
     created_at: datetime
@@ -51,6 +71,11 @@ class StoredDecision(Decision):
     backfilled_at: datetime | None = field(default=None, repr=False)
     got_meanwhile: bool = field(default=False, repr=False)
     meanwhile: Any = field(default=None, repr=False)
+    outcome: ReviewOutcome | None = field(default=None, repr=False)
+    outcome_at: datetime | None = field(default=None, repr=False)
+    waits_until: datetime | None = field(default=None, repr=False)
+    caller_left: bool = field(default=False, repr=False)
+    transcript: dict[str, Any] | None = field(default=None, repr=False)
 
 
 class StoredRubric(NamedTuple):
@@ -78,9 +103,12 @@ class Rubrics:
         return self._read[id]
 
 
-def decision_from(row: Row[Any], rubric: StoredRubric) -> StoredDecision:
-    """JSON is parsed here and not by the query, so that a damaged row fails alone."""
-    content, stored = _parsed(row.content) or {}, load(row.attempts)
+def _decision(row: Row[Any], content: dict[str, Any], rubric: StoredRubric) -> StoredDecision:
+    stored = load(row.attempts)
+    for number in content.get("scrubbed", ()):  # The marks would now be on the wrong words.
+        for part in stored[number - 1]["criteria"]:
+            if part is not True:
+                part.pop("spans", None)
     outputs = content.get("outputs") or [None] * len(stored)
     reasons = _parsed(row.reasons) or [{}] * len(stored)
     attempts = tuple(
@@ -89,7 +117,7 @@ def decision_from(row: Row[Any], rubric: StoredRubric) -> StoredDecision:
     )
     attempt, tags = attempts[row.attempt - 1], load(row.tags)
     context = _context(content)
-    ticket = None if row.kind is None else _ticket(row, attempts, context, tags)
+    ticket = None if row.kind is None else _ticket(row, attempts, content, tags)
     meanwhile = _parsed(row.meanwhile_value)
     delivered, output = _delivery(row, attempt, ticket, content.get("fallback", meanwhile))
     return StoredDecision(
@@ -105,6 +133,8 @@ def decision_from(row: Row[Any], rubric: StoredRubric) -> StoredDecision:
         delivered=delivered,
         ticket=ticket,
         shadow=bool(row.shadow),
+        replayed=bool(row.replayed),
+        transcript=content.get("transcript"),
         audited=bool(row.audited),
         stage=row.stage,
         tool=row.tool,
@@ -116,7 +146,45 @@ def decision_from(row: Row[Any], rubric: StoredRubric) -> StoredDecision:
         created_at=from_micros(row.at),
         has_text=bool(content),
         backfilled_at=row.scored_at and from_micros(row.scored_at),
+        **(_progress(row, ticket) if ticket and ticket.kind == "escalation" else {}),
     )
+
+
+def _progress(row: Row[Any], ticket: Ticket) -> dict[str, Any]:
+    """Whether an escalation's caller is still there, and what came of the review."""
+    is_alive = row.seen_at is None or row.seen_at > _alive_since()
+    is_waiting = (row.waits_until or 0) > now() and is_alive and not ticket.is_void
+    has_waited = row.waits_until is not None or row.gave_up_at is not None
+    caller_left = has_waited and not is_waiting and not row.collected_at and ticket.key is None
+    outcome: ReviewOutcome | None
+    if ticket.status == "expired" or ticket.status == "withdrawn":
+        outcome, at = ticket.status, row.closed_at or row.expires_at
+    elif ticket.review is None:
+        outcome, at = None, None
+    elif ticket.review.action == "reject":
+        outcome, at = "rejected", row.resolved_at
+    elif row.claimed_at and ticket.stage == "tool_call":
+        outcome, at = "ran", row.claimed_at
+    elif at := row.collected_at or row.claimed_at:
+        outcome = "delivered"
+    else:
+        outcome, at = "too_late" if caller_left else "not_collected", row.resolved_at
+    return {
+        "outcome": outcome,
+        "outcome_at": at and from_micros(at),
+        "waits_until": from_micros(row.waits_until) if is_waiting else None,
+        "caller_left": caller_left,
+    }
+
+
+def _alive_since() -> int:
+    return now() - int(3 * HEARTBEAT * 1e6)
+
+
+def caller_is_waiting() -> ColumnElement[bool]:
+    """The condition on `tickets` that goes with `StoredDecision.waits_until`."""
+    is_alive = or_(tickets.c.seen_at.is_(None), tickets.c.seen_at > _alive_since())
+    return and_(tickets.c.waits_until > now(), is_alive, tickets.c.closed_as.is_(None))
 
 
 def _parsed(stored: str | None) -> Any:
@@ -150,7 +218,12 @@ def _delivery(
     """Whether there is an output that the application may use, and which."""
     if (row.shadow or row.action == "accept") and not row.interrupted:
         return True, attempt.output
-    if row.action == "escalate" and ticket and row.review_action in ("approve", "edit"):
+    if (
+        row.action == "escalate"
+        and ticket
+        and row.review_action in ("approve", "edit")
+        and not ticket.is_void
+    ):
         return True, ticket.final_output
     if row.action == "fallback" or row.meanwhile:
         return True, substitute
@@ -172,7 +245,7 @@ def _attempt(
         RubricResult(output, results, rubric.stamp, judge),
         stored["micros"] / 1e6,
         stored.get("error"),
-        usage=Usage(*stored["usage"]) if "usage" in stored else None,
+        usage=Usage(*stored["usage"], *stored.get("cache", ())) if "usage" in stored else None,
         from_fallback=stored.get("from_fallback", False),
     )
 
@@ -195,32 +268,37 @@ def _criterion(defined: Mapping[str, Any], stored: Any, reasons: dict[str, str])
 
 
 def _ticket(
-    row: Row[Any], attempts: tuple[Attempt, ...], context: dict[str, Any], tags: dict[str, Any]
+    row: Row[Any], attempts: tuple[Attempt, ...], content: dict[str, Any], tags: dict[str, Any]
 ) -> Ticket:
-    attempt = attempts[row.attempt - 1]
+    attempt, reopenings = attempts[row.attempt - 1], _parsed(row.reopenings)
     return Ticket(
         id=row.id,
         gate=row.gate,
         reason=row.reason,
-        output=attempt.output,
-        context=context,
+        output=content.get("fallback") if row.about == "fallback" else attempt.output,
+        context=content.get("context", {}),
         attempt=attempt,
         attempts=attempts,
         created_at=from_micros(row.at),
         tags=tags,
         kind=row.kind,
         audited=bool(row.audited),
-        review=None if row.resolution is None else _review(row),
+        review=None if row.review_action is None else _review(row),
         resolved_at=row.resolved_at and from_micros(row.resolved_at),
         cursor=row.resolution,
         stage=row.stage,
         tool=row.tool,
         key=row.call_key,
+        expires_at=row.expires_at and from_micros(row.expires_at),
+        closed=row.closed_as,
+        reopened=reopenings[-1]["reason"] if reopenings else None,
     )
 
 
 def _review(row: Row[Any]) -> Review:
-    review = Review.reject(reviewer=row.reviewer, note=row.note, scores=_parsed(row.scores))
+    review = Review.reject(
+        reviewer=row.reviewer, note=row.note, scores=_parsed(row.scores), message=row.message
+    )
     # Past the constructor, which would refuse an edit whose text has been pruned.
     vars(review).update(action=row.review_action, output=_parsed(row.edit))
     return review
@@ -235,12 +313,14 @@ def _unparsed(column: Any, name: str | None = None) -> Any:
 
 _CALL = (
     *decisions.c["id", "at", "gate", "action", "reason", "shadow", "audited", "attempt"],
-    *decisions.c["stage", "tool", "call_key", "interrupted", "meanwhile"],
+    *decisions.c["stage", "tool", "call_key", "interrupted", "meanwhile", "replayed"],
     _unparsed(decisions.c.tags),
 )
 _TICKET = (
     *tickets.c["kind", "resolution", "resolved_at", "review_action", "reviewer", "note"],
-    *map(_unparsed, tickets.c["scores", "edit"]),
+    *tickets.c["message", "about", "expires_at", "closed_as", "closed_at", "collected_at"],
+    *tickets.c["claimed_at", "waits_until", "seen_at", "gave_up_at"],
+    *map(_unparsed, tickets.c["scores", "edit", "reopenings"]),
     _unparsed(tickets.c.meanwhile, "meanwhile_value"),
 )
 
@@ -299,6 +379,23 @@ def has_tags(tags: Mapping[str, Any] | None) -> list[ColumnElement[bool]]:
     ]
 
 
+def in_conversation(tag: Any) -> ColumnElement[bool]:
+    """The calls whose tag `conversation` has this value, by their index."""
+    return decisions.c.conversation == conversation_name(tag)
+
+
+def _content(row: Row[Any]) -> dict[str, Any]:
+    return {**(_parsed(row.content) or {})}
+
+
+def _read(row: Row[Any], read: Callable[[], T]) -> T | None:
+    try:
+        return read()
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
+        warn("rubricgate.row_unreadable", id=row.id, error=type(error).__name__)
+        return None
+
+
 class Reader:
     def __init__(self, database: Database) -> None:
         self.database = database
@@ -332,14 +429,24 @@ class Reader:
 
     def rows(self, query: Select[Any]) -> list[tuple[Row[Any], StoredDecision | None]]:
         with self.database.read() as connection:
-            return [(row, self._decode(connection, row)) for row in connection.execute(query).all()]
+            rows = connection.execute(query).all()
+            # JSON is parsed here and not by the query, so that a damaged row fails alone.
+            contents = [_read(row, partial(_content, row)) for row in rows]
+            ends = {
+                end for content in contents if content for _, _, end in content.get("lists", ())
+            }
+            decode = partial(self._decode, connection, Lists(connection, ends))
+            return [
+                (row, None if content is None else _read(row, partial(decode, row, content)))
+                for row, content in zip(rows, contents, strict=True)
+            ]
 
-    def _decode(self, connection: Connection, row: Row[Any]) -> StoredDecision | None:
-        try:
-            return decision_from(row, self.rubrics.get(connection, row.revision))
-        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
-            warn("rubricgate.row_unreadable", id=row.id, error=type(error).__name__)
-            return None
+    def _decode(
+        self, connection: Connection, lists: Lists, row: Row[Any], content: dict[str, Any]
+    ) -> StoredDecision:
+        for part, key, end in content.get("lists", ()):
+            content[part][key] = lists.ending_at(end)
+        return _decision(row, content, self.rubrics.get(connection, row.revision))
 
     def scalar(self, query: Select[Any]) -> Any:
         with self.database.read() as connection:

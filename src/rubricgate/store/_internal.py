@@ -1,13 +1,15 @@
 """What other packages of rubricgate use of the store, beyond its public names."""
 
+from collections.abc import Mapping
 from datetime import datetime
+from typing import Any
 
 from sqlalchemy import func, select
 
 from .._gating import Decision, Gate, settings_of
 from .._scoring import Rubric, scorer_of
-from ._encoding import as_key, from_micros, key_of, tag_text, to_micros
-from ._errors import NotFound, require_choice
+from ._encoding import as_key, from_micros, key_of, now, tag_text, to_micros
+from ._errors import NotFound, Unavailable, require_choice
 from ._export import (
     as_data,
     as_text,
@@ -42,6 +44,7 @@ __all__ = [
     "migrate_store",
     "queries_of",
     "record_at",
+    "record_replayed",
     "require_choice",
     "reviewed_tickets",
     "scales_of",
@@ -50,6 +53,23 @@ __all__ = [
     "to_micros",
     "within",
 ]
+
+
+def record_replayed(
+    store: Store, decision: Decision, gate: Gate, transcript: Mapping[str, Any] | None = None
+) -> None:
+    """Store a replayed decision, waiting for room. Raises `StoreError` if it would be dropped.
+
+    `transcript` is the whole conversation's `messages` and `tool_history`, for its last call.
+    """
+    parts, dropped = parts_of(store), store.dropped
+    if transcript is not None:  # What the rubric does not share is not stored.
+        transcript = {key: value for key, value in transcript.items() if key in decision.context}
+    entry = parts.rows_for(settings_of(gate)).entry(decision, now(), transcript=transcript)
+    if room := parts.buffer.add(entry):
+        room.result()
+    if store.dropped > dropped:
+        raise Unavailable(f"cannot write to the store at {parts.database.name}")
 
 
 def record_at(store: Store, decision: Decision, gate: Gate, at: datetime) -> None:

@@ -10,8 +10,7 @@ from .._base import ForkSafeLock, to_plain
 from .._gating import Decision, Review, Stage, Ticket
 from ._encoding import now, to_micros
 from ._errors import StoreError
-from ._rows import Entry, Escalation, RowBuilder, output_digest
-from ._saving import Record
+from ._rows import Collection, Entry, Escalation, Record, RowBuilder, output_digest
 from ._threads import Pool, fail, succeed
 from ._tickets import Queue
 from ._watching import Watcher
@@ -27,6 +26,7 @@ class Channels(NamedTuple):
     watcher: Watcher
     threads: Pool
     resolve: Callable[[str, Review], Ticket]
+    withdraw: Callable[[str], Ticket]
     is_unbuffered: bool
 
 
@@ -96,14 +96,26 @@ class StoreRecorder:
     def _opened(self, decision: Decision, is_new: bool) -> tuple[Ticket, bool]:
         if is_new and decision.ticket is not None:
             return decision.ticket, True
-        queue = self._channels.queue
-        if (ticket := queue.find(decision.id)) is None:
+        if (ticket := self._stored_ticket(decision)) is None:
             raise StoreError("this id was decided before without a ticket; give the call a new id")
-        digest = output_digest(decision) if ticket.output is None else None
-        if digest is not None and digest == queue.row(ticket.id).output_digest:
-            # The same output, whose text was not kept.
-            ticket = replace(ticket, output=to_plain(decision.result.response))
         return ticket, is_new
+
+    def recall(self, decision: Decision) -> Future[Ticket | None]:
+        return self._channels.threads.submit(self._stored_escalation, decision)
+
+    def _stored_escalation(self, decision: Decision) -> Ticket | None:
+        ticket = self._stored_ticket(decision)
+        return ticket if ticket is not None and ticket.kind == "escalation" else None
+
+    def _stored_ticket(self, decision: Decision) -> Ticket | None:
+        """The ticket with the decision's id. With no text kept, a digest recognises its output."""
+        queue = self._channels.queue
+        if (ticket := queue.find(decision.id)) is None or ticket.output is not None:
+            return ticket
+        digest = output_digest(decision)
+        if digest is not None and digest == queue.row(ticket.id).output_digest:
+            return replace(ticket, output=to_plain(decision.result.response))
+        return ticket
 
     def watch(self, id: str) -> Future[Ticket]:
         return self._channels.watcher.watch(id)
@@ -119,3 +131,15 @@ class StoreRecorder:
 
     def claim(self, id: str) -> Future[bool]:
         return self._channels.threads.submit(self._channels.queue.claim, id)
+
+    def withdraw(self, id: str) -> Future[Ticket]:
+        return self._channels.threads.submit(self._channels.withdraw, id)
+
+    def pending(self, conversation: Any) -> Future[list[Ticket]]:
+        return self._channels.threads.submit(self._channels.queue.pending, self._gate, conversation)
+
+    def reopen(self, id: str, cursor: int | None, reason: str) -> Future[Ticket]:
+        return self._channels.threads.submit(self._channels.queue.reopen, id, cursor, reason)
+
+    def collected(self, id: str) -> None:
+        self._channels.buffer.add(Collection(id, now()))

@@ -1,16 +1,16 @@
 """Turns a decision into rows that share nothing with the caller's objects."""
 
+import hashlib
 import json
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from sqlalchemy import Connection, bindparam, select
 
-from .._base import delaying_forks, to_plain
+from .._base import to_plain
 from .._gating import (
     Action,
     Attempt,
@@ -36,8 +36,8 @@ from .._scoring import (
 from . import _schema as schema
 from ._database import Row, in_chunks, insert
 from ._edits import output_schema
-from ._encoding import dump, dump_tags, escape, key_of, now, tag_key
-from ._texts import Scrub, Text, is_fallback_attempt_delivered, plain_substitute
+from ._encoding import conversation_name, dump, dump_tags, escape, key_of, now, tag_key, to_micros
+from ._texts import Scrubber, Text, is_fallback_attempt_delivered, plain_substitute
 
 _STORED_POLICIES = (
     select(schema.policies.c.id)
@@ -145,6 +145,7 @@ class Entry:
     id: str
     at: int
     tags: str
+    tool: str | None
     decision: Row
     nonce: int | None
     text: Text | None = None
@@ -166,17 +167,31 @@ class Ending(NamedTuple):
     delivered: int
     meanwhile: int
     meanwhile_value: str | None
+    gave_up_at: int | None
 
     @property
     def size(self) -> int:
         return len(self.meanwhile_value or "")
 
 
+class Collection(NamedTuple):
+    """A ticket's review reached a caller."""
+
+    id: str
+    at: int
+    size: int = 0
+
+
+Record: TypeAlias = Entry | Ending | Collection
+
+
 class RowBuilder:
     """Makes the rows of one gate's decisions."""
 
-    def __init__(self, settings: GateSettings, keep_text: KeepText, scrub: Scrub | None) -> None:
-        self._settings, self._keep_text, self._scrub = settings, keep_text, scrub
+    def __init__(
+        self, settings: GateSettings, keep_text: KeepText, scrubber: Scrubber | None
+    ) -> None:
+        self._settings, self._keep_text, self._scrubber = settings, keep_text, scrubber
         self._policy = Policy(settings)
 
     def entry(
@@ -186,13 +201,17 @@ class RowBuilder:
         escalation: Escalation | None = None,
         *,
         ticket_failed: bool = False,
+        transcript: Mapping[str, Any] | None = None,
     ) -> Entry:
         policy, revision, attempt = self._policy, self._policy.revision, decision.attempt
         may_conflict = decision.key is not None or escalation is not None or ticket_failed
         nonce = secrets.randbits(63) if may_conflict else None
         tags = dump_tags(decision.tags) if decision.tags else "{}"
+        conversation = decision.tags.get("conversation")
+        id = self._replayed_id(decision) if decision.replayed and decision.key else decision.id
+        costs, cache_tokens = _cost_cells(decision.attempts)
         row = (
-            decision.id,
+            id,
             at,
             policy.gate,
             revision.id,
@@ -214,21 +233,37 @@ class RowBuilder:
             int(is_fallback_attempt_delivered(decision)),
             statuses_of(attempt, revision),
             int(attempt.result.vetoed),
-            *cost_cells(decision.attempts),
+            *costs,
+            int(decision.replayed),
+            None if conversation is None else escape(conversation_name(conversation)),
+            *cache_tokens,
         )
-        entry = Entry(policy, decision.id, at, tags, row, nonce)
+        entry = Entry(policy, id, at, tags, decision.tool, row, nonce)
         if escalation or decision.audited:
             self._add_ticket(entry, decision, escalation)
-        if self._keep_text == "all" or (self._keep_text == "tickets" and entry.ticket):
-            entry.text = Text(decision, self._settings, self._scrub)
+        is_read_later = entry.ticket is not None or decision.replayed
+        if self._keep_text == "all" or (self._keep_text == "tickets" and is_read_later):
+            entry.text = Text(
+                decision,
+                self._settings,
+                self._scrubber,
+                is_escalation=entry.is_escalation,
+                transcript=transcript,
+            )
             entry.size = entry.text.size
         return entry
+
+    def _replayed_id(self, decision: Decision) -> str:
+        """The same replay again adds nothing, and none takes the id of a live call."""
+        parts = (self._policy.id, to_plain(decision.tags), output_digest(decision), decision.id)
+        return hashlib.sha256(dump(parts).encode()).hexdigest()[:32]
 
     def _add_ticket(self, entry: Entry, decision: Decision, escalation: Escalation | None) -> None:
         wait, schema = escalation or Escalation()
         if not schema:
-            with delaying_forks():  # pydantic imports its parts on first use.
-                schema = output_schema(decision.attempt, self._settings.rubric)
+            schema = output_schema(decision.attempt, self._settings.rubric)
+        expiry = decision.ticket.expires_at if escalation and decision.ticket else None
+        expires_at = None if expiry is None else to_micros(expiry)
         entry.is_escalation = escalation is not None
         if wait > 0:
             entry.waits_until = now() + int(min(wait, 1e10) * 1e6)
@@ -243,6 +278,11 @@ class RowBuilder:
             entry.waits_until,
             None,
             output_digest(decision),
+            None,
+            expires_at,
+            expires_at,
+            entry.waits_until and now(),
+            "fallback" if not escalation and _got_unscored_answer(decision) else "draft",
         )
 
     def ending(self, decision: Decision) -> Ending:
@@ -259,7 +299,14 @@ class RowBuilder:
             int(decision.delivered),
             int(is_meanwhile),
             value,
+            None if is_reviewed else now(),
         )
+
+
+def _got_unscored_answer(decision: Decision) -> bool:
+    """Whether the caller got a fallback function's answer, which an audit must then show."""
+    is_answer = decision.stage in ("output", "tool_result") and decision.delivered
+    return is_answer and decision.from_fallback_function and not decision.shadow
 
 
 def output_digest(decision: Decision) -> int | None:
@@ -304,7 +351,7 @@ def score_cells(
         int(first.complete),
         int(first.vetoed),
         "".join([part.status[0] for part in ordered[0]]),
-        _dump_values(*[part.value for part in ordered[0]]),
+        dump([None if part.value is None else float(part.value) for part in ordered[0]]),
         seconds,
         tokens_in,
         tokens_out,
@@ -312,18 +359,13 @@ def score_cells(
     )
 
 
-@lru_cache(maxsize=256)  # Most checks pass or fail, so the same few lists keep coming.
-def _dump_values(*values: float | None) -> str:
-    return dump([None if value is None else float(value) for value in values])
-
-
 def statuses_of(attempt: Attempt, revision: Revision) -> str:
     results = criterion_results(attempt.result)
     return "".join([results[index].status[0] for index in revision.order])
 
 
-def cost_cells(attempts: Sequence[Attempt]) -> Row:
-    """The columns of a decision from `seconds` to the last."""
+def _cost_cells(attempts: Sequence[Attempt]) -> tuple[Row, Row]:
+    """The columns of a decision from `seconds` to its tokens, and those of its cached tokens."""
     seconds = fallback_seconds = 0.0
     fallbacks = 0
     first: list[Usage] = []
@@ -340,7 +382,7 @@ def cost_cells(attempts: Sequence[Attempt]) -> Row:
             kind.append(attempt.usage)
         if (judge := attempt.result.judge) is not None and judge.model is not None:
             judges.add(judge.model)
-    return (
+    costs = (
         seconds,
         attempts[0].seconds,
         fallback_seconds,
@@ -351,14 +393,21 @@ def cost_cells(attempts: Sequence[Attempt]) -> Row:
         *_summed(retry),
         *_summed(fallback),
     )
+    return costs, (*_cached(first), *_cached(retry), *_cached(fallback))
+
+
+def _cached(usages: list[Usage]) -> Row:
+    if not usages:
+        return None, None
+    return sum(u.cache_read_tokens for u in usages), sum(u.cache_write_tokens for u in usages)
 
 
 def _summed(usages: list[Usage]) -> Row:
     if not usages:
         return _NO_USAGE
-    model = usages[0].model
+    model, *others = {f"local:{u.model or ''}" if u.local else u.model for u in usages}
     return (
-        escape(model) if model and all(usage.model == model for usage in usages) else None,
+        escape(model) if model and not others else None,
         sum(usage.input_tokens or 0 for usage in usages),
         sum(usage.output_tokens or 0 for usage in usages),
     )
@@ -380,6 +429,8 @@ def _describe_attempt(attempt: Attempt, parts: list[CriterionResult]) -> dict[st
         described["judge"] = _describe_judge(judge)
     if (usage := attempt.usage) is not None:
         described["usage"] = [usage.input_tokens, usage.output_tokens, usage.model]
+        if usage.cache_read_tokens or usage.cache_write_tokens or usage.local:
+            described["cache"] = [usage.cache_read_tokens, usage.cache_write_tokens, usage.local]
     if attempt.from_fallback:
         described["from_fallback"] = True
     return described
@@ -397,7 +448,6 @@ def _describe_fallback(result: RubricResult) -> dict[str, Any]:
 
 
 def _describe_judge(usage: JudgeUsage) -> dict[str, Any]:
-    # Listed, because format 1 code refuses any other key.
     names = ("seconds", "model", "input_tokens", "output_tokens")
     return {name: getattr(usage, name) for name in names}
 

@@ -1,17 +1,17 @@
 """Writes a batch of calls in one transaction. A batch can safely be written again."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from sqlalchemy import Connection, Text, bindparam, delete, exists, or_, select, update
 
 from ._database import Database, in_chunks, insert
+from ._encoding import now
 from ._errors import StoreError, Unstorable
-from ._rows import Ending, Entry, add_policy, missing_policies
+from ._rows import Collection, Ending, Entry, Record, add_policy, missing_policies
 from ._schema import backfills, decisions, events, open_tags, texts, tickets
-from ._search import add_to_index, remove_from_index
-
-Record: TypeAlias = Entry | Ending
+from ._search import IndexedCall, add_to_index, remove_from_index, words_in
+from ._texts import delete_lists, write_lists
 
 _STORED_ROWS = select(*decisions.c["id", "nonce", "interrupted", "ticket_failed"]).where(
     decisions.c.id.in_(bindparam("ids", expanding=True))
@@ -42,10 +42,10 @@ class Writer:
                     add_policy(connection, policy, first_seen[policy])
 
 
-def apply_scrub(records: Sequence[Record]) -> None:
+def prepare_texts(records: Sequence[Record]) -> None:
     for record in records:
         if isinstance(record, Entry) and record.text is not None:
-            record.text.apply_scrub()
+            record.text.prepare()
 
 
 def _write_refusing_bad_values(
@@ -55,6 +55,7 @@ def _write_refusing_bad_values(
         stored = _write_decisions(connection, entries)
         _write_details(connection, stored)
         _write_endings(connection, [record for record in records if isinstance(record, Ending)])
+        _write_collections(connection, [r for r in records if isinstance(r, Collection)])
     except (ArithmeticError, TypeError, ValueError) as error:  # From a driver, such as 2**70.
         raise Unstorable(f"a value cannot be stored: {type(error).__name__}") from None
     return stored
@@ -110,13 +111,14 @@ def delete_details(connection: Connection, ids: Sequence[str]) -> None:
     """Delete all that belongs to these calls, but for their rows of `decisions`."""
     for table in (texts, backfills, tickets, open_tags, events):
         connection.execute(delete(table).where(table.c.id.in_(ids)))
+    delete_lists(connection, ids)
     remove_from_index(connection, ids)
 
 
 def _extend_wait(connection: Connection, entry: Entry) -> None:
     is_sooner = or_(tickets.c.waits_until.is_(None), tickets.c.waits_until < entry.waits_until)
     ticket = update(tickets).where(tickets.c.id == entry.id, is_sooner)
-    connection.execute(ticket.values(waits_until=entry.waits_until))
+    connection.execute(ticket.values(waits_until=entry.waits_until, seen_at=now(), gave_up_at=None))
 
 
 def _write_details(connection: Connection, entries: list[Entry]) -> None:
@@ -126,11 +128,16 @@ def _write_details(connection: Connection, entries: list[Entry]) -> None:
         if (text := entry.text) is not None and (text.content or text.reasons)
     ]
     insert(connection, texts, text_rows)
+    write_lists(connection, {entry.id: entry.text for entry in entries if entry.text})
     insert(connection, tickets, [entry.ticket for entry in entries if entry.ticket])
     insert(connection, open_tags, [(e.id, tag, e.at) for e in entries for tag in e.tag_keys])
     searchable = [entry for entry in entries if entry.text or entry.tags != "{}"]
-    calls = [(e.id, e.at, e.policy.gate, e.tags, e.text and e.text.content) for e in searchable]
-    add_to_index(connection, calls)
+    add_to_index(connection, map(_indexed, searchable))
+
+
+def _indexed(entry: Entry) -> IndexedCall:
+    words = [*words_in(entry.tool), *entry.text.words] if entry.text else []
+    return IndexedCall(entry.id, entry.at, entry.policy.gate, entry.tags, words)
 
 
 _IS_UNENDED = (decisions.c.id == bindparam("of_id"), decisions.c.delivered.is_(None))
@@ -149,9 +156,20 @@ def _write_endings(connection: Connection, endings: list[Ending]) -> None:
     # Once the call has ended, a wait is that of a repeat, and is left to run out.
     first = ticket.where(exists().where(*_IS_UNENDED))
     is_waiting = tickets.c.waits_until.is_not(None)
-    connection.execute(first.where(is_waiting).values(waits_until=None), rows)
+    connection.execute(
+        first.where(is_waiting).values(waits_until=None, gave_up_at=bindparam("of_gave_up_at")),
+        rows,
+    )
     if substituted := [row for row in rows if row["of_meanwhile_value"] is not None]:
         value = bindparam("of_meanwhile_value", type_=Text)
         connection.execute(first.values(meanwhile=value), substituted)
     ended = {name: bindparam(f"of_{name}", type_=decisions.c[name].type) for name in _ENDED}
     connection.execute(update(decisions).where(*_IS_UNENDED).values(ended), rows)
+
+
+def _write_collections(connection: Connection, collections: list[Collection]) -> None:
+    if collections:
+        first = (tickets.c.id == bindparam("of_id"), tickets.c.collected_at.is_(None))
+        collect = update(tickets).where(*first, tickets.c.review_action.is_not(None))
+        rows = [{"of_id": each.id, "of_at": each.at} for each in sorted(collections)]
+        connection.execute(collect.values(collected_at=bindparam("of_at"), closes_at=None), rows)

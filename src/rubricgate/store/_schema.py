@@ -19,6 +19,7 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    case,
     text,
 )
 from sqlalchemy.dialects.postgresql import JSONB, TSVECTOR
@@ -56,6 +57,13 @@ def _key(name: str, kind: Any) -> Column[Any]:
     return Column(name, kind, primary_key=True, autoincrement=False)
 
 
+def _partial_index(name: str, where: str, *columns: str, unique: bool = False) -> Index:
+    only = text(where)
+    return Index(
+        f"rubricgate_{name}", *columns, unique=unique, sqlite_where=only, postgresql_where=only
+    )
+
+
 def _score_columns() -> list[Column[Any]]:
     """What decisions and backfills share. Criteria are always in the order of their names."""
     return [
@@ -66,7 +74,7 @@ def _score_columns() -> list[Column[Any]]:
         _required("first_score", Double),
         _required("first_complete", SmallInteger),
         _required("first_vetoed", SmallInteger),
-        _required("first_statuses", Text),  # Each status by its initial: p, f, e or s.
+        _required("first_statuses", Text),  # Each status by its initial: p, f, e, s or n.
         _required("first_values", JSON().with_variant(JSONB, "postgresql")),
         _required("judge_seconds", Double),  # Judge usage is summed over the attempts.
         _required("judge_input_tokens", BigInteger),
@@ -83,6 +91,16 @@ def _usage_columns(part: str) -> list[Column[Any]]:
         Column(f"{part}_output_tokens", BigInteger),
     ]
 
+
+# What a call spends tokens on, each with its model. In summaries an unknown model is "".
+_PARTS = ("first", "retry", "fallback", "judge")
+MODELS = [f"{part}_model" for part in _PARTS]
+TOKENS = [f"{part}_{side}_tokens" for part in _PARTS for side in ("input", "output")]
+# The input tokens that were read from, or written to, a provider's prompt cache.
+CACHE_TOKENS = [
+    f"{part}_{kind}_tokens" for part in _PARTS for kind in ("cache_read", "cache_write")
+]
+COUNTS = ["delivered", "attempt_count", "metered_attempts", *TOKENS, *CACHE_TOKENS]
 
 metadata = MetaData()
 
@@ -142,15 +160,17 @@ decisions = Table(
     *_usage_columns("first"),
     *_usage_columns("retry"),
     *_usage_columns("fallback"),
+    # From here on, format 3. A replayed call has `shadow` set too.
+    Column("replayed", SmallInteger, nullable=False, server_default=text("0")),
+    Column("conversation", AnyText),  # The tag of that name, as text.
+    *(Column(name, BigInteger) for name in CACHE_TOKENS),
     Index("rubricgate_decisions_at", "at"),
-    Index(
-        "rubricgate_decisions_key",
-        "call_key",
-        "gate",
-        "stage",
-        sqlite_where=text("call_key IS NOT NULL"),
-        postgresql_where=text("call_key IS NOT NULL"),
-    ),
+    _partial_index("decisions_conversation", "conversation IS NOT NULL", "conversation", "at"),
+    _partial_index("decisions_key", "call_key IS NOT NULL", "call_key", "gate", "stage"),
+)
+
+MODE = case(
+    (decisions.c.replayed == 1, "replayed"), (decisions.c.shadow == 1, "shadow"), else_="live"
 )
 
 backfills = Table(
@@ -162,6 +182,8 @@ backfills = Table(
     _required("gate", AnyText),
     _required("scored_at", BigInteger),
     *_score_columns(),
+    Column("statuses", Text),  # Null before format 3, as is `vetoed`.
+    Column("vetoed", SmallInteger),
     Index("rubricgate_backfills_at", "at"),
 )
 
@@ -177,11 +199,25 @@ texts = Table(
     Index("rubricgate_texts_at", "at"),
 )
 
+# The long lists of a context, such as its messages. Each item points to the one before, so the
+# calls of a conversation share what they have in common. `node` is a hash of the list so far.
+list_items = Table(
+    "rubricgate_list_items",
+    metadata,
+    _key("node", Text),
+    Column("parent", Text),
+    _required("item", Text),
+    Index("rubricgate_list_items_parent", "parent"),
+)
 
-def _among_open(name: str, *columns: str) -> Index:
-    is_open = text("resolution IS NULL")
-    return Index(name, *columns, "at", "id", sqlite_where=is_open, postgresql_where=is_open)
-
+# The last node of each list of a call. A prune deletes the items that no call reaches.
+list_uses = Table(
+    "rubricgate_list_uses",
+    metadata,
+    _key("id", Text),
+    _key("node", Text),
+    Index("rubricgate_list_uses_node", "node"),
+)
 
 tickets = Table(
     "rubricgate_tickets",
@@ -191,9 +227,9 @@ tickets = Table(
     _required("gate", AnyText),
     _required("kind", Text),
     Column("output_schema", AnyJson),
-    Column("resolution", BigInteger),  # The ticket's cursor.
+    Column("resolution", BigInteger),  # The cursor. Null while the ticket is open.
     Column("resolved_at", BigInteger),
-    Column("review_action", Text),
+    Column("review_action", Text),  # Null too if the ticket was closed without a review.
     Column("reviewer", AnyText),
     Column("scores", AnyJson),
     Column("note", AnyText),
@@ -202,16 +238,24 @@ tickets = Table(
     Column("claimed_at", BigInteger),
     Column("output_digest", BigInteger),  # Recognises a repeated call, even with no text kept.
     Column("meanwhile", AnyJson),  # What the caller got while the ticket was open.
-    Index(
-        "rubricgate_tickets_resolved",
-        "resolution",
-        unique=True,
-        sqlite_where=text("resolution IS NOT NULL"),
-        postgresql_where=text("resolution IS NOT NULL"),
-    ),
-    _among_open("rubricgate_tickets_open"),
-    _among_open("rubricgate_tickets_open_gate", "gate"),
-    _among_open("rubricgate_tickets_open_kind", "kind"),
+    # From here on, format 3.
+    Column("expires_at", BigInteger),
+    Column("closes_at", BigInteger),  # The same, but null once the ticket can no longer expire.
+    Column("seen_at", BigInteger),  # When the waiting caller last showed that it is alive.
+    Column("about", Text),  # "fallback" if an audit shows a fallback's answer, and not the draft.
+    Column("message", AnyText),  # The reviewer's words for the model.
+    Column("closed_as", Text),  # "expired" or "withdrawn".
+    Column("closed_at", BigInteger),
+    Column("gave_up_at", BigInteger),  # When the caller stopped waiting, with no review.
+    Column("collected_at", BigInteger),  # When a gate handed the review to a caller.
+    Column("reopenings", AnyJson),  # Each review that the application refused, and why.
+    _partial_index("tickets_resolved", "resolution IS NOT NULL", "resolution", unique=True),
+    _partial_index("tickets_resolved_at", "resolved_at IS NOT NULL", "resolved_at"),
+    _partial_index("tickets_open", "resolution IS NULL", "at", "id"),
+    _partial_index("tickets_open_gate", "resolution IS NULL", "gate", "at", "id"),
+    _partial_index("tickets_open_kind", "resolution IS NULL", "kind", "at", "id"),
+    _partial_index("tickets_closes_at", "closes_at IS NOT NULL", "closes_at"),
+    Index("rubricgate_tickets_gate", "gate", "at"),
 )
 
 # Finds the open tickets with a tag, however many others wait. Resolving removes a ticket's rows.
@@ -254,13 +298,20 @@ pruned_days = Table(
 )
 
 
-_metadata = MetaData()
+# What drift alarms compare with, saved before a prune deletes the calls that it came from.
+baselines = Table(
+    "rubricgate_baselines",
+    metadata,
+    _key("gate", AnyText),
+    _key("stage", Text),
+    _key("mode", Text),
+    _key("revision", BigInteger),
+    Column("calls", AnyJson),
+    Column("rulings", AnyJson),
+)
 
-# What a call spends tokens on, each with its model. An unknown model is "", and its tokens 0.
-_PARTS = ("first", "retry", "fallback", "judge")
-MODELS = [f"{part}_model" for part in _PARTS]
-TOKENS = [f"{part}_{side}_tokens" for part in _PARTS for side in ("input", "output")]
-COUNTS = ["delivered", "attempt_count", "metered_attempts", *TOKENS]
+# The tables below are created with each database's own SQL, so only their columns are described.
+_metadata = MetaData()
 
 # One row for each call that has tags or text, numbered in the order of recording.
 search = Table(
@@ -291,11 +342,15 @@ summaries = Table(
     Column("policy", BigInteger),
     Column("revision", BigInteger),
     Column("stage", Text),
+    Column("mode", Text),
+    Column("tool", AnyText),  # "" at the stages that have none.
     Column("action", Text),
     Column("shadow", Integer),
     Column("retried", Integer),
     Column("statuses", Text),
     Column("first_statuses", Text),
+    Column("vetoed", Integer),
+    Column("first_vetoed", Integer),
     Column("bin", Integer),  # The score in twentieths, rounded down.
     *(Column(name, AnyText) for name in MODELS),
     Column("calls", BigInteger),

@@ -7,7 +7,7 @@ given words that need no further parsing.
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
@@ -19,6 +19,10 @@ from ._schema import decisions, search, search_words
 
 _LONGEST_WORD = 64
 _SHORTEST_PREFIX = 3
+_CODE = re.compile("[a-z0-9]+(?:[-_][a-z0-9]+)*")
+_CODE_PART = re.compile("[a-z]+|[0-9]+")
+_LETTER, _DIGIT = re.compile("[a-z]"), re.compile("[0-9]")
+_HISTORY = ("messages", "tool_history", "user_messages", "results", "instructions")
 _ASCII_WORD = re.compile("[a-z0-9]+")
 # Thai, Lao, Myanmar, Khmer, Japanese and Chinese put no spaces between words.
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
@@ -42,6 +46,15 @@ def words_in(value: Any) -> Iterator[str]:
         elif part is not None:
             for run, is_unspaced in _runs(str(part)):
                 yield from [*run, *_pairs(run)] if is_unspaced else [run]
+            yield from _spellings_of_codes(str(part))
+
+
+def _spellings_of_codes(text: str) -> Iterator[str]:
+    """People type a code with or without its hyphen: ORD-17 is also ord17, and ORD17 ord and 17."""
+    for code in _CODE.findall(text.lower()):
+        if len(code) <= _LONGEST_WORD and _LETTER.search(code) and _DIGIT.search(code):
+            yield from (parts := _CODE_PART.findall(code))
+            yield "".join(parts)
 
 
 def terms_in(query: str) -> list[Term]:
@@ -87,22 +100,18 @@ _MOST_BYTES = 200_000  # Of distinct words in one call. PostgreSQL refuses a vec
 
 
 class IndexedCall(NamedTuple):
-    """A call's cells, spelled as they are stored."""
+    """A call's cells, spelled as they are stored, and the words of its text."""
 
     id: str
     at: int
     gate: str
     tags: str
-    content: str | None
+    words: Sequence[str]
 
 
-def add_to_index(connection: Connection, calls: Iterable[Iterable[Any]]) -> None:
-    """Index calls, each given as the fields of `IndexedCall`. A known id is left as it is."""
-    rows = (
-        (call.id, call.at, call.gate, words)
-        for call in map(IndexedCall._make, calls)
-        if (words := _words_of(call))
-    )
+def add_to_index(connection: Connection, calls: Iterable[IndexedCall]) -> None:
+    """Index calls. A known id is left as it is."""
+    rows = ((call.id, call.at, call.gate, words) for call in calls if (words := _words_of(call)))
     is_sqlite = connection.dialect.name == "sqlite"
     slots = "(?,?,?,?)" if is_sqlite else "(%s,%s,%s,%s::tsvector)"
     while batch := list(islice(rows, _ROWS_PER_STATEMENT)):
@@ -145,14 +154,16 @@ def compact_index(connection: Connection, first: bool = True) -> bool:
 
 def _words_of(call: IndexedCall) -> str:
     words = _words_of_stored_tags(call.tags)
-    if call.content is None:
-        return words
-    content = _loaded(call.content)
+    return _joined(chain(words.split(), call.words)) if call.words else words
+
+
+def words_of_content(content: dict[str, Any], *, with_history: bool) -> list[str]:
+    """The words by which to find a call. Without its history, a hit is the turn that said it."""
     # Retrieved documents would make every call match whatever the knowledge base mentions.
-    context = content.get("context")
-    inputs = context | {"sources": None} if isinstance(context, dict) else None
-    texts = [content.get("outputs"), content.get("fallback"), inputs]
-    return _joined(chain(words.split(), words_in(texts)))
+    context = content["context"] | {"sources": None}
+    if not with_history and "prompt" in context:
+        context |= dict.fromkeys(_HISTORY)
+    return list(dict.fromkeys(words_in([content["outputs"], content.get("fallback"), context])))
 
 
 @lru_cache(maxsize=1024)

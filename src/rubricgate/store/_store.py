@@ -8,20 +8,29 @@ from contextlib import AbstractContextManager, suppress
 from datetime import datetime
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, get_args
 
-from sqlalchemy import Connection
+from sqlalchemy import ColumnElement, Connection
 
 from .._base import flag
 from .._gating import ActionName, GateSettings, Recorder, Review, Ticket
 from .._scoring import Rubric
 from . import _schema as schema
 from ._database import Database, locate
-from ._encoding import as_key, from_micros, now, to_micros
+from ._encoding import as_key, from_micros, to_micros
 from ._errors import NotFound, Unavailable, require_choice, warn_unavailable
-from ._history import LIVE, Decisions, Reader, StoredDecision, has_tags, scored_by, within
+from ._history import (
+    LIVE,
+    Decisions,
+    Reader,
+    StoredDecision,
+    has_tags,
+    in_conversation,
+    scored_by,
+    within,
+)
 from ._recorder import Channels, StoreRecorder
 from ._rows import KeepText, RowBuilder
 from ._saving import Writer
-from ._texts import Scrub
+from ._texts import Scrubber
 from ._threads import ApplicationThreads, GateThreads
 from ._tickets import Queue
 from ._upkeep import Backfill, Backfiller, Progress, prune
@@ -42,9 +51,9 @@ class Parts:
         keep_text: KeepText,
         buffer: int,
         create: bool,
-        scrub: Scrub | None,
+        scrub: Callable[[str], str] | None,
     ) -> None:
-        self.keep_text, self.scrub = keep_text, scrub
+        self.keep_text, self.scrubber = keep_text, None if scrub is None else Scrubber(scrub)
         self.database = Database(locate(location), create=create)
         self.reader = Reader(self.database)
         self.queue = Queue(self.reader)
@@ -53,6 +62,10 @@ class Parts:
         self.buffer = Buffer(self.writer.write, buffer or USUAL_BUFFER)
         self.watcher = Watcher(self.database, self.queue)
         self.threads = ApplicationThreads()
+        # Describing a rubric costs far more than a row, and a replay asks for every call.
+        self.rows_for = functools.lru_cache(32)(
+            functools.partial(RowBuilder, keep_text=keep_text, scrubber=self.scrubber)
+        )
         self._channels = Channels(
             self.buffer,
             GroupCommitter(self.writer),
@@ -60,6 +73,7 @@ class Parts:
             self.watcher,
             GateThreads(),
             self.resolve,
+            self.withdraw,
             is_unbuffered=buffer == 0,
         )
         try:
@@ -68,9 +82,6 @@ class Parts:
             if self.database.is_sqlite or not create:
                 raise
             warn_unavailable(error)  # A service must be able to start during an outage.
-
-    def rows_for(self, settings: GateSettings) -> RowBuilder:
-        return RowBuilder(settings, self.keep_text, self.scrub)
 
     def recorder_for(self, settings: GateSettings) -> StoreRecorder:
         return StoreRecorder(str(settings.name), self.rows_for(settings), self._channels)
@@ -81,6 +92,12 @@ class Parts:
     def resolve(self, id: str, review: Review) -> Ticket:
         ticket = self.once_written(lambda: self.queue.resolve(id, review))
         self.watcher.tell(ticket)
+        return ticket
+
+    def withdraw(self, id: str) -> Ticket:
+        ticket = self.once_written(lambda: self.queue.withdraw(id))
+        if ticket.is_void:
+            self.watcher.tell(ticket)
         return ticket
 
     def once_written(self, use: Callable[[], T]) -> T:
@@ -102,6 +119,7 @@ class Queries:
     def read(self) -> AbstractContextManager[Connection]:
         """A connection for queries, which see this process's buffered decisions too."""
         self._parts.buffer.flush()
+        self._parts.queue.expire()
         return self._parts.database.read()
 
     def write(self) -> AbstractContextManager[Connection]:
@@ -119,8 +137,20 @@ class Queries:
 
     def waits_until(self, ticket_id: str) -> datetime | None:
         """When the ticket's caller will stop waiting; `None` if none is waiting."""
-        until = self._parts.queue.row(ticket_id).waits_until
-        return from_micros(until) if until is not None and until > now() else None
+        call = self.reader.first(LIVE.where(schema.decisions.c.id == as_key(ticket_id)))
+        return None if call is None else call.waits_until
+
+    def reopenings(self, ticket_id: str) -> list[dict[str, Any]]:
+        """The reviews that could not be used, oldest first: `at`, `reason` and `review`."""
+        refused = self._parts.queue.row(ticket_id).reopenings or ()
+        return [{**each, "at": from_micros(each["at"])} for each in refused]
+
+    def conversation(self, tag: Any, *conditions: ColumnElement[bool]) -> list[StoredDecision]:
+        """The calls of all gates in a conversation, in order. Their contexts share their items."""
+        self._parts.buffer.flush()
+        self._parts.queue.expire()
+        query = LIVE.where(in_conversation(tag), *conditions)
+        return self.reader.fetch(query.order_by(*schema.decisions.c["at", "id"]))
 
     def check_review(self, ticket_id: str, review: Review) -> None:
         """Raise what `Store.resolve` would, and save nothing."""
@@ -148,11 +178,13 @@ class Store:
     Args:
         url_or_path: A SQLite file, or a `postgresql://` URL.
         keep_text: Which calls' outputs, context and rationales to keep: those with `"tickets"`
-            (audits too), `"all"` or `"none"`. Scores are always kept.
+            (audits and replayed calls too), `"all"` or `"none"`.
+            Scores are always kept.
         buffer: How many decisions may wait in memory to be written. With 0, each is committed
             before its call returns.
         create: `False` refuses a location that holds no store yet.
-        scrub: Takes each text in a context or a rationale, and returns what to store for it.
+        scrub: Takes each text of a call, and returns what to store for it. Only the output that
+            an escalation asks a person to approve is stored as it is.
 
     Raises:
         StoreError: The location cannot be used as a store.
@@ -207,6 +239,8 @@ class Store:
         backfilled = flag("backfilled", backfilled)
         table = schema.backfills if backfilled else schema.decisions
         conditions = [*within(table, gate, since, until), *has_tags(tags)]
+        if tags and tags.get("conversation") is not None:
+            conditions.append(in_conversation(tags["conversation"]))
         if action is not None:
             require_choice("action", action, get_args(ActionName))
             conditions.append(schema.decisions.c.action == action)
@@ -222,7 +256,7 @@ class Store:
 
     def tickets(
         self,
-        status: Literal["open", "resolved"] = "open",
+        status: Literal["open", "resolved", "expired", "withdrawn"] = "open",
         *,
         after: int | str | None = None,
         gate: str | None = None,
@@ -230,10 +264,10 @@ class Store:
         tags: Mapping[str, Any] | None = None,
         limit: int | None = None,
     ) -> list[Ticket]:
-        """Open tickets, oldest first, or resolved ones in order of resolution.
+        """Open tickets, oldest first, or the others in the order in which they were closed.
 
         Args:
-            status: Which of the two lists.
+            status: Which tickets. Only `resolved` ones have a review to act on.
             after: The `id` of the last ticket seen or, among resolved tickets, its `cursor`.
             gate: Only this gate's.
             kind: Only escalations, or only audits.
@@ -252,18 +286,31 @@ class Store:
         """Give the ticket with this `id` its `review`, and return it resolved.
 
         Raises:
-            AlreadyResolved: Another review came first.
+            AlreadyResolved: Another review came first, or the ticket is expired or withdrawn.
             ValueError: The scores are not the rubric's, or an edit does not fit the output's
                 type or the tool's schema. The ticket stays open.
             KeyError: There is no such ticket.
         """
         return self._parts.resolve(id, review)
 
+    def withdraw(self, ticket_id: str) -> Ticket:
+        """Close the escalation with this `ticket_id`, so that nothing is delivered or run on it.
+
+        Returns:
+            The ticket, `withdrawn` if it was open or its approval was still unused. An audit, or
+            a ticket that was rejected, used or closed before, is returned as it is.
+
+        Raises:
+            KeyError: There is no such ticket.
+        """
+        return self._parts.withdraw(ticket_id)
+
     def claim(self, ticket_id: str) -> bool:
         """Take the right to act on the ticket with this `ticket_id`, whatever its review says.
 
         Returns:
-            `True` for the first caller in any process, and `False` ever after.
+            `True` for the first caller in any process, and `False` ever after. It is always
+            `False` for an expired or withdrawn ticket, and for an audit, whose call is over.
 
         Raises:
             KeyError: There is no such ticket.
@@ -271,7 +318,7 @@ class Store:
         return self._parts.once_written(lambda: self._parts.queue.claim(ticket_id))
 
     def follow(self, name: str, *, timeout: float | None = None) -> Iterator[TicketEvent]:
-        """Yield an event, at least once, for each ticket that is opened or resolved.
+        """Yield an event, at least once, when a ticket opens, is resolved or is closed.
 
         An event counts as handled when the next one is asked for. Outages are waited out.
 
@@ -309,7 +356,9 @@ class Store:
         if gate is None:
             wanted.append(scored_by(rubric.name))
         keeps = parts.keep_text != "none"
-        backfiller = Backfiller(parts.reader, rubric, keep_rationales=keeps, scrub=parts.scrub)
+        backfiller = Backfiller(
+            parts.reader, rubric, keep_rationales=keeps, scrubber=parts.scrubber
+        )
         self.flush()
         return backfiller.run(wanted, concurrency, progress)
 
@@ -338,6 +387,7 @@ class Store:
     atickets = _async_form(tickets)
     aticket = _async_form(ticket)
     aresolve = _async_form(resolve)
+    awithdraw = _async_form(withdraw)
     aclaim = _async_form(claim)
     abackfill = _async_form(backfill)
     aprune = _async_form(prune)

@@ -22,7 +22,8 @@ from sqlalchemy import (
     union_all,
 )
 
-from ._schema import COUNTS, MODELS, decisions, summaries
+from ._encoding import LONGEST_NAME
+from ._schema import COUNTS, MODE, MODELS, decisions, summaries
 
 HOUR = 3_600_000_000
 DAY = 24 * HOUR
@@ -37,6 +38,11 @@ _call = decisions.c
 CALL_COLUMNS: dict[str, ColumnElement[Any]] = {
     **{name: _call[name] for name in ("gate", "at", "policy", "revision", "stage", "action")},
     **{name: _call[name] for name in ("shadow", "first_statuses", "score", "first_score")},
+    "mode": MODE,
+    "tool": func.substr(func.coalesce(_call.tool, ""), 1, LONGEST_NAME, type_=_call.tool.type),
+    "first_vetoed": _call.first_vetoed,
+    # Format 1 recorded a veto for the first attempt only.
+    "vetoed": func.coalesce(_call.vetoed, case((_call.attempt == 1, _call.first_vetoed), else_=0)),
     "retried": case((_call.attempt_count > 1, 1), else_=0),
     "statuses": func.coalesce(_call.statuses, _call.first_statuses),
     "bin": cast(func.round(_call.score * _WHOLE), BigInteger) // (_WHOLE // BINS),

@@ -33,12 +33,12 @@ from ._database import MOST_IDS, Database, Row, insert, insert_each, locate
 from ._encoding import escape, now, to_micros
 from ._errors import Locked
 from ._history import PAGE, Decisions, Reader, StoredDecision
-from ._rows import Revision, add_revision, score_cells
+from ._rows import Revision, add_revision, score_cells, statuses_of
 from ._saving import delete_details
 from ._schema import backfills, decisions, pruned_days, texts, tickets
 from ._search import compact_index, remove_text_from_index
 from ._sqlite import let_others_write, waiting_briefly
-from ._texts import Scrub, private_reasons, scrubbed_reasons
+from ._texts import Scrubber, delete_lists, private_reasons, scrubbed_reasons
 
 Progress: TypeAlias = Callable[[int, int], object]
 Rescored: TypeAlias = tuple[StoredDecision, list[Attempt] | str]
@@ -67,13 +67,13 @@ class Backfill:
 
 class Backfiller:
     def __init__(
-        self, reader: Reader, rubric: Rubric, *, keep_rationales: bool, scrub: Scrub | None
+        self, reader: Reader, rubric: Rubric, *, keep_rationales: bool, scrubber: Scrubber | None
     ) -> None:
         self._reader = reader
         self._rubric = rubric
         self._revision = Revision(rubric)
         self._keep_rationales = keep_rationales
-        self._scrub = scrub
+        self._scrubber = scrubber
         self._is_judged = any(isinstance(c.check, Anchored) for c in rubric.criteria)
         if self._is_judged:
             scorer_of(rubric).require_judge()
@@ -125,9 +125,11 @@ class Backfiller:
     def _rows(self, decision: StoredDecision, attempts: list[Attempt]) -> list[tuple[Table, Row]]:
         key = (decision.id, self._revision.id, to_micros(decision.created_at))
         cells = score_cells(attempts, decision.attempt.number, self._revision)
+        chosen = attempts[decision.attempt.number - 1]
+        cells += (statuses_of(chosen, self._revision), int(chosen.result.vetoed))
         rows = [(backfills, (*key, escape(decision.gate), now(), *cells))]
         reasons = private_reasons(attempts) if self._keep_rationales else None
-        if reasons := scrubbed_reasons(reasons, self._scrub, decision.id):
+        if reasons := scrubbed_reasons(reasons, self._scrubber, decision.id):
             rows.append((texts, (*key, reasons)))
         return rows
 
@@ -161,7 +163,7 @@ _DAY = 86_400_000_000
 _FIRST_BATCH = 20
 _TRANSACTION_SECONDS = 0.1
 # Without its digest, a repeat of the call cannot be given a review whose edit is gone.
-_REVIEW_TEXT = ("note", "edit", "meanwhile", "output_digest")
+_REVIEW_TEXT = ("note", "edit", "meanwhile", "output_digest", "message", "reopenings")
 
 
 def prune(database: Database, before: int, *, text_only: bool, dry_run: bool) -> int:
@@ -219,6 +221,7 @@ def _in_batches(
 
 def _drop_text(connection: Connection, ids: Sequence[str]) -> None:
     connection.execute(delete(texts).where(texts.c.id.in_(ids)))
+    delete_lists(connection, ids)
     remove_text_from_index(connection, ids)
 
 

@@ -17,6 +17,7 @@ from .._gating import Ticket, warn
 from ._database import Database, in_chunks, insert
 from ._encoding import escape
 from ._errors import StoreError, warn_unavailable
+from ._history import HEARTBEAT
 from ._schema import events, followers, resolutions, tickets
 from ._sqlite import reset_in_children
 from ._threads import Pool, Repeater, succeed
@@ -41,11 +42,12 @@ class Watcher:
         self._unchecked: set[str] = set()
         self._cursor: int | None = None
         self._checked_all_at = 0.0
+        self._heartbeat_at = time.monotonic()
         self._is_failing = False
         self._poller = Repeater("rubricgate-store-watcher", self._poll)
 
     def watch(self, id: str) -> Future[Ticket]:
-        """Done when the ticket has a review. Cancel it to stop."""
+        """Done when the ticket is no longer open. Cancel it to stop."""
         future: Future[Ticket] = Future()
         with self._lock:
             self._waiters.setdefault(id, set()).add(future)
@@ -55,7 +57,7 @@ class Watcher:
         return future
 
     def tell(self, ticket: Ticket) -> None:
-        """Hand a resolved ticket to those who wait for it."""
+        """Hand a ticket that is no longer open to those who wait for it."""
         with self._lock:
             futures = self._waiters.pop(ticket.id, ())
         for future in futures:
@@ -74,10 +76,12 @@ class Watcher:
                 self._cursor = None
                 return None
         try:
+            self._queue.expire()
             for ids in in_chunks(self._newly_resolved(unchecked)):
                 for ticket in self._queue.get_many(ids).values():
-                    if ticket.review is not None:
+                    if ticket.status != "open":
                         self.tell(ticket)
+            self._show_signs_of_life()
         except Exception as error:  # The database may be back before the callers give up.
             if not self._is_failing:
                 warn("rubricgate.poll_failed", id=an_id, error=type(error).__name__)
@@ -85,6 +89,13 @@ class Watcher:
             return 5 * _POLL
         self._is_failing = False
         return _POLL
+
+    def _show_signs_of_life(self) -> None:
+        if time.monotonic() - self._heartbeat_at > HEARTBEAT:
+            self._heartbeat_at = time.monotonic()
+            with self._lock:
+                waiting = list(self._waiters)
+            self._queue.note_waiting(waiting)
 
     def _newly_resolved(self, unchecked: set[str]) -> list[str]:
         found: set[str] = set()
@@ -114,11 +125,12 @@ class TicketEvent:
     """Something that happened to a ticket, as `Store.follow` yields it.
 
     Attributes:
-        kind: Whether the ticket was `opened` or `resolved`.
+        kind: The ticket was `opened` (again, if its review could not be used), `resolved` by a
+            review, `expired` or `withdrawn`.
         ticket: The ticket as it was when read, so an `opened` one may have its review already.
     """
 
-    kind: Literal["opened", "resolved"]
+    kind: Literal["opened", "resolved", "expired", "withdrawn"]
     ticket: Ticket
 
 
@@ -206,10 +218,12 @@ class Follower:
             if not self._page:
                 return None
             self._handed_out, ticket = self._page.popleft()
-            if ticket is not None:
+            # A review that has been taken back is no news: the ticket's next event says so.
+            if ticket is not None and (self._handed_out.kind != "resolved" or ticket.review):
                 return TicketEvent(self._handed_out.kind, ticket)
 
     def _read_page(self) -> list[tuple[Any, Ticket | None]]:
+        self._queue.expire()
         saved = select(followers.c.position).where(followers.c.name == self._name)
         later = select(events).where(events.c.position > func.coalesce(saved.scalar_subquery(), 0))
         with self._database.read() as connection:

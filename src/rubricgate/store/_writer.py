@@ -15,8 +15,8 @@ from typing import Any
 from .._gating import warn
 from ._database import LOCK_TIMEOUT
 from ._errors import Unavailable, Unstorable, warn_unavailable
-from ._rows import Entry
-from ._saving import Record, Writer, apply_scrub
+from ._rows import Entry, Record
+from ._saving import Writer, prepare_texts
 from ._sqlite import reset_in_children
 from ._threads import Repeater, fail, succeed
 
@@ -161,7 +161,7 @@ class Buffer:
     def _write_batch(self) -> None:
         with self._lock:
             batch, start = self._next_batch(), self._settled
-        apply_scrub(batch)
+        prepare_texts(batch)
         self._writing_since = time.monotonic()
         try:
             refused = self._write_storable(batch)
@@ -274,7 +274,7 @@ class GroupCommitter:
         if not group:
             return None
         for commit in group:
-            apply_scrub([commit.record])
+            prepare_texts([commit.record])
         self._commit(group)
         return 0
 

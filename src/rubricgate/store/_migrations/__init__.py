@@ -1,8 +1,4 @@
-"""Alembic's script folder, and the check that a database is at the newest schema.
-
-Two tables hold a schema number. `VERSION_TABLE` has the true one. `FORMAT_1_VERSION_TABLE` is the
-only one that format 1 code reads, and stays at 0001 for as long as that code can use the store.
-"""
+"""Alembic's script folder, and the check that a database is at the newest schema."""
 
 from pathlib import Path
 
@@ -10,23 +6,20 @@ from sqlalchemy import Connection, column, inspect, select, table
 
 from ..._base import ForkSafeLock, delaying_forks
 
-HEAD = "0002"
-VERSION_TABLE = "rubricgate_schema_version"
-FORMAT_1_VERSION_TABLE = "rubricgate_alembic_version"
+HEAD = "0003"
+VERSION_TABLE = "rubricgate_alembic_version"
+# Format 2 kept its number here, and left 0001 in the table that every release reads.
+_FORMAT_2_TABLE = "rubricgate_schema_version"
 
 _alembic_lock = ForkSafeLock()  # Alembic keeps the running migration in module globals.
 
 
 def schema_of(connection: Connection) -> str | None:
     """The database's schema number; `None` if it holds no store."""
-    numbers = [_number_in(connection, name) for name in (VERSION_TABLE, FORMAT_1_VERSION_TABLE)]
-    return max(filter(None, numbers), default=None)
-
-
-def _number_in(connection: Connection, name: str) -> str | None:
-    if not inspect(connection).has_table(name):
-        return None
-    return connection.scalar(select(table(name, column("version_num"))))
+    for name in (_FORMAT_2_TABLE, VERSION_TABLE):
+        if inspect(connection).has_table(name):
+            return connection.scalar(select(table(name, column("version_num"))))
+    return None
 
 
 def is_known(schema: str) -> bool:
@@ -42,6 +35,7 @@ def upgrade(connection: Connection) -> None:
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", str(Path(__file__).parent).replace("%", "%%"))
     with _alembic_lock:
-        if schema_of(connection) == "0001":
-            command.stamp(config, "0001")
+        if inspect(connection).has_table(_FORMAT_2_TABLE):
+            command.stamp(config, "0002")
+            connection.exec_driver_sql(f"DROP TABLE {_FORMAT_2_TABLE}")
         command.upgrade(config, "head")
