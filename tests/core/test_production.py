@@ -28,7 +28,7 @@ from rubricgate import (
     capture,
     checks,
 )
-from rubricgate._gating import background
+from rubricgate._gating import runner as background
 from rubricgate.files import load_gate, save_rubric
 from rubricgate.testing import ScriptedAgent
 

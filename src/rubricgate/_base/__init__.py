@@ -16,10 +16,21 @@ from .concurrency import (
     spawn,
     threads_can_wake_loop,
 )
-from .forks import ForkSafeLock, after_fork, delaying_forks, load_once
-from .text import counted
-from .validation import RubricError, flag, is_number, require_fraction, suggest
-from .values import fields_of, leaves, pick, printable, to_plain, to_type
+from .process import ForkSafeLock, after_fork, delaying_forks, load_once
+from .values import (
+    RubricError,
+    counted,
+    fields_of,
+    flag,
+    is_number,
+    leaves,
+    pick,
+    printable,
+    require_fraction,
+    suggest,
+    to_plain,
+    to_type,
+)
 
 __all__ = [
     "ASYNC",

@@ -12,24 +12,40 @@ from .actions import (
     last_resort,
     name_of,
 )
-from .attempt import Attempt, Stage
-from .call import current_context
-from .decision import ActionName, Decision, Escalated, NotAccepted, Rejected, is_rewritten
-from .decorator import undecorated
-from .episode import Episode
+from .attempts import Held
+from .call import (
+    SCOPE,
+    Scope,
+    add_context,
+    capture,
+    current_attempt,
+    current_context,
+    id_for_key,
+    scoped,
+    with_default_tags,
+)
+from .decision import (
+    ActionName,
+    AlreadyResolved,
+    Attempt,
+    Decision,
+    Escalated,
+    NotAccepted,
+    Rejected,
+    Review,
+    Stage,
+    Ticket,
+    Usage,
+    is_rewritten,
+    require_usable,
+)
+from .decorators import undecorated
 from .feedback import refusal_message
-from .gate import Gate, GateSelector, gate_of, settings_of
-from .log import warn
+from .gate import Episode, Gate, GateSelector, Replayer, gate_of, settings_of
+from .publishing import warn
 from .readers import TOOL_TURN, Reply, answer_in, read_reply, reply_text, tool_arguments
-from .recording import DecisionStore, Recorder
-from .replaying import Replayer
-from .review import AlreadyResolved, Review, Ticket, require_usable
-from .routing import Router
-from .scope import SCOPE, Scope, add_context, capture, current_attempt, scoped, with_default_tags
-from .settings import GateSettings
-from .state import CallState
-from .streams import Held
-from .usage import Usage
+from .routing import CallState, Router
+from .settings import DecisionStore, GateSettings, Recorder
 
 __all__ = [
     "SCOPE",
@@ -71,6 +87,7 @@ __all__ = [
     "current_attempt",
     "current_context",
     "gate_of",
+    "id_for_key",
     "is_rewritten",
     "last_resort",
     "name_of",

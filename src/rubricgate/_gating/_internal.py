@@ -1,16 +1,24 @@
 """What the kit for framework adapters is built from. Nothing else drives the loop from outside."""
 
 from . import runner
-from .call import Call
-from .checkpoints import from_checkpoint, from_ticket, to_checkpoint
-from .delivery import after_review, conformed
-from .escalation import STORE_TIMEOUT, claim, resolve, ticket_for, with_review, withdraw
+from .attempts import after_review, conformed
+from .call import CURRENT, Call, CurrentAttempt, RunningCall
+from .escalation import (
+    STORE_TIMEOUT,
+    claim,
+    from_checkpoint,
+    from_ticket,
+    resolve,
+    ticket_for,
+    to_checkpoint,
+    with_review,
+    withdraw,
+)
 from .gate import chosen_gate
 from .publishing import publish_interrupted
 from .readers import usage_in
 from .runner import Malformed, Unreadable, Unscored
-from .scope import CURRENT, CurrentAttempt, RunningCall
-from .stages import as_stage, as_tool_names
+from .settings import as_stage, as_tool_names
 
 __all__ = [
     "CURRENT",

@@ -1,21 +1,185 @@
-"""One gated call: who it is, its context and its progress. The runner moves it along."""
+"""One gated call: its identity, context and progress, and what code around and inside it sees."""
 
 import asyncio
+import hashlib
+import json
+import os
+import random
+import sys
 import time
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
+from .._base import RubricError, to_plain
 from .._scoring import Context, FinishReason, RubricResult, StageContext, kept
-from .attempt import Attempt, Stage
-from .decision import ActionName, Decision
-from .durable import check_not_replayed
+from .decision import ActionName, Attempt, Decision, Stage, Usage
 from .feedback import feedback_for
-from .ids import as_key, id_for_key, is_audited, new_id
-from .scope import CURRENT, SCOPE, CurrentAttempt
+from .routing import CallState
 from .settings import GateSettings
-from .state import CallState
-from .usage import Usage
+
+_MAX_KEY_LENGTH = 500
+
+# Our own generator: an application's random.seed() must not repeat ids or skew audits.
+_random = random.Random()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_random.seed)
+
+
+def new_id() -> str:
+    # The time comes first, so that a store's index grows at one end.
+    return (time.time_ns() << 64 | _random.getrandbits(64)).to_bytes(16).hex()
+
+
+def id_for_key(gate: str, stage: str, key: str) -> str:
+    """The same in every process. Stored ids depend on this, so it may never change."""
+    return hashlib.sha256(json.dumps([gate, stage, key]).encode()).hexdigest()[:32]
+
+
+def is_audited(id: str, share: float) -> bool:
+    """The last 64 bits of either kind of id are uniform, so a repeated key draws the same."""
+    return int(id[16:], 16) < share * 2**64
+
+
+def as_key(key: object) -> str:
+    """A caller's `id=` as text."""
+    is_usable = isinstance(key, str | int) or type(key).__name__ == "UUID"
+    if isinstance(key, bool) or not is_usable or not 0 < len(str(key)) <= _MAX_KEY_LENGTH:
+        raise RubricError(
+            f"id must be a whole number, a UUID or text of 1 to {_MAX_KEY_LENGTH} characters "
+            "that names this call alone"
+        )
+    return str(key)
+
+
+@dataclass(frozen=True, slots=True)
+class Scope:
+    collectors: tuple[list[Decision], ...] = ()
+    tags: Mapping[str, Any] = field(default_factory=dict)
+    off: bool = False
+
+
+SCOPE = ContextVar("rubricgate.scope", default=Scope())  # noqa: B039 (it is frozen)
+
+
+@contextmanager
+def scoped(scope: Scope) -> Iterator[None]:
+    token = SCOPE.set(scope)
+    try:
+        yield
+    finally:
+        SCOPE.reset(token)
+
+
+@contextmanager
+def capture(tags: Mapping[str, Any] | None = None) -> Iterator[list[Decision]]:
+    """Collect the final decisions made inside a `with` block. Nested blocks all collect.
+
+    Args:
+        tags: Labels for those calls, which reach logs, tickets and the store. The tags of
+            nested blocks merge.
+
+    Yields:
+        A list that gains each decision as it is made.
+    """
+    outer = SCOPE.get()
+    decisions: list[Decision] = []
+    merged = {**outer.tags, **to_plain(dict(tags or {}))}
+    with scoped(Scope((*outer.collectors, decisions), merged, outer.off)):
+        yield decisions
+
+
+def with_default_tags(tags: Mapping[str, Any]) -> Scope:
+    """The current scope with more tags. Those that the user has set win."""
+    outer = SCOPE.get()
+    return Scope(outer.collectors, {**to_plain(dict(tags)), **outer.tags}, outer.off)
+
+
+@dataclass(frozen=True, slots=True)
+class CurrentAttempt:
+    """The attempt being made.
+
+    Attributes:
+        number: Its place in the call, counted from 1.
+        feedback: What to change; `None` on the first attempt.
+        previous: The attempt before it; `None` on the first.
+    """
+
+    number: int
+    feedback: str | None = field(default=None, repr=False)
+    previous: Attempt | None = None
+
+
+class RunningCall(Protocol):
+    """What code inside a gated call can reach of it.
+
+    Attributes:
+        is_shared_inward: A call that begins directly inside it is about the same work, as under
+            two stacked gates, so what is added to that call's context is added to this one's.
+    """
+
+    is_shared_inward: bool
+
+    def current_attempt(self) -> CurrentAttempt | None: ...
+
+    def add_context(self, values: Mapping[str, Any]) -> None: ...
+
+
+CURRENT = ContextVar[RunningCall | None]("rubricgate.call", default=None)
+
+
+def current_attempt() -> CurrentAttempt | None:
+    """The attempt that the innermost gated call is making; `None` outside one."""
+    call = CURRENT.get()
+    return None if call is None else call.current_attempt()
+
+
+def add_context(**values: Any) -> None:
+    """Hand values to the checks from anywhere inside a gated call. Outside one, it does nothing.
+
+    Args:
+        **values: Context keys, such as `sources=passages`. This attempt and later ones are scored
+            with them. A key that is there already is replaced.
+    """
+    if (call := CURRENT.get()) is not None:
+        call.add_context(values)
+
+
+def check_not_replayed(settings: GateSettings) -> None:
+    """Warn of a gate in workflow code, or refuse it where it would hang."""
+    if "temporalio" in sys.modules and _in_temporal_workflow():
+        remedy = "call gate.decide(output, context, id=...) inside an activity"
+        if settings.recorder is not None:
+            raise RubricError(
+                f"gate {settings.name!r} has a store, which a Temporal workflow cannot wait for; "
+                + remedy
+            )
+        _warn(settings, "Temporal", remedy)
+    if "dbos" in sys.modules and _in_dbos_workflow():
+        _warn(settings, "DBOS", "call gate.decide(output, context, id=...) inside a @DBOS.step")
+
+
+def _in_temporal_workflow() -> bool:
+    workflow = sys.modules.get("temporalio.workflow")
+    return workflow is not None and bool(workflow.in_workflow())
+
+
+def _in_dbos_workflow() -> bool:
+    dbos = getattr(sys.modules["dbos"], "DBOS", None)
+    return dbos is not None and dbos.workflow_id is not None and dbos.step_id is None
+
+
+def _warn(settings: GateSettings, engine: str, remedy: str) -> None:
+    warnings.warn(
+        f"gate {settings.name!r} runs in {engine} workflow code, so a recovery scores the call "
+        f"again and may open a second ticket; {remedy}",
+        stacklevel=1,
+    )
+
 
 Conform: TypeAlias = Callable[[Any], Any]
 """A sync or async function that gives a substitute in the caller's type, or raises."""

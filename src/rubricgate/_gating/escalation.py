@@ -2,20 +2,27 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from .._base import ASYNC, Mode, to_plain
-from .._scoring import is_control_flow
+from .._scoring import (
+    CriterionResult,
+    RubricResult,
+    Stamp,
+    criterion_results,
+    is_control_flow,
+    safe_reason,
+    stamp_of,
+)
 from .actions import Escalate
+from .attempts import after_review
 from .call import Call
-from .decision import Decision
-from .delivery import after_review
-from .hooks import start_task
-from .log import warn
-from .publishing import log_final
-from .recording import Recorder
-from .review import AlreadyResolved, Review, Ticket
+from .decision import AlreadyResolved, Attempt, Decision, Review, Ticket
+from .publishing import log_final, start_task, warn
+from .settings import Recorder
 
 # A database that has frozen must not hold a caller for ever.
 STORE_TIMEOUT = 15.0
@@ -163,3 +170,85 @@ async def withdraw(ticket_id: str, recorder: Recorder | None, mode: Mode) -> Non
             await mode.result(recorder.withdraw(ticket_id), STORE_TIMEOUT)
         except Exception as error:
             warn("rubricgate.withdraw_failed", id=ticket_id, error=type(error).__name__)
+
+
+_DECISION = (
+    "id",
+    "gate",
+    "action",
+    "reason",
+    "tags",
+    "audited",
+    "feedback",
+    "stage",
+    "tool",
+    "key",
+)
+_CRITERION = ("name", "status", "value", "weight", "required", "reason", "level", "spread")
+
+
+def to_checkpoint(decision: Decision) -> dict[str, Any]:
+    """The scores of every attempt, and the text of the escalated one alone."""
+    return {
+        "format": 1,
+        "decision": {name: to_plain(getattr(decision, name)) for name in _DECISION},
+        "context": decision.context,
+        "stamp": list(stamp_of(decision.result)),
+        "number": decision.attempt.number,
+        "from_fallback": decision.attempt.from_fallback,
+        "scored": to_plain(decision.result.response),
+        "attempts": [
+            [each.seconds, each.error, list(map(_criterion_data, criterion_results(each.result)))]
+            for each in decision.attempts
+        ],
+    }
+
+
+def from_checkpoint(saved: Mapping[str, Any]) -> Decision:
+    if not isinstance(saved, Mapping) or saved.get("format") != 1:
+        raise ValueError("this is not a paused call that this release of rubricgate can resume")
+    attempts = []
+    for number, (seconds, error, parts) in enumerate(saved["attempts"], 1):
+        is_chosen = number == saved["number"]
+        scored = saved["scored"] if is_chosen else None
+        result = RubricResult(scored, tuple(map(_criterion_result, parts)), Stamp(*saved["stamp"]))
+        from_fallback = is_chosen and saved.get("from_fallback", False)
+        attempts.append(Attempt(number, scored, result, seconds, error, None, from_fallback))
+    return Decision(
+        **{name: saved["decision"][name] for name in _DECISION if name in saved["decision"]},
+        attempt=attempts[saved["number"] - 1],
+        attempts=tuple(attempts),
+        _share=dict(saved["context"]).copy,
+    )
+
+
+def from_ticket(ticket: Ticket) -> Decision:
+    """The decision that opened a stored ticket."""
+    return Decision(
+        id=ticket.id,
+        gate=ticket.gate,
+        action="escalate",
+        reason=ticket.reason,
+        attempt=ticket.attempt,
+        attempts=ticket.attempts,
+        tags=ticket.tags,
+        _share=dict(ticket.context).copy,
+        ticket=ticket,
+        audited=ticket.audited,
+        stage=ticket.stage,
+        tool=ticket.tool,
+        key=ticket.key,
+    )
+
+
+def _criterion_data(part: CriterionResult) -> dict[str, Any]:
+    data = {name: getattr(part, name) for name in _CRITERION}
+    return data | {"_safe_reason": safe_reason(part), "spans": to_plain(part.spans)}
+
+
+def _criterion_result(data: Mapping[str, Any]) -> CriterionResult:
+    return CriterionResult(
+        **{name: data[name] for name in _CRITERION},
+        _safe_reason=data["_safe_reason"],
+        spans=tuple((start, end) for start, end in data.get("spans", ())),
+    )

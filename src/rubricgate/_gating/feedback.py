@@ -1,8 +1,7 @@
 """What a model is told: what to change for a retry, or why its tool call did not run."""
 
 from .._scoring import Anchored, Criterion, CriterionResult, Rubric, RubricResult, criterion_results
-from .attempt import Stage
-from .decision import Decision
+from .decision import Decision, Stage
 
 _MAX_FAULTS = 6
 _MAX_LINE = 300

@@ -1,23 +1,244 @@
-"""A rubric and a policy, ready to put in front of an agent."""
+"""`Gate`, `GateSelector`, and the ways to put one in front of code."""
 
 import inspect
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
+from types import TracebackType
+from typing import Any, ParamSpec, Self, TypeAlias, TypeVar
+from uuid import UUID
 
-from .._base import RubricError, discard, flag, require_fraction
-from .._scoring import Context, Rubric, Scorer, needs_judge, scorer_of
-from .actions import Action, Reject, as_seconds
-from .attempt import Stage
-from .decision import Decision
-from .entry_points import EntryPoints
-from .hooks import Hook
-from .notices import Notices
-from .parameters import GATED_BY
-from .recording import DecisionStore
+from .._base import ASYNC, SYNC, RubricError, discard, flag, require_fraction, run_sync
+from .._scoring import (
+    Context,
+    Rubric,
+    RubricResult,
+    Scorer,
+    as_context,
+    needs_judge,
+    scorer_of,
+    tool_of,
+)
+from . import runner
+from .actions import Action, Reject, as_seconds, name_of
+from .attempts import score
+from .call import CURRENT, Call
+from .decision import Decision, Stage
+from .decorators import (
+    GATED_BY,
+    GatedFunction,
+    decorate,
+    decorate_before,
+    decorate_live,
+    undecorated,
+    watched_criteria,
+)
+from .publishing import Hook, publish, publish_interrupted
 from .routing import Router
-from .settings import ChooseSettings, GateSettings
-from .stages import as_stage, as_tool_names
+from .settings import ChooseSettings, DecisionStore, GateSettings, Notices, as_stage, as_tool_names
+
+
+class Episode:
+    """Submit outputs until `is_over`. Get one from `Gate.begin`.
+
+    As a context manager, it lets `add_context` and `current_attempt` work inside the block, and
+    records a call that leaves the block undecided.
+    """
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    @property
+    def is_over(self) -> bool:
+        """Whether the call is decided. A shadow gate's is, after the first output."""
+        return self._call.is_over
+
+    def submit(self, output: Any, context: Mapping[str, Any] | None = None) -> Decision:
+        """Score an attempt and act on it.
+
+        Args:
+            output: What the agent returned.
+            context: More keys, for this attempt and later ones.
+
+        Returns:
+            The decision. A `retry` is returned once its wait is over.
+
+        Raises:
+            RuntimeError: The call is decided already.
+        """
+        return run_sync(runner.submit(self._with(context), output, SYNC))
+
+    async def asubmit(self, output: Any, context: Mapping[str, Any] | None = None) -> Decision:
+        """`submit`, for async code: `output` and `context` are the same."""
+        return await runner.submit(self._with(context), output, ASYNC)
+
+    def fail(self, error: Exception) -> Decision:
+        """Report that an attempt raised.
+
+        Args:
+            error: The exception. It is raised again unless a `Retry(on=)` covers it.
+
+        Returns:
+            The decision, as from `submit`.
+        """
+        return run_sync(runner.fail(self._call, error, SYNC))
+
+    async def afail(self, error: Exception) -> Decision:
+        """`fail`, for async code: `error` is the same."""
+        return await runner.fail(self._call, error, ASYNC)
+
+    def __enter__(self) -> Self:
+        self._token = CURRENT.set(self._call)
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        CURRENT.reset(self._token)
+        publish_interrupted(self._call, error)
+
+    def _with(self, context: Mapping[str, Any] | None) -> Call:
+        if context is not None:
+            self._call.add_context(as_context(context))
+        return self._call
+
+
+P = ParamSpec("P")
+R = TypeVar("R")
+Key: TypeAlias = str | int | UUID | None
+
+
+class EntryPoints(ABC):
+    @abstractmethod
+    def _chooser(self, require: Callable[[GateSettings], object]) -> ChooseSettings:
+        """How to find a call's settings. `require` vets them, as early as they are known."""
+
+    def __call__(self, fn: Callable[P, R]) -> Callable[P, R]:
+        """Gate what a function returns.
+
+        Args:
+            fn: A function, method, generator or callable object, sync or async. Its arguments
+                are the context, and a parameter `feedback=None` receives the feedback.
+
+        Returns:
+            A function with the same signature, which raises `NotAccepted` if there is no answer.
+        """
+        gated: Callable[P, R] = decorate(self, self._chooser(_require_output_gate), fn)
+        return gated
+
+    def live(self, fn: Callable[P, R]) -> Callable[P, R]:
+        """Gate a stream without holding it, and so without retries.
+
+        Required checks cut the stream before a match is out; the rest is scored at the end.
+
+        Args:
+            fn: A sync or async generator function that yields text chunks.
+
+        Returns:
+            A generator function with the same signature.
+
+        Raises:
+            RubricError: A required criterion cannot be enforced before the text is out.
+        """
+        gated: Callable[P, R] = decorate_live(self._chooser(_require_live_gate), fn)
+        return gated
+
+    def before(self, fn: Callable[P, R]) -> Callable[P, R]:
+        """Gate a function's arguments, as a dict by name, before it runs.
+
+        A `Retry` gives its `then`. A fallback is returned in place of running the function. An
+        escalated call runs once, with the approved or edited arguments, if its review comes
+        within `Escalate(timeout=)`.
+
+        Args:
+            fn: Any function, such as a tool. The context has its name under `tool`.
+
+        Returns:
+            A function with the same signature, which raises `NotAccepted` if it may not run.
+        """
+        gated: Callable[P, R] = decorate_before(self._chooser(_require_tool_call_gate), fn)
+        return gated
+
+    def run(self, fn: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Decision:
+        """Call a function under the gate.
+
+        Args:
+            fn: The function.
+            *args: Its positional arguments.
+            **kwargs: Its keyword arguments.
+
+        Returns:
+            The final decision, also where the decorator would raise `NotAccepted`.
+        """
+        return run_sync(self._gated(fn).decide(args, kwargs, SYNC))
+
+    async def arun(self, fn: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Decision:
+        """`run`, for async code: `fn`, `args` and `kwargs` are the same."""
+        return await self._gated(fn).decide(args, kwargs, ASYNC)
+
+    def decide(
+        self, output: Any, context: Mapping[str, Any] | None = None, *, id: Key = None
+    ) -> Decision:
+        """Rule on an output that cannot be asked for again: a `Retry` gives its `then`.
+
+        Args:
+            output: What to score.
+            context: What the checks may read.
+            id: Your key for this call. A repeat opens no second ticket and stores no second row.
+
+        Returns:
+            The final decision.
+        """
+        return run_sync(runner.submit(self._call(context, id), output, SYNC, True))
+
+    async def adecide(
+        self, output: Any, context: Mapping[str, Any] | None = None, *, id: Key = None
+    ) -> Decision:
+        """`decide`, for async code: `output`, `context` and `id` are the same."""
+        return await runner.submit(self._call(context, id), output, ASYNC, True)
+
+    def begin(self, context: Mapping[str, Any] | None = None, *, id: Key = None) -> Episode:
+        """Start one call, for code that asks the agent itself.
+
+        Args:
+            context: What the checks may read.
+            id: Your key for this call, as for `decide`.
+
+        Returns:
+            An episode to submit outputs to.
+        """
+        return Episode(self._call(context, id))
+
+    def _gated(self, fn: Callable[..., Any]) -> GatedFunction:
+        return GatedFunction(self._chooser(_require_output_gate), undecorated(self, fn))
+
+    def _call(self, values: Mapping[str, Any] | None, key: Key) -> Call:
+        context: Context = as_context(values)
+        settings = self._chooser(GateSettings.require_reviewer)(context)
+        stage = settings.stage or "output"
+        tool = context.get("tool") if stage.startswith("tool") else None
+        call = Call(settings, context, stage, None if tool is None else str(tool), key)
+        call.may_repeat = key is not None
+        return call
+
+
+def _require_output_gate(settings: GateSettings) -> None:
+    settings.require_reviewer()
+    settings.require_stage("output")
+
+
+def _require_live_gate(settings: GateSettings) -> None:
+    _require_output_gate(settings)
+    watched_criteria(settings)
+
+
+def _require_tool_call_gate(settings: GateSettings) -> None:
+    settings.require_reviewer()
+    settings.require_stage("tool_call")
+
 
 _FLAGS = ("shadow", "background", "lazy_judge", "log_text")
 
@@ -199,3 +420,77 @@ def _required_only(rubric: Rubric) -> Scorer | None:
     if not required:
         return None
     return Scorer(required, scorer_of(rubric).stamp, rubric.judge, rubric.share, rubric.max_chars)
+
+
+class Replayer:
+    """Says what a gate would have done, as in shadow mode, with no hook, log event or deadline.
+
+    Args:
+        gate: The gate. Its own store is not used.
+        store: Where to record the calls, marked as replayed.
+
+    Attributes:
+        stage: The gate's stage, or `output` if it names none.
+    """
+
+    def __init__(self, gate: Gate, store: DecisionStore | None = None) -> None:
+        settings = replace(
+            settings_of(gate),
+            shadow=True,
+            replayed=True,
+            background=False,
+            deadline=None,
+            audit=0.0,
+            hooks=(),
+            recorder=None,
+        )
+        if store is not None:
+            settings = replace(settings, recorder=store._recorder_for(settings))
+        self._settings = settings
+        self.stage: Stage = settings.stage or "output"
+
+    def covers(self, tool: str | None) -> bool:
+        """Whether the gate's `tools=` takes in this tool."""
+        return tool is None or self._settings.tools is None or tool in self._settings.tools
+
+    def score(self, value: Any, context: Mapping[str, Any]) -> RubricResult | None:
+        """Score a value without recording it; `None` for a reply that only calls tools."""
+        call = self._call(context, None)
+        return run_sync(score(call, value, SYNC, self._settings.scorer))
+
+    def rule(
+        self,
+        value: Any,
+        context: Mapping[str, Any],
+        *,
+        key: str | None = None,
+        result: RubricResult | None = None,
+        beside_tool_call: bool = False,
+    ) -> Decision | None:
+        """Rule on one value, and record the decision.
+
+        Args:
+            value: The user's text, a tool's arguments, its result or the answer.
+            context: What the checks may read, with `tool` at the two tool stages.
+            key: Names the call, so that replaying it again stores no second row.
+            result: What `score` gave, if that ran elsewhere or was cached.
+            beside_tool_call: The value is text beside a tool call, and so is accepted or rejected.
+
+        Returns:
+            The decision; `None` if the gate does not cover the tool, or there is nothing to score.
+        """
+        call = self._call(context, key)
+        if not self.covers(call.tool):
+            return None
+        if (result := result or run_sync(score(call, value, SYNC, call.settings.scorer))) is None:
+            return None
+        call.state.add(call.new_attempt(value, result))
+        call.state.accepts_or_rejects = beside_tool_call
+        action, attempt, reason = call.state.rule()
+        decision = call.decision(name_of(action), attempt, reason)
+        run_sync(publish(call, decision, SYNC))
+        return decision
+
+    def _call(self, context: Mapping[str, Any], key: str | None) -> Call:
+        tool = tool_of(context) if self.stage.startswith("tool") else None
+        return Call(self._settings, as_context(context), self.stage, tool, key)

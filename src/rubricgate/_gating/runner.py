@@ -3,26 +3,26 @@
 The decorator, `@gate.live`, episodes and every framework hook come through here.
 """
 
+import atexit
+import copy
+import os
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from concurrent.futures import Future, wait
 from dataclasses import replace
+from functools import cache
 from typing import Any, NamedTuple
 
-from .._base import Mode
-from .._scoring import is_control_flow
-from . import background
-from .actions import Accept, Escalate, Fallback, Retry, name_of
-from .call import Call
+from .._base import ASYNC, Mode, spawn
+from .._scoring import Context, is_control_flow
+from .actions import Accept, Escalate, Fallback, Retry, name_of, pause_before
+from .attempts import attempt_by_fallback, fall_back, own_copy, score
+from .call import CURRENT, Call
 from .decision import Decision
-from .delivery import attempt_by_fallback, fall_back
 from .escalation import escalate
 from .feedback import clip
-from .log import log_decision
-from .pacing import pause_before
-from .publishing import publish, publish_interrupted
+from .publishing import log_decision, publish, publish_interrupted, warn
 from .routing import Ruling
-from .scope import CURRENT
-from .scoring import score
 
 
 class Malformed(Exception):
@@ -74,7 +74,7 @@ async def submit(call: Call, output: Any, mode: Mode, last: bool = False) -> Dec
     if (tools := call.settings.tools) and call.tool is not None and call.tool not in tools:
         return _pass_unscored(call, output, "the gate is for other tools")
     if call.settings.background and not call.is_in_background:
-        background.score_later(call, output, submit)
+        score_later(call, output, submit)
         return _pass_unscored(call, output, "it is being scored in the background")
     try:
         if type(output) is Unreadable:
@@ -218,3 +218,44 @@ def _pass_unscored(call: Call, output: Any, reason: str) -> Decision:
     attempt = call.new_attempt(output, call.settings.scorer.unscored(None, "skipped", reason))
     decision = call.decision("accept", attempt, reason)
     return replace(decision, attempts=(*decision.attempts, attempt))
+
+
+MAX_WAITING = 1000
+_EXIT_WAIT_SECONDS = 10
+
+Submit = Callable[[Call, Any, Mode], Coroutine[Any, Any, Any]]
+
+_waiting: set[Future[Any]] = set()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_waiting.clear)
+
+
+def score_later(call: Call, output: Any, submit: Submit) -> None:
+    """Queue the call, or drop it with a warning if too many are waiting."""
+    if len(_waiting) >= MAX_WAITING:
+        warn("rubricgate.background_dropped", id=call.id, gate=call.settings.name)
+        return
+    _finish_at_exit()
+    # The caller goes on with its own objects, and may change them before they are scored.
+    later = copy.copy(call)
+    later.is_in_background, later.state = True, copy.copy(call.state)
+    later.context = Context({key: _snapshot(value) for key, value in call.context.items()})
+    scoring = spawn(submit(later, output if isinstance(output, str) else own_copy(output), ASYNC))
+    _waiting.add(scoring)
+    scoring.add_done_callback(_waiting.discard)
+
+
+def _snapshot(value: Any) -> Any:
+    # Shallow: a history is appended to, and a deep copy of every argument would cost too much.
+    return copy.copy(value) if isinstance(value, list | dict | set) else value
+
+
+def finish_waiting(timeout: float = _EXIT_WAIT_SECONDS) -> None:
+    if unfinished := wait(_waiting.copy(), timeout).not_done:
+        warn("rubricgate.background_dropped", count=len(unfinished))
+
+
+@cache
+def _finish_at_exit() -> None:
+    # Registered after the gate's store, and so run before that store is flushed.
+    atexit.register(finish_waiting)

@@ -1,9 +1,18 @@
 """Criteria, rubrics and their results."""
 
 from .._base import RubricError
-from .accessors import criterion_results, definition_of, scorer_of, stamp_of
-from .context import Context, StageContext, as_context, stage_of, tool_of
-from .credentials import is_credential
+from .._conversation import sources_in
+from .context import (
+    Context,
+    MissingContext,
+    StageContext,
+    Unscorable,
+    WeightSumError,
+    as_context,
+    is_control_flow,
+    stage_of,
+    tool_of,
+)
 from .criterion import (
     Anchored,
     Check,
@@ -16,9 +25,8 @@ from .criterion import (
     require_check,
     tool_names,
 )
-from .errors import MissingContext, Unscorable, WeightSumError, is_control_flow
 from .fingerprint import describe, digest
-from .grading import as_outcome, safe_reason
+from .grading import as_outcome, has_wildcard, safe_reason, select
 from .judging import (
     DEFAULT_TIMEOUT,
     Answer,
@@ -29,12 +37,10 @@ from .judging import (
     NoVerdict,
     Verdicts,
 )
-from .messages import FinishReason, Sources, sources_in
-from .paths import has_wildcard, select
 from .result import DIGITS, CriterionResult, JudgeUsage, RubricResult, Stamp, Status
-from .rubric import Rubric
+from .rubric import Rubric, criterion_results, definition_of, scorer_of, stamp_of
 from .scorer import Scorer
-from .sharing import kept, shared
+from .sharing import FinishReason, Sources, is_credential, kept, shared
 
 __all__ = [
     "DEFAULT_TIMEOUT",

@@ -19,7 +19,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from .._base import fields_of
-from .credentials import is_credential
+from .sharing import is_credential
 
 _MAX_DEPTH = 120
 

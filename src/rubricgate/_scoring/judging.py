@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from .._base import Mode, is_number
+from .context import Unscorable
 from .criterion import Criterion
-from .errors import Unscorable
 from .result import JudgeUsage
 
 DEFAULT_TIMEOUT = 60.0

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from .._base import ASYNC, SYNC, RubricError, flag, run_sync
-from .context import as_context
+from .context import WeightSumError, as_context
 from .criterion import Anchored, Check, Criterion, fingerprinted_fields, needs_judge
-from .errors import WeightSumError
 from .fingerprint import describe, digest
 from .judging import JudgeFunction
-from .result import DIGITS, RubricResult, Stamp
+from .result import DIGITS, CriterionResult, RubricResult, Stamp
 from .scorer import Scorer
 
 
@@ -197,3 +196,23 @@ def _fingerprint(definition: dict[str, Any]) -> str:
         for entry in definition["criteria"]
     }
     return digest(definition | {"criteria": criteria})
+
+
+def scorer_of(rubric: Rubric) -> Scorer:
+    """What runs the rubric's criteria."""
+    return rubric._scorer  # noqa: SLF001
+
+
+def definition_of(rubric: Rubric) -> dict[str, Any]:
+    """The rubric as JSON-ready data: what is fingerprinted, and what a store keeps."""
+    return rubric._definition  # noqa: SLF001
+
+
+def criterion_results(result: RubricResult) -> tuple[CriterionResult, ...]:
+    """Each criterion's result, in the rubric's order."""
+    return result._results  # noqa: SLF001
+
+
+def stamp_of(result: RubricResult) -> Stamp:
+    """The name, version and fingerprint of the rubric that gave the result."""
+    return result._stamp  # noqa: SLF001

@@ -8,14 +8,12 @@ from concurrent import futures
 from typing import Any
 
 from .._base import ASYNC, Mode, RubricError, discard, leaves, seconds_until
-from .context import Context, tool_of
+from .context import Context, Unscorable, tool_of
 from .criterion import Anchored, Criterion, is_on_scale
-from .errors import Unscorable
-from .grading import Grader
+from .grading import Grader, Step
 from .judging import AskJudge, JudgeFunction, JudgeRequest, NoVerdict, ask
 from .result import CriterionResult, JudgeUsage, RubricResult, Stamp, Status
 from .sharing import shared
-from .steps import Step
 
 _MODEL_NOT_RUN = "the model was not run, since no mark could change the outcome"
 # An answer that comes late can still be accepted on the word of instant checks.

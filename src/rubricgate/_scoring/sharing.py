@@ -1,18 +1,58 @@
-"""The part of a context that may leave the process, as a plain copy."""
+"""What may leave the process: plain copies of a context or of arguments, with no credentials."""
 
+import re
 from collections import deque
 from collections.abc import Callable, Collection, Mapping
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
+from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 from uuid import UUID
 
 from .._base import fields_of, to_plain
+from .._conversation import Sources, sources_in
 from .context import StageName
-from .credentials import is_credential
-from .messages import FinishReason, Sources, as_said
+
+_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
+_CREDENTIAL = re.compile(
+    r"pass(word|wd|phrase)|secret(?!ar)|credential|authori[sz]ation|"
+    r"(api|access|private|signing|encryption|session|license|master|ssh|openai|anthropic)_?key(?!word)|"
+    r"(^|_)(pwd|auth|bearer|jwt|cookies?|dsn|otp)($|_)|token(_?(value|\d+))?$|"
+    r"(access|refresh|api)_?tokens?|connection_?string|(database|db)_?(url|uri|pass)"
+)
+
+
+@lru_cache(maxsize=4096)
+def is_credential(key: str) -> bool:
+    """Whether a key or a variable is named like a password, a token or an API key."""
+    return _CREDENTIAL.search(_WORD_BREAK.sub("_", key).lower()) is not None
+
+
+__all__ = ["FinishReason", "Sources", "as_said", "sources_in"]
+
+
+class FinishReason(str):
+    """The standard `finish_reason`. The type tells it from a user's key of that name."""
+
+    __slots__ = ()
+
+
+def as_said(value: Any) -> dict[str, Any] | None:
+    """A framework's message or document, reduced to what was said; `None` for anything else."""
+    if hasattr(value, "page_content"):
+        return {"content": value.page_content, "metadata": getattr(value, "metadata", {})}
+    if getattr(value, "kind", None) in ("request", "response") and hasattr(value, "parts"):
+        role = "user" if value.kind == "request" else "assistant"
+        return {"role": role, "content": [p.content for p in value.parts if hasattr(p, "content")]}
+    sender = getattr(value, "role", None) or getattr(value, "type", None)
+    if isinstance(sender, str) and hasattr(value, "content"):
+        role = {"human": "user", "ai": "assistant"}.get(sender, sender)
+        known = role in ("user", "assistant", "system", "developer", "tool")
+        return {"role": role, "content": value.content} if known else None
+    return None
+
 
 _SCALARS = (str, int, float, type(None), Decimal, date, time, UUID, Enum)
 _STANDARD_TYPES: dict[str, Callable[[Any], Any]] = {

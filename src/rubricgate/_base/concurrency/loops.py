@@ -9,7 +9,7 @@ from concurrent import futures
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from ..forks import ForkSafeLock, after_fork
+from ..process import ForkSafeLock, after_fork
 
 T = TypeVar("T")
 

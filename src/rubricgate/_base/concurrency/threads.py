@@ -12,7 +12,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
-from ..forks import after_fork
+from ..process import after_fork
 
 CALLS_AT_ONCE = 32
 """How many calls of one function run at once, not counting the long and the abandoned ones."""

@@ -1,21 +1,75 @@
-"""One stream that is let out while it is read, and scored at its end."""
+"""Streams that are let out while they are read: `@gate.live`, and any stream in shadow mode."""
 
 import inspect
 from collections import deque
-from typing import Any
+from collections.abc import AsyncIterator, Iterable, Iterator
+from typing import Any, Self
 
-from ..._base import SYNC, Mode
-from ..._scoring import Criterion, Unscorable
-from .. import runner
-from ..call import Call
-from ..decision import Decision
-from ..hooks import uncancellable
-from ..log import warn
-from ..scope import CURRENT
-from ..state import LiveText
-from .held import Collector, Held, replay
-from .tail import Tail
-from .watches import Watches
+from .._base import ASYNC, SYNC, Mode, run_sync, seconds_until
+from .._scoring import Context, Criterion, Unscorable, pass_at_of
+from ..checks._search import Watch, has_windows, windows_of
+from . import runner
+from .attempts import Collector, Held, replay
+from .call import CURRENT, Call
+from .decision import Decision
+from .publishing import uncancellable, warn
+from .routing import LiveText
+
+
+def is_watchable(check: object) -> bool:
+    """Whether a check can be enforced before the text is whole."""
+    return has_windows(check) or hasattr(check, "watch_sentences")
+
+
+class Watches:
+    """Those of one stream. Raises `Unscorable` if the context lacks what a check needs."""
+
+    def __init__(self, criteria: Iterable[Criterion], context: Context) -> None:
+        self._of_matches: list[Watch] = []
+        self._of_sentences = []
+        for criterion in criteria:
+            if watch_sentences := getattr(criterion.check, "watch_sentences", None):
+                self._of_sentences.append(watch_sentences(context, pass_at_of(criterion)))
+            else:
+                self._of_matches += map(Watch, windows_of(criterion.check, context))
+
+    @property
+    def must_cut(self) -> bool:
+        return any(watch.has_match for watch in (*self._of_matches, *self._of_sentences))
+
+    async def read(
+        self, more: str, mode: Mode, deadline: float | None, *, is_last: bool
+    ) -> list[int]:
+        """Take more of the stream, and return the offset up to which each watch has cleared it."""
+        cleared = [watch.read(more, is_last=is_last) for watch in self._of_matches]
+        for watch in self._of_sentences:
+            cleared.append(await watch.read(more, mode, seconds_until(deadline), is_last=is_last))
+        return cleared
+
+
+class Tail:
+    def __init__(self) -> None:
+        self._chunks: deque[tuple[Any, int]] = deque()
+        self.read = self._released = 0
+
+    def add(self, chunk: Any, size: int) -> None:
+        self._chunks.append((chunk, size))
+        self.read += size
+
+    def release(self, upto: int) -> Iterator[Any]:
+        """What lies before an offset in the text. Only a string can be released in part."""
+        while self._chunks and (room := upto - self._released) >= 0:
+            chunk, size = self._chunks[0]
+            if size <= room:
+                self._chunks.popleft()
+            elif room and isinstance(chunk, str):
+                self._chunks[0] = chunk[room:], size - room
+                chunk, size = chunk[:room], room
+            else:
+                return
+            self._released += size
+            yield chunk
+
 
 END = object()
 
@@ -153,3 +207,73 @@ class LiveStream:
 
     def _new_collector(self) -> Collector:
         return Collector(self._call.settings.extract, self._call.settings.rubric.max_chars)
+
+
+def passing_through(source: Iterator[Any] | AsyncIterator[Any], call: Call) -> Any:
+    """`source`, with its chunks scored once it ends or is closed."""
+    if isinstance(source, Iterator) and isinstance(source, AsyncIterator):
+        return _EitherStream(source, call)
+    return (_SyncStream if isinstance(source, Iterator) else _AsyncStream)(source, call)
+
+
+class _Stream:
+    def __init__(self, source: Any, call: Call) -> None:
+        self._source, self._call = source, call
+        self._live: LiveStream | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._source, name)
+
+    def _stream(self, mode: Mode) -> LiveStream:
+        if self._live is None:
+            self._live = LiveStream(self._call, self._source, None, mode)
+        return self._live
+
+    async def _next(self, mode: Mode) -> Any:
+        try:
+            return await self._stream(mode).next()
+        except BaseException:
+            await self._stream(mode).close()
+            raise
+
+
+class _SyncStream(_Stream):
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Any:
+        if (chunk := run_sync(self._next(SYNC))) is END:
+            raise StopIteration
+        return chunk
+
+    def close(self) -> None:
+        run_sync(self._stream(SYNC).close())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _AsyncStream(_Stream):
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        if (chunk := await self._next(ASYNC)) is END:
+            raise StopAsyncIteration
+        return chunk
+
+    async def aclose(self) -> None:
+        await self._stream(ASYNC).close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+
+class _EitherStream(_SyncStream, _AsyncStream):
+    """LiteLLM's streams can be read both ways."""

@@ -1,0 +1,416 @@
+"""`@gate`, `@gate.before` and `@gate.live`, and the reading of functions' signatures."""
+
+import functools
+import inspect
+import re
+import typing
+import warnings
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import aclosing, suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, TypeAlias
+
+from .._base import ASYNC, SYNC, Mode, RubricError, is_kind, run_sync, to_plain, to_type
+from .._scoring import Context, Criterion
+from . import runner
+from .attempts import Collector, Held, areplay, hold, replay
+from .call import Call
+from .decision import Decision, Rejected, is_rewritten
+from .escalation import claim
+from .live import END, LiveStream, is_watchable, passing_through
+from .runner import Unscored
+from .settings import ChooseSettings, GateSettings
+
+Args: TypeAlias = tuple[Any, ...]
+Kwargs: TypeAlias = dict[str, Any]
+
+GATED_BY = "_rubricgate_gated_by"
+"""The attribute that holds a wrapper's gate and the wrapper itself."""
+
+
+class Parameters:
+    """Names a function's arguments, and hands it feedback."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        if not callable(fn):
+            raise TypeError(
+                f"a gate wraps a function, not {type(fn).__name__}. For a pydantic-ai agent use "
+                "GateCapability(gate), for LangChain GatedRunnable(runnable, gate), "
+                "and for an output gate.decide(output)"
+            )
+        try:
+            parameters = list(inspect.signature(fn).parameters.values())
+        except ValueError:
+            parameters = []  # Some built-ins publish no signature.
+        self._names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        self._rest = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
+        self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
+        self.takes_feedback = any(
+            p.name == "feedback" and p.default is None and p.kind is not p.POSITIONAL_ONLY
+            for p in parameters
+        )
+        if self.takes_feedback:
+            del self._defaults["feedback"]
+
+    def context(self, args: Args, kwargs: Kwargs) -> Context:
+        context = Context(self._defaults)
+        for name, value in zip(self._names, args):  # noqa: B905 (the lengths differ)
+            context[name] = value
+        if kwargs:
+            context.update(kwargs)
+        if self._rest is not None:
+            context[self._rest] = args[len(self._names) :]
+        return context
+
+    def with_feedback(self, args: Args, kwargs: Kwargs, feedback: str) -> tuple[Args, Kwargs]:
+        if "feedback" not in self._names[: len(args)]:
+            return args, kwargs | {"feedback": feedback}
+        index = self._names.index("feedback")
+        return (*args[:index], feedback, *args[index + 1 :]), kwargs
+
+
+def wrapping(wrapper: Any, fn: Any) -> Any:
+    """Give `wrapper` the name, docstring and signature of `fn`."""
+    # A callable object's attributes are its own state, and a copy of them would go stale.
+    updated = ("__dict__",) if inspect.isroutine(fn) else ()
+    return functools.update_wrapper(wrapper, fn, updated=updated)
+
+
+# What a framework passes to a tool by itself. The model did not write it, and it holds secrets.
+_INJECTED = re.compile(
+    r"(\w+\.)*(RunContext|RunContextWrapper|ToolContext|ToolRuntime|RunnableConfig)\b"
+    r"|.*\bInjected[A-Z]\w+"
+)
+
+
+class Arguments:
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        self._fn = fn
+        self._signature = inspect.signature(fn)
+        parameters = self._signature.parameters.values()
+        self._spread = next((p.name for p in parameters if p.kind is p.VAR_KEYWORD), None)
+        self._named = {p.name: p for p in parameters if p.name != self._spread}
+        self._injected = {
+            p.name
+            for position, p in enumerate(parameters)
+            if (position == 0 and p.name in ("self", "cls")) or _is_injected(p.annotation)
+        }
+
+    def by_name(self, args: Args, kwargs: Kwargs) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The arguments to score, defaults included, and those that are only context."""
+        bound = self._signature.bind(*args, **kwargs)
+        bound.apply_defaults()
+        named = dict(bound.arguments)
+        named |= named.pop(self._spread) if self._spread else {}
+        injected = {name: named.pop(name) for name in self._injected}
+        return named, injected
+
+    def for_call(self, named: Mapping[str, Any]) -> tuple[Args, Kwargs]:
+        bound = self._signature.bind_partial()
+        bound.arguments.update({name: named[name] for name in self._named if name in named})
+        bound.apply_defaults()
+        others = {name: value for name, value in named.items() if name not in self._named}
+        return bound.args, bound.kwargs | others
+
+    def edited(self, original: Mapping[str, Any], edit: Any) -> dict[str, Any]:
+        """A reviewer's edit with each value in its parameter's type. Raises if it does not fit."""
+        if not isinstance(edit, Mapping):
+            raise ValueError("an edit of arguments is a mapping of their names to values")
+        for name in edit:
+            if name in self._injected or not (name in self._named or self._spread):
+                raise ValueError(f"the function has no argument {name!r}")
+        if missing := [name for name in self._required if name not in edit]:
+            raise ValueError(f"the argument {missing[0]!r} is missing")
+        return {
+            name: original[name]
+            if name in original and to_plain(original[name]) == value
+            else to_type(value, self._types.get(name))
+            for name, value in edit.items()
+        }
+
+    @cached_property
+    def json_schema(self) -> dict[str, Any]:
+        """What an edit must fit. A parameter whose type has no JSON form takes anything."""
+        from pydantic import ConfigDict, Field, create_model
+
+        fields: dict[str, Any] = {
+            # Numbered, since a parameter's name may be one that pydantic keeps for itself.
+            f"field_{index}": (
+                self._types.get(name, Any),
+                Field(... if name in self._required else None, alias=name),
+            )
+            for index, name in enumerate(self._named)
+            if name not in self._injected
+        }
+        config = ConfigDict(extra="allow" if self._spread else "forbid")
+        schema: dict[str, Any] = create_model(
+            "Arguments", __config__=config, **fields
+        ).model_json_schema()
+        return schema
+
+    @cached_property
+    def _required(self) -> list[str]:
+        return [
+            name
+            for name, p in self._named.items()
+            if p.default is p.empty
+            and p.kind is not p.VAR_POSITIONAL
+            and name not in self._injected
+        ]
+
+    @cached_property
+    def _types(self) -> dict[str, Any]:
+        from pydantic import TypeAdapter
+
+        hints = {name: p.annotation for name, p in self._named.items()}
+        with suppress(Exception):  # A name that exists only for type checkers.
+            hints |= typing.get_type_hints(self._fn, include_extras=True)
+        types = {}
+        for name, p in self._named.items():
+            if hints[name] is not p.empty and p.kind is not p.VAR_POSITIONAL:
+                with suppress(Exception):
+                    TypeAdapter(hints[name]).json_schema()
+                    types[name] = hints[name]
+        return types
+
+
+def _is_injected(annotation: Any) -> bool:
+    text = annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)
+    return _INJECTED.match(text) is not None
+
+
+class GatedFunction:
+    def __init__(self, choose: ChooseSettings, fn: Callable[..., Any]) -> None:
+        self._choose, self._fn = choose, fn
+        self._parameters = Parameters(fn)
+        self._wraps_a_gate = hasattr(fn, GATED_BY)
+
+    async def decide(self, args: Args, kwargs: Kwargs, mode: Mode) -> Decision:
+        call = self._begin(args, kwargs)
+        decision = await runner.run(call, partial(self._attempt, call, args, kwargs, mode), mode)
+        assert isinstance(decision, Decision)
+        return decision
+
+    async def answer(
+        self, args: Args, kwargs: Kwargs, mode: Mode, is_generator: bool = False
+    ) -> Any:
+        """What the caller gets, as a stream again if the function returned one."""
+        call = self._begin(args, kwargs)
+        produce = partial(self._attempt, call, args, kwargs, mode, not call.settings.shadow)
+        decision = await runner.run(call, produce, mode)
+        if isinstance(decision, Unscored):
+            return passing_through(decision.reply, call)
+        output = decision.unwrap()
+        if is_generator:
+            return replay(output) if mode is SYNC else areplay(output)
+        for attempt in decision.attempts:
+            if type(attempt.output) is Held and not attempt.from_fallback:
+                return areplay(output) if attempt.output.is_async else replay(output)
+        return output
+
+    def _begin(self, args: Args, kwargs: Kwargs) -> Call:
+        context = self._parameters.context(args, kwargs)
+        call = Call(self._choose(context), context)
+        if self._wraps_a_gate:
+            call.is_shared_inward = True
+        return call
+
+    async def _attempt(
+        self, call: Call, args: Args, kwargs: Kwargs, mode: Mode, holds_streams: bool = True
+    ) -> Any:
+        feedback = None if call.retry is None else call.retry.feedback
+        if feedback is not None and self._parameters.takes_feedback:
+            args, kwargs = self._parameters.with_feedback(args, kwargs, feedback)
+            call.feedback_was_read = True
+        returned = self._fn(*args, **kwargs)
+        if type(returned) is not str:
+            returned = await _finished(call, returned, mode, holds_streams)
+        if feedback is not None and not call.feedback_was_read:
+            warnings.warn(
+                f"{getattr(self._fn, '__qualname__', 'a gated function')} was retried without its "
+                "feedback. Give it a parameter `feedback=None`, read current_attempt(), "
+                "or choose Retry(feedback=False)",
+                stacklevel=1,
+            )
+        return returned
+
+
+async def _finished(call: Call, returned: Any, mode: Mode, holds_streams: bool) -> Any:
+    if inspect.isawaitable(returned):
+        if mode is SYNC:
+            getattr(returned, "close", bool)()  # Spares a "never awaited" warning.
+            raise TypeError(
+                "a function called without `await` returned an awaitable; "
+                "gate an `async def` that awaits it, or use `await gate.arun(...)`"
+            )
+        returned = await returned
+    if not isinstance(returned, Iterator | AsyncIterator):
+        return returned
+    if not holds_streams:
+        return Unscored(returned)
+    settings = call.settings
+    return await hold(returned, Collector(settings.extract, settings.rubric.max_chars), mode)
+
+
+def decorate(gate: object, choose: ChooseSettings, fn: Any) -> Any:
+    if isinstance(fn, staticmethod | classmethod):
+        return type(fn)(decorate(gate, choose, fn.__func__))
+    gated = GatedFunction(choose, fn)
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return run_sync(gated.answer(args, kwargs, SYNC))
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        return await gated.answer(args, kwargs, ASYNC)
+
+    def generator(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        yield from run_sync(gated.answer(args, kwargs, SYNC, is_generator=True))
+
+    async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        async with aclosing(await gated.answer(args, kwargs, ASYNC, is_generator=True)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    wrappers: dict[Callable[[Any], bool], Any] = {
+        inspect.iscoroutinefunction: coroutine,
+        inspect.isgeneratorfunction: generator,
+        inspect.isasyncgenfunction: async_generator,
+    }
+    wrapper = wrapping(next((w for test, w in wrappers.items() if is_kind(test, fn)), function), fn)
+    setattr(wrapper, GATED_BY, (gate, wrapper))
+    return wrapper
+
+
+def undecorated(gate: object, fn: Any) -> Any:
+    """`fn` without this gate's own decorator, so that `gate.run` does not gate it twice."""
+    inner: Any = fn.__func__ if inspect.ismethod(fn) else fn
+    if getattr(inner, GATED_BY, None) != (gate, inner):
+        return fn
+    return inner.__wrapped__ if inner is fn else inner.__wrapped__.__get__(fn.__self__)
+
+
+def decorate_before(choose: ChooseSettings, fn: Any) -> Any:
+    if isinstance(fn, staticmethod | classmethod):
+        return type(fn)(decorate_before(choose, fn.__func__))
+    rule = partial(_rule, choose, fn, Arguments(fn))
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        run, substitute = run_sync(rule(args, kwargs, SYNC))
+        return substitute if run is None else run()
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        run, substitute = await rule(args, kwargs, ASYNC)
+        return substitute if run is None else await run()
+
+    def generator(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        run, substitute = run_sync(rule(args, kwargs, SYNC))
+        yield from [substitute] if run is None else run()
+
+    async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        run, substitute = await rule(args, kwargs, ASYNC)
+        if run is None:
+            yield substitute
+            return
+        async with aclosing(run()) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    wrappers: dict[Callable[[Any], bool], Any] = {
+        inspect.iscoroutinefunction: coroutine,
+        inspect.isgeneratorfunction: generator,
+        inspect.isasyncgenfunction: async_generator,
+    }
+    return wrapping(next((w for test, w in wrappers.items() if is_kind(test, fn)), function), fn)
+
+
+async def _rule(
+    choose: ChooseSettings, fn: Any, arguments: Arguments, args: Args, kwargs: Kwargs, mode: Mode
+) -> tuple[Callable[[], Any] | None, Any]:
+    """The call that may be made, or else `None` and what to return in its place."""
+    scored, injected = arguments.by_name(args, kwargs)
+    tool = getattr(fn, "__name__", type(fn).__name__)
+    context = Context({"tool": tool, **injected, **scored})
+    call = Call(choose(context), context, "tool_call", tool)
+    as_submitted = None
+    call.conform_edit = partial(arguments.edited, scored)
+    if call.settings.can_escalate and not call.settings.shadow:
+        call.schema, as_submitted = arguments.json_schema, to_plain(scored)
+    decision = await runner.submit(call, scored, mode, last=True)
+    output, ticket = decision.unwrap(), decision.ticket
+    if decision.action == "accept" or decision.shadow:
+        return partial(fn, *args, **kwargs), None
+    if ticket is None and is_rewritten(decision):
+        args, kwargs = arguments.for_call({**injected, **output})
+        return partial(fn, *args, **kwargs), None
+    if ticket is None or ticket.review is None:
+        return None, output
+    if ticket.review.action == "approve" and to_plain(scored) != as_submitted:
+        reason = "the arguments changed while they were being reviewed"
+    elif not await claim(ticket.id, call.settings.recorder, mode):
+        reason = "the approval could not be claimed, so another caller may have used it"
+    else:
+        args, kwargs = arguments.for_call({**injected, **output})
+        return partial(fn, *args, **kwargs), None
+    raise Rejected(replace(decision, reason=reason, output=None, delivered=False))
+
+
+def decorate_live(choose: ChooseSettings, fn: Any) -> Any:
+    if isinstance(fn, staticmethod | classmethod):
+        return type(fn)(decorate_live(choose, fn.__func__))
+    parameters = Parameters(fn)
+
+    def begin(args: Args, kwargs: Kwargs, mode: Mode) -> LiveStream:
+        context = parameters.context(args, kwargs)
+        call = Call(choose(context), context)
+        call.is_shared_inward = hasattr(fn, GATED_BY)
+        return LiveStream(call, fn(*args, **kwargs), watched_criteria(call.settings), mode)
+
+    def generator(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        stream = begin(args, kwargs, SYNC)
+        try:
+            while (chunk := run_sync(stream.next())) is not END:
+                yield chunk
+        finally:
+            run_sync(stream.close())
+
+    async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        stream = begin(args, kwargs, ASYNC)
+        try:
+            while (chunk := await stream.next()) is not END:
+                yield chunk
+        finally:
+            await stream.close()
+
+    wrapper = wrapping(async_generator if _is_async_generator(fn) else generator, fn)
+    setattr(wrapper, GATED_BY, None)
+    return wrapper
+
+
+def _is_async_generator(fn: Any) -> bool:
+    for candidate in (fn, inspect.unwrap(fn)):
+        if is_kind(inspect.isasyncgenfunction, candidate):
+            return True
+        if is_kind(inspect.isgeneratorfunction, candidate):
+            return False
+    raise TypeError(
+        "@gate.live wraps a generator of text chunks; write one that yields them, "
+        "or use @gate for a function that returns its answer"
+    )
+
+
+def watched_criteria(settings: GateSettings) -> list[Criterion]:
+    """Those that cut the stream: the required ones, and those in `on_fail` that can."""
+    watched = []
+    for criterion in settings.rubric.criteria:
+        can_watch = criterion.field is None and is_watchable(criterion.check)
+        if criterion.required and not can_watch:
+            raise RubricError(
+                f"criterion {criterion.name!r} is required, but cannot be enforced before the text "
+                "is out. @gate.live can require no_pii, no_secrets, excludes, grounded and "
+                "words_grounded, without field=; drop required=True, or use @gate, which holds "
+                "the stream"
+            )
+        if can_watch and (criterion.required or criterion.name in settings.on_fail):
+            watched.append(criterion)
+    return watched
