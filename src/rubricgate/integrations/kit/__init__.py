@@ -1,34 +1,46 @@
 """What a framework's adapter is built from.
 
-An adapter says how to ask the model, read a reply, gather context and put a substitute in the
-framework's shape. The kit owns the loop, the retry count across tool turns, shadow mode,
-malformed replies, stages, pausing and resuming, and sync and async callers.
+An adapter converts messages, asks the model, builds a reply and pauses. `AgentGates` does the
+rest: the context, the retries, validation, reviews and approvals, shadow mode, and sync callers.
 """
 
 from ..._base import run_sync, to_plain, to_type
+from ..._conversation import STATUS_KEY, Message, ToolCall, ToolResult, read_messages, sources_in
 from ..._gating import TOOL_TURN, Stage
 from ..._gating._internal import Malformed
-from ..._scoring import Unscorable, sources_in
-from ._context import ExtraContext
+from ..._scoring import Unscorable
+from ._agent import AgentGates
+from ._arguments import PendingCall, faults_in, validate_arguments
+from ._history import WITHHELD
 from ._hook import GateHook
-from ._model_step import Correction, ModelStep, answer_in
-from ._run import GatedRun
-from ._verdict import Verdict
+from ._run import ExtraContext, GatedRun
+from ._step import Correction, ModelStep, Verdict, answer_in, as_text
 
 __all__ = [
+    "STATUS_KEY",
     "TOOL_TURN",
+    "WITHHELD",
+    "AgentGates",
     "Correction",
     "ExtraContext",
     "GateHook",
     "GatedRun",
     "Malformed",
+    "Message",
     "ModelStep",
+    "PendingCall",
     "Stage",
+    "ToolCall",
+    "ToolResult",
     "Unscorable",
     "Verdict",
     "answer_in",
+    "as_text",
+    "faults_in",
+    "read_messages",
     "run_sync",
     "sources_in",
     "to_plain",
     "to_type",
+    "validate_arguments",
 ]

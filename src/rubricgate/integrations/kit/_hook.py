@@ -6,8 +6,7 @@ from functools import partial
 from ..._base import ForkSafeLock, RubricError, flag, run_sync, suggest
 from ..._gating import Gate, GateSelector, Stage, settings_of
 from ..._gating._internal import as_stage, as_tool_names, chosen_gate
-from ._context import ExtraContext, GatherContext, with_extra
-from ._run import GatedRun
+from ._run import ExtraContext, GatedRun, GatherContext, with_extra
 
 MAX_OPEN_RUNS = 10_000
 
@@ -122,5 +121,10 @@ class GateHook:
     def _require_usable(self, gate: Gate) -> None:
         settings = settings_of(gate)
         settings.require_stage(self.stage)
+        if gate is self.gate and gate.tools and (others := {*(self.tools or ())} - {*gate.tools}):
+            raise RubricError(
+                f"tools= names {min(others)!r}, which the gate's own tools= leaves out, so it "
+                "would run unscored; list the tools in one place"
+            )
         if not self._asks_for_review:
             settings.require_reviewer()

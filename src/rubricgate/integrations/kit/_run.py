@@ -1,32 +1,69 @@
-"""One gate in one run of an agent."""
+"""One gate in one run of an agent: its calls, their retries, and their reviews."""
 
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
-from ..._base import ASYNC, SYNC, Mode
-from ..._gating import SCOPE, UNSET, Gate, Review, Stage, settings_of, warn
+from ..._base import ASYNC, SYNC, ForkSafeLock, Mode, to_plain, to_type
+from ..._conversation import DID_NOT_RUN
+from ..._gating import (
+    SCOPE,
+    TOOL_TURN,
+    UNSET,
+    Decision,
+    Escalate,
+    Gate,
+    Review,
+    Stage,
+    answer_in,
+    is_rewritten,
+    refusal_message,
+    require_usable,
+    settings_of,
+    warn,
+    with_default_tags,
+)
 from ..._gating._internal import (
     CURRENT,
     STORE_TIMEOUT,
     Call,
+    CurrentAttempt,
+    RunningCall,
     Unreadable,
+    Unscored,
+    after_review,
     claim,
+    conformed,
+    from_checkpoint,
+    from_ticket,
     publish_interrupted,
+    resolve,
     runner,
+    ticket_for,
+    with_review,
+    withdraw,
 )
-from ..._scoring import Context, Unscorable
-from ._answering import Answering
-from ._context import AddedContext, ExtraContext, GatherContext, with_extra
-from ._model_step import ModelStep
-from ._reviews import refusal, verdict_on_checkpoint, verdict_on_ticket
-from ._tool_calls import RefusedCalls
-from ._verdict import Verdict, verdict_for
+from ..._scoring import Context, FinishReason, Unscorable, as_context, is_control_flow
+from ._step import Correction, ModelStep, Verdict, as_text
+
+ExtraContext: TypeAlias = Mapping[str, Any] | Callable[[dict[str, Any]], Mapping[str, Any]] | None
+"""A hook's `context=`: more keys for the checks, or a function of the standard keys."""
+
+GatherContext: TypeAlias = Callable[[], Mapping[str, Any]]
+
+
+MAX_REFUSED_TURNS = 5
+"""A run ends once this many turns in a row have each had a call of one tool refused for good."""
+
+_lock = ForkSafeLock()
+
 
 Conform = Callable[[Any], Any] | None
 
-_ALREADY_RUN = "This call was approved, but was not run now, since it may have run already."
+_ALREADY_RUN = f"{DID_NOT_RUN} now. The call was approved, and may have run already."
 
 
 class GatedRun:
@@ -38,17 +75,19 @@ class GatedRun:
     Attributes:
         gate: The gate, which a `GateSelector` has chosen for this run.
         sync: Whether the caller is sync.
+        tags: Tags for its calls, unless the user has set the same.
     """
 
     def __init__(
         self, gate: Gate, stage: Stage, extra: ExtraContext, on_close: Callable[[], object]
     ) -> None:
         self.gate, self.sync = gate, False
+        self.tags: Mapping[str, Any] = {}
         self._settings, self._stage, self._extra = settings_of(gate), stage, extra
         self._on_close = on_close
         self._is_off = SCOPE.get().off
         self._added: dict[str, Any] = {}
-        self._answering: Answering | None = None
+        self._answer_loop: AnswerLoop | None = None
         self._refused = RefusedCalls()
 
     @property
@@ -59,7 +98,7 @@ class GatedRun:
     @property
     def feedback_was_read(self) -> bool:
         """Whether the user's own code has called `current_attempt` during this attempt."""
-        return self._answering is not None and self._answering.call.feedback_was_read
+        return self._answer_loop is not None and self._answer_loop.call.feedback_was_read
 
     @property
     def _mode(self) -> Mode:
@@ -76,9 +115,9 @@ class GatedRun:
         Returns:
             The verdict. An exception from the model propagates, unless the policy covers it.
         """
-        if self._answering is None or self._answering.call.is_over:
-            self._answering = Answering(Call(self._settings, Context()), self._context)
-        return await self._answering.take(step, self._mode)
+        if self._answer_loop is None or self._answer_loop.call.is_over:
+            self._answer_loop = AnswerLoop(self.gate, self._call(None, None), self._context)
+        return await self._answer_loop.take(step, self._mode)
 
     async def rule(
         self,
@@ -91,6 +130,7 @@ class GatedRun:
         schema: dict[str, Any] | None = None,
         conform: Conform = None,
         conform_edit: Conform = None,
+        on_escalate: Callable[[], None] | None = None,
     ) -> Verdict:
         """Gate an input, a tool call, a tool's result, or an answer that cannot be asked again.
 
@@ -106,6 +146,7 @@ class GatedRun:
             schema: The JSON schema that a reviewer's edit must fit.
             conform: Fits a fallback or a `meanwhile` value to the framework, or raises.
             conform_edit: Fits an edit to the type of `value`, or raises. By default, `conform`.
+            on_escalate: Called just before the case goes to a person, who may take long.
 
         Returns:
             The verdict. For a tool call, pass it to `claim` just before the tool runs.
@@ -119,11 +160,11 @@ class GatedRun:
         if (stuck := self._refused.over_limit(besides=turn)) is not None:
             stuck.unwrap()
         verdict = await self.recall(
-            key, value=value, tool=tool, conform_edit=conform_edit or conform
+            key, value=value, tool=tool, conform_edit=conform_edit or conform, context=context
         )
         if verdict is None:
             call = self._refused.take_retried(tool, turn) or self._call(tool, key)
-            call.key, call.schema = key, schema
+            call.key, call.schema, call.on_escalate = key, schema, on_escalate
             call.conform, call.conform_edit = conform, conform_edit
             verdict = await self._submit(call, value, context, turn)
         self._count(verdict, tool, turn)
@@ -138,6 +179,7 @@ class GatedRun:
         value: Any = UNSET,
         tool: str | None = None,
         conform_edit: Conform = None,
+        context: GatherContext | None = None,
     ) -> Verdict | None:
         """Find what became of a case that was escalated earlier, perhaps by another process.
 
@@ -149,6 +191,7 @@ class GatedRun:
                 has the reviewed value, and `is_edited`.
             tool: The tool's name.
             conform_edit: As for `rule`.
+            context: As for `rule`. Binding criteria read it; by default they read the ticket's.
 
         Returns:
             The verdict, or `None` if no ticket has the key. If the store cannot be read, a
@@ -171,8 +214,13 @@ class GatedRun:
             call.state.add(call.new_attempt(None, unknown))
             await runner.abandon(call, "the store could not be read", self._mode)
             assert call.final is not None
-            return verdict_for(call.final)
-        return None if ticket is None else await verdict_on_ticket(call, ticket, value, self._mode)
+            return verdict_for(call.final, self.gate)
+        if ticket is None:
+            return None
+        if ticket.tool != tool:
+            return refusal(from_ticket(ticket), "this key's ticket is about another tool")
+        self._fill_context(call, context)
+        return await self._after_review(call, from_ticket(ticket), value)
 
     async def resume(
         self,
@@ -181,6 +229,7 @@ class GatedRun:
         *,
         value: Any = UNSET,
         conform_edit: Conform = None,
+        context: GatherContext | None = None,
     ) -> Verdict:
         """Go on with a paused case, from what the framework saved of it.
 
@@ -190,6 +239,7 @@ class GatedRun:
                 earlier one, that stands.
             value: As for `recall`.
             conform_edit: As for `rule`.
+            context: As for `rule`. Binding criteria read it; by default they read the ticket's.
 
         Returns:
             The verdict, which is `wait` again while there is no review. It has no `reply`.
@@ -197,9 +247,72 @@ class GatedRun:
         Raises:
             ValueError: The review cannot be used. The case is still open, so ask again.
         """
-        call = self._call(None, None)
+        decision, recorder, mode = from_checkpoint(checkpoint), self._settings.recorder, self._mode
+        call, ticket = self._call(decision.tool, None), ticket_for(decision)
         call.conform_edit = conform_edit
-        return await verdict_on_checkpoint(call, checkpoint, review, value, self._mode)
+        if review is not None:
+            review = review if isinstance(review, Review) else Review.from_dict(review)
+            require_usable(review, ticket.attempt)
+            if review.action == "edit":
+                try:
+                    await conformed(review.output, conform_edit, mode)
+                except Exception as error:
+                    raise ValueError(f"the edit does not fit: {error}") from error
+            ticket = await resolve(ticket, review, recorder, mode)
+        elif recorder is not None:
+            stored = await mode.result(recorder.ticket(ticket.id), STORE_TIMEOUT)
+            ticket = with_review(ticket, stored)
+        self._fill_context(call, context)
+        return await self._after_review(call, replace(decision, ticket=ticket), value)
+
+    async def withdraw(self, key: str) -> None:
+        """Close the ticket of a call that will never be resumed, so that nothing runs on it.
+
+        Args:
+            key: The key that `rule` was given.
+        """
+        recorder = self._settings.recorder
+        if recorder is None or not (self.is_enforcing and self._settings.can_escalate):
+            return
+        try:
+            ticket = await self._mode.result(recorder.find(self._stage, key), STORE_TIMEOUT)
+        except Exception as error:
+            warn("rubricgate.poll_failed", gate=self._settings.name, error=type(error).__name__)
+            return
+        if ticket is not None:
+            await withdraw(ticket.id, recorder, self._mode)
+
+    async def accepts_aside(self, text: str, context: GatherContext) -> bool:
+        """Score the text beside a tool call, as a call that is either accepted or rejected.
+
+        Args:
+            text: What the model said.
+            context: As for `rule`.
+
+        Returns:
+            Whether the text may stay.
+        """
+        if self._is_off:
+            return True
+        call = self._call(None, None)
+        self._fill_context(call, context)
+        return (await runner.screen(call, text, self._mode)).delivered
+
+    async def recheck(self, text: str, context: GatherContext) -> str | None:
+        """Rule again on an input of an earlier turn, with no record and no ticket.
+
+        Args:
+            text: What the user said.
+            context: As for `rule`.
+
+        Returns:
+            The text that the model may read, which a fallback may have masked, or `None`.
+        """
+        call = self._call(None, None)
+        call.conform_edit = partial(to_type, kind=str)
+        self._fill_context(call, context)
+        decision = await runner.recheck(call, text, self._mode)
+        return str(decision.output) if decision.delivered else None
 
     async def claim(self, verdict: Verdict) -> Verdict:
         """Spend a tool call's approval, so that it runs at most once. Run the tool straight after.
@@ -242,23 +355,30 @@ class GatedRun:
             error: The exception or cancellation that ended the run, if one did.
         """
         self._on_close()
-        calls = self._refused.take_all() + ([self._answering.call] if self._answering else [])
+        calls = self._refused.take_all() + ([self._answer_loop.call] if self._answer_loop else [])
         try:
             for call in calls if error is None else ():
-                await runner.abandon(call, "the model did not try again", self._mode)
+                await runner.abandon(call, None, self._mode)
         finally:
             for call in calls:
                 publish_interrupted(call, error)
 
     def _call(self, tool: str | None, key: str | None) -> Call:
-        return Call(self._settings, Context(), self._stage, tool, key)
+        call = Call(self._settings, Context(), self._stage, tool, key)
+        if self.tags:
+            call.scope = with_default_tags(self.tags)
+        return call
+
+    def _fill_context(self, call: Call, gather: GatherContext | None) -> None:
+        if gather is not None:
+            named = {} if call.tool is None else {"tool": call.tool}
+            call.replace_context(self._context(lambda: {**gather(), **named}))
 
     async def _submit(
         self, call: Call, value: Any, gather: GatherContext, turn: Hashable
     ) -> Verdict:
-        named = {} if call.tool is None else {"tool": call.tool}
         try:
-            call.replace_context(self._context(lambda: {**gather(), **named}))
+            self._fill_context(call, gather)
         except BaseException as error:
             publish_interrupted(call, error)
             raise
@@ -268,7 +388,30 @@ class GatedRun:
             self._refused.expect_retry(call, turn)
         if decision.delivered and submitted is not value and decision.action != "fallback":
             return refusal(decision, "it could not be read, so there is nothing to pass on")
-        return verdict_for(decision)
+        return verdict_for(decision, self.gate)
+
+    async def _after_review(self, call: Call, decision: Decision, pending: Any) -> Verdict:
+        """An approval covers what the reviewer saw, whatever the framework now says is pending."""
+        gate, extract = self.gate, self._settings.extract
+        decision = await after_review(call, decision, Escalate(), self._mode)
+        ticket = decision.ticket
+        assert ticket is not None
+        if not decision.delivered or ticket.review is None or ticket.review.action != "approve":
+            return verdict_for(decision, gate)
+        if decision.stage == "output" and not decision.attempt.from_fallback:
+            return verdict_for(decision, gate)  # The adapter kept the reply itself.
+        if (
+            pending is not UNSET
+            and to_plain(extract(pending) if extract else pending) == ticket.output
+        ):
+            return verdict_for(replace(decision, output=pending), gate)
+        if ticket.output is None or (extract is not None and decision.stage == "tool_call"):
+            return refusal(decision, "the ticket does not hold the whole of what was approved")
+        try:
+            approved = await conformed(ticket.output, call.conform_edit, self._mode)
+        except Exception as error:
+            return refusal(decision, f"what was approved no longer fits: {type(error).__name__}")
+        return replace(verdict_for(replace(decision, output=approved), gate), is_edited=True)
 
     def _count(self, verdict: Verdict, tool: str | None, turn: Hashable) -> None:
         decision = verdict.decision
@@ -289,3 +432,164 @@ class GatedRun:
                 raise
             warn("rubricgate.context_failed", gate=self._settings.name, error=type(error).__name__)
             return Context({**standard, **self._added})
+
+
+class AnswerLoop:
+    """The attempts at one answer. They span several steps if feedback sends the model to a tool."""
+
+    def __init__(
+        self, gate: Gate, call: Call, complete: Callable[[GatherContext], Mapping[str, Any]]
+    ) -> None:
+        self._gate, self.call, self._complete = gate, call, complete
+        self._is_enforcing = not (call.settings.shadow or call.scope.off)
+        self._replies: dict[int, Any] = {}
+        self._tool_turns = 0
+        # Another gate on the same agent asks the model from inside this one's attempt.
+        call.is_shared_inward = True
+
+    async def take(self, step: ModelStep, mode: Mode) -> Verdict:
+        """Run the loop until there is an answer or a turn of tool calls."""
+        self.call.conform, self.call.may_resume = step.conform, step.may_resume
+        outcome = await runner.run(
+            self.call, partial(self._attempt, step), mode, not step.can_retry
+        )
+        if isinstance(outcome, Unscored):
+            self._tool_turns += 1
+            return Verdict("tool_turn" if self._is_enforcing else "proceed", reply=outcome.reply)
+        return verdict_for(outcome, self._gate, self._replies.get(outcome.attempt.number))
+
+    async def _attempt(self, step: ModelStep) -> Any:
+        call, reply = self.call, None
+        try:
+            reply = await step.ask(self._correction())
+            self._replies[len(call.state.attempts) + 1] = reply
+            answer = await self._read(step, reply)
+        except Exception as error:
+            if self._is_enforcing and not is_control_flow(error):
+                self._note(step, reply)
+            raise
+        if answer is TOOL_TURN:
+            return Unscored(reply)
+        self._note(step, reply)
+        return answer
+
+    async def _read(self, step: ModelStep, reply: Any) -> Any:
+        if self.call.scope.off:
+            return TOOL_TURN
+        try:
+            return await step.read(reply)
+        except Unscorable as error:
+            return Unreadable(error)
+        except Exception:
+            if self._is_enforcing:
+                raise
+            return TOOL_TURN  # The framework deals with it as it would with no gate.
+
+    def _note(self, step: ModelStep, reply: Any) -> None:
+        call = self.call
+        if reply is not None:
+            self._tool_turns = 0
+            call.usage, call.finish_reason = step.usage(reply), step.finish_reason(reply)
+        ended = {"finish_reason": FinishReason(call.finish_reason)} if call.finish_reason else {}
+        call.replace_context(self._complete(lambda: {**ended, **step.context(reply)}))
+
+    def _correction(self) -> Correction | None:
+        call = self.call
+        if call.retry is None:
+            return None
+        failed, draft, reply = call.state.attempts[-1], None, None
+        if call.retry.feedback is not None and call.show_draft:
+            reply = self._replies.get(failed.number)
+            if failed.output is not None:
+                draft = as_text(answer_in(failed.output))
+        return Correction(call.retry.feedback, draft, reply, self._tool_turns)
+
+
+class RefusedCalls:
+    """Parallel calls share a turn. Only a call in a later turn can be the retry of one of them."""
+
+    def __init__(self) -> None:
+        self._awaiting_retry: list[tuple[Hashable, Call]] = []
+        self._refusals: dict[str | None, dict[Hashable, Decision]] = defaultdict(dict)
+
+    def expect_retry(self, call: Call, turn: Hashable) -> None:
+        with _lock:
+            self._awaiting_retry.append((turn, call))
+
+    def take_retried(self, tool: str | None, turn: Hashable) -> Call | None:
+        """The call that this one tries again, if there is one."""
+        with _lock:
+            for index, (refused_in, call) in enumerate(self._awaiting_retry):
+                if call.tool == tool and refused_in != turn:
+                    del self._awaiting_retry[index]
+                    return call
+        return None
+
+    def take_all(self) -> list[Call]:
+        with _lock:
+            waiting, self._awaiting_retry = self._awaiting_retry, []
+        return [call for _, call in waiting]
+
+    def note_refusal(self, decision: Decision, turn: Hashable) -> None:
+        with _lock:
+            self._refusals[decision.tool][turn] = decision
+
+    def note_success(self, tool: str | None) -> None:
+        with _lock:
+            self._refusals.pop(tool, None)
+
+    def over_limit(self, besides: Hashable = None) -> Decision | None:
+        """The latest refusal of a tool that the model will not leave alone."""
+        with _lock:
+            for refusals in self._refusals.values():
+                if len(refusals) - (besides in refusals) >= MAX_REFUSED_TURNS:
+                    return next(reversed(refusals.values()))
+        return None
+
+
+def with_extra(standard: Mapping[str, Any], extra: ExtraContext) -> Context:
+    """The user's keys on top of the standard ones. A function is given a copy of those."""
+    added = extra(Context(standard)) if callable(extra) else extra
+    return Context({**standard, **as_context(added)})
+
+
+class AddedContext:
+    """Catches `add_context` in a run's tools, and passes it on to the other gates around them."""
+
+    is_shared_inward = False
+
+    def __init__(self, values: dict[str, Any], outer: RunningCall | None) -> None:
+        self._values, self._outer = values, outer
+
+    def current_attempt(self) -> CurrentAttempt | None:
+        return None if self._outer is None else self._outer.current_attempt()
+
+    def add_context(self, values: Mapping[str, Any]) -> None:
+        self._values.update(values)
+        if self._outer is not None:
+            self._outer.add_context(values)
+
+
+def verdict_for(decision: Decision, gate: Gate, reply: Any = None) -> Verdict:
+    ticket = decision.ticket
+    review = None if ticket is None else ticket.review
+    if not decision.delivered:
+        message = refusal_message(decision, gate.rubric)
+        if ticket is None or ticket.status != "open":
+            return Verdict("refuse", message=message, decision=decision)
+        is_stored = gate.store is not None
+        return Verdict("wait", None, reply, False, message, decision, can_resume=is_stored)
+    is_approved = review is not None and review.action == "approve"
+    is_as_made = decision.shadow or decision.action == "accept" or is_approved
+    if is_as_made and not decision.attempt.from_fallback:
+        return Verdict("proceed", decision.output, reply, decision=decision)
+    if decision.stage != "output" and (review is not None or is_rewritten(decision)):
+        return Verdict("proceed", decision.output, is_edited=True, decision=decision)
+    return Verdict("substitute", decision.output, decision=decision)
+
+
+def refusal(decision: Decision, reason: str) -> Verdict:
+    refused = replace(
+        decision, action="reject", reason=reason, output=None, delivered=False, ticket=None
+    )
+    return Verdict("refuse", message=refusal_message(refused), decision=refused)

@@ -1,0 +1,155 @@
+"""A tool call that waits for its ruling, and its arguments as the tool will see them."""
+
+from collections.abc import Callable, Hashable, Mapping
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+from jsonschema import Draft202012Validator
+from jsonschema.exceptions import best_match
+from jsonschema.validators import validator_for
+from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
+from referencing import Registry
+
+from ..._base import to_plain
+
+_SCALARS: dict[str, TypeAdapter[Any]] = {
+    "integer": TypeAdapter(int),
+    "number": TypeAdapter(float),
+    "boolean": TypeAdapter(bool),
+}
+
+
+@dataclass(frozen=True)
+class PendingCall:
+    """A call that the model has made, and that the tool gates are to rule on.
+
+    Args:
+        name: The tool's name.
+        arguments: As the model wrote them.
+        id: The provider's id for the call.
+        key: Names this one call in every process, and no other call, so that a resumed run finds
+            its tickets. A provider's id is not enough, since some providers repeat them.
+        turn: The same for the parallel calls of one model reply, and for no others.
+        schema: The tool's parameters, as a pydantic model or a JSON Schema. The arguments are
+            converted to its types and given its defaults before they are scored.
+        validate: Takes the place of that step, where the framework has its own. It is given the
+            arguments, and a reviewer's edit, and raises `ValueError` if they do not fit.
+        conform_edit: Takes the place of that step for an edit alone. It may be `async def`.
+        conform_result: Fits a fallback or an edit that stands in for the tool's result.
+        aliases: Other names by which `tools=` may mean this tool.
+    """
+
+    name: str
+    arguments: Any = field(repr=False)
+    _: KW_ONLY
+    id: str | None = None
+    key: str | None = None
+    turn: Hashable = field(default_factory=object)
+    schema: type[BaseModel] | Mapping[str, Any] | None = None
+    validate: Callable[[Any], dict[str, Any]] | None = None
+    conform_edit: Callable[[Any], Any] | None = None
+    conform_result: Callable[[Any], Any] | None = None
+    aliases: tuple[str, ...] = ()
+
+
+def validated(call: PendingCall, arguments: Any) -> dict[str, Any]:
+    """The call's own arguments, or an edit of them, as its tool will see them."""
+    if call.validate is not None:
+        return call.validate(arguments)
+    return validate_arguments(arguments, call.schema)
+
+
+def json_schema(call: PendingCall) -> dict[str, Any] | None:
+    """What a reviewer's edit must fit."""
+    if call.schema is None or isinstance(call.schema, Mapping):
+        return None if call.schema is None else dict(call.schema)
+    with suppress(PydanticUserError):  # A parameter's type has no JSON form.
+        return call.schema.model_json_schema()
+    return None
+
+
+def validate_arguments(
+    arguments: Any, schema: type[BaseModel] | Mapping[str, Any] | None
+) -> dict[str, Any]:
+    """Convert a tool's arguments to its parameters' types, and fill in their defaults.
+
+    A server would do both after they had been scored, so that `"900"` passed a check as text.
+
+    Args:
+        arguments: A mapping of names to values.
+        schema: A pydantic model, whose fields go by their aliases, or a JSON Schema.
+
+    Raises:
+        ValueError: They do not fit. The message quotes none of the values.
+    """
+    if not isinstance(arguments, Mapping):
+        raise ValueError("they must be an object of names and values")
+    if schema is None:
+        return dict(arguments)
+    if isinstance(schema, Mapping):
+        return _JsonSchema(schema).validated(dict(arguments))
+    try:
+        parsed = schema.model_validate(dict(arguments))
+    except ValidationError as error:
+        raise ValueError(faults_in(error)) from None
+    aliases = {name: each.alias for name, each in schema.model_fields.items()}
+    return {aliases.get(name) or name: value for name, value in parsed}
+
+
+def faults_in(error: Exception) -> str:
+    """What a validation `error` found wrong, without the values, which nothing has scored."""
+    if not isinstance(error, ValidationError):
+        return str(error)
+    faults = ((".".join(map(str, each["loc"])), each["msg"]) for each in error.errors())
+    return "; ".join(f"{where}: {what}" if where else what for where, what in faults)
+
+
+class _JsonSchema:
+    def __init__(self, schema: Mapping[str, Any]) -> None:
+        self._root = dict(schema)
+        kind = validator_for(self._root, Draft202012Validator)
+        # With an empty registry, a server's `$ref` to a URL is never fetched.
+        self._validator = kind(self._root, registry=Registry())
+
+    def validated(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        converted: dict[str, Any] = self._converted(arguments, self._root)
+        if (error := best_match(self._validator.iter_errors(converted))) is None:
+            return converted
+        if error.validator == "required":
+            raise ValueError(f"{error.json_path}: {error.message}")
+        raise ValueError(f"{error.json_path} fails {error.validator}: {error.validator_value!r}")
+
+    def _fits(self, value: Any, schema: Any) -> bool:
+        return bool(self._validator.evolve(schema=schema).is_valid(value))
+
+    def _converted(self, value: Any, schema: Any) -> Any:
+        if not isinstance(schema, dict):
+            return value
+        if schema.get("$ref", "").startswith("#/"):
+            section, _, name = schema["$ref"].removeprefix("#/").partition("/")
+            return self._converted(value, self._root.get(section, {}).get(name))
+        choices = schema.get("anyOf") or schema.get("oneOf") or []
+        if isinstance(kinds := schema.get("type"), list):
+            choices = [{**schema, "type": kind} for kind in kinds]
+        for choice in sorted(choices, key=lambda choice: not self._fits(value, choice)):
+            if self._fits(converted := self._converted(value, choice), choice):
+                return converted
+        if isinstance(value, dict):
+            fields = schema.get("properties", {})
+            given = {key: self._converted(each, fields.get(key)) for key, each in value.items()}
+            return {**self._defaults(fields), **given}
+        if isinstance(value, list):
+            return [self._converted(each, schema.get("items")) for each in value]
+        if isinstance(value, str) and (scalar := _SCALARS.get(str(kinds))):
+            with suppress(ValueError):
+                return scalar.validate_python(value)
+        return value
+
+    def _defaults(self, fields: dict[str, Any]) -> dict[str, Any]:
+        return {
+            key: to_plain(each["default"])
+            for key, each in fields.items()
+            if isinstance(each, dict) and "default" in each
+            if self._fits(each["default"], each)
+        }
