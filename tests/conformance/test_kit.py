@@ -16,26 +16,6 @@ from rubricgate.testing import Paused, conformance_cases, gates_off
 CLIENT = openai.OpenAI(api_key="none", max_retries=0)
 
 
-def context_of(messages):
-    prompts = [message["content"] for message in messages if message["role"] == "user"]
-    asked = [call for message in messages for call in message.get("tool_calls", ())]
-    names = {call["id"]: call["function"]["name"] for call in asked}
-    return {
-        "prompt": prompts[-1],
-        "messages": messages,
-        "sources": kit.sources_in(messages),
-        "tool_calls": [
-            {"name": names[call["id"]], "args": json.loads(call["function"]["arguments"])}
-            for call in asked
-        ],
-        "tool_results": [
-            {"name": names[message["tool_call_id"]], "content": message["content"]}
-            for message in messages
-            if message["role"] == "tool"
-        ],
-    }
-
-
 class Step(kit.ModelStep):
     def __init__(self, agent):
         self.agent, self.kind = agent, agent.trial.output_type
@@ -43,23 +23,21 @@ class Step(kit.ModelStep):
     async def ask(self, correction):
         messages = list(self.agent.messages)
         if correction and correction.feedback:
-            turns = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
-            at = turns[-correction.tool_turns] if correction.tool_turns else len(messages)
+            at = correction.position(messages)
             draft = [{"role": "assistant", "content": correction.draft}] if correction.draft else []
             messages[at:at] = [*draft, {"role": "user", "content": correction.feedback}]
         return await self.agent.complete(model="m", messages=messages)
 
     async def read(self, reply):
-        message = reply.choices[0].message
-        if message.tool_calls:
+        if reply.choices[0].message.tool_calls:
             return kit.TOOL_TURN
         try:
-            return kit.to_type(kit.answer_in(reply), self.kind)
+            return self.conform(kit.answer_in(reply))
         except ValidationError as error:
             raise kit.Malformed(str(error)) from None
 
-    def context(self, reply):
-        return context_of(self.agent.messages)
+    def messages(self, reply):
+        return [reply.choices[0].message]
 
     def conform(self, substitute):
         return kit.to_type(substitute, self.kind)
@@ -67,49 +45,50 @@ class Step(kit.ModelStep):
 
 class Agent:
     def __init__(self, trial, complete, sync, messages):
-        self.trial, self.complete, self.sync, self.messages = trial, complete, sync, messages
+        self.trial, self.complete, self.messages = trial, complete, messages
         self.tools = {tool.__name__: tool for tool in trial.tools}
-        [options] = trial.hooks
-        self.hook = kit.GateHook(**options)
-        self.hook.require_tools(self.tools)
+        hooks = [kit.GateHook(**options) for options in trial.hooks]
+        for hook in hooks:
+            hook.require_tools(self.tools)
+        self.gates = kit.AgentGates(hooks, lambda: messages, sync=sync)
 
     async def run(self):
-        self.gated = self.hook.start(lambda: context_of(self.messages), sync=self.sync)
         try:
-            with self.gated.collecting_context():
+            with self.gates.collecting_context():
                 answer = await self.turns()
         except BaseException as error:
-            await self.gated.close(error)
+            await self.gates.close(error)
             raise
         finally:
-            self.trial.show(self.messages)
-        await self.gated.close()
-        self.trial.state["history"] = self.messages
+            self.trial.state["history"] = self.trial.show(self.messages)
+        await self.gates.close()
         return answer
 
     async def turns(self):
-        step, last = Step(self), self.messages[-1]
-        if self.hook.stage == "input":
-            verdict = await self.gated.rule(last["content"], lambda: context_of(self.messages))
-            if verdict.action != "proceed":
-                self.messages.pop()
-                return verdict.unwrap()
-            last["content"] = verdict.value
-        while await self.run_tools():
-            self.gated.require_progress()
-            if self.hook.stage == "output":
-                verdict = await self.gated.answer(step)
-            else:
-                verdict = kit.Verdict("proceed", reply=await step.ask(None))
-            answer = verdict.unwrap()
-            calls = verdict.reply and verdict.reply.choices[0].message.tool_calls
-            if not calls:
-                answer = await step.read(verdict.reply) if verdict.reply else answer
-                self.messages.append({"role": "assistant", "content": str(answer)})
-                return answer
-            self.messages.append({"role": "assistant", "tool_calls": kit.to_plain(calls)})
+        step, gates = Step(self), self.gates
+        try:
+            verdict = await gates.input(conform=step.conform)
+        finally:
+            for message, text in gates.replacements():
+                self.messages[message.position] = {"role": "user", "content": text}
+        while verdict.action in ("proceed", "tool_turn"):
+            if not await self.run_tools():
+                return self.paused()
+            gates.require_progress()
+            verdict = await gates.answer(step)
+            said = verdict.reply and verdict.reply.choices[0].message
+            if not (said and said.tool_calls):
+                break
+            text = verdict.value if verdict.action == "tool_turn" else said.content
+            calls = kit.to_plain(said.tool_calls)
+            self.messages.append({"role": "assistant", "content": text, "tool_calls": calls})
+        answer = await step.read(verdict.reply) if verdict.action == "proceed" else verdict.unwrap()
+        self.messages.append({"role": "assistant", "content": kit.as_text(answer)})
+        return answer
+
+    def paused(self):
         saved = copy.deepcopy(self.messages)
-        return Paused(lambda: drive(self.trial, self.sync, copy.deepcopy(saved)))
+        return Paused(lambda: drive(self.trial, self.gates.sync, copy.deepcopy(saved)))
 
     async def run_tools(self):
         """Whether every call has its result."""
@@ -119,30 +98,28 @@ class Agent:
             if call["id"] not in done:
                 results.append(result := await self.run_tool(call, turn))
                 if result is not None:
-                    self.messages.append(
-                        {"role": "tool", "tool_call_id": call["id"], "content": result}
-                    )
+                    self.messages.append({"role": "tool", "tool_call_id": call["id"], **result})
         return None not in results
 
-    async def run_tool(self, call, turn):
-        name, gated = call["function"]["name"], self.gated
+    async def run_tool(self, asked, turn):
+        name, gates, note = asked["function"]["name"], self.gates, ""
         tool = self.tools[name]
         fields = {n: p.annotation for n, p in inspect.signature(tool).parameters.items()}
-        model = create_model(name, **fields)
-        arguments = dict(model(**json.loads(call["function"]["arguments"])))
-        if not self.hook.covers(name):
-            return tool(**arguments)
-        key = f"{self.trial.state.setdefault('conversation', uuid4())}:{call['id']}"
-        about = {"context": lambda: context_of(self.messages), "tool": name, "key": key}
-        if self.hook.stage == "tool_result":
-            verdict = await gated.recall(key, tool=name)
-            verdict = verdict or await gated.rule(tool(**arguments), **about)
-        else:
-            edit = {"schema": model.model_json_schema(), "conform_edit": lambda e: dict(model(**e))}
-            verdict = await gated.claim(await gated.rule(arguments, turn=turn, **about, **edit))
-            if verdict.action == "proceed":
-                return tool(**verdict.value)
-        return {"wait": None, "refuse": verdict.message}.get(verdict.action, verdict.value)
+        call = kit.PendingCall(
+            name,
+            json.loads(asked["function"]["arguments"]),
+            id=asked["id"],
+            key=f"{self.trial.state.setdefault('conversation', uuid4())}:{asked['id']}",
+            turn=turn,
+            schema=create_model(name, **fields),
+        )
+        verdict = await gates.reviewed_result(call) or await gates.before_tool(call)
+        if verdict.action == "proceed":
+            note, verdict = verdict.note, await gates.after_tool(call, tool(**verdict.value))
+        if verdict.can_resume:
+            return None
+        content = "\n".join(filter(None, (note, verdict.message or verdict.value)))
+        return {"content": content, kit.STATUS_KEY: "ran" if verdict.tool_ran else "refused"}
 
 
 def drive(trial, sync, messages):

@@ -7,6 +7,7 @@ from .context import (
     Sources,
     chat_context,
     is_standard,
+    restore_standard,
     result_context,
     sources_in,
 )
@@ -39,6 +40,7 @@ __all__ = [
     "join_replies",
     "read_message",
     "read_messages",
+    "restore_standard",
     "result_context",
     "sources_in",
 ]

@@ -37,6 +37,17 @@ def is_standard(key: str, value: object) -> bool:
     return isinstance(value, Sources | Entries | Instructions | Results)
 
 
+def restore_standard(context: dict[str, Any]) -> dict[str, Any]:
+    """A standard context that was read back from JSON, with its values' own types again."""
+    lists = dict.fromkeys(("user_messages", "tool_history", "pending_calls"), Entries)
+    kinds = {"sources": Sources, "instructions": Instructions, "results": Results, **lists}
+    return context | {
+        key: kind(context[key])
+        for key, kind in kinds.items()
+        if issubclass(kind, type(context.get(key)))
+    }
+
+
 class Conversation:
     """A conversation so far. Each message is read once, when it is added.
 

@@ -8,6 +8,7 @@ from ..._base import run_sync, to_plain, to_type
 from ..._conversation import STATUS_KEY, Message, ToolCall, ToolResult, read_messages, sources_in
 from ..._gating import TOOL_TURN, Stage
 from ..._gating._internal import Malformed
+from ..._gating.readers import standard_finish_reason
 from ..._scoring import Unscorable
 from ._agent import AgentGates
 from ._arguments import PendingCall, faults_in, validate_arguments
@@ -40,6 +41,7 @@ __all__ = [
     "read_messages",
     "run_sync",
     "sources_in",
+    "standard_finish_reason",
     "to_plain",
     "to_type",
     "validate_arguments",

@@ -33,6 +33,7 @@ from ..._conversation import (
     result_context,
 )
 from ..._gating import UNSET, Gate, Review, Stage, settings_of
+from ..._gating.readers import tool_result_text
 from ._arguments import PendingCall, faults_in, json_schema, validated
 from ._history import WITHHELD, History, split_at_reply, unanswered
 from ._hook import GateHook
@@ -379,7 +380,7 @@ class AgentGates:
             fit, key = call.conform_result, self._key(hook, call.key)
             verdict = await self._rule(
                 hook,
-                outcome.value,
+                tool_result_text(outcome.value),
                 context,
                 around,
                 [],

@@ -6,13 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from ..._gating import Stage
-from . import inputs, outputs, tool_calls, tool_results
-from .scenario import SCENARIOS, Answer, Scenario, Session
-from .trial import Paused, Trial
+from . import answer_cases, tool_cases  # noqa: F401 (they fill SCENARIOS)
+from .session import SCENARIOS, Answer, Paused, Scenario, Session, Trial
 
 __all__ = ["ConformanceCase", "Paused", "Trial", "conformance_cases"]
-
-_STAGES = {module.__name__: module.STAGE for module in (outputs, inputs, tool_calls, tool_results)}
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class ConformanceCase:
         Raises:
             AssertionError: The adapter does not behave as the others do.
         """
-        with Session(self._driver, self._output_type, _stage_of(self._scenario)) as session:
+        with Session(self._driver, self._output_type, self._scenario.stage) as session:
             self._scenario.check(session)
 
     def __str__(self) -> str:
@@ -53,7 +50,7 @@ def conformance_cases(
     Args:
         driver: A sync or async function of a `Trial`. It builds an agent as the trial says, sends
             it `trial.prompt`, and returns its answer. It lets the gate's exceptions through.
-        stages: The stages that the adapter supports.
+        stages: The stages to test. Their cases may attach gates of other stages too.
         typed: The adapter supports structured outputs.
         pauses: At the two tool stages, an escalation pauses the run, and the driver then returns
             `Paused`.
@@ -64,7 +61,7 @@ def conformance_cases(
     wanted, is_async = set(stages), inspect.iscoroutinefunction(driver)
     return [
         ConformanceCase(
-            f"{getattr(driver, '__name__', 'driver')}-{_stage_of(each)}-{each.check.__name__}"
+            f"{getattr(driver, '__name__', 'driver')}-{each.stage}-{each.check.__name__}"
             + "-typed" * (kind is Answer),
             each,
             driver,
@@ -72,13 +69,8 @@ def conformance_cases(
         )
         for each in SCENARIOS
         for kind in each.output_types
-        if _stage_of(each) in wanted
+        if each.stage in wanted
         and (typed or kind is str)
         and (pauses or not each.pauses)
         and (is_async or not each.cancels)
     ]
-
-
-def _stage_of(scenario: Scenario) -> Stage:
-    stage: Stage = _STAGES[scenario.check.__module__]
-    return stage

@@ -1,4 +1,4 @@
-"""What the scenarios are written with."""
+"""What a driver is given, and what the scenarios are written with."""
 
 import asyncio
 import inspect
@@ -7,10 +7,10 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from contextvars import copy_context
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel
 
@@ -18,11 +18,64 @@ from ..._gating import Accept, Action, Decision, Escalate, Gate, Review, Stage, 
 from ..._scoring import Check, Criterion, Rubric
 from ...store import Store
 from .model import Say, ScriptedModel
-from .trial import Paused, Trial
 
 PROMPT = "Where is order A17?"
 ORDER = "RESULT-ORDER A17 cost 90 and left on Monday"
 STAND_IN = "We will be in touch."
+DONE = "That is done."
+LOOKUP = Say(calls=[("lookup", {"order": "A17"})])
+
+
+T = TypeVar("T")
+
+
+@dataclass
+class Trial:
+    """One conversation with a scripted model. The driver is called once for each turn of it.
+
+    Attributes:
+        base_url: The model, as an OpenAI-compatible Chat Completions server on loopback. It takes
+            any model name and API key.
+        output_type: The agent's output type: `str`, or a pydantic model.
+        tools: Plain sync functions, with annotations and docstrings, to give the agent as tools.
+        hooks: For each gate to attach, its `gate`, `stage` and `tools`.
+        prompt: What the user says in this turn.
+        state: The driver's own, such as the history. It lasts from one turn to the next, and is
+            emptied to start another conversation.
+        shown: The `repr` of each thing that was passed to `show`.
+    """
+
+    base_url: str
+    output_type: type
+    tools: list[Callable[..., str]]
+    hooks: list[dict[str, Any]] = field(default_factory=list)
+    prompt: str = ""
+    state: dict[str, Any] = field(default_factory=dict)
+    shown: list[str] = field(default_factory=list)
+
+    def show(self, thing: T) -> T:
+        """Note something that the agent's caller can see, also when the run raises.
+
+        Args:
+            thing: A chunk, an event, a history or a result. It must hold no withheld text.
+
+        Returns:
+            `thing`.
+        """
+        self.shown.append(repr(thing))
+        return thing
+
+
+@dataclass(frozen=True)
+class Paused:
+    """What a driver returns when the run has paused for a review.
+
+    Args:
+        resume: A sync or async function that resumes from the state saved at this pause, as
+            another process would, and returns as the driver does. It may be called again.
+    """
+
+    resume: Callable[[], Any]
 
 
 class Answer(BaseModel):
@@ -31,6 +84,7 @@ class Answer(BaseModel):
 
 @dataclass(frozen=True)
 class Scenario:
+    stage: Stage
     check: Callable[["Session"], None]
     output_types: tuple[type, ...]
     pauses: bool
@@ -41,13 +95,19 @@ SCENARIOS: list[Scenario] = []
 
 
 def scenario(
-    *output_types: type, pauses: bool = False, cancels: bool = False
+    stage: Stage, *output_types: type, pauses: bool = False, cancels: bool = False
 ) -> Callable[[Callable[["Session"], None]], None]:
-    return lambda check: SCENARIOS.append(Scenario(check, output_types or (str,), pauses, cancels))
+    return lambda check: SCENARIOS.append(
+        Scenario(stage, check, output_types or (str,), pauses, cancels)
+    )
 
 
 def person(review: Review | None = None, **options: Any) -> Escalate:
     return Escalate(to=lambda ticket: review, **options)
+
+
+def statuses(context: dict[str, Any]) -> list[tuple[str, str]]:
+    return [(call["name"], call["status"]) for call in context["tool_history"]]
 
 
 def expect(actual: Any, wanted: Any, what: str) -> None:
@@ -94,7 +154,13 @@ class Session:
         return self._cleanup.enter_context(Store(Path(folder, "gate.db")))
 
     def gate(
-        self, check: Check, otherwise: Action, tools: list[str] | None = None, **options: Any
+        self,
+        check: Check,
+        otherwise: Action,
+        tools: list[str] | None = None,
+        stage: Stage | None = None,
+        binding: bool = False,
+        **options: Any,
     ) -> Gate:
         """Attach a gate that accepts only what `check` gives full marks."""
 
@@ -102,10 +168,25 @@ class Session:
             self.contexts.append(dict(context))
             return check(output, context)
 
-        rubric = Rubric([Criterion("good", 1, noting)], name=f"conformance_{self.stage}")
+        stage = stage or self.stage
+        rubric = Rubric(
+            [Criterion("good", 1, noting, binding=binding)], name=f"conformance_{stage}"
+        )
         gate = Gate(rubric, {1: Accept(), 0: otherwise}, hooks=[self.decisions.append], **options)
-        self.trial.hooks.append({"gate": gate, "stage": self.stage, "tools": tools})
+        self.trial.hooks.append({"gate": gate, "stage": stage, "tools": tools})
         return gate
+
+    def watch(self, stage: Stage = "output") -> list[dict[str, Any]]:
+        """Attach a gate that accepts everything. Gives the context of each thing that it scores."""
+        contexts: list[dict[str, Any]] = []
+
+        def noting(output: Any, context: Any) -> bool:
+            contexts.append(dict(context))
+            return True
+
+        gate = Gate(Rubric([Criterion("any", 1, noting)], name="watching"), {0: Accept()})
+        self.trial.hooks.append({"gate": gate, "stage": stage, "tools": None})
+        return contexts
 
     def typed(self, text: str) -> Any:
         return text if self.trial.output_type is str else Answer(text=text)
