@@ -198,3 +198,10 @@ def test_a_slip_on_the_command_line_gets_its_remedy(write, run, line, message):
     result = run(line)
     assert result.exit_code == 2
     assert message in result.stderr
+
+
+def test_a_criterion_about_other_tools_is_out_of_its_mean_and_of_the_baseline():
+    rubric = Rubric([Criterion("small", 1, checks.from_context("small"), tools=["refund"])])
+    rows = [{"tool": "refund", "small": 0.5}, {"tool": "lookup"}]
+    result = check(rubric, rows, baseline=[row.to_dict() for row in score(rubric, rows)])
+    assert (result.passed, result.mean, result.criteria["small"].mean) == (True, 0.75, 0.5)

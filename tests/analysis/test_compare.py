@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from rubricgate import Criterion, Rubric, checks
 from rubricgate.analysis import compare
 
 from .support import RUBRIC, RUBRIC_FILE, TWO, rated, strict_json
@@ -98,3 +99,22 @@ def test_an_unscored_row_allows_no_verdict(write, run):
     result = run(f"compare {write('r.yaml', RUBRIC_FILE)} a b --json")
     assert (result.exit_code, strict_json(result.stdout)["verdict"]) == (2, "inconclusive")
     assert run(f"compare r.yaml a {write('empty', '')}").exit_code == 2
+
+
+def test_a_veto_outweighs_a_better_mean():
+    safe = Criterion("safe", 0, checks.from_context("safe"), required=True)
+    rubric = Rubric([("quality", 1, checks.from_context("quality")), safe])
+    a = [{"quality": 0.5, "safe": 1}] * 60
+    for leaks in (60, 12):
+        b = [{"quality": 1, "safe": int(n >= leaks)} for n in range(60)]
+        found = compare(rubric, a, b)
+        assert (found.verdict, found.mean_b) == ("worse", pytest.approx(1 - leaks / 60))
+        assert "keep A" in found.advice
+
+
+def test_a_criterion_is_compared_only_where_it_applies():
+    small = Criterion("small", 1, checks.from_context("small"), tools=["refund"])
+    rubric = Rubric([small, Criterion("sure", 0, checks.from_context("small"), tools=["cancel"])])
+    a = [{"tool": "refund", "small": 1}, {"tool": "lookup"}]
+    found = compare(rubric, a, [{"tool": "refund", "small": 0.5}, a[1]])
+    assert (list(found.criteria), found.criteria["small"].difference) == (["small"], -0.5)

@@ -57,7 +57,6 @@ def test_a_file_reads_alike_however_it_was_saved(write, name):
         ("a.jsonl", '{"output": "a"}\n7\n', "line 2: a row must be an object"),
         ("a.jsonl", '{"output": ' + "[" * 200_000, "line 1: the row is nested too deeply"),
         ("a.jsonl", '{"output": "a", "good": "maybe"}', "line 1: good is 'maybe'"),
-        ("a.csv", "```csv\noutput\nHello\n```\n", "line 1: the file is inside a Markdown fence"),
         ("a.json", '[\n{"output": "a"},\n', "line 3: the file ends before"),
         ("a.csv", 'id,output\n1,"two\nlines"\n2,one, two\n', "line 4: the row has 3 cells"),
         ("a.csv", 'Title\nid,output\n1,"open\n2,b\n', "line 3: a quote is out of place"),
@@ -65,7 +64,6 @@ def test_a_file_reads_alike_however_it_was_saved(write, name):
         ("a.csv", "id,output\n1\n", "line 2: the row has 1 cell and"),
         ("a.csv", "output,Output\na,b\n", "2 columns are named 'output'"),
         ("a.csv", "output,human.tone\na,4\nb,high\n", "line 3: human.tone is 'high'"),
-        ("a.csv", "id,output,tone\n1,a,1\nTotal,,1\n", "line 3: this row of totals"),
     ],
     ids=lambda value: value[:30],
 )
@@ -74,7 +72,7 @@ def test_a_bad_row_is_named_by_its_line(write, name, text, message):
         list(READER.rows(write(name, text)))
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_another_encoding_must_be_named(encoding):
     Path("a.csv").write_text("output\ncafé, s'il vous plaît\n", encoding=encoding)
     with pytest.raises(ValueError, match="--encoding"):
@@ -188,3 +186,73 @@ def test_an_export_gives_back_the_calls_context_and_no_hint_of_its_review(run, n
     assert run(f"export --store gate.db -o {name}").exit_code == 0
     (row,) = READER.rows(name)
     assert (row.id, row.context, row.good, row.is_escalation) == (ticket.id, context, False, True)
+
+
+def as_table(rows):
+    text = StringIO()
+    writer = csv.DictWriter(text, list(rows[0]))
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+MESSAGE = {"role": "assistant", "content": "On Friday."}
+
+
+@pytest.mark.parametrize("spell", [None, json.dumps, repr])
+@pytest.mark.parametrize(
+    "output",
+    [
+        MESSAGE,
+        [{"role": "user", "content": "When?"}, MESSAGE],
+        {"role": "assistant", "content": [{"type": "text", "text": "On Friday."}]},
+        {"choices": [{"message": MESSAGE}], "model": "m"},
+        {
+            "messages": [
+                {"type": "human", "content": "When?"},
+                {"type": "ai", "content": "On Friday."},
+            ]
+        },
+        {"candidates": [{"content": {"role": "model", "parts": [{"text": "On Friday."}]}}]},
+    ],
+)
+def test_an_exported_chat_message_is_read_as_its_text(write, output, spell):
+    content = as_table([{"output": spell(output)}]) if spell else [{"output": output}]
+    assert [row.output for row in Reader().rows(write("traces", content))] == ["On Friday."]
+
+
+def test_a_message_stays_whole_for_a_rubric_that_reads_its_fields():
+    assert next(Reader(output_paths=["content"]).rows([{"output": MESSAGE}])).output == MESSAGE
+
+
+def test_a_message_that_only_calls_tools_is_not_scored():
+    call = {"id": "a", "function": {"name": "refund", "arguments": "{}"}}
+    rows = [{"output": {"role": "assistant", "content": None, "tool_calls": [call]}}]
+    (row,) = score(Rubric([("private", 1, checks.no_pii())]), rows)
+    assert "only calls tools" in row.result.criteria["private"].reason
+
+
+@pytest.mark.parametrize("is_table", [False, True])
+def test_fields_may_be_nested_and_leave_the_context(write, is_table):
+    row = {"run": {"id": "k", "ok": True}, "outputs": [{"answer": "Yes", "why": "So"}]}
+    content = as_table([{name: json.dumps(v) for name, v in row.items()}]) if is_table else [row]
+    reader = Reader(
+        id_field="run.id", good_field="run.ok", output_field="outputs.0.answer", labelled=True
+    )
+    (found,) = reader.rows(write("traces", content))
+    assert (found.id, found.good, found.output) == ("k", True, "Yes")
+    assert found.context == {"run": {}, "outputs": [{"why": "So"}]}
+
+
+@pytest.mark.parametrize(
+    ("rows", "outputs"),
+    [
+        ([{"id": '"a"', "output": '"billing"'}, {"id": '"b"', "output": "null"}], ["billing", ""]),
+        ([{"id": "a", "output": '"One\\nTwo"'}, {"id": "b", "output": '"3"'}], ["One\nTwo", "3"]),
+        ([{"id": "a", "output": '"A quotation"'}], ['"A quotation"']),
+        ([{"id": "a", "output": '""'}, {"id": "b", "output": "Plain"}], ['""', "Plain"]),
+    ],
+)
+def test_a_column_of_json_text_is_decoded(write, rows, outputs):
+    for content in (rows, as_table(rows)):
+        assert [row.output for row in Reader().rows(write("traces", content))] == outputs

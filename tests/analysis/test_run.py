@@ -353,3 +353,20 @@ def test_an_input_named_feedback_is_saved_and_a_retrys_feedback_is_not():
     assert saved("given.jsonl")[0]["feedback"] == "Slow."
     analysis.run(RUBRIC, ["hi"], lambda question, feedback=None: "no", "out.jsonl", attempts=2)
     assert ["feedback" in row for row in saved()] == [False, False]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_call_that_hangs_fails_alone(is_async):
+    released = threading.Event()
+
+    def sync(question):
+        return released.wait() if question == "hang" else "Done."
+
+    async def awaited(question):
+        return await asyncio.Event().wait() if question == "hang" else "Done."
+
+    inputs = [{"question": "hang"}, {"question": "go"}]
+    agent = awaited if is_async else sync
+    result = analysis.run(RUBRIC, inputs, agent, "out.jsonl", timeout=1, concurrency=1)
+    released.set()
+    assert [(each.id, each.error[:12]) for each in result.errored] == [(1, "TimeoutError")]

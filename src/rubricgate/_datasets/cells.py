@@ -42,8 +42,21 @@ class AnyCase(Context):
         self[key if super().__contains__(key) else self._spelling(key) or key] = value
 
     def take(self, key: str, default: Any = None) -> Any:
+        """Remove and return a field, which may be nested, as `outputs.answer` is."""
         name = key if super().__contains__(key) else self._spelling(key)
-        return default if name is None else self.pop(name)
+        if name is not None:
+            return self.pop(name)
+        outer, _, rest = key.partition(".")
+        holder = from_json(self.get(outer)) if rest else None
+        if isinstance(holder, list):
+            inner = AnyCase({str(index): item for index, item in enumerate(holder)})
+        elif isinstance(holder, Mapping):
+            inner = AnyCase(holder)  # A copy: the caller's own rows stay as they were.
+        else:
+            return default
+        if (value := inner.take(rest, default)) is not default:
+            self.put(outer, list(inner.values()) if isinstance(holder, list) else inner)
+        return value
 
 
 def as_number(value: Any, name: str) -> float | None:

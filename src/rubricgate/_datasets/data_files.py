@@ -1,14 +1,18 @@
-"""Streams the records of a JSON Lines, JSON or CSV file, each with the line it starts on."""
+"""Streams the records of a JSON Lines, JSON or CSV file, each with the line it starts on.
+
+The standard library's parsers do the work. ijson gives no line numbers and cannot go on after a
+bad row, and CSV sniffers take a title for the header.
+"""
 
 import csv
 import json
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import partial
 from io import StringIO
-from itertools import chain
+from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO, TypeAlias
@@ -31,15 +35,21 @@ def too_long(line: int, limit: int) -> Malformed:
 
 
 def json_records(head: str, file: TextIO, limit: int) -> Iterator[tuple[int, Any]]:
-    """`head` is what has been read from `file` already."""
+    """`head` was read from `file` already. In JSON Lines, a bad row's value is a `Malformed`."""
     cursor = _Cursor(head, file, limit)
     in_array = False
     while next_char := cursor.skip_gap():
         if next_char == ("]" if in_array else "["):
             in_array = not in_array
             cursor.move_to(cursor.position + 1)
-        else:
+            continue
+        try:
             yield cursor.line, cursor.value()
+        except Malformed as error:
+            if in_array:
+                raise
+            yield error.line, error
+            cursor.skip_row()
     if in_array:
         raise Malformed(cursor.line, "the file ends before its closing ]; was it cut short?")
 
@@ -61,6 +71,15 @@ class _Cursor:
             self.move_to(gap.end())
             if self.position < len(self._text) or not self._read_more():
                 return self._text[self.position : self.position + 1]
+
+    def skip_row(self) -> None:
+        """Move to the next line that opens an object, or to the end of the file."""
+        while (found := self._text.find("\n{", self.position)) < 0:
+            self.move_to(max(len(self._text) - 1, self.position))
+            if not self._read_more():
+                found = len(self._text)
+                break
+        self.move_to(found)
 
     def value(self) -> Any:
         while True:
@@ -98,6 +117,8 @@ class _Cursor:
 _SEPARATORS = ",;\t|"
 _NO_SEPARATOR = "\x1f"  # In a table of one column, commas are text.
 _TITLE_LINES = 20
+_SAMPLE_ROWS = 20
+_NOT_JSON = object()
 
 
 def fold(name: str) -> str:
@@ -206,6 +227,7 @@ def records(
     encoding: str = "utf-8",
     limit: int = MAX_ROW_CHARS,
     remedy: str = "",
+    on_bad_row: Callable[[str], object] | None = None,
 ) -> Iterator[Record]:
     """Stream the records of a file or an iterable.
 
@@ -215,9 +237,12 @@ def records(
         encoding: The file's encoding.
         limit: The most characters that one record may have.
         remedy: Ends the error for a table with no such header.
+        on_bad_row: Is given the error for a line of JSON that cannot be read, which is then
+            skipped. Without it, that raises `ValueError`.
     """
     if isinstance(data, str | PathLike):
-        return _file_records(Path(data), header_names, encoding, limit, remedy)
+        found = _file_records(Path(data), header_names, encoding, limit, remedy, on_bad_row)
+        return _without_double_encoding(found)
     if isinstance(data, Mapping) or hasattr(data, "columns"):
         raise TypeError(
             'data must be a path or a list of rows, as in [{"output": "..."}] '
@@ -233,28 +258,34 @@ def _cleaned(fields: Any) -> Any:
 
 
 def _file_records(
-    path: Path, header_names: Collection[str], encoding: str, limit: int, remedy: str
+    path: Path,
+    header_names: Collection[str],
+    encoding: str,
+    limit: int,
+    remedy: str,
+    on_bad_row: Callable[[str], object] | None,
 ) -> Iterator[Record]:
     source = str(path)
     try:
         with path.open(encoding=encoding) as file:
             head = file.read(65_536).removeprefix("\ufeff")
-            if "\0" in head[:4]:  # UTF-16 with no byte-order mark is valid UTF-8.
-                raise UnicodeError
-            if head.lstrip().startswith("```"):
-                raise Malformed(1, "the file is inside a Markdown fence; remove the lines of ```")
-            if _is_json(path, head):
-                for number, (line, fields) in enumerate(json_records(head, file, limit)):
-                    if not number and _is_whole_table(fields):
-                        raise Malformed(
-                            line,
-                            "this object holds a whole table, not a row; "
-                            'save it with to_json(path, orient="records", lines=True)',
-                        )
-                    yield Record(f"{source}, line {line}", fields)
-            else:
+            if not _is_json(path, head):
                 for line, fields in csv_records(head, file, limit, header_names, remedy):
                     yield Record(f"{source}, line {line}", fields, is_text=True)
+                return
+            for number, (line, value) in enumerate(json_records(head, file, limit)):
+                if not number and _is_whole_table(value):
+                    raise Malformed(
+                        line,
+                        "this object holds a whole table, not a row; "
+                        'save it with to_json(path, orient="records", lines=True)',
+                    )
+                if not isinstance(value, Malformed):
+                    yield Record(f"{source}, line {line}", value)
+                elif on_bad_row is None:
+                    raise value
+                else:
+                    on_bad_row(f"{source}, line {line}: {value}")
     except Malformed as error:
         raise ValueError(f"{source}, line {error.line}: {error}") from None
     except UnicodeError:
@@ -262,6 +293,57 @@ def _file_records(
             f"{source} is not {encoding} text; save it as CSV or JSON in UTF-8, "
             "or name its encoding, as in --encoding cp1252 or --encoding utf-16"
         ) from None
+
+
+def _without_double_encoding(found: Iterator[Record]) -> Iterator[Record]:
+    """Tracing tools export each value as JSON text, so that `billing` arrives as `"billing"`.
+
+    The first rows show which columns were written that way.
+    """
+    sample: list[Record] = []
+    failure = None
+    try:
+        sample.extend(islice(found, 1))
+        cells = [
+            c for each in sample if isinstance(each.fields, dict) for c in each.fields.values()
+        ]
+        if any(isinstance(cell, str) and cell.startswith(('"', "null")) for cell in cells):
+            sample.extend(islice(found, _SAMPLE_ROWS))
+    except ValueError as error:
+        failure = error  # The rows before it come first.
+    encoded = _encoded_columns([each.fields for each in sample if isinstance(each.fields, dict)])
+    for record in chain(sample, found):
+        for name in encoded if isinstance(record.fields, dict) else ():
+            cell = record.fields.get(name)
+            if isinstance(cell, str) and isinstance(text := _decoded(cell), str | None):
+                record.fields[name] = text or ""
+        yield record
+    if failure is not None:
+        raise failure
+
+
+def _encoded_columns(rows: list[dict[str, Any]]) -> list[str]:
+    """An answer may really be in quotation marks, so those alone are not enough to go by."""
+    columns: dict[str, list[str]] = {}
+    for row in rows:
+        for name, cell in row.items():
+            if isinstance(cell, str) and cell:
+                columns.setdefault(name, []).append(cell)
+    quoted = {
+        name: [cell for cell in cells if cell.startswith('"')]
+        for name, cells in columns.items()
+        if all(_decoded(cell) is not _NOT_JSON for cell in cells)
+    }
+    if len(quoted) == len(columns) and sum(map(bool, quoted.values())) > 1:
+        return list(quoted)
+    return [name for name, cells in quoted.items() if any("\\" in c or c == '""' for c in cells)]
+
+
+def _decoded(cell: str) -> Any:
+    try:
+        return DECODER.decode(cell)
+    except (ValueError, RecursionError):
+        return _NOT_JSON
 
 
 def _is_whole_table(fields: Any) -> bool:

@@ -1,11 +1,14 @@
 """Turns a data file, or records in memory, into rows to score."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .._base import suggest
+from .._base import suggest, to_type
+from .._conversation import Entries, Instructions, Message, Sources, read_messages
+from .._conversation.context import Results
+from .._scoring import Context
 from .cells import (
     AnyCase,
     as_number,
@@ -28,7 +31,15 @@ _SET_ASIDE = "context."
 OWN_FIELDS = ("id", "output", "human", "good", "review_kind", RUN_KEY)
 """Fields that are not context. A context value of such a name is saved as `context.NAME`."""
 
-_TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
+_REPLAY_FIELDS = ("conversation", "turn", "gate", "action", "score", "failed")
+# Their types keep these from a judge unless `share=` names them, as in a live hook.
+_STANDARD: dict[str, Callable[[Any], Any]] = {
+    "sources": Sources,
+    "instructions": Instructions,
+    "results": Results,
+    **dict.fromkeys(("user_messages", "tool_history", "pending_calls"), Entries),
+}
+_MESSAGE_BODIES = frozenset({"content", "parts", "tool_calls", "kwargs", "data", "arguments"})
 
 
 class Row(NamedTuple):
@@ -36,7 +47,7 @@ class Row(NamedTuple):
 
     id: str | int
     output: Any
-    context: AnyCase
+    context: Context
     human: Mapping[str, float]
     good: bool | None
     where: str
@@ -44,7 +55,11 @@ class Row(NamedTuple):
     is_text: bool = False
     """It comes from a table, where every cell is text."""
     error: str | None = None
-    """Why the agent gave no output, in a row that `run` wrote for a failed call."""
+    """Why there is no output to score, as in a row that `run` wrote for a failed call."""
+    conversation: str | None = None
+    """The rows of one conversation are not independent of each other."""
+    gate: str | None = None
+    """The gate that `replay` wrote the row for."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +90,7 @@ class Reader:
 
     def rows(self, data: Data) -> Iterator[Row]:
         """Stream the rows. A `ValueError` names the line of one that cannot be read."""
-        names = [self.output_field]
+        names = [self.output_field, self.output_field.partition(".")[0]]
         if not self.needs_output:
             names += [self.id_field, *self.scores]
         remedy = self._remedy("column", f"in columns named {self.output_field}.NAME")
@@ -105,18 +120,27 @@ class Reader:
                 f"{suggest(self.output_field, fields) if fields else 'it is empty'} "
                 + self._remedy("field", f"in an object under {self.output_field!r}")
             )
-        if self.id_field != "id" and self.id_field not in fields:
+        name = fields.take(self.id_field, _ABSENT)
+        if name is _ABSENT and self.id_field != "id":
             # Otherwise a misspelt name would pair two files' rows by their position.
             raise ValueError(
                 f"the row has no field {self.id_field!r} to be its id; "
                 f"{suggest(self.id_field, [*fields, self.output_field])}"
             )
-        name = _id(fields.take(self.id_field), number)
         human, good = fields.take(self.human_field), fields.take(self.good_field)
         kind = fields.take("review_kind")
+        conversation = _conversation(fields, None if kind is None else fields.take("tags"))
+        gate = None
+        if _is_replayed(fields):  # The verdicts in the row must not sway a judge.
+            gate = str({key: fields.take(key) for key in _REPLAY_FIELDS}["gate"])
+            fields.update({k: kind(fields[k]) for k, kind in _STANDARD.items() if k in fields})
         fields.update(set_aside)
-        if record.is_text:
-            _refuse_totals(record.fields, output)
+        if error is not None:
+            error = f"the agent failed: {error}"
+        elif gate is None and (reply := self._reply(output)) is not None:
+            output = reply.text
+            if reply.calls and not output:
+                error = "the output is a message that only calls tools; use `rubricgate replay`"
         output = self._parsed(output, record.is_text)
         for path, largest in self.scores.items():
             _read_score(fields, path, largest)
@@ -125,8 +149,34 @@ class Reader:
         output = None if output is _ABSENT else output
         is_escalation = kind is not None and fold(str(kind)) == "escalation"
         return Row(
-            name, output, fields, labels, good, record.where, is_escalation, record.is_text, error
+            id=row_id(None if name is _ABSENT else name, number),
+            output=output,
+            context=fields,
+            human=labels,
+            good=good,
+            where=record.where,
+            is_escalation=is_escalation,
+            is_text=record.is_text,
+            error=error,
+            conversation=conversation,
+            gate=gate,
         )
+
+    def _reply(self, output: Any) -> Message | None:
+        """The chat message that an export gave as the output, unless the rubric is about that."""
+        value = from_json(output)
+        if isinstance(value, str) and value.startswith(("{'", "[{'")):  # As pandas writes it.
+            with suppress(ValueError):
+                value = from_cell(value, self.output_field)
+        if not isinstance(value, dict | list) or (reply := _reply_in(value)) is None:
+            return None
+        steps = {path.partition(".")[0].removesuffix("?") for path in self.output_paths}
+        if not steps.isdisjoint(value if isinstance(value, dict) else ("*", "0", "-1")):
+            return None
+        with suppress(ValueError):
+            if self._is_typed and to_type(value, self.output_type) is not None:
+                return None
+        return reply
 
     def _parsed(self, output: Any, is_text: bool) -> Any:
         """The output as an object, if the rubric reads its parts."""
@@ -204,16 +254,44 @@ def _is_absent(output: Any) -> bool:
     return output is _ABSENT or is_empty(output)
 
 
-def _refuse_totals(cells: Mapping[str, str], output: Any) -> None:
-    if output in ("", _ABSENT) and fold(next(iter(cells.values()))) in _TOTALS:
-        raise ValueError("this row of totals would be scored as an output; remove it")
+def _is_replayed(fields: AnyCase) -> bool:
+    """Whether `replay -o` wrote the row. It spells these names exactly, which is quick to test."""
+    return fields.keys() >= {"conversation", "gate", "stage", "action"}
+
+
+def _conversation(fields: AnyCase, tags: Any) -> str | None:
+    name = dict.get(fields, "conversation")
+    if isinstance(tags, Mapping):
+        name = tags.get("conversation", name)
+    return str(name) if isinstance(name, str | int) and name != "" else None
+
+
+def _reply_in(value: Any) -> Message | None:
+    """The model's message, if `value` is one, or a reply or a conversation that ends in one."""
+    match value:
+        case {"choices": [{"message": inner}]} | {"candidates": [{"content": inner}]}:
+            return _reply_in(inner)
+        case {"generations": [[{"message": inner}]] | [{"message": inner}]}:
+            return _reply_in(inner)
+        case {"object": "response", "output": inner} | {"messages": inner}:
+            return _reply_in(inner)
+        case {"role": "assistant" | "model"} | {"type": "ai"} | {"lc": 1} | {"kind": "response"}:
+            # A structured answer may have a `role` too.
+            if not _MESSAGE_BODIES.isdisjoint(value):
+                return _reply_in([value])
+        case [*_, dict() as last] if not _MESSAGE_BODIES.isdisjoint(last):
+            with suppress(ValueError):
+                messages = read_messages(value)
+                return messages[-1] if messages and messages[-1].role == "assistant" else None
+    return None
 
 
 def _is_path(name: str) -> bool:
     return "." in name and all(step and step == step.strip() for step in name.split("."))
 
 
-def _id(value: Any, number: int) -> str | int:
+def row_id(value: Any, number: int) -> str | int:
+    """The id in a cell, or else the row's number."""
     if isinstance(value, float) and value.is_integer():
         return int(value)
     if value is None or isinstance(value, int):

@@ -9,6 +9,7 @@ from ._compare import Comparison, compare
 from ._drift import Drift, drift
 from ._fit import Fit, fit
 from ._lint import Flaw, lint
+from ._replay import Replay, replay
 from ._report import Report, report
 from ._risk import Risk, risk
 from ._run import RunResult, run
@@ -22,6 +23,7 @@ __all__ = [
     "Drift",
     "Fit",
     "Flaw",
+    "Replay",
     "Report",
     "Risk",
     "RunResult",
@@ -34,6 +36,7 @@ __all__ = [
     "fit",
     "init",
     "lint",
+    "replay",
     "report",
     "risk",
     "run",

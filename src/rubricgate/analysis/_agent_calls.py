@@ -270,7 +270,7 @@ class Agent:
                 self._gate.run(self._marked, **call.arguments)
                 return self._rows(call, decisions, contexts)
             except (Exception, SystemExit) as error:
-                return self._failure(call, error)
+                return failure_rows(call, error)
 
     async def _call_async(self, call: AgentCall) -> Rows:
         with capture() as decisions, attempt_contexts() as contexts:
@@ -278,11 +278,11 @@ class Agent:
                 await self._gate.arun(self._marked, **call.arguments)
                 return self._rows(call, decisions, contexts)
             except (Exception, SystemExit) as error:
-                return self._failure(call, error)
+                return failure_rows(call, error)
             except asyncio.CancelledError as error:
                 if (task := asyncio.current_task()) is not None and task.cancelling():
                     raise
-                return self._failure(call, error)  # Something that the agent awaited was cancelled.
+                return failure_rows(call, error)  # Something that the agent awaited was cancelled.
 
     def _rows(self, call: AgentCall, decisions: list[Decision], contexts: AttemptContexts) -> Rows:
         own = [each for each in decisions if each.gate == _GATE_NAME]
@@ -320,9 +320,11 @@ class Agent:
         fields = {"episode": call.name, "attempt": attempt.number}
         return fields | ({"from_fallback": True} if attempt.from_fallback else {})
 
-    def _failure(self, call: AgentCall, error: BaseException) -> Rows:
-        reason = f"{type(error).__name__}: {error}".removesuffix(": ")
-        return [{"id": call.id, **dict(_renamed(call.fields)), "error": reason}]
+
+def failure_rows(call: AgentCall, error: BaseException) -> Rows:
+    """The one row of a call that gave no output."""
+    reason = f"{type(error).__name__}: {error}".removesuffix(": ")
+    return [{"id": call.id, **dict(_renamed(call.fields)), "error": reason}]
 
 
 def _renamed(context: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -65,9 +65,9 @@ Baseline: TypeAlias = str | PathLike[str] | Iterable[ScoredRow | Mapping[str, An
 SAVE = "save one with `rubricgate score RUBRIC DATA --json > FILE`"
 
 
-def values_of(result: RubricResult) -> list[float]:
-    """A complete result's score, and then each criterion's value."""
-    return [result.score, *(part.value or 0.0 for part in criterion_results(result))]
+def values_of(result: RubricResult) -> list[float | None]:
+    """A complete result's score, and then each criterion's mark if it applies."""
+    return [result.score, *(part.value for part in criterion_results(result))]
 
 
 class Sheet:
@@ -75,42 +75,44 @@ class Sheet:
 
     def __init__(self, width: int) -> None:
         self.width = width
-        self._lines: dict[str, int] = {}
-        self._counts = array("L")
+        self.repeats = 0
+        self._starts: dict[str, int] = {}
+        self._counts = array("I")
         self._sums = array("d")
 
-    def add(self, row_id: str | int, values: Sequence[float]) -> None:
+    def add(self, row_id: str | int, values: Sequence[float | None]) -> None:
         # As text, since a table's "7" is JSON's 7.
-        line = self._lines.setdefault(str(row_id), len(self._lines))
-        if line == len(self._counts):
-            self._counts.append(1)
-            self._sums.extend(values)
+        start = self._starts.setdefault(str(row_id), len(self._sums))
+        if start == len(self._sums):
+            self._counts.extend([value is not None for value in values])
+            self._sums.extend([value or 0.0 for value in values])
             return
-        self._counts[line] += 1
-        for index, value in enumerate(values, line * self.width):
-            self._sums[index] += value
+        self.repeats += 1
+        for index, value in enumerate(values, start):
+            self._counts[index] += value is not None
+            self._sums[index] += value or 0.0
 
-    @property
-    def repeats(self) -> int:
-        return sum(self._counts) - len(self)
+    def _mean(self, index: int) -> float | None:
+        return self._sums[index] / self._counts[index] if self._counts[index] else None
 
-    def __getitem__(self, row_id: str) -> list[float]:
-        line = self._lines[row_id]
-        start, count = line * self.width, self._counts[line]
-        return [total / count for total in self._sums[start : start + self.width]]
+    def __getitem__(self, row_id: str) -> list[float | None]:
+        start = self._starts[row_id]
+        return list(map(self._mean, range(start, start + self.width)))
 
-    def column(self, index: int, ids: Iterable[str]) -> list[float]:
-        lines = (self._lines[row_id] for row_id in ids)
-        return [self._sums[line * self.width + index] / self._counts[line] for line in lines]
+    def score(self, row_id: str) -> float:
+        return self._mean(self._starts[row_id]) or 0.0
+
+    def column(self, index: int, ids: Iterable[str]) -> list[float | None]:
+        return [self._mean(self._starts[row_id] + index) for row_id in ids]
 
     def __contains__(self, row_id: str) -> bool:
-        return row_id in self._lines
+        return row_id in self._starts
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._lines)
+        return iter(self._starts)
 
     def __len__(self) -> int:
-        return len(self._lines)
+        return len(self._starts)
 
 
 class SavedRow:
@@ -127,7 +129,9 @@ class SavedRow:
         self.id: str = str(fields["id"])
         self.fingerprint: str = fields["fingerprint"]
         self.criteria: dict[str, float | None] = {
-            name: _value(entry) for name, entry in fields["criteria"].items()
+            name: _value(entry)
+            for name, entry in fields["criteria"].items()
+            if not (isinstance(entry, Mapping) and entry.get("status") == "not_applicable")
         }
         complete = None not in self.criteria.values()
         self.score: float | None = _value(fields["score"]) if complete else None
@@ -188,10 +192,9 @@ class Changes:
                     f"{row.where}: the baseline is stale. It was scored by a rubric with the "
                     f"fingerprint {row.fingerprint}, and this one's is {rubric.fingerprint}; {SAVE}"
                 )
-            values = [row.score, *map(row.criteria.get, self._names)]
-            if None in values:
+            if row.score is None:
                 raise ValueError(f"{row.where}: the baseline has a row with no score; {SAVE}")
-            self._before.add(row.id, [value or 0.0 for value in values])
+            self._before.add(row.id, [row.score, *map(row.criteria.get, self._names)])
 
     def _paired(self) -> Iterator[str]:
         return (row_id for row_id in self._before if row_id in self.now)
@@ -202,16 +205,18 @@ class Changes:
             for tally, new, old in zip(
                 tallies, self.now[row_id], self._before[row_id], strict=True
             ):
-                tally.add(new - old)
+                if new is not None and old is not None:
+                    tally.add(new - old)
 
     def slipped(self) -> tuple[Slip, ...]:
-        changes = ((tidy(self.now[i][0] - self._before[i][0]), i) for i in self._paired())
+        changes = ((tidy(self.now.score(i) - self._before.score(i)), i) for i in self._paired())
         worst = heapq.nsmallest(SHOWN, changes, key=lambda change: change[0])
         return tuple(self._slip(row_id) for change, row_id in worst if change < 0)
 
     def _slip(self, row_id: str) -> Slip:
-        (before, *old), (after, *new) = self._before[row_id], self.now[row_id]
-        fell = (name for name, a, b in zip(self._names, old, new, strict=True) if tidy(b - a) < 0)
+        marks = zip(self._names, self._before[row_id][1:], self.now[row_id][1:], strict=True)
+        fell = (name for name, old, new in marks if old and new is not None and tidy(new - old) < 0)
+        before, after = self._before.score(row_id), self.now.score(row_id)
         return Slip(row_id, tidy(before), tidy(after), tuple(fell))
 
     def fault(self) -> str | None:
@@ -235,7 +240,7 @@ class Changes:
         if not self._added:
             return None
         # New rows have nothing to be paired with, and would otherwise pass whatever they scored.
-        before, now = (fmean(sheet.column(0, sheet)) for sheet in (self._before, self.now))
+        before, now = (fmean(map(sheet.score, sheet)) for sheet in (self._before, self.now))
         if tidy(before - now) > tidy(max_drop):
             return (
                 f"the new rows ({counted(self._added, 'id')} that the baseline lacks) bring the "

@@ -6,37 +6,37 @@ import inspect
 import json
 import pickle
 import sqlite3
-import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property, lru_cache
-from itertools import islice
+from itertools import chain, islice
 from os import PathLike
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, NamedTuple, Self, TypeAlias, TypedDict
 
 from .._base import SYNC, RubricError, counted, is_kind, run_sync, suggest, to_plain, to_type
 from .._datasets import MAX_ROW_CHARS, Data, Reader, Row
 from .._gating import Gate
 from .._scoring import (
-    Anchored,
     Context,
     CriterionResult,
     Rubric,
     RubricResult,
     criterion_results,
     definition_of,
+    needs_judge,
     scorer_of,
 )
 from ._estimates import Interval, Tally
-from ._text import clip, why_invalid
+from ._text import clip, listed, why_invalid
 
 Definition: TypeAlias = Mapping[str, Any]
 Scale: TypeAlias = tuple[float, float]
 
 UNIT: Scale = (0, 1)
+_ROWS_PER_TASK = 200
 
 
 def leaf_checks(check: Any) -> Iterator[tuple[str | None, Mapping[str, Any]]]:
@@ -93,11 +93,9 @@ def _restored(fields: list[Any]) -> CriterionResult:
 
 
 class Cache:
-    """A SQLite file of criteria's results, by rubric, output and context."""
+    """A SQLite file of criteria's results, by rubric and by what was scored."""
 
-    def __init__(self, path: str | PathLike[str], rubric: Rubric) -> None:
-        self._rubric = rubric
-        self._lock = threading.Lock()
+    def __init__(self, path: str | PathLike[str]) -> None:
         try:
             self._database = sqlite3.connect(
                 path, timeout=30, isolation_level=None, check_same_thread=False
@@ -117,58 +115,75 @@ class Cache:
         run("PRAGMA synchronous = NORMAL")
         run("CREATE TABLE IF NOT EXISTS results (key TEXT PRIMARY KEY, marks TEXT NOT NULL)")
 
-    def key(self, output: Any, context: Any) -> str:
-        """Changes with the rubric, the judge, the output and the context, but not with labels."""
-        text = json.dumps([self._rubric.fingerprint, to_plain([output, context])], sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()
-
-    def get(self, key: str) -> Marks | None:
-        with self._lock:
-            query = "SELECT marks FROM results WHERE key = ?"
-            found = self._database.execute(query, (key,)).fetchone()
-        if found is None:
+    def get(self, key: str, rubric: Rubric) -> Marks | None:
+        query = "SELECT marks FROM results WHERE key = ?"
+        if (found := self._database.execute(query, (key,)).fetchone()) is None:
             return None
         # By name, since the order of the criteria is no part of the fingerprint.
         marks = {fields[0]: _restored(fields) for fields in json.loads(found[0])}
-        return tuple(marks[criterion.name] for criterion in self._rubric.criteria)
+        return tuple(marks[criterion.name] for criterion in rubric.criteria)
 
     def put(self, key: str, marks: Marks) -> None:
         """An error is not kept: the next run tries that row again."""
-        if all(mark.value is not None for mark in marks):
+        if not any(mark.status in ("error", "skipped") for mark in marks):
             text = json.dumps([astuple(mark) for mark in marks])
-            with self._lock:
-                self._database.execute("REPLACE INTO results VALUES (?, ?)", (key, text))
+            self._database.execute("REPLACE INTO results VALUES (?, ?)", (key, text))
 
     def close(self) -> None:
-        with self._lock:
-            self._database.close()
+        self._database.close()
 
 
-Task: TypeAlias = Sequence[tuple[Any, Context, str | None]]
+def hash_of(value: object) -> str:
+    """A digest of any value, by its plain form."""
+    return hashlib.sha256(json.dumps(to_plain(value), sort_keys=True).encode()).hexdigest()
 
 
-def score_one(rubric: Rubric, output: Any, context: Context, error: str | None) -> RubricResult:
-    """Score one row. `error` says why the agent gave no output, if it gave none."""
-    if error is not None:
-        return scorer_of(rubric).unscored(output, "error", f"the agent failed: {error}")
-    try:
-        typed = to_type(output, rubric.output_type)
-    except ValueError as misfit:
-        kind = getattr(rubric.output_type, "__name__", rubric.output_type)
-        reason = f"the output is not a valid {kind} ({why_invalid(misfit)})"
-        return scorer_of(rubric).unscored(output, "error", reason)
-    # Not rubric.score(), which would copy the context into a case-sensitive dict.
-    return run_sync(scorer_of(rubric).score(typed, context, SYNC))
+@dataclass(frozen=True)
+class RowScorer:
+    """Scores rows with one rubric."""
+
+    rubric: Rubric
+
+    def __call__(self, row: Row) -> RubricResult:
+        scorer = scorer_of(self.rubric)
+        if row.error is not None:
+            return scorer.unscored(row.output, "error", row.error)
+        try:
+            typed = to_type(row.output, self.rubric.output_type)
+        except ValueError as misfit:
+            kind = getattr(self.rubric.output_type, "__name__", self.rubric.output_type)
+            reason = f"the output is not a valid {kind} ({why_invalid(misfit)})"
+            return scorer.unscored(row.output, "error", reason)
+        return self.score(typed, row.context)
+
+    def score(self, output: Any, context: Context) -> RubricResult:
+        # Not rubric.score(), which would copy the context into a case-sensitive dict.
+        return run_sync(scorer_of(self.rubric).score(output, context, SYNC))
 
 
-class Scoring:
+class Job(NamedTuple):
+    """A row to score.
+
+    Attributes:
+        scorer: The index of its scorer in the pool.
+        identity: Stands for the output and the context in the cache's key, if it is given.
+        result: Its result, if that is known already.
+    """
+
+    row: Row
+    scorer: int = 0
+    identity: object = None
+    result: RubricResult | None = None
+
+
+class _Worker:
     """The function that an executor runs. It is sent by cloudpickle, so lambdas work."""
 
-    def __init__(self, rubric: Rubric) -> None:
-        self.rubric = rubric
+    def __init__(self, scorers: Sequence[RowScorer]) -> None:
+        self.scorers = scorers
 
-    def __call__(self, task: Task) -> list[Marks]:
-        return [criterion_results(score_one(self.rubric, *job)) for job in task]
+    def __call__(self, jobs: Sequence[Job]) -> list[Marks]:
+        return [criterion_results(self.scorers[job.scorer](job.row)) for job in jobs]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _unpack, (self._packed,)
@@ -178,10 +193,11 @@ class Scoring:
         import cloudpickle
 
         try:
-            packed: bytes = cloudpickle.dumps(self.rubric)
+            packed: bytes = cloudpickle.dumps(self.scorers)
         except (TypeError, pickle.PicklingError) as error:
+            names = listed(repr(scorer.rubric.name) for scorer in self.scorers)
             raise RubricError(
-                f"rubric {self.rubric.name!r} cannot be sent to another process ({error}); "
+                f"rubric {names} cannot be sent to another process ({error}); "
                 "have its checks and judge open their clients when first called, "
                 "or drop the executor and raise concurrency"
             ) from error
@@ -189,82 +205,117 @@ class Scoring:
 
 
 @lru_cache(maxsize=8)
-def _unpack(packed: bytes) -> Scoring:
-    return Scoring(pickle.loads(packed))
+def _unpack(packed: bytes) -> _Worker:
+    return _Worker(pickle.loads(packed))
 
 
 class _Chunk:
-    """The rows of one executor task. Those in the cache are not submitted."""
+    """The jobs of one executor task. Those with a known result are not submitted."""
 
-    def __init__(self, rows: list[Row], cache: Cache | None) -> None:
-        self.rows = rows
+    def __init__(self, jobs: list[Job], worker: _Worker, cache: Cache | None) -> None:
         self.future: Future[list[Marks]] | None = None
-        self._cache = cache
-        self._keys = [cache.key(row.output, row.context) if cache else "" for row in rows]
-        self._marks = [cache.get(key) if cache else None for key in self._keys]
-        self._missing = [index for index, marks in enumerate(self._marks) if marks is None]
+        self._jobs, self._worker, self._cache = jobs, worker, cache
+        self._keys: dict[int, str] = {}
+        self._marks: dict[int, Marks] = {}
+        for index, job in enumerate(jobs):
+            if job.result is not None:
+                self._marks[index] = criterion_results(job.result)
+            elif cache is not None and job.row.error is None:
+                rubric = worker.scorers[job.scorer].rubric
+                scored = job.identity or [job.row.output, job.row.context]
+                self._keys[index] = hash_of([rubric.fingerprint, scored])
+                if marks := cache.get(self._keys[index], rubric):
+                    self._marks[index] = marks
+        self._missing = [index for index in range(len(jobs)) if index not in self._marks]
 
-    def submit(self, executor: Executor, scoring: Callable[[Task], list[Marks]]) -> None:
-        rows = (self.rows[index] for index in self._missing)
-        if task := [(row.output, row.context, row.error) for row in rows]:
-            self.future = executor.submit(scoring, task)
+    def submit(self, executor: Executor) -> None:
+        if self._missing:
+            self.future = executor.submit(self._worker, [self._jobs[i] for i in self._missing])
 
     def collect(self) -> None:
         if self.future is not None:
             for index, marks in zip(self._missing, self.future.result(), strict=True):
                 self._marks[index] = marks
-                if self._cache:
+                if self._cache and index in self._keys:
                     self._cache.put(self._keys[index], marks)
             self.future = None
 
-    def finished(self) -> Iterator[tuple[Row, Marks]]:
-        for row, marks in zip(self.rows, self._marks, strict=True):
-            assert marks is not None
-            yield row, marks
+    def finished(self) -> Iterator[tuple[Job, RubricResult]]:
+        for index, job in enumerate(self._jobs):
+            stamp = scorer_of(self._worker.scorers[job.scorer].rubric).stamp
+            yield job, RubricResult(job.row.output, self._marks[index], stamp)
 
 
-def on_executor(
-    rubric: Rubric,
-    rows: Iterable[Row],
-    executor: Executor,
-    *,
-    chunk_size: int,
-    concurrency: int,
-    cache: Cache | None,
-) -> Generator[tuple[Row, RubricResult]]:
-    scoring, source = Scoring(rubric), iter(rows)
-    queue: deque[_Chunk] = deque()
-    running: dict[Future[list[Marks]], _Chunk] = {}
-    try:
-        while True:
-            # The queue is longer than the work in flight, so that one slow row stalls no others.
-            has_room = len(running) < concurrency and len(queue) < 4 * concurrency
-            if has_room and (taken := list(islice(source, chunk_size))):
-                queue.append(chunk := _Chunk(taken, cache))
-                chunk.submit(executor, scoring)
-                if chunk.future is not None:
-                    running[chunk.future] = chunk
-            elif not queue:
-                return
-            elif queue[0].future is not None:
-                for future in wait(running, return_when="FIRST_COMPLETED").done:
-                    running.pop(future).collect()
-            else:
-                for row, marks in queue.popleft().finished():
-                    yield row, RubricResult(row.output, marks, scorer_of(rubric).stamp)
-    finally:
-        _cancel_or_collect(running, keep=cache is not None)
+class ScoringPool:
+    """Scores jobs here or on an executor, through the cache. Use it in a `with` block."""
 
+    def __init__(self, scorers: Sequence[RowScorer], options: Mapping[str, Any]) -> None:
+        waits_on_io = False
+        for rubric in (scorer.rubric for scorer in scorers):
+            if is_judged := any(map(needs_judge, rubric.criteria)):
+                scorer_of(rubric).require_judge()
+            is_async = any(is_kind(inspect.iscoroutinefunction, c.check) for c in rubric.criteria)
+            waits_on_io = waits_on_io or is_judged or is_async
+        concurrency = options.get("concurrency")
+        if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
+            raise ValueError(f"concurrency must be a whole number, 1 or more, not {concurrency!r}")
+        self._worker, self._options = _Worker(scorers), options
+        is_remote = options.get("executor") is not None
+        self._concurrency = concurrency or (8 if waits_on_io or is_remote else 1)
+        self._chunk_size = _ROWS_PER_TASK if is_remote and not waits_on_io else 1
 
-def _cancel_or_collect(running: dict[Future[list[Marks]], _Chunk], *, keep: bool) -> None:
-    """After an interruption: cancel queued tasks, and cache the results of running ones."""
-    begun = [future for future in running if not future.cancel()]
-    for future in begun if keep else ():
-        if future.exception() is None:
-            running[future].collect()
+    def __enter__(self) -> Self:
+        self._resources = resources = ExitStack()
+        path = self._options.get("cache")
+        self._cache = None if path is None else resources.enter_context(closing(Cache(path)))
+        self._executor: Executor | None = self._options.get("executor")
+        if self._executor is None and (self._cache or self._concurrency > 1):
+            self._executor = ThreadPoolExecutor(self._concurrency, "rubricgate-batch")
+            resources.callback(self._executor.shutdown, wait=False)
+        return self
 
+    def __exit__(self, *error: object) -> None:
+        self._resources.close()
 
-_ROWS_PER_TASK = 200
+    def score_now(self, job: Job) -> RubricResult:
+        """Score a job that later ones depend on."""
+        ((_, result),) = self._scored([job])
+        return result
+
+    def scored(self, jobs: Iterable[Job]) -> Iterator[tuple[Job, RubricResult]]:
+        """Each job with its result, in order. Only a bounded number are read ahead."""
+        return self._resources.enter_context(closing(self._scored(jobs)))
+
+    def _scored(self, jobs: Iterable[Job]) -> Generator[tuple[Job, RubricResult]]:
+        if (executor := self._executor) is None:
+            scorers = self._worker.scorers
+            yield from ((job, job.result or scorers[job.scorer](job.row)) for job in jobs)
+            return
+        source, limit = iter(jobs), self._concurrency
+        queue: deque[_Chunk] = deque()
+        running: dict[Future[list[Marks]], _Chunk] = {}
+        try:
+            while True:
+                # The queue is longer than the work in flight, so one slow row stalls no others.
+                has_room = len(running) < limit and len(queue) < 4 * limit
+                if has_room and (taken := list(islice(source, self._chunk_size))):
+                    queue.append(chunk := _Chunk(taken, self._worker, self._cache))
+                    chunk.submit(executor)
+                    if chunk.future is not None:
+                        running[chunk.future] = chunk
+                elif not queue:
+                    return
+                elif queue[0].future is not None:
+                    for future in wait(running, return_when="FIRST_COMPLETED").done:
+                        running.pop(future).collect()
+                else:
+                    yield from queue.popleft().finished()
+        finally:
+            # After an interruption: cancel queued tasks, and cache the results of running ones.
+            begun = [future for future in running if not future.cancel()]
+            for future in begun if self._cache else ():
+                if future.exception() is None:
+                    running[future].collect()
 
 
 class Options(TypedDict, total=False):
@@ -295,56 +346,63 @@ def rubric_of(subject: Rubric | Gate) -> Rubric:
     return subject.rubric if isinstance(subject, Gate) else subject
 
 
+def require_known(options: Mapping[str, Any], known: Collection[str]) -> None:
+    """Refuse a misspelt keyword argument, which `**options` would let through."""
+    for name in options.keys() - known:
+        raise TypeError(f"unknown option {name!r}; {suggest(name, known)}")
+
+
 class Batch:
     """Reads and scores data sets with one rubric. With `labelled`, it reads people's labels."""
 
     def __init__(self, subject: Rubric | Gate, options: Options, *, labelled: bool = False) -> None:
+        require_known(options, Options.__annotations__)
         rubric = rubric_of(subject)
-        for name in options.keys() - Options.__annotations__:
-            raise TypeError(f"unknown option {name!r}; {suggest(name, Options.__annotations__)}")
-        checks = [criterion.check for criterion in rubric.criteria]
-        if judged := any(isinstance(check, Anchored) for check in checks):
-            scorer_of(rubric).require_judge()
-        self._rubric = rubric
-        self._options = options
-        self._waits_on_io = judged or any(is_kind(inspect.iscoroutinefunction, c) for c in checks)
-        self.reader = _reader(rubric, options, labelled)
-        concurrency = options.get("concurrency")
-        if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
-            raise ValueError(f"concurrency must be a whole number, 1 or more, not {concurrency!r}")
+        self._subject, self._progress = subject, options.get("progress")
+        self._pool = ScoringPool([RowScorer(rubric)], options)
+        self._reader = _reader(rubric, options, labelled)
 
     def run(
         self, data: Data, wanted: Callable[[Row], object] | None = None
     ) -> Iterator[tuple[Row, RubricResult]]:
-        progress = self._options.get("progress")
-        with ExitStack() as resources:
-            for scored in self._scored(filter(wanted, self.reader.rows(data)), resources):
-                if progress is not None:
-                    progress()
-                yield scored
+        with self._pool as pool:
+            for job, result in pool.scored(map(Job, filter(wanted, self._own_rows(data)))):
+                if self._progress is not None:
+                    self._progress()
+                yield job.row, result
 
-    def _scored(
-        self, rows: Iterator[Row], resources: ExitStack
-    ) -> Iterator[tuple[Row, RubricResult]]:
-        rubric, options = self._rubric, self._options
-        executor, path = options.get("executor"), options.get("cache")
-        concurrency = options.get("concurrency") or (8 if self._waits_on_io or executor else 1)
-        if executor is None and path is None and concurrency == 1:
-            return ((row, score_one(rubric, row.output, row.context, row.error)) for row in rows)
-        one_by_one = self._waits_on_io or executor is None
-        cache = None if path is None else resources.enter_context(closing(Cache(path, rubric)))
-        if executor is None:
-            executor = ThreadPoolExecutor(concurrency, "rubricgate-batch")
-            resources.callback(executor.shutdown, wait=False)
-        scored = on_executor(
-            rubric,
-            rows,
-            executor,
-            chunk_size=1 if one_by_one else _ROWS_PER_TASK,
-            concurrency=concurrency,
-            cache=cache,
+    def _own_rows(self, data: Data) -> Iterator[Row]:
+        """The rows, without those that `replay` wrote for other gates."""
+        rows = self._reader.rows(data)
+        if (first := next(rows, None)) is None:
+            return
+        if first.gate is None:
+            yield from chain([first], rows)
+            return
+        can_reread = isinstance(data, Sequence | PathLike)
+        seen: Iterable[Row] = chain([first], rows) if can_reread else [first, *rows]
+        own = _own_gate(self._subject, {_gate_of(row) for row in seen})
+        again = self._reader.rows(data) if can_reread else seen
+        yield from (row for row in again if _gate_of(row) == own)
+
+
+def _gate_of(row: Row) -> tuple[str, str]:
+    return str(row.gate), str(row.context.get("stage"))
+
+
+def _own_gate(subject: Rubric | Gate, gates: set[tuple[str, str]]) -> tuple[str, str]:
+    """Of the names and stages in a replay, the one that the subject stands for."""
+    found = sorted(gates)
+    if isinstance(subject, Gate):
+        found = [(name, stage) for name, stage in found if stage == (subject.stage or "output")]
+    found = [gate for gate in found if gate[0] == subject.name] or found
+    if len(found) != 1:
+        names = listed((f"{name} at {stage}" for name, stage in sorted(gates)), 10)
+        raise ValueError(
+            f"cannot tell which of these replayed rows are for {subject.name!r} (they are of "
+            f"{names}); give it the name and the stage of one of those gates"
         )
-        return resources.enter_context(closing(scored))
+    return found[0]
 
 
 def _reader(rubric: Rubric, options: Mapping[str, Any], labelled: bool) -> Reader:
@@ -411,20 +469,21 @@ class Summary:
             return
         self.scores.add(result.score)
         for index, part in enumerate(parts):
-            self._values[index].add(part.value or 0.0)
+            if part.value is not None:  # Otherwise it is about other tools.
+                self._values[index].add(part.value)
             self._failed[index] += part.status == "failed"
         if result.score < (-self._lowest[0][0] if len(self._lowest) == SHOWN else 1):
-            note = _note(row, result, [part for part in parts if part.value != 1])
+            note = _note(row, result, [part for part in parts if part.value not in (1, None)])
             keep = heapq.heapreplace if len(self._lowest) == SHOWN else heapq.heappush
             keep(self._lowest, (-result.score, -self.scores.count, note))
 
     def _add_error(self, row: Row, result: RubricResult) -> None:
         self.errors += 1
         for index, part in enumerate(criterion_results(result)):
-            self._errors[index] += part.value is None
+            self._errors[index] += is_unknown(part)
         if len(self.errored) < SHOWN:
             self.errored.append(
-                _note(row, result, [p for p in criterion_results(result) if p.value is None])
+                _note(row, result, [p for p in criterion_results(result) if is_unknown(p)])
             )
 
     @property
@@ -448,6 +507,11 @@ class Summary:
                 f"starting with {first.where} ({first.reason})"
             )
         return None if self.scores.count else "there are no rows to score; check the data file"
+
+
+def is_unknown(part: CriterionResult) -> bool:
+    """Whether a criterion that applies has no mark."""
+    return part.value is None and part.status != "not_applicable"
 
 
 def faults(parts: list[CriterionResult]) -> str:

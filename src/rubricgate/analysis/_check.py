@@ -271,7 +271,9 @@ def _advice(
         hint = "; --min-accepted sets a limit on that" if bar.min_accepted is None else ""
         return f"{passed}, though {held_back}{hint}."
     fell = {name: -part.weight * (part.change or 0) for name, part in criteria.items()}
-    lost = {name: part.weight * (1 - (part.mean or 0)) for name, part in criteria.items()}
+    lost = {
+        n: part.weight * (1 - part.mean) for n, part in criteria.items() if part.mean is not None
+    }
     costs = fell if max(fell.values()) > 0 else lost
     worst = sorted((name for name in costs if costs[name] > 0), key=lambda name: -costs[name])
     start = "the vetoed rows" if summary.vetoes or not worst else listed(worst)

@@ -1,7 +1,7 @@
 """Is B better than A?"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias, Unpack
 
 from .._base import counted
@@ -11,7 +11,7 @@ from .._scoring import Rubric
 from ._baselines import Sheet, values_of
 from ._batches import Batch, Options, Summary, rubric_of
 from ._estimates import Interval, require_probability, tidy
-from ._text import Finding, figure, paragraphs, percent, table, warning_lines
+from ._text import Finding, figure, listed, paragraphs, percent, table, warning_lines
 
 Verdict: TypeAlias = Literal["better", "worse", "inconclusive"]
 
@@ -34,7 +34,8 @@ class Comparison(Difference, Finding):
     """The difference in the score, and in each criterion.
 
     The criteria share the error rate, so their intervals are wider and their p-values adjusted.
-    `pairs` is 0 for an unpaired comparison. With `errors`, every verdict is inconclusive.
+    A vetoed row scores 0. `pairs` is 0 for an unpaired comparison. With `errors`, every verdict
+    is inconclusive.
     """
 
     pairs: int
@@ -69,7 +70,8 @@ class _Side:
         for row, result in batch.run(data):
             self.summary.add(row, result)
             if result.complete:
-                self.sheet.add(row.id, values_of(result))
+                score, *marks = values_of(result)
+                self.sheet.add(row.id, [0.0 if result.vetoed else score, *marks])
         fault = self.summary.fault()
         self.fault = fault and f"Cannot compare: in {name}, {fault}."
         if not self.sheet:
@@ -90,6 +92,9 @@ def compare(
     **options: Unpack[Options],
 ) -> Comparison:
     """Test whether B's mean score differs from A's.
+
+    A vetoed row scores 0, and B is worse whenever it is shown to fail a required criterion more
+    often.
 
     Args:
         rubric: The rubric, or a gate whose rubric is used.
@@ -121,8 +126,12 @@ def compare(
         )
     fault = first.fault or second.fault
 
-    def differ(index: int, tests: int) -> Difference:
-        old, new = first.sheet.column(index, ids_a), second.sheet.column(index, ids_b)
+    def differ(index: int, tests: int) -> Difference | None:
+        old, new = _known(
+            first.sheet.column(index, ids_a), second.sheet.column(index, ids_b), paired
+        )
+        if not old or not new:
+            return None  # The criterion is about tools that these rows do not call.
         test = (paired_test if paired else unpaired_test)(old, new, 1 - (1 - confidence) / tests)
         verdict = "inconclusive" if fault else _verdict(test.interval)
         return Difference(
@@ -136,7 +145,17 @@ def compare(
         )
 
     overall = differ(0, 1)
-    criteria = {c.name: differ(i, len(rubric.criteria)) for i, c in enumerate(rubric.criteria, 1)}
+    assert overall is not None
+    found = {c.name: differ(i, len(rubric.criteria)) for i, c in enumerate(rubric.criteria, 1)}
+    criteria = {name: part for name, part in found.items() if part is not None}
+    advice = _advice(overall, min(len(ids_a), len(ids_b)))
+    required = (c.name for c in rubric.criteria if c.required and c.name in criteria)
+    if second.veto_rate > first.veto_rate:
+        if broken := [name for name in required if criteria[name].verdict == "worse"]:
+            overall = replace(overall, verdict="worse", rows_needed=None)
+            advice = f"B is worse: it fails the required {listed(broken)} more often; keep A."
+        elif overall.verdict == "better":
+            advice = advice.replace("; switch to it", "; read its vetoed rows before you switch")
     return Comparison(
         **vars(overall),
         pairs=len(ids_a) if paired else 0,
@@ -146,8 +165,17 @@ def compare(
         confidence=confidence,
         criteria=criteria,
         warnings=tuple(_warnings(first, second, len(ids_a) if paired else None)),
-        advice=fault or _advice(overall, min(len(ids_a), len(ids_b))),
+        advice=fault or advice,
     )
+
+
+def _known(
+    old: list[float | None], new: list[float | None], paired: bool
+) -> tuple[list[float], list[float]]:
+    if not paired:
+        return [a for a in old if a is not None], [b for b in new if b is not None]
+    pairs = [(a, b) for a, b in zip(old, new, strict=True) if a is not None and b is not None]
+    return [a for a, _ in pairs], [b for _, b in pairs]
 
 
 def _verdict(interval: Interval) -> Verdict:
@@ -163,7 +191,7 @@ def _warnings(first: _Side, second: _Side, pairs: int | None) -> Iterator[str]:
     if first.veto_rate or second.veto_rate:
         yield (
             f"a required criterion failed on {percent(first.veto_rate)} of A and "
-            f"{percent(second.veto_rate)} of B, which the score does not show."
+            f"{percent(second.veto_rate)} of B; those rows score 0."
         )
 
 

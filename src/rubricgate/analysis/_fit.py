@@ -174,7 +174,7 @@ def _save(
     path: Path,
     source: str | PathLike[str] | None,
 ) -> None:
-    from ..files._reweighting import save_reweighted
+    from ..files._saving import save_reweighted
 
     old = rubric_of(subject)
     criteria = tuple(replace(each, weight=weights[each.name]) for each in old.criteria)

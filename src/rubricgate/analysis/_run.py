@@ -1,9 +1,10 @@
 """`run`: calls an agent on a file of inputs, several at a time, and saves its outputs."""
 
-import hashlib
 import json
+import math
 import os
 import shutil
+import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import closing
@@ -13,12 +14,12 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from .._base import counted, flag, to_plain
+from .._base import counted, flag, is_number
 from .._datasets import RUN_KEY, Data
 from .._gating import Gate
 from .._scoring import Rubric
-from ._agent_calls import Agent, AgentCall, Parameters, Rows
-from ._batches import SHOWN
+from ._agent_calls import Agent, AgentCall, Parameters, Rows, failure_rows
+from ._batches import SHOWN, hash_of
 from ._text import Finding, listed, paragraphs, table, warning_lines
 
 _REMEDY = "name another file, or pass --overwrite (in Python, overwrite=True) to start again"
@@ -97,7 +98,7 @@ class OutputFile:
 
 
 def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(to_plain(value), sort_keys=True).encode()).hexdigest()[:12]
+    return hash_of(value)[:12]
 
 
 def _encoded(row: Mapping[str, Any]) -> bytes:
@@ -156,6 +157,7 @@ def run(
     *,
     attempts: bool | int | None = False,
     concurrency: int = 8,
+    timeout: float | None = 600,
     overwrite: bool = False,
     id_field: str = "id",
     encoding: str = "utf-8",
@@ -174,6 +176,8 @@ def run(
         attempts: Record whole episodes for `tune`: every attempt that the policy allows, or
             this many, even after a good one.
         concurrency: The most calls in flight.
+        timeout: The seconds that one call may take, all its attempts included, before it counts
+            as failed. `None` sets no limit.
         overwrite: Start again, whatever `output` holds.
         id_field: The field that names a row.
         encoding: The encoding of `inputs`.
@@ -188,6 +192,8 @@ def run(
     """
     path = Path(output)
     _validate(inputs, path, attempts, concurrency)
+    if timeout is not None and not (is_number(timeout) and timeout > 0):
+        raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}")
     recorded = Agent(agent, rubric, attempts or False)
     parameters = Parameters(recorded.function)
     calls = list(parameters.read(inputs, id_field, encoding))
@@ -199,7 +205,7 @@ def run(
     file.rewrite()
     missing = [call for call in calls if not file.has(call)]
     resumed, failed = len(calls) - len(missing), {}
-    with closing(_as_finished(recorded, missing, concurrency)) as finished:
+    with closing(_as_finished(recorded, missing, concurrency, timeout or math.inf)) as finished:
         for count, (call, rows) in enumerate(finished, resumed + 1):
             file.append(call, rows)
             if "output" not in rows[0]:
@@ -238,21 +244,28 @@ def _name_of(agent: Any) -> str:
 
 
 def _as_finished(
-    agent: Agent, calls: Sequence[AgentCall], concurrency: int
+    agent: Agent, calls: Sequence[AgentCall], concurrency: int, timeout: float
 ) -> Generator[tuple[AgentCall, Rows]]:
     waiting = iter(calls)
-    running: dict[Future[Rows], AgentCall] = {}
+    running: dict[Future[Rows], tuple[AgentCall, float]] = {}
     try:
         while True:
             for call in islice(waiting, concurrency - len(running)):
-                running[agent.start(call)] = call
+                running[agent.start(call)] = call, time.monotonic() + timeout
             if not running:
                 return
+            time_left = min(due for _, due in running.values()) - time.monotonic()
             # Windows does not deliver Ctrl-C during an endless wait.
-            done = wait(running, timeout=0.5, return_when="FIRST_COMPLETED").done
+            done = wait(running, max(min(time_left, 0.5), 0), "FIRST_COMPLETED").done
             # Finished calls are saved before another's KeyboardInterrupt is raised.
             for future in sorted(done, key=lambda future: future.exception() is not None):
-                yield running.pop(future), future.result()
+                yield running.pop(future)[0], future.result()
+            for future, (call, due) in list(running.items()):
+                if due <= time.monotonic() and not future.done():
+                    future.cancel()  # A sync agent cannot be stopped, so its thread is left.
+                    del running[future]
+                    error = TimeoutError(f"no answer in {timeout:g} s; --timeout sets the limit")
+                    yield call, failure_rows(call, error)
     finally:
         for future in running:
             future.cancel()

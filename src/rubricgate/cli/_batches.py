@@ -27,12 +27,19 @@ _FIELDS = {
 
 
 def batch_options(command: F) -> F:
+    """Adds `scoring_options`, and the options that name a data file's fields."""
+    command = scoring_options(command)
+    for name, what in reversed(_FIELDS.items()):
+        option = click.option(
+            f"--{name}-field", default=name, metavar="NAME", help=f"Holds {what}."
+        )
+        command = option(command)
+    return command
+
+
+def scoring_options(command: F) -> F:
     """Adds `rubric_options`, `as_json`, and options that are named as `analysis` names them."""
     options: list[Callable[[F], F]] = [
-        *(
-            click.option(f"--{name}-field", default=name, metavar="NAME", help=f"Holds {what}.")
-            for name, what in _FIELDS.items()
-        ),
         click.option("--encoding", default="utf-8", metavar="NAME", help="Of the data. UTF-8."),
         click.option("--concurrency", type=int, help="The most judge calls at once. 8."),
         click.option(
@@ -49,7 +56,9 @@ def batch_options(command: F) -> F:
 
 
 @contextmanager
-def progress_bar(*, wanted: bool = True) -> Iterator[Callable[[], object] | None]:
+def progress_bar(
+    *, wanted: bool = True, noun: str = "rows scored"
+) -> Iterator[Callable[[], object] | None]:
     """On stderr, and only on a terminal. An interruption must not look like poor quality."""
     try:
         if not (wanted and sys.stderr.isatty()):
@@ -58,7 +67,7 @@ def progress_bar(*, wanted: bool = True) -> Iterator[Callable[[], object] | None
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TimeElapsedColumn
 
-        columns = BarColumn(), "{task.completed:,.0f} rows scored", TimeElapsedColumn()
+        columns = BarColumn(), f"{{task.completed:,.0f}} {noun}", TimeElapsedColumn()
         console = Console(stderr=True)
         with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
             yield partial(bar.advance, bar.add_task("", total=None))

@@ -86,7 +86,7 @@ def find_rubric(target: str) -> Rubric:
 
 
 def _load_file(target: str, checks: Mapping[str, Any], output_type: Any) -> Rubric | Gate:
-    from ..files._internal import load_as_written
+    from ..files._loading import load_as_written
 
     path = Path(target)
     if path.suffix == ".py":

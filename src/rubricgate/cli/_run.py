@@ -64,6 +64,9 @@ def _progress() -> Iterator[Callable[[int, int], object]]:
     help="Record every attempt that the policy allows, or N attempts, for `tune`.",
 )
 @click.option("--concurrency", default=8, show_default=True, help="The most calls at once.")
+@click.option(
+    "--timeout", default=600.0, show_default=True, help="The seconds that one call may take."
+)
 @click.option("--overwrite", is_flag=True, help="Start again, and do not resume.")
 @click.option("--id-field", default="id", metavar="NAME", help="Holds the row's name.")
 @click.option("--encoding", default="utf-8", metavar="NAME", help="Of the inputs. UTF-8.")

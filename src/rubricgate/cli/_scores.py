@@ -23,10 +23,12 @@ from ..analysis._internal import (
     figure,
     table_line,
 )
-from ._batches import FILE, batch_options, conclude, exit_with, progress_bar
+from ._batches import FILE, batch_options, conclude, exit_with, progress_bar, scoring_options
 from ._rubrics import find_rubric, find_subject
 
 Scored = Iterable[tuple[Row, RubricResult]]
+
+_NO_MARK = {"not_applicable": "-"}
 
 
 @click.command()
@@ -78,8 +80,11 @@ def _as_table(rubric: Rubric, scored: Scored) -> Iterator[tuple[Row, RubricResul
         total = (
             "ERROR" if not result.complete else "VETO" if result.vetoed else figure(result.score)
         )
-        marks = ["error" if part.value is None else f"{part.value:.2f}" for part in parts]
-        why = faults([part for part in parts if part.status != "passed" and part.reason])
+        marks = [
+            _NO_MARK.get(part.status, "error") if part.value is None else f"{part.value:.2f}"
+            for part in parts
+        ]
+        why = faults([part for part in parts if part.status in ("failed", "error") and part.reason])
         click.echo(table_line([clip(row.id, 40), total, *marks, clip(why)], widths))
         yield row, result
 
@@ -99,3 +104,36 @@ def check(rubric: str, data: str, as_json: bool, **options: Any) -> None:
     with progress_bar() as progress:
         result = analysis.check(find_subject(rubric), data, progress=progress, **options)
     conclude(result, as_json, ran=result.complete, met=result.passed)
+
+
+@click.command()
+@click.argument("logs", type=click.Path(exists=True))
+@click.option(
+    "--gate",
+    "gates",
+    multiple=True,
+    required=True,
+    metavar="GATE",
+    help="A rubric file with a policy, or module:name. Repeatable.",
+)
+@click.option("-o", "--output", type=click.Path(dir_okay=False), help="Write a row for each call.")
+@click.option(
+    "--store", "store_url", metavar="PATH_OR_URL", help="Keep the calls there, marked as replayed."
+)
+@click.option("--id-field", default="id", metavar="NAME", help="Holds the conversation's name.")
+@scoring_options
+def replay(
+    logs: str, gates: tuple[str, ...], store_url: str | None, as_json: bool, **options: Any
+) -> None:
+    """Say what gates would have done to the conversations in LOGS, a file or a folder.
+
+    Each row has `messages`. Exits 2 if a row cannot be read.
+    """
+    subjects: list[Any] = list(map(find_subject, gates))
+    if store_url is not None:
+        from ..store import Store
+
+        options["store"] = click.get_current_context().with_resource(Store(store_url))
+    with progress_bar(noun="conversations replayed") as progress:
+        result = analysis.replay(subjects, logs, progress=progress, **options)
+    conclude(result, as_json, ran=result.complete)

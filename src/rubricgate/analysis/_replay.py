@@ -1,0 +1,539 @@
+"""`replay`: what would these gates have done to recorded conversations?"""
+
+import json
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import chain, pairwise
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
+
+from .._base import RubricError, counted, suggest, to_plain
+from .._conversation import (
+    Conversation,
+    Entries,
+    Message,
+    ToolCall,
+    read_messages,
+    result_context,
+)
+from .._conversation.formats import is_answer
+from .._datasets import AnyCase, Data, Record, Row, from_json, records, row_id
+from .._gating import Accept, Decision, Gate, Replayer, Stage, capture
+from .._scoring import Context, RubricResult, criterion_results, describe, digest
+from ._batches import SHOWN, Job, RowScorer, ScoringPool, hash_of
+from ._text import Finding, clip, paragraphs, percent, table, warning_lines
+
+if TYPE_CHECKING:
+    from ..store import Store
+
+_EXAMPLES = 3
+_LOG_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
+_SUBJECTS = {
+    "input": "user message",
+    "tool_call": "tool call",
+    "tool_result": "tool result",
+    "output": "answer",
+}
+
+
+@dataclass(frozen=True)
+class Example:
+    """A call on which a criterion failed. `output` is the start of what was scored."""
+
+    conversation: str | int
+    turn: int
+    tool: str | None
+    output: str
+    reason: str
+
+
+@dataclass(kw_only=True)
+class GateReplay:
+    """What one gate would have done.
+
+    Attributes:
+        calls: How many things it scored.
+        actions: How many calls ended in each action. Any but `accept` stops the call.
+        failed: How many calls each criterion failed on.
+        applied: How many calls each criterion gave a mark.
+        errors: How many calls could not be scored in full. `first_error` says why one could not.
+        stopped_conversations: How many conversations had a call stopped.
+        examples: The first failures of each criterion, from different conversations.
+    """
+
+    stage: str
+    calls: int = 0
+    actions: Counter[str] = field(default_factory=Counter)
+    failed: Counter[str] = field(default_factory=Counter)
+    applied: Counter[str] = field(default_factory=Counter)
+    errors: int = 0
+    first_error: str | None = None
+    stopped_conversations: int = 0
+    examples: dict[str, list[Example]] = field(default_factory=dict)
+
+    @property
+    def stopped(self) -> int:
+        """How many calls it would not have accepted as they were."""
+        return self.calls - self.actions["accept"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Replay(Finding):
+    """What gates would have done to recorded conversations.
+
+    Attributes:
+        conversations: How many were replayed.
+        gates: Each gate's figures, by its name.
+        unreadable: How many rows could not be read. `unreadable_rows` names the first ten.
+        complete: There were conversations, all were read, and each gate could score some calls.
+    """
+
+    conversations: int
+    gates: dict[str, GateReplay]
+    unreadable: int
+    unreadable_rows: tuple[str, ...]
+    complete: bool
+    warnings: tuple[str, ...]
+    advice: str
+
+    def __str__(self) -> str:
+        gates = (_describe(name, gate) for name, gate in self.gates.items() if gate.calls)
+        unread = "\n".join(f"Not read: {clip(row, 400)}" for row in self.unreadable_rows)
+        return paragraphs(*gates, unread, warning_lines(self.warnings), self.advice)
+
+
+def _describe(name: str, gate: GateReplay) -> str:
+    actions = ", ".join(f"{action} {count:,}" for action, count in gate.actions.most_common())
+    criteria = [
+        [criterion, f"{gate.failed[criterion]:,}", f"{n:,}", percent(gate.failed[criterion] / n)]
+        for criterion, n in gate.applied.items()
+    ]
+    examples = [
+        f"{clip(criterion)}: conversation {clip(each.conversation)}, turn {each.turn}\n"
+        f"  {clip(each.tool) + ' ' if each.tool else ''}{each.output}"
+        + (f"\n  {clip(each.reason, 200)}" if each.reason else "")
+        for criterion, found in gate.examples.items()
+        for each in found
+    ]
+    return paragraphs(
+        f"{clip(name)} would have stopped {gate.stopped:,} of "
+        f"{counted(gate.calls, _SUBJECTS[gate.stage])}, "
+        f"in {counted(gate.stopped_conversations, 'conversation')} ({actions}).",
+        table(["criterion", "failed", "of", "share"], criteria),
+        "\n".join(examples),
+    )
+
+
+def replay(
+    gates: Gate | Iterable[Gate],
+    data: Data,
+    *,
+    output: str | PathLike[str] | None = None,
+    store: "Store | None" = None,
+    id_field: str = "id",
+    encoding: str = "utf-8",
+    concurrency: int | None = None,
+    executor: Executor | None = None,
+    cache: str | PathLike[str] | None = None,
+    progress: Callable[[], object] | None = None,
+) -> Replay:
+    """Say what gates would have done to recorded conversations, as if in shadow mode.
+
+    No action is carried out, and a gate's own hooks and store are not used.
+
+    Args:
+        gates: The gates. One with no stage scores the answers.
+        data: A file, a folder of files, or rows in memory. A row has `messages`, in any format
+            that `chat_context` reads, and may have an `id`.
+        output: A JSON Lines file to write, with a row for each call. With `good` added, its rows
+            feed `calibrate` and `tune`.
+        store: Where to keep the calls, marked as replayed and apart from live ones.
+        id_field: The field that names a conversation.
+        encoding: The encoding of the files.
+        concurrency: The most judge calls, or executor tasks, in flight.
+        executor: Where to score, such as a process pool.
+        cache: A file that keeps scores, so that a second run does not pay for them again.
+        progress: Called once for each conversation.
+
+    Returns:
+        Each gate's counts and examples, and the rows that could not be read.
+
+    Raises:
+        RubricError: One of `gates` is not a gate.
+        ValueError: `output` is one of the logs.
+    """
+    named = _by_name(gates)
+    logs = _Logs(data, id_field, encoding, needs_digest=cache is not None)
+    scorers = [_GateScorer(gate.rubric, gate.stage, gate.extract) for gate in named.values()]
+    options = {"concurrency": concurrency, "executor": executor, "cache": cache}
+    with ExitStack() as resources:
+        pool = resources.enter_context(ScoringPool(scorers, options))
+        file = None if output is None else resources.enter_context(_replacing(Path(output), logs))
+        session = _Session(named, pool)
+        calls = session.play(logs, progress)
+        for call in calls if store is None else _recorded(calls, store):
+            if file is not None:
+                file.write(_line(call))
+    return _summary(session.gates, logs)
+
+
+def _by_name(gates: Gate | Iterable[Gate]) -> dict[str, Gate]:
+    given = list(gates) if isinstance(gates, Iterable) else [gates]
+    if not given:
+        raise RubricError("there is no gate to replay; give one or more")
+    named: dict[str, Gate] = {}
+    for gate in given:
+        if not isinstance(gate, Gate):
+            raise RubricError(
+                f"{getattr(gate, 'name', gate)!r} is not a gate; pass a Gate, or a rubric file "
+                "with a policy such as `policy: {1: accept, 0: reject}`"
+            )
+        name = str(gate.name)
+        if sum(getattr(other, "name", None) == name for other in given) > 1:
+            name += f" ({gate.stage or 'output'})"
+        if name in named:
+            raise RubricError(f"two gates are named {name!r}; give each a name of its own")
+        named[name] = gate
+    return named
+
+
+class _Log(NamedTuple):
+    id: str | int
+    where: str
+    messages: list[Message]
+    digest: str
+
+
+class _Logs:
+    """Streams the conversations, and counts the rows that are none."""
+
+    def __init__(self, data: Data, id_field: str, encoding: str, *, needs_digest: bool) -> None:
+        self._id_field, self._encoding, self._needs_digest = id_field, encoding, needs_digest
+        self.sources: Sequence[Data] = [data]
+        if isinstance(data, str | PathLike) and Path(data).is_dir():
+            self.sources = [
+                path
+                for path in sorted(Path(data).rglob("*"))
+                if path.suffix.lower() in _LOG_SUFFIXES and not path.name.startswith(".")
+            ]
+        self.count = self.unreadable = 0
+        self.problems: list[str] = []
+
+    def __iter__(self) -> Iterator[_Log]:
+        for source in self.sources:
+            for record in self._records(source):
+                try:
+                    log = self._read(record)
+                except ValueError as error:
+                    self._skip(f"{record.where}: {error}")
+                else:
+                    self.count += 1
+                    yield log
+
+    def _records(self, source: Data) -> Iterator[Record]:
+        try:
+            yield from records(source, ["messages"], self._encoding, on_bad_row=self._skip)
+        except ValueError as error:
+            self._skip(f"{error} (the rest of this file was left out)")
+
+    def _skip(self, problem: str) -> None:
+        self.unreadable += 1
+        if len(self.problems) < SHOWN:
+            self.problems.append(problem)
+
+    def _read(self, record: Record) -> _Log:
+        if not isinstance(record.fields, Mapping) or "role" in record.fields:
+            raise ValueError('a row must be one conversation, as in {"messages": [...]}')
+        fields = AnyCase(record.fields)
+        if "messages" not in fields:
+            raise ValueError(f"the row has no field 'messages'; {suggest('messages', fields)}")
+        given = from_json(fields["messages"])
+        if not (messages := read_messages(given)):
+            raise ValueError("the row's messages are empty")
+        # Anthropic's and OpenAI's Responses requests hold the system prompt apart.
+        if system := fields.get("system") or fields.get("instructions"):
+            messages = [*read_messages([{"role": "system", "content": system}]), *messages]
+        name = fields.take(self._id_field)
+        if name is None and self._id_field != "id":
+            raise ValueError(f"the row has no field {self._id_field!r} to be its id")
+        digest = hash_of([system, given]) if self._needs_digest else ""
+        return _Log(row_id(name, self.count + self.unreadable + 1), record.where, messages, digest)
+
+
+class _Step(NamedTuple):
+    """One thing that a live hook would have shown to the gates of its stage.
+
+    Attributes:
+        call: The tool call, at the two tool stages.
+        opens_reply: It is the first tool call of a reply. `has_siblings` means that more follow.
+    """
+
+    stage: Stage
+    value: Any
+    context: dict[str, Any]
+    turn: int
+    call: ToolCall | None = None
+    opens_reply: bool = False
+    has_siblings: bool = False
+    is_beside_call: bool = False
+
+
+def _steps(messages: Sequence[Message]) -> Iterator[_Step]:
+    """The steps of a conversation, each with the context that came before it."""
+    conversation, turn = Conversation(), 0
+    before_reply = conversation.context()
+    for index, message in enumerate(messages):
+        if message.role == "user":
+            turn += 1
+            yield _Step("input", message.full_text, conversation.input_context(message), turn)
+        elif message.role == "assistant":
+            before_reply = conversation.context()
+            answers = _structured_answers(messages, index)
+            calls = [call for call in message.calls if call not in answers]
+            if message.text.strip() or not message.calls:
+                is_beside = bool(message.calls)
+                yield _Step("output", message.text, before_reply, turn, is_beside_call=is_beside)
+            for answer in answers:
+                yield _Step("output", answer.args, before_reply, turn)
+            for number, call in enumerate(calls, 1):
+                is_first, has_more = number == 1, number < len(calls)
+                yield _Step("tool_call", call.args, before_reply, turn, call, is_first, has_more)
+        for call, result in conversation.add(message):
+            if result.status != "refused":
+                yield _Step(
+                    "tool_result", result.value, result_context(before_reply, call), turn, call
+                )
+
+
+def _structured_answers(messages: Sequence[Message], index: int) -> list[ToolCall]:
+    """The calls of a reply that are no tool's, but the agent's answer. Their results say so."""
+    calls, found = messages[index].calls, []
+    for later in messages[index + 1 : index + 1 + len(calls)]:
+        for result in filter(is_answer, later.results):
+            found += [call for call in calls if call.id == result.id][:1]
+    return found
+
+
+@dataclass(frozen=True)
+class _GateScorer(RowScorer):
+    """Scores as a gate's hook would. It holds no store or hook, so it can go to an executor."""
+
+    stage: Stage | None
+    extract: Callable[[Any], Any] | None
+
+    @cached_property
+    def _replayer(self) -> Replayer:
+        return Replayer(Gate(self.rubric, {0: Accept()}, stage=self.stage, extract=self.extract))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _GateScorer, (self.rubric, self.stage, self.extract)
+
+    def score(self, output: Any, context: Context) -> RubricResult:
+        result = self._replayer.score(output, context)
+        assert result is not None  # A log's answer is text or data, and never a tool turn.
+        return result
+
+
+class _Ruled(NamedTuple):
+    log: _Log
+    step: _Step
+    row: Row
+    gate: Gate
+    decision: Decision
+
+
+class _Session:
+    """Turns steps into scoring jobs, and their results into decisions."""
+
+    def __init__(self, gates: dict[str, Gate], pool: ScoringPool) -> None:
+        self._pool = pool
+        self._gates = list(gates.values())
+        self._replayers = list(map(Replayer, self._gates))
+        self._extracts = [digest(describe(gate.extract)) for gate in self._gates]
+        self.gates = {
+            name: GateReplay(stage=gate.stage or "output") for name, gate in gates.items()
+        }
+        self._tallies = list(self.gates.values())
+        self._last_stopped: list[_Log | None] = [None] * len(gates)
+        # The pool reads ahead and keeps the order, so this holds the steps that are in flight.
+        self._in_flight: deque[tuple[_Log, _Step]] = deque()
+
+    def play(self, logs: Iterable[_Log], progress: Callable[[], object] | None) -> Iterator[_Ruled]:
+        for job, result in self._pool.scored(self._jobs(logs, progress)):
+            log, step = self._in_flight.popleft()
+            with capture({"conversation": log.id}):
+                decision = self._replayers[job.scorer].rule(
+                    job.row.output,
+                    job.row.context,
+                    key=str(job.row.id),
+                    result=result,
+                    beside_tool_call=step.is_beside_call,
+                )
+            assert decision is not None
+            self._count(job, log, step, decision)
+            yield _Ruled(log, step, job.row, self._gates[job.scorer], decision)
+
+    def _jobs(self, logs: Iterable[_Log], progress: Callable[[], object] | None) -> Iterator[Job]:
+        for log in logs:
+            pending: list[list[dict[str, Any]]] = []
+            for number, step in enumerate(_steps(log.messages), 1):
+                if step.opens_reply:
+                    pending = [[] for _ in self._gates]
+                for index, replayer in enumerate(self._replayers):
+                    if replayer.stage != step.stage:
+                        continue
+                    siblings = pending[index] if step.stage == "tool_call" else None
+                    is_accepted = True
+                    if replayer.covers(step.call and step.call.name):
+                        job = self._job(index, log, number, step, siblings)
+                        if step.has_siblings:
+                            job, is_accepted = self._settled(job)
+                        self._in_flight.append((log, step))
+                        yield job
+                    if siblings is not None and step.call and is_accepted:
+                        siblings.append(
+                            {"name": step.call.name, "args": step.value, "id": step.call.id}
+                        )
+            if progress is not None:
+                progress()
+
+    def _job(
+        self, index: int, log: _Log, number: int, step: _Step, siblings: list[dict[str, Any]] | None
+    ) -> Job:
+        context, value, gate = Context(step.context), step.value, self._gates[index]
+        if step.call is not None:
+            context["tool"] = step.call.name
+        if siblings is not None:
+            context["pending_calls"] = Entries(siblings)
+        if step.stage != "input" and gate.extract is None and _reads_parts(gate):
+            value = from_json(value)  # A log holds as JSON text what the hook got as data.
+        row = Row(f"{log.id}:{number}", value, context, {}, None, log.where)
+        identity = [log.digest, number, context.get("pending_calls"), self._extracts[index]]
+        return Job(row, index, identity)
+
+    def _settled(self, job: Job) -> tuple[Job, bool]:
+        """Score a call now, since its later siblings see it only if it is accepted."""
+        result = self._pool.score_now(job)
+        decision = self._replayers[job.scorer].rule(job.row.output, job.row.context, result=result)
+        return job._replace(result=result), decision is not None and decision.action == "accept"
+
+    def _count(self, job: Job, log: _Log, step: _Step, decision: Decision) -> None:
+        tally, result = self._tallies[job.scorer], decision.result
+        tally.calls += 1
+        tally.actions[decision.action] += 1
+        tally.errors += not result.complete
+        if decision.action != "accept" and self._last_stopped[job.scorer] is not log:
+            self._last_stopped[job.scorer] = log
+            tally.stopped_conversations += 1
+        for part in criterion_results(result):
+            if part.value is not None:
+                tally.applied[part.name] += 1
+            if part.status == "error" and tally.first_error is None:
+                tally.first_error = f"{log.where}: {part.name}: {part.reason}"
+            if part.status == "failed":
+                tally.failed[part.name] += 1
+                found = tally.examples.setdefault(part.name, [])
+                if len(found) < _EXAMPLES and all(e.conversation != log.id for e in found):
+                    shown = _start_of(job.row.output)
+                    found.append(Example(log.id, step.turn, decision.tool, shown, part.reason))
+
+
+def _reads_parts(gate: Gate) -> bool:
+    rubric = gate.rubric
+    return rubric.output_type not in (None, str) or any(c.field for c in rubric.criteria)
+
+
+def _start_of(value: Any) -> str:
+    return clip(value if isinstance(value, str) else _as_json(value), 200)
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=to_plain)
+
+
+def _recorded(calls: Iterator[_Ruled], store: "Store") -> Iterator[_Ruled]:
+    """Store each call. The last one of a conversation keeps the whole transcript."""
+    from ..store._internal import record_replayed
+
+    for call, following in pairwise(chain(calls, [None])):
+        assert call is not None
+        transcript = None
+        if following is None or following.log is not call.log:
+            whole = Conversation(call.log.messages).context()
+            transcript = {key: whole[key] for key in ("messages", "tool_history")}
+        record_replayed(store, call.decision, call.gate, transcript)
+        yield call
+    store.flush()
+
+
+def _line(call: _Ruled) -> str:
+    log, step, row, _, decision = call
+    parts = criterion_results(decision.result)
+    fields = {
+        "id": row.id,
+        "conversation": log.id,
+        "turn": step.turn,
+        "gate": decision.gate,
+        "stage": step.stage,
+        "tool": decision.tool,
+        "output": row.output,
+        "action": decision.action,
+        "score": decision.result.score,
+        "failed": [part.name for part in parts if part.status == "failed"],
+    }
+    return f"{_as_json(fields | row.context)}\n"
+
+
+@contextmanager
+def _replacing(path: Path, logs: _Logs) -> Iterator[TextIO]:
+    """Write beside `path`, and replace it only once the replay has ended with rows to show."""
+    if path.suffix.lower() in (".csv", ".tsv"):
+        raise ValueError(f"the rows are JSON Lines; name the file {path.stem}.jsonl")
+    files = (source for source in logs.sources if isinstance(source, str | PathLike))
+    if path.exists() and any(map(path.samefile, files)):
+        raise ValueError(f"{path} is one of the logs; name a file outside them for the rows")
+    is_device = path.exists() and not path.is_file()
+    draft = path if is_device else path.resolve().with_name(f".{path.name}.tmp")
+    try:
+        # Half a surrogate pair has no UTF-8 form, and its backslash escape is valid JSON.
+        with draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
+            yield file
+        if logs.count and not is_device:
+            draft.replace(path.resolve())
+    finally:
+        if not is_device:
+            draft.unlink(missing_ok=True)
+
+
+def _summary(gates: dict[str, GateReplay], logs: _Logs) -> Replay:
+    warnings = []
+    for name, gate in gates.items():
+        if gate.errors:
+            calls = counted(gate.errors, "call")
+            warnings.append(f"{name} could not score {calls}, starting with {gate.first_error}")
+        elif logs.count and not gate.calls:
+            warnings.append(f"the logs have no {_SUBJECTS[gate.stage]} that {name} covers.")
+    stopped, calls_made = (sum(getattr(g, n) for g in gates.values()) for n in ("stopped", "calls"))
+    advice = (
+        f"In {counted(logs.count, 'conversation')}, the gates would have stopped {stopped:,} of "
+        f"{counted(calls_made, 'call')}."
+        if logs.count
+        else "There are no conversations to replay; each row of the logs needs `messages`."
+    )
+    if logs.unreadable:
+        advice += f" {counted(logs.unreadable, 'row')} could not be read."
+    is_scored = all(gate.errors < gate.calls or not gate.calls for gate in gates.values())
+    return Replay(
+        conversations=logs.count,
+        gates=gates,
+        unreadable=logs.unreadable,
+        unreadable_rows=tuple(logs.problems),
+        complete=bool(logs.count) and not logs.unreadable and is_scored,
+        warnings=tuple(warnings),
+        advice=advice,
+    )
