@@ -107,6 +107,30 @@ def gemini():
     ]
 
 
+def opentelemetry():
+    def saying(role, text):
+        return {"role": role, "parts": [{"type": "text", "content": text}]}
+
+    def calling(name, id):
+        part = {"type": "tool_call", "id": id, "name": name, "arguments": ARGS}
+        return {"role": "assistant", "parts": [part]}
+
+    def result(id, response):
+        part = {"type": "tool_call_response", "id": id, "response": response}
+        return {"role": "tool", "parts": [part]}
+
+    return [
+        saying("system", POLICY),
+        saying("user", ASKED),
+        calling("get", "1"),
+        result("1", BOOKING),
+        saying("assistant", SAID),
+        saying("user", AGAIN),
+        calling("pay", "2"),
+        result("2", f"Error: {ERROR}"),
+    ]
+
+
 def langchain():
     def calling(name, id):
         return lc.AIMessage("", tool_calls=[{"name": name, "args": ARGS, "id": id}])
@@ -139,6 +163,7 @@ def pydantic_ai():
 
 FORMATS = {
     **{f.__name__: f for f in (openai_chat, openai_responses, anthropic, gemini, langchain)},
+    "opentelemetry": opentelemetry,
     "pydantic_ai": pydantic_ai,
     "pydantic_ai_json": lambda: json.loads(pai.ModelMessagesTypeAdapter.dump_json(pydantic_ai())),
     "langchain_dicts": lambda: lc.messages_to_dict(langchain()),

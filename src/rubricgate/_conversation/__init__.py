@@ -4,6 +4,7 @@ from .context import (
     Conversation,
     Entries,
     Instructions,
+    Results,
     Sources,
     chat_context,
     is_standard,
@@ -11,7 +12,7 @@ from .context import (
     result_context,
     sources_in,
 )
-from .formats import read_message, read_messages
+from .formats import is_answer, read_message, read_messages
 from .message import (
     DID_NOT_RUN,
     RAN_BUT,
@@ -32,10 +33,12 @@ __all__ = [
     "Entries",
     "Instructions",
     "Message",
+    "Results",
     "Sources",
     "ToolCall",
     "ToolResult",
     "chat_context",
+    "is_answer",
     "is_standard",
     "join_replies",
     "read_message",

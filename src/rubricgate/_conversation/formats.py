@@ -1,7 +1,7 @@
 """Reads the messages of providers and frameworks by their shape, so that none is imported.
 
-It knows OpenAI's Chat Completions and Responses, Anthropic, Gemini, Bedrock, LangChain and
-pydantic-ai, as objects and as their JSON.
+It knows OpenAI's Chat Completions and Responses, Anthropic, Gemini, Bedrock, LangChain,
+pydantic-ai and OpenTelemetry's GenAI messages, as objects and as their JSON.
 """
 
 import ast
@@ -145,12 +145,14 @@ class _Parts:
     def _add_tool_block(self, block: Mapping[str, Any]) -> bool:
         kind = _kind(block)
         if kind.endswith(("tool_use", "tool_call")):
-            arguments = block.get("input", block.get("args"))
+            arguments = block.get("input", block.get("args", block.get("arguments")))
             self.calls.append(_call(block.get("name"), arguments, block.get("id")))
         elif kind.endswith("tool_result"):
             id = block.get("tool_use_id") or block.get("tool_call_id")
             content = block.get("content", block.get("output"))
             self.results.append(_result(None, id, content, _status(block)))
+        elif kind == "tool_call_response":  # OpenTelemetry's.
+            self.results.append(_result(None, block.get("id"), block.get("response"), "ran"))
         elif use := _first(block, "function_call", "functionCall", "toolUse"):
             id = use.get("id") or use.get("toolUseId")
             self.calls.append(_call(use.get("name"), use.get("args", use.get("input")), id))
@@ -165,7 +167,8 @@ class _Parts:
         return True
 
     def _add_text_block(self, block: Mapping[str, Any]) -> None:
-        kind, text = _kind(block), block.get("text")
+        kind = _kind(block)
+        text = block.get("text", block.get("content") if kind == "text" else None)
         if kind in _TEXT_BLOCKS or (not kind and text is not None):
             if isinstance(text, str) and not block.get("thought"):
                 self.texts.append(text)
