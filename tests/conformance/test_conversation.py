@@ -228,7 +228,10 @@ def test_an_mcp_results_structured_content_is_read():
     context = with_result(
         {"content": [{"type": "text", "text": "Ok"}], "structuredContent": BOOKING}
     )
-    assert (context["sources"], context["results"]["get"]) == (["Ok", FOUND], [BOOKING])
+    assert (context["sources"], context["results"]["get"]) == (
+        ["Ok", FOUND],
+        [{"text": "Ok", **BOOKING}],
+    )
 
 
 def test_repeated_ids_and_sibling_results_are_told_apart():

@@ -229,6 +229,8 @@ def _listed_call(call: Mapping[str, Any]) -> ToolCall:
 def _tool_message(fields: Mapping[str, Any]) -> ToolResult:
     name = fields.get("name") or fields.get("tool_name")
     result = _result(name, fields.get("tool_call_id"), fields.get("content"), _status(fields))
+    if note := (fields.get("response_metadata") or {}).get("rubricgate_note"):
+        result = replace(result, args=_edited_arguments(note))
     if result.texts is not None and (artifact := fields.get("artifact")) is not None:
         documents = [_fields(each).get("page_content") for each in _as_list(artifact)]
         return replace(result, texts=(*result.texts, *filter(None, documents)))
@@ -338,12 +340,11 @@ def _result(name: Any, id: Any, content: Any, status: Status) -> ToolResult:
         value = "\n".join(texts) if _has_blocks(content) else to_plain(content)
     if _is_mcp_result(content):
         status = "failed" if content.get("isError") else status
-        value = content.get("structuredContent") or "\n".join(texts)
+        value = _mcp_value(content)
     if isinstance(value, str):
         if value.startswith(RAN_WITH):
             note, _, value = value.partition("\n")
-            edited = parse_json(note.removeprefix(RAN_WITH))
-            args, texts = (edited if isinstance(edited, dict) else None), [value]
+            args, texts = _edited_arguments(note), [value]
         if _WITHHELD.match(value) or (status == "ran" and value.startswith(_ECHOES)):
             return ToolResult(name, id, value, None, "ran", args)
         status = "refused" if _REFUSAL.match(value) else status
@@ -352,10 +353,23 @@ def _result(name: Any, id: Any, content: Any, status: Status) -> ToolResult:
     return ToolResult(name, id, value, kept, status, args)
 
 
+def _edited_arguments(note: str) -> dict[str, Any] | None:
+    edited = parse_json(note.removeprefix(RAN_WITH))
+    return edited if isinstance(edited, dict) else None
+
+
 def _is_mcp_result(content: Any) -> bool:
     if not isinstance(content, dict) or not isinstance(content.get("content"), list):
         return False
     return "isError" in content or "structuredContent" in content
+
+
+def _mcp_value(result: dict[str, Any]) -> Any:
+    """An MCP result's data, with its text unless that says the same."""
+    text, data = "\n".join(texts_in(result["content"])), result.get("structuredContent")
+    if not isinstance(data, dict) or data in ({"result": text}, {"result": parse_json(text)}):
+        return text
+    return data if not text or parse_json(text) == data else {"text": text, **data}
 
 
 def _has_blocks(content: Any) -> bool:

@@ -8,7 +8,7 @@ from ..._base import run_sync, to_plain, to_type
 from ..._conversation import STATUS_KEY, Message, ToolCall, ToolResult, read_messages, sources_in
 from ..._gating import TOOL_TURN, Stage
 from ..._gating._internal import Malformed
-from ..._gating.readers import standard_finish_reason
+from ..._gating.readers import standard_finish_reason, tool_result_text
 from ..._scoring import Unscorable
 from ._agent import AgentGates
 from ._arguments import PendingCall, faults_in, validate_arguments
@@ -44,5 +44,6 @@ __all__ = [
     "standard_finish_reason",
     "to_plain",
     "to_type",
+    "tool_result_text",
     "validate_arguments",
 ]

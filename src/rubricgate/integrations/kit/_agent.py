@@ -131,6 +131,7 @@ class AgentGates:
         self._history = History()
         self._inputs_done: set[tuple[GateHook, str]] = set()
         self._after_feedback: list[Any] = []
+        self._escalated: Verdict | None = None
         self._calls: dict[Hashable, _Progress] = {}
         self._siblings: dict[Hashable, dict[_Progress, PendingCall]] = {}
         self._thread_lock, self._task_lock = threading.Lock(), asyncio.Lock()
@@ -241,6 +242,8 @@ class AgentGates:
             return Verdict("proceed", reply=await step.ask(None))
         # A shadow gate goes outside, or it would record each draft of another gate as a call.
         nested = sorted(hooks, key=lambda hook: self.run_of(hook).is_enforcing)
+        if self._escalated is not None and around is None:
+            return self._escalated  # A layer that retries on errors must not open more tickets.
         verdict = await self._answer(step, nested, around, None)
         reply = verdict.reply
         if verdict.decision is None and reply is not None:
@@ -428,6 +431,7 @@ class AgentGates:
         Args:
             error: The exception or cancellation that ended the run, if one did.
         """
+        self._escalated = None
         for hook in list(self._runs):
             try:
                 await self.run_of(hook).close(error)
@@ -470,9 +474,8 @@ class AgentGates:
         return context | own
 
     def _input_context(self, messages: Sequence[Message], at: int) -> dict[str, Any]:
-        return self._context(
-            messages[:at], partial(Conversation.input_context, message=messages[at])
-        )
+        keys = partial(Conversation.input_context, message=messages[at])
+        return self._context(messages[:at], keys) | {"prompt": messages[at].text}
 
     def _reply_context(self, step: ModelStep, reply: Any) -> Mapping[str, Any]:
         """Of the reply itself, only what the provider's own tools found came before the answer."""
@@ -557,7 +560,8 @@ class AgentGates:
             progress.passed[hook] = verdict
             if verdict.ticket is not None:
                 progress.approvals.append((self.run_of(hook), verdict))
-        last = next(reversed(progress.passed.values()), Verdict("proceed"))
+        passed = [*progress.passed.values(), *(verdict for _, verdict in progress.approvals)]
+        last = passed[-1] if passed else Verdict("proceed")
         return progress.stopped or replace(last, value=progress.value, is_edited=progress.is_edited)
 
     async def _rule_on_input(
@@ -575,12 +579,13 @@ class AgentGates:
         async def rule(hook: GateHook, key: str | None) -> Verdict:
             value = progress.value
             gather = context if value == text else partial(_with_prompt, context, value)
-            self._remember(hook, value, False)
             verdict = await self._rule(
                 hook, value, gather, around, [], key=key, conform=conform, conform_edit=_as_input
             )
-            if verdict.action == "proceed":
-                self._remember(hook, verdict.value, True)
+            if self.run_of(hook).is_enforcing:
+                self._remember(hook, value, False)
+                if verdict.action == "proceed":
+                    self._remember(hook, verdict.value, True)
             return verdict
 
         return await self._clear(progress, hooks, key, rule)
@@ -626,7 +631,10 @@ class AgentGates:
         layer = Layer(step, partial(self._answer, step, hooks[1:], around), outer, context)
 
         async def rule() -> Verdict:
-            return layer.release(await run.answer(layer))
+            verdict = layer.release(await run.answer(layer))
+            if verdict.action in ("refuse", "wait") and verdict.ticket is not None:
+                self._escalated = verdict
+            return verdict
 
         resume = partial(run.resume, conform_edit=step.conform, context=partial(context, None))
         return await (rule() if around is None else around(run, rule, resume))

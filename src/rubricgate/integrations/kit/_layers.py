@@ -22,7 +22,7 @@ class Layer(ModelStep):
         outer: Correction | None,
         context: Callable[[Any], Mapping[str, Any]],
     ) -> None:
-        self.can_retry, self.may_resume = step.can_retry, step.may_resume
+        self.can_retry, self.may_resume, self.schema = step.can_retry, step.may_resume, step.schema
         self._step, self._ask_inside, self._outer, self._context = step, ask_inside, outer, context
 
     def release(self, verdict: Verdict) -> Verdict:

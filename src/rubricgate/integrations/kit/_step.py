@@ -57,10 +57,12 @@ class ModelStep(ABC):
         may_resume: The framework may catch an exception from `GatedRun.answer` and call it again,
             as when another model takes over. The call then keeps its feedback and its count of
             retries, and is recorded as interrupted only when the run is closed.
+        schema: The JSON Schema of the agent's output type, which a reviewer's edit must fit.
     """
 
     can_retry: bool = True
     may_resume: bool = False
+    schema: dict[str, Any] | None = None
 
     @abstractmethod
     async def ask(self, correction: Correction | None) -> Any:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from rubricgate._extras import needs_extra
 
 with needs_extra("pydantic-ai"):
-    from ._capability import GateCapability
+    from ._attach import GateCapability
 
 if TYPE_CHECKING:
     from ._evaluator import RubricEvaluator

@@ -1,10 +1,13 @@
-"""Taking a model response apart, and rebuilding it with only what may be seen."""
+"""Taking responses apart, rebuilding them with only what may be seen, and adding feedback."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from pydantic_ai.messages import (
     FilePart,
+    ModelMessage,
+    ModelRequest,
+    ModelRequestPart,
     ModelResponse,
     ModelResponsePart,
     NativeToolCallPart,
@@ -12,8 +15,10 @@ from pydantic_ai.messages import (
     TextPart,
     ThinkingPart,
     ToolCallPart,
+    ToolReturnPart,
+    UserPromptPart,
 )
-from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.models import Model, ModelRequestParameters
 
 Parts = Sequence[ModelResponsePart]
 _SHOWN_TO_USERS = (TextPart, SpeechPart, FilePart)
@@ -49,9 +54,10 @@ def with_only_answer(
     return with_new_parts(response, parts if answer is written else [*parts, *answer])
 
 
-def without_text(response: ModelResponse) -> ModelResponse:
-    """A turn on the way to the answer, without the text that no rubric scored."""
-    kept = [part for part in response.parts if not isinstance(part, _SHOWN_TO_USERS)]
+def as_tool_turn(response: ModelResponse, *, keeps_text: bool) -> ModelResponse:
+    """A turn on the way to the answer, with nothing in it for users but text that was accepted."""
+    dropped = (SpeechPart, FilePart) if keeps_text else _SHOWN_TO_USERS
+    kept = [part for part in response.parts if not isinstance(part, dropped)]
     return response if len(kept) == len(response.parts) else with_parts(response, kept)
 
 
@@ -115,3 +121,45 @@ def _last_text(response: ModelResponse) -> Parts:
         elif isinstance(part, TextPart | SpeechPart) and part.content:
             latest.append(part)
     return latest or earlier
+
+
+def with_feedback(
+    messages: list[ModelMessage],
+    feedback: str,
+    draft: ModelResponse | None,
+    at: int,
+    model: Model,
+    parameters: ModelRequestParameters,
+) -> list[ModelMessage]:
+    """Put a draft and its feedback before the message at `at`."""
+    before, after = messages[:at], messages[at:]
+    if draft is None and before and (prompt := _prompt_with_feedback(before[-1], feedback)):
+        return [*before[:-1], prompt, *after]
+    # Prepend a dummy prompt, so that the feedback is not formatted as the first message.
+    dummy = ModelRequest.user_text_prompt("...")
+    _, *added = model.prepare_messages([dummy, *_exchange(draft, feedback)], parameters)
+    return [*before, *added, *after]
+
+
+def _prompt_with_feedback(message: ModelMessage, feedback: str) -> ModelRequest | None:
+    """One message, since many chat templates refuse two from the user in a row."""
+    if not isinstance(message, ModelRequest) or not message.parts:
+        return None
+    *earlier, prompt = message.parts
+    if not isinstance(prompt, UserPromptPart):
+        return None
+    asked = prompt.content
+    content = f"{asked}\n\n{feedback}" if isinstance(asked, str) else [*asked, feedback]
+    return replace(message, parts=[*earlier, replace(prompt, content=content)])
+
+
+def _exchange(draft: ModelResponse | None, feedback: str) -> list[ModelMessage]:
+    # Not a RetryFeedbackPart: it brings a system note about its fence, which small models answer
+    # in place of the question.
+    if draft is None or not (draft.text or draft.tool_calls or draft.files):
+        return [ModelRequest([UserPromptPart(feedback)])]
+    results: list[ModelRequestPart] = [
+        ToolReturnPart(call.tool_name, feedback, call.tool_call_id, outcome="retried")
+        for call in draft.tool_calls
+    ]
+    return [draft, ModelRequest(results or [UserPromptPart(feedback)])]

@@ -1,20 +1,89 @@
-"""Between response parts and values of the agent's output type, in both directions."""
+"""Between response parts and values of the agent's output type, in both directions.
+
+A draft is parsed by a dry run of the agent's own pipeline: `RunContext.submit_output` applies the
+schema, output functions, validators and other capabilities' hooks. Our outermost hook keeps what
+comes out and raises `ModelRetry`, which makes pydantic-ai drop the submission and spends none of
+the agent's retries.
+"""
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pydantic_ai import RunContext, ToolDefinition
+from pydantic import ValidationError
+from pydantic_ai import ModelRetry, RunContext, ToolDefinition
 from pydantic_ai.messages import FilePart, SpeechPart, TextPart, ToolCallPart
 from pydantic_ai.models import ModelRequestParameters
+from pydantic_ai.output import OutputContext
 from pydantic_core import to_jsonable_python
 
-from rubricgate.integrations.kit import Malformed, to_type
+from rubricgate.integrations.kit import GateHook, Malformed, to_plain, to_type
 
-from ._dry_run import OutputDryRun
-from ._responses import Parts
+from ._messages import Parts
+from ._private_api import outside_output_pipeline
+from ._run import StageHooks
+
+Handler = Callable[[Any], Awaitable[Any]]
+
+
+@dataclass
+class OutputDryRun:
+    """One submission, and what became of it.
+
+    Attributes:
+        raw: The model's own JSON, to be parsed in place of `args`.
+        parse_only: Stop short of output functions and validators.
+        is_rewritten: `value` is not what the model wrote.
+    """
+
+    name: str
+    args: dict[str, Any]
+    raw: str | dict[str, Any] | None = None
+    parse_only: bool = False
+    value: Any = None
+    is_rewritten: bool = False
+    context: OutputContext | None = None
+    _error: Exception | None = None
+
+    async def run(self, ctx: RunContext[Any]) -> None:
+        """Raises `Malformed` if the agent would have asked the model again."""
+        try:
+            with outside_output_pipeline():
+                await ctx.submit_output(self.name, self.args)
+        except ModelRetry as retry:
+            if self._error is None:
+                if self.context is None:
+                    raise Malformed(retry.message) from None
+                return
+        raise self._error or RuntimeError(
+            "another capability's wrap_output_process caught the ModelRetry that holds a draft "
+            "back; list GateCapability before it"
+        )
+
+    async def validate(self, output: Any, handler: Handler) -> Any:
+        return await self._contained(handler, output if self.raw is None else self.raw)
+
+    async def process(self, context: OutputContext, output: Any, handler: Handler) -> None:
+        self.value = output
+        if not self.parse_only:
+            written = to_plain(output)  # A copy, since a validator may change it in place.
+            self.value = await self._contained(handler, output)
+            self.is_rewritten = to_plain(self.value) != written
+        self.context = context
+        raise ModelRetry("held until it is scored")
+
+    async def _contained(self, handler: Handler, output: Any) -> Any:
+        # Any other exception would leave the submission pending, and bar the next one.
+        try:
+            return await handler(output)
+        except (ModelRetry, ValidationError):
+            raise
+        except Exception as error:
+            self._error = error
+            raise ModelRetry("the output could not be processed") from None
 
 
 class Output(NamedTuple):
@@ -108,6 +177,40 @@ class Outputs:
         finally:
             self.dry_run = None
         return dry_run
+
+
+class AnsweringHooks(StageHooks):
+    """Parses the output during the model request, and reuses it in the output hooks."""
+
+    def __init__(self, hook: GateHook, id: str | None, output_type: Any = None) -> None:
+        super().__init__(hook, id)
+        self._outputs = Outputs(output_type)
+        self._released: Output | None = None
+
+    async def wrap_output_validate(
+        self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any, handler: Handler
+    ) -> Any:
+        if dry_run := self._outputs.dry_run:
+            return await dry_run.validate(output, handler)
+        if self._released is not None and self._released.matches(output):
+            return self._released.value
+        return await handler(output)
+
+    async def wrap_output_process(
+        self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any, handler: Handler
+    ) -> Any:
+        if dry_run := self._outputs.dry_run:
+            await dry_run.process(output_context, output, handler)
+        if self._released is not None and self._released.matches(output):
+            return self._released.value  # Its output function and validators have run already.
+        return await super().wrap_output_process(
+            ctx, output_context=output_context, output=output, handler=handler
+        )
+
+    async def _submit_if_empty(self, ctx: RunContext[Any]) -> None:
+        """The agent would take an empty text for no answer, and ask again."""
+        if self._released is not None and self._released.raw == "":
+            await ctx.submit_output(list(ctx.output_tools)[-1], {"response": ""})
 
 
 def _raw(parts: Parts) -> str | dict[str, Any] | None:

@@ -10,14 +10,20 @@ from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Ins
 from rubricgate import Gate, GateSelector, RubricError
 from rubricgate.integrations.kit import ExtraContext, GateHook, Stage
 
-from ._history import context_of
-from ._input_stage import InputHooks
-from ._output_stage import OutputHooks, ShadowOutputHooks
-from ._tool_call_stage import ToolCallHooks
-from ._tool_result_stage import ToolResultHooks
+from ._input import InputHooks
+from ._output import FinalOutputHooks, OutputHooks
+from ._run import Run, StageHooks
+from ._tools import ToolCallHooks, ToolResultHooks
 
 if TYPE_CHECKING:
     from pydantic_ai.durable_exec import DurabilityEngineSpec
+
+_HOOKS: dict[Stage, type[StageHooks]] = {
+    "input": InputHooks,
+    "output": FinalOutputHooks,
+    "tool_call": ToolCallHooks,
+    "tool_result": ToolResultHooks,
+}
 
 
 @dataclass
@@ -123,14 +129,14 @@ class GateCapability(AbstractCapability[Any]):
             RubricError: It is a realtime session, and the gate is not in shadow mode.
         """
         hook = self._hook
-        run = hook.start(lambda: context_of(ctx, ctx.messages))
+        run = Run(ctx).gates.run_of(hook)
         if ctx.realtime and run.is_enforcing:
             raise RubricError(
                 "a realtime session speaks before a gate can score; use GateCapability with "
                 "run(), run_stream() or iter(), or pass the transcript to gate.adecide()"
             )
-        if hook.stage == "output":
-            return (OutputHooks if run.is_enforcing else ShadowOutputHooks)(hook, run, self.id)
-        if hook.stage == "input":
-            return InputHooks(hook, run, self.id)
-        return (ToolCallHooks if hook.stage == "tool_call" else ToolResultHooks)(hook, run, self.id)
+        if isinstance(hook.gate, GateSelector):  # It chooses once for the run.
+            hook = GateHook(run.gate, stage=hook.stage, tools=hook.tools, context=self.context)
+        if hook.stage == "output" and run.is_enforcing:
+            return OutputHooks(hook, self.id, run.gate.rubric.output_type)
+        return _HOOKS[hook.stage](hook, self.id)

@@ -12,7 +12,7 @@ from pydantic_ai.toolsets import ToolsetTool
 # pydantic-ai takes no submission while this flag is set, and an agent that another agent's output
 # function runs inherits it. Were it renamed, only such a hand-off would fail, and loudly.
 _IN_PIPELINE = getattr(_output, "_IN_OUTPUT_PIPELINE", ContextVar[bool]("unused"))
-_OUTPUT_SCHEMA_OF = attrgetter("_output_submitter.ctx.deps.output_schema")
+_RUN_STATE_OF = attrgetter("_output_submitter.ctx.deps")
 
 
 @contextmanager
@@ -27,9 +27,14 @@ def outside_output_pipeline() -> Iterator[None]:
 def can_pause(ctx: RunContext[Any]) -> bool:
     """Whether this run's `output_type` has `DeferredToolRequests`."""
     try:
-        return bool(_OUTPUT_SCHEMA_OF(ctx).allows_deferred_tools)
+        return bool(_RUN_STATE_OF(ctx).output_schema.allows_deferred_tools)
     except AttributeError:
         return True  # If it cannot, pydantic-ai raises an error that names the remedy.
+
+
+def set_prompt(ctx: RunContext[Any], prompt: Any) -> None:
+    """Change the `ctx.prompt` that tools and instructions get for the rest of the run."""
+    ctx.prompt = _RUN_STATE_OF(ctx).prompt = prompt
 
 
 def accepts_any_arguments(tool: ToolsetTool[Any]) -> bool:
