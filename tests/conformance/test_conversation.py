@@ -255,7 +255,7 @@ def test_a_tools_attachment_and_a_summary_are_not_the_users_words():
 def test_a_structured_answer_is_no_tool_call():
     context = with_result("Final result processed.")
     assert (context["tool_history"], context["sources"]) == ([], [])
-    assert context["messages"][-1] == {"role": "assistant", "content": json.dumps(ARGS)}
+    assert context["messages"][-1] == {"role": "assistant", "content": '{"id":"ZX91"}'}
 
 
 ENCODED = base64.b64encode(b"Fee: 18?>").decode()

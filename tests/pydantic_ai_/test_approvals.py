@@ -14,6 +14,7 @@ import pytest
 from pydantic import BaseModel
 from pydantic_ai import (
     Agent,
+    ApprovalRequired,
     DeferredToolRequests,
     DeferredToolResults,
     ModelMessagesTypeAdapter,
@@ -26,6 +27,7 @@ from pydantic_ai import (
 
 from rubricgate import (
     Escalate,
+    Escalated,
     Fallback,
     NotAccepted,
     Reject,
@@ -198,15 +200,24 @@ async def test_a_lone_model_parameter_is_scored_and_edited_under_its_name(store,
     assert paid == [Refund(amount=45)]
 
 
-async def test_a_run_that_cannot_pause_tells_the_model_to_wait(store, paid):
+async def test_a_run_that_cannot_pause_raises_with_its_ticket(store, paid):
     script = Script([refund_call(900)], "Done.")
     agent = desk(script, paid, limit(Escalate(), store=store), output_type=str)
 
-    with pytest.warns(UserWarning, match="Add DeferredToolRequests"):
-        result = await agent.run("Go.")
+    with pytest.raises(Escalated) as raised:
+        await agent.run("Go.")
 
-    assert (result.output, paid, len(store.tickets())) == ("Done.", [], 1)
-    assert "waiting for a person" in results_in(result)[0][1]
+    assert ([raised.value.decision.id], paid) == ([ticket.id for ticket in store.tickets()], [])
+
+
+async def test_a_tool_may_not_ask_for_approval_after_the_gates_is_spent(paid):
+    def refund(amount: int) -> None:
+        raise ApprovalRequired
+
+    person = limit(Escalate(to=lambda _: Review.approve()))
+
+    with pytest.raises(RubricError, match="requires_approval=True"):
+        await desk(Script([refund_call(900)]), paid, person, tools=[refund]).run("Go.")
 
 
 async def test_a_new_prompt_during_a_pause_is_the_frameworks_error(agent):
@@ -236,17 +247,17 @@ async def test_a_tool_that_requires_approval_is_gated_after_it_gets_it(store, pa
     assert paid == [900]
 
 
-@pytest.mark.parametrize("has_output_gate", [False, True])
-async def test_under_run_stream_a_pause_after_text_needs_an_output_gate(
-    store, paid, has_output_gate
-):
-    gates = [limit(Escalate(), store=store), *[GateCapability(gate_of())] * has_output_gate]
-    agent = desk(Script([TextPart("One moment."), refund_call(900)]), paid, *gates)
+async def test_under_run_stream_a_call_after_text_pauses_or_raises(store, paid):
+    async def output_with(*gates):
+        script = Script([TextPart("One moment."), refund_call(900)])
+        agent = desk(script, paid, limit(Escalate(), store=store), *gates)
+        async with agent.run_stream("Refund it.") as result:
+            return await result.get_output()
 
-    async with agent.run_stream("Refund it.") as result:
-        output = await result.get_output()
-
-    assert (isinstance(output, DeferredToolRequests), paid) == (has_output_gate, [])
+    assert isinstance(await output_with(GateCapability(gate_of())), DeferredToolRequests)
+    with pytest.raises(Escalated):
+        await output_with()
+    assert paid == []
 
 
 async def test_other_processes_pay_once_though_one_is_killed(agent, store, tmp_path):

@@ -15,8 +15,10 @@ CASES = [
     *conformance_cases(drivers.run_stream_events, stages=OTHER_STAGES),
     *conformance_cases(drivers.iterate, stages=OTHER_STAGES),
 ]
-# With no gate that acts, `run_stream` takes the text beside this case's tool call as the answer.
-CASES = [case for case in CASES if case.name != "run_stream-output-shadow"]
+# With no gate that acts, `run_stream` takes the text beside a tool call as the answer.
+CASES = [
+    each for each in CASES if each.name != "run_stream-output-shadow_scores_text_beside_a_call"
+]
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

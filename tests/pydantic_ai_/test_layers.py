@@ -90,16 +90,13 @@ async def test_a_fallback_layer_that_catches_the_rejection_leads_to_another_gate
     assert [type(error) for error in raised.value.exceptions] == [Rejected, Rejected]
 
 
-@pytest.mark.parametrize(
-    ("retry_on", "calls"), [((Exception,), 3), (lambda e: not isinstance(e, NotAccepted), 1)]
-)
-async def test_a_retry_layer_that_catches_an_escalation_opens_a_ticket_each_time(retry_on, calls):
+async def test_a_retry_layer_that_catches_an_escalation_opens_no_more_tickets():
     tickets = []
-    layer = RetryOnModelErrors(retry_on=retry_on, max_attempts=3, initial_delay=0)
+    layer = RetryOnModelErrors(retry_on=(Exception,), max_attempts=3, initial_delay=0)
 
     with pytest.raises(NotAccepted):
         await agent_of(Script(BAD), Escalate(to=tickets.append), beside=[layer]).run("Well?")
-    assert len({ticket.id for ticket in tickets}) == calls
+    assert len(tickets) == 1
 
 
 async def slowly(output, context):

@@ -56,12 +56,12 @@ async def test_the_span_of_an_output_function_holds_its_arguments(include_conten
     assert (BAD in str(traces)) is include_content
 
 
-async def test_a_tool_turn_after_feedback_keeps_its_arguments_and_reasoning():
+async def test_a_tool_turn_after_feedback_keeps_its_arguments_but_not_its_reasoning():
     turn = [ThinkingPart("DRAFT-1"), ToolCallPart("same", {"text": "DRAFT-2"})]
 
     result = await agent_of(Script(BAD, turn, GOOD), Retry(), tools=[same]).run("Well?")
 
-    assert result.all_messages()[1].parts == turn
+    assert result.all_messages()[1].parts == turn[1:]
 
 
 async def test_the_call_of_a_tool_that_submits_the_output_stays_in_history():
@@ -86,11 +86,11 @@ async def test_the_input_of_an_output_function_stays_once_its_result_is_accepted
     assert (result.output, result.response.parts) == (3, [TextPart(BAD)])
 
 
-async def test_a_response_that_another_capability_rewrote_stays_in_history():
+async def test_a_response_that_another_capability_rewrote_is_gated_in_history_too():
     class Rewriting(AbstractCapability):
         async def after_model_request(self, ctx, *, request_context, response):
             return ModelResponse([TextPart(BAD)])
 
     result = await agent_of(Script(GOOD), Fallback("n/a"), beside=[Rewriting()]).run("Well?")
 
-    assert (result.output, result.response.text) == ("n/a", BAD)
+    assert (result.output, result.response.text) == ("n/a", "n/a")

@@ -3,20 +3,31 @@
 import pytest
 from pydantic_ai import (
     Agent,
+    BinaryContent,
     CallDeferred,
+    DeferredToolRequests,
     DeferredToolResults,
     InstrumentationSettings,
     ModelRequest,
+    ModelResponse,
     ModelRetry,
     RunContext,
+    TextPart,
     Tool,
     ToolCallPart,
     ToolDefinition,
     ToolFailed,
     ToolReturn,
+    WebSearchTool,
     capture_run_messages,
 )
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Instrumentation
+from pydantic_ai.capabilities import (
+    AbstractCapability,
+    CapabilityOrdering,
+    HandleDeferredToolCalls,
+    Instrumentation,
+    NativeTool,
+)
 from pydantic_ai.exceptions import SkipToolExecution
 from pydantic_ai.toolsets import ExternalToolset, FunctionToolset
 
@@ -239,17 +250,89 @@ async def test_a_result_gate_does_not_score_what_a_call_gate_said():
     assert [decision.stage for decision in decisions] == ["tool_call"]
 
 
-async def test_a_result_that_the_caller_supplies_is_not_gated():
+@pytest.mark.parametrize("inline", [False, True])
+@pytest.mark.parametrize("supplied", [BAD, ToolReturn("fine", content=BAD), ModelRetry(BAD)])
+async def test_a_result_that_the_caller_supplies_is_gated(supplied, inline):
     def fetch():
         raise CallDeferred
 
-    agent = desk(Script(FETCH, GOOD), [], at("tool_result"), tools=[fetch])
-    history = reloaded(await agent.run("Well?"))
+    script, results = Script(FETCH, GOOD), DeferredToolResults(calls={"1": supplied})
+    handlers = [HandleDeferredToolCalls(lambda ctx, requests: results)] * inline
+    agent = desk(script, [], at("tool_result"), *handlers, tools=[fetch])
 
-    supplied = DeferredToolResults(calls={"1": BAD})
-    result = await agent.run(message_history=history, deferred_tool_results=supplied)
+    result = await agent.run("Well?")
+    if not inline:
+        result = await agent.run(message_history=reloaded(result), deferred_tool_results=results)
 
-    assert results_in(result) == [("success", BAD)]
+    assert result.output == GOOD
+    assert "DRAFT" not in repr([script.requests, result.all_messages()])
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"toolsets": [ExternalToolset([ToolDefinition(name="pay")])]}, "outside the agent"),
+        ({"capabilities": [NativeTool(WebSearchTool())]}, "runs web_search on its own side"),
+        ({"output_type": refund}, "output function"),
+    ],
+)
+async def test_a_gate_on_all_tools_refuses_those_that_it_cannot_see(options, error):
+    def run(tools):
+        is_call = "output_type" in options
+        script = Script([ToolCallPart("final_result", {"amount": 1})] if is_call else GOOD)
+        gates = [*options.get("capabilities", ()), at("tool_call", tools=tools)]
+        defaults = {"tools": [refund], "output_type": [str, DeferredToolRequests]}
+        return Agent(script.model, **defaults | options | {"capabilities": gates}).run("Well?")
+
+    with pytest.raises(RubricError, match=error):
+        await run(None)
+    assert (await run(["refund"])).output in (GOOD, "paid")
+
+
+async def test_tools_and_instructions_do_not_get_what_the_input_gate_removed():
+    def fetch(ctx: RunContext):
+        return ctx.prompt
+
+    mask = at("input", Fallback(using=lambda _: "Where is it?", then=Reject()))
+    script = Script(FETCH, GOOD)
+    agent = Agent(script.model, tools=[fetch], capabilities=[mask])
+
+    assert results_in(await agent.run(BAD)) == [("success", "Where is it?")]
+    with pytest.raises(RubricError, match=r"do not copy ctx\.prompt"):
+        await agent.run(BAD, instructions=lambda ctx: f"Answer {ctx.prompt.upper()}")
+    assert "DRAFT" not in repr(script.requests)
+
+
+async def test_an_approved_input_stands_in_a_later_turn_of_another_process():
+    def agent():
+        person = at("input", Escalate(to=lambda _: Review.approve()))
+        return Agent(script.model, capabilities=[person])
+
+    script = Script(GOOD)
+    await agent().run("And now?", message_history=reloaded(await agent().run(BAD)))
+
+    assert BAD in repr(script.requests[-1])
+
+
+async def test_an_attached_text_file_and_text_before_a_prefill_are_input():
+    agent = Agent(Script(GOOD).model, capabilities=[at("input")])
+    prefill = [ModelRequest.user_text_prompt(BAD), ModelResponse([TextPart("Sure,")])]
+
+    with pytest.raises(Rejected):
+        await agent.run(["Read this.", BinaryContent(BAD.encode(), media_type="text/plain")])
+    with pytest.raises(Rejected):
+        await agent.run(message_history=prefill, instructions="Be brief.")
+
+
+async def test_calls_are_tagged_with_the_conversation_unless_the_user_has_done_so():
+    agent = Agent(Script(GOOD).model, capabilities=[at("input"), at("output")])
+
+    with capture() as decisions:
+        await agent.run("Well?", conversation_id="c1")
+        with capture({"conversation": "mine"}):
+            await agent.run("Well?")
+
+    assert [each.tags["conversation"] for each in decisions] == ["c1", "c1", "mine", "mine"]
 
 
 @pytest.mark.parametrize("prompt", [BAD, ["Hello.", BAD], None])

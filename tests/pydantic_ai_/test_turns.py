@@ -229,6 +229,7 @@ async def test_checks_get_the_conversation_as_plain_data(tools):
     gate = gate_of(check=lambda _, context: seen.append(dict(context)) or True)
     agent = Agent(
         Script([notify("old")], "done", [notify()], GOOD).model,
+        instructions="Be brief.",
         tools=tools,
         capabilities=[GateCapability(gate, context=lambda c: {"user": c["deps"].upper()})],
     )
@@ -236,6 +237,7 @@ async def test_checks_get_the_conversation_as_plain_data(tools):
     first = await agent.run("Hello", deps="kim")
     await agent.run(["Well?", "Tell me."], deps="kim", message_history=first.all_messages())
 
+    assert [call["turn"] for call in seen[-1].pop("tool_history")] == [1, 2]
     assert seen[-1] == {
         "prompt": "Well?\nTell me.",
         "messages": [
@@ -248,6 +250,9 @@ async def test_checks_get_the_conversation_as_plain_data(tools):
         "tool_calls": [{"name": "notify", "args": {"to": "kim"}, "id": "call-kim"}],
         "tool_results": [{"name": "notify", "content": {"sent": "kim"}, "id": "call-kim"}],
         "sources": ['{"sent": "old"}', '{"sent": "kim"}'],
+        "instructions": "Be brief.",
+        "user_messages": ["Hello", "Well?\nTell me."],
+        "results": {"notify": [{"sent": "old"}, {"sent": "kim"}]},
         "deps": "kim",
         "user": "KIM",
     }

@@ -169,7 +169,9 @@ def result_context(context: dict[str, Any], call: ToolCall) -> dict[str, Any]:
 def _as_text(value: Any) -> str:
     if value is None:
         return ""
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
 def chat_context(messages: Iterable[Any]) -> dict[str, Any]:

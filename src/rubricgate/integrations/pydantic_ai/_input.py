@@ -111,7 +111,8 @@ class InputHooks(AnsweringHooks):
         for message, text in replacements:
             if message.origin.content == ctx.prompt:
                 _refuse_copies(message.text, text, ctx, request)
-                set_prompt(ctx, _content(message.origin, text))
+                self.run.prompt = _content(message.origin, text)
+                set_prompt(ctx, self.run.prompt)
         if gates.enforces("input"):
             self._mark_cleared(ctx)
         self._cleared |= {prompt.timestamp for prompt in _prompts_in(ctx.messages)}

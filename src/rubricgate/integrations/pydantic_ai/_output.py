@@ -148,7 +148,8 @@ class AgentStep(ModelStep):
         return reply.output.value
 
     def messages(self, reply: Reply) -> list[ModelResponse]:
-        return [reply.response]
+        # A suspended response is joined to the next, which is scored without this one's text.
+        return [] if reply.response.state == "suspended" else [reply.response]
 
     async def conform(self, substitute: Any) -> Any:
         request = self._request
@@ -320,7 +321,8 @@ class FinalOutputHooks(StageHooks):
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
         is_shadow = self.leads and not isinstance(self, OutputHooks)
-        if is_shadow and answer_parts(response, request_context.model_request_parameters) is None:
+        parameters = request_context.model_request_parameters
+        if is_shadow and response.tool_calls and answer_parts(response, parameters) is None:
             await self.gates(ctx).text_beside_calls(response.text or "")
         return response
 
@@ -352,6 +354,8 @@ class OutputHooks(AnsweringHooks, FinalOutputHooks):
     Only an output that came some other way, such as from a tool, is left to `FinalOutputHooks`.
     """
 
+    _response: ModelResponse | None = None
+
     async def wrap_model_request(
         self,
         ctx: RunContext[Any],
@@ -361,18 +365,18 @@ class OutputHooks(AnsweringHooks, FinalOutputHooks):
     ) -> ModelResponse:
         if not self.leads:
             return await handler(request_context)
-        self._ctx, self._has_responded = ctx, False
+        self._ctx, self._response = ctx, None
         try:
             response = await handler(request_context)
         except SkipModelRequest as skip:
             response = skip.response
-        if self._has_responded:
+        if self._response is not None and self._response.text == response.text:
             return response
 
         async def supplied(messages: list[ModelMessage]) -> ModelResponse:
             return response
 
-        # Another capability answered in place of the model.
+        # Another capability answered in place of the model, or rewrote its answer.
         asked = request_context
         settings, parameters = asked.model_settings, asked.model_request_parameters
         request = Request(asked.model, asked.messages, settings, parameters, supplied)
@@ -388,7 +392,7 @@ class OutputHooks(AnsweringHooks, FinalOutputHooks):
         _refuse_server_side_conversation(request)
         step = AgentStep(ctx, request, self._outputs, can_retry)
         response, self._released = await step.respond(self.gates(ctx))
-        self._has_responded = True
+        self._response = response
         if self._released is not None:
             self._ruled = self._released.value, self._released.value
         await self._submit_if_empty(ctx)

@@ -23,13 +23,14 @@ class Run:
 
     Attributes:
         ctx: The context that pydantic-ai last gave one of our hooks.
+        prompt: The run's prompt, as the input gates left it.
         stages: The hooks of each gate, outermost first.
         prompts: The times of prompts that stand beside tool results, yet are the user's.
         notes: By the `id` of a tool call, what to tell the model of its edited arguments.
     """
 
     def __init__(self, ctx: RunContext[Any]) -> None:
-        self.ctx, self.instructions = ctx, ""
+        self.ctx, self.prompt, self.instructions = ctx, ctx.prompt, ""
         self.stages: list[StageHooks] = []
         self.prompts: set[datetime] = set()
         self.notes: dict[int, str] = {}
@@ -57,13 +58,13 @@ class Run:
             if isinstance(part, UserPromptPart)
             if part.timestamp in self.prompts
             or part.timestamp.timestamp() in cleared
-            or (message.run_id == self.ctx.run_id and part.content == self.ctx.prompt)
+            or (message.run_id == self.ctx.run_id and part.content == self.prompt)
         ]
 
     def _keys(self) -> dict[str, Any]:
         keys = {"deps": self.ctx.deps, "instructions": self.instructions}
-        if self.ctx.prompt is not None:  # A history processor may have rewritten the message.
-            [message] = read_messages([{"role": "user", "content": self.ctx.prompt}])
+        if self.prompt is not None:  # A history processor may have rewritten the message.
+            [message] = read_messages([{"role": "user", "content": self.prompt}])
             keys["prompt"] = message.text
         return keys
 
