@@ -35,6 +35,8 @@ def can_pause(ctx: RunContext[Any]) -> bool:
 def set_prompt(ctx: RunContext[Any], prompt: Any) -> None:
     """Change the `ctx.prompt` that tools and instructions get for the rest of the run."""
     ctx.prompt = _RUN_STATE_OF(ctx).prompt = prompt
+    if ctx.tool_manager is not None and ctx.tool_manager.ctx is not None:
+        ctx.tool_manager.ctx.prompt = prompt  # It was copied for this step already.
 
 
 def accepts_any_arguments(tool: ToolsetTool[Any]) -> bool:
