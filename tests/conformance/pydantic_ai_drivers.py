@@ -7,6 +7,9 @@ from tests.pydantic_ai_.models import model_of, parts_for
 
 from .driver import PROMPT, Answer, Driver
 
+# The shipped suite has the rules. These differ by how the caller reads the run.
+Driver = partial(Driver, scenarios=("reject", "retry-accept", "retry-fallback"))
+
 
 def agent_for(gate, call, marker):
     model = model_of(lambda messages, info: parts_for(call.draft(messages), info))

@@ -1,4 +1,4 @@
-"""Every way of running a gate makes the same decisions, and lets no rejected draft out."""
+"""The entry points that the shipped suite cannot drive decide alike, and let no draft out."""
 
 import asyncio
 import inspect
@@ -32,6 +32,7 @@ def cases(**scenarios):
             for kind in driver.output_types
             for name, scenario in scenarios.items()
             if driver.changes_answers or not scenario.changes_answer
+            if driver.scenarios is None or name in driver.scenarios
         ],
     )
 

@@ -1,0 +1,248 @@
+"""The two tool stages: a call's arguments before it runs, and its result before it is read."""
+
+from collections.abc import (
+    AsyncIterator,
+    Callable,
+    Hashable,
+    Sequence,
+)
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+from ..._base import to_plain
+from ..._conversation import (
+    DID_NOT_RUN,
+    RAN_WITH,
+    Conversation,
+    Entries,
+    ToolCall,
+    result_context,
+)
+from ..._gating import Review, settings_of
+from ..._gating.readers import tool_result_text
+from ._arguments import PendingCall, faults_in, json_schema, validated
+from ._gates import MAX_RULINGS, Around, Hooks, Progress, RunGates
+from ._history import split_at_reply
+from ._hook import GateHook
+from ._step import Verdict, as_text
+
+
+class ToolGates(RunGates):
+    async def before_tool(
+        self,
+        call: PendingCall,
+        *,
+        claim: bool = True,
+        review: Review | None = None,
+        hooks: Hooks = None,
+        around: Around | None = None,
+    ) -> Verdict:
+        """Validate a call's arguments, and rule on them until every gate has passed the same ones.
+
+        Give it every call of a gated agent, so that rules can count a call's siblings.
+
+        Args:
+            call: The call.
+            claim: Spend its approvals, so that it runs at most once. Pass `False` while something
+                else can still hold the call back, and call again just before the tool runs. A gate
+                does not rule twice on the same arguments.
+            review: An answer that came through the framework. It goes to the ticket that is open.
+            hooks: The gates to ask. By default, all.
+            around: Wraps each gate's ruling.
+
+        Returns:
+            On `proceed`, run the tool. If a gate acts on it, use the arguments in `value`.
+        """
+        watching = self._at("tool_call", hooks)
+        if not watching:
+            return Verdict("proceed", call.arguments)
+        covering = [hook for hook in watching if _name_in(hook, call)]
+        acting, identity = self._acting(covering), (call.turn, call.key, call.id, call.name)
+        try:
+            progress = self._progress(identity, call, covering)
+        except Exception as error:
+            if acting:
+                message = f"{DID_NOT_RUN}, since its arguments do not fit: {faults_in(error)}"
+                return Verdict("refuse", message=message)
+            progress = Progress(None, call.arguments)  # Shadow gates score them as they are.
+        async with self._one_call_at_a_time(bool(covering)) as let_next_call_in:
+            siblings = self._siblings.setdefault(call.turn, {})
+            siblings[progress] = call
+            rule = partial(self._rule_on_call, call, progress, [review], around, let_next_call_in)
+            verdict = await self._clear(progress, covering, call.key, rule)
+        if claim:
+            self._calls.pop(identity, None)
+            verdict = await self._claim(progress, verdict)
+        if verdict.action in ("refuse", "substitute"):
+            siblings.pop(progress, None)
+        if verdict.action != "proceed":
+            return replace(verdict, can_resume=verdict.can_resume and call.key is not None)
+        note = RAN_WITH + as_text(verdict.value) if verdict.is_edited else ""
+        return replace(verdict, value=verdict.value if acting else call.arguments, note=note)
+
+    async def reviewed_result(
+        self, call: PendingCall, *, review: Review | None = None, hooks: Hooks = None
+    ) -> Verdict | None:
+        """Find a result that went to a reviewer before a pause. Call it before `before_tool`.
+
+        Args:
+            call: The call.
+            review: As for `before_tool`.
+            hooks: The gates to ask. By default, all.
+
+        Returns:
+            `None` if there is none. Otherwise the tool has run, and must not run again: the
+            verdict is never `proceed`, and `substitute` has the result.
+        """
+        hooks = [hook for hook in self._at("tool_result", hooks) if _name_in(hook, call)]
+        for at, hook in reversed(list(enumerate(hooks))):
+            run, about = self.run_of(hook), {"context": partial(self._result_context, call)}
+            about["conform_edit"] = call.conform_result
+            key = self._key(hook, call.key)
+            if (verdict := await run.recall(key, tool=_name_in(hook, call), **about)) is None:
+                continue
+            if verdict.action == "wait" and review is not None:
+                verdict = await run.resume(verdict.checkpoint(), review, **about)
+            if verdict.action == "proceed":
+                verdict = await self.after_tool(call, verdict.value, hooks=hooks[at + 1 :])
+            action = "substitute" if verdict.action == "proceed" else verdict.action
+            return replace(verdict, action=action, tool_ran=True)
+        return None
+
+    async def after_tool(
+        self, call: PendingCall, result: Any, *, hooks: Hooks = None, around: Around | None = None
+    ) -> Verdict:
+        """Rule on what a tool gave back.
+
+        Args:
+            call: The call.
+            result: What the model would read, an error's text included, or an `Unscorable`.
+            hooks: The gates to ask. By default, all.
+            around: Wraps each gate's ruling.
+
+        Returns:
+            On `proceed`, the tool's own result goes on. On `substitute`, `value` replaces it.
+        """
+        context, outcome = cache(partial(self._result_context, call)), Verdict("proceed", result)
+        for hook in self._at("tool_result", hooks):
+            if (tool := _name_in(hook, call)) is None:
+                continue
+            fit, key = call.conform_result, self._key(hook, call.key)
+            verdict = await self._rule(
+                hook,
+                tool_result_text(outcome.value),
+                context,
+                around,
+                [],
+                tool=tool,
+                key=key,
+                conform=fit,
+                conform_edit=fit,
+            )
+            if verdict.action in ("refuse", "wait"):
+                return replace(verdict, tool_ran=True, can_resume=verdict.can_resume and bool(key))
+            if verdict.action == "substitute" or verdict.is_edited:
+                outcome = replace(verdict, action="substitute")
+        return replace(outcome, tool_ran=True)
+
+    async def withdraw(self, key: str) -> None:
+        """Close the tickets of a paused call that will never be resumed.
+
+        Args:
+            key: The `PendingCall.key` of a call that the conversation has moved on without.
+        """
+        for hook in self._acting([*self._at("tool_call", None), *self._at("tool_result", None)]):
+            for earlier in range(MAX_RULINGS if hook.stage == "tool_call" else 1):
+                await self.run_of(hook).withdraw(str(self._key(hook, key, earlier)))
+
+    def _progress(
+        self, identity: Hashable, call: PendingCall, hooks: Sequence[GateHook]
+    ) -> Progress:
+        """Where a call stands. Raises if its arguments do not fit."""
+        progress, given = self._calls.get(identity), to_plain(call.arguments)
+        is_known = progress is not None and (progress.passed or progress.stopped)
+        if (
+            progress is not None
+            and is_known
+            and given in (progress.given, to_plain(progress.value))
+        ):
+            return progress
+        value = validated(call, call.arguments) if hooks else call.arguments
+        if progress is None:
+            return self._calls.setdefault(identity, Progress(given, value))
+        if to_plain(value) != to_plain(progress.value):  # Other code has changed them since.
+            progress.change(value)
+        progress.given, progress.value, progress.stopped = given, value, None
+        return progress
+
+    async def _rule_on_call(
+        self,
+        call: PendingCall,
+        progress: Progress,
+        reviews: list[Review | None],
+        around: Around | None,
+        on_escalate: Callable[[], None],
+        hook: GateHook,
+        key: str | None,
+    ) -> Verdict:
+        return await self._rule(
+            hook,
+            progress.value,
+            partial(self._call_context, call, progress, hook),
+            around,
+            reviews,
+            tool=_name_in(hook, call),
+            key=key,
+            turn=call.turn,
+            schema=json_schema(call) if settings_of(self.run_of(hook).gate).can_escalate else None,
+            conform=call.conform_result,
+            conform_edit=call.conform_edit or partial(validated, call),
+            on_escalate=on_escalate,
+        )
+
+    async def _claim(self, progress: Progress, verdict: Verdict) -> Verdict:
+        """An approval of earlier arguments is spent too, so that nobody else acts on it."""
+        for run, approval in progress.approvals if verdict.action == "proceed" else ():
+            if (claimed := await run.claim(approval)).action != "proceed":
+                return claimed
+        return verdict
+
+    @asynccontextmanager
+    async def _one_call_at_a_time(self, is_needed: bool) -> AsyncIterator[Callable[[], None]]:
+        """Parallel calls take turns, so that each ruling knows which siblings were accepted.
+
+        Yields a function that ends the turn early, for a call that waits for a person.
+        """
+        with ExitStack() as held:
+            if is_needed and self.sync:
+                held.enter_context(self._thread_lock)
+            elif is_needed:
+                await self._task_lock.acquire()
+                held.callback(self._task_lock.release)
+            yield held.close
+
+    def _call_context(self, call: PendingCall, own: Progress, hook: GateHook) -> dict[str, Any]:
+        before, reply = split_at_reply(self._messages(), call.name)
+        pending = [
+            {"name": other.name, "args": to_plain(progress.value), "id": other.id}
+            for progress, other in list(self._siblings[call.turn].items())
+            if progress is not own and hook not in progress.would_stop
+        ]
+        known = {(each["name"], each["id"]) for each in pending}
+        for done in Conversation(reply).context()["tool_history"]:  # They ran before a pause.
+            if done["status"] == "ran" and (done["name"], done["id"]) not in known:
+                pending.append({name: done[name] for name in ("name", "args", "id")})
+        return self._context(before) | {"pending_calls": Entries(pending)}
+
+    def _result_context(self, call: PendingCall) -> dict[str, Any]:
+        before, _ = split_at_reply(self._messages(), call.name)
+        return result_context(
+            self._context(before), ToolCall(call.name, to_plain(call.arguments), call.id)
+        )
+
+
+def _name_in(hook: GateHook, call: PendingCall) -> str | None:
+    """The name by which a hook covers a call's tool, if it does."""
+    return next((name for name in (call.name, *call.aliases) if hook.covers(name)), None)
