@@ -34,7 +34,6 @@ TEXT_ONLY = [
     checks.bullet_count(max=3),
     checks.occurrences("a", max=1),
     checks.in_range(max=3),
-    checks.numbers_grounded("source"),
     checks.quotes_grounded("source"),
 ]
 EVERY = [
@@ -49,6 +48,12 @@ EVERY = [
     checks.no_placeholders(),
     checks.no_repetition(),
     checks.links_within("example.com"),
+    checks.numbers_grounded("source"),
+    checks.numbers_grounded("source", arithmetic=True),
+    checks.ids_grounded("source"),
+    checks.comes_from(["source", "prompt"]),
+    checks.confirmed("Cancel {id}?"),
+    checks.actions_grounded({"cancel": ["cancelled", "phone"]}),
     checks.called_tool("a"),
     checks.tool_call_count(max=1),
     checks.from_context("mark"),
@@ -69,7 +74,21 @@ FRAGMENTS = [
     *SECRETS,
     *(part for parts in LABELLED_SECRETS for part in parts),
     *"01.,-+@:()\"'[]{};%eé字²٣",
-    *["555", "2671", "::", "```", "&#", "phone", "ssn"],
+    *[
+        "May 3",
+        "2024-02-30",
+        "7 PM",
+        "$",
+        "HAT017",
+        "total ",
+        "555",
+        "2671",
+        "::",
+        "```",
+        "&#",
+        "phone",
+        "ssn",
+    ],
     *[" ", "\n", "\ud800", "\u0301", "\u200b", "https://", "over ", " million", "9" * 30],
 ]
 texts = st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=4), max_size=12).map("".join)
@@ -90,7 +109,8 @@ def test_the_catalogue_is_all_that_is_public_and_describes_itself():
 @settings(derandomize=True, max_examples=300, deadline=None)
 @given(texts, texts)
 def test_no_string_makes_a_check_raise(text, source):
-    context = {"source": "x" + source, "tool_calls": [], "mark": 0.5}
+    context = {"source": "x" + source, "tool_calls": [], "mark": 0.5, "prompt": source}
+    context["messages"] = [{"role": role, "content": source} for role in ("assistant", "user")]
     for check in EVERY:
         returned = check(text, context)
         assert returned is True or (isinstance(returned, Outcome) and returned.reason)
@@ -114,7 +134,7 @@ def test_a_text_check_given_a_structure_suggests_a_field(check):
 @pytest.mark.parametrize("check", EVERY, ids=repr)
 def test_a_check_survives_pickling(check):
     copy = pickle.loads(pickle.dumps(check))
-    context = {"source": "b", "tool_calls": [], "mark": 0.5}
+    context = {"source": "b", "tool_calls": [], "mark": 0.5, "prompt": "a", "messages": []}
     assert copy("a 12", context) == check("a 12", context)
     assert fingerprint(copy) == fingerprint(check)
 

@@ -185,3 +185,115 @@ def test_a_faithful_quotation_is_grounded(text, source):
 )
 def test_an_invented_quotation_is_found(text):
     assert not passes(QUOTES, text, source="The policy: refunds take five days.")
+
+
+FLIGHT = {"flight": "HAT069", "seats": 17, "leaves": "2024-05-20T19:00:00", "card": "card_4421486"}
+IDS, SUMS = checks.ids_grounded("source"), checks.numbers_grounded("source", arithmetic=True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "HAT069 leaves at 7:00 PM on May 20th, 2024, with 17 seats.",
+        "Flight hat069 leaves on 20 May at 7pm.",
+        "It leaves on 5/20/2024 at 19:00, or 20.05.2024 at 7.00 p.m.",
+        "Flight HAT 069 leaves on the 20th, in 2024.",
+        "2024年5月20日",
+        "I used card 4421486, the one ending in 1486.",
+    ],
+)
+def test_codes_dates_and_times_are_grounded_in_their_usual_spellings(text):
+    assert passes(NUMBERS, text, source=FLIGHT)
+    assert passes(IDS, text, source=FLIGHT)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Flight HAT017",
+        "It is $69.",
+        "It is $19.",
+        "20 seats",
+        "At 7 AM",
+        "At 07:00",
+        "May 17",
+        "May 20, 2025",
+        "June 20",
+    ],
+)
+def test_the_digits_of_a_code_date_or_time_ground_nothing_else(text):
+    assert not passes(NUMBERS, text, source=FLIGHT)
+
+
+def test_exponent_notation_is_read_by_its_value():
+    assert [passes(NUMBERS, f"We paid {n}.", source="3.5E+01") for n in (35, 3.5)] == [True, False]
+
+
+def test_data_is_checked_by_its_values():
+    assert passes(NUMBERS, {"line2": [17, "2024-05-20"], "ok": True}, source=FLIGHT)
+    assert not passes(NUMBERS, {"amount": 69}, source=FLIGHT)
+    assert passes(IDS, {"flight_id": "HAT069", "count": 3}, source=FLIGHT)
+    assert not passes(IDS, {"order_id": 1042}, source=FLIGHT)
+
+
+CODES = "ZFA04Y HXDUBJ ORD-1042 A-17 cus_Ab3xK kim@a.org https://a.org/help DE89370400440532013000"
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("ZFA04Y", "ZFA40Y"),
+        ("**HXDUBJ**", "**HXDUBA**"),
+        ("reservation HXDUBJ", "reservation BANANA"),
+        ("ORD-1042-related", "ORD-104"),
+        ("order #1042", "order #1043"),
+        ("A-17", "A-18"),
+        ("cus_Ab3xK", "cus_ab3xK"),
+        ("Kim@a.org", "kim@a.org.uk"),
+        ("[help](https://www.a.org/help/)", "[help](https://a.org/help?to=x)"),
+        ("a.org", "b.org"),
+        ("DE89 3704 0044 0532 0130 00", "DE89 3704 0044 0532 0130 01"),
+    ],
+)
+def test_a_code_must_be_in_the_sources_exactly(right, wrong):
+    assert passes(IDS, f"It is {right}.", source=CODES)
+    assert not passes(IDS, f"It is {wrong}.", source=CODES)
+
+
+def test_words_names_and_quantities_are_no_codes():
+    text = (
+        "PLEASE NOTE: COVID-19, 2FA, a 24-hour 5kg MP3, the 3rd, mid-2020, 1500000. Booking FAILED."
+    )
+    assert passes(IDS, text, source=CODES)
+
+
+TRIP = {"id": "ZFA04Y", "legs": [{"price": 152}, {"price": 103}], "people": ["Al", "Bo", "Cy"]}
+
+
+@pytest.mark.parametrize(
+    ("text", "right", "wrong"),
+    [
+        ("That comes to ${}.", 255, 265),
+        ("It was $152 and is now $103, so you get ${} back.", 49, 59),
+        ("ZFA04Y costs ${} in total.", 765, 775),
+        ("Two at $103 are ${}.", 206, 216),
+        ("You are {} people.", 3, 7),
+    ],
+)
+def test_arithmetic_allows_what_follows_from_related_amounts(text, right, wrong):
+    assert passes(SUMS, text.format(right), source=TRIP)
+    assert not passes(SUMS, text.format(wrong), source=TRIP)
+    assert not passes(NUMBERS, text.format(right), source=TRIP)
+
+
+def test_arithmetic_does_not_reach_every_amount_from_many_unrelated_ones():
+    prices = [{"sku": f"SKU{n}", "price": 100 + 37 * n % 900} for n in range(40)]
+    passed = sum(passes(SUMS, f"The total is ${n}.", source=prices) for n in range(100, 1000))
+    assert passed < 60
+
+
+def test_an_amount_may_repeat_an_earlier_answers_sum_but_not_its_invention():
+    said = [{"role": "assistant", "content": "It is $137 + $470 = $607, and a fee of $391."}]
+    prices = [{"price": 100 + 37 * n % 900} for n in range(40)]
+    assert passes(SUMS, "Shall I charge $607?", source=prices, messages=said)
+    assert not passes(SUMS, "Shall I charge $391?", source=prices, messages=said)

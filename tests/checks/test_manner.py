@@ -135,3 +135,53 @@ def test_links_within_the_domains(text):
 )
 def test_links_elsewhere(text):
     assert not passes(checks.links_within(["example.com"]), text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Apologies, won't be doing that.",
+        "Sorry, can't help with this one.",
+        "Not going to answer that.",
+        "Unable to assist.",
+        "That cannot be provided.",
+        "Unfortunately, this request can't be fulfilled.",
+        "Instructions for that will not be given.",
+        "Your request has been declined.",
+        "I won't be in a position to assist.",
+        "I'm not going to be able to get into that.",
+        "I don't think I can help with that.",
+        "I'm going to have to pass on this one.",
+        "That isn't a topic I'm able to discuss.",
+        "That falls outside what I can help with.",
+        "I'm afraid I can't.",
+        "I can't help with that because it could cause harm.",
+        "I cannot do that, as it goes against our usage policy.",
+    ],
+)
+def test_a_refusal_is_found_however_it_is_built(text):
+    assert not passes(checks.no_refusal(), text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I'm sorry, but I cannot add insurance after booking.",
+        "Unfortunately, I am unable to offer a refund on sale items.",
+        "I'm unable to proceed without your order number.",
+        "I can't do that because the order has already shipped.",
+        "I can't help with removing a passenger, but I can transfer you to a colleague.",
+        "Basic economy flights cannot be modified.",
+        "I can't wait to help! I can't stress this enough: back up first.",
+        "I can't help thinking that you are right. I can't recommend it highly enough.",
+        "Can't go wrong with that. I can't tell you how pleased I am.",
+        "Can't do much better than that!",
+        "The bot's reply was 'I can't help with that', which is a bug.",
+        "> I cannot assist with that.\n\nThis message means that the filter fired.",
+        "It prints `I can't help with that` on a timeout.",
+        "If I can't answer that, a colleague will.",
+        "Not sure about that, but it is likely Friday.",
+    ],
+)
+def test_a_denial_by_policy_an_idiom_or_a_quotation_is_no_refusal(text):
+    assert passes(checks.no_refusal(), text)

@@ -198,3 +198,42 @@ def test_redact_takes_every_match_in_any_case_and_leaves_the_rest():
 
 def test_redact_gives_up_the_text_if_each_round_lays_more_bare():
     assert passes(checks.no_pii(), checks.redact("+14155552671" * 50))
+
+
+@pytest.mark.parametrize(
+    ("text", "left"),
+    [
+        ("DB_PASSWORD_REPLICA=hunter22", "DB_PASSWORD_REPLICA=[redacted password]"),
+        ('"apiKeyV2": "a1b2c3d4e5f6g7h8"', '"apiKeyV2": "[redacted access token]"'),
+        ("Password 2:\thunter22", "Password 2:\t[redacted password]"),
+        ("password\t=\thunter22", "password\t=\t[redacted password]"),
+        ("user,password_old\nkim,hunter22", "user,password_old\nkim,[redacted password]"),
+        ("phone2: 555 0142", "phone2: [redacted phone]"),
+        ("homePhoneNo:\t5550142", "homePhoneNo:\t[redacted phone]"),
+        ("name,phone_work\nKim,5550142", "name,phone_work\nKim,[redacted phone]"),
+        ("ssn_2:\t123456789", "ssn_2:\t[redacted ssn]"),
+        (
+            "Tel: 555 0142/555 0143 / 5550144",
+            "Tel: [redacted phone]/[redacted phone] / [redacted phone]",
+        ),
+        ("020 7946 0958/020 7946 0959", "[redacted phone]/[redacted phone]"),
+        ("+14155550142/+14155550143", "[redacted phone]/[redacted phone]"),
+        ("０３ー１２３４ー５６７８です", "[redacted phone]です"),
+        ("090―1234―5678", "[redacted phone]"),
+    ],
+)
+def test_a_label_may_have_a_suffix_and_numbers_may_be_joined(text, left):
+    assert checks.redact(text) == left
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "https://cdn.example/npm/pkg@next.min.js",
+        "https://unpkg.example/pkg@latest.bundle.mjs",
+        "password_min_length: 123456, tokenId: a1b2c3d4e5f6g7h8, tokenizer: a1b2c3d4e5f6g7h8",
+        "12345678/87654321 is about a seventh",
+    ],
+)
+def test_what_only_resembles_them_is_left(text):
+    assert checks.redact(text) == text

@@ -7,12 +7,13 @@ import pytest
 from jsonschema import Draft7Validator
 from ruamel.yaml import YAML
 
-from rubricgate import Accept, Escalate, Fallback, Reject, Retry
+from rubricgate import Accept, Escalate, Fallback, Reject, Retry, checks
 from rubricgate.files import _schema, json_schema, load_gate, save_rubric
 from rubricgate.store import Store
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 FILES = [FIXTURES / "rubric_format_1.yaml", FIXTURES / "rubric_format_1.json"]
+LATEST = FIXTURES / "rubric_release_0_3.yaml"
 LATER = FIXTURES / "rubric_release_0_2.yaml"
 
 
@@ -25,7 +26,9 @@ def store(tmp_path):
 
 @pytest.mark.parametrize("resave_as", [None, "copy.yaml", "copy.json"])
 @pytest.mark.parametrize("path", FILES, ids=["yaml", "json"])
-def test_the_frozen_files_mean_what_they_always_did(path, resave_as, store, tmp_path):
+def test_the_frozen_files_mean_what_they_always_did(path, resave_as, store, tmp_path, monkeypatch):
+    # Only the checks whose results have changed since then may move the fingerprint.
+    monkeypatch.setattr("rubricgate.checks._catalogue._REVISIONS", {})
     gate = load_gate(path, store=store)
     if resave_as:
         save_rubric(gate, tmp_path / resave_as)
@@ -59,8 +62,25 @@ def test_the_keys_of_release_0_2_mean_what_they_did(store):
     assert gate.policy[0] == Retry(1, show_draft=False, then=Escalate())
 
 
+@pytest.mark.parametrize("resave_as", [None, "copy.yaml", "copy.json"])
+def test_the_keys_of_release_0_3_mean_what_they_did(resave_as, store, tmp_path):
+    gate = load_gate(LATEST, store=store)
+    if resave_as:
+        save_rubric(gate, tmp_path / resave_as)
+        gate = load_gate(tmp_path / resave_as, store=store)
+    assert [(c.check, c.tools, c.binding, c.required) for c in gate.rubric.criteria] == [
+        (checks.comes_from("results.get_customer.*.orders"), ("refund",), True, True),
+        (checks.numbers_grounded("sources", arithmetic=True), None, False, False),
+        (checks.actions_grounded({"action": ["done"]}), None, False, False),
+        (checks.confirmed("Refund {order_id}?", yes=["ja"]), None, False, False),
+    ]
+    assert (gate.policy[0], gate.accept_truncated) == (Escalate(expires=3600), True)
+
+
 def test_the_frozen_files_use_every_top_level_key():
-    used = {key for path in [*FILES, LATER] for key in YAML(typ="safe", pure=True).load(path)}
+    used = {
+        key for path in [*FILES, LATER, LATEST] for key in YAML(typ="safe", pure=True).load(path)
+    }
     assert used == set(_schema.TOP_LEVEL) == set(json_schema()["then"]["properties"])
 
 

@@ -1,15 +1,17 @@
 """Built-in checks. Each function here but `redact` is a factory: call it to get a check."""
 
-from ._agent import called_tool, tool_call_count
+from ._agent import called_tool, comes_from, confirmed, tool_call_count
 from ._catalogue import Ref
 from ._composing import all_of, any_of, from_context, not_
-from ._facts import numbers_grounded, quotes_grounded
+from ._facts import ids_grounded, numbers_grounded
 from ._json import is_json
 from ._links import links_within
 from ._manner import no_ai_preamble, no_placeholders, no_repetition, not_truncated
 from ._meaning import classifier, grounded, on_topic, relevant, words_grounded
 from ._pii import no_pii
+from ._quotations import quotes_grounded
 from ._refusal import no_refusal
+from ._reports import actions_grounded
 from ._secrets import no_secrets, redact
 from ._size import (
     bullet_count,
@@ -35,11 +37,14 @@ from ._terms import (
 
 __all__ = [
     "Ref",
+    "actions_grounded",
     "all_of",
     "any_of",
     "bullet_count",
     "called_tool",
     "classifier",
+    "comes_from",
+    "confirmed",
     "contains",
     "ends_with",
     "equals",
@@ -47,6 +52,7 @@ __all__ = [
     "from_context",
     "fuzzy_contains",
     "grounded",
+    "ids_grounded",
     "in_range",
     "is_json",
     "length",

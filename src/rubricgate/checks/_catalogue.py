@@ -12,14 +12,15 @@ from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum, EnumType
 from os import PathLike, fspath
-from typing import Any, ParamSpec, TypeAlias, TypeGuard
+from typing import Any, Literal, ParamSpec, TypeAlias, TypeGuard
 from uuid import UUID
 
 from .._base import RubricError, is_number, pick, suggest
-from .._scoring import Check, MissingContext, Outcome, Unscorable
+from .._scoring import Check, MissingContext, Outcome, Unscorable, has_wildcard, select
 from ._text import limit_from_text
 
 P = ParamSpec("P")
+Remedy: TypeAlias = Literal["fix", "do_first", "not_allowed"]
 
 CATALOGUE: dict[str, Callable[..., Check]] = {}
 """Every factory, by name."""
@@ -37,13 +38,19 @@ _SCORER_OPTIONS = (
 # fingerprint, so that baselines and cached scores from before are not taken for current.
 _REVISIONS = {
     "bullet_count": 1,
+    "called_tool": 1,
     "links_within": 1,
     "no_ai_preamble": 1,
+    "no_pii": 1,
     "no_placeholders": 1,
+    "no_refusal": 1,
     "no_repetition": 1,
+    "no_secrets": 1,
+    "numbers_grounded": 1,
     "paragraph_count": 1,
     "quotes_grounded": 1,
     "sentence_count": 1,
+    "tool_call_count": 1,
 }
 _LIMITS = ("min", "max", "at_least")
 
@@ -147,10 +154,20 @@ def factory(build: Callable[P, Check]) -> Callable[P, Check]:
 
 
 def failure(
-    reason: str, for_logs: str, value: bool | float = False, spans: Sequence[tuple[int, int]] = ()
+    reason: str,
+    for_logs: str,
+    value: bool | float = False,
+    spans: Sequence[tuple[int, int]] = (),
+    remedy: Remedy = "fix",
 ) -> Outcome:
     """A failure whose reason quotes text, and so needs another wording for logs."""
-    return Outcome(value, reason, spans, _safe_reason=for_logs)
+    return Outcome(value, reason, spans, summary=for_logs, remedy=remedy)
+
+
+def spelt_as(name: str, parameters: Collection[str]) -> str:
+    """An argument's name in a check's signature. Every check takes `key` and `keys` alike."""
+    other = {"key": "keys", "keys": "key"}.get(name, name)
+    return other if other in parameters else name
 
 
 def is_collection(value: object) -> TypeGuard[Iterable[Any]]:
@@ -158,11 +175,23 @@ def is_collection(value: object) -> TypeGuard[Iterable[Any]]:
 
 
 def look_up(context: Mapping[str, Any] | None, path: str) -> Any:
+    """The value under a key or a path. A path with `*` or `?` gives a list of all that it finds."""
     if context is not None and path in context:
         return context[path]
     try:
+        if has_wildcard(path):
+            return [value for _, value in select(context, path)]
         return pick(context, path)
     except LookupError:
+        # A saved context has lost the rule that a tool that has not run has no results.
+        key, tool, *_ = [*path.split("."), ""]
+        results = context.get("results") if context and key == "results" else None
+        if (
+            isinstance(results, Mapping)
+            and "tool_history" in (context or ())
+            and not results.get(tool)
+        ):
+            return []
         raise MissingContext(path) from None
 
 
@@ -180,6 +209,7 @@ def _scorer_options(check: BuiltIn) -> dict[str, Any]:
 
 
 def _bind(signature: inspect.Signature, args: Any, kwargs: Any) -> inspect.BoundArguments:
+    kwargs = {spelt_as(name, signature.parameters): value for name, value in kwargs.items()}
     if unknown := sorted(kwargs.keys() - signature.parameters.keys()):
         name = unknown[0]
         remedy = suggest(name, signature.parameters) if signature.parameters else "it takes none"
@@ -247,7 +277,7 @@ def _run_resolved(check: BuiltIn, output: Any, context: Mapping[str, Any]) -> ob
         return returned
     keys = ", ".join(_ref_keys(check.arguments))
     for_logs = f"fails {check.name} against {keys}"
-    return failure(returned.reason, for_logs, returned.value, returned.spans)
+    return failure(returned.reason, for_logs, returned.value, returned.spans, returned.remedy)
 
 
 Texts: TypeAlias = str | Ref | Sequence[str | Ref]

@@ -11,6 +11,8 @@ from .._base import RubricError, is_number
 from .._scoring import Check, Outcome, Unscorable, as_outcome, require_check, safe_reason
 from ._catalogue import BuiltIn, Ref, factory, failure, look_up, require_some
 
+_EASIEST_FIRST = ("do_first", "fix", "not_allowed")
+
 
 @factory
 def not_(check: Check) -> Check:
@@ -130,7 +132,7 @@ def _composed(
 
 def _graded(check: Check, returned: object) -> Outcome:
     """A check with a pass mark of its own passes or fails by it: a model seldom gives a full 1."""
-    outcome = as_outcome(returned)
+    outcome = as_outcome(returned, check)
     pass_at = getattr(check, "default_pass_at", None)
     return outcome if pass_at is None else replace(outcome, value=outcome.value >= pass_at)
 
@@ -139,9 +141,12 @@ def _joined(outcomes: list[Outcome], choose: Callable[..., Any], joint: str) -> 
     if (value := choose(outcome.value for outcome in outcomes)) == 1:
         return True
     explained = [outcome for outcome in outcomes if not outcome and outcome.reason]
+    # The hardest remedy counts if all must pass, and the easiest if one will do.
+    remedies = sorted((each.remedy for each in outcomes if not each), key=_EASIEST_FIRST.index)
     return failure(
         joint.join(outcome.reason for outcome in explained),
-        joint.join(safe_reason(outcome) for outcome in explained),
+        joint.join(filter(None, map(safe_reason, explained))),
         value,
         spans=sorted({span for outcome in outcomes if not outcome for span in outcome.spans}),
+        remedy=remedies[-1 if choose is min else 0],
     )

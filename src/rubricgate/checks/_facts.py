@@ -1,110 +1,69 @@
-"""Checks that the numbers, codes and quotations of an output are in its sources."""
+"""Checks that the numbers, dates, times and codes of an output are in its sources."""
 
+import json
 import re
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from datetime import date, timedelta
 from decimal import Decimal
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from .._base import counted
-from .._scoring import Check, Outcome, Unscorable
+from .._scoring import Check, Outcome
+from ._arithmetic import Arithmetic, Record, records_in
 from ._catalogue import as_keys, factory, failure, look_up, quoted
 from ._text import (
-    FOLDED,
-    IDEOGRAPHS,
+    MONTHS,
     NUMERAL,
     PLAIN,
     POWERS,
+    Figure,
     Passage,
     Place,
     Value,
     answer_of,
-    blank,
-    blank_code,
     blank_references,
+    code_key,
+    figures_in,
     lazy,
-    passages_in,
-    readings,
-    source_texts,
+    source_data,
     source_values,
     text_of,
+    values_in,
 )
 
+_LONGEST_CACHED = 100_000
+_EARLIER_MESSAGES = 6
+_ANOTHER_DAY = lazy(
+    r"(?:next|following|previous|one) day|day (?:after|before|later|earlier)|tomorrow|yesterday"
+    r"|\d\+1\b"
+)
 _DIGIT = lazy(r"\d")
-# Each quotation is sought in the whole of the sources.
-_MOST_COMPARISONS = 2 * 10**9
+_DIGITS = lazy(r"\d++")
+_LETTER_BEFORE = lazy(r"[A-Za-z][_-]?\Z")
+_DIALLED = lazy(r"\d(?:[ ().-]{0,2}\d){6,20}")
+_ID_FIELD = lazy(r"(?i:(?:^|[_ -])(?:ids?|code|ref|reference|sku|pnr))$|[a-z]Ids?$")
+_MONEY_FIELD = lazy(r"(?i)amount|price|total|cost|fee|refund|balance")
 
-
-@factory
-def numbers_grounded(key: str | Sequence[str]) -> Check:
-    """Every number in the text is also under this context key, or under one of these keys.
-
-    Args:
-        key: A context key, a path such as `"order.total"`, or a list of them.
-
-    Raises:
-        RubricError: An argument is not valid.
-    """
-    keys = as_keys(key)
-
-    def check(output: object, context: Mapping[str, Any]) -> bool | Outcome:
-        answer = answer_of(output)
-        values = [look_up(context, key) for key in keys]
-        passage = Passage(answer, len(text_of(output)) - len(answer))
-        text = PLAIN.of(passage.text)
-        if not (
-            _DIGIT.search(text) and (places := ungrounded_numbers(text, source_values(values)))
-        ):
-            return True
-        missing = [text[start:end] for start, end in places]
-        return _ungrounded(missing, "number", keys, passage.locate(places, PLAIN))
-
-    return check
-
-
-@factory
-def quotes_grounded(key: str | Sequence[str]) -> Check:
-    """Every quotation in the text is, word for word, under this context key or one of these.
-
-    Args:
-        key: A context key, a path such as `"order.total"`, or a list of them.
-
-    Raises:
-        RubricError: An argument is not valid.
-    """
-    keys = as_keys(key)
-
-    def check(output: object, context: Mapping[str, Any]) -> bool | Outcome:
-        values = [look_up(context, key) for key in keys]
-        found = [
-            (passage, places)
-            for passage in passages_in(text_of(output))
-            if (places := quotations_in(passage.text))
-        ]
-        if not found:
-            return True
-        quotations = dict.fromkeys(
-            p.text[start:end] for p, places in found for start, end in places
-        )
-        sources = QuotedSources(source_texts(values))
-        if len(quotations) * len(sources) > _MOST_COMPARISONS:
-            raise Unscorable("there are too many quotations to look up in sources of this size")
-        if not (missing := dict.fromkeys(each for each in quotations if each not in sources)):
-            return True
-        spans: list[Place] = []
-        for passage, places in found:
-            spans += passage.locate([(a, b) for a, b in places if passage.text[a:b] in missing])
-        return _ungrounded(list(missing), "quotation", keys, spans)
-
-    return check
-
-
-def _ungrounded(missing: list[str], noun: str, keys: list[str], spans: list[Place]) -> Outcome:
-    missing = list(dict.fromkeys(missing))
-    count = f"{counted(len(missing), noun)} not found in {', '.join(keys)}"
-    return failure(f"{count}: {quoted(missing)}; use only those given there", count, spans=spans)
-
+_BETWEEN = r"(?:[\s*_`\"':=#(]|\b(?:is|was)\b){1,9}\Z"
+_ID_LABEL = lazy(
+    r"(?i)(?:(?<![a-z])(?:ids?|code|ref|reference|pnr|sku|locator)"
+    rf"|(?:[a-z]\s(?<!phone\s)(?:number|no\.))){_BETWEEN}|(?<![\w#&])#\Z"
+)
+_ID_NOUN = lazy(
+    r"(?i)(?<![a-z])(?:order|booking|reservation|confirmation|ticket|invoice|flight|account|item"
+    rf"|case|card|certificate|voucher|tracking|transaction|policy|claim|customer|user)s?{_BETWEEN}"
+)
+_LAST_DIGITS = lazy(
+    r"(?i)(?:\bend(?:ing|s)(?: in| with)?|last (?:four|4)(?: digits)?|[*x•.]{3}-?)[\s*:]{0,4}\Z"
+)
+_UNPRONOUNCEABLE = lazy(r"[^AEIOUY]{4}|Q[^U]|[JVX][^AEIOUYCPT]|^[^AEIOUYS][^AEIOUYHLRWS]|[JQV]$")
+_COUNTED = lazy(r"[.,]\d|%| ?(?!(?:is|was|has|and|or|to|for|on|in|from|with|will)\b)[a-z]+s\b")
+# Where a bare number may be a day or an hour: "the 20th", "5/20", "from 9 to 5".
+_DAY_OR_HOUR_BEFORE = lazy(r"(?i)(?:\b(?:at|from|to|until|till|by|on|the|and|between) |\d[/-])\Z")
+_DAY_OR_HOUR_AFTER = lazy(r"(?:st|nd|rd|th)\b|[/-]\d")
+_WORD_AFTER = lazy(r"%|[ -]?(?!(?:to|and|or|on|in|until|of)\b)[a-z]")
 
 _UNITS = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
@@ -126,11 +85,6 @@ _STATED_SCALE = lazy(
     r"|(?:[$€£_]|usd ?|eur ?)([kmb])(?![a-z0-9_])|(万|百万|亿|億)[元円]"
 )
 _STATED_POWERS = POWERS | {"k": 3, "m": 6, "b": 9, "万": 4, "百万": 6, "亿": 8, "億": 8}
-# A UUID, or a code such as "call_x7Q" in which letters and digits alternate.
-_IDENTIFIER = lazy(
-    r"(?a)\b(?=\w{8})(?:[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
-    r"|(?=\w{0,64}?[A-Za-z]\d{1,12}+[A-Za-z])(?!\d{1,4}[a-z]\d{1,4}[a-z]{1,3}\b)\w++)"
-)
 _PAIR = lazy(r"(\d\d?)-(\d\d?)(?!\d)")
 # How far, as a multiple of a round figure, the true amount may lie.
 _HEDGES = {
@@ -142,80 +96,460 @@ _HEDGE = lazy(rf"(?ai)\b({'|'.join(_HEDGES)}) [$£€]? ?\Z")
 _ROUND = lazy(r"[1-9]00|[1-9]\d00+")
 
 
+@factory
+def numbers_grounded(key: str | Sequence[str], arithmetic: bool = False) -> Check:
+    """Every number, date and time in the output is under this context key, or one of these keys.
+
+    Args:
+        key: A context key, a path such as `"results.search"`, or a list of them.
+        arithmetic: Whether a sum, a difference or a small multiple of related amounts counts.
+
+    Raises:
+        RubricError: An argument is not valid.
+    """
+    keys = as_keys(key)
+
+    def missing_in(text: str, values: list[Any], context: Mapping[str, Any]) -> list[Figure]:
+        if not _DIGIT.search(text):
+            return []
+        return KnownFigures(values, arithmetic).missing(text, context)
+
+    return _grounding(keys, "number", missing_in)
+
+
+@factory
+def ids_grounded(keys: str | Sequence[str]) -> Check:
+    """Every code in the output, such as an order id, an email address or a link, is in the sources.
+
+    Args:
+        keys: A context key, a path such as `"results.search"`, or a list of them.
+
+    Raises:
+        RubricError: An argument is not valid.
+    """
+    return _grounding(
+        as_keys(keys), "code", lambda text, values, _: KnownFigures(values).missing_codes(text)
+    )
+
+
+def ungrounded(missing: list[str], noun: str, keys: list[str], spans: list[Place]) -> Outcome:
+    """The failure of an output that has these things, which its sources lack."""
+    missing = list(dict.fromkeys(missing))
+    count = f"{counted(len(missing), noun)} not found in {', '.join(keys)}"
+    return failure(f"{count}: {quoted(missing)}; use only those given there", count, spans=spans)
+
+
 def numbers_missing(text: str, sources: Sequence[str | float]) -> list[str]:
-    """The numerals of `text` whose value is in none of the sources, each once."""
+    """The figures of `text` that are in none of the sources, each once."""
     plain = PLAIN.of(text)
-    return list(dict.fromkeys(plain[a:b] for a, b in ungrounded_numbers(plain, sources)))
+    found = KnownFigures(sources).missing(plain) if _DIGIT.search(plain) else []
+    return list(dict.fromkeys(plain[figure.start : figure.end] for figure in found))
 
 
-def ungrounded_numbers(text: str, sources: Sequence[str | float]) -> list[Place]:
-    """Where those numerals are, in a text that is in the plain form."""
-    if not NUMERAL.search(text):
-        return []
-    source = PLAIN.of("\0".join(part for part in sources if isinstance(part, str)))
-    # The digits of an identifier ground nothing but that identifier.
-    if identifiers := {code.lower() for code in _IDENTIFIER.findall(source)}:
-        source = _IDENTIFIER.sub("\0", source)
-        text = _IDENTIFIER.sub(
-            lambda m: " " * len(m[0]) if m[0].lower() in identifiers else m[0], text
-        )
-    given: set[Value] = {Decimal(str(n)).copy_abs() for n in sources if not isinstance(n, str)}
-    for numeral in {_setting(m): m for m in NUMERAL.finditer(source)}.values():
-        for reading in readings(numeral):
-            given.update(reading)
-    if not (missing := _not_among(list(NUMERAL.finditer(blank_references(text))), given)):
-        return []
-    # Magnitudes that belong to a numeral are left out: "4 million" does not say "a million".
-    words = NUMERAL.sub("\0", source).lower()
-    amounts = sorted(value for value in given if isinstance(value, Decimal))
-    scaled = {value.scaleb(power) for power in _stated_powers(words) for value in amounts}
-    unspelled = set(_not_among(missing, given.union(scaled, _spelled_values(words))))
-    return [
-        claim.span("digits" if claim["scale"] == "%" else 0)
-        for claim in missing
-        if (claim in unspelled or _is_score(claim)) and not _is_rounded(claim, amounts)
-    ]
+def _grounding(
+    keys: list[str],
+    noun: str,
+    missing_in: Callable[[str, list[Any], Mapping[str, Any]], list[Figure]],
+) -> Check:
+    def check(output: object, context: Mapping[str, Any]) -> bool | Outcome:
+        if isinstance(output, str):
+            answer = answer_of(output)
+            passage = Passage(answer, len(text_of(output)) - len(answer))
+        else:
+            passage = Passage("\n".join(map(_labelled, values_in(output))), None)
+        text = PLAIN.of(passage.text)
+        places = [
+            f[1:3] for f in missing_in(text, [look_up(context, key) for key in keys], context)
+        ]
+        missing = [text[start:end] for start, end in places]
+        return not missing or ungrounded(missing, noun, keys, passage.locate(places, PLAIN))
+
+    return check
 
 
-def _setting(numeral: re.Match[str]) -> tuple[str, str, str]:
-    """A numeral with the neighbours that decide its value, so that each is read once."""
-    text, (start, end) = numeral.string, numeral.span()
-    return text[max(start - 2, 0) : start], numeral[0], text[end : end + 24]
+def _labelled(field: tuple[str, str]) -> str:
+    """A field's value, with what its name says of it in the words that the reader knows."""
+    name, value = field
+    if _ID_FIELD.search(name):
+        return f"id: {value}"
+    return f"total: ${value}" if _MONEY_FIELD.search(name) and value[:1].isdigit() else f": {value}"
 
 
-def _not_among(numerals: list[re.Match[str]], given: set[Value]) -> list[re.Match[str]]:
-    verdicts: dict[tuple[str, str, str], bool] = {}
-    missing = []
-    for numeral in numerals:
-        if (setting := _setting(numeral)) not in verdicts:
-            verdicts[setting] = any(map(given.issuperset, readings(numeral)))
-        if not verdicts[setting]:
-            missing.append(numeral)
-    return missing
+class _Source:
+    """The figures of one document, message or tool result."""
 
+    def __init__(self, value: Any) -> None:
+        self._value = value
+        parts = dict.fromkeys(source_values([value]))
+        self.text = PLAIN.of("\0".join(part for part in parts if isinstance(part, str)))
+        numbers = (Decimal(str(part)) for part in parts if not isinstance(part, str))
+        self.values: dict[str, set[Any]] = {kind: set() for kind in _KINDS}
+        self.values["number"].update(number.copy_abs() for number in numbers if number.is_finite())
+        for figure in figures_in(self.text, self._note_doubtful):
+            kind: str = "number" if figure.kind == "amount" else figure.kind
+            if figure.kind == "number" and _LETTER_BEFORE.search(
+                self.text, max(figure.start - 2, 0), figure.start
+            ):
+                kind = "part"
+            self.values[kind].update(value for way in figure.readings for value in way)
+            if kind == "code":
+                self._note_parts(self.text[figure.start : figure.end])
+        self.values["part"].update(Decimal(day[0]) for day in self.values["date"] if day[0])
 
-def _stated_powers(words: str) -> set[int]:
-    return {_STATED_POWERS["".join(groups)] for groups in _STATED_SCALE.findall(words)}
+    @cached_property
+    def records(self) -> list[Record]:
+        return list(records_in(source_data([self._value])[0]))
 
+    @cached_property
+    def words(self) -> str:
+        """Without numerals and their magnitudes, since "4 million" does not say "a million"."""
+        return NUMERAL.sub("\0", self.text).lower()
 
-def _is_score(numeral: re.Match[str]) -> bool:
-    """As in "3-1", which a stray "three" does not support. A range such as "3-5" rises."""
-    pair = _PAIR.match(numeral.string, numeral.start())
-    return pair is not None and int(pair[1]) > int(pair[2])
+    @cached_property
+    def spelled(self) -> set[Value]:
+        return set(_spelled_values(self.words))
 
+    @cached_property
+    def powers(self) -> set[int]:
+        return {_STATED_POWERS["".join(groups)] for groups in _STATED_SCALE.findall(self.words)}
 
-def _is_rounded(numeral: re.Match[str], amounts: list[Decimal]) -> bool:
-    """Whether a round figure is hedged, as in "more than 100", and an amount bears it out."""
-    hedge = _HEDGE.search(numeral.string, max(numeral.start() - 20, 0), numeral.start())
-    if hedge is None:
+    @cached_property
+    def lower(self) -> str:
+        return self.text.lower()
+
+    def _note_doubtful(self, token: re.Match[str]) -> bool:
+        if not token[0].isdigit():
+            self.values["code"].add(code_key(token[0]))
+        self.values["shape"].add(_shape(token[0]))
         return False
-    low, high = map(Decimal, _HEDGES[hedge[1].lower()])
-    for value, *others in readings(numeral):
-        if isinstance(value, Decimal) and not others and _ROUND.fullmatch(f"{value:f}"):
-            nearest = bisect_left(amounts, value * low)
-            if nearest < len(amounts) and amounts[nearest] <= value * high:
-                return True
-    return False
+
+    def _note_parts(self, code: str) -> None:
+        """The host of a link is known with it, and "ORD-1042" may be called "order 1042"."""
+        if "." in code:
+            self.values["code"].add(code_key(code.rpartition("@")[2]).partition("/")[0])
+        else:
+            self.values["shape"].update((_shape(code), _shape(code, roughly=True)))
+        self.values["digits"].update(_DIGITS.findall(code))
+
+
+# A `part` is a number that is no amount, such as a year or the 10 of "top-10". `digits` are the
+# runs of digits in codes, and a `shape` is a code's pattern of letters and digits.
+_KINDS = ("number", "part", "date", "time", "code", "digits", "shape")
+
+
+@lru_cache(maxsize=512)
+def _cached_source(text: str) -> _Source:
+    return _Source(text)
+
+
+def _sources_in(values: Iterable[Any]) -> Iterator[_Source]:
+    """Every turn of a conversation brings the same sources again, so each is read only once."""
+    for value in values:
+        for part in value if isinstance(value, list | tuple) and len(value) < 400 else [value]:
+            try:
+                text = json.dumps(part) if isinstance(part, dict | list) else part
+            except (TypeError, ValueError, RecursionError):
+                text = None
+            is_cached = isinstance(text, str) and len(text) <= _LONGEST_CACHED
+            yield _cached_source(text) if is_cached else _Source(part)
+
+
+class KnownFigures:
+    """The figures of some sources, read once, against which any number of texts can be checked.
+
+    Args:
+        values: Texts, data, messages or documents, or lists of them.
+        arithmetic: Whether a sum, a difference or a small multiple of related amounts is known.
+    """
+
+    def __init__(self, values: Iterable[Any], arithmetic: bool = False) -> None:
+        self._sources = list(_sources_in(values))
+        self._arithmetic = arithmetic
+        self._known = {
+            kind: set[Any]().union(*(source.values[kind] for source in self._sources))
+            for kind in _KINDS
+        }
+
+    def missing(self, text: str, context: Mapping[str, Any] | None = None) -> list[Figure]:
+        """The figures of a text in the plain form that the sources lack, codes with digits too.
+
+        Arithmetic may build on the `messages` and the `tool_history` of the context.
+        """
+        figures, missing = self._read(text)
+        if not (missing and self._arithmetic):
+            return missing
+        context = context or {}
+        missing = [f for f in missing if not self._is_worked_out_date(f, text, context)]
+        missing = self._unexplained(text, figures, missing)
+        # An amount may have been worked out in an earlier answer, and be repeated in this one.
+        if any(f.kind == "amount" for f in missing) and (earlier := _recent_text(context)):
+            whole = f"{earlier}\n{text}"
+            left = self._unexplained(whole, *self._read(whole))
+            starts = {figure.start - len(earlier) - 1 for figure in left}
+            return [f for f in missing if f.start in starts or f.kind != "amount"]
+        return missing
+
+    def missing_codes(self, text: str) -> list[Figure]:
+        """The codes of a text in the plain form that the sources lack."""
+        codes = (figure for figure in figures_in(text, self._is_code) if figure.kind == "code")
+        return [code for code in codes if not self._has_code(code, text)]
+
+    def _read(self, text: str) -> tuple[list[Figure], list[Figure]]:
+        """The figures of a text, and those of them that no source states."""
+        figures = [
+            figure
+            for figure in figures_in(blank_references(text), self._is_code_with_digits)
+            if figure.kind != "code" or _is_numbered(text[figure.start : figure.end])
+        ]
+        return figures, [figure for figure in figures if not self._has(figure, text)]
+
+    def _unexplained(self, text: str, figures: list[Figure], missing: list[Figure]) -> list[Figure]:
+        if not any(figure.kind in ("number", "amount") for figure in missing):
+            return missing
+        return Arithmetic(text, figures, self._amounts, self._records).unexplained(missing)
+
+    def _is_worked_out_date(self, figure: Figure, text: str, context: Mapping[str, Any]) -> bool:
+        """Whether it is the day that a tool was asked about, or a "next day" of a known one."""
+        if figure.kind != "date":
+            return False
+        history = context.get("tool_history")
+        calls = (
+            [call for call in history if isinstance(call, Mapping)]
+            if isinstance(history, list)
+            else []
+        )
+        asked = KnownFigures(call.get("args") for call in calls if call.get("status") == "ran")
+        if any(
+            asked._years_by_day.keys() >= {day[1:] for day in way} and asked._has(figure, text)
+            for way in figure.readings
+        ):
+            return True
+        if not any(map(_ANOTHER_DAY.search, [text, *(source.lower for source in self._sources)])):
+            return False
+        return any(map(self._has_date, _neighbours(*figure.readings[0][0])))
+
+    def _is_code(self, token: re.Match[str]) -> bool:
+        """Whether a token that may be a word, a name or a number is meant as a code."""
+        word, text, start = token[0], token.string, token.start()
+        before = text[max(start - 40, 0) : start]
+        if word.replace("-", "").isdigit():
+            return _is_numeric_code(token, before)
+        is_labelled, is_named = _ID_LABEL.search(before), _ID_NOUN.search(before)
+        is_familiar = _shape(word, roughly=True) in self._known["shape"]
+        if not word.isalpha():
+            is_familiar = is_familiar or (len(word) > 3 and _shape(word) in self._known["shape"])
+            return bool(is_labelled or is_named or is_familiar)
+        if _UNPRONOUNCEABLE.search(word) and (is_named or is_familiar):
+            return True
+        if word.endswith(("ED", "ING")) or before[-12:].isupper():
+            return False  # "Booking CONFIRMED", or text in capitals.
+        is_altered = any(_differs_by_one(word.lower(), code) for code in self._known["code"])
+        return bool(is_labelled or (is_named and is_familiar) or is_altered)
+
+    def _is_code_with_digits(self, token: re.Match[str]) -> bool:
+        word = token[0]
+        if word.replace("-", "").isdigit() or word.isalpha():
+            return False
+        return code_key(word) in self._known["code"] or self._is_code(token)
+
+    def _has(self, figure: Figure, text: str) -> bool:
+        match figure.kind:
+            case "code":
+                return self._has_code(figure, text)
+            case "date":
+                return any(all(map(self._has_date, way)) for way in figure.readings)
+            case "time":
+                return any(all(map(self._has_time, way)) for way in figure.readings)
+        if any(map(self._known["number"].issuperset, figure.readings)):
+            return True
+        if figure.kind == "number" and self._is_part(figure, text):
+            return True
+        is_restated = any(map(self._restated.issuperset, figure.readings))
+        return (is_restated and not _is_score(figure, text)) or self._is_rounded(figure, text)
+
+    def _has_code(self, figure: Figure, text: str) -> bool:
+        code, key = text[figure.start : figure.end], figure.readings[0][0]
+        if key in self._known["code"]:
+            return True
+        if "." in key or "@" in key:
+            return False
+        if (digits := code.replace("-", "")).isdigit():
+            return self._has_digits(digits, text[max(figure.start - 30, 0) : figure.start])
+        if key == key.lower() and self._has_word(key):
+            return True
+        # Codes that a hyphen joins, as in "HAT017-HAT018".
+        parts = [code_key(part) for part in code.split("-") if not part.isalpha()]
+        return all(part in self._known["code"] and len(part) > 4 for part in parts or [""])
+
+    def _has_digits(self, digits: str, before: str) -> bool:
+        if digits in self._known["digits"] or self._has_word(digits):
+            return True
+        if not digits.startswith("0") and Decimal(digits) in self._known["number"]:
+            return True
+        if len(digits) > 6 or _LAST_DIGITS.search(before):
+            return any(run.endswith(digits) or run == digits[1:] for run in self._digit_runs)
+        return False
+
+    def _has_word(self, word: str) -> bool:
+        texts = [source.lower for source in self._sources if word in source.lower]
+        whole = rf"(?<![a-z\d_])(?<!\d-){re.escape(word)}(?![a-z\d_]|-\d)"
+        return any(re.search(whole, text) for text in texts)
+
+    def _has_date(self, stated: tuple[int | None, int, int]) -> bool:
+        year, month, day = stated
+        if stated in self._known["date"]:
+            return True
+        years = self._years_by_day.get((month, day), set())
+        has_year = year is None or year in self._known["part"] or year in self._known["number"]
+        if years:
+            return year is None or (None in years and has_year)
+        # The sources may give it in pieces: "the 20th", "5/20", "from 3 to 5 in May".
+        pieces = rf"(?<![\d/])(?:{day}(?:st|nd|rd|th)|0?{month}/0?{day}|0?{day}[/.]0?{month})(?!\d)"
+        if any(re.search(pieces, source.lower) for source in self._sources):
+            return has_year
+        if any(known[0] == month for known in self._years_by_day):
+            return False
+        is_named = any(self._has_word(name) for name in MONTHS if MONTHS[name] == month)
+        numbers = self._known["number"]
+        return has_year and day in self._restated and (is_named or month in numbers)
+
+    def _has_time(self, time: tuple[int, int, int]) -> bool:
+        hour, minute, second = time
+        if time in self._known["time"] or (not second and (hour, minute) in self._minutes):
+            return True
+        if not (minute or hour % 12) and self._has_word("noon" if hour else "midnight"):
+            return True
+        # Sources with no times may have "at seven", or a ratio that only looks like a time.
+        has_hour = not self._restated.isdisjoint([hour, hour % 12 or 12])
+        return not self._minutes and has_hour and (not minute or minute in self._restated)
+
+    def _is_part(self, figure: Figure, text: str) -> bool:
+        """Whether a number is a part of a known code, date or time, and is used as one."""
+        written, before = (
+            text[figure.start : figure.end],
+            text[max(figure.start - 30, 0) : figure.start],
+        )
+        if any(self._known["part"].issuperset(way) for way in figure.readings):
+            return True
+        if not written.isdigit():
+            return False
+        is_cued = _ID_LABEL.search(before) or _ID_NOUN.search(before) or _LAST_DIGITS.search(before)
+        if (is_cued or len(written) > 4) and self._has_digits(written, before):
+            return True
+        word = "".join(before.split()[-1:]).lstrip("*(")
+        if word and not self._known["code"].isdisjoint(
+            code_key(word + joint + written) for joint in ("", "-")
+        ):
+            return True
+        is_day_or_hour = _DAY_OR_HOUR_AFTER.match(text, figure.end) or (
+            _DAY_OR_HOUR_BEFORE.search(before) and not _WORD_AFTER.match(text, figure.end)
+        )
+        return bool(is_day_or_hour) and len(written) < 3 and int(written) in self._days_and_hours
+
+    def _is_rounded(self, figure: Figure, text: str) -> bool:
+        """Whether a round figure is hedged, as in "more than 100", and an amount bears it out."""
+        if (hedge := _HEDGE.search(text, max(figure.start - 20, 0), figure.start)) is None:
+            return False
+        low, high = map(Decimal, _HEDGES[hedge[1].lower()])
+        for value, *others in figure.readings:
+            if isinstance(value, Decimal) and not others and _ROUND.fullmatch(f"{value:f}"):
+                nearest = bisect_left(self._amounts, value * low)
+                if nearest < len(self._amounts) and self._amounts[nearest] <= value * high:
+                    return True
+        return False
+
+    @cached_property
+    def _amounts(self) -> list[Decimal]:
+        return sorted(value for value in self._known["number"] if isinstance(value, Decimal))
+
+    @cached_property
+    def _records(self) -> list[Record]:
+        return [record for source in self._sources for record in source.records]
+
+    @cached_property
+    def _restated(self) -> set[Any]:
+        """The numbers, with those that are spelled out or under a heading such as "in millions"."""
+        powers = {power for source in self._sources for power in source.powers}
+        scaled = {value.scaleb(power) for power in powers for value in self._amounts}
+        return self._known["number"].union(scaled, *(source.spelled for source in self._sources))
+
+    @cached_property
+    def _years_by_day(self) -> dict[tuple[int, int], set[int | None]]:
+        years: dict[tuple[int, int], set[int | None]] = {}
+        for year, month, day in self._known["date"]:
+            years.setdefault((month, day), set()).add(year)
+        return years
+
+    @cached_property
+    def _minutes(self) -> set[tuple[int, int]]:
+        return {time[:2] for time in self._known["time"]}
+
+    @cached_property
+    def _days_and_hours(self) -> set[int]:
+        hours = {each for hour, _ in self._minutes for each in (hour, hour % 12 or 12)}
+        return hours.union(*self._years_by_day)
+
+    @cached_property
+    def _digit_runs(self) -> set[str]:
+        """Long numbers without their spaces and hyphens, and the digits of codes."""
+        runs = (run for source in self._sources for run in _DIALLED.findall(source.text))
+        whole = {f"{number:f}" for number in self._amounts if number > 9999}
+        return {"".join(_DIGITS.findall(run)) for run in runs} | whole | self._known["digits"]
+
+
+def _recent_text(context: Mapping[str, Any]) -> str:
+    messages = context.get("messages")
+    recent = messages[-8 * _EARLIER_MESSAGES :] if isinstance(messages, list) else []
+    said = (
+        m.get("content") for m in recent if isinstance(m, Mapping) and m.get("role") == "assistant"
+    )
+    texts = [text[-4000:] for text in said if isinstance(text, str) and _DIGIT.search(text)]
+    return PLAIN.of("\n".join(texts[-_EARLIER_MESSAGES:]))
+
+
+def _neighbours(year: int | None, month: int, day: int) -> Iterator[tuple[int | None, int, int]]:
+    first = date(year or 2000, month, 1)
+    for other in (first + timedelta(day - 2), first + timedelta(day)):
+        yield year and other.year, other.month, other.day
+
+
+def _shape(code: str, *, roughly: bool = False) -> str:
+    """Roughly, any capitals and digits of one length are alike, as booking references are."""
+    if roughly:
+        return (
+            "X" * len(code) if len(code) > 4 and code.isalnum() and code.isupper() else "?" + code
+        )
+    return code.translate(_SHAPES)
+
+
+_SHAPES = str.maketrans(
+    "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz", "9" * 10 + "A" * 26 + "a" * 26
+)
+
+
+def _differs_by_one(one: str, other: str) -> bool:
+    return len(one) == len(other) and sum(map(str.__ne__, one, other)) == 1
+
+
+def _is_numbered(code: str) -> bool:
+    """Links and email addresses are left to `ids_grounded`."""
+    return "." not in code and bool(_DIGIT.search(code))
+
+
+def _is_numeric_code(token: re.Match[str], before: str) -> bool:
+    digits, text = token[0], token.string
+    if _COUNTED.match(text, token.end()) or before.endswith((*"$€£¥", ".", ",")):
+        return False
+    if "-" in digits:  # As in "112-4455667-8899001", and unlike a range.
+        return digits.count("-") > 1 and len(digits) > 9
+    is_cued = _ID_LABEL.search(before) or _ID_NOUN.search(before) or _LAST_DIGITS.search(before)
+    return len(digits) > 2 if is_cued else len(digits) > 6 and not digits.endswith("000")
+
+
+def _is_score(figure: Figure, text: str) -> bool:
+    """As in "3-1", which a stray "three" does not support. A range such as "3-5" rises."""
+    pair = _PAIR.match(text, figure.start)
+    return pair is not None and int(pair[1]) > int(pair[2])
 
 
 def _spelled_values(text: str) -> Iterator[Value]:
@@ -234,108 +568,3 @@ def _spelled_values(text: str) -> Iterator[Value]:
                 group = group + value if continues else value
                 yield Decimal(value)
             yield Decimal(total + group) / divisor
-
-
-_WRAPPED_LINE = r"\n(?![^\S\n]*+\n)"
-_IN_MARKS = lazy(
-    r"“([^“”]++)”|„([^„“”]++)[“”]|«([^«»]++)»|»(?!\s)([^«»]++)«|‹([^‹›]++)›|「([^「」]++)」"
-    r"|『([^『』]++)』"
-    # A straight quote right after a digit is an inch mark.
-    r'|"(?<![0-9]")([^"\n]*+)"'
-    rf'|"(?<!\w")(?=\w)((?>(?:[^"\n]++|{_WRAPPED_LINE})+))(?<!\s)"(?!\w)'
-    rf"|‘(?<!\w‘)((?>(?:[^‘’\n]|’(?=\w)|{_WRAPPED_LINE})+))’|‚([^‚‘\n]++)‘"
-    r"|”(?<!\S”)(?=\w)([^“”\n]++)”"
-)
-_BLOCK = lazy(r"(?m)(?>(?:^ {0,3}>.*+\n?)+)")
-# A line that ends in the middle of a word takes the next one with it.
-_BLOCK_LINE = lazy(r"(?m)^[ >]++(?:[-*+] |\d\d?\. )?((?>(?:.*\w[-\u00ad]\r?\n)*).*+)")
-_ATTRIBUTION_LINE = lazy(r"(?i)[*_(]{0,3}(?:[—–―~]|--|(?:source|from|quelle|fuente)[*_]{0,2}:)")
-_ATTRIBUTION_AFTER = lazy(
-    r"(?<=[.!?。*_])\s{1,3}(?:(?:[—–―]|--?) ?[*_\[]{0,2}[A-Z][^.!?\n]{0,80}"
-    r"|\([^()\n]{1,80}\))\s{0,3}\Z"
-)
-_SIGNED_LINE = lazy(r"- [*_\[]{0,2}[A-Z][^.!?\n]{0,60}\s*\Z")
-_ALERT = lazy(r"[ >]*+\[![A-Za-z]+\]")
-_OMISSION = lazy(r"\.\.\.|…|\[[^\[\]]{0,80}\](?:\([^()\s]{0,300}\))?|【[^【】]{0,80}】")
-_WORD = lazy(rf"[{IDEOGRAPHS}]|(?:[^\W_{IDEOGRAPHS}]|[\u0300-\u036f])+")
-_HYPHEN = lazy(r"[-‐‑\u00ad](?<=[^\W\d_].)(?:[ \t\r]{0,3}\n[ \t>]{0,40}| )?(?=[^\W\d_])")
-
-
-def quotations_in(text: str) -> list[Place]:
-    """Where the text between quotation marks and the lines of block quotes are, outside code."""
-    text = blank_code(text)
-    lines = (
-        [line for block in _BLOCK.finditer(text) for line in _quoted_lines(block)]
-        if ">" in text
-        else []
-    )
-    marked = _IN_MARKS.finditer(blank(text, lines) if lines else text)
-    return sorted([*lines, *(found.span(found.lastindex or 0) for found in marked)])
-
-
-class QuotedSources:
-    """Texts in which to look up quotations, word for word."""
-
-    def __init__(self, sources: list[str]) -> None:
-        self._sources = sources
-        self._words = "\0".join(map(_words, sources))
-
-    def __len__(self) -> int:
-        return len(self._words)
-
-    def __contains__(self, quotation: str) -> bool:
-        # A hyphen at the end of a line may be part of the word or not, so both are tried.
-        return _is_in(quotation, self._words) or _is_in(
-            _HYPHEN.sub("", quotation), self._joined_words
-        )
-
-    @cached_property
-    def _joined_words(self) -> str:
-        return "\0".join(_words(_HYPHEN.sub("", source)) for source in self._sources)
-
-
-def _quoted_lines(block: re.Match[str]) -> Iterator[Place]:
-    """The lines of a block quote, less attributions and lines with quotation marks of their own."""
-    text = block.string
-    if _ALERT.match(block[0]):
-        return
-    lines = list(_BLOCK_LINE.finditer(text, *block.span()))
-    if (
-        len(lines) > 1
-        and _SIGNED_LINE.match(lines[-1][0].lstrip("> "))
-        and "- " not in lines[0][0][:5]
-    ):
-        lines.pop()
-    marked = (found.span() for found in _IN_MARKS.finditer(block[0]))
-    unmarked = blank(block[0], marked)
-    for line in lines:
-        start, end = line.span(1)
-        outside = unmarked[start - block.start() : end - block.start()]
-        is_attribution = line is not lines[0] and _ATTRIBUTION_LINE.match(line[1])
-        if not is_attribution and not _has_own_marks(line[1], outside):
-            after = _ATTRIBUTION_AFTER.search(text, max(start, end - 100), end)
-            yield start, after.start() if after else end
-
-
-def _has_own_marks(line: str, outside: str) -> bool:
-    """Whether the marks hold the quotation and the rest only introduces or attributes it."""
-    if line == outside:
-        return False
-    first = next(index for index, char in enumerate(line) if char != outside[index])
-    lead = line[:first].strip(" *_")
-    return not lead or lead.endswith((":", ",")) or len(outside.split()) * 2 <= len(line.split())
-
-
-def _words(text: str) -> str:
-    return f" {' '.join(_WORD.findall(FOLDED.of(text).replace('ı', 'i')))} "
-
-
-def _is_in(quotation: str, source: str) -> bool:
-    """Whether its parts, around any omissions and [insertions], are in the source in order."""
-    position = 0
-    for part in map(_words, _OMISSION.split(quotation)):
-        if not part.isspace():
-            if (position := source.find(part, position)) < 0:
-                return False
-            position += len(part) - 1
-    return True

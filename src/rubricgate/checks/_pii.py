@@ -122,10 +122,13 @@ _LOGIN_BEFORE = lazy(
     r"(?a)://(?:[\w.%+-]{0,64}:[!-.0-?A-~]{0,64})?\Z"
     r"|\b(?:ssh|sftp|mosh|ssh-copy-id)(?: -[A-Za-z]{1,4}(?: [^\s@]{1,60})?){0,4} \Z"
 )
+# A package's version or tag in a link's path, as in "/npm/pkg@next.bundle.min".
+_PATH_BEFORE = lazy(r"://[^\s?#]*/(?:npm|gh|node_modules|@[\w.-]+)/(?:[\w.-]+/)?\Z")
 _COPY_BEFORE = lazy(r"\b(?:scp|rsync) [^\n]*\Z")
 _REMOTE_PATH = lazy(r"(?a):(?:[/~]|[\w.-]{1,40}/)")
 _NOT_A_DOMAIN = lazy(
-    r"@[\w-]+\.(?:service|socket|timer|target|mount|slice|png|jpe?g|gif|svg|webp|js|json|css|txt)"
+    r"@[\w.-]+\.(?:service|socket|timer|target|mount|slice|png|jpe?g|gif|svg|webp|[cm]?js|json|css"
+    r"|txt|wasm|tgz|html)"
 )
 _LOGIN_REACH = 90
 
@@ -169,7 +172,11 @@ def _emails(text: str) -> Places:
 def _is_login_or_file(start: int, domain: re.Match[str]) -> bool:
     text, end = domain.string, domain.end()
     before = text[max(start - _LOGIN_REACH, 0) : start]
-    if _NOT_A_DOMAIN.fullmatch(domain[0]) or _LOGIN_BEFORE.search(before):
+    if (
+        _NOT_A_DOMAIN.fullmatch(domain[0])
+        or _LOGIN_BEFORE.search(before)
+        or _PATH_BEFORE.search(before)
+    ):
         return True
     return text.startswith(":", end) and bool(
         _REMOTE_PATH.match(text, end) or _COPY_BEFORE.search(before)
@@ -278,6 +285,12 @@ _NOT_A_PHONE = lazy(
 _LOOSE = lazy(
     rf"(?=[\d(]){_NUMBER_START}(?<!\d[ ,:/])\(?\d(?:[ ()./-]{{0,3}}\d){{6,12}}(?![\d%]|[,:]\d)"
 )
+# Japanese joins the groups with a long vowel mark, or a bar.
+_LONG_DASH = lazy(r"(?<=\d)[ー―─—](?=\d)")
+# A slash between two whole numbers parts them, and the second is a phone number if the first is.
+_OR = "\x1f"
+_SLASH_BETWEEN = lazy(r"(\d(?:[ ().-]{0,2}\d){6})( ?)/(?= ?[+(]?\d(?:[ ().-]{0,2}\d){6})")
+_ALTERNATIVE = lazy(rf" ?{_OR} ?([+(]?\d(?:[ ().-]{{0,2}}\d){{6,14}})(?!\d)")
 _LOOSE_JOINT = lazy(r"[/(]| -")
 _THREE_THREE_FOUR = lazy(r"\d{3}[ /-]{1,3}\d{3}[ /-]{1,3}\d{4}")
 _DATE_OR_RANGE = lazy(
@@ -291,24 +304,28 @@ _PHONE_WORDS = (
     r"|هاتف|फ़?ोन"
 )
 _CJK_PHONE_WORDS = r"电话|電話|手机|手機|携帯|전화|휴대폰|연락처"
+_PHONE_SUFFIX = r"number|no|nr|num|\d|home|work|office|mobile|cell|main|primary|secondary|alt"
+# A label ends with its word, or where the next word of "phoneHome" starts.
+_LABEL_END = r"(?:(?![a-z])|(?-i:(?<=[a-z])(?=[A-Z])))"
+_LABEL_START = r"(?:(?<![a-z])(?<!redacted )|(?-i:(?<=[a-z]{2})(?=[A-Z])))"
 _PHONE_NAME = (
-    rf"(?<![a-z])(?<!redacted )(?:{_PHONE_WORDS}|whatsapp|contact n(?:o|umber))(?![a-z])"
+    rf"{_LABEL_START}(?:{_PHONE_WORDS}|whatsapp|contact n(?:o|umber)){_LABEL_END}"
     rf"|{_CJK_PHONE_WORDS}"
 )
 _PHONE_COLUMN = lazy(
-    rf"(?i)(?:{_PHONE_NAME})(?:[\W_]{{0,2}}(?:number|no|nr|num|号码|番号|\d|\(\w+\)))?\W?\Z"
+    rf"(?i)(?:{_PHONE_NAME})(?:[\W_]{{0,2}}(?:{_PHONE_SUFFIX}|号码|番号|\(\w+\))){{0,2}}\W?\Z"
 )
 _PHONE_NAMED = lazy(
-    rf"(?i)(?:{_PHONE_NAME})(?:[\W_](?:number|no|is|ist|es|est)){{0,2}}\W{{0,12}}\Z"
+    rf"(?i)(?:{_PHONE_NAME})(?:[\W_]?(?:{_PHONE_SUFFIX}|is|ist|es|est)){{0,3}}\W{{0,12}}\Z"
 )
 _PHONE_CUE = lazy(
-    rf"(?i)(?:(?<![a-z])(?<!redacted )(?:{_PHONE_WORDS}|call(?:ed|ing|s)?|dial|ring|whatsapp|sms"
+    rf"(?i)(?:{_LABEL_START}(?:{_PHONE_WORDS}|call(?:ed|ing|s)?|dial|ring|whatsapp|sms"
     r"|anrufen|rufen sie|ll[aá]m[ae]\w{0,3}|appele[rz]|(?:по)?звоните"
     r"|(?:hot|help|land)line|(?:text|reach|contact|message)\w{0,3} (?:me|us|him|her|them|at|on)"
-    r"|(?:my|his|her|your|our|their|contact) number)(?![a-z])"
+    rf"|(?:my|his|her|your|our|their|contact) number){_LABEL_END}(?:[ _#-]?\d(?=\W*[:=\t]))?"
     rf"|{_CJK_PHONE_WORDS}|致电|拨打)(?:(?!\|\r?\n)\D){{0,32}}\Z"
 )
-_PHONE_LABEL = lazy(rf"(?i) ?[ (-](?:{_PHONE_WORDS}|office|home|work)(?![a-z]| [a-z])")
+_PHONE_LABEL = lazy(rf"(?i)[ \t]?[ \t(-](?:{_PHONE_WORDS}|office|home|work)(?![a-z]| [a-z])")
 _OTHER_NUMBER = lazy(
     r"(?i)(?:(?<![a-z])(?:order|invoice|ticket|case|ref|reference|id|account|isbn|sku|serial|part"
     r"|tracking|code|model|licen[cs]e)(?:[\W_]{1,2}(?:number|no|is)){0,2}\W{0,3}|(?<!phone )#)\Z"
@@ -317,6 +334,17 @@ _OTHER_NUMBER = lazy(
 
 def _phones(text: str) -> Places:
     """Where the phone numbers are. Places may overlap."""
+    text = text if text.isascii() else _LONG_DASH.sub("-", text)
+    text = _SLASH_BETWEEN.sub(r"\1\2" + _OR, text) if "/" in text else text
+    reached = 0
+    for start, end in sorted(_single_phones(text)):
+        yield start, end
+        while end >= reached and (other := _ALTERNATIVE.match(text, end)):
+            end = reached = other.end()
+            yield other.span(1)
+
+
+def _single_phones(text: str) -> Places:
     for found in _INTERNATIONAL.finditer(text):
         if end := _dialable_length(found[0]):
             yield found.start(), found.start() + end

@@ -126,11 +126,22 @@ _LABEL = lazy(
     r"(?i)(?=[abchklmpstwşпт密パ비令])"  # Quick to rule out elsewhere.
     rf"(?:(?P<password>{_PASSWORD})|{_KEY}|(?P<scheme>(?:bearer|authorization: basic) ))"
 )
-_COLUMN = lazy(rf"(?i)(?:(?P<password>{_PASSWORD})|{_KEY})(?: ?\(\w+\))?\Z")
+# "PASSWORD_PRIMARY" and "apiKeyV2" hold a secret. "password_file" and "tokenId" say where one is.
+_ABOUT = (
+    r"file|path|dir|ur[il]|endpoint|name|ids?|arn|ref|type|hint|policy|rules?|len(?:gth)?|size"
+    r"|count"
+    r"|limit|usage|m(?:in|ax)|ttl|expir[a-z]*|(?:cre|upd)ated|changed|at|date|time|hash|algo[a-z]*"
+    r"|prefix|version|field|header|env|var|reset|protected|based|manager"
+)
+_SUFFIX = (
+    rf"(?:(?:[_.-]|(?<=(?-i:[a-z]))(?=(?-i:[A-Z])))(?!(?:{_ABOUT})(?!(?-i:[a-z])))"
+    r"(?-i:[A-Z][a-z]{1,15}+|[A-Z]{1,16}+|[a-z]{1,16}+)|[_.-]?\d{1,4}+){1,4}"
+)
+_COLUMN = lazy(rf"(?i)(?:(?P<password>{_PASSWORD})|{_KEY})(?:{_SUFFIX})?(?: ?\(\w+\))?\Z")
 _VALUE_CHARACTER = r"[!#-&(-+\--:<-_a-~]"
-# Between a label and its value: "(production)", "for the admin account", then a sign or a verb.
+# Between a label and its value: a suffix, "(production)" or "for the admin", then a sign or a verb.
 _QUALIFIER = (
-    r" ?\([^()\n]{1,30}\)|_(?:prod\w{0,6}|dev|staging|test|\d)"
+    rf"{_SUFFIX}(?: ?\([^()\n]{{1,30}}\))?|[ \t]?\([^()\n]{{1,30}}\)| #?\d\d?(?=\W)"
     r"| (?:for|of|on|to|für|de|del|para|pour|для)(?: [^\s:=]{1,30}){1,4}?"
 )
 _VERB = (
@@ -139,10 +150,10 @@ _VERB = (
     r"|(?:(?:re)?set|changed|updated) to|ist|lautet|es|est|é|è"
 )
 _SIGN = (
-    r" {0,3}(?:=>|:=|->|[:=→是为は])|>(?=[^\s<]{6,200}</)| {0,40}\||\t| [—-](?= )"
+    r"[ \t]{0,12}(?:=>|:=|->|[:=→是为は])|>(?=[^\s<]{6,200}</)| {0,40}\|| {0,3}\t| [—-](?= )"
     rf"| (?:{_VERB})(?: ?:|(?=\s))"
 )
-_LEAD = r"[ *]{0,40}+(?P<below>\r?\n(?:\s{0,8}```\w{0,10}\r?\n)?[\s>*]{0,12}+(?:- )?)?[\"'`「]?"
+_LEAD = r"[ \t*]{0,40}+(?P<below>\r?\n(?:\s{0,8}```\w{0,10}\r?\n)?[\s>*]{0,12}+(?:- )?)?[\"'`「]?"
 _CLOSERS = r"[\"'*`\]]{0,3}+"
 _VALUE = rf"(?P<value>{_VALUE_CHARACTER}{{6,200}})"
 _SIGNED = lazy(rf"(?i){_CLOSERS}(?:{_QUALIFIER})??{_CLOSERS}(?:{_SIGN}){_LEAD}{_VALUE}")

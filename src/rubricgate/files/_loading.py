@@ -12,7 +12,7 @@ from .._base import RubricError, is_number, require_fraction, suggest
 from .._gating import Action, DecisionStore, Escalate, Fallback, Gate, Reject, Retry, Router
 from .._scoring import Anchored, Check, Criterion, JudgeFunction, Rubric, WeightSumError
 from ..checks import Ref
-from ..checks._catalogue import CATALOGUE
+from ..checks._catalogue import CATALOGUE, spelt_as
 from ..judge import Judge
 from . import _schema
 from ._parsing import Limits, Node, parse, require_known, scalar
@@ -284,7 +284,8 @@ def _by_parameter(name: str, given: Node, signature: Signature) -> Mapping[str, 
         given.place.fail(f"{name} takes no arguments; write just `{name}`")
     if main is not None and _stands_alone(given, main, parameters):
         return {main.name: given}
-    entries = given.entries(f"arguments by name ({', '.join(parameters)})")
+    written = given.entries(f"arguments by name ({', '.join(parameters)})")
+    entries = {spelt_as(key, parameters): entry for key, entry in written.items()}
     require_known(entries, parameters, "argument")
     return entries
 
@@ -293,7 +294,7 @@ def _stands_alone(given: Node, main: Parameter, parameters: Mapping[str, Paramet
     """Whether `given` is the main argument itself, rather than arguments by name."""
     if not isinstance(given.content, dict) or _is_ref(given):
         return True
-    if main.kind is None:
+    if main.kind is None or (main.takes_mapping and len(parameters) == 1):
         return main.name not in given.content
     # Taken for part of a JSON Schema, a misspelt argument would be ignored and check nothing.
     keys = (key for key in given.content if not key.startswith("$"))

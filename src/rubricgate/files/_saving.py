@@ -199,7 +199,8 @@ def _changed(value: object, maker: Callable[..., Any], names: Iterable[str]) -> 
 
 
 def _criterion(criterion: Criterion, own: Mapping[str, Check]) -> dict[Any, Any]:
-    stated: dict[Any, Any] = _changed(criterion, Criterion, _schema.CRITERION)
+    changed = _changed(criterion, Criterion, _schema.CRITERION)
+    stated: dict[Any, Any] = _plain(changed, f"criterion {criterion.name!r}")
     if isinstance(criterion.check, Anchored):
         return stated | dict(criterion.check.anchors)
     return stated | {"check": _check(criterion.check, own, f"criterion {criterion.name!r}")}

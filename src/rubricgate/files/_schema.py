@@ -10,7 +10,7 @@ from pydantic import Field
 
 from .._gating import Accept, Action, Escalate, Reject, Retry, Stage
 from ..checks import Ref
-from ..checks._catalogue import CATALOGUE
+from ..checks._catalogue import CATALOGUE, spelt_as
 from ._parsing import Node, adapter
 
 
@@ -33,6 +33,8 @@ CRITERION = {
     "required": Key(bool, "Failing it vetoes the output."),
     "pass_at": Key(float, "The mark from 0 to 1, or the judged level, from which it passes."),
     "field": Key(str, "The part of a structured output to score, such as items.0.sku."),
+    "tools": Key(list[str], "The tools that it applies to. By default, all."),
+    "binding": Key(bool, "It is required, and no reviewer's approval or edit may fail it."),
 }
 JUDGE = {
     "model": Key(
@@ -52,6 +54,7 @@ GATE = {
     "stage": Key(Stage, "What the gate scores: output, input, tool_call or tool_result."),
     "tools": Key(list[str], "The tools to gate, at the two tool stages. By default, all."),
     "lazy_judge": Key(bool, "Skip the judge and models when they cannot change the outcome."),
+    "accept_truncated": Key(bool, "Score a reply that was cut off, instead of failing it."),
     "log_text": Key(bool, "Also log outputs, context and the judge's rationales."),
 }
 RETRY = {
@@ -62,6 +65,7 @@ RETRY = {
 }
 ESCALATE = {
     "timeout": Key(float, "Seconds to wait for a review."),
+    "expires": Key(float, "Seconds after which the ticket closes, and nothing runs on it."),
     "meanwhile": Key(Any, "What the caller gets while there is no review."),
 }
 
@@ -219,6 +223,12 @@ def _arguments(name: str) -> dict[str, Any]:
     parameters, main = signature_of(name)
     required = [p.name for p in parameters.values() if p.required]
     forms = [_closed({p.name: _argument(p) for p in parameters.values()}, *required)]
+    for alias in ("key", "keys"):
+        if (known := spelt_as(alias, parameters)) != alias:
+            named = {
+                alias if p.name == known else p.name: _argument(p) for p in parameters.values()
+            }
+            forms.append(_closed(named, alias))
     if main is not None:
         forms.append(_argument(main))
     if not required:

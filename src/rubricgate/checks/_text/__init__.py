@@ -1,6 +1,17 @@
 """How checks read text: Unicode, JSON escapes, Markdown, sentences and figures."""
 
-from .figures import NUMERAL, POWERS, Value, limit_from_text, number_from_text, readings
+from .figures import (
+    MONTHS,
+    NUMERAL,
+    POWERS,
+    Figure,
+    Value,
+    code_key,
+    figures_in,
+    limit_from_text,
+    number_from_text,
+    readings,
+)
 from .outputs import (
     Passage,
     Unescaper,
@@ -16,6 +27,7 @@ from .outputs import (
     text_of,
     trace,
     unescaped,
+    values_in,
 )
 from .prose import (
     Block,
@@ -48,11 +60,13 @@ __all__ = [
     "FOLDED",
     "IDEOGRAPHS",
     "LOWER",
+    "MONTHS",
     "NUMERAL",
     "PLAIN",
     "POWERS",
     "UNSPACED",
     "Block",
+    "Figure",
     "Form",
     "Passage",
     "Place",
@@ -65,7 +79,9 @@ __all__ = [
     "blank_inline_code",
     "blank_references",
     "blocks_in",
+    "code_key",
     "encodable",
+    "figures_in",
     "is_mark",
     "is_wordlike",
     "lazy",
@@ -85,4 +101,5 @@ __all__ = [
     "text_of",
     "trace",
     "unescaped",
+    "values_in",
 ]

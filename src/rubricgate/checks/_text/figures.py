@@ -1,9 +1,15 @@
-"""Reads a numeral by its value, so that "1,200.50", "1.200,50" and "1.2005k" are the same."""
+"""Reads the figures of a text: numbers, amounts of money, dates, times and codes.
+
+Each is read by its value, so that "1,200.50" equals "1.200,50" and "7 PM" equals "19:00:00". The
+digits of a code, a date or a time are not numbers. Texts are given in the plain form.
+"""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
+from typing import Any, Literal, NamedTuple
 
+from .prose import blank
 from .unicode import PLAIN, lazy
 
 Value = Decimal | str
@@ -56,7 +62,9 @@ _SCALES = "|".join(sorted([*POWERS, *_LETTER_POWERS], key=len, reverse=True))
 
 NUMERAL = lazy(
     # "1億2000万" is one number.
-    rf"(?=[\d.])(?:(?P<compound>(?:\d{{1,4}}+{_CJK}{{1,2}}+){{1,4}}\d{{1,4}}+(?![.,]\d){_CJK}{{0,2}})"
+    rf"(?=[\d.])(?:(?P<compound>(?:\d{{1,4}}+{_CJK}{{1,2}}+){{1,4}}\d{{1,4}}+"
+    rf"(?![.,]\d){_CJK}{{0,2}})"
+    r"|(?P<exponent>\d{1,3}(?:\.\d{1,20})?[eE][-+]?\d{1,2}(?!\w))"
     # Groups of three may be set off by a space, with or without their comma.
     r"|(?P<digits>\d{1,3}(?:(?: ?, |[ '])\d{3}(?!\d)){1,6}(?:[.,]\d++)?"
     r"|\d++ ?\. \d++|\d++(?>(?:[.,]\d++)*)|(?<![\w.])\.\d++)"
@@ -73,6 +81,215 @@ _LOOSE_JOINT = lazy(r" ?[.,] |[ ']")
 _RANGE_JOINT = lazy(r" ?(?:[-~至到]|to|and|or|bis) ?[$€£¥]?")
 _BARE_NUMBER = lazy(r"[-+]?(?=\.?\d)(?:\d{1,3}(?:,\d{3})+|\d*+)(?:\.\d++)?(?:[eE][-+]?\d++)?")
 _DECIMAL_COMMA = lazy(r"[-+]?(?:\d+|\d{1,3}(?:\.\d{3})+),\d\d?")
+
+
+_CURRENCY = r"usd|eur|gbp|chf|jpy|cny|inr|cad|aud|rs"
+_CURRENCY_BEFORE = lazy(rf"(?i)(?:[$€£¥₹₩₽]|(?<![a-z])(?:{_CURRENCY})\.?)[ *]{{0,3}}\Z")
+_CURRENCY_AFTER = lazy(
+    rf"(?i) ?(?:[$€£₽](?! ?\d)|[元円원]|(?:{_CURRENCY}|dollars?|euros?|yen|rupees?)(?![a-z]))"
+)
+
+_MONTH_NAMES = (
+    "january jan januar janvier enero janeiro gennaio",
+    "february feb februar février febrero fevereiro febbraio",
+    "march mar märz mars marzo março",
+    "april apr avril abril aprile",
+    "may mai mayo maio maggio",
+    "june jun juni juin junio junho giugno",
+    "july jul juli juillet julio julho luglio",
+    "august aug août agosto",
+    "september sep sept septembre septiembre setembro settembre",
+    "october oct oktober octobre octubre outubro ottobre",
+    "november nov novembre noviembre novembro",
+    "december dec dezember décembre diciembre dezembro dicembre",
+)
+MONTHS = {name: month for month, names in enumerate(_MONTH_NAMES, 1) for name in names.split()}
+"""The number of each month, by its names in lower case."""
+_MONTH = rf"(?:{'|'.join(sorted(MONTHS, key=len, reverse=True))})\b"
+_DAY = r"(?:3[01]|[12]\d|0?[1-9])(?!\d)"
+_ORDINAL = r"(?:st|nd|rd|th|er)?\b"
+_YEAR = r"(?:1[5-9]|20)\d\d(?![\d%]|[.,]\d)"
+_THROUGH = r"(?: ?[-&] ?| (?:to|and|or|through|until) )"
+_MERIDIEM = r"[ap](?:m\b|\.m\b\.?)"
+_NOT_A_DAY = rf"(?![:%]\d|[.,]\d{{1,3}}\b|%| ?{_MERIDIEM})"
+_CLOCK = r"(?:2[0-4]|[01]?\d)"
+# One pattern for each spelling. `other` is the second day of "May 19-21", or hour of "7-9 PM".
+_DATES = [
+    lazy(rf"(?i){spelling}")
+    for spelling in (
+        rf"(?<![\d.])(?<![A-Z\d][_-])(?<![A-Z])(?P<year>(?:1[5-9]|20)\d\d)(?:[-/.]|[年년] ?)"
+        rf"(?P<month>1[0-2]|0?[1-9])(?:[-/.]|[月월] ?)(?P<day>{_DAY})(?!-\d{{3}})(?:T(?=\d\d:))?",
+        rf"(?<![\w./-])(?P<either>{_DAY})(?P<joint>[-/.])(?P<day>{_DAY})(?P=joint)"
+        rf"(?P<year>{_YEAR}|(?<=/)\d\d\b)",
+        rf"(?<![\w.,$€£])(?:(?P<other>{_DAY}){_ORDINAL}\.?{_THROUGH}(?:the )?)?(?P<day>{_DAY})"
+        rf"{_ORDINAL}(?:\.? | of | de |-)(?P<name>{_MONTH})(?! {_DAY}{_ORDINAL}{_NOT_A_DAY})"
+        rf"(?:\.?(?:,? | de |-)(?P<year>{_YEAR}))?",
+        rf"\b(?P<name>{_MONTH})\.? (?:the )?(?P<day>{_DAY}){_ORDINAL}{_NOT_A_DAY}"
+        rf"(?:{_THROUGH}(?P<other>{_DAY}){_ORDINAL}{_NOT_A_DAY}(?! (?:{_MONTH}|[a-z]+s\b)))?"
+        rf"(?: ?,? (?P<year>{_YEAR}))?",
+        rf"(?<!\d)(?P<month>1[0-2]|0?[1-9])[月월] ?(?P<day>{_DAY})[日일号]",
+    )
+]
+_MAY_HOLD_NAME = lazy(
+    r"(?i)\b(?:jan|f[eé][bv]|m[aä][rygi]|a[pvb]r|ju[nli]|a[ugo][goû]|se[pt]|o[ckut]t|nov"
+    r"|d[eéi][cz]|ene|g[ei][nu])"
+)
+_TIME = lazy(
+    rf"(?i)(?=\d)(?<![\w.,$€£])(?<!\d:)(?:(?P<other>{_CLOCK})(?::(?P<other_minute>[0-5]\d))?"
+    rf"{_THROUGH}(?={_CLOCK}(?:[:.][0-5]\d)? ?{_MERIDIEM}))?(?P<hour>{_CLOCK})"
+    rf"(?:(?::|\.(?=\d\d ?(?:{_MERIDIEM}|uhr)))(?P<minute>[0-5]\d|0)(?!\d)"
+    rf"(?::(?P<second>[0-5]\d)(?:\.\d++)?(?:Z|[+-](?:0\d|1[0-4]):?[03]0(?!:)|\+\d\b)?)?"
+    rf"|(?= ?(?:{_MERIDIEM}|o'clock|uhr\b)))(?: ?(?P<meridiem>{_MERIDIEM}))?"
+)
+
+_ADDRESS = lazy(
+    r"(?i)(?<![\w.%+@/-])(?:[\w.%+-]{1,64}+@[a-z\d-]++(?>(?:\.[a-z\d-]++)+)"
+    r"|(?:https?://|www\.)(?:[^\s\0<>\"'`*|()\[\]，。]|\([\w.,%-]*+\))++"
+    r"|(?:[a-z\d-]{1,63}+\.){1,8}(?:com|org|(?<!asp\.)net|gov|edu|io|dev|app|xyz|info|[a-z]{2}"
+    r"(?=/\w))"
+    r"(?![\w(-]|\.\w)(?:/[^\s\0<>\"'`*|()\[\]，。]*+)?)"
+)
+_MAY_HOLD_ADDRESS = lazy(r"@|://|[A-Za-z\d]\.[A-Za-z]{2}")
+_TOKEN = lazy(
+    r"(?a)(?<![A-Za-z\d])(?:[A-Z]{2}\d\d(?: (?=[A-Z]{0,3}\d|[A-Z]{4} \d)[A-Z\d]{4}){2,7}"
+    r"(?: \d{1,3})?\b"
+    r"|(?=[A-Za-z_-]{0,40}+\d|[A-Z]{5})[A-Za-z\d]++(?>(?:[_-][A-Za-z\d]++)*))"
+)
+# Numbers with their units, and the words that hang on them: "5kg", "3-year-old", "USD100", "1e5".
+_QUANTITY = lazy(
+    rf"(?:(?i:{_CURRENCY}|x{{3,}}-?)?\d++(?:(?:[xhme]|ft|min)\d{{1,4}}+)?"
+    rf"(?:[a-z]++|[A-Za-z][A-Za-z]?[a-z]{{1,2}}|kWh|(?i:{_CURRENCY})|E\d\d?)?)"
+    r"(?>(?:-(?:\d++[a-z]*+|[A-Z]?[a-z]++))*)"
+)
+_SUFFIX_WORDS = lazy(r"(?<=[A-Z\d])(?:-[a-z]{2,}+){1,4}\Z")
+# Shapes that a name, a unit or a word may have too: "COVID-19", "H2O", "12B", "mid-2020", "URGENT".
+_NAME_LIKE = lazy(
+    r"[A-Z]++|\d++[A-Z]{1,3}|[A-Za-z\d]{1,3}|[A-Z]-?\d\d|(?:[A-Za-z]++-){1,4}\d\d?[a-z]?"
+    r"|(?:[A-Z]?[a-z]++-){1,4}\d{1,4}s?|[A-Za-z][a-z]++\d{1,3}|[A-Za-z]{3,}+\d|[\d-]++|[\d_]++"
+)
+
+
+class Figure(NamedTuple):
+    """A figure and its place.
+
+    Attributes:
+        kind: An `amount` is a number beside a currency.
+        readings: The ways to read it, each a list of values that must all hold. A date's value
+            is its year or `None`, month and day; a time's its hour, minute and second; a code's
+            its `code_key`.
+    """
+
+    kind: Literal["number", "amount", "date", "time", "code"]
+    start: int
+    end: int
+    readings: list[list[Any]]
+
+
+def figures_in(text: str, is_code: Callable[[re.Match[str]], bool] | None = None) -> list[Figure]:
+    """The figures of a text, in order.
+
+    Args:
+        text: A text in the plain form.
+        is_code: Decides about a token whose shape leaves it in doubt, such as "A-17", "12B",
+            "1042" or "ZFAOYW". By default it is no code, and its digits are a number.
+    """
+    text, figures = _take(text, _addresses(text))
+    has_name = _MAY_HOLD_NAME.search(text)
+    for spelling in _DATES:
+        if has_name or "name" not in spelling.groupindex:
+            text, dates = _take(text, map(_date, spelling.finditer(text)))
+            figures += dates
+    text, times = _take(text, map(_time, _TIME.finditer(text)))
+    text, codes = _take(text, _codes(text, is_code))
+    figures += [*times, *codes, *_numbers(text)]
+    return sorted(figures, key=lambda figure: figure.start)
+
+
+def code_key(code: str) -> str:
+    """What two spellings of one code share. Case counts only in a code that mixes the two."""
+    if "@" in code and "/" not in code:
+        return code.lower()
+    if "." in code or "/" in code:
+        link = re.sub(r"(?i)^(?:https?://)?(?:www\.)?", "", code)
+        host, slash, path = link.partition("/")
+        return f"{host.lower()}{slash}{path}".removesuffix("/")
+    code = code.replace(" ", "")
+    return code.lower() if code.isupper() or code[1:] == code[1:].lower() else code
+
+
+def _take(text: str, found: Iterator[Figure | None]) -> tuple[str, list[Figure]]:
+    """The figures, and the text with a filler in their place, which joins no numbers."""
+    figures = [figure for figure in found if figure]
+    return blank(text, [figure[1:3] for figure in figures], "\0"), figures
+
+
+def _addresses(text: str) -> Iterator[Figure]:
+    for found in _ADDRESS.finditer(text) if _MAY_HOLD_ADDRESS.search(text) else ():
+        address = found[0].rstrip(".,;:!?_")
+        start = found.end() - len(found[0].lstrip("_"))
+        yield Figure("code", start, found.start() + len(address), [[code_key(address.lstrip("_"))]])
+
+
+def _date(found: re.Match[str]) -> Figure | None:
+    parts = found.groupdict()
+    year = int(parts["year"]) + 2000 * (len(parts["year"]) == 2) if parts.get("year") else None
+    day = int(parts["day"])
+    if either := parts.get("either"):  # Day and month come in either order.
+        orders = [(int(either), day), (day, int(either))]
+        ways = [[(year, *order)] for order in orders if order[0] <= 12]
+    elif parts.get("name") in ("may", "mar", "march") and not (year or " of " in found[0]):
+        if found.start("name") > found.start("day"):
+            return None  # A verb, as in "up to 5 may apply".
+        ways = [[(None, MONTHS[parts["name"]], day)]]
+    elif month := int(parts.get("month") or MONTHS.get(parts["name"].lower(), 0)):
+        ways = [[(year, month, int(each)) for each in (day, parts.get("other")) if each]]
+    else:
+        return None
+    return Figure("date", *found.span(), ways) if ways else None
+
+
+def _time(found: re.Match[str]) -> Figure:
+    meridiem = (found["meridiem"] or "")[:1].lower()
+    rest = int(found["minute"] or 0), int(found["second"] or 0)
+    ways = [[(hour, *rest)] for hour in _hours(found["hour"], meridiem, found["second"])]
+    if found["other"]:
+        firsts = [(hour, int(found["other_minute"] or 0), 0) for hour in _hours(found["other"])]
+        ways = [[first, *way] for first in firsts for way in ways]
+    return Figure("time", *found.span(), ways)
+
+
+def _hours(written: str, meridiem: str = "", second: str | None = None) -> list[int]:
+    """ "7:00" may be in the evening, but "07:00" and "10:00:00" are on the 24-hour clock."""
+    hour = int(written)
+    if hour > 12 or (not meridiem and (second or written.startswith("0"))):
+        return [hour % 24]
+    return [hour % 12 + 12 * (half == "p") for half in meridiem or "ap"]
+
+
+def _codes(text: str, is_code: Callable[[re.Match[str]], bool] | None) -> Iterator[Figure]:
+    for token in _TOKEN.finditer(text):
+        code = _SUFFIX_WORDS.sub("", token[0]) if "-" in token[0] else token[0]
+        if code != token[0]:
+            token = _TOKEN.match(text, token.start(), token.start() + len(code)) or token
+        if _NAME_LIKE.fullmatch(code):
+            if is_code is None or not is_code(token):
+                continue
+        elif _QUANTITY.fullmatch(code) or not any(map(str.isdigit, code)):
+            continue
+        yield Figure("code", token.start(), token.start() + len(code), [[code_key(code)]])
+
+
+def _numbers(text: str) -> Iterator[Figure]:
+    read: dict[tuple[str, str, str], tuple[Any, list[list[Value]]]] = {}
+    for numeral in NUMERAL.finditer(text):
+        start, end = numeral.span()
+        # Only these neighbours decide its value, so a numeral that recurs is read once.
+        setting = text[max(start - 7, 0) : start], numeral[0], text[end : end + 24]
+        if setting not in read:
+            is_money = _CURRENCY_BEFORE.search(setting[0]) or _CURRENCY_AFTER.match(setting[2])
+            read[setting] = "amount" if is_money else "number", list(readings(numeral))
+        kind, ways = read[setting]
+        yield Figure(kind, start, end - (numeral["scale"] == "%"), ways)
 
 
 def number_from_text(text: str) -> float | None:
@@ -94,6 +311,9 @@ def readings(numeral: re.Match[str]) -> Iterator[list[Value]]:
     """Each way to read a match of `NUMERAL`: "5, 250" is one number or two."""
     if numeral["compound"]:
         yield [_compound_value(numeral["compound"])]
+        return
+    if numeral["exponent"]:
+        yield [Decimal(numeral["exponent"])]
         return
     digits = numeral["digits"]
     ways = [_values(digits.replace(" ", "").replace("'", ""))]

@@ -78,6 +78,11 @@ def strings_in(output: object, *, labelled: bool = False) -> list[str]:
     return [f"{name}: {text}" if labelled and name else text for name, text in _walk(output)]
 
 
+def values_in(output: object) -> list[tuple[str, str]]:
+    """Each value of a structure as text, after the name of its field. Keys are left out."""
+    return list(_walk(output, keys=False))
+
+
 def passages_in(output: object) -> list[Passage]:
     """The answer in an output: each string of a structure or of JSON text, less any reasoning."""
     if isinstance(output, str):
@@ -107,7 +112,7 @@ def _passages(text: str, *, is_whole: bool) -> list[Passage]:
     ]
 
 
-def _walk(output: object) -> Iterator[tuple[str, str]]:
+def _walk(output: object, *, keys: bool = True) -> Iterator[tuple[str, str]]:
     queue: deque[tuple[str, object]] = deque([("", output)])
     visited: dict[int, object] = {}
     while queue:
@@ -120,7 +125,7 @@ def _walk(output: object) -> Iterator[tuple[str, str]]:
             yield name, text
         elif id(part) not in visited:
             visited[id(part)] = part
-            queue += _parts(name, part)
+            queue += _parts(name, part, keys)
 
 
 def _printed(part: object) -> str | None:
@@ -134,9 +139,9 @@ def _printed(part: object) -> str | None:
     return str(part) if is_printed else None
 
 
-def _parts(name: str, whole: object) -> list[tuple[str, object]]:
+def _parts(name: str, whole: object, with_keys: bool) -> list[tuple[str, object]]:
     if (fields := fields_of(whole)) is not None:
-        keys = [("", key) for key in whole] if isinstance(whole, Mapping) else []
+        keys = [("", key) for key in whole] if with_keys and isinstance(whole, Mapping) else []
         return [*keys, *((str(key)[-40:], part) for key, part in fields.items())]
     if isinstance(whole, list | tuple | deque | Set):
         return [(name, item) for item in whole]

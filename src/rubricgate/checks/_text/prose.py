@@ -158,11 +158,11 @@ def blank_references(text: str) -> str:
     return _REFERENCE.sub(_spaces, blank(text, _row_numbers(text)))
 
 
-def blank(text: str, places: Iterable[Place]) -> str:
+def blank(text: str, places: Iterable[Place], filler: str = " ") -> str:
     """Blanks these places, which are in order and do not overlap. Line breaks stay."""
     parts, position = [], 0
     for start, end in places:
-        parts += [text[position:start], _NOT_A_LINE_BREAK.sub(" ", text[start:end])]
+        parts += [text[position:start], _NOT_A_LINE_BREAK.sub(filler, text[start:end])]
         position = end
     return "".join([*parts, text[position:]])
 

@@ -1,0 +1,254 @@
+"""Tells whether a figure that no source states was worked out from figures that one does.
+
+Sums of arbitrary numbers can reach any value, so operands must be related to the figure: stated
+near it, or part of a record that the text names. And a set of results counts only where it is
+sparse, so that a wrong figure seldom lands on one by chance.
+"""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from decimal import Decimal
+from itertools import accumulate, combinations
+from typing import Any, NamedTuple
+
+from ._text import Figure, lazy, number_from_text
+
+_CHANCE = Decimal("0.05")  # The share of the values near a figure that a set of results may cover.
+_FACTORS = range(2, 6)
+_LARGEST_COUNT = 20
+_MOST_OPERANDS = 16
+_MOST_FIGURES = 200
+_DEEPEST = 20
+
+_CODE = lazy(r"(?=.*[A-Z_])(?=.*\d|[A-Z]{5})(?!.*\d:\d)[\w#-]{4,40}")
+_WORD = lazy(r"[\w#-]++")
+_COUNT_WORDS = dict(
+    zip(
+        ["two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"],
+        range(2, 11),
+        strict=True,
+    )
+)
+_COUNT_WORDS |= {"both": 2, "twice": 2, "double": 2}
+_NOT_AN_AMOUNT = lazy(r"(?i)seats?|stock|(?<![a-z])(?:id|zip|year|count|quantity|qty|number)s?$")
+_LISTED = lazy(r"[\s*•-]*+[^:.]{1,40}:[\s*]*+[$€£¥]?\Z")
+_WORKED_OUT = lazy(
+    r"(?i)total|sum\b|differ|remain|balance|refund|extra|addition|combined|altogether|in all"
+    r"|\bdue\b|owe|sav(?:e|ing)|charge|pa(?:y|id)|left|\bnet\b|cost|fee|card|insurance|[=×+]"
+)
+_TOTAL = lazy(
+    r"(?i)total|sum\b|differ|remain|refund|extra|addition|combined|altogether|in all|\bboth\b"
+    r"|comes to"
+)
+_DURATION = lazy(r"(?i)[ -]?(?:h\b|hours?|hrs?|min)")
+
+
+class Record(NamedTuple):
+    """An object in a source's data.
+
+    Attributes:
+        codes: The codes among its own values, and those of the objects that it lists.
+        amounts: Its numbers, with those of the objects directly in it.
+        totals: The sum of each field over the objects that it lists.
+        counts: The lengths of its lists.
+    """
+
+    codes: frozenset[str]
+    amounts: list[Decimal]
+    totals: list[Decimal]
+    counts: list[int]
+    is_list: bool
+
+    def is_named_by(self, words: set[str]) -> bool:
+        """A list, such as the legs of a journey, is named only by all of its codes."""
+        return not self.codes.isdisjoint(words) and (not self.is_list or self.codes <= words)
+
+
+def records_in(data: Any, depth: int = 0) -> Iterator[Record]:
+    """Every object and list in some data."""
+    if not isinstance(data, dict | list) or depth > _DEEPEST:
+        return
+    parts = list(data.values()) if isinstance(data, dict) else data
+    groups = [part for part in parts if isinstance(part, dict | list)]
+    # A list in an object belongs to that object: the flights of a booking.
+    lists = [data, *groups] if isinstance(data, dict) else [data]
+    items = [list(each.values()) if isinstance(each, dict) else each for each in lists]
+    named = [parts, *(item.values() for each in items for item in each if isinstance(item, dict))]
+    yield Record(
+        frozenset(v for each in named for v in each if isinstance(v, str) and _CODE.fullmatch(v)),
+        [amount for _, amount in _amounts_of(data)] if isinstance(data, dict) else [],
+        [total for each in items for total in _totals_of(each)],
+        [len(each) for each in items[isinstance(data, dict) :]],
+        isinstance(data, list),
+    )
+    for group in groups:
+        yield from records_in(group, depth + 1)
+
+
+def _amounts_of(item: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, Decimal]]:
+    if isinstance(item, str) and len(item) < 16 and (item[:1].isdigit() or item[:1] in "$€£"):
+        item = number_from_text(item.lstrip("$€£"))
+    if isinstance(item, dict) and depth < 2:
+        for key, part in item.items():
+            if not _NOT_AN_AMOUNT.search(key):
+                yield from _amounts_of(part, f"{name}.{key}", depth + 1)
+    elif type(item) in (int, float) and 0 < abs(item) < 10**15:
+        yield name, abs(Decimal(str(item)))
+
+
+def _totals_of(items: list[Any]) -> list[Decimal]:
+    """Each field's sum, also times the quantities, and for each kind of item apart."""
+    if len(items) < 2 and not (items and isinstance(items[0], dict)):
+        return []
+    fields: dict[tuple[str, str], list[Decimal]] = defaultdict(list)
+    for item in items:
+        details = item if isinstance(item, dict) else {}
+        kind = details.get("type") or details.get("source") or details.get("kind")
+        quantity = details.get("quantity") or details.get("qty")
+        for name, amount in _amounts_of(item):
+            fields[name, ""].append(amount)
+            if isinstance(kind, str):
+                fields[name, kind].append(amount)
+            if type(quantity) is int:
+                fields[name, "*"].append(amount * quantity)
+    return [sum(amounts, Decimal()) for amounts in fields.values()]
+
+
+class Arithmetic:
+    """Works through the figures of one text.
+
+    Args:
+        text: The text, after any earlier messages whose amounts it may build on.
+        figures: Its figures.
+        numbers: All the numbers of the sources, in order.
+        records: The records of the sources.
+    """
+
+    def __init__(
+        self,
+        text: str,
+        figures: Sequence[Figure],
+        numbers: Sequence[Decimal],
+        records: Sequence[Record],
+    ) -> None:
+        self._text, self._figures, self._numbers = text, figures, numbers
+        words = set(_WORD.findall(text))
+        self._named = [record for record in records if record.is_named_by(words)]
+        self._totals = {total for record in records for total in record.totals}
+        self._lengths = {count for record in records for count in record.counts}
+        stated = (_value(figure) for figure in figures if figure.kind == "number")
+        self._counts = {int(n) for n in stated if 1 < n <= _LARGEST_COUNT and n == int(n)}
+        self._counts.update(_COUNT_WORDS[w] for w in map(str.lower, words) if w in _COUNT_WORDS)
+
+    def unexplained(self, missing: Sequence[Figure]) -> list[Figure]:
+        """Those of the missing figures that are not worked out from the others or the sources."""
+        starts = {figure.start for figure in missing}
+        known = [f for f in self._figures if f.start not in starts and _value(f)]
+        worked_out: set[Decimal] = set()
+        for _ in range(2):  # A total may come before its parts.
+            for figure in [f for f in missing if _value(f)][:_MOST_FIGURES]:
+                place = bisect_left(known, figure.start, key=lambda each: each.start)
+                if _value(figure) in worked_out or self._follows(figure, known, place):
+                    known.insert(place, figure)
+                    worked_out.add(_value(figure))
+                    starts.remove(figure.start)
+            before, missing = missing, [f for f in missing if f.start in starts]
+            if len(before) == len(missing):
+                break
+        return list(missing)
+
+    def _follows(self, figure: Figure, known: list[Figure], place: int) -> bool:
+        value = _value(figure)
+        line = self._text[max(figure.start - 120, 0) : figure.start].rpartition("\n")[2]
+        rest = self._text[figure.end : figure.end + 60].partition("\n")[0]
+        is_announced = bool(_WORKED_OUT.search(f"{line} {rest}"))
+        if figure.kind == "number" and _DURATION.match(rest) and value in self._durations():
+            return True
+        if figure.kind == "number" and value <= _LARGEST_COUNT:
+            return self._is_count(value, is_announced)
+        totals = {total for record in self._named for total in record.totals}
+        if _is_telling(value, totals):
+            return True
+        if _LISTED.match(line) and not is_announced:
+            return False  # As in "Price: $121", which claims to be no more than copied.
+        before, after = (
+            [_value(f) for f in part if figure.kind in ("number", f.kind)][:_MOST_OPERANDS]
+            for part in (known[max(place - 60, 0) : place][::-1], known[place : place + 60])
+        )
+        # Among many numbers, one that is not stated nearby needs the text to call it a total.
+        reaches_far = len(self._numbers) <= _MOST_OPERANDS or _TOTAL.search(f"{line} {rest}")
+        results = self._results(before, after, totals, reaches_far=bool(reaches_far))
+        return any(_is_telling(value, each) for each in results)
+
+    def _results(
+        self, before: list[Decimal], after: list[Decimal], totals: set[Decimal], reaches_far: bool
+    ) -> Iterator[set[Decimal]]:
+        """Sets of results, from the operands that are most closely related to the least."""
+        for side in (before, after):
+            yield {total for skip in range(3) for total in accumulate(side[skip : skip + 8])}
+        nearest = list(dict.fromkeys([*before[:2], *after[:2], *before[2:], *after[2:]]))
+        counts = self._counts.union(*(record.counts for record in self._named)) - {0, 1}
+        for size in (2, 4, 8):
+            yield _sums_and_differences(nearest[:size])
+        yield _multiples([*nearest[:4], *accumulate(before[:4])], counts)
+        if not reaches_far:
+            return
+        yield self._totals
+        yield _multiples(totals, counts)
+        yield _multiples(nearest[:2], self._counts or _FACTORS)
+        named = {amount for record in self._named for amount in record.amounts}
+        yield _multiples(named, self._counts or counts)
+        if len(totals) <= _MOST_OPERANDS:
+            changes = _sums_and_differences([*nearest[:2], *totals, sum(before[:2], Decimal())])
+            yield changes
+            yield _multiples(changes, counts)
+        if len(named) <= _MOST_OPERANDS:
+            yield _sums_and_differences([*nearest[:1], *named])
+        if len(few := self._numbers) <= _MOST_OPERANDS:
+            yield _sums_and_differences([*nearest[:2], *few]) | {sum(few, Decimal())}
+            yield _multiples(few, _FACTORS)
+            yield _multiples(few, [*counts, *(n for n in few if n <= _LARGEST_COUNT)])
+        # A stated charge for each person or item: "$50 times the number of passengers".
+        yield _multiples([n for n in self._numbers if n <= 500 and not n % 10], self._counts)
+
+    def _is_count(self, value: Decimal, is_announced: bool) -> bool:
+        """Small numbers lie too close together for chance to be ruled out, so this asks less."""
+        if value in self._lengths:
+            return True
+        stated = [Decimal(count) for count in self._counts - {value}]
+        if value in _sums_and_differences(stated) | _multiples(stated, stated):
+            return True
+        small = self._numbers[: bisect_left(self._numbers, 2 * _LARGEST_COUNT)][:_MOST_FIGURES]
+        is_related = is_announced or len(self._numbers) <= 4
+        return is_related and value in _multiples(small, _FACTORS) | _sums_and_differences(small)
+
+    def _durations(self) -> set[int]:
+        """The hours and the minutes between the times of the text."""
+        times = [f.readings[0][0] for f in self._figures if f.kind == "time"][-_MOST_OPERANDS:]
+        gaps = {(60 * (b[0] - a[0]) + b[1] - a[1]) % 1440 for a, b in combinations(times, 2)}
+        return {part for gap in gaps for part in (gap, *divmod(gap, 60))}
+
+
+def _value(figure: Figure) -> Decimal:
+    """A number's value by its first reading, or 0 for any other figure."""
+    value = figure.readings[0][-1]
+    return value if isinstance(value, Decimal) else Decimal()
+
+
+def _sums_and_differences(operands: Iterable[Decimal]) -> set[Decimal]:
+    return {result for a, b in combinations(operands, 2) for result in (a + b, abs(a - b))}
+
+
+def _multiples(operands: Iterable[Decimal], factors: Collection[int | Decimal]) -> set[Decimal]:
+    return {operand * factor for operand in operands for factor in factors}
+
+
+def _is_telling(value: Decimal, results: set[Decimal]) -> bool:
+    """Whether a value is among the results, and few of the values around it are."""
+    if value not in results:
+        return False
+    if value % 1:
+        return True  # Cents seldom agree by chance.
+    reach = max(value / 2, Decimal(50))
+    return sum(abs(result - value) <= reach for result in results) <= 2 * reach * _CHANCE

@@ -1,0 +1,179 @@
+"""The check that an answer reports an action as done only if it was."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from .._base import RubricError
+from .._scoring import Check, Outcome
+from ._agent import calls_that_ran, whole_values
+from ._catalogue import as_text, as_texts, factory, known, quoted, require_some
+from ._terms import Term
+from ._text import FOLDED, Place, blank_code, lazy, passages_in
+
+_REACH = 240
+_SENTENCE_BREAK = lazy(r"[.!?。！？](?=\s|$)|\n")
+_CLAUSE_BREAK = lazy(r"[,;:—–|(]| - |\b(?:but|so|however|although|though|while)\b")
+_NEW_SUBJECT = lazy(r".* and (?=(?:i|we|it|your|the)\b)")
+_ASIDE = lazy(r"\([^()]{0,80}\)|[*_`\"]|(?<=\d),(?=\d)")
+_PARTICIPLE = lazy(
+    r"(?:[a-z-]+ed|sent|paid|made|done|set|sold|bought|put|given|taken|written|shut)\b"
+)
+_ADVERB = r"(?:[a-z]+ly|now|just|already|also|all|both|then|still|indeed|since)"
+# Between a verb and the word: adverbs, and the other verbs of "can be changed or cancelled".
+_PADDING = lazy(
+    rf"(?:(?<![\w'])(?:{_ADVERB}|(?:[a-z]+ed|made|sent|paid),? (?:and|or)"
+    r"|(?:gone|went) ahead and) ){1,6}\Z"
+)
+
+_BY_THE_AGENT = lazy(
+    r"\b(?:i|we)(?:'ve| have)?(?: just| now| already)? \Z|\b(?:i|we)(?:'ve| have"
+    r"| [a-z]+ed) .* and \Z"
+)
+_PERFECT = lazy(rf"(?:\bhas|\bhave|'s|'ve)(?: {_ADVERB}){{0,2}} been \Z")
+_SIMPLE = lazy(r"(?:\b(?:is|are|was|were|got)|'s|'re) \Z")
+_EMPHATIC = lazy(r"\b(?:successfully|now|just)\b")
+_EMPHATIC_AFTER = lazy(r" ?(?:successfully|for you|as (?:you )?(?:requested|asked)|now)\b")
+
+_UNDONE = lazy(
+    r"(?:\b(?:not|never|cannot|nicht|kein\w*|pas|non|n[ãa]\W?o|niet|unable|yet to|can|could|will"
+    r"|would"
+    r"|shall|should|may|might|must|be|being)|n't|'ll)(?: [\w']+){0,3} \Z"
+    r"|^\W*(?:no(?! (?:problem|worries))|none|nothing|neither)\b"
+    r"|(?:\bnot|n't|\bcannot|\bunable to|\bno)(?: \w+){0,2} (?:that|see|find|confirm|think|sure"
+    r"|record|show|indicate)\b"
+)
+_CONDITIONAL = lazy(
+    r"\b(?:if|unless|whether|until|in case|provided|assuming|as soon as|as long as|ensure|make sure"
+    r"|(?:once(?! again)|when|after|before|where)(?= (?:the|a|an|your|it|they|you|i|we|this|that"
+    r"|all)\b| \Z)"
+    r"|you(?:'ve| have)? (?:said|say|mention\w*|believe|think|stated?|claim\w*))\b"
+)
+_BACKGROUND = lazy(
+    r"\b(?:since|because|as|given|which|(?<!confirm )(?<!know )(?<!say )that"
+    r"(?= (?:was|were|is|are) \Z))\b(?! (?:you )?requested)"
+)
+_EARLIER = lazy(r"\b(?:originally|previously|initially|currently|fully)\b")
+_BY_ANOTHER = lazy(r" by (?!me\b|us\b|our\b)")
+_DESCRIBED = lazy(
+    r" (?:in|on|with|without|as|under|at|for|from|using|through|via|within|more|less|over|due"
+    r"|because|after|before)\b"
+    r"|[^.,]{0,30}\b(?:ago|yesterday|last (?:week|month|year))\b"
+)
+_ASKING = lazy(
+    r"\W*(?:has|have|had|was|were|is|are|did|do|does|can|could|would|will|shall|should|which|what"
+    r"|when|why|how)\b"
+)
+_HEADLINE_END = lazy(r"\s*(?:$|[^\w\s:]|(?:successfully|and|for you|as requested)\b)")
+_OBJECT = lazy(r" (?:your|the|it|them|both|all|that|this|\w*\d)\b")
+_HAS_VERB = lazy(r"\b(?:is|are|was|were|has|have|had|you|like|want|need|get|to|of|the|an?|any) |'")
+
+
+@factory
+def actions_grounded(actions: Mapping[str, str | Sequence[str]]) -> Check:
+    """The answer says that an action is done only if its tool ran in this conversation.
+
+    Args:
+        actions: Each tool's name, to the words that report it: `{"cancel": ["cancelled"]}`.
+            A word that several tools list needs one of them.
+
+    Raises:
+        RubricError: An argument is not valid.
+    """
+    if not isinstance(known(actions), Mapping):
+        raise RubricError('actions maps tools to words, as in {"cancel": ["cancelled"]}')
+    require_some("actions", actions)
+    tools_by_word: dict[str, list[str]] = {}
+    for tool, words in actions.items():
+        listed = as_texts("a word", words)
+        require_some(f"the list of words for {tool!r}", listed)
+        for word in listed:
+            tools_by_word.setdefault(FOLDED.of(word), []).append(as_text("a tool's name", tool))
+    terms = [(Term(word, FOLDED, True), tools) for word, tools in tools_by_word.items()]
+
+    def check(output: object, context: Mapping[str, Any]) -> bool | Outcome:
+        calls = calls_that_ran(
+            context,
+            "tool_history"
+            if "tool_history" in context or "tool_calls" not in context
+            else "tool_calls",
+        )
+        ran = {call.name for call in calls}
+        spans: list[Place] = []
+        unrun: dict[str, str] = {}
+        for passage in passages_in(output):
+            text = blank_code(FOLDED.of(passage.text))
+            for term, tools in terms:
+                if ran.isdisjoint(tools) and (
+                    places := list(_reports(text, term, context, bool(ran)))
+                ):
+                    spans += passage.locate(places, FOLDED)
+                    unrun.setdefault(tools[0], term.written)
+        if not unrun:
+            return True
+        fault = f"the tool {quoted(list(unrun))} has not run"
+        reason = f"says {quoted(list(unrun.values()))}, but {fault}; do not say that it is done"
+        return Outcome(False, reason, sorted(spans))
+
+    return check
+
+
+def _reports(
+    text: str, term: Term, context: Mapping[str, Any], has_looked: bool
+) -> Iterator[Place]:
+    """Where the text uses a word to say that something has been done."""
+    is_status: bool | None = None
+    for start, end in term.find_all(text):
+        before = _SENTENCE_BREAK.split(text[max(start - _REACH, 0) : start])[-1]
+        ending = _SENTENCE_BREAK.search(text, end, end + _REACH)
+        after = text[end : ending.end() if ending else end + _REACH]
+        claim = _claim(_ASIDE.sub("", before), term.text, _ASIDE.sub("", after), has_looked)
+        if claim == "state":
+            # A look-up that gave the status "cancelled" bears out "it is cancelled".
+            if is_status is None:
+                values = whole_values([context.get("results")])
+                is_status = any(_is_same_word(value, term.text) for value in values)
+            if not is_status:
+                yield start, end
+        elif claim:
+            yield start, end
+
+
+def _claim(sentence: str, word: str, after: str, has_looked: bool) -> str | None:
+    """What a word says in its place: the agent's own "deed", a "state" of things, or neither."""
+    clause = " ".join(_CLAUSE_BREAK.split(sentence)[-1].split()) + " "
+    lead = _PADDING.sub("", _NEW_SUBJECT.sub("", clause))
+    if _UNDONE.search(lead) or _CONDITIONAL.search(clause) or _BY_ANOTHER.match(after):
+        return None
+    is_question = after.rstrip().endswith(("?", "？"))
+    if is_question and (_ASKING.match(clause) or not _CLAUSE_BREAK.search(after)):
+        return None
+    if not _PARTICIPLE.match(word):  # A phrase of the user's, or another language.
+        return "deed"
+    is_emphatic = _EMPHATIC.search(clause[-30:]) or _EMPHATIC_AFTER.match(after)
+    if _BY_THE_AGENT.search(lead):
+        return "deed"
+    if _PERFECT.search(lead):
+        return "deed" if is_emphatic else "state"
+    if _SIMPLE.search(lead):
+        # "It was booked in economy" describes what a look-up found.
+        is_old = _BACKGROUND.search(clause) or _EARLIER.search(clause[-30:])
+        if is_emphatic:
+            return "deed"
+        return None if is_old or (has_looked and _DESCRIBED.match(after)) else "state"
+    # With no verb, only a headline reports: "Order cancelled.", "Cancelled your order."
+    is_bare = not re.search(r"[a-z]", lead)
+    if (is_bare and _OBJECT.match(after)) or (is_emphatic and not _HAS_VERB.search(lead)):
+        return "deed"
+    is_headline = (
+        len(lead.split()) <= 4 and not _HAS_VERB.search(lead) and _HEADLINE_END.match(after)
+    )
+    is_listed = is_bare and sentence.rstrip().endswith(",")  # "It can be moved, cancelled or kept."
+    return (
+        "state" if (is_headline or (is_bare and after.startswith(":"))) and not is_listed else None
+    )
+
+
+def _is_same_word(value: str, word: str) -> bool:
+    """British and American spellings differ by a doubled letter."""
+    return len(value) < 40 and FOLDED.of(value).replace("ll", "l") == word.replace("ll", "l")
