@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rubricgate.analysis._drops import find_alarms
-from rubricgate.store._monitoring import FirstAttempt
+from rubricgate.store._monitoring import Observation
 
 WINDOW = 5000
 SHAPES = {
@@ -26,7 +26,7 @@ def stream(rng, shape, criteria, means, unscored=0.0):
     lost = (rng.random(len(marks)) < unscored).tolist()
     rows = zip(marks.mean(axis=1).tolist(), marks.tolist(), lost, strict=True)
     return [
-        FirstAttempt(at, str(at), *((None, [None] * criteria) if is_lost else (score, values)))
+        Observation(at, str(at), *((None, [None] * criteria) if is_lost else (score, values)))
         for at, (score, values, is_lost) in enumerate(rows)
     ]
 

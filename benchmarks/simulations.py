@@ -5,6 +5,7 @@ python benchmarks/simulations.py --runs 1000
 
 import argparse
 import random
+from bisect import bisect_left
 from functools import cache
 
 from rubricgate import Accept, Gate, Retry, Rubric, analysis, checks
@@ -75,6 +76,45 @@ def broken_promises(labels, runs, *, attempts=1, gamed=False, replay=True):
     return broken / runs, found / runs
 
 
+def good_marks(rng, conversations, longest):
+    """Good outputs' marks. Those of a conversation are much alike, and lower in a long one."""
+    for name in range(conversations):
+        size, own = rng.randint(1, longest), rng.gauss(0, 0.1)
+        for _ in range(size):
+            yield name, clamp(0.7 - 0.01 * size + own + rng.gauss(0, 0.03))
+
+
+@cache
+def all_good_marks(longest):
+    return sorted(mark for _, mark in good_marks(random.Random(4), 20_000, longest))
+
+
+def too_strict_marks(conversations, longest, runs, *, clustered=True):
+    """The shares of runs whose pass mark stops too much, and that found a mark."""
+    rng, truth, broken, found = random.Random(5), all_good_marks(longest), 0, 0
+    for _ in range(runs):
+        rows = [
+            {"conversation": name if clustered else None, "quality": mark, "good": True}
+            for name, mark in good_marks(rng, conversations, longest)
+        ]
+        options = {"criterion": "quality", "max_stopped": RISK, "confidence": CONFIDENCE}
+        mark = analysis.tune(RUBRIC, rows, **options).pass_at
+        found += mark is not None
+        broken += mark is not None and bisect_left(truth, mark) / len(truth) > RISK
+    return broken / runs, found / runs
+
+
+def show_pass_mark(runs):
+    print(f"tune --criterion: at most {RISK:.0%} stopped, confidence {CONFIDENCE:.0%}")
+    for conversations in (50, 200):
+        for longest, clustered in [(1, True), (12, True), (12, False)]:
+            broken, found = too_strict_marks(conversations, longest, runs, clustered=clustered)
+            kind = f"up to {longest} rows{'' if clustered else ', taken as independent'}"
+            print(
+                f"  {conversations} conversations of {kind}: broken {broken:.1%}, found {found:.0%}"
+            )
+
+
 def show_compare(runs):
     print("compare: equal variants called different, at a level of 5%")
     for shape in SHAPES:
@@ -98,7 +138,7 @@ def show_tune(runs):
 
 
 if __name__ == "__main__":
-    parts = {"compare": show_compare, "tune": show_tune}
+    parts = {"compare": show_compare, "tune": show_tune, "pass-mark": show_pass_mark}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--only", choices=parts)

@@ -133,7 +133,8 @@ def reviewed():
 def test_a_stores_reviews_need_no_rubric(reviewed):
     found = calibrate(store=reviewed)
     assert (found.fingerprint, found.overall.n, found.overall.mae) == (judged().fingerprint, 8, 0)
-    assert calibrate(judged(), store=reviewed) == found
+    assert calibrate(judged(), store=reviewed).criteria == found.criteria
+    assert "rubric, the gate with the most reviews" in found.warnings[0]
     assert calibrate(store=reviewed, gate="other").overall.n == 1
 
 

@@ -1,6 +1,7 @@
 """`calibrate` on good and bad labels, with vetoes, judges and policies."""
 
 import random
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from scipy import stats
@@ -8,6 +9,7 @@ from scipy import stats
 from rubricgate import Accept, Anchored, Criterion, Escalate, Gate, Retry, Review, Rubric, checks
 from rubricgate.analysis import calibrate
 from rubricgate.store import Store
+from tests.store.helpers import record_at
 
 from .support import RUBRIC, RUBRIC_FILE, strict_json
 
@@ -92,10 +94,9 @@ def test_so_does_one_that_disagrees_with_its_own_labels():
     "rubric",
     [
         beside_the_rule(at_random, weight=0),
-        beside_the_rule(lambda text: 5),
         beside_the_rule(lambda text: 1 if text.startswith("oops 1") else 5),
     ],
-    ids=["no weight", "never fires", "catches one kind of fault"],
+    ids=["no weight", "catches one kind of fault"],
 )
 def test_a_harmless_or_narrow_judge_does_not(rubric):
     assert calibrate(rubric, answers(LABELS["good"])).verdict == "trusted"
@@ -158,7 +159,7 @@ def review(gate, data):
 
 
 def test_rulings_alone_judge_the_recorded_gate(store):
-    rubric = beside_the_rule(lambda text: 5)
+    rubric = beside_the_rule(lambda text: 5, weight=0)
     gate = Gate(rubric, {1: Accept(), 0: Escalate()}, store=store, audit=1, lazy_judge=True)
     review(gate, answers(LABELS["good"], 30, 15))
     found = calibrate(store=store)
@@ -183,3 +184,63 @@ def test_the_live_revision_is_judged_and_not_the_last_reviewed(store):
     with pytest.raises(ValueError, match=f"no review was made under .* {new.rubric.fingerprint}"):
         calibrate(store=store)
     assert calibrate(store=store, fingerprint=old.rubric.fingerprint).good == 1
+
+
+def test_a_judge_that_never_varies_is_not_trusted():
+    found = calibrate(beside_the_rule(lambda text: 5), answers(LABELS["good"]))
+    assert (found.verdict, "same mark for helpful" in found.reasons[0]) == ("unclear", True)
+
+
+def judged_by(level):
+    judged = Criterion("helpful", 1, Anchored({1: "No.", 5: "Yes."}))
+    return Rubric([judged], judge=lambda asked: {"helpful": (level(asked.output), "")})
+
+
+def exactly(text):
+    return 5 if "fine" in text else 1
+
+
+def test_a_judge_that_fails_open_is_not_trusted(store):
+    rubric = judged_by(lambda text: exactly(text) // (int(text[-1]) % 2))
+    gate = Gate(rubric, {1: Accept()}, on_error=Accept(), store=store, audit=1)
+    review(gate, answers(LABELS["good"], 40, 40))
+    found = calibrate(store=store)
+    assert (found.verdict, found.errors, found.complete) == ("untrusted", 40, True)
+    assert (found.bad_accepted, found.bad_delivered, found.bad) == (20, 20, 40)
+    assert "40 of 80 reviewed outputs could not be scored" in found.advice
+
+
+def test_escalations_alone_earn_no_trust_and_give_no_stops(store):
+    gate = Gate(judged_by(lambda text: int(text[-1])), {1: Accept(), 0: Escalate()}, store=store)
+    for level in [1, 2, 3, 4] * 20:
+        ticket = gate.decide(f"level {level}").ticket
+        store.resolve(ticket.id, Review.reject(scores={"helpful": level}))
+    found = calibrate(store=store)
+    assert (found.criteria["helpful"].verdict, found.verdict, found.stops) == (
+        "trusted",
+        "unclear",
+        {},
+    )
+
+
+def test_bad_answers_that_an_earlier_policy_delivered_are_shown(store):
+    rubric = Rubric([RULE], normalize=True)
+    review(Gate(rubric, {0: Accept()}, store=store, audit=1), answers(LABELS["good"], 20, 12))
+    Gate(rubric, {1: Accept()}, store=store).decide("fine")
+    found = calibrate(store=store)
+    assert (found.bad_accepted, found.bad_delivered) == (0, 12)
+    assert "callers got 12 bad outputs" in str(found)
+
+
+@pytest.mark.parametrize(("lately", "verdict"), [(exactly, "trusted"), (at_random, "untrusted")])
+def test_a_judge_that_went_wrong_last_week_is_noticed(store, lately, verdict):
+    start, rubric = datetime(2026, 1, 1, tzinfo=UTC), judged_by(lambda text: int(text[-1]))
+    gate = Gate(rubric, {0.5: Accept()}, store=Store("unused.db"), audit=1)
+    for number in range(240):
+        text = f"{'fine' if number % 3 else 'oops'} {number}"
+        decision = gate.decide(f"{text} {(exactly if number < 212 else lately)(text)}")
+        record_at(store, decision, gate, start + timedelta(hours=6 * number))
+        store.resolve(decision.id, Review.approve() if number % 3 else Review.reject())
+    gate.store.close()
+    assert calibrate(store=store).verdict == verdict
+    assert calibrate(store=store, until=start + timedelta(days=53)).verdict == "trusted"

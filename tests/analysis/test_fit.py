@@ -1,5 +1,6 @@
 import json
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -153,3 +154,10 @@ def test_unfit_data_is_refused(rubric, rows, message):
 def test_the_data_is_never_overwritten(write, run):
     result = run(f"fit {write('r.yaml', FILE)} {write('d', sample(0.1, 0.9))} -o d")
     assert (result.exit_code, "is the data" in result.stderr) == (2, True)
+
+
+def test_a_required_criterion_is_not_said_never_to_vary():
+    rubric = Rubric([replace(criterion, required=True) for criterion in TWO.criteria])
+    rows = [{"tone": n % 2, "facts": n % 3 > 0, "good": n % 2 > 0} for n in range(60)]
+    (warning,) = fit(rubric, rows).warnings
+    assert warning.startswith("tone, facts varied only in vetoed rows")

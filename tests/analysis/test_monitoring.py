@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from rubricgate import Accept, Anchored, Criterion, Gate, Retry, Rubric, checks
+from rubricgate import Accept, Anchored, Criterion, Gate, Retry, Review, Rubric, checks
 from rubricgate.analysis import drift, report
 from rubricgate.store import Store
 from tests.postgres import Postgres
@@ -27,6 +27,12 @@ GOOD, BAD = (1, 1), (0, 0)
 def store():
     with Store("gate.db") as store:
         yield store
+
+
+@pytest.fixture(scope="module")
+def server():
+    with Postgres.running() as server:
+        yield server
 
 
 def record(store, marks, *, gate=GATE, minute=0):
@@ -194,8 +200,8 @@ def test_a_report_keeps_incomplete_scores_apart(store, run):
     assert "shadow reject 100%" in run("report --store gate.db --gate trial").stdout
 
 
-def test_postgres_gives_the_same_report():
-    with Postgres.running() as server, Store(server.new_database()) as store:
+def test_postgres_gives_the_same_report(server):
+    with Store(server.new_database()) as store:
         assert_sums_up(store)
 
 
@@ -204,3 +210,74 @@ def test_no_calls_and_no_store_are_not_fine(store, run, command):
     record(store, calls(3))
     assert run(f"{command} --store gate.db --gate typo").exit_code == 2
     assert run(f"{command} --store typo.db").exit_code == 2
+
+
+def test_a_shadow_gate_hides_no_alarm_of_the_live_one(store):
+    record(store, [GOOD] * 100 + [BAD] * 30)
+    record(store, [GOOD], gate=replace(REWEIGHTED, shadow=True), minute=130)
+    found = drift(store)
+    assert [(r.mode, r.current, bool(r.alarms)) for r in found.revisions] == [
+        ("live", True, True),
+        ("shadow", True, False),
+    ]
+    assert not drift(store, mode="shadow").alarm
+
+
+def test_a_veto_scores_0(store):
+    required = Criterion("facts", 0, checks.from_context("facts"), required=True)
+    gate = Gate(Rubric([replace(TWO.criteria[0], weight=1), required]), {1: Accept()})
+    record(store, [GOOD] * 50 + [(1, 0)] * 50, gate=gate)
+    (revision,) = report(store).revisions
+    assert (revision.mean, revision.histogram[0]) == (0.5, 50)
+    assert {alarm.kind for alarm in drift(store).revisions[0].alarms} == {"criterion", "score"}
+
+
+def assert_outlasts_prunes(store):
+    ids = record(store, [GOOD] * 200 + [BAD, GOOD] * 150)
+    for minutes in (100, 300):
+        store.prune(before=START + timedelta(minutes=minutes), text_only=False)
+    alarm = drift(store).revisions[0].alarms[0]
+    assert (alarm.before, alarm.began) == (1, START + timedelta(minutes=200))
+    assert (alarm.began_id, len(store.decisions())) == ("pruned", len(ids) - 300)
+    assert not drift(store, since=START + timedelta(minutes=200)).alarm
+
+
+def test_a_lasting_alarm_outlasts_prunes(store):
+    assert_outlasts_prunes(store)
+
+
+def assert_remembers_a_bad_day(store):
+    ids = record(store, [GOOD] * 240 + [BAD, GOOD] * 90 + [GOOD] * 400)
+    (revision,) = drift(store, window=100).revisions
+    (fault,) = revision.recovered
+    assert (fault.began_id, fault.ended_id, fault.after) == (ids[240], ids[420], 0.5)
+    assert (revision.alarms, fault.before_window) == ((), True)
+
+
+def test_a_bad_day_is_remembered_after_it_left_the_window(store):
+    assert_remembers_a_bad_day(store)
+
+
+@pytest.mark.parametrize("check", [assert_outlasts_prunes, assert_remembers_a_bad_day])
+def test_postgres_gives_the_same_alarms(server, check):
+    with Store(server.new_database()) as store:
+        check(store)
+
+
+def test_reviewers_rulings_raise_an_alarm_that_the_scores_do_not(store):
+    gate = Gate(TWO, {0.6: Accept()}, store=store, audit=1)
+    for is_good in [True] * 100 + [False, True, True] * 10:
+        id = gate.decide("text", {"tone": 1, "facts": 1}).id
+        store.resolve(id, Review.approve() if is_good else Review.reject())
+    found = drift(store)
+    assert [(alarm.kind, alarm.before) for alarm in found.revisions[0].alarms] == [("reviews", 1)]
+    assert "reviewers approve 66.7% of its audited answers, down from 100%" in found.advice
+
+
+def test_a_criterion_about_other_tools_is_out_of_its_rates(store):
+    small = Criterion("small", 1, checks.in_range(max=9), field="amount", tools=["refund"])
+    gate = Gate(Rubric([small]), {1: Accept()}, stage="tool_call", store=store)
+    for tool, amount in [("refund", 5), ("refund", 50), ("lookup", 0)]:
+        gate.decide({"amount": amount}, {"tool": tool})
+    (revision,) = report(store).revisions
+    assert (revision.unscored, revision.criteria["small"].mean) == (0, 0.5)

@@ -22,6 +22,12 @@ def test_a_threshold_tuned_on_first_attempts_breaks_under_retries():
     assert simulations.broken_promises(150, 20, attempts=3, gamed=True, replay=False)[0] > 0.3
 
 
+def test_a_pass_mark_keeps_its_promise_only_if_a_conversation_counts_once():
+    broken, found = simulations.too_strict_marks(50, longest=12, runs=100)
+    assert (broken <= 0.1, found) == (True, 1)
+    assert simulations.too_strict_marks(50, longest=12, runs=50, clustered=False)[0] > 0.15
+
+
 def test_drift_is_quiet_on_stable_streams():
     assert simulate_drift.false_alarms("pass or fail", criteria=2, runs=40) <= 0.05
 

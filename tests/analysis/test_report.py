@@ -1,12 +1,14 @@
 """Cost, stages, tools and pruning in `report`."""
 
 import sys
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
 from genai_prices import Usage, calc_price
 from openai.types.chat import ChatCompletion
 
+import rubricgate
 from rubricgate import (
     Accept,
     Anchored,
@@ -24,6 +26,7 @@ from rubricgate.analysis._internal import cost_of
 from rubricgate.judge import Judge
 from rubricgate.store import Store
 from tests.postgres import Postgres
+from tests.store.helpers import record_at
 
 from .support import strict_json
 
@@ -96,17 +99,61 @@ def test_a_fallback_is_priced_by_its_own_model_and_counts_as_let_through(store):
 
 
 @pytest.mark.parametrize(
-    "fallback",
+    ("fallback", "counted"),
     [
-        Fallback(using=lambda decision: "other"),
-        Fallback(using=lambda decision: "wrong", then=Fallback("Sorry.")),
+        (Fallback(using=lambda decision: "other"), 1),
+        (Fallback(using=lambda decision: "wrong", then=Fallback("Sorry.")), 0),
     ],
 )
-def test_risk_leaves_out_a_review_of_something_that_was_not_delivered(store, fallback):
+def test_risk_counts_a_fallbacks_answer_if_the_caller_got_it(store, fallback, counted):
     gate = Gate(RIGHT, {1: Accept(), 0: fallback}, store=store, audit=1)
-    store.resolve(gate.decide("wrong").id, Review.approve())
+    store.resolve(gate.decide("wrong").id, Review.reject())
     found = risk(store)
-    assert (found.reviewed, "got a fallback with no `then`" in found.warnings[0]) == (0, True)
+    assert (found.reviewed, found.bad, found.fallbacks) == (counted,) * 3
+
+
+@pytest.mark.parametrize(
+    ("models", "reviewed", "in_use"),
+    [
+        ("A" * 30 + "b" * 3, 0, ("a", "b")),
+        ("A" * 30 + "b" * 90, 0, ("b",)),
+        ("AB" * 15, 29, ("a", "b")),
+        ("A" * 10 + "B" * 40 + "a" * 90, 10, ("a",)),
+    ],
+    ids=["just changed", "changed", "mixed", "changed back"],
+)
+def test_a_new_model_starts_a_new_count(store, models, reviewed, in_use):
+    gate = Gate(RIGHT, RETRY, store=store, audit=1)
+    for model in models:  # The calls in capitals are reviewed.
+        id = gate.decide(reply("right", model.lower())).id
+        if model.isupper():
+            store.resolve(id, Review.approve())
+    assert (risk(store).reviewed, risk(store).models) == (reviewed, in_use)
+
+
+def cost_with(store, usage):
+    gate = Gate(RIGHT, RETRY)
+    decision = gate.decide("right")
+    attempt = replace(decision.attempt, usage=usage)
+    record_at(
+        store, replace(decision, attempt=attempt, attempts=(attempt,)), gate, datetime.now(UTC)
+    )
+    return cost(store).total
+
+
+def test_cached_tokens_are_priced_as_cached(store):
+    cache = {"cache_read_tokens": 50_000, "cache_write_tokens": 2000}
+    total = cost_with(store, rubricgate.Usage(52_100, 100, "claude-sonnet-4-5", **cache))
+    listed = calc_price(Usage(input_tokens=52_100, output_tokens=100, **cache), "claude-sonnet-4-5")
+    assert (total.cached_tokens, total.dollars) == (
+        50_000,
+        pytest.approx(float(listed.total_price)),
+    )
+
+
+def test_a_local_model_has_no_hosted_price(store):
+    total = cost_with(store, rubricgate.Usage(1000, 100, "deepseek-r1", local=True))
+    assert (total.input_tokens, total.dollars) == (1000, None)
 
 
 def test_many_short_prompts_are_not_priced_as_one_long_one(store):

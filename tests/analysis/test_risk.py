@@ -4,6 +4,7 @@ import pytest
 
 from rubricgate import Accept, Escalate, Fallback, Gate, Retry, Review, Rubric, checks
 from rubricgate.analysis import risk
+from rubricgate.analysis._risk import tightest
 from rubricgate.store import Store
 from tests.postgres import Postgres
 
@@ -108,7 +109,6 @@ def test_bad_reviews_take_a_certificate_back(store):
         {"rubric": Rubric(RUBRIC.criteria, version=2)},
         {"policy": {0.4: Accept(), 0: Escalate()}},
         {"policy": {0.5: Accept(), 0: Retry(1)}},
-        {"shadow": True},
     ],
 )
 def test_another_rubric_or_policy_starts_a_new_count(store, change):
@@ -161,3 +161,34 @@ def test_mistakes_are_named(store, run, arguments, message):
     serve(gate_on(store, name="other"), "+")
     result = run(f"risk --store gate.db {arguments}")
     assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+def test_a_deployment_is_chosen_by_name_and_not_by_the_last_call(store, run):
+    serve(gate_on(store), "+++")
+    serve(gate_on(store, shadow=True), "+")
+    serve(gate_on(store, stage="input"), "++")
+    found = [risk(store), risk(store, mode="shadow"), risk(store, stage="input")]
+    assert [(each.reviewed, each.mode, each.subject) for each in found] == [
+        (3, "live", "answers"),
+        (1, "shadow", "answers"),
+        (2, "live", "user messages"),
+    ]
+    assert "only of g, g (shadow), g (input)" in run("risk --store gate.db --mode replayed").stderr
+
+
+def test_the_bound_comes_with_one_on_the_good_answers_that_are_stopped(store):
+    gate = gate_on(store)
+    for _ in range(10):
+        serve(gate, "+" * 9)
+        serve(gate, "+-", quality=0)
+    found = risk(store)
+    assert found.stopped_upper == tightest(([True] * 9 + [False]) * 10, 0.95)[0]
+    assert found.advice.endswith("of the good ones are stopped.")
+
+
+def test_a_retry_leaves_the_good_answers_stopped_unknown(store):
+    gate = gate_on(
+        store, Rubric([("said", 1, checks.not_blank())]), {1: Accept(), 0: Retry(1, feedback=False)}
+    )
+    store.resolve(gate.run(next, iter(["", "Hello"])).id, Review.approve())
+    assert (risk(store).reviewed, risk(store).stopped_upper) == (1, None)

@@ -1,13 +1,12 @@
 """Turns a data file, or records in memory, into rows to score."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .._base import suggest, to_type
-from .._conversation import Entries, Instructions, Message, Sources, read_messages
-from .._conversation.context import Results
+from .._conversation import Message, read_messages, restore_standard
 from .._scoring import Context
 from .cells import (
     AnyCase,
@@ -28,17 +27,10 @@ RUN_KEY = "run_key"
 """The field by which `run` knows its own rows. It never reaches a check."""
 
 _SET_ASIDE = "context."
-OWN_FIELDS = ("id", "output", "human", "good", "review_kind", RUN_KEY)
+OWN_FIELDS = ("id", "output", "human", "good", "review_kind", "tags", RUN_KEY)
 """Fields that are not context. A context value of such a name is saved as `context.NAME`."""
 
 _REPLAY_FIELDS = ("conversation", "turn", "gate", "action", "score", "failed")
-# Their types keep these from a judge unless `share=` names them, as in a live hook.
-_STANDARD: dict[str, Callable[[Any], Any]] = {
-    "sources": Sources,
-    "instructions": Instructions,
-    "results": Results,
-    **dict.fromkeys(("user_messages", "tool_history", "pending_calls"), Entries),
-}
 _MESSAGE_BODIES = frozenset({"content", "parts", "tool_calls", "kwargs", "data", "arguments"})
 
 
@@ -133,7 +125,7 @@ class Reader:
         gate = None
         if _is_replayed(fields):  # The verdicts in the row must not sway a judge.
             gate = str({key: fields.take(key) for key in _REPLAY_FIELDS}["gate"])
-            fields.update({k: kind(fields[k]) for k, kind in _STANDARD.items() if k in fields})
+            fields.update(restore_standard(fields))
         fields.update(set_aside)
         if error is not None:
             error = f"the agent failed: {error}"

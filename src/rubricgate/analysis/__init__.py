@@ -13,6 +13,7 @@ from ._replay import Replay, replay
 from ._report import Report, report
 from ._risk import Risk, risk
 from ._run import RunResult, run
+from ._stops import PassMark, Stops
 from ._tune import Tuning, tune
 
 __all__ = [
@@ -23,11 +24,13 @@ __all__ = [
     "Drift",
     "Fit",
     "Flaw",
+    "PassMark",
     "Replay",
     "Report",
     "Risk",
     "RunResult",
     "ScoredRow",
+    "Stops",
     "Tuning",
     "calibrate",
     "check",

@@ -15,7 +15,9 @@ from ._estimates import (
     Interval,
     PolicyEffect,
     Separation,
+    Share,
     Trust,
+    effective_size,
     separation,
     trust_in,
     unlike_the_rest,
@@ -67,7 +69,12 @@ class Agreement:
 
 
 def agreement(
-    marks: Sequence[Point], scale: Scale, before: Mapping[str, float], *, shared: bool
+    marks: Sequence[Point],
+    scale: Scale,
+    before: Mapping[str, float],
+    conversations: Mapping[str | int, str | None],
+    *,
+    shared: bool,
 ) -> Agreement:
     """The machine's scores in `marks`, and in the baseline `before`, run from 0 to 1."""
     from ._inference import correlations, distances, mean_of
@@ -77,14 +84,16 @@ def agreement(
     low, width = scale[0], scale[1] - scale[0]
     points = tuple(replace(p, machine=round(low + p.machine * width, 10)) for p in marks)
     machine, human = [p.machine for p in points], [p.human for p in points]
-    found = correlations(machine, human) | (distances(machine, human) if shared else {})
+    clusters = [conversations.get(point.id) for point in points]
+    found = correlations(machine, human, effective_size(clusters))
+    found |= distances(machine, human) if shared else {}
     if shifts := [(p.machine - before[str(p.id)]) * width for p in marks if str(p.id) in before]:
         found["delta"] = mean_of(shifts)
     verdict = _trust(found["spearman"][1] if "spearman" in found else None, human)
     if len(set(human)) == 2:
         # Ties hold a rank correlation with two-valued labels down, however good the scores are.
         best = max(human)
-        split = separation(machine, [label == best for label in human])
+        split = separation(machine, [label == best for label in human], clusters)
         found["auroc"], verdict = (split.auroc or 0.0, split.interval), split.verdict
     figures: dict[str, Any] = {name: value for name, (value, _) in found.items()}
     intervals = {name: span for name, (_, span) in found.items() if span is not None}
@@ -121,7 +130,8 @@ def _standardised(values: list[float]) -> list[float]:
 
 
 def _worst(points: Sequence[Point], gaps: list[float]) -> tuple[Point, ...]:
-    widest = heapq.nlargest(5, range(len(points)), key=gaps.__getitem__)
+    differing = (index for index, point in enumerate(points) if point.machine != point.human)
+    widest = heapq.nlargest(5, differing, key=gaps.__getitem__)
     return tuple(points[index] for index in widest if gaps[index] > 1e-9)
 
 
@@ -136,7 +146,8 @@ class Contribution:
         alone: The figure for its marks alone, and `interval` the 95% interval of that.
         without: The figure for the score with this criterion removed.
         verdict: `trusted` if its marks follow people's labels, and `untrusted` if they are
-            shown not to. It is `None` if they hardly vary, and so can do little good or harm.
+            shown not to. It is `None` for a rule whose marks hardly vary.
+        varies: Enough of its marks differ from the commonest one to measure it.
     """
 
     weight: float
@@ -146,6 +157,7 @@ class Contribution:
     interval: Interval | None
     without: float | None
     verdict: Trust | None
+    varies: bool
 
 
 def contributions(
@@ -157,46 +169,55 @@ def contributions(
 ) -> dict[str, Contribution]:
     """Measure each criterion on rows with a label each. `own` is from its own labels."""
     weights = {criterion["name"]: criterion["weight"] for criterion in criteria}
-    labels = [label for _, label in labelled]
     found = {}
     for criterion in criteria:
         name = criterion["name"]
-        known = [(mark, label) for row, label in labelled if (mark := row.values[name]) is not None]
-        marks, their_labels = [float(mark) for mark, _ in known], [label for _, label in known]
-        alone, interval = _measure(marks, their_labels, binary)
+        known = [(row, label) for row, label in labelled if row.values[name] is not None]
+        marks = [float(row.values[name] or 0) for row, _ in known]
+        alone, interval = _measure(marks, known, binary)
+        verdict = _verdict(
+            marks, [label for _, label in known], interval, own[name].verdict, binary
+        )
+        if verdict is None and known and is_judged(criterion):
+            verdict = "unclear"  # A rule states a requirement, but a judge must earn its place.
         rest = [_score_without(row, name, weights) for row, _ in labelled]
         found[name] = Contribution(
             weight=criterion["weight"],
             required=criterion["required"],
-            judged=_is_judged(criterion),
+            judged=is_judged(criterion),
             alone=alone,
             interval=interval,
-            without=_measure(rest, labels, binary)[0],
-            verdict=_verdict(marks, their_labels, interval, own[name].verdict, binary),
+            without=_measure(rest, labelled, binary)[0],
+            verdict=verdict,
+            varies=unlike_the_rest(marks) >= ENOUGH_OF_A_KIND,
         )
     return found
 
 
-def _is_judged(criterion: Definition) -> bool:
+def is_judged(criterion: Definition) -> bool:
+    """Whether a judge gives its marks, now or earlier (`from_context`)."""
     names = [name for name, _ in leaf_checks(criterion.get("check"))]
     return levels_of(criterion) is not None or names == ["from_context"]
 
 
 def _score_without(row: Rated, name: str, weights: Mapping[str, float]) -> float:
-    """In proportion to the score, which is all that ranks need."""
     if row.vetoes - {name}:
         return -1
-    return round(sum(w * (row.values[key] or 0) for key, w in weights.items() if key != name), 9)
+    parts = row.result.criteria
+    rest = {k: w for k, w in weights.items() if k != name and parts[k].status != "not_applicable"}
+    total = sum(rest.values())
+    return round(sum(w * (row.values[k] or 0) for k, w in rest.items()) / total, 9) if total else 1
 
 
 def _measure(
-    scores: list[float], labels: list[float], binary: bool
+    scores: list[float], labelled: Sequence[tuple[Rated, float]], binary: bool
 ) -> tuple[float | None, Interval | None]:
     from ._inference import rank_correlation
 
+    labels, clusters = [label for _, label in labelled], [row.conversation for row, _ in labelled]
     if not binary:
-        return rank_correlation(scores, labels) or (None, None)
-    found = separation(scores, list(map(bool, labels)))
+        return rank_correlation(scores, labels, effective_size(clusters)) or (None, None)
+    found = separation(scores, list(map(bool, labels)), clusters)
     return found.auroc, found.interval
 
 
@@ -211,8 +232,8 @@ def _verdict(
         return "trusted"
     if own != "unclear":
         return own
-    if unlike_the_rest(marks) < ENOUGH_OF_A_KIND:
-        return None
+    if (varied := unlike_the_rest(marks)) < ENOUGH_OF_A_KIND:
+        return "trusted" if is_measured and varied >= 5 and rise_together(marks, labels) else None
     if not is_measured:
         return "unclear"
     # A narrow criterion catches only some bad outputs, and still earns its place.
@@ -228,6 +249,7 @@ class Measurements(NamedTuple):
         contributes_by: The figure that `contributions` are given in.
         escalations: How many of the rows behind `separation` are no random sample.
         unmatched: Names that people scored, and that no criterion has.
+        sample: The rows drawn at random, each with whether it is good.
     """
 
     overall: Agreement
@@ -238,22 +260,23 @@ class Measurements(NamedTuple):
     contributes_by: str
     escalations: int
     unmatched: list[str]
+    sample: list[tuple[Rated, bool]]
 
 
 def measure(evidence: Evidence) -> Measurements:
     """Raises `ValueError` if no label is for this rubric."""
     criteria, rows = evidence.definition["criteria"], evidence.rows
     unmatched = unmatched_labels(evidence)
-    own = {}
+    own, conversations = {}, {row.id: row.conversation for row in rows}
     for criterion in criteria:
         points, scale, shared = criterion_series(criterion, rows)
         name = criterion["name"]
-        own[name] = agreement(points, scale, evidence.before[name], shared=shared)
+        own[name] = agreement(points, scale, evidence.before[name], conversations, shared=shared)
     # A veto moves an output to the bottom, which is no shift of the judge's.
     vetoed = {str(row.id) for row in rows if row.vetoes and len(criteria) > 1}
     before = {id: score for id, score in evidence.before[None].items() if id not in vetoed}
     points, scale, shared = overall_series(criteria, rows)
-    overall = agreement(points, scale, before, shared=shared)
+    overall = agreement(points, scale, before, conversations, shared=shared)
 
     graded = with_overall_labels(evidence)
     binary = [(r, float(r.good)) for r in rows if r.good is not None and r.score is not None]
@@ -265,17 +288,22 @@ def measure(evidence: Evidence) -> Measurements:
     if not _separation(random).is_early:
         binary = random
     split = _separation(binary) if binary else None
+    # A policy acts on what it could not score too, and may let that through.
+    is_mixed = any(not row.is_random for row, _ in binary)
+    unscored = [r for r in rows if r.score is None and r.good is not None and not evidence.fault]
+    judged = binary + [(r, float(bool(r.good))) for r in unscored if r.is_random or is_mixed]
     is_binary = split is not None and (not split.is_early or overall.auroc is not None)
     labelled = binary if is_binary else graded
     return Measurements(
         overall=overall,
         criteria=own,
         separation=split,
-        effect=_effect(evidence, binary),
+        effect=_effect(evidence, judged),
         contributions=contributions(criteria, labelled, own, binary=is_binary),
         contributes_by="auroc" if is_binary else "spearman",
         escalations=sum(not row.is_random for row, _ in binary),
         unmatched=unmatched,
+        sample=[(row, bool(label)) for row, label in judged if row.is_random],
     )
 
 
@@ -304,12 +332,17 @@ def with_overall_labels(evidence: Evidence) -> list[tuple[Rated, float]]:
 
 def _separation(binary: list[tuple[Rated, float]]) -> Separation:
     scores = [-1 if row.vetoes else row.standing for row, _ in binary]
-    return separation(scores, [bool(label) for _, label in binary])
+    return separation(
+        scores, [bool(label) for _, label in binary], [r.conversation for r, _ in binary]
+    )
 
 
 def _effect(evidence: Evidence, binary: list[tuple[Rated, float]]) -> PolicyEffect | None:
-    if evidence.policy is None or not binary:
+    if (policy := evidence.policy) is None or not binary:
         return None
-    outcomes = [(bool(label), evidence.policy.accepts(row.result)) for row, label in binary]
-    kinds = [(True, True), (True, False), (False, True), (False, False)]
-    return PolicyEffect(*map(outcomes.count, kinds))
+    rows = [(bool(label), policy.accepts(row.result), row.conversation) for row, label in binary]
+    return PolicyEffect(
+        Share.of([(accepted, cluster) for good, accepted, cluster in rows if good]),
+        Share.of([(not accepted, cluster) for good, accepted, cluster in rows if not good]),
+        Share.of([(not good, cluster) for good, accepted, cluster in rows if not accepted]),
+    )

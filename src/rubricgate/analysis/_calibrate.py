@@ -1,19 +1,22 @@
 """`calibrate`: does the gate agree with people, and did a new judge move it?"""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import TYPE_CHECKING, Unpack
 
+from .._base import counted
 from .._datasets import Data
 from .._gating import Gate
 from .._scoring import Rubric
 from ._agreement import Agreement, Contribution, Measurements, measure
 from ._baselines import Baseline
 from ._batches import Options, rubric_of
-from ._estimates import Interval, Trust, require_scipy, tidy, wilson
-from ._labels import Evidence
+from ._estimates import Interval, Share, Trust, require_scipy
+from ._labels import Evidence, Scope
+from ._stops import Stops, stops_in, stops_tables
 from ._text import Finding, figure, paragraphs, table, warning_lines
-from ._verdict import Conclusion, conclude, labelled_parts, warnings
+from ._verdict import Conclusion, conclude, labelled_parts, on_score, warnings
 
 if TYPE_CHECKING:
     from ..store import Store
@@ -27,36 +30,47 @@ class Calibration(Finding):
     `good_refused` on need a policy too. Otherwise they are `None`.
 
     Attributes:
-        verdict: The worst of those on the score, on each judged criterion, and on the policy.
+        verdict: The worst of those on the score, each judged criterion, the policy, the errors,
+            the sample and the last week. `reasons` has a sentence for each that decided it.
         overall: The score's agreement. A vetoed output counts as 0.
         criteria: Each criterion's agreement with people's scores for that criterion.
         contributions: What each criterion does for the score's agreement.
         contributions_in: The figure that those are given in: "auroc" or "spearman".
+        stops: For each criterion, the shares of good and of bad outputs that it fails.
+            `stops_by_tool` has the same for each tool's calls.
         good: How many outputs people called good, and `bad` how many they did not.
         auroc: The chance that a good output outscores a bad one. 0.5 is no better than a coin.
         good_refused: Good outputs that the policy does not accept as they are.
         bad_accepted: Bad outputs that it does.
+        bad_delivered: Of a store's reviews, the bad outputs that callers really got, under
+            whichever policy ran then.
         precision: Of the outputs that the policy refuses, the share that is bad.
         recall: Of the bad outputs, the share that it refuses. Escalations would inflate this,
             so it is `None` if they had to be counted.
         intervals: The 95% intervals of `auroc`, `precision` and `recall`.
         errors: How many rows could not be scored.
+        complete: No row failed to score just now. A store's own errors are part of the verdict.
     """
 
     verdict: Trust
+    reasons: tuple[str, ...]
     overall: Agreement
     criteria: dict[str, Agreement]
     contributions: dict[str, Contribution]
     contributions_in: str
+    stops: dict[str, Stops]
+    stops_by_tool: dict[str, dict[str, Stops]]
     good: int | None
     bad: int | None
     auroc: float | None
     good_refused: int | None
     bad_accepted: int | None
+    bad_delivered: int | None
     precision: float | None
     recall: float | None
     intervals: dict[str, Interval]
     errors: int
+    complete: bool
     rubric: str
     version: int | str
     fingerprint: str
@@ -86,6 +100,7 @@ class Calibration(Finding):
             table(["criterion", "scale", "weighted kappa", "bias", "mae"], gaps),
             table(["criterion", "scale", "shift from earlier scores"], shifts),
             self._contribution_table(),
+            stops_tables(self.stops, self.stops_by_tool),
             self._policy_table(),
             table(["worst disagreements", "id", "machine", "human"], worst),
             warning_lines(self.warnings),
@@ -136,6 +151,10 @@ def calibrate(
     baseline: Baseline | Calibration | None = None,
     store: "Store | None" = None,
     gate: str | None = None,
+    stage: str | None = None,
+    mode: str | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
     fingerprint: str | None = None,
     **options: Unpack[Options],
 ) -> Calibration:
@@ -150,6 +169,10 @@ def calibrate(
         store: Use its reviews, in which only an approval is good. Reviews made under another
             revision are scored again, and their recorded scores are the baseline.
         gate: Use only the reviews of the gate of this name.
+        stage: Use only the reviews of this stage.
+        mode: Use only the reviews of `live` calls, or of `shadow` ones.
+        since: Use only the reviews of calls from then on.
+        until: Use only the reviews of calls before then.
         fingerprint: With no rubric, the revision to judge. By default, the one in use.
         **options: How to read and score the rows, as for `score`.
 
@@ -162,10 +185,15 @@ def calibrate(
     require_scipy()
     if store is not None and data is not None:
         raise ValueError("give either data or a store to calibrate on, not both")
+    if store is None and (stage or mode or since or until):
+        raise ValueError(
+            "stage, mode, since and until choose among a store's reviews; give a store"
+        )
+    scope = Scope(gate, stage or getattr(rubric, "stage", None), mode, since, until)
     if rubric is not None:
         evidence = Evidence.for_subject(rubric)
     elif store is not None:
-        evidence = Evidence.as_recorded(store, gate, fingerprint)
+        evidence = Evidence.as_recorded(store, scope, fingerprint)
     else:
         raise ValueError("calibrate needs a rubric, or a store with reviews")
     if baseline is not None:
@@ -173,8 +201,11 @@ def calibrate(
             [baseline.to_dict()] if isinstance(baseline, Calibration) else baseline
         )
     if rubric is not None:
-        rubric = rubric_of(rubric)
-        source = _source(rubric, data) if store is None else evidence.take_reviews(store, gate)
+        source = (
+            _source(rubric_of(rubric), data)
+            if store is None
+            else evidence.take_reviews(store, scope)
+        )
         evidence.score(rubric, source, options)
     found = measure(evidence)
     ids = {str(row.id) for row in evidence.rows}
@@ -196,38 +227,50 @@ def _source(rubric: Rubric, data: Data | None) -> Data:
 def _calibration(evidence: Evidence, found: Measurements) -> Calibration:
     split, effect = found.separation, found.effect
     intervals = {"auroc": split.interval} if split and split.interval else {}
-    shares = {}
+    shares: dict[str, Share] = {}
     if effect is not None:
-        totals = {"precision": effect.bad_refused + effect.good_refused}
-        totals["recall"] = 0 if found.escalations else effect.bad_refused + effect.bad_accepted
-        for name, total in totals.items():
-            if total:
-                shares[name] = tidy(effect.bad_refused / total)
-                intervals[name] = wilson(effect.bad_refused, total)
+        shares = {"precision": effect.precision}
+        shares |= {} if found.escalations else {"recall": effect.bad_refused}
+        intervals |= {name: share.interval for name, share in shares.items() if share.interval}
+    overall = found.overall
     if evidence.fault:
-        conclusion = Conclusion("unclear", f"No verdict: {evidence.fault}.")
+        findings = [Conclusion("unclear", f"No verdict: {evidence.fault}.")]
     else:
-        conclusion = conclude(found, evidence.policy.on_fail if evidence.policy else ())
+        findings = conclude(evidence, found)
+        if overall.n and overall not in found.criteria.values():
+            overall = replace(overall, verdict=on_score(found).verdict)
+    tools = sorted({row.tool for row, _ in found.sample if row.tool})
+    labels = (effect.good_accepted.total, effect.bad_refused.total) if effect else split
     return Calibration(
-        verdict=conclusion.verdict,
-        overall=found.overall,
+        verdict=findings[0].verdict,
+        reasons=tuple(finding.advice for finding in findings),
+        overall=overall,
+        stops=stops_in(found.sample),
+        stops_by_tool={
+            tool: stops_in(
+                [each for each in found.sample if each[0].tool == tool], applied_only=True
+            )
+            for tool in tools
+        },
         criteria=found.criteria,
         contributions=found.contributions,
         contributions_in=found.contributes_by,
-        good=None if split is None else split.good,
-        bad=None if split is None else split.bad,
+        good=None if labels is None else labels[0],
+        bad=None if labels is None else labels[1],
         auroc=None if split is None else split.auroc,
         good_refused=None if effect is None else effect.good_refused,
         bad_accepted=None if effect is None else effect.bad_accepted,
-        precision=shares.get("precision"),
-        recall=shares.get("recall"),
+        bad_delivered=evidence.bad_delivered,
+        precision=shares["precision"].value if "precision" in shares else None,
+        recall=shares["recall"].value if "recall" in shares else None,
         intervals=intervals,
         errors=evidence.errors,
+        complete=evidence.fault is None,
         rubric=evidence.stamp.name,
         version=evidence.stamp.version,
         fingerprint=evidence.stamp.fingerprint,
         warnings=(*evidence.warnings, *_sample_warnings(evidence, found), *warnings(found)),
-        advice=conclusion.advice,
+        advice=" ".join(finding.advice for finding in findings),
     )
 
 
@@ -235,7 +278,12 @@ def _sample_warnings(evidence: Evidence, found: Measurements) -> Iterator[str]:
     if escalated := sum(not row.is_random for row in evidence.rows):
         yield (
             f"{escalated:,} of {len(evidence.rows):,} reviews are of escalations, which are no "
-            "random sample; draw more with Gate(audit=...)."
+            "random sample; draw more audits."
         )
     if evidence.policy is not None and found.effect is None:
         yield "the policy was not judged, since no label says good or bad; add the field `good`."
+    if (missed := evidence.bad_delivered) and found.effect and missed > found.effect.bad_accepted:
+        yield (
+            f"callers got {counted(missed, 'bad output')}, more than the present policy would "
+            "accept; the rest came under an earlier one, or from a fallback."
+        )

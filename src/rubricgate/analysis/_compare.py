@@ -113,8 +113,7 @@ def compare(
     from ._inference import paired_test, unpaired_test
 
     require_probability("confidence", confidence)
-    rubric = rubric_of(rubric)
-    batch = Batch(rubric, options)
+    rubric, batch = rubric_of(rubric), Batch(rubric, options)
     first, second = _Side("A", rubric, batch, a), _Side("B", rubric, batch, b)
     ids_a, ids_b = list(first.sheet), list(second.sheet)
     if paired:

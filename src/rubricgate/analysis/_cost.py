@@ -11,15 +11,19 @@ from ._text import listed, table
 
 if TYPE_CHECKING:
     from ..store import Store
-    from ..store._monitoring import Spending, Timing
+    from ..store._monitoring import Deployment, Spending, Timing
 
 
 @dataclass(frozen=True, kw_only=True)
 class Spend:
-    """One part of the cost, per delivered answer. What is unknown is `None`, and never 0."""
+    """One part of the cost, per delivered answer. What is unknown is `None`, and never 0.
+
+    `cached_tokens` are those of `input_tokens` that were read from a prompt cache.
+    """
 
     input_tokens: float | None
     output_tokens: float | None
+    cached_tokens: float | None
     dollars: float | None
     seconds: float | None
 
@@ -57,13 +61,23 @@ class Cost:
         rows = [
             [
                 name,
-                *(_shown(tokens, ",.1f") for tokens in (part.input_tokens, part.output_tokens)),
+                *(
+                    _shown(tokens, ",.1f")
+                    for tokens in (part.input_tokens, part.cached_tokens, part.output_tokens)
+                ),
                 _shown(part.dollars, ".6f"),
                 _shown(part.seconds, ".3f"),
             ]
             for name, part in parts.items()
         ]
-        header = ["per delivered answer", "tokens in", "tokens out", "dollars", "seconds"]
+        header = [
+            "per delivered answer",
+            "tokens in",
+            "of those cached",
+            "tokens out",
+            "dollars",
+            "seconds",
+        ]
         notes = []
         if self.unmetered and any(p.input_tokens for p in (self.first_attempts, self.retries)):
             notes.append(f"{counted(self.unmetered, 'attempt')} stated no usage, so it is more.")
@@ -83,16 +97,23 @@ class _Use(NamedTuple):
     model: str
     input: int
     output: int
+    cache_read: int
+    cache_write: int
     requests: int
 
 
 def cost_of(
-    store: "Store", gate: str, since: datetime | None = None, until: datetime | None = None
+    store: "Store",
+    deployment: "Deployment | str",
+    since: datetime | None = None,
+    until: datetime | None = None,
 ) -> Cost:
-    """The cost of a gate's calls in a period, without seconds. It reads only sums."""
-    from ..store._monitoring import spending_between
+    """The cost of a deployment's calls in a period, without seconds. It reads only sums."""
+    from ..store._monitoring import choose_deployment, spending
 
-    return cost_from(spending_between(store, gate, since, until))
+    if isinstance(deployment, str):
+        deployment = choose_deployment(store, deployment)
+    return cost_from(spending(store, deployment, since, until))
 
 
 def cost_from(groups: Sequence["Spending"], timing: "Timing | None" = None) -> Cost:
@@ -111,11 +132,18 @@ def cost_from(groups: Sequence["Spending"], timing: "Timing | None" = None) -> C
     def spend(uses: list[_Use], seconds: float | None) -> Spend:
         known = [use for use in uses if use in prices]
         if not delivered or (uses and not known):
-            return Spend(input_tokens=None, output_tokens=None, dollars=None, seconds=seconds)
+            return Spend(
+                input_tokens=None,
+                output_tokens=None,
+                cached_tokens=None,
+                dollars=None,
+                seconds=seconds,
+            )
         dollars = _sum(prices[use] for use in known)
         return Spend(
             input_tokens=sum(use.input for use in known) / delivered,
             output_tokens=sum(use.output for use in known) / delivered,
+            cached_tokens=sum(use.cache_read for use in known) / delivered,
             dollars=None if dollars is None else dollars / delivered,
             seconds=seconds,
         )
@@ -130,6 +158,7 @@ def cost_from(groups: Sequence["Spending"], timing: "Timing | None" = None) -> C
         total=Spend(
             input_tokens=_sum(part.input_tokens for part in parts),
             output_tokens=_sum(part.output_tokens for part in parts),
+            cached_tokens=_sum(part.cached_tokens for part in parts),
             dollars=_sum(part.dollars for part in parts),
             seconds=total_time,
         ),
@@ -157,16 +186,25 @@ def _sum(values: Iterable[float | None]) -> float | None:
 
 def _dollars(use: _Use) -> float | None:
     """At today's list price, from the table that genai-prices ships. Nothing is fetched."""
+    provider, _, name = use.model.partition(":")
     if not use.model or ", " in use.model:  # A panel of judges has one sum for all its models.
         return None
+    if provider in ("local", "ollama") or use.model.endswith(".gguf"):
+        return None  # A host may sell a model of the same name.
     try:
         from genai_prices import Usage, calc_price
     except ImportError:
         return None
     # Long prompts cost more a token, so the rate is that of the mean request and not of the sum.
     mean_in, mean_out = (max(tokens // use.requests, 1) for tokens in (use.input, use.output))
-    usage = Usage(input_tokens=mean_in, output_tokens=mean_out)
-    provider, _, name = use.model.partition(":")
+    read = min(use.cache_read // use.requests, mean_in)
+    written = min(use.cache_write // use.requests, mean_in - read)
+    usage = Usage(
+        input_tokens=mean_in,
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        output_tokens=mean_out,
+    )
     for model, provider_id in [(use.model, None), *([(name, provider)] if name else [])]:
         with suppress(LookupError, ValueError):
             price = calc_price(usage, model, provider_id=provider_id)

@@ -1,29 +1,34 @@
 """`drift`: has quality slipped in production, and where first?"""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from .._base import counted, require_fraction
-from ._drops import WARM_UP, Alarm, find_alarms
+from ._drops import WARM_UP, Alarm, ReadCalls, ScoredCall, find_alarms, find_review_alarms, time_of
 from ._estimates import Tally
 from ._text import Finding, clip, figure, paragraphs, percent, table, warning_lines
 
 if TYPE_CHECKING:
     from ..store import Store
+    from ..store._drift_history import Series
     from ..store._monitoring import Stream
 
 _WINDOW = 5000
+_LOOK_BACK = timedelta(days=30)
+_POINTS_AN_HOUR = 20
+_SERIES = {"score": "score", "unscored": "unscored share", "reviews": "approved audits"}
 _RETIRED_AFTER = 500
 """A revision that has had none of this many calls of its gate is no longer in use."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RevisionDrift:
-    """One gate at one stage, under one revision.
+    """One gate at one stage and in one mode, under one revision.
 
     Attributes:
+        revision: The store's id for the rubric's name, version and fingerprint.
         current: It is still in use.
         calls: How many calls were watched. `unscored` of them could not be scored.
         alarms: The latest change of each series that is still low, in the order raised.
@@ -32,6 +37,8 @@ class RevisionDrift:
 
     gate: str
     stage: str
+    mode: str
+    revision: int
     rubric: str
     version: int | str
     fingerprint: str
@@ -59,7 +66,7 @@ class Drift(Finding):
         ]
         changes = [
             [
-                alarm.criterion or ("unscored share" if alarm.kind == "unscored" else "score"),
+                alarm.criterion or _SERIES[alarm.kind],
                 revision.gate,
                 _label(revision),
                 f"{alarm.began:%Y-%m-%d %H:%M}",
@@ -81,20 +88,24 @@ class Drift(Finding):
 
 
 def _label(revision: RevisionDrift) -> str:
-    stage = "" if revision.stage == "output" else f" {revision.stage}"
+    notes = "".join(f" {n}" for n in (revision.stage, revision.mode) if n not in ("output", "live"))
     age = "" if revision.current else " (old)"
-    return f"v{revision.version} {revision.fingerprint[:8]}{stage}{age}"
+    return f"v{revision.version} {revision.fingerprint[:8]}{notes}{age}"
 
 
 def drift(
     store: "Store",
     *,
     gate: str | None = None,
+    stage: str | None = None,
+    mode: str | None = None,
     since: datetime | None = None,
     window: int = _WINDOW,
     floor: float | None = None,
 ) -> Drift:
-    """Look for a drop in the scores of first attempts, or a rise in the share that has none.
+    """Look for a drop in the scores of first attempts, or in the audits that reviewers approve.
+
+    A vetoed attempt scores 0, and a rise in the share that has no score is an alarm too.
 
     Each revision's latest calls are held against the gate's earlier calls under the same
     definition, whatever its version. Looking often adds no false alarms.
@@ -102,6 +113,8 @@ def drift(
     Args:
         store: Holds the calls.
         gate: Watch only the gate of this name.
+        stage: Watch only this stage.
+        mode: Watch only `live`, `shadow` or `replayed` calls. By default, the first two.
         since: Forget the calls before this time, which makes the level since then the usual one.
         window: How many of each revision's latest calls to watch.
         floor: The mean score to expect, in place of that of the earlier calls.
@@ -112,12 +125,20 @@ def drift(
     Raises:
         ValueError: If `window` is not a positive whole number, or `floor` is not from 0 to 1.
     """
-    from ..store._monitoring import streams
-
     if type(window) is not int or window < 1:
         raise ValueError(f"window must be a number of calls, 1 or more, not {window!r}")
     require_fraction("floor", 0 if floor is None else floor)
-    return watch(store, streams(store, gate, since), since, window, floor)
+    return watch(store, named_streams(store, gate, stage, mode, since), since, window, floor)
+
+
+def named_streams(
+    store: "Store", gate: str | None, stage: str | None, mode: str | None, since: datetime | None
+) -> list["Stream"]:
+    """Replayed calls count only if they are asked for, or if there are no others."""
+    from ..store._monitoring import deployments, streams
+
+    found = deployments(store, gate, stage, mode)
+    return streams(store, [each for each in found if each.mode != "replayed"] or found, since)
 
 
 def watch(
@@ -145,7 +166,7 @@ def _is_current(store: "Store", stream: "Stream", found: Sequence["Stream"]) -> 
     """Two revisions are both in use during a roll-out, and the older alone after a roll-back."""
     from ..store._monitoring import calls_after
 
-    rivals = (other for other in found if (other.gate, other.stage) == (stream.gate, stream.stage))
+    rivals = (other for other in found if other.deployment == stream.deployment)
     if any(other.first_at > stream.last_at for other in rivals):
         return False
     return calls_after(store, stream, _RETIRED_AFTER) < _RETIRED_AFTER
@@ -159,17 +180,15 @@ def _revision(
     floor: float | None,
     current: bool,
 ) -> RevisionDrift:
-    from ..store._monitoring import History, latest
-
-    calls = latest(store, stream, window)
-    history = History(store, stream, since)
-    # The first calls, not the ones just before: a drop must not become usual by lasting.
-    earlier = history.first(window, (calls[0].at, calls[0].id)) if calls else []
-    found = find_alarms(stream.criteria, calls, earlier, floor, history.last)
+    calls, earlier, read = _series(store, "calls", stream, since, window)
+    found = find_alarms(stream.criteria, calls, earlier, floor, read)
+    if len(calls) == window:
+        found = [*_past_alarms(store, stream, calls[0], earlier, floor, found), *found]
+    found += find_review_alarms(*_series(store, "rulings", stream, since, window))
     scores = Tally.of([call.score for call in calls if call.score is not None])
     return RevisionDrift(
-        gate=stream.gate,
-        stage=stream.stage,
+        **stream.deployment._asdict(),
+        revision=stream.revision,
         rubric=stream.rubric,
         version=stream.version,
         fingerprint=stream.fingerprint,
@@ -180,6 +199,50 @@ def _revision(
         alarms=tuple(alarm for alarm in found if alarm.ended is None),
         recovered=tuple(alarm for alarm in found if alarm.ended is not None),
     )
+
+
+def _series(
+    store: "Store", series: "Series", stream: "Stream", since: datetime | None, window: int
+) -> tuple[Sequence[ScoredCall], Sequence[ScoredCall], ReadCalls]:
+    """The calls to watch, the earlier ones that show what is usual, and a way to read more."""
+    from ..store._monitoring import history, latest
+
+    calls, past = latest(store, series, stream, window), history(store, series, stream, since)
+    # The first calls, not the ones just before: a drop must not become usual by lasting.
+    return calls, past.first(window, (calls[0].at, calls[0].id)) if calls else [], past.last
+
+
+def _past_alarms(
+    store: "Store",
+    stream: "Stream",
+    first_watched: ScoredCall,
+    earlier: Sequence[ScoredCall],
+    floor: float | None,
+    known: Sequence[Alarm],
+) -> Iterator[Alarm]:
+    """The faults that ended before the watched calls, which a busy gate soon leaves behind.
+
+    Each hour stands in as a few calls at its mean. Those vary less than real calls do, so the
+    detector is no more likely to raise a false alarm.
+    """
+    from ..store._monitoring import Observation, first_id_from, hours
+
+    points = []
+    for hour in hours(store, stream, stream.last_at - _LOOK_BACK):
+        count = min(hour.calls, _POINTS_AN_HOUR)
+        scored = round(count * hour.scored / hour.calls)
+        mean = min(max(hour.total / (hour.scored or 1), 0), 1)
+        points += [Observation(hour.at, "", mean if n < scored else None, []) for n in range(count)]
+    for alarm in find_alarms([], points, earlier, floor):
+        rivals = [each for each in known if (each.kind == "unscored") == (alarm.kind == "unscored")]
+        if alarm.ended is None or alarm.began >= time_of(first_watched):
+            continue
+        if all(alarm.ended < each.began for each in rivals):
+            moments = alarm.at, alarm.began, alarm.ended
+            raised, began, ended = (first_id_from(store, stream, moment) for moment in moments)
+            yield replace(
+                alarm, call=0, call_id=raised, began_id=began, ended_id=ended, before_window=True
+            )
 
 
 def _warnings(current: list[RevisionDrift], floor: float | None) -> Iterator[str]:
@@ -198,23 +261,34 @@ def _advice(current: list[RevisionDrift]) -> str:
     calls = counted(sum(revision.calls for revision in current), "call")
     if ends := [alarm.ended for each in current for alarm in each.recovered if alarm.ended]:
         return (
-            f"No drift now. A fault within the last {calls} recovered at "
+            "No drift now. The latest fault recovered at "
             f"{max(ends):%Y-%m-%d %H:%M} UTC; there is nothing to do."
         )
     return f"No drift in the last {calls}; there is nothing to do."
 
 
+def _name(revision: RevisionDrift) -> str:
+    from ..store._monitoring import Deployment
+
+    return str(Deployment(revision.gate, revision.stage, revision.mode))
+
+
 def _explain(revision: RevisionDrift) -> str:
-    order = ["unscored", "criterion", "score"]
+    order = ["unscored", "criterion", "score", "reviews"]
     alarm = min(revision.alarms, key=lambda alarm: order.index(alarm.kind))
     if alarm.kind == "unscored":
         what = f"{percent(alarm.after)} of the calls could not be scored"
+    elif alarm.kind == "reviews":
+        what = (
+            f"reviewers approve {percent(alarm.after)} of its audited answers, down from "
+            f"{percent(alarm.before)}, and the scores do not show it"
+        )
     else:
         what = f"{clip(alarm.criterion)} slipped first" if alarm.criterion else "the score slipped"
         what += f", from {alarm.before:.2f} to {alarm.after:.2f}"
     watched = counted(revision.calls, "call")
     place = f", before the window of {watched}" if alarm.before_window else ""
     return (
-        f"Alarm on {clip(revision.gate)}: {what}; find what changed around "
+        f"Alarm on {clip(_name(revision))}: {what}; find what changed around "
         f"{alarm.began:%Y-%m-%d %H:%M} UTC (call {alarm.began_id}{place})."
     )

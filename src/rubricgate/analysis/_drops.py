@@ -242,7 +242,7 @@ def trace_onset(
     return known[onset([mark for _, mark in known], level)][0]
 
 
-Kind = Literal["score", "criterion", "unscored"]
+Kind = Literal["score", "criterion", "unscored", "reviews"]
 
 _LEAST_SCORED = 0.9
 """A gate that scores a smaller share of its calls is at fault, even if it always has."""
@@ -252,12 +252,14 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 @dataclass(frozen=True, kw_only=True)
 class Alarm:
-    """A drop in the score or in a criterion, or a rise in the share of unscored calls.
+    """A change for the worse.
 
     Attributes:
+        kind: A drop in the `score` or in a `criterion`, a rise in the share of `unscored` calls,
+            or a drop in the share of audited answers that `reviews` approve.
         criterion: Its name, if `kind` is "criterion".
         call: Which of the watched calls raised it, counting from 1. `call_id` is that call's id,
-            and `at` its time.
+            and `at` its time. It is 0 for a fault that had ended before the watched calls.
         began: When the change most likely began. `began_id` is the id of that call.
         before_window: It began before the first of the watched calls.
         ended: When it recovered, or `None` while it lasts. `ended_id` is the id of that call.
@@ -318,6 +320,14 @@ def find_alarms(
     return sorted(found + outages, key=lambda alarm: alarm.call)
 
 
+def find_review_alarms(
+    audits: Sequence[ScoredCall], earlier: Sequence[ScoredCall], read: ReadCalls
+) -> list[Alarm]:
+    """As `find_alarms`, on audits that score 1 if they were approved and 0 if not."""
+    series = _Series("reviews", None, lambda audit: audit.score, CALLS_BETWEEN_FALSE_ALARMS)
+    return list(_alarms(series, audits, earlier, read))
+
+
 def _value_at(index: int) -> Callable[[ScoredCall], float | None]:
     return lambda call: call.values[index]
 
@@ -347,11 +357,11 @@ def _alarms(
             criterion=series.criterion,
             call=positions[drop.raised] + 1,
             call_id=raised.id,
-            at=_time(raised),
-            began=_time(began),
+            at=time_of(raised),
+            began=time_of(began),
             began_id=began.id,
             before_window=(began.at, began.id) < (calls[0].at, calls[0].id),
-            ended=None if ended is None else _time(ended),
+            ended=None if ended is None else time_of(ended),
             ended_id=None if ended is None else ended.id,
             before=before,
             after=after,
@@ -367,5 +377,5 @@ def _levels(kind: Kind, drop: Drop, during: Tally) -> tuple[float, float, Interv
     return before, after, (low, high)
 
 
-def _time(call: ScoredCall) -> datetime:
+def time_of(call: ScoredCall) -> datetime:
     return _EPOCH + timedelta(microseconds=call.at)

@@ -30,6 +30,37 @@ def unlike_the_rest(values: Collection[float]) -> int:
     return len(values) - max(Counter(values).values(), default=0)
 
 
+def effective_size(clusters: Collection[str | None]) -> float:
+    """How many independent rows these are worth if each cluster's rows all agree (Kish, 1965).
+
+    `None` stands for a row on its own. Clusters of equal size count 1 each.
+    """
+    sizes = Counter(clusters)
+    squares = sizes.pop(None, 0) + sum(size * size for size in sizes.values())
+    return len(clusters) ** 2 / squares if clusters else 0.0
+
+
+class Share(NamedTuple):
+    """`hits` of `total` rows, which are worth `size` independent ones."""
+
+    hits: int
+    total: int
+    size: float
+
+    @classmethod
+    def of(cls, rows: Collection[tuple[bool, str | None]]) -> Self:
+        """From whether each row counts, with its cluster."""
+        return cls(sum(hit for hit, _ in rows), len(rows), effective_size([c for _, c in rows]))
+
+    @property
+    def value(self) -> float | None:
+        return tidy(self.hits / self.total) if self.total else None
+
+    @property
+    def interval(self) -> Interval | None:
+        return wilson(self.hits / self.total * self.size, self.size) if self.total else None
+
+
 def require_probability(what: str, value: float) -> None:
     if require_fraction(what, value) in (0, 1):
         raise ValueError(f"{what} cannot be exactly {value:g}: no sample could show that")
@@ -133,7 +164,9 @@ class Separation(NamedTuple):
         return trust_in(self.interval, USEFUL_AUROC)
 
 
-def separation(scores: Sequence[float], labels: Sequence[bool]) -> Separation:
+def separation(
+    scores: Sequence[float], labels: Sequence[bool], clusters: Sequence[str | None]
+) -> Separation:
     """The area under the ROC curve, with its 95% interval. `labels` is true for a good output."""
     good = [score for score, label in zip(scores, labels, strict=True) if label]
     bad = sorted(score for score, label in zip(scores, labels, strict=True) if not label)
@@ -141,10 +174,12 @@ def separation(scores: Sequence[float], labels: Sequence[bool]) -> Separation:
         return Separation(len(good), len(bad))
     wins = sum(bisect_left(bad, score) + bisect_right(bad, score) for score in good) / 2
     auroc = wins / (len(good) * len(bad))
-    return Separation(len(good), len(bad), tidy(auroc), _newcombe(auroc, len(good), len(bad)))
+    pairs = list(zip(clusters, labels, strict=True))
+    sizes = (effective_size([c for c, label in pairs if label == kind]) for kind in (True, False))
+    return Separation(len(good), len(bad), tidy(auroc), _newcombe(auroc, *sizes))
 
 
-def _newcombe(auroc: float, good: int, bad: int) -> Interval:
+def _newcombe(auroc: float, good: float, bad: float) -> Interval:
     """Newcombe's score interval (2006), which stays wide when a few labels separate perfectly."""
 
     def is_plausible(area: float) -> bool:
@@ -162,8 +197,8 @@ def _newcombe(auroc: float, good: int, bad: int) -> Interval:
     return edge(0), edge(1)
 
 
-def wilson(count: int, total: int) -> Interval:
-    """The 95% interval of a share."""
+def wilson(count: float, total: float) -> Interval:
+    """The 95% interval of a share. scipy's takes only whole counts, and clusters give others."""
     centre = (count + Z95**2 / 2) / (total + Z95**2)
     spread = count * (total - count) / total if total else 0
     margin = Z95 * math.sqrt(spread + Z95**2 / 4) / (total + Z95**2)
@@ -171,25 +206,28 @@ def wilson(count: int, total: int) -> Interval:
 
 
 class PolicyEffect(NamedTuple):
-    """What a policy does with labelled outputs. Whatever it does not accept, it refuses."""
+    """What a policy does with labelled outputs. Whatever it does not accept, it refuses.
 
-    good_accepted: int
-    good_refused: int
-    bad_accepted: int
-    bad_refused: int
+    Attributes:
+        good_accepted: Of the good outputs. `bad_refused` is of the bad ones.
+        precision: The bad outputs among all that it refuses.
+    """
+
+    good_accepted: Share
+    bad_refused: Share
+    precision: Share
 
     @property
-    def on_bad(self) -> Trust:
-        """Whether it refuses most bad outputs."""
-        return _mostly(self.bad_refused, self.bad_accepted)
+    def good_refused(self) -> int:
+        return self.good_accepted.total - self.good_accepted.hits
 
     @property
-    def on_good(self) -> Trust:
-        """Whether it accepts most good outputs."""
-        return _mostly(self.good_accepted, self.good_refused)
+    def bad_accepted(self) -> int:
+        return self.bad_refused.total - self.bad_refused.hits
 
 
-def _mostly(right: int, wrong: int) -> Trust:
-    if right + wrong < ENOUGH_OF_A_KIND:
+def is_most(share: Share) -> Trust:
+    """Whether a share is shown to be more than half."""
+    if share.interval is None or share.total < ENOUGH_OF_A_KIND:
         return "unclear"
-    return trust_in(wilson(right, right + wrong), USEFUL_SHARE)
+    return trust_in(share.interval, USEFUL_SHARE)

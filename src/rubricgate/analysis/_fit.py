@@ -100,10 +100,20 @@ def fit(
     if output is not None:
         _require_savable(subject, current, Path(output), source, data)
     evidence = Evidence.for_subject(rubric)
-    evidence.score(rubric, data, options)
+    evidence.score(subject, data, options)
     rows, labels = _labelled(evidence)
-    marks = [[float(row.values[name] or 0) for name in current] for row in rows]
-    vetoed, ids = [bool(row.vetoes) for row in rows], [str(row.id) for row in rows]
+    # A criterion that is about other tools takes the row's score, and so leaves it as it is.
+    marks = [
+        [
+            row.result.score if (mark := row.values[name]) is None else float(mark)
+            for name in current
+        ]
+        for row in rows
+    ]
+    vetoed, ids = (
+        [bool(row.vetoes) for row in rows],
+        [row.conversation or str(row.id) for row in rows],
+    )
     learned = learn(marks, labels, vetoed, ids, list(current.values()))
     weights = dict(zip(current, learned.weights, strict=True))
     if learned.improved and output is not None:
@@ -196,7 +206,13 @@ def _next_version(version: int | str) -> int | str:
 def _warnings(
     rubric: Rubric, rows: list[Rated], weights: dict[str, float], unvaried: list[str]
 ) -> Iterator[str]:
-    if kept := [c.name for c in rubric.criteria if c.name in unvaried and c.weight]:
+    kept = [c.name for c in rubric.criteria if c.name in unvaried and c.weight]
+    if vetoing := [name for name in kept if len({row.values[name] for row in rows}) > 1]:
+        yield (
+            f"{listed(vetoing)} varied only in vetoed rows, where no weight matters; to see what a "
+            "required criterion stops use `calibrate`, and to move its mark `tune --criterion`."
+        )
+    if kept := [name for name in kept if name not in vetoing]:
         yield f"{listed(kept)} never varied in these rows, so the labels say nothing of its weight."
     dropped = (c for c in rubric.criteria if c.weight and weights.get(c.name) == 0)
     if names := [criterion.name for criterion in dropped if not criterion.required]:

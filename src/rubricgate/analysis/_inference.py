@@ -12,17 +12,19 @@ with needs_extra("stats"):
     from scipy import optimize, stats
 
 
-def is_within(bad: Sequence[int], accepted: Sequence[int], risk: float, confidence: float) -> Any:
-    """For each count, whether the exact binomial test shows the bad share to be at most `risk`."""
-    return stats.binom.cdf(bad, accepted, risk) <= 1 - confidence
+def highest_shares(hits: Any, totals: Any, sizes: Any, confidence: float) -> Any:
+    """The Clopper-Pearson upper bounds of shares, each from `sizes` independent rows' worth."""
+    hits, totals, sizes = np.asarray(hits), np.asarray(totals), np.asarray(sizes)
+    worth = hits * sizes / np.maximum(totals, 1)
+    return np.where(hits < totals, stats.beta.ppf(confidence, worth + 1, sizes - worth), 1.0)
 
 
-def highest_share(bad: int, accepted: int, confidence: float) -> float:
-    """The Clopper-Pearson upper bound."""
-    return 1.0 if bad == accepted else float(stats.beta.ppf(confidence, bad + 1, accepted - bad))
+def is_greater(first: Sequence[float], second: Sequence[float], level: float) -> bool:
+    """Whether the first values are larger than chance would have them be (Mann-Whitney)."""
+    return bool(stats.mannwhitneyu(first, second, alternative="greater").pvalue < level)
 
 
-def labels_needed(bad: int, accepted: int, risk: float, confidence: float) -> int | None:
+def labels_needed(bad: float, accepted: int, risk: float, confidence: float) -> int | None:
     """How many accepted labels would pass the test, if the bad share stayed as it is."""
     share = bad / accepted if accepted else 0
     counts = np.arange(accepted + 1, accepted + 100_000)
@@ -35,26 +37,33 @@ def labels_needed(bad: int, accepted: int, risk: float, confidence: float) -> in
 Estimate: TypeAlias = tuple[float, Interval | None]
 
 
-def correlations(machine: Sequence[float], human: Sequence[float]) -> dict[str, Estimate]:
-    """With 95% intervals on Fisher's z. None exist if either side never varies."""
-    if (spearman := rank_correlation(machine, human)) is None:
+def correlations(
+    machine: Sequence[float], human: Sequence[float], size: float
+) -> dict[str, Estimate]:
+    """With 95% intervals on Fisher's z. None exist if either side never varies.
+
+    `size` is how many independent rows these are worth.
+    """
+    if (spearman := rank_correlation(machine, human, size)) is None:
         return {}
     count, varied = len(human), unlike_the_rest(human)
     pearson = float(stats.pearsonr(machine, human).statistic)
     kendall = float(stats.kendalltau(machine, human).statistic) if count > 2 else spearman[0]
     return {
-        "pearson": _fisher(pearson, 1, count - 3, varied),
+        "pearson": _fisher(pearson, 1, size - 3, varied),
         "spearman": spearman,
-        "kendall": _fisher(kendall, 0.437, count - 4, varied),  # Fieller, Hartley and Pearson, 1957
+        "kendall": _fisher(kendall, 0.437, size - 4, varied),  # Fieller, Hartley and Pearson, 1957
     }
 
 
-def rank_correlation(machine: Sequence[float], human: Sequence[float]) -> Estimate | None:
+def rank_correlation(
+    machine: Sequence[float], human: Sequence[float], size: float
+) -> Estimate | None:
     """Spearman's, with its 95% interval (Bonett and Wright, 2000), if both sides vary."""
     if not unlike_the_rest(machine) or not (varied := unlike_the_rest(human)):
         return None
     spearman = float(stats.spearmanr(machine, human).statistic)
-    return _fisher(spearman, 1 + spearman**2 / 2, len(human) - 3, varied)
+    return _fisher(spearman, 1 + spearman**2 / 2, size - 3, varied)
 
 
 def rise_together(machine: Sequence[float], human: Sequence[float]) -> bool:
@@ -62,7 +71,7 @@ def rise_together(machine: Sequence[float], human: Sequence[float]) -> bool:
     return bool(stats.spearmanr(machine, human, alternative="greater").pvalue < 0.01)
 
 
-def _fisher(value: float, variance: float, freedom: int, varied: int) -> Estimate:
+def _fisher(value: float, variance: float, freedom: float, varied: int) -> Estimate:
     if freedom < 1:
         return tidy(value), (-1.0, 1.0)
     # Fisher's interval shrinks to a point at 1, however few of the labels stand out.

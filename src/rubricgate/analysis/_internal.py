@@ -2,7 +2,7 @@
 
 from .._base import counted
 from ._agreement import Contribution
-from ._batches import Batch, Options, faults
+from ._batches import Batch, Options, faults, rubric_of
 from ._check import Bar, assert_quality, assert_score, check_scored, save_baseline
 from ._cost import Cost, Spend, cost_of
 from ._drift import watch
@@ -26,6 +26,7 @@ __all__ = [
     "counted",
     "faults",
     "figure",
+    "rubric_of",
     "save_baseline",
     "table_line",
     "watch",

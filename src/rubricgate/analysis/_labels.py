@@ -1,14 +1,15 @@
 """Gathers scores and people's labels, from a data set or from a store's reviews, and pairs them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from .._base import counted
 from .._datasets import Data, Row, fold
 from .._gating import Accept, Attempt, CallState, Gate, Reject, Router, Ticket, settings_of
-from .._scoring import Rubric, RubricResult, Stamp, definition_of, scorer_of, stamp_of
+from .._scoring import Rubric, RubricResult, Stamp, definition_of, scorer_of, stamp_of, tool_of
 from ._baselines import SavedRow, saved_records
 from ._batches import (
     UNIT,
@@ -24,6 +25,7 @@ from ._batches import (
 
 if TYPE_CHECKING:
     from ..store import Store
+    from ..store._monitoring import Deployment
 
 
 OVERALL = "overall"
@@ -46,6 +48,7 @@ class Rated(NamedTuple):
         vetoes: The required criteria that failed.
         human: People's scores, by folded name.
         is_random: It was not picked for review because the gate refused it.
+        at: When the call was made, if it comes from a store.
     """
 
     id: str | int
@@ -54,20 +57,18 @@ class Rated(NamedTuple):
     values: Mapping[str, float | None]
     vetoes: frozenset[str]
     human: Mapping[str, float]
-    good: bool | None
-    is_random: bool
+    good: bool | None = None
+    is_random: bool = True
+    conversation: str | None = None
+    tool: str | None = None
+    at: datetime | None = None
 
     @classmethod
     def of(
-        cls,
-        row_id: str | int,
-        result: RubricResult,
-        human: Mapping[str, float],
-        good: bool | None = None,
-        is_random: bool = True,
+        cls, row_id: str | int, result: RubricResult, human: Mapping[str, float], **more: Any
     ) -> "Rated":
         parts = result.criteria.values()
-        statuses = {part.status for part in parts}
+        statuses = {part.status for part in parts} - {"not_applicable"}
         is_scored = "error" not in statuses and statuses != {"skipped"}
         return cls(
             row_id,
@@ -76,8 +77,7 @@ class Rated(NamedTuple):
             result.per_criterion,
             frozenset(part.name for part in parts if part.required and part.status == "failed"),
             {fold(name): float(mark) for name, mark in human.items()},
-            good,
-            is_random,
+            **more,
         )
 
     @property
@@ -223,7 +223,8 @@ class FirstAttemptPolicy:
             b["floor"]: Accept() if b["action"] == "accept" else Reject() for b in policy["bands"]
         }
         on_fail = dict.fromkeys(policy["on_fail"], Reject())
-        return cls(names, Router(rubric, bands, on_fail, Reject()), on_fail)
+        on_error = Accept() if policy["on_error"]["action"] == "accept" else Reject()
+        return cls(names, Router(rubric, bands, on_fail, on_error), on_fail)
 
     def accepts(self, result: RubricResult) -> bool:
         """`result` may come from a version that lists its criteria in another order."""
@@ -233,6 +234,24 @@ class FirstAttemptPolicy:
         return isinstance(state.rule()[0], Accept)
 
 
+class Scope(NamedTuple):
+    """Which of a store's reviews to use. `since` and `until` go by the time of the call."""
+
+    gate: str | None
+    stage: str | None
+    mode: str | None
+    since: datetime | None
+    until: datetime | None
+
+
+class _Review(NamedTuple):
+    ticket: Ticket
+    deployment: "Deployment"
+    is_delivered: bool
+    is_of_scored: bool
+    """False for the audit of a fallback's answer, whose scores are those of the draft."""
+
+
 @dataclass
 class Evidence:
     """Labelled rows under one revision of a rubric.
@@ -240,6 +259,8 @@ class Evidence:
     Attributes:
         policy: What the gate does with a result, if there is a policy to judge.
         before: Earlier scores by criterion (`None` for the whole score), and then by id.
+        errors: How many rows could not be scored.
+        bad_delivered: Of a store's reviews, the bad outputs that callers got.
         fault: Why no conclusion may be drawn, if some rows could not be scored.
     """
 
@@ -251,6 +272,7 @@ class Evidence:
         default_factory=lambda: defaultdict(dict)
     )
     errors: int = 0
+    bad_delivered: int | None = None
     fault: str | None = None
     warnings: list[str] = field(default_factory=list)
 
@@ -262,60 +284,100 @@ class Evidence:
         return cls(scorer_of(rubric).stamp, definition_of(rubric), policy)
 
     @classmethod
-    def as_recorded(cls, store: "Store", gate: str | None, fingerprint: str | None) -> Self:
+    def as_recorded(cls, store: "Store", scope: Scope, fingerprint: str | None) -> Self:
         """The reviews of one revision, by default the one in use, with their recorded scores."""
-        from ..store._monitoring import latest_deployment
+        from ..store._monitoring import choose_deployment, latest_setup
 
-        tickets = _reviewed(store, gate)
-        if fingerprint is not None:
-            tickets = _made_under(fingerprint, tickets)
-        live = latest_deployment(store, tickets[-1].gate, fingerprint)
-        if live is None:
-            raise ValueError("the reviewed calls were pruned just now; try again")
-        evidence = cls(
-            live.stamp, live.definition, FirstAttemptPolicy.stored(live.definition, live.policy)
-        )
-        evidence.rows = list(map(_rated, _made_under(live.stamp.fingerprint, tickets)))
+        reviews = _reviews(store, scope)
+        gates = Counter(review.deployment.gate for review in reviews)
+        gate = max(sorted(gates), key=gates.__getitem__)
+        deployment = choose_deployment(store, gate, scope.stage, scope.mode)
+        setup = latest_setup(store, deployment, fingerprint)
+        evidence = cls(setup.stamp, setup.definition)
+        evidence.policy = FirstAttemptPolicy.stored(setup.definition, setup.policy)
+        own = [
+            review
+            for review in reviews
+            if review.deployment[:2] == (gate, deployment.stage)
+            and review.ticket.attempt.result.fingerprint == setup.stamp.fingerprint
+        ]
+        if not own:
+            raise ValueError(
+                f"no review was made under the rubric {setup.stamp.fingerprint}; review its audits"
+            )
+        evidence._count_delivered(own, deployment.mode)
+        for review in own:
+            evidence._add_recorded(review)
+        if len(gates) > 1:
+            evidence.warnings.append(f"this is about {gate}, the gate with the most reviews.")
         return evidence
 
-    def score(self, rubric: Rubric, data: Data, options: Options) -> None:
-        """Add the labelled rows of a data set. The others would cost a judge call for nothing."""
-        summary = Summary(rubric)
-        for row, result in Batch(rubric, options, labelled=True).run(data, _has_label):
-            summary.add(row, result)
-            self.rows.append(Rated.of(row.id, result, row.human, row.good, not row.is_escalation))
-        if summary.errors:
-            self.errors, self.fault = summary.errors, summary.fault()
+    def _count_delivered(self, reviews: Sequence[_Review], mode: str) -> None:
+        self.bad_delivered = sum(
+            each.is_delivered and each.deployment.mode == mode and not _rated(each.ticket).good
+            for each in reviews
+        )
 
-    def take_reviews(self, store: "Store", gate: str | None) -> list[dict[str, Any]]:
+    def _add_recorded(self, review: _Review) -> None:
+        if review.is_of_scored:
+            self.rows.append(row := _rated(review.ticket))
+            self.errors += row.score is None
+
+    def score(self, subject: Rubric | Gate, data: Data, options: Options) -> None:
+        """Add the labelled rows of a data set. The others would cost a judge call for nothing."""
+        summary = Summary(rubric_of(subject))
+        for row, result in Batch(subject, options, labelled=True).run(data, _has_label):
+            summary.add(row, result)
+            rated = Rated.of(
+                row.id,
+                result,
+                row.human,
+                good=row.good,
+                is_random=not row.is_escalation,
+                conversation=row.conversation,
+                tool=tool_of(row.context),
+            )
+            self.rows.append(rated)
+        if summary.errors:
+            self.errors, self.fault = self.errors + summary.errors, summary.fault()
+
+    def take_reviews(self, store: "Store", scope: Scope) -> list[dict[str, Any]]:
         """Add the reviews made under this revision, and return the others as rows to score."""
         from ..store._internal import calibration_row
-        from ..store._monitoring import latest_deployment
+        from ..store._monitoring import latest_setup
 
-        again, textless, last_gate = [], 0, None
-        for ticket in _reviewed(store, gate):
+        reviews = [
+            review
+            for review in _reviews(store, scope)
+            if scope.gate is not None
+            or review.ticket.attempt.result.rubric_name == self.stamp.name
+            or review.ticket.attempt.result.fingerprint == self.stamp.fingerprint
+        ]
+        again, textless, used_by = [], 0, set()
+        for review in reviews:
+            ticket = review.ticket
             result = ticket.attempt.result
             if result.fingerprint == self.stamp.fingerprint:
-                self.rows.append(_rated(ticket))
-                last_gate = ticket.gate
-            elif gate is None and result.rubric_name != self.stamp.name:
-                continue
+                self._add_recorded(review)
+                used_by.add(review.deployment)
             elif ticket.output is None:
                 textless += 1
-            else:
+            elif review.is_of_scored:
                 again.append(calibration_row(ticket))
                 if ticket.id not in self.before[None]:
                     self._remember(ticket.id, _rated(ticket).score, result.per_criterion)
-        if not again and last_gate is None:
+        if not again and not used_by:
             raise ValueError(
                 f"the store has no review of rubric {self.stamp.name!r} with its text; "
                 "to use another rubric's reviews, name its gate (--gate)"
             )
+        self._count_delivered(reviews, scope.mode or "live")
         if textless:
             self.warnings.append(f"left out {counted(textless, 'older review')} with no text kept.")
-        if self.policy is None and last_gate is not None:
-            live = latest_deployment(store, last_gate, self.stamp.fingerprint)
-            self.policy = live and FirstAttemptPolicy.stored(live.definition, live.policy)
+        if self.policy is None and used_by:
+            deployment = min(used_by, key=lambda each: (each.mode != "live", each))
+            setup = latest_setup(store, deployment, self.stamp.fingerprint)
+            self.policy = FirstAttemptPolicy.stored(setup.definition, setup.policy)
         return again
 
     def take_baseline(self, baseline: Any) -> None:
@@ -343,22 +405,27 @@ def _has_label(row: Row) -> bool:
     return bool(row.human) or row.good is not None
 
 
-def _reviewed(store: "Store", gate: str | None) -> list[Ticket]:
+def _reviews(store: "Store", scope: Scope) -> list[_Review]:
     from ..store._internal import reviewed_tickets
+    from ..store._monitoring import reviewed_calls
 
-    if tickets := [t for t in reviewed_tickets(store, gate=gate) if t.attempt.error is None]:
-        return tickets
+    calls = reviewed_calls(store, *scope)
+    tickets = (t for t in reviewed_tickets(store, gate=scope.gate) if t.attempt.error is None)
+    if reviews := [_Review(ticket, *calls[ticket.id]) for ticket in tickets if ticket.id in calls]:
+        return reviews
     raise ValueError("the store has no reviews yet; draw audits with Gate(audit=), and review them")
 
 
-def _made_under(fingerprint: str, tickets: list[Ticket]) -> list[Ticket]:
-    if found := [ticket for ticket in tickets if ticket.attempt.result.fingerprint == fingerprint]:
-        return found
-    raise ValueError(f"no review was made under the revision {fingerprint}; review its audits")
-
-
 def _rated(ticket: Ticket) -> Rated:
-    review = ticket.review
-    assert review is not None
-    good = review.action == "approve"
-    return Rated.of(ticket.id, ticket.attempt.result, review.scores, good, ticket.audited)
+    assert ticket.review is not None
+    conversation = ticket.tags.get("conversation")
+    return Rated.of(
+        ticket.id,
+        ticket.attempt.result,
+        ticket.review.scores,
+        good=ticket.review.action == "approve",
+        is_random=ticket.audited,
+        conversation=None if conversation is None else str(conversation),
+        tool=ticket.tool,
+        at=ticket.created_at,
+    )

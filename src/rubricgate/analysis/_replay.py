@@ -18,27 +18,21 @@ from .._conversation import (
     Entries,
     Message,
     ToolCall,
+    is_answer,
     read_messages,
     result_context,
 )
-from .._conversation.formats import is_answer
 from .._datasets import AnyCase, Data, Record, Row, from_json, records, row_id
 from .._gating import Accept, Decision, Gate, Replayer, Stage, capture
 from .._scoring import Context, RubricResult, criterion_results, describe, digest
 from ._batches import SHOWN, Job, RowScorer, ScoringPool, hash_of
-from ._text import Finding, clip, paragraphs, percent, table, warning_lines
+from ._text import SUBJECTS, Finding, clip, paragraphs, percent, table, warning_lines
 
 if TYPE_CHECKING:
     from ..store import Store
 
 _EXAMPLES = 3
 _LOG_SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv")
-_SUBJECTS = {
-    "input": "user message",
-    "tool_call": "tool call",
-    "tool_result": "tool result",
-    "output": "answer",
-}
 
 
 @dataclass(frozen=True)
@@ -122,7 +116,7 @@ def _describe(name: str, gate: GateReplay) -> str:
     ]
     return paragraphs(
         f"{clip(name)} would have stopped {gate.stopped:,} of "
-        f"{counted(gate.calls, _SUBJECTS[gate.stage])}, "
+        f"{counted(gate.calls, SUBJECTS[gate.stage])}, "
         f"in {counted(gate.stopped_conversations, 'conversation')} ({actions}).",
         table(["criterion", "failed", "of", "share"], criteria),
         "\n".join(examples),
@@ -389,7 +383,7 @@ class _Session:
                         continue
                     siblings = pending[index] if step.stage == "tool_call" else None
                     is_accepted = True
-                    if replayer.covers(step.call and step.call.name):
+                    if replayer.covers(step.call.name if step.call else None):
                         job = self._job(index, log, number, step, siblings)
                         if step.has_siblings:
                             job, is_accepted = self._settled(job)
@@ -517,7 +511,7 @@ def _summary(gates: dict[str, GateReplay], logs: _Logs) -> Replay:
             calls = counted(gate.errors, "call")
             warnings.append(f"{name} could not score {calls}, starting with {gate.first_error}")
         elif logs.count and not gate.calls:
-            warnings.append(f"the logs have no {_SUBJECTS[gate.stage]} that {name} covers.")
+            warnings.append(f"the logs have no {SUBJECTS[gate.stage]} that {name} covers.")
     stopped, calls_made = (sum(getattr(g, n) for g in gates.values()) for n in ("stopped", "calls"))
     advice = (
         f"In {counted(logs.count, 'conversation')}, the gates would have stopped {stopped:,} of "

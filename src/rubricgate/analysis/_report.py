@@ -2,13 +2,13 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from .._base import counted
 from ._batches import CriterionSummary
 from ._cost import Cost, cost_from
-from ._drift import watch
+from ._drift import named_streams, watch
 from ._drops import Alarm
 from ._estimates import Interval, Tally, tidy
 from ._text import Finding, clip, figure, paragraphs, percent, table
@@ -28,16 +28,17 @@ class ToolReport:
 
 @dataclass(frozen=True, kw_only=True)
 class RevisionReport:
-    """One gate at one stage, under one revision.
+    """One gate at one stage and in one mode, under one revision.
 
     Attributes:
         unscored: First attempts that could not be scored. `mean` and `histogram` leave them out.
             A judge that `lazy_judge` skipped is not such a case, and counts 0.
         retried: Calls with more than one attempt.
-        vetoed: First attempts that failed a required criterion.
+        vetoed: First attempts that failed a required criterion. They score 0 in `mean` and
+            `histogram`.
         histogram: How many first attempts scored in each tenth, from 0 up to 1 inclusive.
-        actions: The share of calls that ended in each action. Shadow calls, which all got their
-            output, are apart, as "shadow accept" and so on.
+        actions: The share of calls that ended in each action. Outside live mode no action was
+            taken, so they read "shadow accept" and so on.
         slipped_first: The criterion with the earliest drift alarm, if any has one.
         tools: At a tool stage, the calls by tool, the busiest first.
         cost: Tokens, dollars and seconds per delivered answer.
@@ -45,6 +46,7 @@ class RevisionReport:
 
     gate: str
     stage: str
+    mode: str
     rubric: str
     version: int | str
     fingerprint: str
@@ -64,8 +66,10 @@ class RevisionReport:
     cost: Cost
 
     def __str__(self) -> str:
-        stage = "" if self.stage == "output" else f" ({self.stage})"
-        title = clip(f"{self.gate}{stage}: {self.rubric} v{self.version} ({self.fingerprint})")
+        from ..store._monitoring import Deployment
+
+        name = Deployment(self.gate, self.stage, self.mode)
+        title = clip(f"{name}: {self.rubric} v{self.version} ({self.fingerprint})")
         span = f"{self.first_at:%Y-%m-%d %H:%M} to {self.last_at:%Y-%m-%d %H:%M} UTC"
         rates = {**self.actions, "retried": self.retried / self.calls}
         rates |= {"vetoed at first": self.vetoed / self.calls} if self.vetoed else {}
@@ -107,20 +111,27 @@ class Report(Finding):
         return paragraphs(*map(str, self.revisions), self.advice)
 
 
-def report(store: "Store", *, gate: str | None = None, since: datetime | None = None) -> Report:
+def report(
+    store: "Store",
+    *,
+    gate: str | None = None,
+    stage: str | None = None,
+    mode: str | None = None,
+    since: datetime | None = None,
+) -> Report:
     """Sum up the store's calls: the scores' distribution, action rates, criteria and cost.
 
     Args:
         store: Holds the calls.
         gate: Report only on the gate of this name.
+        stage: Report only on this stage.
+        mode: Report only on `live`, `shadow` or `replayed` calls. By default, the first two.
         since: Leave out the calls before this time. Those before a prune are always left out.
 
     Returns:
-        The figures for each gate, stage and revision, and what to work on first.
+        The figures for each gate, stage, mode and revision, and what to work on first.
     """
-    from ..store._monitoring import streams
-
-    found = streams(store, gate, since)
+    found = named_streams(store, gate, stage, mode, since)
     watched = watch(store, found, since)
     revisions = tuple(
         _revision(store, stream, revision.alarms)
@@ -134,11 +145,13 @@ def report(store: "Store", *, gate: str | None = None, since: datetime | None = 
 def _revision(store: "Store", stream: "Stream", alarms: tuple[Alarm, ...]) -> RevisionReport:
     from ..store import _monitoring as queries
 
-    groups = queries.groups(store, stream)
+    groups, mode = queries.groups(store, stream), stream.deployment.mode
+    until = stream.last_at + timedelta(microseconds=1)
+    spent = queries.spending(store, stream.deployment, stream.first_at, until, stream.revision)
     tools: defaultdict[str, Counter[str]] = defaultdict(Counter)
     scores, histogram, actions = Tally(), [0] * 10, Counter[str]()
     for group in groups:
-        action = f"shadow {group.action}" if group.shadow else group.action
+        action = group.action if mode == "live" else f"{mode} {group.action}"
         actions[action] += group.calls
         if group.tool is not None:
             tools[group.tool][action] += group.calls
@@ -147,8 +160,7 @@ def _revision(store: "Store", stream: "Stream", alarms: tuple[Alarm, ...]) -> Re
             histogram[group.bin] += group.calls
     calls = actions.total()
     return RevisionReport(
-        gate=stream.gate,
-        stage=stream.stage,
+        **stream.deployment._asdict(),
         rubric=stream.rubric,
         version=stream.version,
         fingerprint=stream.fingerprint,
@@ -171,7 +183,7 @@ def _revision(store: "Store", stream: "Stream", alarms: tuple[Alarm, ...]) -> Re
             name: ToolReport(calls=counts.total(), actions=_shares(counts))
             for name, counts in sorted(tools.items(), key=lambda item: -item[1].total())
         },
-        cost=cost_from(queries.spending_of(store, stream), queries.timing_of(store, stream)),
+        cost=cost_from(spent, queries.timing_of(store, stream)),
     )
 
 
@@ -191,7 +203,9 @@ def _criterion(groups: list["Group"], index: int, weight: float) -> CriterionSum
 def _advice(revisions: tuple[RevisionReport, ...]) -> str:
     if not revisions:
         return "There are no calls to report; check the store, the gate's name and --since."
-    latest = max(revisions, key=lambda revision: revision.last_at)
+    in_use = {(r.gate, r.stage, r.mode): r for r in sorted(revisions, key=lambda r: r.last_at)}
+    # The live deployment with the most to gain.
+    latest = min(in_use.values(), key=lambda r: (r.mode != "live", r.mean is None, r.mean))
     lost = {n: c.weight * (1 - c.mean) for n, c in latest.criteria.items() if c.mean is not None}
     if latest.vetoed > latest.calls * max(lost.values(), default=0):
         share = percent(latest.vetoed / latest.calls)

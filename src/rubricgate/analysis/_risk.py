@@ -10,24 +10,29 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from .._base import counted
 from .._gating import Gate
 from ._estimates import require_probability, tidy
-from ._text import Finding, clip, listed, paragraphs, percent, table, warning_lines
+from ._text import SUBJECTS, Finding, clip, paragraphs, percent, table, warning_lines
 
 if TYPE_CHECKING:
     from ..store import Store
-    from ..store._monitoring import Audits
+    from ..store._monitoring import Audit, Audits, Setup
 
 
 @dataclass(frozen=True, kw_only=True)
 class Risk(Finding):
-    """The bad share of what one gate let through, under one rubric, judge and policy.
+    """The bad share of what one gate let through, under one rubric, judge, policy and model.
 
     Attributes:
+        subject: What the gate scores at its stage, such as "answers" or "tool calls".
+        models: The agent's models that the count is about, where its replies name them.
+        fallbacks: How many of the audits are of a fallback function's answer.
         reviewed: Audits of such answers that have a review.
         unreviewed: Audits of such answers that have none.
         skipped: How many of the unreviewed ones `upper` counts as bad.
         bad: Reviewed answers that were rejected or edited.
         rate: `bad` as a share of `reviewed`. It is no bound, and is `None` with no reviews.
         upper: With `confidence`, the true bad share is at most this, however often you look.
+        stopped_upper: Likewise, the most that the share of good answers which the gate stops can
+            be. It is `None` if retries or fallback functions left drafts that nobody reviewed.
         certified: Whether `upper` is within `max`. It is `None` if no `max` was given.
         reviews_needed: How many more approvals, of the oldest audits first, would certify `max`.
         shadow: The gate is in shadow mode, so these are the answers that it would have accepted.
@@ -36,6 +41,9 @@ class Risk(Finding):
 
     gate: str
     stage: str
+    mode: str
+    subject: str
+    models: tuple[str, ...]
     rubric: str
     version: int | str
     fingerprint: str
@@ -45,8 +53,10 @@ class Risk(Finding):
     unreviewed: int
     skipped: int
     bad: int
+    fallbacks: int
     rate: float | None
     upper: float
+    stopped_upper: float | None
     confidence: float
     max: float | None
     certified: bool | None
@@ -67,19 +77,24 @@ def risk(
     store: "Store",
     gate: str | Gate | None = None,
     *,
+    stage: str | None = None,
+    mode: str | None = None,
     max: float | None = None,
     confidence: float = 0.95,
     since: datetime | None = None,
 ) -> Risk:
     """Bound the bad share of the answers that a gate let through, from its reviewed audits.
 
-    The bound stays valid if you look after every review, and if reviewers skip the hard audits.
-    A new rubric, judge or policy, or leaving shadow mode, starts the count again.
+    It covers all that callers got with no person's review, the answers of fallback functions
+    included. The bound stays valid if you look after every review, and if reviewers skip the hard
+    audits. A new rubric, judge, policy or model starts the count again.
 
     Args:
         store: Holds the gate's calls and reviews.
-        gate: A gate's name, which stands for the rubric and policy of its latest call, or a
+        gate: A gate's name, which stands for the rubric and policy that it now runs, or a
             `Gate`, which stands for its own. It may be left out if the store has only one.
+        stage: Its stage, if it has several. By default, `output`.
+        mode: `live` or `shadow`. By default, `live` if it has such calls.
         max: The bad share to certify, such as 0.05.
         confidence: The chance that the bound never falls below the truth.
         since: Count only calls from then on, as after a change to the agent. Choose it without
@@ -91,25 +106,34 @@ def risk(
     Raises:
         ValueError: If a share is not between 0 and 1, or the store has no calls of the gate.
     """
-    from ..store._monitoring import audits
+    from ..store._internal import from_micros
+    from ..store._monitoring import audits, choose_deployment, latest_setup, setup_of
 
     require_probability("confidence", confidence)
     if max is not None:
         require_probability("max", max)
-    found = audits(store, _only_gate(store) if gate is None else gate, since)
-    deployment, labels = found.deployment, found.labels
+    if isinstance(gate, Gate):
+        setup = setup_of(store, gate, stage, mode)
+    else:
+        setup = latest_setup(store, choose_deployment(store, gate, stage, mode))
+    found, deployment = audits(store, setup, since), setup.deployment
+    delivered = [audit for audit in found.counted if audit.is_delivered or audit.hides_fallback]
+    labels = [audit.is_good if audit.is_delivered else None for audit in delivered]
     bad, unreviewed = labels.count(False), labels.count(None)
     reviewed = len(labels) - unreviewed
     upper, prefix = tightest(labels, confidence)
     needed = None if max is None else clean_reviews_needed(labels, max, confidence)
     result = Risk(
-        gate=deployment.gate,
-        stage=deployment.stage,
-        rubric=deployment.stamp.name,
-        version=deployment.stamp.version,
-        fingerprint=deployment.stamp.fingerprint,
-        shadow=deployment.shadow,
-        since=found.first_at,
+        **deployment._asdict(),
+        subject=f"{SUBJECTS[deployment.stage]}s",
+        models=tuple(found.models),
+        rubric=setup.stamp.name,
+        version=setup.stamp.version,
+        fingerprint=setup.stamp.fingerprint,
+        shadow=deployment.mode != "live",
+        since=from_micros(delivered[0].at) if delivered else None,
+        fallbacks=sum(audit.is_fallback for audit in delivered),
+        stopped_upper=_stopped_upper(found.counted, confidence),
         reviewed=reviewed,
         unreviewed=unreviewed,
         skipped=prefix.bad - bad,
@@ -120,54 +144,60 @@ def risk(
         max=max,
         certified=None if max is None else needed == 0,
         reviews_needed=needed,
-        warnings=tuple(_warnings(found, skipped=prefix.bad - bad, counted_to=prefix.size)),
+        warnings=tuple(_warnings(setup, found, prefix.bad - bad, labels[prefix.size :])),
         advice="",
     )
     return replace(result, advice=_advice(result))
 
 
-def _only_gate(store: "Store") -> str:
-    from ..store._monitoring import gate_names
+def _stopped_upper(audits: Sequence["Audit"], confidence: float) -> float | None:
+    """The same bound, on the share of good answers that the gate stops.
 
-    names = gate_names(store)
-    if not names:
-        raise ValueError("the store has no calls yet; give it to a gate, as in Gate(store=store)")
-    if len(names) > 1:
-        raise ValueError(f"the store has several gates ({listed(names, 10)}); name one (--gate)")
-    return names[0]
+    An audit with no review counts the worse way: as good if it was stopped, and else as bad.
+    """
+    if not all(audit.is_first and not audit.hides_fallback for audit in audits):
+        return None
+    got_through = [
+        audit.is_delivered if audit.is_good else None
+        for audit in audits
+        if audit.is_good or (audit.is_good is None and not audit.is_delivered)
+    ]
+    return tightest(got_through, confidence)[0] if any(got_through) else None
 
 
-def _warnings(found: "Audits", skipped: int, counted_to: int) -> Iterator[str]:
+def _warnings(
+    setup: "Setup", found: "Audits", skipped: int, uncounted: Sequence[bool | None]
+) -> Iterator[str]:
+    if hidden := sum(audit.hides_fallback for audit in found.counted):
+        yield (
+            f"{counted(hidden, 'older audit')} showed the reviewer a draft and not the fallback "
+            "that the caller got, and count as unreviewed; count from after the upgrade."
+        )
     if skipped:
         yield f"{counted(skipped, 'skipped audit')} had to count as bad; review the oldest first."
-    if later := found.labels[counted_to:].count(True):
+    if later := uncounted.count(True):
         yield (
             f"the bound leaves out {counted(later, 'approval')} that came after skipped audits; "
             "review the oldest first."
         )
     if found.others:
-        yield (
-            f"left out {counted(found.others, 'audit')} made under another rubric, policy or "
-            "shadow setting."
-        )
-    if found.substituted and not found.deployment.shadow:
-        yield (
-            f"left out {counted(found.substituted, 'audit')} of calls that got a fallback with no "
-            "`then`, since a reviewer rules on the draft there; to cover what a function answers, "
-            "write Fallback(using=, then=)."
-        )
-    if not found.deployment.policy["audit"]:
-        yield "the gate draws no audits; give it some, as in Gate(audit=0.02)."
+        yield f"left out {counted(found.others, 'audit')} from another rubric, policy or model."
+    if not setup.policy["audit"]:
+        yield "the gate draws no audits; give it an audit rate, such as 0.02."
 
 
 def _advice(found: Risk) -> str:
-    answers = f"answers that {clip(found.gate)} {'would let' if found.shadow else 'lets'} through"
+    verb = "would let" if found.shadow else "lets"
+    answers = f"{found.subject} that {clip(found.gate)} {verb} through"
     bound = (
         f"with {found.confidence * 100:g}% confidence, at most {_rounded_up(found.upper)} of the "
         f"{answers} are bad"
         if found.reviewed
         else f"no audit of the {answers} has a review yet"
     )
+    if found.reviewed and found.stopped_upper is not None:
+        stopped = "would be stopped" if found.shadow else "are stopped"
+        bound += f", and at most {_rounded_up(found.stopped_upper)} of the good ones {stopped}"
     if found.max is None:
         return f"{bound[0].upper()}{bound[1:]}."
     limit = f"{found.max * 100:g}%"

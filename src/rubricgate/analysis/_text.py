@@ -8,6 +8,14 @@ from rich.cells import cell_len
 from .._base import printable, to_plain
 from ._estimates import Interval
 
+SUBJECTS = {
+    "input": "user message",
+    "tool_call": "tool call",
+    "tool_result": "tool result",
+    "output": "answer",
+}
+"""What a gate scores at each stage."""
+
 
 class Finding:
     """The base of every command's result."""
@@ -24,6 +32,7 @@ class Finding:
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     """Aligned columns; "" if there are no rows."""
+    # Not rich.table, which wraps to the terminal's width and cannot print a row at a time.
     cells = [[clip(cell) for cell in row] for row in rows]
     if not cells:
         return ""

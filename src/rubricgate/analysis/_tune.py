@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import dropwhile, takewhile
-from typing import Literal, NamedTuple, TypeAlias, Unpack
+from typing import Literal, NamedTuple, TypeAlias, Unpack, overload
 
 from .._base import counted, require_fraction
 from .._datasets import Data, Row, as_number
@@ -26,6 +26,7 @@ from .._gating import (
 from .._scoring import Rubric, RubricResult, criterion_results, stamp_of
 from ._batches import Batch, Options, Summary, rubric_of
 from ._estimates import require_probability, require_scipy, tidy
+from ._stops import PassMark, find_pass_mark
 from ._text import Finding, paragraphs, percent, table, warning_lines
 
 Ending: TypeAlias = Literal["good", "bad", "unlabelled", "withheld", "unrecorded", "substituted"]
@@ -122,7 +123,8 @@ def _play(state: CallState, attempts: Sequence[Attempt]) -> Attempt | Ending:
 class Level(NamedTuple):
     """The sample at one threshold. `accepted` and `bad` count labelled calls only.
 
-    `unrecorded` counts the calls whose recording ends before the gate would have.
+    `unrecorded` counts the calls whose recording ends before the gate would have. `size` is
+    how many independent calls the accepted ones are worth.
     """
 
     threshold: float
@@ -130,6 +132,7 @@ class Level(NamedTuple):
     accepted: int
     bad: int
     unrecorded: int
+    size: float
 
     @property
     def good(self) -> int:
@@ -143,9 +146,13 @@ class Sample:
         self.calls = self.labels = 0
         self._replay, self._summary = replay, Summary(replay.rubric)
         self._escalations = self._partly_labelled = self._fallback_rows = 0
+        self.is_replayed = False
+        self._joins: defaultdict[float, Counter[str]] = defaultdict(Counter)
         self._scores: set[float] = set()
         self._steps: defaultdict[float, Counter[str]] = defaultdict(Counter)
-        self._episodes: defaultdict[str, dict[float, Recorded]] = defaultdict(dict)
+        self._episodes: defaultdict[tuple[str, str | None], dict[float, Recorded]] = defaultdict(
+            dict
+        )
 
     def add(self, row: Row, result: RubricResult) -> None:
         """Take a single output, or one attempt of an episode."""
@@ -159,19 +166,22 @@ class Sample:
         textless = RubricResult(None, criterion_results(result), stamp_of(result))
         attempt = Recorded(textless, row.good, from_fallback)
         if fields.get("episode") in (None, ""):
-            self._add_call([attempt])
+            self.is_replayed = self.is_replayed or row.gate is not None
+            self._add_call([attempt], row.conversation, is_first_only=row.gate is not None)
             return
-        episode = self._episodes[str(fields["episode"])]
+        episode = self._episodes[str(fields["episode"]), row.conversation]
         number = as_number(fields.get("attempt"), f"{row.where}: attempt")
         if episode.setdefault(len(episode) if number is None else number, attempt) is not attempt:
             raise ValueError(f"{row.where}: its episode has an attempt with this number already")
 
     def close_episodes(self) -> None:
         """Count the episodes, once every row is in."""
-        for episode in self._episodes.values():
-            self._add_call([episode[number] for number in sorted(episode)])
+        for (_, conversation), episode in self._episodes.items():
+            self._add_call([episode[number] for number in sorted(episode)], conversation)
 
-    def _add_call(self, call: Sequence[Recorded]) -> None:
+    def _add_call(
+        self, call: Sequence[Recorded], conversation: str | None, *, is_first_only: bool = False
+    ) -> None:
         is_labelled = any(attempt.good is not None for attempt in call)
         self.calls += 1
         self.labels += is_labelled
@@ -181,6 +191,10 @@ class Sample:
         previous = ""
         for threshold, ending in endings:
             current = "bad" if ending == "unlabelled" and is_labelled else ending
+            if is_first_only and ending in ("unrecorded", "substituted"):
+                current = "withheld"
+            if conversation is not None:
+                self._joins[threshold][conversation] += (current in _LABELS) - (previous in _LABELS)
             self._steps[threshold][previous] -= 1
             self._steps[threshold][current] += 1
             previous = current
@@ -188,13 +202,25 @@ class Sample:
     def levels(self) -> Iterator[Level]:
         """From the strictest threshold down."""
         ends: Counter[str] = Counter()
+        sizes: Counter[str] = Counter()
+        pairs = 0  # Ordered pairs of accepted calls from one conversation, for `effective_size`.
         for threshold in sorted(self._steps, reverse=True):
             ends.update(self._steps[threshold])
+            for conversation, change in self._joins[threshold].items():
+                old, new = sizes[conversation], sizes[conversation] + change
+                sizes[conversation], pairs = new, pairs + new * (new - 1) - old * (old - 1)
             accepted = ends["good"] + ends["bad"]
             unrecorded = ends["unrecorded"] + ends["substituted"] * bool(self._fallback_rows)
             if threshold in self._scores:
                 acceptance = tidy((accepted + ends["unlabelled"]) / self.calls)
-                yield Level(threshold, acceptance, accepted, ends["bad"], unrecorded)
+                yield Level(
+                    threshold,
+                    acceptance,
+                    accepted,
+                    ends["bad"],
+                    unrecorded,
+                    accepted**2 / (accepted + pairs or 1),
+                )
 
     def fault(self) -> str | None:
         """Why this sample can certify nothing, if so."""
@@ -207,6 +233,8 @@ class Sample:
             return fault
         if not self.labels:
             return "no row has a label; give a random sample the field `good`, true or false"
+        if self.is_replayed:
+            return None  # A log has first attempts only, and the promise says so.
         if self._replay.retries and not self._episodes:
             return (
                 "the policy retries, which voids a guarantee made on single outputs; record whole "
@@ -234,7 +262,13 @@ class Sample:
             yield f"left out {counted(self._escalations, 'escalation')}, as no random sample."
         if self._episodes and not (replay.retries or replay.has_fallback):
             yield "no policy that retries was given, so only each episode's first attempt counts."
-        if replay.has_fallback and not replay.has_chain and not self._fallback_rows:
+        if self.is_replayed:
+            if replay.retries or replay.has_fallback:
+                yield (
+                    "logs do not show what a retry or a fallback would have given, so the promise "
+                    "is about first attempts; once the gate is live, `risk` covers the rest."
+                )
+        elif replay.has_fallback and not replay.has_chain and not self._fallback_rows:
             yield (
                 "the data has no answers of Fallback(using=), so the promise does not cover them; "
                 "give the fallback a `then`, and record whole calls."
@@ -245,6 +279,7 @@ class Sample:
 
 
 _STRICTER_SHOWN = 4
+_LABELS = ("good", "bad")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -314,37 +349,77 @@ class Tuning(Finding):
         return paragraphs(table(header, rows), warning_lines(self.warnings), self.reason)
 
 
+@overload
 def tune(
     rubric: Rubric | Gate,
     data: Data,
     *,
-    risk: float = 0.1,
+    risk: float | None = None,
     confidence: float = 0.9,
-    min_acceptance: float = 0.5,
+    min_acceptance: float | None = None,
     **options: Unpack[Options],
-) -> Tuning:
+) -> Tuning: ...
+
+
+@overload
+def tune(
+    rubric: Rubric | Gate,
+    data: Data,
+    *,
+    criterion: str,
+    max_stopped: float,
+    confidence: float = 0.9,
+    **options: Unpack[Options],
+) -> PassMark: ...
+
+
+def tune(
+    rubric: Rubric | Gate,
+    data: Data,
+    *,
+    risk: float | None = None,
+    confidence: float = 0.9,
+    min_acceptance: float | None = None,
+    criterion: str | None = None,
+    max_stopped: float | None = None,
+    **options: Unpack[Options],
+) -> Tuning | PassMark:
     """Find an accept threshold at which at most `risk` of what is let through is bad.
+
+    With `criterion`, find instead the strictest pass mark for that criterion at which at most
+    `max_stopped` of the good outputs fail. The rows of one `conversation` count as one.
 
     Args:
         rubric: What scores the rows. A gate's own routing is replayed, with its retries and
             fallbacks.
         data: A random sample of calls with a boolean `good`. Rows that share an `episode` are
             one call's attempts, as `run(attempts=True)` records them.
-        risk: The share that may be bad.
+        risk: The share that may be bad. By default, 0.1.
         confidence: The chance, over the draw of the sample, that the promise holds.
         min_acceptance: The search starts at the strictest threshold that accepts this share of
-            the calls, and comes down until a test fails.
+            the calls, and comes down until a test fails. By default, 0.5.
+        criterion: The name of the criterion whose pass mark to find.
+        max_stopped: With `criterion`, the share of good outputs that may fail it.
         **options: How to read and score the rows, as for `score`.
 
     Returns:
-        The threshold and its neighbours, or the reason why there is none.
+        The threshold or the pass mark, with its neighbours, or the reason why there is none.
 
     Raises:
         ValueError: If a share is out of range, or a row cannot be read.
     """
     require_scipy()
-    require_probability("risk", risk)
     require_probability("confidence", confidence)
+    if criterion is not None or max_stopped is not None:
+        if criterion is None or max_stopped is None or (risk, min_acceptance) != (None, None):
+            raise ValueError(
+                "to find a pass mark, give both --criterion and --max-stopped, and neither --risk "
+                "nor --min-acceptance, which are for the accept threshold"
+            )
+        return find_pass_mark(rubric, data, criterion, max_stopped, confidence, options)
+    risk = 0.1 if risk is None else risk
+    min_acceptance = 0.5 if min_acceptance is None else min_acceptance
+    require_probability("risk", risk)
     require_fraction("min_acceptance", min_acceptance)
     sample = Sample(ThresholdSweep(rubric))
     for row, result in Batch(rubric, options, labelled=True).run(data):
@@ -369,21 +444,24 @@ def tune(
         return replace(
             asked,
             reason=f"No threshold accepts {percent(min_acceptance)} of the calls, since too many "
-            "fail a required criterion; improve the outputs, or lower --min-acceptance.",
+            "fail a required criterion; move its pass mark (--criterion), improve the outputs, or "
+            "lower --min-acceptance.",
         )
     return _search(asked, levels)
 
 
 def _search(asked: Tuning, levels: list[Level]) -> Tuning:
-    from ._inference import is_within
+    from ._inference import highest_shares
 
-    bad, accepted = [level.bad for level in levels], [level.accepted for level in levels]
+    counts = zip(*((level.bad, level.accepted, level.size) for level in levels), strict=True)
+    bad, accepted, sizes = counts
+    bounds = highest_shares(bad, accepted, sizes, asked.confidence).tolist()
     # Looking past the first failure would be many tests at the price of one.
-    passed = len(list(takewhile(bool, is_within(bad, accepted, asked.risk, asked.confidence))))
+    passed = len(list(takewhile(lambda bound: bound <= asked.risk, bounds)))
     # The promise holds for all that passed at once, so the labels may choose among them.
     chosen = max(range(passed), key=lambda i: (levels[i].good, -levels[i].bad, i), default=0)
     level, lowest = levels[chosen], levels[max(passed - 1, 0)]
-    rows = {i: _trade_off(levels[i], i < passed, asked) for i in _shown(levels, chosen, passed)}
+    rows = {i: _trade_off(levels[i], i < passed, bounds[i]) for i in _shown(levels, chosen, passed)}
     found = replace(
         asked,
         accepted=level.accepted,
@@ -420,15 +498,13 @@ def _shown(levels: list[Level], chosen: int, passed: int) -> list[int]:
     return sorted({*stricter, chosen, max(passed - 1, 0), min(passed, len(levels) - 1)})
 
 
-def _trade_off(level: Level, certified: bool, asked: Tuning) -> TradeOff:
-    from ._inference import highest_share
-
+def _trade_off(level: Level, certified: bool, bound: float) -> TradeOff:
     return TradeOff(
         threshold=level.threshold,
         acceptance=level.acceptance,
         good=level.good,
         bad=level.bad,
-        risk_bound=tidy(highest_share(level.bad, level.accepted, asked.confidence)),
+        risk_bound=tidy(bound),
         certified=certified,
     )
 
@@ -437,14 +513,15 @@ def _explain_refusal(found: Tuning, level: Level) -> Tuning:
     from ._inference import labels_needed
 
     seen = f"at {level.threshold:g}, {level.bad:,} of {level.accepted:,} accepted outputs are bad"
-    needed = labels_needed(level.bad, level.accepted, found.risk, found.confidence)
+    worth = level.size / level.accepted if level.accepted else 1
+    needed = labels_needed(level.bad * worth, int(level.size), found.risk, found.confidence)
     if needed is None:
         return replace(
             found,
             reason=f"No threshold: {seen}, too many for a risk of {percent(found.risk)}; improve "
             "the rubric or the outputs, or try a lower --min-acceptance on fresh labels.",
         )
-    missing = math.ceil((needed - level.accepted) / (level.acceptance or 1))
+    missing = math.ceil((needed - int(level.size)) / worth / (level.acceptance or 1))
     return replace(
         found,
         labels_missing=missing,

@@ -1,23 +1,30 @@
 """Draws one verdict from a calibration's figures, and says what to do about it."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator
+from datetime import timedelta
+from statistics import fmean
 from typing import NamedTuple
 
 from .._base import counted
-from ._agreement import USEFUL_CORRELATION, Agreement, Measurements
+from ._agreement import USEFUL_CORRELATION, Agreement, Measurements, is_judged
 from ._batches import UNIT
 from ._estimates import (
     ENOUGH_LABELS,
     ENOUGH_OF_A_KIND,
     USEFUL_AUROC,
     Separation,
+    Share,
     Trust,
+    is_most,
     unlike_the_rest,
 )
-from ._labels import OVERALL, is_narrow
+from ._labels import OVERALL, Evidence, Rated, criterion_series, is_narrow
 from ._text import figure, listed
 
 _NOTABLE_BIAS = 0.1  # Of the scale's width.
+_TOLERABLE_ERRORS = 0.05
+_RECENT = timedelta(days=7)
 _WORST_FIRST = ("untrusted", "unclear", "trusted")
 
 
@@ -34,21 +41,99 @@ def labelled_parts(overall: Agreement, criteria: dict[str, Agreement]) -> dict[s
     return parts
 
 
-def conclude(found: Measurements, routed: Collection[str]) -> Conclusion:
-    """The worst of the verdicts on the score, on each judge in it, and on the policy.
-
-    `routed` names the criteria that the policy acts on whatever their weight.
-    """
-    score = _on_score(found)
-    findings = [*_on_judges(found, routed), score, *_on_policy(found)]
+def conclude(evidence: Evidence, found: Measurements) -> list[Conclusion]:
+    """The findings that decide the verdict, which is the worst of all the findings."""
+    routed = evidence.policy.on_fail if evidence.policy else ()
+    score = on_score(found)
+    findings = [
+        *_on_errors(evidence),
+        *_on_judges(found, routed),
+        score,
+        *_on_policy(found),
+        *_on_sample(evidence),
+        *_on_last_week(evidence),
+    ]
     worst = min(_WORST_FIRST.index(finding.verdict) for finding in findings)
     decisive = [each for each in findings if each.verdict == _WORST_FIRST[worst]]
-    if score in decisive:
-        decisive = [score, *(each for each in decisive if each.verdict == "untrusted")]
-    return Conclusion(decisive[0].verdict, " ".join(dict.fromkeys(d.advice for d in decisive)))
+    return list(dict.fromkeys(sorted(decisive, key=lambda each: each is not score)))
 
 
-def _on_score(found: Measurements) -> Conclusion:
+def _on_errors(evidence: Evidence) -> Iterator[Conclusion]:
+    """The other figures see only what was scored, so a judge that is often down looks fine."""
+    unscored = Share.of([(row.score is None, None) for row in evidence.rows])
+    if unscored.interval and unscored.hits > _TOLERABLE_ERRORS * unscored.total:
+        policy = evidence.policy
+        rows = (row for row in evidence.rows if row.score is None)
+        passed = sum(policy.accepts(row.result) for row in rows) if policy else 0
+        fate = f", and the policy lets {passed:,} of those through" if passed else ""
+        yield Conclusion(
+            "untrusted" if unscored.interval[0] > _TOLERABLE_ERRORS else "unclear",
+            f"{unscored.hits:,} of {counted(unscored.total, 'reviewed output')} could not be "
+            f"scored{fate}; find out why the judge or a check fails.",
+        )
+
+
+def _on_sample(evidence: Evidence) -> Iterator[Conclusion]:
+    random = sum(row.is_random for row in evidence.rows)
+    if random < min(ENOUGH_LABELS, len(evidence.rows)):
+        yield Conclusion(
+            "unclear",
+            f"Only {random:,} of {counted(len(evidence.rows), 'review')} were drawn at random, and "
+            "escalations cannot show what the gate lets through; give the gate an audit rate, and "
+            "review its audits.",
+        )
+
+
+def _on_last_week(evidence: Evidence) -> Iterator[Conclusion]:
+    """Months of good agreement must not hide a judge that has just gone wrong."""
+    from ._inference import is_greater
+
+    dated = [(row, row.at) for row in evidence.rows if row.at and row.score is not None]
+    if not dated:
+        return
+    start = max(at for _, at in dated) - _RECENT
+    earlier = _distances(evidence, [row for row, at in dated if at <= start])
+    recent = _distances(evidence, [row for row, at in dated if at > start])
+    pairs = {key: (recent[key], earlier[key]) for key in recent if key in earlier}
+    worse = {
+        (name, fmean(new) - fmean(old))
+        for (name, _), (new, old) in pairs.items()
+        if min(len(new), len(old)) >= 5
+        and fmean(new) - fmean(old) >= _NOTABLE_BIAS
+        and is_greater(new, old, 0.01 / len(pairs))
+    }
+    if worse:
+        names = listed(sorted({name for name, _ in worse if name})) or "the score"
+        yield Conclusion(
+            "untrusted" if max(gap for _, gap in worse) >= 2 * _NOTABLE_BIAS else "unclear",
+            f"Since {start:%Y-%m-%d}, {names} agrees with people clearly less than before; find "
+            "out what changed in the judge or the traffic, and calibrate on the calls since then.",
+        )
+
+
+def _distances(evidence: Evidence, rows: list[Rated]) -> dict[tuple[str, bool | None], list[float]]:
+    """How far each judged criterion, and the score under the name "", is from people's labels.
+
+    Good and bad outputs are kept apart, so that a change in their mix is no change in the judge.
+    """
+    found: defaultdict[tuple[str, bool | None], list[float]] = defaultdict(list)
+    judged = list(filter(is_judged, evidence.definition["criteria"]))
+    for row in rows:
+        marks = {"": row.standing, **{each["name"]: row.values[each["name"]] for each in judged}}
+        for name, mark in marks.items():
+            if row.is_random and row.good is not None and mark is not None:
+                found[name, row.good].append(abs(mark - row.good))
+    for criterion in judged:
+        points, (low, high), is_shared = criterion_series(criterion, rows)
+        for point in points if is_shared else ():
+            found[criterion["name"], None].append(
+                abs(point.machine - (point.human - low) / (high - low))
+            )
+    return found
+
+
+def on_score(found: Measurements) -> Conclusion:
+    """Whether the whole score tells good outputs from bad ones, or ranks them as people do."""
     parts = labelled_parts(found.overall, found.criteria)
     weakest = min(
         parts.values(), key=lambda p: _WORST_FIRST.index(p.verdict), default=found.overall
@@ -129,7 +214,14 @@ def _on_judges(found: Measurements, routed: Collection[str]) -> Iterator[Conclus
             "follow people's labels; rework them or take them out before you gate on this "
             "rubric, or have people score those criteria themselves.",
         )
-    if names := [name for name, verdict in judged.items() if verdict == "unclear"]:
+    unclear = [name for name, verdict in judged.items() if verdict == "unclear"]
+    if names := [name for name in unclear if not in_effect[name].varies]:
+        yield Conclusion(
+            "unclear",
+            f"The judge gives almost every output the same mark for {listed(names)}, so nothing "
+            "shows that it would catch a bad one; have people score outputs that should fail it.",
+        )
+    if names := [name for name in unclear if in_effect[name].varies]:
         yield Conclusion(
             "unclear",
             f"The judge's marks for {listed(names)} are not yet shown to follow people's labels; "
@@ -140,32 +232,29 @@ def _on_judges(found: Measurements, routed: Collection[str]) -> Iterator[Conclus
 def _on_policy(found: Measurements) -> Iterator[Conclusion]:
     if (effect := found.effect) is None:
         return
-    bad, good = effect.bad_accepted + effect.bad_refused, effect.good_accepted + effect.good_refused
+    bad, good = effect.bad_refused.total, effect.good_accepted.total
     lets_bad = f"accepts {effect.bad_accepted:,} of {counted(bad, 'bad output')}"
     loses_good = f"refuses {effect.good_refused:,} of {counted(good, 'good output')}"
-    on_bad, on_good = effect.on_bad, effect.on_good
+    on_bad, on_good = is_most(effect.bad_refused), is_most(effect.good_accepted)
     if found.escalations:
         # Refusals are over-sampled, so they say nothing of the good outputs that are lost, and
         # one accepted bad output may stand for many.
-        is_spotless = not effect.bad_accepted and effect.good_accepted >= ENOUGH_OF_A_KIND
+        is_spotless = not effect.bad_accepted and effect.good_accepted.hits >= ENOUGH_OF_A_KIND
         on_bad = on_bad if is_spotless or on_bad == "untrusted" else "unclear"
         on_good = "trusted"
     is_early = found.separation is None or found.separation.is_early
-    does_well = (
-        effect.bad_accepted <= effect.bad_refused and effect.good_refused <= effect.good_accepted
-    )
+    does_well = 2 * effect.bad_accepted <= bad and 2 * effect.good_refused <= good
     sides = {lets_bad: on_bad, loses_good: on_good}
     if faults := [text for text, verdict in sides.items() if verdict == "untrusted"]:
         yield Conclusion(
             "untrusted",
-            f"The policy is not to be trusted: it {' and '.join(faults)}; "
-            "choose its threshold with `rubricgate tune`.",
+            f"The policy is not to be trusted: it {' and '.join(faults)}; tune its threshold.",
         )
     elif "unclear" in sides.values() and not (is_early and does_well):
         yield Conclusion(
             "unclear",
-            f"The scores agree with people, but the policy {lets_bad} and {loses_good}; "
-            "label more calls drawn at random, or choose its threshold with `rubricgate tune`.",
+            f"The policy {lets_bad} and {loses_good}; "
+            "label more calls drawn at random, or tune its threshold.",
         )
 
 

@@ -39,6 +39,14 @@ def open_store(url: str, gate: str | None) -> "Store":
     return store
 
 
+def deployment_options(command: F) -> F:
+    """Adds `--stage` and `--mode`, which with `--gate` name a deployment."""
+    stages = click.Choice(["input", "tool_call", "tool_result", "output"])
+    modes = click.Choice(["live", "shadow", "replayed"])
+    command = click.option("--mode", type=modes, help="Only the calls in this mode.")(command)
+    return click.option("--stage", type=stages, help="Only the calls at this stage.")(command)
+
+
 json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
 
 

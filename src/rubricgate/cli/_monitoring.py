@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from .. import analysis
-from ._arguments import json_option, open_store, store_option, time_option
+from ._arguments import deployment_options, json_option, open_store, store_option, time_option
 from ._batches import conclude
 
 _gate_option = click.option("--gate", help="Only this gate's calls.")
@@ -15,6 +15,7 @@ _since_option = time_option("--since", "Only calls from then on: 30d, or a date 
 @click.command()
 @store_option()
 @_gate_option
+@deployment_options
 @_since_option
 @json_option
 def report(store_url: str, as_json: bool, **options: Any) -> None:
@@ -26,6 +27,7 @@ def report(store_url: str, as_json: bool, **options: Any) -> None:
 @click.command()
 @store_option()
 @_gate_option
+@deployment_options
 @_since_option
 @click.option("--window", default=5000, show_default=True, help="How many recent calls to watch.")
 @click.option("--floor", type=float, help="The mean score to expect. By default, the past's.")
@@ -42,6 +44,7 @@ def drift(store_url: str, as_json: bool, **options: Any) -> None:
 @click.option("--gate", help="The gate's name, if the store has several.")
 @click.option("--max", type=float, help="The bad share to certify, such as 0.05.")
 @click.option("--confidence", default=0.95, show_default=True)
+@deployment_options
 @_since_option
 @json_option
 def risk(store_url: str, as_json: bool, **options: Any) -> None:

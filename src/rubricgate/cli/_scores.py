@@ -21,10 +21,11 @@ from ..analysis._internal import (
     counted,
     faults,
     figure,
+    rubric_of,
     table_line,
 )
 from ._batches import FILE, batch_options, conclude, exit_with, progress_bar, scoring_options
-from ._rubrics import find_rubric, find_subject
+from ._rubrics import find_subject
 
 Scored = Iterable[tuple[Row, RubricResult]]
 
@@ -37,10 +38,11 @@ _NO_MARK = {"not_applicable": "-"}
 @batch_options
 def score(rubric: str, data: str, as_json: bool, **options: Any) -> None:
     """Score each output in DATA. Saved --json output is a baseline."""
-    loaded = find_rubric(rubric)
+    subject = find_subject(rubric)
+    loaded = rubric_of(subject)
     # On a terminal, the rows themselves show the progress.
     with progress_bar(wanted=not sys.stdout.isatty()) as progress:
-        scored = Batch(loaded, cast(Options, options | {"progress": progress})).run(data)
+        scored = Batch(subject, cast(Options, options | {"progress": progress})).run(data)
         result = check_scored(
             loaded, _as_json(scored) if as_json else _as_table(loaded, scored), Bar()
         )

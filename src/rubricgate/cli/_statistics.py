@@ -8,10 +8,10 @@ import click
 from click.core import ParameterSource
 
 from .. import Anchored, Gate, Rubric, analysis
-from ..analysis._batches import rubric_of
-from ._arguments import open_store, store_option
+from ..analysis._internal import rubric_of
+from ._arguments import deployment_options, open_store, store_option, time_option
 from ._batches import FILE, batch_options, conclude, progress_bar
-from ._rubrics import find_rubric, find_subject
+from ._rubrics import find_subject
 
 
 @click.command()
@@ -24,7 +24,7 @@ from ._rubrics import find_rubric, find_subject
 def compare(rubric: str, a: str, b: str, unpaired: bool, as_json: bool, **options: Any) -> None:
     """Say whether the outputs in B are better than those in A. Exits 1 if they are worse."""
     with progress_bar() as progress:
-        loaded = find_rubric(rubric)
+        loaded = find_subject(rubric)
         result = analysis.compare(loaded, a, b, paired=not unpaired, progress=progress, **options)
     conclude(result, as_json, ran=not result.errors, met=result.verdict != "worse")
 
@@ -37,6 +37,8 @@ def compare(rubric: str, a: str, b: str, unpaired: bool, as_json: bool, **option
 @click.option("--strict", is_flag=True, help="Exit 1 unless the verdict is `trusted`.")
 @store_option(required=False)
 @click.option("--gate", help="With a store, use only this gate's reviews.")
+@deployment_options
+@time_option("--since", "With a store, only the calls from then on: 30d, or a date (UTC).")
 @batch_options
 def calibrate(
     rubric: str,
@@ -62,7 +64,7 @@ def calibrate(
     store = None if store_url is None else open_store(store_url, options["gate"])
     with progress_bar() as progress:
         result = analysis.calibrate(loaded, data, store=store, progress=progress, **options)
-    conclude(result, as_json, ran=not result.errors, met=not strict or result.verdict == "trusted")
+    conclude(result, as_json, ran=result.complete, met=not strict or result.verdict == "trusted")
 
 
 def _with_judge(rubric: Rubric, model: str) -> Rubric:
@@ -79,20 +81,21 @@ def _with_judge(rubric: Rubric, model: str) -> Rubric:
 @click.command()
 @click.argument("rubric")
 @click.argument("data", type=FILE)
-@click.option("--risk", default=0.1, show_default=True, help="The share that may be bad.")
+@click.option("--risk", type=float, help="The share that may be bad. 0.1.")
 @click.option("--confidence", default=0.9, show_default=True)
-@click.option(
-    "--min-acceptance", default=0.5, show_default=True, help="The least share worth accepting."
-)
+@click.option("--min-acceptance", type=float, help="The least share worth accepting. 0.5.")
+@click.option("--criterion", metavar="NAME", help="Find this criterion's pass mark instead.")
+@click.option("--max-stopped", type=float, help="The share of good outputs that it may fail.")
 @batch_options
 def tune(rubric: str, data: str, as_json: bool, **options: Any) -> None:
-    """Find a safe accept threshold, and show the trade-off. Exits 1 if there is none.
+    """Find a safe accept threshold, or a criterion's pass mark. Exits 1 if there is none.
 
     DATA must be a random sample of calls, labelled with a boolean `good`.
     """
     with progress_bar() as progress:
         result = analysis.tune(find_subject(rubric), data, progress=progress, **options)
-    conclude(result, as_json, ran=result.usable, met=result.threshold is not None)
+    found = result.pass_at if isinstance(result, analysis.PassMark) else result.threshold
+    conclude(result, as_json, ran=result.usable, met=found is not None)
 
 
 @click.command()

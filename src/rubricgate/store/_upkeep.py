@@ -30,6 +30,7 @@ from .._gating import Attempt
 from .._scoring import Anchored, Rubric, criterion_results, scorer_of
 from . import _migrations
 from ._database import MOST_IDS, Database, Row, insert, insert_each, locate
+from ._drift_history import keep_baselines
 from ._encoding import escape, now, to_micros
 from ._errors import Locked
 from ._history import PAGE, Decisions, Reader, StoredDecision
@@ -173,6 +174,9 @@ def prune(database: Database, before: int, *, text_only: bool, dry_run: bool) ->
         with database.read() as connection:
             count = select(func.count(source.c.id.distinct())).where(*_is_old(source, before))
             return connection.scalar(count) or 0
+    if not text_only:
+        with database.write() as connection:
+            keep_baselines(connection, before)
     old = select(source.c.id).where(*_is_old(source, before))
     drop = _drop_text if text_only else partial(_drop_calls, before)
     pruned = _in_batches(database, old, source.c.at, drop)
