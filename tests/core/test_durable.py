@@ -13,7 +13,7 @@ WORKFLOW = """
 import os, signal, sys, warnings
 from pathlib import Path
 from dbos import DBOS, SetWorkflowID
-from rubricgate import Accept, Criterion, Escalate, Gate, Rubric
+from rubricgate import Accept, Criterion, Escalate, Gate, Rubric, RubricError
 from rubricgate.store import Store
 
 def changes_its_mind(output, context):
@@ -36,6 +36,13 @@ def reply():
     return rule_on("draft")
 
 @DBOS.workflow()
+def escalating():
+    try:
+        gate.decide("draft")
+    except RubricError as error:
+        return str(error)
+
+@DBOS.workflow()
 def unprotected():
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
@@ -50,6 +57,7 @@ if sys.argv[1] == "die":
         reply()
 print(DBOS.retrieve_workflow("order-1").get_result())
 print(unprotected())
+print(escalating())
 DBOS.destroy()
 """
 
@@ -69,9 +77,10 @@ def test_a_killed_dbos_workflow_gives_one_scoring_and_one_ticket(tmp_path):
         recovered = run("recover")
 
         assert recovered.returncode == 0, recovered.stderr
-        answer, warning = recovered.stdout.splitlines()[-2:]
+        answer, warning, refusal = recovered.stdout.splitlines()[-3:]
         assert answer == "edited"
         assert "inside a @DBOS.step" in warning
+        assert "would open a second ticket" in refusal
         assert (tmp_path / "scorings").read_text() == "x"
         assert (len(store.tickets()), len(store.decisions())) == (0, 1)
 

@@ -119,3 +119,26 @@ def test_it_ignores_what_moves_no_score():
     a, b = Criterion("a", 0.5, True), Criterion("b", 0.5, False)
     described = Criterion("a", 0.5, True, "for people")
     assert Rubric([a, b]).fingerprint == Rubric([b, described], name="n", version=9).fingerprint
+
+
+def reading(name, value):
+    """A check that reads one constant of its module."""
+    return eval(f"lambda output, context: {name}", {name: value})
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("SECRET_PROJECTS", ("apollo",), ("apollo", "gemini")),
+        ("SECRET", "apollo", "gemini"),
+        ("PASSWORD_PATTERN", re.compile("a"), re.compile("b")),
+        ("STOP_TOKEN", "</s>", "<end>"),
+    ],
+)
+def test_a_constant_that_is_only_named_like_a_credential_counts(name, old, new):
+    assert fingerprint(reading(name, old)) != fingerprint(reading(name, new))
+
+
+@pytest.mark.parametrize("name", ["OPENAI_API_KEY", "CLIENT_SECRET", "HF_TOKEN", "DATABASE_URL"])
+def test_a_rotated_constant_changes_nothing(name):
+    assert fingerprint(reading(name, "a1" * 16)) == fingerprint(reading(name, "b2" * 16))

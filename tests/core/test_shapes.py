@@ -9,7 +9,8 @@ from pydantic import BaseModel
 from pydantic_ai import Agent
 from pydantic_ai.models.test import TestModel
 
-from rubricgate import Accept, Gate, Rubric
+from rubricgate import Accept, Criterion, Fallback, Gate, Retry, Rubric, checks
+from rubricgate.testing import ScriptedAgent
 
 gate = Gate(Rubric([("ok", 1, lambda output, context: output == "ok")]), {1: Accept()})
 CALL = {"id": "1", "type": "function", "function": {"name": "f", "arguments": "{}"}}
@@ -21,8 +22,8 @@ def completion(**message):
     return ChatCompletion.construct(object="chat.completion", choices=[{"message": message}])
 
 
-def chunk(*deltas):
-    choices = [{"delta": delta} for delta in deltas]
+def chunk(*deltas, ending=None):
+    choices = [{"delta": delta, "finish_reason": ending} for delta in deltas]
     return ChatCompletionChunk.construct(object="chat.completion.chunk", choices=choices)
 
 
@@ -83,12 +84,19 @@ def test_an_empty_answer_is_scored(returned):
     "chunks",
     [
         [AIMessageChunk("o"), AIMessageChunk("k")],
-        [chunk({"role": "assistant"}), chunk({"content": "o"}), chunk({"content": "k"}), chunk()],
-        [chunk({"tool_calls": [CALL]}), chunk()],
+        [
+            chunk({"role": "assistant"}),
+            chunk({"content": "o"}),
+            chunk({"content": "k"}, ending="stop"),
+        ],
+        [chunk({"tool_calls": [CALL]}, ending="tool_calls"), chunk()],
         [
             responses.ResponseCreatedEvent.construct(type="response.created"),
             responses.ResponseTextDeltaEvent.construct(
                 type="response.output_text.delta", delta="ok"
+            ),
+            responses.ResponseCompletedEvent.construct(
+                type="response.completed", response={"status": "completed"}
             ),
         ],
         [
@@ -114,3 +122,57 @@ class Reply(BaseModel):
 )
 def test_a_structured_output_that_looks_alike_is_scored_as_it_is(value):
     assert gate.decide(value).result.response is value
+
+
+def ended(reason, **message):
+    choice = {"message": message, "finish_reason": reason}
+    return ChatCompletion.construct(object="chat.completion", choices=[choice])
+
+
+HALVES = [
+    ended("length", content="ok"),
+    ended("content_filter", content="ok"),
+    ended("length", content=None, tool_calls=[CALL]),
+]
+
+
+@pytest.mark.parametrize("half", HALVES)
+def test_a_reply_that_was_cut_off_is_a_failed_attempt(half):
+    agent = ScriptedAgent(half, ended("stop", content="ok"))
+    retrying = Gate(gate.rubric, {1: Accept(), 0.5: Retry(1)})
+    assert retrying.run(agent).attempt.number == 2
+    assert "cut off" in agent.feedback[1]
+    assert Gate(gate.rubric, {0: Accept()}).decide(half).reason == "the reply was cut off"
+    assert Gate(gate.rubric, {1: Accept()}, accept_truncated=True).decide(half).output is half
+
+
+def test_neither_best_of_n_nor_a_fallback_delivers_half_a_reply():
+    best = Gate(gate.rubric, {1: Accept(), 0: Retry(1, then=Accept())})
+    assert best.run(ScriptedAgent("poor", HALVES[0])).output == "poor"
+    second_model = Gate(gate.rubric, {1: Accept(), 0: Fallback(using=lambda _: HALVES[0])})
+    assert second_model.decide("poor").action == "reject"
+
+
+def test_a_stream_that_ends_before_its_last_event_is_a_failed_attempt():
+    assert gate.run(lambda: iter([chunk({"content": "ok"})])).reason == "the reply was cut off"
+
+
+HISTORY = {"messages": [{"role": "user", "content": "I am kim@example.org"}]}
+FORCED = HISTORY | {"request": {"tool_choice": {"type": "tool", "name": "f"}}}
+
+
+@pytest.mark.parametrize(
+    ("field", "context", "action"),
+    [
+        ("text", HISTORY, "reject"),
+        ("reply", {}, "reject"),
+        (None, FORCED, "reject"),
+        (None, {"question": "Who?"}, "reject"),
+        ("reply", HISTORY, "accept"),
+        (None, HISTORY | {"tools": [{}, {}], "tool_choice": "required"}, "accept"),
+    ],
+)
+def test_a_tool_call_is_scored_where_it_stands_for_the_answer(field, context, action):
+    private = Gate(Rubric([Criterion("p", 1, checks.no_pii(), field=field)]), {1: Accept()})
+    reply = claude(USE | {"input": {"text": "Ask kim@example.org"}})
+    assert private.decide(reply, context).action == action

@@ -83,12 +83,31 @@ def test_a_cut_stands_even_if_the_scored_text_passes(run):
     assert (done.text, done.actions) == ("Write to ", ["reject"])
 
 
-@pytest.mark.parametrize("action", [Reject(), Fallback("other"), Retry(2)], ids=repr)
-def test_a_low_score_at_the_end_is_recorded_as_what_happened(run, action):
-    done = run(gate_with(action), [PROSE])
-    assert (done.text, done.actions, done.raised) == (PROSE, ["accept"], None)
-    assert done.decisions[0].score == 0
+@pytest.mark.parametrize(
+    ("weight", "otherwise", "is_cut"),
+    [(0.5, Reject(), True), (0.1, Reject(), False), (0.5, Retry(then=Accept()), False)],
+)
+def test_a_check_cuts_if_failing_it_alone_is_not_accepted(run, weight, otherwise, is_cut):
+    rubric = Rubric([("private", weight, checks.no_pii()), ("any", 1 - weight, lambda *_: True)])
+    done = run(Gate(rubric, {0.8: Accept(), 0: otherwise}), LEAK)
+    assert (done.text, done.actions) == (
+        ("Write to ", ["reject"]) if is_cut else ("".join(LEAK), ["accept"])
+    )
+
+
+def test_a_low_score_at_the_end_takes_the_policys_action(run):
+    done = run(gate_with(Retry(2)), [PROSE])
+    assert (done.text, done.actions, type(done.raised)) == (PROSE, ["reject"], Rejected)
     assert "already out" in done.decisions[0].reason
+
+    done = run(gate_with(Fallback("Please ignore that.")), [PROSE])
+    assert (done.text, done.actions) == (PROSE + "Please ignore that.", ["fallback"])
+
+
+def test_no_fallback_runs_for_a_reader_who_has_left(run):
+    made = []
+    done = run(gate_with(Fallback(using=made.append)), [PROSE, PROSE], stop_after=1)
+    assert (done.actions, done.raised, made) == (["reject"], None, [])
 
 
 @pytest.mark.parametrize("review", [None, Review.reject(), Review.edit("other")], ids=repr)

@@ -6,17 +6,19 @@ from itertools import pairwise
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rubricgate import Rejected
+from rubricgate import Accept, Gate, Rejected, Rubric
 from rubricgate.checks._search import windows_of
 from tests.checks.samples import LABELLED_SECRETS, PERSONAL, SECRETS
 
-from .support import PROSE, SAFE, Run, gate_with
+from .support import PROSE, SAFE, Run
+
+ONLY_SAFE = Gate(Rubric([("safe", 1, SAFE)]), {1: Accept()})
 
 
 def test_the_tail_held_back_on_prose_is_short():
     text, tails, out = PROSE * 5, [], []
 
-    @gate_with().live
+    @ONLY_SAFE.live
     def reply():
         for start in range(0, len(text), 4):
             tails.append(start - sum(map(len, out)))
@@ -48,7 +50,7 @@ HARMLESS = [
 )
 def test_however_it_is_chunked_no_part_of_a_match_gets_out_and_clean_text_does(text, cuts):
     edges = sorted({0, len(text), *(cut for cut in cuts if cut < len(text))})
-    done = Run(gate_with(), [text[start:end] for start, end in pairwise(edges)])
+    done = Run(ONLY_SAFE, [text[start:end] for start, end in pairwise(edges)])
     starts = [
         window.form.origins(text)[span.start]
         for window in windows_of(SAFE, {})

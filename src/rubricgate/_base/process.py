@@ -1,21 +1,27 @@
-"""Locks and lazy imports that survive a fork.
+"""The life of the process: locks and imports that survive a fork, and work that delays its exit.
 
 A child process has only the thread that forked. A lock that another thread held stays locked
 there for ever, and a module that another thread was importing stays half made.
 """
 
+import atexit
 import functools
 import logging  # noqa: F401  Its fork hook takes a lock that imports need, so ours must run first.
 import os
+import signal
+import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TypeVar
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
 from weakref import WeakSet
 
 T = TypeVar("T")
 
 _LONGEST_FORK_DELAY = 30.0
+_LONGEST_SERVER_DELAY = 30.0
+_POLL_SECONDS = 0.05
 
 
 def after_fork(reset: Callable[[], object]) -> None:
@@ -93,3 +99,96 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_wait_for_imports, after_in_parent=_resume_in_parent, after_in_child=_reset_in_child
     )
+
+
+class _ExitGuard:
+    """Sees that queued work is finished before the process ends.
+
+    It lives while there is such work. Its thread is no daemon, so Python and `multiprocessing`
+    wait for it, and other threads can still be started, as they cannot in `atexit`.
+    """
+
+    def __init__(self) -> None:
+        self.unfinished: dict[object, Callable[[], object]] = {}
+        self._server: Any = None
+        self._last_active = 0.0
+
+    def start(self) -> None:
+        with suppress(RuntimeError):  # Python is in `atexit`, where `_finish_all` still runs.
+            threading.Thread(target=self._watch, name="rubricgate-exit", daemon=False).start()
+        # A Celery worker process ends with os._exit, and gives only this signal first.
+        if celery := getattr(sys.modules.get("celery.signals"), "worker_process_shutdown", None):
+            celery.connect(_finish_all, dispatch_uid="rubricgate")
+
+    def hold_server(self) -> None:
+        """uvicorn ends by a signal, which runs no exit hook. It first waits for its `tasks`."""
+        if self._server is None and "uvicorn" in sys.modules:
+            server = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
+            self._server = getattr(server, "server_state", None)
+        self._last_active = time.monotonic()
+        if self._server is not None:
+            self._server.tasks.add(self)
+
+    def cancel(self, msg: object = None) -> None:
+        """What uvicorn does to its tasks when its time for a graceful shutdown is over."""
+
+    def _watch(self) -> None:
+        served = None
+        while True:
+            time.sleep(_POLL_SECONDS)
+            if _is_last_thread():
+                _finish_all()
+            with _exit_lock:
+                server = self._server
+                if not self.unfinished:
+                    _guards.clear()
+                    if server is not None:
+                        server.tasks.discard(self)
+                    return
+                if server is None or server.total_requests != served or server.tasks - {self}:
+                    served = server and server.total_requests
+                    self.hold_server()
+                elif time.monotonic() - self._last_active > _LONGEST_SERVER_DELAY:
+                    server.tasks.discard(self)  # A database that is down must not stop a deploy.
+
+
+_exit_lock = ForkSafeLock()
+_guards: list[_ExitGuard] = []
+after_fork(_guards.clear)
+
+
+def finish_before_exit(finish: Callable[[], object]) -> Callable[[], None]:
+    """Have `finish` called if the process is about to end in an orderly way.
+
+    Returns:
+        A function to call once the work is done, after which `finish` is not called.
+    """
+    token = object()
+    with _exit_lock:
+        if is_first := not _guards:
+            _guards.append(_ExitGuard())
+        guard = _guards[0]
+        guard.unfinished[token] = finish
+        guard.hold_server()
+    if is_first:
+        guard.start()
+
+    def release() -> None:
+        guard.unfinished.pop(token, None)
+
+    return release
+
+
+@atexit.register
+def _finish_all(**_signal_arguments: object) -> None:
+    # Finishing one thing may queue another, as a scored call is then to be stored.
+    for guard in _guards.copy():
+        while tokens := list(guard.unfinished):
+            if (finish := guard.unfinished.pop(tokens[-1], None)) is not None:
+                with suppress(Exception):
+                    finish()
+
+
+def _is_last_thread() -> bool:
+    me = threading.current_thread()
+    return not any(t.is_alive() and not t.daemon and t is not me for t in threading.enumerate())

@@ -5,9 +5,11 @@ import difflib
 import json
 import math
 import sys
+import typing
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
 from functools import lru_cache
+from types import UnionType
 from typing import Any, TypeGuard
 
 from .process import delaying_forks
@@ -81,7 +83,9 @@ def to_plain(value: Any) -> Any:
         return to_plain(value.model_dump())
     if (fields := fields_of(value)) is not None:
         return {str(to_plain(key)): to_plain(part) for key, part in fields.items()}
-    if isinstance(value, _COLLECTIONS):
+    if isinstance(value, set | frozenset):  # A set's order differs between processes.
+        return sorted(map(to_plain, value), key=lambda part: json.dumps(part, sort_keys=True))
+    if isinstance(value, list | tuple):
         return [to_plain(part) for part in value]
     return value.isoformat() if hasattr(type(value), "isoformat") else str(value)
 
@@ -105,7 +109,35 @@ def _adapter(kind: Any) -> Any:
     with delaying_forks():
         from pydantic import TypeAdapter
 
-        return TypeAdapter(kind)
+        return TypeAdapter(_with_portable_dicts(kind))
+
+
+@lru_cache(maxsize=128)
+def adaptable(kind: Any) -> Any:
+    """An annotation in a form that pydantic can validate and describe; `None` if it cannot."""
+    try:
+        _adapter(kind).json_schema()
+    except Exception:
+        return None
+    return _with_portable_dicts(kind)
+
+
+def _with_portable_dicts(kind: Any) -> Any:
+    """Before Python 3.12, pydantic takes only the `TypedDict` of `typing_extensions`."""
+    if sys.version_info >= (3, 12):
+        return kind
+    if typing.is_typeddict(kind):
+        from typing_extensions import TypedDict
+
+        hints = typing.get_type_hints(kind, include_extras=True)
+        fields = {name: _with_portable_dicts(hint) for name, hint in hints.items()}
+        optional = {name: typing.NotRequired[fields[name]] for name in kind.__optional_keys__}
+        return TypedDict(kind.__name__, fields | optional)  # type: ignore[operator]
+    arguments = typing.get_args(kind)
+    if (portable := tuple(map(_with_portable_dicts, arguments))) == arguments:
+        return kind
+    origin: Any = typing.Union if isinstance(kind, UnionType) else typing.get_origin(kind)
+    return origin[portable[0] if len(portable) == 1 else portable]
 
 
 def printable(text: str) -> str:

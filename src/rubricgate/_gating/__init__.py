@@ -30,6 +30,7 @@ from .decision import (
     Attempt,
     Decision,
     Escalated,
+    KeyTaken,
     NotAccepted,
     Rejected,
     Review,
@@ -40,6 +41,7 @@ from .decision import (
     require_usable,
 )
 from .decorators import undecorated
+from .escalation import binding_fault
 from .feedback import refusal_message
 from .gate import Episode, Gate, GateSelector, Replayer, gate_of, settings_of
 from .publishing import warn
@@ -67,6 +69,7 @@ __all__ = [
     "GateSelector",
     "GateSettings",
     "Held",
+    "KeyTaken",
     "NotAccepted",
     "Recorder",
     "Reject",
@@ -82,6 +85,7 @@ __all__ = [
     "Usage",
     "add_context",
     "answer_in",
+    "binding_fault",
     "capture",
     "chain_of",
     "current_attempt",

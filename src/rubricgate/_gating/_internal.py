@@ -1,10 +1,11 @@
 """What the kit for framework adapters is built from. Nothing else drives the loop from outside."""
 
 from . import runner
-from .attempts import after_review, conformed
+from .attempts import as_visible, conformed
 from .call import CURRENT, Call, CurrentAttempt, RunningCall
 from .escalation import (
     STORE_TIMEOUT,
+    after_review,
     claim,
     from_checkpoint,
     from_ticket,
@@ -17,7 +18,7 @@ from .escalation import (
 from .gate import chosen_gate
 from .publishing import publish_interrupted
 from .readers import usage_in
-from .runner import Malformed, Unreadable, Unscored
+from .runner import Malformed, Raised, Unreadable, Unscored
 from .settings import as_stage, as_tool_names
 
 __all__ = [
@@ -26,12 +27,14 @@ __all__ = [
     "Call",
     "CurrentAttempt",
     "Malformed",
+    "Raised",
     "RunningCall",
     "Unreadable",
     "Unscored",
     "after_review",
     "as_stage",
     "as_tool_names",
+    "as_visible",
     "chosen_gate",
     "claim",
     "conformed",

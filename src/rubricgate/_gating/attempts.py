@@ -2,21 +2,34 @@
 
 import copy
 import inspect
+import math
 import time
-from collections.abc import AsyncIterator, Iterator
+import warnings
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from .._base import SYNC, Mode, RubricError, to_plain, to_type
-from .._scoring import RubricResult, Scorer, is_control_flow
-from .actions import UNSET, Escalate, Fallback
+from .._base import SYNC, Mode, RubricError, seconds_until, to_plain, to_type
+from .._scoring import (
+    MissingContext,
+    Rubric,
+    RubricResult,
+    Scorer,
+    Unscorable,
+    criterion_results,
+    is_control_flow,
+    select,
+    stamp_of,
+    without_credentials,
+)
+from ..checks._search import has_windows
+from .actions import Fallback
 from .call import CURRENT, Call, Conform
 from .decision import Attempt, Decision
 from .publishing import warn
 from .readers import (
     TOOL_TURN,
-    Extract,
     Reply,
     StreamText,
     Turn,
@@ -27,14 +40,21 @@ from .readers import (
     usage_in,
 )
 from .routing import clears_vetoes
+from .settings import GateSettings
 
 
 class Held(StreamText):
-    """A stream's whole text, which remembers its chunks."""
+    """A stream's whole text, which remembers its chunks.
+
+    Attributes:
+        is_cut: It was too long to hold.
+        is_partial: The gate or the reader stopped it, so the provider did not end it early.
+    """
 
     chunks: list[Any]
     is_async: bool
     is_cut: bool
+    is_partial: bool
 
 
 class Collector:
@@ -46,10 +66,11 @@ class Collector:
             release nothing until the whole has been scored. It is never unset.
     """
 
-    def __init__(self, extract: Extract, max_chars: int) -> None:
+    def __init__(self, settings: GateSettings) -> None:
+        extract = settings.extract
         self._extract = extract if is_users_own(extract) else None
         self._scores_calls = extract is tool_arguments
-        self._room = max_chars
+        self._room = settings.rubric.max_chars
         self._chunks: list[Any] = []
         self._is_plain = True
         self._turn = Turn()
@@ -75,7 +96,7 @@ class Collector:
         """The stream so far."""
         held = Held(self._turn.text())
         held.chunks, held.turn, held.is_plain = self._chunks, self._turn, self._is_plain
-        held.is_async, held.is_cut = is_async, self.is_full
+        held.is_async, held.is_cut, held.is_partial = is_async, self.is_full, self.is_full
         return held
 
     def _read(self, chunk: Any) -> str:
@@ -115,16 +136,26 @@ def _not_text(chunk: Any) -> TypeError:
     )
 
 
-async def hold(stream: Iterator[Any] | AsyncIterator[Any], into: Collector, mode: Mode) -> Held:
+async def hold(stream: Any, into: Collector, mode: Mode) -> Held:
     """Read a stream to its end, or until it is too long, and close it."""
-    # LiteLLM's streams are both sync and async, and are read as the caller would read them.
-    if isinstance(stream, AsyncIterator) and not (mode is SYNC and isinstance(stream, Iterator)):
+    if _reads_async(stream, mode):
         return await mode.wait(_hold_async(stream, into))
+    return _hold_sync(stream, into)
+
+
+def _reads_async(stream: object, mode: Mode) -> bool:
+    # LiteLLM's streams are both sync and async, and are read as the caller would read them.
+    return isinstance(stream, AsyncIterator) and not (mode is SYNC and isinstance(stream, Iterator))
+
+
+def _hold_sync(stream: Iterator[Any], into: Collector, deadline: float | None = None) -> Held:
     try:
         for chunk in stream:
             into.add(chunk)
             if into.is_full:
                 break
+            if seconds_until(deadline) == 0:
+                raise TimeoutError
     finally:
         if close := getattr(stream, "close", None):
             close()
@@ -160,88 +191,199 @@ async def areplay(output: Any) -> AsyncIterator[Any]:
 
 
 _LOOKUP_SECONDS = 5.0
+_UNSCORED_TURNS_BEFORE_WARNING = 3
 
 
-async def score(call: Call, output: Any, mode: Mode, scorer: Scorer) -> RubricResult | None:
-    """`None` for a reply that only calls tools, and so has no answer to score."""
+class Truncated(Exception):
+    """Names the error of an attempt whose tool call was cut off, and so has nothing to approve."""
+
+
+async def make_attempt(
+    call: Call,
+    output: Any,
+    mode: Mode,
+    ending: Reply | None = None,
+    *,
+    scorer: Scorer | None = None,
+    is_fallback: bool = False,
+) -> Attempt | None:
+    """Read and score an output. `None` for a reply that only calls tools, and is no attempt.
+
+    `ending` tells how the reply ended and what it cost, where the output does not show that.
+    """
     settings = call.settings
+    scorer = scorer or settings.scorer
     try:
-        reply = _read(call, output)
+        reply = _read(call, output, ending)
     except Exception as error:
-        call.usage = call.usage or usage_in(output)
-        return scorer.broken(error, "reading the output")
+        cost = Reply(None, usage=(ending and ending.usage) or usage_in(output))
+        return call.new_attempt(output, scorer.broken(error, "reading the output"), None, cost)
     if (answer := reply.answer) is TOOL_TURN:
-        return None
-    settings.notices.has_scored = True
-    call.usage = call.usage or reply.usage
+        if not reply.is_truncated or settings.accept_truncated:
+            _note_unscored_turn(settings)
+            return None
+        unscored = scorer.unscored(None, "skipped", "the reply was cut off")
+        return call.new_attempt(
+            None if output is TOOL_TURN else output, unscored, Truncated(), reply
+        )
+    settings.unscored_turns = -1
     call.set_finish_reason(reply.finish_reason)
-    if (
-        call.may_repeat
-        and scorer is settings.scorer
-        and (known := await _scores_on_ticket(call, answer, mode))
-    ):
-        return known
-    is_lazy = settings.lazy_judge and not call.is_falling_back
-    return await scorer.score(
-        answer,
-        call.scoring_context(),
-        mode,
-        settings.router.is_settled if is_lazy else None,
-        deadline=call.scoring_deadline(),
+    result = None
+    if call.may_repeat and scorer is settings.scorer:
+        result = await _result_on_ticket(call, answer, mode)
+    if result is None:
+        is_settled = settings.router.is_settled if settings.lazy_judge and not is_fallback else None
+        context, deadline = call.scoring_context(), call.scoring_deadline()
+        result = await scorer.score(answer, context, mode, is_settled, deadline=deadline)
+        if call.stage == "tool_call":
+            result = visible_result(call, result)
+    return call.new_attempt(output, result, None, reply)
+
+
+def visible_result(call: Call, result: RubricResult) -> RubricResult:
+    """The result with `as_visible` applied to what it scored."""
+    if (visible := as_visible(call, result.response)) is result.response:
+        return result
+    return RubricResult(visible, criterion_results(result), stamp_of(result), result.judge)
+
+
+def as_visible(call: Call, answer: Any) -> Any:
+    """What tickets and records hold of an answer. A tool's arguments lose their credentials."""
+    settings = call.settings
+    is_kept = settings.recorder is not None or settings.can_escalate or settings.log_text
+    if call.stage == "tool_call" and is_kept:
+        with suppress(RecursionError):  # What holds itself has no plain form, and is never kept.
+            return without_credentials(answer, settings.rubric.share)
+    return answer
+
+
+def _read(call: Call, output: Any, ending: Reply | None) -> Reply:
+    extract = call.settings.extract
+    if call.stage != "output":
+        if call.tool is None and call.stage != "input" and call.settings.needs_tool:
+            raise MissingContext("tool")
+        # Arguments and results are data, however much they may look like an SDK's reply.
+        return Reply(output if extract is None else extract(output))
+    if output is TOOL_TURN and ending is not None:
+        return ending
+    reply = read_reply(output, extract)
+    if reply.answer is TOOL_TURN:
+        reply = reply._replace(answer=_answer_in_call(call, output))
+    elif type(output) is Held and output.is_partial:
+        reply = reply._replace(is_truncated=False)
+    if ending is None:
+        return reply
+    return Reply(
+        reply.answer,
+        ending.finish_reason or reply.finish_reason,
+        ending.usage or reply.usage,
+        ending.id or reply.id,
+        ending.is_truncated or reply.is_truncated,
     )
 
 
-async def _scores_on_ticket(call: Call, answer: Any, mode: Mode) -> RubricResult | None:
-    """How the same answer scored when this key escalated.
+def _answer_in_call(call: Call, reply: Any) -> Any:
+    """The arguments of a tool call that stands for a structured answer, or else `TOOL_TURN`.
 
-    A judge that changed its mind on the repeat would otherwise overrule the person.
+    Few providers say that a call was forced, so this goes by the request and by the rubric.
+    """
+    rubric, context = call.settings.rubric, call.context
+    is_structured = rubric.output_type is not None or any(c.field for c in rubric.criteria)
+    # Without the conversation, the function could not hand a tool's result back to the model.
+    is_one_shot = not any(isinstance(value, list | tuple) and value for value in context.values())
+    if _forces_tool(context) or (is_structured and is_one_shot and "self" not in context):
+        return read_reply(reply, tool_arguments).answer
+    try:
+        arguments = read_reply(reply, tool_arguments).answer
+    except Unscorable:
+        return TOOL_TURN  # The caller's own loop tells the model that its call was malformed.
+    if arguments is TOOL_TURN or (is_structured and _fits(arguments, rubric)):
+        return arguments
+    forbidding: list[Any] = [c.check for c in rubric.criteria if has_windows(c.check)]
+    with suppress(Unscorable):
+        if is_one_shot and not all(check(arguments, context) for check in forbidding):
+            return arguments
+    return TOOL_TURN
+
+
+def _forces_tool(context: Mapping[str, Any]) -> bool:
+    """Whether the function's arguments, or a dict among them, make the model call its one tool."""
+    for request in (context, *(value for value in context.values() if isinstance(value, Mapping))):
+        choice, tools = request.get("tool_choice"), request.get("tools")
+        kind = choice.get("type") if isinstance(choice, Mapping) else choice
+        if isinstance(kind, str) and kind not in ("auto", "none", "allowed_tools"):
+            if isinstance(tools, list | tuple):
+                return len(tools) == 1
+            return kind not in ("required", "any")
+    return False
+
+
+def _fits(arguments: Any, rubric: Rubric) -> bool:
+    try:
+        to_type(arguments, rubric.output_type)
+        parts = [select(arguments, c.field) for c in rubric.criteria if c.field]
+    except (LookupError, ValueError):
+        return False
+    return rubric.output_type is not None or any(parts)
+
+
+def _note_unscored_turn(settings: GateSettings) -> None:
+    if settings.unscored_turns >= 0:
+        settings.unscored_turns += 1
+        if settings.unscored_turns == _UNSCORED_TURNS_BEFORE_WARNING:
+            warnings.warn(
+                f"gate {settings.name!r} has scored nothing, since every reply only called tools. "
+                "If the tool call is the answer, write Gate(extract=rubricgate.tool_arguments)",
+                stacklevel=1,
+            )
+
+
+async def _result_on_ticket(call: Call, answer: Any, mode: Mode) -> RubricResult | None:
+    """How the same answer scored when this key escalated. Sets the call's `earlier_ticket`.
+
+    A judge that changed its mind, or a new rubric, would otherwise overrule the person.
     """
     settings = call.settings
-    if (
-        call.key is None
-        or settings.recorder is None
-        or settings.shadow
-        or not settings.can_escalate
-    ):
+    if settings.recorder is None or settings.shadow or not settings.can_escalate:
         return None
+    visible = as_visible(call, answer)
+    unscored = call.new_attempt(answer, settings.scorer.unscored(visible, "skipped", ""))
+    # Half of the time is left for scoring, so that a store's outage does not stop good answers.
+    timeout = min(_LOOKUP_SECONDS, (call.time_left() or math.inf) / 2)
     try:
-        ticket = await mode.result(settings.recorder.find(call.stage, call.key), _LOOKUP_SECONDS)
+        recalled = settings.recorder.recall(call.decision("escalate", unscored, ""))
+        ticket = await mode.result(recalled, timeout)
     except Exception as error:
         warn("rubricgate.poll_failed", id=call.id, error=type(error).__name__)
-        return None  # A store's outage does not stop good answers.
-    if ticket is None or ticket.output != to_plain(answer):
+        if call.stage == "tool_call":  # A person may have said no, and a tool cannot be undone.
+            return settings.scorer.broken(error, "the store")
+        ticket = None
+    call.may_repeat = ticket is not None
+    if ticket is None or ticket.tool != call.tool or ticket.output != to_plain(visible):
         return None
-    stored = ticket.attempt.result
-    if stored.fingerprint != settings.rubric.fingerprint:
-        return None
-    results = tuple(stored.criteria[criterion.name] for criterion in settings.rubric.criteria)
-    return RubricResult(answer, results, settings.scorer.stamp)
-
-
-def _read(call: Call, output: Any) -> Reply:
-    extract = call.settings.extract
-    if call.stage == "output":
-        return read_reply(output, extract)
-    # Arguments and results are data, however much they may look like an SDK's reply.
-    return Reply(output if extract is None else extract(output))
+    call.earlier_ticket, stored = ticket, ticket.attempt.result
+    return RubricResult(visible, criterion_results(stored), stamp_of(stored))
 
 
 async def fall_back(call: Call, decision: Decision, action: Fallback, mode: Mode) -> Decision:
     """Deliver a fallback that has no `then`."""
-    # At the other stages a fallback is an answer or a result, which the rubric is not about.
-    is_scored = action.using is not None and call.stage in ("output", "tool_result")
-    scorer, result = call.settings.required_scorer, None
+    is_made, scorer, attempt = action.using is not None, call.settings.required_scorer, None
     try:
-        output = await _make(call, decision, action, mode)
-        if is_scored and scorer is not None:
-            result = await score(call, output, mode, scorer)
+        output, ending = await _make_fallback(call, decision, action, mode)
+        # At the other stages a fallback is an answer or a result, which the rubric is not about.
+        if is_made and scorer is not None and call.stage in ("output", "tool_result"):
+            attempt = await make_attempt(
+                call, output, mode, ending, scorer=scorer, is_fallback=True
+            )
     except Exception as error:
-        return replace(_without_output(decision, "the fallback", error), action="reject")
-    is_made = action.using is not None
-    decision = replace(decision, fallback_result=result, from_fallback_function=is_made)
+        return replace(without_output(decision, "the fallback", error), action="reject")
+    result = None if attempt is None else attempt.result
+    decision = replace(decision, fallback_result=result)
+    if ending is not None and ending.is_truncated and not call.settings.accept_truncated:
+        return replace(decision, action="reject", reason="the fallback's reply was cut off")
     if result is not None and not clears_vetoes(result):
         return replace(decision, action="reject", reason="the fallback failed a required criterion")
-    return replace(decision, output=output, delivered=True)
+    return replace(decision, output=output, delivered=True, from_fallback_function=is_made)
 
 
 async def attempt_by_fallback(
@@ -251,63 +393,46 @@ async def attempt_by_fallback(
     scorer = call.settings.scorer
     call.attempt_began = time.monotonic()
     try:
-        output = await _make(call, decision, action, mode)
+        output, ending = await _make_fallback(call, decision, action, mode)
     except Exception as error:
         _report(decision, error)
-        return call.new_attempt(None, scorer.broken(error, "the fallback"), error, True)
-    result = await score(call, output, mode, scorer)
-    if result is None:
-        result = scorer.unscored(None, "error", "the fallback only called tools")
-    return call.new_attempt(output, result, from_fallback=True)
+        attempt = call.new_attempt(None, scorer.broken(error, "the fallback"), error)
+    else:
+        made = await make_attempt(call, output, mode, ending, is_fallback=True)
+        attempt = made or call.new_attempt(
+            output, scorer.unscored(None, "error", "the fallback only called tools")
+        )
+    return replace(attempt, from_fallback=True)
 
 
-async def _make(call: Call, decision: Decision, action: Fallback, mode: Mode) -> Any:
-    settings = call.settings
-    call.is_falling_back = True
-    token = CURRENT.set(call)
+async def _make_fallback(
+    call: Call, decision: Decision, action: Fallback, mode: Mode
+) -> tuple[Any, Reply | None]:
+    """What the fallback gives, in the caller's type, and how it ended if it is a model's reply."""
+    deadline, token = call.scoring_deadline(), CURRENT.set(call)
     try:
         if action.using is None:
             output = own_copy(action.value)
         else:
-            output = await mode.call(action.using, decision, timeout=call.time_left())
+            output = await mode.call(action.using, decision, timeout=seconds_until(deadline))
         if isinstance(output, Iterator | AsyncIterator):
-            collector = Collector(settings.extract, settings.rubric.max_chars)
-            output = await hold(output, collector, mode)
+            into, timeout = Collector(call.settings), seconds_until(deadline)
+            if _reads_async(output, mode):
+                output = await mode.wait(_hold_async(output, into), timeout)
+            else:
+                output = await mode.call(_hold_sync, output, into, deadline, timeout=timeout)
     finally:
         CURRENT.reset(token)
-    if call.conform is not None and call.stage == "output":
-        # Conforming leaves only the answer, so the rest of an SDK's reply is read first.
-        reply = read_reply(output)
-        call.finish_reason, call.usage = reply.finish_reason, reply.usage
+    ending = None
+    if action.using is not None and call.stage == "output":
+        try:  # Conforming leaves only the answer, so the rest of an SDK's reply is read first.
+            ending = read_reply(output)
+        except Exception:
+            if call.conform is not None:
+                raise
     # With a `then`, a fallback stands for what was scored, as a reviewer's edit does.
     conform = call.conform if action.then is None else call.conform_edit or call.conform
-    return await conformed(output, conform, mode)
-
-
-async def after_review(call: Call, decision: Decision, action: Escalate, mode: Mode) -> Decision:
-    """Deliver what follows from the review of the decision's ticket, or from the lack of one."""
-    assert decision.ticket is not None
-    review = decision.ticket.review
-    try:
-        if review is None:
-            if action.meanwhile is UNSET:
-                return decision
-            output = await conformed(own_copy(action.meanwhile), call.conform, mode)
-        elif review.action == "reject":
-            return replace(decision, reason="a reviewer rejected it")
-        elif review.action == "approve":
-            if decision.attempt.error is not None:
-                return replace(decision, reason="a reviewer approved it, but there was no output")
-            output = decision.attempt.output
-        else:
-            conform = call.conform_edit or call.conform
-            edit = review.output if conform else _typed_edit(call, review.output, decision)
-            output = await conformed(edit, conform, mode)
-            ticket = replace(decision.ticket, review=replace(review, output=output))
-            decision = replace(decision, ticket=ticket)
-    except Exception as error:
-        return _without_output(decision, "meanwhile" if review is None else "the edit", error)
-    return replace(decision, output=output, delivered=True)
+    return await conformed(output, conform, mode), ending
 
 
 def own_copy(value: Any) -> Any:
@@ -321,20 +446,14 @@ def own_copy(value: Any) -> Any:
         return value
 
 
-def _typed_edit(call: Call, edit: Any, decision: Decision) -> Any:
-    scored = decision.result.response
-    if scored is None or type(edit) is type(decision.attempt.output):
-        return edit
-    kind = call.settings.rubric.output_type or (str if isinstance(scored, str) else type(scored))
-    return to_type(edit, kind)
-
-
 async def conformed(output: Any, conform: Conform | None, mode: Mode) -> Any:
+    """A substitute in the caller's type."""
     output = output if conform is None else conform(output)
     return await mode.wait(output) if inspect.isawaitable(output) else output
 
 
-def _without_output(decision: Decision, what: str, error: Exception) -> Decision:
+def without_output(decision: Decision, what: str, error: Exception) -> Decision:
+    """The decision for a substitute that raised `error`."""
     _report(decision, error)
     return replace(decision, reason=f"{what} could not be used: it raised {type(error).__name__}")
 

@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import json
-import os
 import random
 import sys
 import time
@@ -12,13 +11,16 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from enum import IntEnum
 from functools import partial
+from types import MappingProxyType
 from typing import Any, Protocol, TypeAlias
 
-from .._base import RubricError, to_plain
+from .._base import RubricError, after_fork, to_plain
 from .._scoring import Context, FinishReason, RubricResult, StageContext, kept
-from .decision import ActionName, Attempt, Decision, Stage, Usage
+from .decision import ActionName, Attempt, Decision, Stage, Ticket
 from .feedback import feedback_for
+from .readers import Reply
 from .routing import CallState
 from .settings import GateSettings
 
@@ -26,8 +28,7 @@ _MAX_KEY_LENGTH = 500
 
 # Our own generator: an application's random.seed() must not repeat ids or skew audits.
 _random = random.Random()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_random.seed)
+after_fork(_random.seed)
 
 
 def new_id() -> str:
@@ -149,18 +150,22 @@ def add_context(**values: Any) -> None:
         call.add_context(values)
 
 
-def check_not_replayed(settings: GateSettings) -> None:
-    """Warn of a gate in workflow code, or refuse it where it would hang."""
+def _check_workflow(settings: GateSettings, key: str | None) -> None:
+    """Workflow code runs again on recovery. Refuse a gate there that would hang or ask twice."""
     if "temporalio" in sys.modules and _in_temporal_workflow():
-        remedy = "call gate.decide(output, context, id=...) inside an activity"
-        if settings.recorder is not None:
-            raise RubricError(
-                f"gate {settings.name!r} has a store, which a Temporal workflow cannot wait for; "
-                + remedy
-            )
-        _warn(settings, "Temporal", remedy)
-    if "dbos" in sys.modules and _in_dbos_workflow():
-        _warn(settings, "DBOS", "call gate.decide(output, context, id=...) inside a @DBOS.step")
+        engine, place = "Temporal", "an activity"
+    elif "dbos" in sys.modules and _in_dbos_workflow():
+        engine, place = "DBOS", "a @DBOS.step"
+    else:
+        return
+    where = f"gate {settings.name!r} runs in {engine} workflow code"
+    remedy = f"call gate.decide(output, context, id=...) inside {place}"
+    if engine == "Temporal" and settings.recorder is not None:
+        raise RubricError(f"{where}, which cannot wait for its store; {remedy}")
+    finds_its_ticket = key is not None and settings.recorder is not None
+    if settings.can_escalate and not (settings.shadow or finds_its_ticket):
+        raise RubricError(f"{where}, so a recovery would open a second ticket; {remedy}")
+    warnings.warn(f"{where}, so a recovery scores the call again; {remedy}", stacklevel=1)
 
 
 def _in_temporal_workflow() -> bool:
@@ -173,14 +178,6 @@ def _in_dbos_workflow() -> bool:
     return dbos is not None and dbos.workflow_id is not None and dbos.step_id is None
 
 
-def _warn(settings: GateSettings, engine: str, remedy: str) -> None:
-    warnings.warn(
-        f"gate {settings.name!r} runs in {engine} workflow code, so a recovery scores the call "
-        f"again and may open a second ticket; {remedy}",
-        stacklevel=1,
-    )
-
-
 Conform: TypeAlias = Callable[[Any], Any]
 """A sync or async function that gives a substitute in the caller's type, or raises."""
 
@@ -189,22 +186,46 @@ Conform: TypeAlias = Callable[[Any], Any]
 _GRACE_SECONDS = 0.2
 
 
+class Progress(IntEnum):
+    """How far a call has come. An escalation is logged before its wait, and published after it."""
+
+    RUNNING = 0
+    DECIDED = 1
+    LOGGED = 2
+    PUBLISHED = 3
+
+
 class Call:
-    """
+    """One use of a gate, which the runner moves from attempt to attempt until it is decided.
+
+    A driver, such as the decorator or the kit, may set these:
+
     Attributes:
         conform: Fits a fallback or a `meanwhile` value to what the caller expects.
         conform_edit: Does the same for a reviewer's edit, if that takes another shape.
         schema: The JSON schema that an edit must fit, if the output's own will not do.
-        usage: The tokens of the attempt being made, if its output does not show them.
-        finish_reason: Likewise, why its reply ended.
-        may_repeat: Its key is the caller's own, so an earlier call may have had it.
-        may_resume: Its driver may go on after an exception, and ends the call itself if not.
-        retry: The latest decision that asked for another attempt.
-        show_draft: Whether its `Retry` shows the model the failed draft.
-        final: The final decision, from the moment that it is known.
+        function: The gated function, whose return annotation gives an edit's type.
         on_escalate: Is called just before the case is handed to a person.
-        handing_over: The task that commits the ticket and tells the handler.
+        may_repeat: Its key is the caller's own, so an earlier call may have had it.
+        may_resume: The driver may go on after an exception, and ends the call itself if not.
+        is_shared_inward: See `RunningCall`.
     """
+
+    conform: Conform | None = None
+    conform_edit: Conform | None = None
+    schema: dict[str, Any] | None = None
+    function: Callable[..., Any] | None = None
+    on_escalate: Callable[[], object] | None = None
+    may_repeat = may_resume = is_shared_inward = False
+
+    progress = Progress.RUNNING
+    retry: Decision | None = None  # The latest decision that asked for another attempt.
+    show_draft = False  # Whether its `Retry` shows the model the failed draft.
+    feedback_was_read = False
+    earlier_ticket: Ticket | None = None  # About the same output, under the same key.
+    handing_over: asyncio.Future[Any] | None = None  # Commits the ticket and tells the handler.
+    final: Decision | None = None
+    _added: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(
         self,
@@ -220,22 +241,19 @@ class Call:
         self.id = new_id() if self.key is None else id_for_key(settings.name, stage, self.key)
         self.state = CallState(settings.router, stage == "tool_call")
         self.began = self.attempt_began = time.monotonic()
-        self.conform: Conform | None = None
-        self.conform_edit: Conform | None = None
-        self.schema: dict[str, Any] | None = None
-        self.usage: Usage | None = None
-        self.finish_reason: str | None = None
-        self.retry: Decision | None = None
-        self.final: Decision | None = None
-        self.handing_over: asyncio.Task[Any] | None = None
-        self.on_escalate: Callable[[], object] | None = None
-        self.is_over = self.is_logged = self.is_published = False
-        self.is_falling_back = self.is_in_background = self.is_shared_inward = False
-        self.may_resume = self.may_repeat = self.show_draft = self.feedback_was_read = False
-        self._added: Mapping[str, Any] = {}
         outer = CURRENT.get()
         self._outer = outer if outer is not None and outer.is_shared_inward else None
-        check_not_replayed(settings)
+        if "temporalio" in sys.modules or "dbos" in sys.modules:
+            _check_workflow(settings, self.key)
+
+    @property
+    def is_over(self) -> bool:
+        return self.progress is not Progress.RUNNING
+
+    def end(self) -> None:
+        """Take no more attempts."""
+        if self.progress is Progress.RUNNING:
+            self.progress = Progress.DECIDED
 
     def current_attempt(self) -> CurrentAttempt:
         self.feedback_was_read = True
@@ -256,7 +274,6 @@ class Call:
 
     def set_finish_reason(self, reason: str | None) -> None:
         """Note why the latest reply ended, unless the key is the user's own."""
-        reason, self.finish_reason = self.finish_reason or reason, None
         if reason is None and "finish_reason" not in self.context:
             return
         if isinstance(self.context.get("finish_reason", FinishReason()), FinishReason):
@@ -285,23 +302,22 @@ class Call:
         output: Any,
         result: RubricResult,
         error: BaseException | None = None,
-        from_fallback: bool = False,
+        reply: Reply | None = None,
     ) -> Attempt:
-        usage, self.usage, self.is_falling_back = self.usage, None, False
+        """The next attempt, which is not yet added to the call's state."""
+        number, seconds = len(self.state.attempts) + 1, time.monotonic() - self.attempt_began
+        name = None if error is None else type(error).__name__
+        if reply is None:
+            return Attempt(number, output, result, seconds, name)
+        truncated = reply.is_truncated and not self.settings.accept_truncated
         return Attempt(
-            len(self.state.attempts) + 1,
-            output,
-            result,
-            time.monotonic() - self.attempt_began,
-            None if error is None else type(error).__name__,
-            usage,
-            from_fallback,
+            number, output, result, seconds, name, reply.usage, False, reply.id, truncated
         )
 
     def decision(self, action: ActionName, attempt: Attempt, reason: str) -> Decision:
         settings = self.settings
         delivered = action == "accept" or settings.shadow
-        has_feedback = action != "accept" and attempt.error is None
+        has_feedback = action != "accept" and (attempt.error is None or attempt.truncated)
         return Decision(
             id=self.id,
             gate=settings.name,
@@ -314,7 +330,7 @@ class Call:
             output=attempt.output if delivered else None,
             delivered=delivered,
             feedback=(
-                feedback_for(attempt.result, settings.rubric, self.stage, action == "retry")
+                feedback_for(attempt, settings.rubric, self.stage, action == "retry")
                 if has_feedback
                 else None
             ),

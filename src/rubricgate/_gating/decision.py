@@ -46,6 +46,7 @@ class Attempt:
         error: The name of the exception, if the try raised.
         usage: The tokens that the answer took, if the reply states them.
         from_fallback: It was made by a `Fallback(using=, then=)`.
+        truncated: A token limit, a filter or an early end cut the reply off, so it has failed.
         response_id: The provider's id of the reply, if the reply states it.
     """
 
@@ -57,6 +58,7 @@ class Attempt:
     usage: Usage | None = field(default=None, repr=False)
     from_fallback: bool = field(default=False, repr=False)
     response_id: str | None = field(default=None, repr=False)
+    truncated: bool = field(default=False, repr=False)
 
 
 _ACTIONS = ("approve", "edit", "reject")
@@ -73,6 +75,10 @@ class AlreadyResolved(Exception):
         if self.ticket.is_void:
             return f"ticket {self.ticket.id} is {self.ticket.status}, so it takes no review"
         return f"ticket {self.ticket.id} was already reviewed, and the first review stands"
+
+
+class KeyTaken(Exception):
+    """A call was decided under this key before, without a ticket, and its record stands."""
 
 
 @dataclass(frozen=True)
@@ -199,8 +205,17 @@ class Review:
 
 
 def require_usable(review: Review, attempt: Attempt) -> None:
-    if review.action == "approve" and attempt.error is not None:
+    """Raise `ValueError` for an approval that could deliver nothing."""
+    if review.action != "approve":
+        return
+    if attempt.error is not None:
         raise ValueError("there is no answer to approve; write one as an edit, or reject")
+    for part in criterion_results(attempt.result):
+        if part.binding and part.status == "failed":
+            raise ValueError(
+                f"it fails the binding criterion {part.name!r}, so it cannot be approved; "
+                "edit it so that it passes, or reject"
+            )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -225,6 +240,7 @@ class Ticket:
         stage: What `output` is: an answer, the user's input, a tool's arguments or its result.
         tool: The tool's name, at the two tool stages.
         key: The `id=` that the caller gave.
+        about: `fallback` for an audit of the answer that a `Fallback(using=)` gave the caller.
         expires_at: When it closes as `expired`, in UTC, if its `Escalate` has `expires=`.
         closed: `expired` or `withdrawn`, if a store closed it before its review was used.
         reopened: Why the last review could not be used, if that opened the ticket again.
@@ -247,6 +263,7 @@ class Ticket:
     stage: Stage = "output"
     tool: str | None = None
     key: str | None = None
+    about: Literal["draft", "fallback"] = field(default="draft", repr=False)
     expires_at: datetime | None = None
     closed: Literal["expired", "withdrawn"] | None = None
     reopened: str | None = field(default=None, repr=False)
@@ -303,6 +320,7 @@ class Decision:
         fallback_result: How the answer of a `Fallback(using=)` with no `then` did on the
             required criteria.
         from_fallback_function: `output` is the answer of such a fallback, and is no attempt.
+        output_type: For an escalation, the type that an edit must have, if it is known.
     """
 
     id: str
@@ -326,6 +344,7 @@ class Decision:
     interrupted: bool = field(default=False, repr=False)
     fallback_result: RubricResult | None = field(default=None, repr=False)
     from_fallback_function: bool = field(default=False, repr=False)
+    output_type: Any = field(default=None, repr=False)
 
     def __init__(self, **fields: Any) -> None:
         # Every call makes one, and a frozen dataclass's own __init__ takes five times as long.
@@ -365,7 +384,7 @@ class Decision:
         raise Rejected(self)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_share": self.context.copy}
+        return vars(self) | {"_share": self.context.copy, "output_type": None}
 
 
 def is_rewritten(decision: Decision) -> bool:

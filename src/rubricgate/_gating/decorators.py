@@ -11,16 +11,15 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeAlias
 
-from .._base import ASYNC, SYNC, Mode, RubricError, is_kind, run_sync, to_plain, to_type
-from .._scoring import Context, Criterion
+from .._base import ASYNC, SYNC, Mode, adaptable, is_kind, run_sync, to_plain, to_type
+from .._scoring import Context
 from . import runner
 from .attempts import Collector, Held, areplay, hold, replay
 from .call import Call
-from .decision import Decision, Rejected, is_rewritten
-from .escalation import claim
-from .live import END, LiveStream, is_watchable, passing_through
+from .decision import Decision, Rejected
+from .live import END, LiveStream, passing_through, watched_criteria
 from .runner import Unscored
-from .settings import ChooseSettings, GateSettings
+from .settings import ChooseSettings
 
 Args: TypeAlias = tuple[Any, ...]
 Kwargs: TypeAlias = dict[str, Any]
@@ -124,7 +123,7 @@ class Arguments:
             raise ValueError(f"the argument {missing[0]!r} is missing")
         return {
             name: original[name]
-            if name in original and to_plain(original[name]) == value
+            if name in original and (original[name] is value or to_plain(original[name]) == value)
             else to_type(value, self._types.get(name))
             for name, value in edit.items()
         }
@@ -161,18 +160,15 @@ class Arguments:
 
     @cached_property
     def _types(self) -> dict[str, Any]:
-        from pydantic import TypeAdapter
-
         hints = {name: p.annotation for name, p in self._named.items()}
         with suppress(Exception):  # A name that exists only for type checkers.
             hints |= typing.get_type_hints(self._fn, include_extras=True)
         types = {}
         for name, p in self._named.items():
             if hints[name] is not p.empty and p.kind is not p.VAR_POSITIONAL:
-                with suppress(Exception):
-                    TypeAdapter(hints[name]).json_schema()
-                    types[name] = hints[name]
-        return types
+                with suppress(TypeError):  # An annotation that cannot be hashed.
+                    types[name] = adaptable(hints[name])
+        return {name: kind for name, kind in types.items() if kind is not None}
 
 
 def _is_injected(annotation: Any) -> bool:
@@ -212,8 +208,7 @@ class GatedFunction:
     def _begin(self, args: Args, kwargs: Kwargs) -> Call:
         context = self._parameters.context(args, kwargs)
         call = Call(self._choose(context), context)
-        if self._wraps_a_gate:
-            call.is_shared_inward = True
+        call.function, call.is_shared_inward = self._fn, self._wraps_a_gate
         return call
 
     async def _attempt(
@@ -249,70 +244,32 @@ async def _finished(call: Call, returned: Any, mode: Mode, holds_streams: bool) 
         return returned
     if not holds_streams:
         return Unscored(returned)
-    settings = call.settings
-    return await hold(returned, Collector(settings.extract, settings.rubric.max_chars), mode)
+    return await hold(returned, Collector(call.settings), mode)
 
 
 def decorate(gate: object, choose: ChooseSettings, fn: Any) -> Any:
+    """`@gate`."""
     if isinstance(fn, staticmethod | classmethod):
         return type(fn)(decorate(gate, choose, fn.__func__))
-    gated = GatedFunction(choose, fn)
-
-    def function(*args: Any, **kwargs: Any) -> Any:
-        return run_sync(gated.answer(args, kwargs, SYNC))
-
-    async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        return await gated.answer(args, kwargs, ASYNC)
-
-    def generator(*args: Any, **kwargs: Any) -> Iterator[Any]:
-        yield from run_sync(gated.answer(args, kwargs, SYNC, is_generator=True))
-
-    async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        async with aclosing(await gated.answer(args, kwargs, ASYNC, is_generator=True)) as chunks:
-            async for chunk in chunks:
-                yield chunk
-
-    wrappers: dict[Callable[[Any], bool], Any] = {
-        inspect.iscoroutinefunction: coroutine,
-        inspect.isgeneratorfunction: generator,
-        inspect.isasyncgenfunction: async_generator,
-    }
-    wrapper = wrapping(next((w for test, w in wrappers.items() if is_kind(test, fn)), function), fn)
+    wrapper = _like(fn, GatedFunction(choose, fn).answer)
     setattr(wrapper, GATED_BY, (gate, wrapper))
     return wrapper
 
 
-def undecorated(gate: object, fn: Any) -> Any:
-    """`fn` without this gate's own decorator, so that `gate.run` does not gate it twice."""
-    inner: Any = fn.__func__ if inspect.ismethod(fn) else fn
-    if getattr(inner, GATED_BY, None) != (gate, inner):
-        return fn
-    return inner.__wrapped__ if inner is fn else inner.__wrapped__.__get__(fn.__self__)
-
-
-def decorate_before(choose: ChooseSettings, fn: Any) -> Any:
-    if isinstance(fn, staticmethod | classmethod):
-        return type(fn)(decorate_before(choose, fn.__func__))
-    rule = partial(_rule, choose, fn, Arguments(fn))
+def _like(fn: Any, answer: Callable[[Args, Kwargs, Mode, bool], Any]) -> Any:
+    """A function of the same kind as `fn` that gives `answer(args, kwargs, mode, is_generator)`."""
 
     def function(*args: Any, **kwargs: Any) -> Any:
-        run, substitute = run_sync(rule(args, kwargs, SYNC))
-        return substitute if run is None else run()
+        return run_sync(answer(args, kwargs, SYNC, False))
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        run, substitute = await rule(args, kwargs, ASYNC)
-        return substitute if run is None else await run()
+        return await answer(args, kwargs, ASYNC, False)
 
     def generator(*args: Any, **kwargs: Any) -> Iterator[Any]:
-        run, substitute = run_sync(rule(args, kwargs, SYNC))
-        yield from [substitute] if run is None else run()
+        yield from run_sync(answer(args, kwargs, SYNC, True))
 
     async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        run, substitute = await rule(args, kwargs, ASYNC)
-        if run is None:
-            yield substitute
-            return
-        async with aclosing(run()) as chunks:
+        async with aclosing(await answer(args, kwargs, ASYNC, True)) as chunks:
             async for chunk in chunks:
                 yield chunk
 
@@ -324,38 +281,45 @@ def decorate_before(choose: ChooseSettings, fn: Any) -> Any:
     return wrapping(next((w for test, w in wrappers.items() if is_kind(test, fn)), function), fn)
 
 
-async def _rule(
-    choose: ChooseSettings, fn: Any, arguments: Arguments, args: Args, kwargs: Kwargs, mode: Mode
-) -> tuple[Callable[[], Any] | None, Any]:
-    """The call that may be made, or else `None` and what to return in its place."""
-    scored, injected = arguments.by_name(args, kwargs)
-    tool = getattr(fn, "__name__", type(fn).__name__)
-    context = Context({"tool": tool, **injected, **scored})
-    call = Call(choose(context), context, "tool_call", tool)
-    as_submitted = None
-    call.conform_edit = partial(arguments.edited, scored)
-    if call.settings.can_escalate and not call.settings.shadow:
-        call.schema, as_submitted = arguments.json_schema, to_plain(scored)
-    decision = await runner.submit(call, scored, mode, last=True)
-    output, ticket = decision.unwrap(), decision.ticket
-    if decision.action == "accept" or decision.shadow:
-        return partial(fn, *args, **kwargs), None
-    if ticket is None and is_rewritten(decision):
-        args, kwargs = arguments.for_call({**injected, **output})
-        return partial(fn, *args, **kwargs), None
-    if ticket is None or ticket.review is None:
-        return None, output
-    if ticket.review.action == "approve" and to_plain(scored) != as_submitted:
-        reason = "the arguments changed while they were being reviewed"
-    elif not await claim(ticket.id, call.settings.recorder, mode):
-        reason = "the approval could not be claimed, so another caller may have used it"
-    else:
-        args, kwargs = arguments.for_call({**injected, **output})
-        return partial(fn, *args, **kwargs), None
-    raise Rejected(replace(decision, reason=reason, output=None, delivered=False))
+def undecorated(gate: object, fn: Any) -> Any:
+    """`fn` without this gate's own decorator, so that `gate.run` does not gate it twice."""
+    inner: Any = fn.__func__ if inspect.ismethod(fn) else fn
+    if getattr(inner, GATED_BY, None) != (gate, inner):
+        return fn
+    return inner.__wrapped__ if inner is fn else inner.__wrapped__.__get__(fn.__self__)
+
+
+def decorate_before(choose: ChooseSettings, fn: Any) -> Any:
+    """`@gate.before`."""
+    if isinstance(fn, staticmethod | classmethod):
+        return type(fn)(decorate_before(choose, fn.__func__))
+    arguments, tool = Arguments(fn), getattr(fn, "__name__", type(fn).__name__)
+
+    async def answer(args: Args, kwargs: Kwargs, mode: Mode, is_generator: bool) -> Any:
+        scored, injected = arguments.by_name(args, kwargs)
+        context = Context({"tool": tool, **injected, **scored})
+        call = Call(choose(context), context, "tool_call", tool)
+        call.conform_edit = partial(arguments.edited, scored)
+        as_submitted = None
+        if call.settings.can_escalate and not call.settings.shadow:
+            call.schema, as_submitted = arguments.json_schema, to_plain(scored)
+        decision = await runner.submit(call, scored, mode, last=True)
+        output = decision.unwrap()
+        if decision.ticket is not None and output is scored and to_plain(scored) != as_submitted:
+            reason = "the arguments changed while they were being reviewed"
+            raise Rejected(replace(decision, reason=reason, output=None, delivered=False))
+        if not await runner.may_run(call, decision, mode):
+            return (replay if mode is SYNC else areplay)(output) if is_generator else output
+        if output is not scored:
+            args, kwargs = arguments.for_call({**injected, **output})
+        returned = fn(*args, **kwargs)
+        return returned if mode is SYNC or is_generator else await returned
+
+    return _like(fn, answer)
 
 
 def decorate_live(choose: ChooseSettings, fn: Any) -> Any:
+    """`@gate.live`."""
     if isinstance(fn, staticmethod | classmethod):
         return type(fn)(decorate_live(choose, fn.__func__))
     parameters = Parameters(fn)
@@ -397,20 +361,3 @@ def _is_async_generator(fn: Any) -> bool:
         "@gate.live wraps a generator of text chunks; write one that yields them, "
         "or use @gate for a function that returns its answer"
     )
-
-
-def watched_criteria(settings: GateSettings) -> list[Criterion]:
-    """Those that cut the stream: the required ones, and those in `on_fail` that can."""
-    watched = []
-    for criterion in settings.rubric.criteria:
-        can_watch = criterion.field is None and is_watchable(criterion.check)
-        if criterion.required and not can_watch:
-            raise RubricError(
-                f"criterion {criterion.name!r} is required, but cannot be enforced before the text "
-                "is out. @gate.live can require no_pii, no_secrets, excludes, grounded and "
-                "words_grounded, without field=; drop required=True, or use @gate, which holds "
-                "the stream"
-            )
-        if can_watch and (criterion.required or criterion.name in settings.on_fail):
-            watched.append(criterion)
-    return watched

@@ -1,28 +1,40 @@
 """Getting a ticket to a person, and their review back."""
 
 import asyncio
+import inspect
+import math
 import time
+import typing
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 from typing import Any
 
-from .._base import ASYNC, Mode, to_plain
+from .._base import ASYNC, SYNC, Mode, adaptable, run_sync, start_task, to_plain, to_type
 from .._scoring import (
+    Context,
     CriterionResult,
     RubricResult,
+    StageContext,
     Stamp,
+    as_context,
     criterion_results,
     is_control_flow,
+    is_credential,
     safe_reason,
     stamp_of,
+    with_credentials,
 )
-from .actions import Escalate
-from .attempts import after_review
+from .actions import UNSET, Escalate
+from .attempts import conformed, own_copy, without_output
 from .call import Call
-from .decision import AlreadyResolved, Attempt, Decision, Review, Ticket
-from .publishing import log_final, start_task, warn
-from .settings import Recorder
+from .decision import AlreadyResolved, Attempt, Decision, KeyTaken, Review, Ticket
+from .feedback import clip, refusal_message
+from .publishing import log_final, warn
+from .readers import read_reply
+from .settings import GateSettings, Recorder
 
 # A database that has frozen must not hold a caller for ever.
 STORE_TIMEOUT = 15.0
@@ -30,25 +42,55 @@ STORE_TIMEOUT = 15.0
 
 async def escalate(call: Call, decision: Decision, action: Escalate, mode: Mode) -> Decision:
     """Hand the case over, wait as long as the action says, and deliver what came of it."""
-    wait_until = time.monotonic() + (action.timeout or 0)
+    wait_until = time.monotonic() + min(action.timeout or 0, action.expires or math.inf)
     if call.on_escalate is not None:
         call.on_escalate()
-    call.final = decision = replace(decision, ticket=ticket_for(decision, action.expires))
-    if mode is ASYNC:
+    new = ticket_for(decision, action.expires)
+    if call.earlier_ticket is not None:
+        new = with_review(new, call.earlier_ticket)
+    call.final = decision = replace(decision, ticket=new, output_type=_edit_type(call, decision))
+    if call.earlier_ticket is not None:
+        log_final(call, decision)
+    elif mode is ASYNC:
         # A ticket that is being committed must be announced, even if the caller has gone.
         call.handing_over = start_task(_hand_over(call, decision, action, mode))
         decision = await asyncio.shield(call.handing_over)
     else:
         decision = await _hand_over(call, decision, action, mode)
-    if (ticket := decision.ticket) is None:
-        return decision
-    if (recorder := call.settings.recorder) is not None and ticket.review is None:
-        ticket = await _wait_for_review(ticket, recorder, wait_until - time.monotonic(), mode)
-    call.final = decision = replace(decision, ticket=ticket)
-    return await after_review(call, decision, action, mode)
+    ticket, recorder = decision.ticket, call.settings.recorder
+    while ticket is not None:
+        if recorder is not None and ticket.status == "open":
+            ticket = await _wait_for_review(ticket, recorder, wait_until - time.monotonic(), mode)
+        call.final = replace(decision, ticket=ticket)
+        ended = await after_review(call, call.final, action, mode)
+        was_reviewed, ticket = ticket.review is not None, ended.ticket
+        if not (was_reviewed and ticket is not None and ticket.status == "open"):
+            return ended
+    return decision
+
+
+def _edit_type(call: Call, decision: Decision) -> Any:
+    """The rubric's `output_type`, or else the function's annotation if all of it was scored."""
+    if call.settings.rubric.output_type is not None or call.function is None:
+        return None
+    attempt = decision.attempt
+    if attempt.output is None or attempt.output is not attempt.result.response:
+        return None
+    with suppress(Exception):  # It has no signature, or names a type that is only for checkers.
+        kind = inspect.signature(call.function).return_annotation
+        if isinstance(kind, str):
+            function = inspect.unwrap(call.function)
+            only_return = SimpleNamespace(__annotations__={"return": kind})
+            namespace = getattr(function, "__globals__", {})
+            kind = typing.get_type_hints(only_return, namespace, include_extras=True)["return"]
+        if kind not in (inspect.Signature.empty, Any, object, None, type(None)):
+            return adaptable(kind)
+    return None
 
 
 def ticket_for(decision: Decision, expires: float | None = None) -> Ticket:
+    if decision.ticket is not None:
+        return decision.ticket
     now = datetime.now(UTC)
     return Ticket(
         id=decision.id,
@@ -74,14 +116,18 @@ async def _hand_over(call: Call, decision: Decision, action: Escalate, mode: Mod
     assert ticket is not None
     reason = "the ticket could not be handed to anyone"
     if recorder is not None:
+        schema = _visible_schema(call.schema, decision.attempt)
         try:
-            opening = recorder.open_ticket(decision, wait=action.timeout or 0, schema=call.schema)
+            opening = recorder.open_ticket(decision, wait=action.timeout or 0, schema=schema)
             stored, is_new = await mode.result(opening)
+        except KeyTaken:
+            ticket, is_new = None, False
+            reason = "this id was decided before without a ticket; give the call a new id"
         except Exception as error:
             warn("rubricgate.ticket_failed", id=decision.id, error=type(error).__name__)
             ticket, is_new = None, False
         else:
-            if is_new or stored.output == to_plain(ticket.output):
+            if is_new or (stored.tool, stored.output) == (ticket.tool, to_plain(ticket.output)):
                 ticket = with_review(ticket, stored)
             else:
                 ticket, reason = None, "this id has a ticket already, about a different output"
@@ -92,6 +138,19 @@ async def _hand_over(call: Call, decision: Decision, action: Escalate, mode: Mod
     call.final = decision = replace(decision, ticket=ticket)
     log_final(call, decision)
     return decision
+
+
+def _visible_schema(schema: dict[str, Any] | None, attempt: Attempt) -> dict[str, Any] | None:
+    """Without the credential arguments, which the reviewer neither sees nor has to give."""
+    whole, visible = attempt.output, attempt.result.response
+    if schema is None or not (isinstance(whole, Mapping) and isinstance(visible, Mapping)):
+        return schema
+    if not (hidden := {name for name in whole.keys() - visible.keys() if is_credential(name)}):
+        return schema
+    return schema | {
+        "properties": {k: v for k, v in schema.get("properties", {}).items() if k not in hidden},
+        "required": [name for name in schema.get("required", ()) if name not in hidden],
+    }
 
 
 async def _tell_handler(call: Call, ticket: Ticket, action: Escalate, mode: Mode) -> Ticket | None:
@@ -116,12 +175,169 @@ async def _tell_handler(call: Call, ticket: Ticket, action: Escalate, mode: Mode
 async def resolve(ticket: Ticket, review: Review, recorder: Recorder | None, mode: Mode) -> Ticket:
     """The ticket with whichever review came first."""
     if recorder is None:
+        if ticket.is_void:
+            return ticket
         return replace(ticket, review=review, resolved_at=datetime.now(UTC))
     try:
         stored = await mode.result(recorder.resolve(ticket.id, review), STORE_TIMEOUT)
     except AlreadyResolved as lost:
         return with_review(ticket, lost.ticket)
     return replace(with_review(ticket, stored), review=review)
+
+
+async def after_review(call: Call, decision: Decision, action: Escalate, mode: Mode) -> Decision:
+    """Deliver what follows from the review of the decision's ticket, or from the lack of one.
+
+    A review that cannot be used opens the ticket again, if there is a store to keep it open.
+    """
+    ticket, recorder = decision.ticket, call.settings.recorder
+    assert ticket is not None
+    if ticket.is_void:
+        ending = "expired" if ticket.status == "expired" else "was withdrawn"
+        return _refused(call, decision, f"its ticket {ending}")
+    if (review := ticket.review) is None:
+        return await _meanwhile(call, decision, action, mode)
+    if review.action == "reject":
+        decision = _refused(call, decision, "a reviewer rejected it")
+    elif review.action == "approve" and decision.attempt.error is not None:
+        decision = _refused(call, decision, "a reviewer approved it, but there was no output")
+    else:
+        try:
+            output = await _reviewed_output(call, decision, review, mode)
+        except UnusableReview as fault:
+            if (reopened := await _reopen(ticket, fault.detail, recorder, mode)) is None:
+                return _refused(call, decision, str(fault))
+            return await after_review(call, replace(decision, ticket=reopened), action, mode)
+        if review.action == "edit":
+            ticket = replace(ticket, review=replace(review, output=output))
+        decision = replace(decision, ticket=ticket, output=output, delivered=True)
+    if recorder is not None:
+        recorder.collected(ticket.id)
+    return decision
+
+
+class UnusableReview(Exception):
+    """Its message quotes no text. `detail` may, and is for the reviewer."""
+
+    def __init__(self, message: str, detail: str) -> None:
+        super().__init__(message)
+        self.detail = detail
+
+
+def _refused(call: Call, decision: Decision, reason: str) -> Decision:
+    feedback = refusal_message(decision, call.settings.rubric) or decision.feedback
+    review = decision.ticket and decision.ticket.review
+    if review and review.message and not decision.stage.startswith("tool"):
+        feedback = "\n".join(filter(None, [feedback, f"The reviewer says: {review.message}"]))
+    return replace(decision, reason=reason, feedback=feedback)
+
+
+async def _meanwhile(call: Call, decision: Decision, action: Escalate, mode: Mode) -> Decision:
+    if action.meanwhile is UNSET:
+        return decision
+    try:
+        output = await conformed(own_copy(action.meanwhile), call.conform, mode)
+    except Exception as error:
+        return without_output(decision, "meanwhile", error)
+    return replace(decision, output=output, delivered=True)
+
+
+async def _reviewed_output(call: Call, decision: Decision, review: Review, mode: Mode) -> Any:
+    """What an approval or an edit delivers. Raises `UnusableReview` if it may not."""
+    settings, attempt = call.settings, decision.attempt
+    if review.action == "approve":
+        output = attempt.output
+        is_whole = decision.stage == "tool_call" and settings.extract is None
+        answer = output if is_whole else attempt.result.response
+    else:
+        try:
+            output = await _typed_edit(call, decision, review.output, mode)
+            answer = settings.binding_scorer and _scored_part(settings, decision, output)
+        except Exception as error:
+            safe = without_output(decision, "the edit", error).reason
+            raise UnusableReview(safe, f"The edit does not fit: {_first_cause(error)}") from error
+    if settings.binding_scorer is not None:
+        context = call.context or as_context(decision.context)
+        await _require_binding(settings, decision, answer, context, mode)
+    return output
+
+
+async def _typed_edit(call: Call, decision: Decision, edit: Any, mode: Mode) -> Any:
+    attempt, rubric = decision.attempt, call.settings.rubric
+    if decision.stage == "tool_call":
+        edit = with_credentials(edit, attempt.output, rubric.share)
+    if conform := call.conform_edit or call.conform:
+        return await conformed(edit, conform, mode)
+    if decision.output_type is not None:
+        return to_type(edit, decision.output_type)
+    scored = attempt.result.response
+    if scored is None:
+        return to_type(edit, rubric.output_type)
+    is_all_scored = scored is attempt.output and rubric.output_type is not None
+    if type(edit) is type(attempt.output) and not is_all_scored:
+        return edit
+    return to_type(edit, rubric.output_type or (str if isinstance(scored, str) else type(scored)))
+
+
+def _scored_part(settings: GateSettings, case: Decision | Ticket, edit: Any) -> Any:
+    extract = settings.extract
+    if case.stage != "output":
+        return edit if extract is None else extract(edit)
+    is_answer = type(edit) is type(case.attempt.result.response)
+    return read_reply(edit, None if is_answer else extract).answer
+
+
+def _first_cause(error: Exception) -> str:
+    """pydantic's own message is long, and is written for programmers."""
+    with suppress(AttributeError, LookupError, TypeError):
+        first = error.errors()[0]  # type: ignore[attr-defined]
+        return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+    return clip(str(error)) or type(error).__name__
+
+
+async def _require_binding(
+    settings: GateSettings, case: Decision | Ticket, answer: Any, context: Context, mode: Mode
+) -> None:
+    assert settings.binding_scorer is not None
+    if case.stage != "output":
+        context = StageContext(context, case.stage, case.tool)
+    deadline = settings.deadline and time.monotonic() + settings.deadline
+    result = await settings.binding_scorer.score(answer, context, mode, deadline=deadline)
+    for part in criterion_results(result):
+        if part.status not in ("passed", "not_applicable"):
+            what = "fails" if part.status == "failed" else "could not be checked against"
+            fault = f"{what} the binding criterion {part.name!r}"
+            detail = ": ".join(filter(None, [f"It {fault}", clip(part.reason)]))
+            raise UnusableReview(f"the reviewed output {fault}", detail)
+
+
+def binding_fault(settings: GateSettings, ticket: Ticket) -> str | None:
+    """Why a stored ticket's edit may not be used, for code that acts on reviews by itself."""
+    review = ticket.review
+    if settings.binding_scorer is None or review is None or review.action != "edit":
+        return None
+    try:
+        answer = _scored_part(settings, ticket, review.output)
+        answer = to_type(answer, settings.rubric.output_type)
+        run_sync(_require_binding(settings, ticket, answer, as_context(ticket.context), SYNC))
+    except UnusableReview as fault:
+        return fault.detail
+    except Exception as error:
+        return f"The edit does not fit: {_first_cause(error)}"
+    return None
+
+
+async def _reopen(ticket: Ticket, why: str, recorder: Recorder | None, mode: Mode) -> Ticket | None:
+    """The ticket as it is once its review is taken back; `None` if that review stands."""
+    if recorder is None:
+        return None
+    try:
+        stored = await mode.result(recorder.reopen(ticket.id, ticket.cursor, why), STORE_TIMEOUT)
+    except Exception as error:
+        warn("rubricgate.reopen_failed", id=ticket.id, error=type(error).__name__)
+        return None
+    stands = stored.review is not None and stored.cursor == ticket.cursor
+    return None if stands else with_review(ticket, stored)
 
 
 async def claim(ticket_id: str, recorder: Recorder | None, mode: Mode) -> bool:
@@ -194,6 +410,7 @@ def to_checkpoint(decision: Decision) -> dict[str, Any]:
         "decision": {name: to_plain(getattr(decision, name)) for name in _DECISION},
         "context": decision.context,
         "stamp": list(stamp_of(decision.result)),
+        "expires_at": to_plain(decision.ticket and decision.ticket.expires_at),
         "number": decision.attempt.number,
         "from_fallback": decision.attempt.from_fallback,
         "scored": to_plain(decision.result.response),
@@ -214,12 +431,14 @@ def from_checkpoint(saved: Mapping[str, Any]) -> Decision:
         result = RubricResult(scored, tuple(map(_criterion_result, parts)), Stamp(*saved["stamp"]))
         from_fallback = is_chosen and saved.get("from_fallback", False)
         attempts.append(Attempt(number, scored, result, seconds, error, None, from_fallback))
-    return Decision(
+    decision = Decision(
         **{name: saved["decision"][name] for name in _DECISION if name in saved["decision"]},
         attempt=attempts[saved["number"] - 1],
         attempts=tuple(attempts),
         _share=dict(saved["context"]).copy,
     )
+    expires_at = saved.get("expires_at") and datetime.fromisoformat(saved["expires_at"])
+    return replace(decision, ticket=replace(ticket_for(decision), expires_at=expires_at))
 
 
 def from_ticket(ticket: Ticket) -> Decision:
@@ -243,7 +462,12 @@ def from_ticket(ticket: Ticket) -> Decision:
 
 def _criterion_data(part: CriterionResult) -> dict[str, Any]:
     data = {name: getattr(part, name) for name in _CRITERION}
-    return data | {"_safe_reason": safe_reason(part), "spans": to_plain(part.spans)}
+    return data | {
+        "_safe_reason": safe_reason(part),
+        "spans": to_plain(part.spans),
+        "remedy": part.remedy,
+        "binding": part.binding,
+    }
 
 
 def _criterion_result(data: Mapping[str, Any]) -> CriterionResult:
@@ -251,4 +475,6 @@ def _criterion_result(data: Mapping[str, Any]) -> CriterionResult:
         **{name: data[name] for name in _CRITERION},
         _safe_reason=data["_safe_reason"],
         spans=tuple((start, end) for start, end in data.get("spans", ())),
+        remedy=data.get("remedy", "fix"),
+        binding=data.get("binding", False),
     )

@@ -1,16 +1,14 @@
 """What a model is told: what to change for a retry, or why its tool call did not run."""
 
+from .._conversation import DID_NOT_RUN, RAN_BUT
 from .._scoring import Anchored, Criterion, CriterionResult, Rubric, RubricResult, criterion_results
-from .decision import Decision, Stage
+from .decision import Attempt, Decision, Stage
 
 _MAX_FAULTS = 6
 _MAX_LINE = 300
 _MAX_QUESTION = 1000  # A question that the model must put to the user is of no use in part.
 
-# Conversations are read back, and a refusal is known by these openings.
-_NOT_RUN = "The tool did not run"
-_WITHHELD = "The tool ran, but its result"
-
+_CUT_OFF = "- It was cut off before its end. Give a whole answer, and a shorter one."
 _NEXT_STEPS = {
     "fix": "Put this right before you call it again, or tell the user what stands in the way.",
     "do_first": "Do that first. Only then call the tool again.",
@@ -18,14 +16,16 @@ _NEXT_STEPS = {
 }
 
 
-def feedback_for(result: RubricResult, rubric: Rubric, stage: Stage, may_retry: bool) -> str:
+def feedback_for(attempt: Attempt, rubric: Rubric, stage: Stage, may_retry: bool) -> str:
     """What fell short and why, vetoes and the heaviest first, and then what to do."""
+    result = attempt.result
     short = _shortfalls(result)
     if stage == "tool_call":
         return _about_call(short, rubric, may_retry)
-    if not short:
+    if not (short or attempt.truncated):
         return "The previous answer could not be checked. Answer again."
-    lines = ["Write a new answer that fixes this:", *_listed(short, rubric)]
+    cut_off = [_CUT_OFF] if attempt.truncated else []
+    lines = ["Write a new answer that fixes this:", *cut_off, *_listed(short, rubric)]
     passed = [r.name for r in criterion_results(result) if r.status == "passed" and r not in short]
     if passed:
         lines.append(clip(f"Keep what already passes: {', '.join(passed)}."))
@@ -45,21 +45,21 @@ def refusal_message(decision: Decision, rubric: Rubric | None = None) -> str:
     said = [f"The reviewer says: {review.message}"] if review and review.message else []
     if decision.stage == "tool_result":  # Its reasons may quote the result that is withheld.
         end = "is withheld until a person has reviewed it" if is_waiting else "was withheld"
-        return "\n".join([f"{_WITHHELD} {end}.", *said])
+        return "\n".join([f"{RAN_BUT} {end}.", *said])
     if decision.stage != "tool_call":
         return ""
     if decision.action == "retry":
-        return decision.feedback or f"{_NOT_RUN}. Try again in another way."
+        return decision.feedback or f"{DID_NOT_RUN}. Try again in another way."
     if is_waiting:
-        return f"{_NOT_RUN}. The call is waiting for a person's approval."
+        return f"{DID_NOT_RUN}. The call is waiting for a person's approval."
     if ticket is not None and ticket.is_void:
         end = "expired" if ticket.status == "expired" else "was withdrawn"
-        return f"{_NOT_RUN}. The request for a person's approval {end}."
+        return f"{DID_NOT_RUN}. The request for a person's approval {end}."
     short = _shortfalls(decision.result)
     if review is None or review.action != "reject":
         return _about_call(short, rubric, False)
     reasons = ["It was held for this:", *_listed(short, rubric)] if short else []
-    lines = [f"{_NOT_RUN}. A reviewer rejected the call.", *reasons, *said]
+    lines = [f"{DID_NOT_RUN}. A reviewer rejected the call.", *reasons, *said]
     return "\n".join([*lines, "Do not make this call again."])
 
 
@@ -80,7 +80,7 @@ def _shortfalls(result: RubricResult) -> list[CriterionResult]:
 def _about_call(short: list[CriterionResult], rubric: Rubric | None, may_retry: bool) -> str:
     if not short:
         step = "Call it again." if may_retry else "Do not make this call again."
-        return f"{_NOT_RUN}, since the call could not be checked. {step}"
+        return f"{DID_NOT_RUN}, since the call could not be checked. {step}"
     # Asking the user to agree to a call that is not allowed would only mislead them.
     if forbidden := [part for part in short if part.remedy == "not_allowed"]:
         short, step = forbidden, _NEXT_STEPS["not_allowed"]
@@ -92,7 +92,7 @@ def _about_call(short: list[CriterionResult], rubric: Rubric | None, may_retry: 
         step = (
             "Do not repeat the call unless this has changed. Tell the user what stands in the way."
         )
-    return "\n".join([f"{_NOT_RUN}, because of this:", *_listed(short, rubric), step])
+    return "\n".join([f"{DID_NOT_RUN}, because of this:", *_listed(short, rubric), step])
 
 
 def _listed(short: list[CriterionResult], rubric: Rubric | None) -> list[str]:

@@ -13,7 +13,6 @@ from .._scoring import (
     Context,
     Rubric,
     RubricResult,
-    Scorer,
     as_context,
     needs_judge,
     scorer_of,
@@ -21,7 +20,7 @@ from .._scoring import (
 )
 from . import runner
 from .actions import Action, Reject, as_seconds, name_of
-from .attempts import score
+from .attempts import make_attempt, visible_result
 from .call import CURRENT, Call
 from .decision import Decision, Stage
 from .decorators import (
@@ -31,11 +30,11 @@ from .decorators import (
     decorate_before,
     decorate_live,
     undecorated,
-    watched_criteria,
 )
-from .publishing import Hook, publish, publish_interrupted
+from .live import watched_criteria
+from .publishing import publish, publish_interrupted
 from .routing import Router
-from .settings import ChooseSettings, DecisionStore, GateSettings, Notices, as_stage, as_tool_names
+from .settings import ChooseSettings, DecisionStore, GateSettings, as_stage, as_tool_names
 
 
 class Episode:
@@ -218,7 +217,11 @@ class EntryPoints(ABC):
     def _call(self, values: Mapping[str, Any] | None, key: Key) -> Call:
         context: Context = as_context(values)
         settings = self._chooser(GateSettings.require_reviewer)(context)
-        stage = settings.stage or "output"
+        # With no stage of its own, a gate whose criteria name tools is about a tool's call.
+        is_tool_call = settings.needs_tool and context.get("tool") is not None
+        stage = settings.stage or ("tool_call" if is_tool_call else "output")
+        if settings.needs_tool and settings.stage is None:
+            settings.require_stage(stage)
         tool = context.get("tool") if stage.startswith("tool") else None
         call = Call(settings, context, stage, None if tool is None else str(tool), key)
         call.may_repeat = key is not None
@@ -240,7 +243,7 @@ def _require_tool_call_gate(settings: GateSettings) -> None:
     settings.require_stage("tool_call")
 
 
-_FLAGS = ("shadow", "background", "lazy_judge", "log_text")
+_FLAGS = ("shadow", "background", "lazy_judge", "log_text", "accept_truncated")
 
 
 @dataclass(frozen=True, eq=False)
@@ -265,6 +268,8 @@ class Gate(EntryPoints):
         log_text: Also log the output, the shared context and judges' rationales.
         stage: The only stage that the gate may serve, and the default of a framework's hook.
         tools: At the two tool stages, the tools that it gates. It passes the others unscored.
+        accept_truncated: Score a reply that was cut off like any other, as under a deliberate
+            `max_tokens`. By default it is a failed attempt.
 
     Raises:
         RubricError: An option is wrong. The message names it and the remedy.
@@ -287,6 +292,7 @@ class Gate(EntryPoints):
     log_text: bool = False
     stage: Stage | None = None
     tools: Iterable[str] | None = None
+    accept_truncated: bool = False
     _settings: GateSettings = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -308,8 +314,6 @@ class Gate(EntryPoints):
         settings = GateSettings(
             name=name,
             rubric=self.rubric,
-            scorer=scorer_of(self.rubric),
-            required_scorer=_required_only(self.rubric),
             router=router,
             on_fail=self.on_fail or {},
             on_error=self.on_error,
@@ -322,8 +326,8 @@ class Gate(EntryPoints):
             deadline=self.deadline,
             stage=self.stage,
             tools=tools,
-            hooks=tuple(map(Hook, self.hooks)),
-            notices=Notices(name, self.rubric),
+            hooks=tuple(self.hooks),
+            accept_truncated=self.accept_truncated,
         )
         if self.stage is not None:
             settings.require_stage(as_stage(self.stage))
@@ -415,13 +419,6 @@ def _validate_rubric(rubric: Rubric) -> None:
             scorer_of(rubric).require_judge()
 
 
-def _required_only(rubric: Rubric) -> Scorer | None:
-    required = [replace(c, weight=1) for c in rubric.criteria if c.required]
-    if not required:
-        return None
-    return Scorer(required, scorer_of(rubric).stamp, rubric.judge, rubric.share, rubric.max_chars)
-
-
 class Replayer:
     """Says what a gate would have done, as in shadow mode, with no hook, log event or deadline.
 
@@ -456,7 +453,8 @@ class Replayer:
     def score(self, value: Any, context: Mapping[str, Any]) -> RubricResult | None:
         """Score a value without recording it; `None` for a reply that only calls tools."""
         call = self._call(context, None)
-        return run_sync(score(call, value, SYNC, self._settings.scorer))
+        attempt = run_sync(make_attempt(call, value, SYNC))
+        return attempt and attempt.result
 
     def rule(
         self,
@@ -482,9 +480,12 @@ class Replayer:
         call = self._call(context, key)
         if not self.covers(call.tool):
             return None
-        if (result := result or run_sync(score(call, value, SYNC, call.settings.scorer))) is None:
+        if result is not None:
+            call.state.add(call.new_attempt(value, visible_result(call, result)))
+        elif (made := run_sync(make_attempt(call, value, SYNC))) is not None:
+            call.state.add(made)
+        else:
             return None
-        call.state.add(call.new_attempt(value, result))
         call.state.accepts_or_rejects = beside_tool_call
         action, attempt, reason = call.state.rule()
         decision = call.decision(name_of(action), attempt, reason)

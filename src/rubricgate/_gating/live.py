@@ -5,20 +5,43 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator
 from typing import Any, Self
 
-from .._base import ASYNC, SYNC, Mode, run_sync, seconds_until
+from .._base import ASYNC, SYNC, Mode, RubricError, run_sync, seconds_until, uncancellable
 from .._scoring import Context, Criterion, Unscorable, pass_at_of
 from ..checks._search import Watch, has_windows, windows_of
 from . import runner
 from .attempts import Collector, Held, replay
 from .call import CURRENT, Call
 from .decision import Decision
-from .publishing import uncancellable, warn
+from .publishing import warn
 from .routing import LiveText
+from .settings import GateSettings
 
 
 def is_watchable(check: object) -> bool:
     """Whether a check can be enforced before the text is whole."""
     return has_windows(check) or hasattr(check, "watch_sentences")
+
+
+def watched_criteria(settings: GateSettings) -> list[Criterion]:
+    """Those that cut a live stream: all that can, if failing one alone is enough to stop it."""
+    criteria = [criterion for criterion in settings.rubric.criteria if criterion.tools is None]
+    total, watched = sum(criterion.weight for criterion in criteria), []
+    for criterion in criteria:
+        if criterion.field is None and is_watchable(criterion.check):
+            # The highest mark that fails.
+            mark = 0 if has_windows(criterion.check) else (pass_at_of(criterion) or 1) - 1e-9
+            best = 1 - (1 - mark) * criterion.weight / total if total else 1
+            stops = criterion.required or criterion.name in settings.on_fail
+            if stops or not settings.router.accepts_score(best):
+                watched.append(criterion)
+        elif criterion.required:
+            raise RubricError(
+                f"criterion {criterion.name!r} is required, but cannot be enforced before the text "
+                "is out. @gate.live can require no_pii, no_secrets, excludes, grounded and "
+                "words_grounded, without field=; drop required=True, or use @gate, which holds "
+                "the stream"
+            )
+    return watched
 
 
 class Watches:
@@ -115,7 +138,7 @@ class LiveStream:
         finally:
             if self._sent and not self._is_submitted:
                 held = self._collector.held() if self._is_cut else self._sent_text()
-                await self._submit(held, is_sent=not self._is_cut)
+                await self._submit(held, is_sent=not self._is_cut, is_whole=False)
 
     async def _next_in_shadow(self) -> Any:
         """Every chunk goes out as it comes, whatever it is."""
@@ -190,11 +213,12 @@ class LiveStream:
         else:
             self._ready += replay(output)
 
-    async def _submit(self, held: Held, *, is_sent: bool) -> Decision:
+    async def _submit(self, held: Held, *, is_sent: bool, is_whole: bool = True) -> Decision:
         self._is_submitted = True
+        held.is_partial |= self._is_cut or not is_whole
         if self._watched is not None:
             names = tuple(criterion.name for criterion in self._watched)
-            self._call.state.live = LiveText(self._is_cut, is_sent, names)
+            self._call.state.live = LiveText(self._is_cut, is_sent, is_whole, names)
         # Some of the text is out, so it is scored and recorded even if the reader has gone.
         scoring = runner.submit(self._call, held, self._mode, last=True)
         return await uncancellable(scoring, self._mode)
@@ -206,7 +230,7 @@ class LiveStream:
         return sent.held()
 
     def _new_collector(self) -> Collector:
-        return Collector(self._call.settings.extract, self._call.settings.rubric.max_chars)
+        return Collector(self._call.settings)
 
 
 def passing_through(source: Iterator[Any] | AsyncIterator[Any], call: Call) -> Any:

@@ -5,17 +5,27 @@ import inspect
 import json
 import logging
 import sys
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
-from .._base import ASYNC, SYNC, Adaptive, Mode, Started, run_sync, to_plain
+from .._base import (
+    ASYNC,
+    SYNC,
+    Mode,
+    in_thread,
+    is_kind,
+    run_sync,
+    start_task,
+    threads_can_wake_loop,
+    to_plain,
+)
 from .._scoring import RubricResult, criterion_results, safe_reason, stamp_of
-from .call import Call
+from .call import Call, Progress
 from .decision import Attempt, Decision
 
 EVENT = "rubricgate.decision"
@@ -135,71 +145,12 @@ def _criteria_fields(result: RubricResult, with_text: bool) -> dict[str, Any]:
     return criteria
 
 
-T = TypeVar("T")
-
-# An event loop keeps only weak references to its tasks.
-_unfinished: set[asyncio.Task[Any]] = set()
-
-
-def start_task(coroutine: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-    """A task that runs to its end whether or not anything waits for it."""
-    task = asyncio.ensure_future(coroutine)
-    _unfinished.add(task)
-    task.add_done_callback(_unfinished.discard)
-    return task
-
-
-def is_loop_running() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
-
-
-def uncancellable(coroutine: Coroutine[Any, Any, T], mode: Mode) -> Awaitable[T]:
-    """Cancelling the caller stops only its wait for `coroutine`."""
-    return asyncio.shield(start_task(coroutine)) if mode is ASYNC else coroutine
-
-
-class Hook:
-    """One of a gate's hooks. A fault in it is logged, and changes nothing."""
-
-    def __init__(self, fn: Callable[[Decision], Any]) -> None:
-        self._fn = fn
-        self._adaptive = Adaptive(fn)
-
-    def start(self, decision: Decision, mode: Mode) -> Awaitable[None] | None:
-        """Begin at once. Gives something to await if an async caller's hook has not finished."""
-        try:
-            returned = self._fn(decision) if mode is SYNC else self._adaptive.start(decision)
-        except Exception as error:
-            self._warn(decision, error)
-            return None
-        if returned is None or not (isinstance(returned, Started) or inspect.isawaitable(returned)):
-            return None
-        finishing = self._finish(returned, decision, mode)
-        return run_sync(finishing) if mode is SYNC else uncancellable(finishing, mode)
-
-    async def _finish(self, returned: Any, decision: Decision, mode: Mode) -> None:
-        try:
-            if isinstance(returned, Started):
-                returned = await mode.result(returned)
-            if inspect.isawaitable(returned):
-                await mode.wait(returned)
-        except Exception as error:
-            self._warn(decision, error)
-
-    def _warn(self, decision: Decision, error: Exception) -> None:
-        hook = getattr(self._fn, "__qualname__", type(self._fn).__qualname__)
-        warn("rubricgate.hook_failed", id=decision.id, hook=hook, error=type(error).__name__)
-
-
 def log_final(call: Call, decision: Decision) -> None:
     """An escalation is logged before its wait for a review, and not again after it."""
-    if not (call.is_logged or decision.replayed):
-        call.is_logged = True
-        log_decision(decision, call.settings.log_text)
+    if call.progress < Progress.LOGGED:
+        call.progress = Progress.LOGGED
+        if not decision.replayed:
+            log_decision(decision, call.settings.log_text)
 
 
 async def publish(call: Call, decision: Decision, mode: Mode) -> None:
@@ -208,19 +159,22 @@ async def publish(call: Call, decision: Decision, mode: Mode) -> None:
     stored = _record(call, decision)
     try:
         if stored is not None:
-            await _wait_until_stored(stored, decision, mode)
+            try:
+                await mode.result(stored)
+            except Exception as error:
+                _warn_of_hook(decision, "store", error)
         for hook in hooks:
-            if (running := hook.start(decision, mode)) is not None:
-                await running
+            if (running := _start_hook(hook, decision, mode)) is not None:
+                await asyncio.shield(running)
     finally:
         for hook in hooks:
-            hook.start(decision, mode)
+            _start_hook(hook, decision, mode)
 
 
 def publish_interrupted(call: Call, error: BaseException | None) -> None:
     """Put on record a call that ends by an exception or a cancellation. No loop waits for it."""
-    call.is_over = True
-    if call.is_published or not call.state.attempts:
+    call.end()
+    if call.progress is Progress.PUBLISHED or not call.state.attempts:
         return
     if call.handing_over is not None and not call.handing_over.done():
         call.handing_over.add_done_callback(lambda _: publish_interrupted(call, error))
@@ -233,14 +187,19 @@ def publish_interrupted(call: Call, error: BaseException | None) -> None:
         decision = call.decision("reject", call.state.rule(True)[1], reason)
     decision = replace(decision, interrupted=True, output=None, delivered=False)
     _record(call, decision)
-    mode = ASYNC if is_loop_running() else SYNC
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        mode = SYNC
+    else:
+        mode = ASYNC
     for hook in call.settings.hooks:
-        hook.start(decision, mode)
+        _start_hook(hook, decision, mode)
 
 
 def _record(call: Call, decision: Decision) -> Future[None] | None:
-    call.final, call.is_published = decision, True
     log_final(call, decision)
+    call.final, call.progress = decision, Progress.PUBLISHED
     for collected in call.scope.collectors:
         collected.append(decision)
     if (recorder := call.settings.recorder) is None:
@@ -248,16 +207,37 @@ def _record(call: Call, decision: Decision) -> Future[None] | None:
     try:
         return recorder.record(decision)
     except Exception as error:
-        _warn_not_stored(decision, error)
+        _warn_of_hook(decision, "store", error)
         return None
 
 
-async def _wait_until_stored(stored: Future[None], decision: Decision, mode: Mode) -> None:
+def _start_hook(
+    hook: Callable[[Decision], Any], decision: Decision, mode: Mode
+) -> asyncio.Future[None] | None:
+    """Begin at once, so that no cancellation can stop it. Gives an async caller a task to await."""
     try:
-        await mode.result(stored)
+        if mode is SYNC:
+            if (returned := hook(decision)) is not None and inspect.isawaitable(returned):
+                run_sync(SYNC.wait(returned))
+            return None
+        if is_kind(inspect.iscoroutinefunction, hook) or not threads_can_wake_loop():
+            (started := Future[Any]()).set_result(hook(decision))
+        else:
+            started = in_thread(hook, decision)
     except Exception as error:
-        _warn_not_stored(decision, error)
+        _warn_of_hook(decision, hook, error)
+        return None
+    return start_task(_finish_hook(hook, started, decision))
 
 
-def _warn_not_stored(decision: Decision, error: Exception) -> None:
-    warn("rubricgate.hook_failed", id=decision.id, hook="store", error=type(error).__name__)
+async def _finish_hook(hook: object, started: Future[Any], decision: Decision) -> None:
+    try:
+        if inspect.isawaitable(returned := await ASYNC.result(started)):
+            await ASYNC.wait(returned)
+    except Exception as error:
+        _warn_of_hook(decision, hook, error)
+
+
+def _warn_of_hook(decision: Decision, hook: object, error: Exception) -> None:
+    name = hook if isinstance(hook, str) else getattr(hook, "__qualname__", type(hook).__qualname__)
+    warn("rubricgate.hook_failed", id=decision.id, hook=name, error=type(error).__name__)

@@ -15,7 +15,6 @@ from .actions import (
     Retry,
     chain_of,
     last_resort,
-    name_of,
     require_action,
 )
 from .decision import Attempt
@@ -47,6 +46,7 @@ class Router:
         self._on_error = require_action("on_error", on_error)
         self.actions = [*(band.action for band in self.bands), *on_fail.values(), on_error]
         self.all_actions = [step for action in self.actions for step in chain_of(action)]
+        self.escalations = [step for step in self.all_actions if isinstance(step, Escalate)]
         self.retries = [action for action in self.all_actions if isinstance(action, Retry)]
         no_retry = Retry(0, then=last_resort(self.bands[-1].action))
         self.retry_with_highest_limit = max(
@@ -58,7 +58,10 @@ class Router:
 
         `last` means that no more can be made.
         """
-        ruling = self._by_on_fail_or_on_error(answered[-1]) or self._by_score(answered)
+        if answered[-1].truncated and self._best(answered) is not None:
+            ruling = self._by_score(answered)  # As when a later attempt raises.
+        else:
+            ruling = self._by_fault(answered[-1]) or self._by_score(answered)
         return self._enforce_limits(*ruling, made or len(answered), last)
 
     def retry_on(self, error: Exception) -> Retry | None:
@@ -83,7 +86,7 @@ class Router:
         latest = attempts[-1]
         if latest.error is None and self._accepts(latest):
             return Accept(), latest, "the fallback's answer was accepted"
-        # Of equals, the latest: a fallback is the one that is expected to do better.
+        # On a tie, the latest, since a fallback is expected to do better.
         answered = [attempt for attempt in reversed(attempts) if attempt.error is None]
         best = self._best(answered)
         if best is None and isinstance(then, Accept):
@@ -107,7 +110,7 @@ class Router:
         return isinstance(then, Reject) or (isinstance(then, Fallback) and then.using is None)
 
     def _accepts(self, attempt: Attempt) -> bool:
-        action, _, _ = self._by_on_fail_or_on_error(attempt) or self._by_score([attempt])
+        action, _, _ = self._by_fault(attempt) or self._by_score([attempt])
         return isinstance(action, Accept) and clears_vetoes(attempt.result)
 
     def _enforce_limits(
@@ -119,12 +122,14 @@ class Router:
             action, reason = action.then, f"{reason}, and no retry is left"
             if isinstance(action, Accept) and self._in_doubt(result):
                 action = last_resort(self.band(result, result.ceiling).action)
+        if isinstance(action, Accept) and attempt.truncated:
+            return Reject(), attempt, reason
         if isinstance(action, Accept) and not clears_vetoes(result):
             return Reject(), attempt, "a required criterion did not pass"
         return action, attempt, reason
 
-    def _by_on_fail_or_on_error(self, attempt: Attempt) -> Ruling | None:
-        """Rules 1 and 2: a failure named in `on_fail`, or an error that leaves doubt."""
+    def _by_fault(self, attempt: Attempt) -> Ruling | None:
+        """What comes before the score: `on_fail`, a reply that was cut off, and `on_error`."""
         result = attempt.result
         for index, action in self._on_fail:
             if criterion_results(result)[index].status == "failed":
@@ -133,6 +138,10 @@ class Router:
                     attempt,
                     f"criterion {criterion_results(result)[index].name!r} failed",
                 )
+        if attempt.truncated:
+            may_retry = self.retries and not result.vetoed
+            action = self.retry_with_highest_limit if may_retry else self.bands[-1].action
+            return action, attempt, "the reply was cut off"
         if result.complete or not self._in_doubt(result):
             return None
         action = self._on_error
@@ -141,7 +150,7 @@ class Router:
         return action, attempt, "the output could not be fully scored"
 
     def _by_score(self, answered: Sequence[Attempt]) -> Ruling:
-        """Rule 3: the best attempt so far takes its band's action."""
+        """The best attempt so far takes its band's action."""
         best = answered[-1]
         if len(answered) > 1:
             best = self._best(answered) or best
@@ -151,9 +160,9 @@ class Router:
         return band.action, best, reason
 
     def _best(self, answered: Sequence[Attempt]) -> Attempt | None:
-        """Of equals, the first."""
+        """On a tie, the first."""
         return max(
-            (attempt for attempt in answered if self._by_on_fail_or_on_error(attempt) is None),
+            (attempt for attempt in answered if self._by_fault(attempt) is None),
             key=lambda attempt: (not attempt.result.vetoed, attempt.result.score),
             default=None,
         )
@@ -166,7 +175,13 @@ class Router:
                 break
         return band
 
+    def accepts_score(self, score: float) -> bool:
+        """Whether an output with this score and no other fault is accepted in the end."""
+        action = next(band.action for band in self.bands if round(score, DIGITS) >= band.floor)
+        return isinstance(last_resort(action), Accept)
+
     def _in_doubt(self, result: RubricResult) -> bool:
+        """Whether a check could not run, and its result could change the action."""
         return any(part.status == "error" for part in criterion_results(result)) and self._is_open(
             result
         )
@@ -235,11 +250,13 @@ class LiveText(NamedTuple):
     Attributes:
         is_cut: It was stopped at a match.
         is_sent: The reader has it.
+        is_whole: It was read to its end, and its reader is still there.
         watched: The criteria that would have cut it.
     """
 
     is_cut: bool
     is_sent: bool
+    is_whole: bool
     watched: tuple[str, ...]
 
     def was_sent_and_passed(self, attempt: Attempt) -> bool:
@@ -247,7 +264,7 @@ class LiveText(NamedTuple):
         return self.is_sent and all(results[name].status == "passed" for name in self.watched)
 
     def limit(self, ruling: Ruling) -> Ruling:
-        """Text that is out cannot be replaced, and text that was cut cannot be accepted."""
+        """Text that was cut cannot be accepted, and nobody waits for text that is out."""
         action, attempt, reason = ruling
         if attempt.from_fallback:
             return ruling
@@ -256,8 +273,9 @@ class LiveText(NamedTuple):
         if not self.was_sent_and_passed(attempt):
             return ruling
         if isinstance(action, Escalate):
-            return Escalate(action.to), attempt, reason
-        return Accept(), attempt, f"{reason}, but the text was already out: no {name_of(action)}"
+            return Escalate(action.to, expires=action.expires), attempt, reason
+        reason = f"{reason}; the text was already out"
+        return action if self.is_whole else Reject(), attempt, reason
 
 
 class CallState:
@@ -269,6 +287,10 @@ class CallState:
     Args:
         latest_only: Rule on the latest attempt and never an earlier, better one, as a tool call
             needs, since only the latest is about to run.
+
+    Attributes:
+        accepts_or_rejects: Every other action becomes `Reject`, as for text beside a tool call.
+        live: What became of the text, if it was a live stream.
     """
 
     __slots__ = (

@@ -3,25 +3,24 @@
 The decorator, `@gate.live`, episodes and every framework hook come through here.
 """
 
-import atexit
 import copy
-import os
+import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine
-from concurrent.futures import Future, wait
+from collections.abc import Awaitable, Callable
+from concurrent import futures
 from dataclasses import replace
-from functools import cache
 from typing import Any, NamedTuple
 
-from .._base import ASYNC, Mode, spawn
+from .._base import ASYNC, Mode, after_fork, finish_before_exit, spawn
 from .._scoring import Context, is_control_flow
-from .actions import Accept, Escalate, Fallback, Retry, name_of, pause_before
-from .attempts import attempt_by_fallback, fall_back, own_copy, score
-from .call import CURRENT, Call
-from .decision import Decision
-from .escalation import escalate
+from .actions import Accept, Escalate, Fallback, Retry, chain_of, name_of, pause_before
+from .attempts import attempt_by_fallback, fall_back, make_attempt, own_copy
+from .call import CURRENT, Call, Progress
+from .decision import Decision, Rejected, is_rewritten
+from .escalation import claim, escalate
 from .feedback import clip
 from .publishing import log_decision, publish, publish_interrupted, warn
+from .readers import Reply
 from .routing import Ruling
 
 
@@ -39,7 +38,13 @@ class Unscored(NamedTuple):
 
 
 class Unreadable(NamedTuple):
-    """What `produce` gives for a reply that holds no answer that could be scored."""
+    """Stands for an output that holds no answer that could be scored."""
+
+    error: Exception
+
+
+class Raised(NamedTuple):
+    """Stands for the output of an attempt that raised after its reply had cost tokens."""
 
     error: Exception
 
@@ -47,7 +52,10 @@ class Unreadable(NamedTuple):
 async def run(
     call: Call, produce: Callable[[], Awaitable[Any]], mode: Mode, last: bool = False
 ) -> Decision | Unscored:
-    """Have `produce` make attempts until the call is decided. `last` says it has only one."""
+    """Have `produce` make attempts until the call is decided. `last` says it has only one.
+
+    It may wrap an output in a `Reply`, to tell how the reply ended and what it cost.
+    """
     while True:
         token = CURRENT.set(call)
         try:
@@ -60,7 +68,10 @@ async def run(
         else:
             if type(output) is Unscored:
                 return output
-            decision = await submit(call, output, mode, last)
+            if type(output) is Reply and type(output.answer) is Raised:
+                decision = await fail(call, output.answer.error, mode, last, output)
+            else:
+                decision = await submit(call, output, mode, last)
         if call.is_over:
             return decision
 
@@ -69,23 +80,24 @@ async def submit(call: Call, output: Any, mode: Mode, last: bool = False) -> Dec
     """Score an attempt and act on it. `last` says that the agent cannot be asked again."""
     if call.is_over:
         raise RuntimeError("this call is decided; start the next one with gate.begin()")
+    ending = None
+    if type(output) is Reply:
+        ending, output = output, output.answer
     if call.scope.off:
         return _pass_unscored(call, output, "gates are switched off")
     if (tools := call.settings.tools) and call.tool is not None and call.tool not in tools:
         return _pass_unscored(call, output, "the gate is for other tools")
-    if call.settings.background and not call.is_in_background:
-        score_later(call, output, submit)
+    if call.settings.background and _score_later(call, output, ending):
         return _pass_unscored(call, output, "it is being scored in the background")
     try:
         if type(output) is Unreadable:
-            output, result = None, call.settings.scorer.broken(output.error, "reading the output")
-        elif (scored := await score(call, output, mode, call.settings.scorer)) is None:
-            call.settings.notices.skipped_tool_turn()
+            broken = call.settings.scorer.broken(output.error, "reading the output")
+            call.state.add(call.new_attempt(None, broken, None, ending))
+        elif (attempt := await make_attempt(call, output, mode, ending)) is not None:
+            call.state.add(attempt)
+        else:
             await abandon(call, "the retry called a tool in place of answering", mode)
             return _pass_unscored(call, output, "the turn only calls tools")
-        else:
-            result = scored
-        call.state.add(call.new_attempt(output, result))
         return await _act(call, mode, last, None)
     except BaseException as error:
         _interrupt(call, error)
@@ -100,10 +112,10 @@ async def screen(call: Call, text: Any, mode: Mode) -> Decision:
 
 async def recheck(call: Call, value: Any, mode: Mode) -> Decision:
     """Rule again on an input of an earlier turn, with no record, ticket or fixed fallback."""
-    call.is_over = call.is_logged = call.is_published = True
-    result = await score(call, value, mode, call.settings.scorer)
-    assert result is not None
-    call.state.add(call.new_attempt(value, result))
+    call.progress = Progress.PUBLISHED
+    first = await make_attempt(call, value, mode)
+    assert first is not None
+    call.state.add(first)
     action, attempt, reason = call.state.rule(True)
     while isinstance(action, Fallback) and action.then is not None:
         decision = call.decision("fallback", attempt, reason)
@@ -112,7 +124,23 @@ async def recheck(call: Call, value: Any, mode: Mode) -> Decision:
     return call.decision("accept" if isinstance(action, Accept) else "reject", attempt, reason)
 
 
-async def fail(call: Call, error: BaseException, mode: Mode, last: bool = False) -> Decision:
+async def may_run(call: Call, decision: Decision, mode: Mode) -> bool:
+    """Whether a delivered decision's output is arguments to run a tool with, and not its result.
+
+    An approval is used up here. Raises `Rejected` if that cannot be done.
+    """
+    ticket = decision.ticket
+    if ticket is None or ticket.review is None:
+        return decision.shadow or decision.action == "accept" or is_rewritten(decision)
+    if await claim(ticket.id, call.settings.recorder, mode):
+        return True
+    reason = "the approval could not be claimed, so another caller may have used it"
+    raise Rejected(replace(decision, reason=reason, output=None, delivered=False))
+
+
+async def fail(
+    call: Call, error: BaseException, mode: Mode, last: bool = False, ending: Reply | None = None
+) -> Decision:
     """Act on an attempt that raised. Raises `error` again unless the policy covers it."""
     try:
         retry = _retry_covering(call, error)
@@ -120,7 +148,7 @@ async def fail(call: Call, error: BaseException, mode: Mode, last: bool = False)
             raise error
         is_malformed = isinstance(error, Malformed)
         result = call.settings.scorer.broken(error, "the call")
-        call.state.add_failure(call.new_attempt(None, result, error), retry, is_malformed)
+        call.state.add_failure(call.new_attempt(None, result, error, ending), retry, is_malformed)
         decision = await _act(call, mode, last, error)
     except BaseException as raised:
         _interrupt(call, raised)
@@ -134,7 +162,7 @@ async def fail(call: Call, error: BaseException, mode: Mode, last: bool = False)
 async def abandon(call: Call, reason: str | None, mode: Mode) -> None:
     """End a call whose retry never came. With no `reason`, the one that fits the stage."""
     if not call.is_over and call.state.attempts:
-        call.is_over = True
+        call.end()
         if reason is None and call.stage == "tool_call" and call.retry is not None:
             reason = f"{call.retry.reason}; the model was told why, and went on without the call"
         reason = reason or "the model did not try again"
@@ -160,7 +188,7 @@ def _retry_covering(call: Call, error: BaseException) -> Retry | None:
 
 async def _act(call: Call, mode: Mode, last: bool, error: Exception | None) -> Decision:
     is_shadow = call.settings.shadow
-    action, attempt, reason = ruling = call.state.rule(last and not is_shadow)
+    action, attempt, reason = ruling = _rule(call, last and not is_shadow)
     while not is_shadow:
         if isinstance(action, Retry):
             if (pause := _pause(call, action, error)) is not None:
@@ -170,8 +198,8 @@ async def _act(call: Call, mode: Mode, last: bool, error: Exception | None) -> D
             await _try_fallback(call, action, ruling, mode)
         else:
             break
-        action, attempt, reason = ruling = call.state.rule(last)
-    call.is_over = True
+        action, attempt, reason = ruling = _rule(call, last)
+    call.end()
     decision = call.decision(name_of(action), attempt, reason)
     if isinstance(action, Fallback) and not is_shadow:
         decision = await fall_back(call, decision, action, mode)
@@ -181,6 +209,17 @@ async def _act(call: Call, mode: Mode, last: bool, error: Exception | None) -> D
             decision = replace(decision, output=attempt.output, delivered=True)
     await publish(call, decision, mode)
     return decision
+
+
+def _rule(call: Call, last: bool) -> Ruling:
+    if (ticket := call.earlier_ticket) is None:
+        return call.state.rule(last)
+    # A person has the case already, and their ruling stands whatever the rubric now says.
+    router, attempt = call.settings.router, call.state.attempts[-1]
+    action = None
+    if attempt.result.fingerprint == call.settings.rubric.fingerprint:
+        action = chain_of(call.state.rule(True)[0])[-1]
+    return action if isinstance(action, Escalate) else router.escalations[0], attempt, ticket.reason
 
 
 def _pause(call: Call, action: Retry, error: Exception | None) -> float | None:
@@ -214,35 +253,39 @@ async def _try_fallback(call: Call, action: Fallback, ruling: Ruling, mode: Mode
 
 def _pass_unscored(call: Call, output: Any, reason: str) -> Decision:
     """Nothing was judged, so nothing is logged or recorded."""
-    call.is_over = True
+    call.end()
     attempt = call.new_attempt(output, call.settings.scorer.unscored(None, "skipped", reason))
     decision = call.decision("accept", attempt, reason)
     return replace(decision, attempts=(*decision.attempts, attempt))
 
 
 MAX_WAITING = 1000
-_EXIT_WAIT_SECONDS = 10
+"""The most calls of background shadow gates that wait to be scored in one process."""
 
-Submit = Callable[[Call, Any, Mode], Coroutine[Any, Any, Any]]
+_EXIT_PATIENCE = 30.0
 
-_waiting: set[Future[Any]] = set()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_waiting.clear)
+_waiting: set[futures.Future[Any]] = set()
+after_fork(_waiting.clear)
 
 
-def score_later(call: Call, output: Any, submit: Submit) -> None:
-    """Queue the call, or drop it with a warning if too many are waiting."""
+def _score_later(call: Call, output: Any, ending: Reply | None) -> bool:
+    """Queue the call, or drop it with a warning if too many wait. `False` to score it now."""
+    if not threading.main_thread().is_alive():
+        return False  # The process may end at any moment.
     if len(_waiting) >= MAX_WAITING:
         warn("rubricgate.background_dropped", id=call.id, gate=call.settings.name)
-        return
-    _finish_at_exit()
+        return True
     # The caller goes on with its own objects, and may change them before they are scored.
     later = copy.copy(call)
-    later.is_in_background, later.state = True, copy.copy(call.state)
+    later.settings, later.state = call.settings.in_foreground, copy.copy(call.state)
     later.context = Context({key: _snapshot(value) for key, value in call.context.items()})
-    scoring = spawn(submit(later, output if isinstance(output, str) else own_copy(output), ASYNC))
+    release = finish_before_exit(finish_waiting)
+    output = output if isinstance(output, str) else own_copy(output)
+    scoring = spawn(submit(later, ending._replace(answer=output) if ending else output, ASYNC))
     _waiting.add(scoring)
     scoring.add_done_callback(_waiting.discard)
+    scoring.add_done_callback(lambda _: release())
+    return True
 
 
 def _snapshot(value: Any) -> Any:
@@ -250,12 +293,9 @@ def _snapshot(value: Any) -> Any:
     return copy.copy(value) if isinstance(value, list | dict | set) else value
 
 
-def finish_waiting(timeout: float = _EXIT_WAIT_SECONDS) -> None:
-    if unfinished := wait(_waiting.copy(), timeout).not_done:
-        warn("rubricgate.background_dropped", count=len(unfinished))
-
-
-@cache
-def _finish_at_exit() -> None:
-    # Registered after the gate's store, and so run before that store is flushed.
-    atexit.register(finish_waiting)
+def finish_waiting() -> None:
+    """Wait for the queued calls, for as long as they keep finishing."""
+    while waiting := {scoring for scoring in _waiting.copy() if not scoring.done()}:
+        if not futures.wait(waiting, _EXIT_PATIENCE, futures.FIRST_COMPLETED).done:
+            _waiting.difference_update(waiting)
+            warn("rubricgate.background_dropped", count=len(waiting))

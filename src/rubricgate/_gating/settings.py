@@ -1,13 +1,14 @@
 """A gate's validated options, and what it needs of a store."""
 
-import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Protocol, TypeAlias, cast, get_args
 
 from .._base import RubricError, suggest
-from .._scoring import Anchored, Context, Rubric, Scorer
+from .._scoring import Context, Rubric, Scorer, redact_secrets_with, scorer_of, tool_names
+from ..checks._secrets import Secrets, _replaced
 from .actions import Action, Escalate
 from .decision import Decision, Review, Stage, Ticket
 from .routing import Router
@@ -29,13 +30,19 @@ class Recorder(Protocol):
         """Commit an escalated decision. Gives the stored ticket, and whether it is new.
 
         `wait` is how many seconds the caller will wait, and an edit must fit `schema`. The
-        time of expiry is `decision.ticket.expires_at`.
+        time of expiry is `decision.ticket.expires_at`. It may fail with `KeyTaken`.
         """
 
     def watch(self, id: str) -> Future[Ticket]:
         """Done when the ticket is no longer open. Cancel it to stop watching."""
 
     def ticket(self, id: str) -> Future[Ticket]: ...
+
+    def recall(self, decision: Decision) -> Future[Ticket | None]:
+        """The escalation with the decision's id. If no text was kept, a digest finds its output."""
+
+    def pending(self, conversation: str) -> Future[list[Ticket]]:
+        """This gate's escalations in a conversation that `withdraw` would close."""
 
     def find(self, stage: Stage, key: str) -> Future[Ticket | None]:
         """This gate's escalation under a caller's key."""
@@ -73,73 +80,22 @@ def as_tool_names(tools: object, stage: Stage | None) -> tuple[str, ...] | None:
         return None
     if stage not in ("tool_call", "tool_result"):
         raise RubricError('tools= goes with stage="tool_call" or stage="tool_result"')
-    is_collection = isinstance(tools, Iterable) and not isinstance(tools, str)
-    names = tuple(cast(Iterable[object], tools)) if is_collection else ()
-    if not names or not all(isinstance(name, str) for name in names):
-        raise RubricError(
-            'tools= is a list of one or more names, as in tools=["refund"]; '
-            "leave it out to gate every tool"
-        )
-    return cast(tuple[str, ...], names)
+    return tool_names("tools=", tools)
 
 
-_SKIPS_BEFORE_WARNING = 3
-
-
-class Notices:
-    """
-    Attributes:
-        reads_objects: A criterion may look at an SDK's object rather than at its text.
-        has_scored: Some call gave an answer to score.
-    """
-
-    def __init__(self, gate: str, rubric: Rubric) -> None:
-        self._gate = gate
-        self.reads_objects = any(
-            criterion.field is not None
-            or not (
-                isinstance(criterion.check, Anchored)
-                or getattr(criterion.check, "is_built_in", False)
-            )
-            for criterion in rubric.criteria
-        )
-        self.has_scored = False
-        self._skips = 0
-        self._has_met_object = False
-
-    def skipped_tool_turn(self) -> None:
-        self._skips += 1
-        if self._skips == _SKIPS_BEFORE_WARNING and not self.has_scored:
-            self._warn(
-                "has scored nothing, since every reply only called tools. If the tool call is "
-                "the answer, write Gate(extract=rubricgate.tool_arguments)"
-            )
-
-    def scored_object(self, raw: object) -> None:
-        if self.reads_objects and not self._has_met_object:
-            self._has_met_object = True
-            self._warn(
-                f"gives your own checks and field= the {type(raw).__name__} object and not its "
-                "text, so a test such as `word not in output` always passes. For the text, write "
-                "Gate(extract=rubricgate.reply_text)"
-            )
-
-    def _warn(self, message: str) -> None:
-        warnings.warn(f"gate {self._gate!r} {message}", stacklevel=1)
-
-
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(eq=False)
 class GateSettings:
-    """A gate's validated options. `Gate` says what each one means.
+    """What a gate's calls need: its validated options, and what is worked out from them once.
+
+    `Gate` says what each option means.
 
     Attributes:
-        required_scorer: Scores the required criteria alone, if there are any.
+        replayed: The calls are from recorded conversations.
+        unscored_turns: How many replies only called tools; -1 once any reply has been scored.
     """
 
     name: str
     rubric: Rubric
-    scorer: Scorer
-    required_scorer: Scorer | None
     router: Router
     on_fail: Mapping[str, Action]
     on_error: Action
@@ -149,17 +105,40 @@ class GateSettings:
     background: bool
     lazy_judge: bool
     log_text: bool
+    accept_truncated: bool
     deadline: float | None
     stage: Stage | None
     tools: tuple[str, ...] | None
-    hooks: tuple[Any, ...]
-    notices: Notices
+    hooks: tuple[Callable[[Decision], Any], ...]
     recorder: Recorder | None = None
     replayed: bool = False
+    unscored_turns: int = 0
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return scorer_of(self.rubric)
+
+    @cached_property
+    def required_scorer(self) -> Scorer | None:
+        return self.scorer.only(c for c in self.rubric.criteria if c.required)
+
+    @cached_property
+    def binding_scorer(self) -> Scorer | None:
+        return self.scorer.only(c for c in self.rubric.criteria if c.binding)
+
+    @cached_property
+    def in_foreground(self) -> "GateSettings":
+        """What a background gate's calls are scored with, once their turn comes."""
+        return replace(self, background=False)
+
+    @cached_property
+    def needs_tool(self) -> bool:
+        """Whether a criterion would be skipped for want of the tool's name."""
+        return any(criterion.tools for criterion in self.rubric.criteria)
 
     @property
     def can_escalate(self) -> bool:
-        return any(isinstance(action, Escalate) for action in self.router.all_actions)
+        return bool(self.router.escalations)
 
     def require_reviewer(self) -> None:
         # Not checked when the gate is built, since a graph interrupt can stand in for both.
@@ -179,6 +158,11 @@ class GateSettings:
                 f"gate {self.name!r} is for stage {self.stage!r}, and cannot serve {stage!r}; "
                 "one gate serves one stage, and @gate.before serves 'tool_call'"
             )
+        if not stage.startswith("tool") and all(c.tools for c in self.rubric.criteria):
+            raise RubricError(
+                f"every criterion of gate {self.name!r} has tools=, so at stage {stage!r} it would "
+                'pass everything; give the Gate stage="tool_call", or use @gate.before'
+            )
         if stage in ("input", "tool_result") and self.router.retries:
             raise RubricError(
                 f"gate {self.name!r} has a Retry, but at stage {stage!r} there is nobody to ask "
@@ -188,3 +172,5 @@ class GateSettings:
 
 ChooseSettings: TypeAlias = Callable[[Context], GateSettings]
 """Gives the settings for a call from its input."""
+
+redact_secrets_with(lambda text: _replaced(text, Secrets()))

@@ -1,9 +1,10 @@
 """Criteria, rubrics and their results."""
 
 from .._base import RubricError
-from .._conversation import sources_in
+from .._conversation import Sources, sources_in
 from .context import (
     Context,
+    FinishReason,
     MissingContext,
     StageContext,
     Unscorable,
@@ -40,7 +41,14 @@ from .judging import (
 from .result import DIGITS, CriterionResult, JudgeUsage, RubricResult, Stamp, Status
 from .rubric import Rubric, criterion_results, definition_of, scorer_of, stamp_of
 from .scorer import Scorer
-from .sharing import FinishReason, Sources, is_credential, kept, shared
+from .sharing import (
+    is_credential,
+    kept,
+    redact_secrets_with,
+    shared,
+    with_credentials,
+    without_credentials,
+)
 
 __all__ = [
     "DEFAULT_TIMEOUT",
@@ -85,6 +93,7 @@ __all__ = [
     "level_as_mark",
     "needs_judge",
     "pass_at_of",
+    "redact_secrets_with",
     "require_check",
     "safe_reason",
     "scorer_of",
@@ -95,4 +104,6 @@ __all__ = [
     "stamp_of",
     "tool_names",
     "tool_of",
+    "with_credentials",
+    "without_credentials",
 ]

@@ -1,9 +1,12 @@
 """The context that checks read, and the errors that stop a criterion from being scored."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from .._base import RubricError
+from .._conversation import Entries, Instructions
+from .._conversation.context import Results
 
 
 class WeightSumError(RubricError):
@@ -36,6 +39,12 @@ class Context(dict[str, Any]):
 
     def __missing__(self, key: str) -> NoReturn:
         raise MissingContext(key)
+
+
+class FinishReason(str):
+    """The standard `finish_reason`. The type tells it from a user's key of that name."""
+
+    __slots__ = ()
 
 
 class StageName(str):
@@ -74,7 +83,7 @@ def stage_of(context: Mapping[str, Any]) -> str:
 
 
 def as_context(context: Mapping[str, Any] | None) -> Context:
-    """A copy of the user's mapping. Raises `TypeError` for anything else but `None`."""
+    """A copy of a user's or a ticket's context. Raises `TypeError` for what is no mapping."""
     if context is None:
         return Context()
     if not isinstance(context, Mapping):
@@ -82,4 +91,25 @@ def as_context(context: Mapping[str, Any] | None) -> Context:
             f"context must be a mapping of names to values, not {type(context).__name__}; "
             'write {"name": value}'
         )
-    return Context(context)
+    copy = Context(context)
+    if "tool_history" in copy and "results" not in copy:
+        with suppress(KeyError, TypeError):  # The key is the user's own, and has another shape.
+            copy.update(_derived_keys(copy) | copy)
+    return copy
+
+
+DERIVED_KEYS = ("instructions", "user_messages", "results")
+"""The standard keys that a ticket leaves out, since `messages` and `tool_history` hold them."""
+
+
+def _derived_keys(kept: Mapping[str, Any]) -> dict[str, Any]:
+    results = Results()
+    for call in kept["tool_history"]:
+        if call["status"] == "ran":
+            results.setdefault(call["name"], []).append(call["result"])
+    said = [(message["role"], message["content"]) for message in kept["messages"]]
+    return {
+        "instructions": Instructions("\n\n".join(text for role, text in said if role == "system")),
+        "user_messages": Entries(text for role, text in said if role == "user"),
+        "results": results,
+    }

@@ -219,7 +219,7 @@ def require_check(check: object, where: str) -> None:
             f"{where}: a check is a function of (output, context), not {type(check).__name__}; "
             "for a judged scale use Anchored({...})"
         )
-    if inspect.isfunction(check) and check.__module__.startswith("rubricgate.checks"):
+    if inspect.isfunction(check) and str(check.__module__).startswith("rubricgate.checks"):
         raise RubricError(f"{where}: call the factory, as in checks.{check.__name__}(...)")
     try:
         inspect.signature(check, follow_wrapped=False).bind(None, None)

@@ -11,6 +11,7 @@ import json
 import linecache
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -19,7 +20,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from .._base import fields_of
-from .sharing import is_credential
+from .sharing import holds_credential, is_credential
 
 _MAX_DEPTH = 120
 
@@ -88,8 +89,22 @@ def _ingredients(fn: Any) -> Any:
 
 
 def _settings(values: Mapping[str, Any]) -> dict[str, Any]:
-    # A rotated key moves no score.
-    return {name: value for name, value in values.items() if not is_credential(name)}
+    """A rotated key moves no score. What only has a name like one, as `SECRET_WORDS` has, can."""
+    return {
+        name: _Hashed(value) if is_credential(name) else value
+        for name, value in values.items()
+        if not holds_credential(name, value)
+    }
+
+
+@dataclass
+class _Hashed:
+    """Keeps a value out of a definition, which is stored and shown."""
+
+    value: Any
+
+    def _spec(self) -> str:
+        return digest(describe(self.value))
 
 
 def _captured(fn: FunctionType) -> Iterator[tuple[str, Any]]:

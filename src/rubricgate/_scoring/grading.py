@@ -8,7 +8,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple, get_args
 
-from .._base import Adaptive, discard, pick
+from .._base import discard, is_kind, pick
 from .context import Unscorable, is_control_flow
 from .criterion import (
     Anchored,
@@ -222,6 +222,7 @@ class Grader:
             safe_reason,
             spans,
             remedy,
+            c.binding,
         )
 
 
@@ -229,22 +230,26 @@ class Step:
     """One criterion of a rubric, ready to be run.
 
     Attributes:
+        check: The criterion's check, as a function.
         run: A function of `(output, context)`, which picks the criterion's field itself.
         submit: A model check's way to start work and give a future, if it has one.
-        reads_raw: Whether it is given an SDK's reply object, where there is one, not its text.
+        may_block: It calls a user's sync code, which can take any time.
+        source_keys: The context keys that it searches as sources.
     """
 
     def __init__(self, index: int, criterion: Criterion) -> None:
         check, field = criterion.check, criterion.field
         self.index = index
         self.grader = Grader(criterion)
-        self.uses_model = True in (getattr(check, "uses_model", 0), getattr(check, "uses_judge", 0))
-        self.reads_raw = field is not None or (callable(check) and not is_built_in(check))
-        run = check if callable(check) else _constant(check)
-        self.run = run if field is None else _OnField(run, field)
+        self.uses_model = any(getattr(check, n, 0) is True for n in ("uses_model", "uses_judge"))
+        self.check = check if callable(check) else _constant(check)
+        self.run = self.check if field is None else _OnField(self.check, field)
         self.submit: Callable[..., Any] | None = None if field else getattr(check, "submit", None)
-        cannot_block = not _has_user_code(check) or inspect.iscoroutinefunction(check)
-        self.adaptive = Adaptive(self.run, trusted=cannot_block, pool_of=run)
+        parts = list(_parts_of(check))
+        self.may_block = any(
+            not (is_built_in(part) or is_kind(inspect.iscoroutinefunction, part)) for part in parts
+        )
+        self.source_keys = {key for part in parts for key in _source_keys(part)}
 
 
 def _constant(check: Anchored | bool) -> Check:
@@ -252,13 +257,22 @@ def _constant(check: Anchored | bool) -> Check:
     return lambda output, context: returned
 
 
-def _has_user_code(value: object) -> bool:
-    """Whether it is a user's check, or a built-in one made of such, as `all_of` can be."""
+def _parts_of(value: Any) -> Iterator[Any]:
+    """A check, and the checks that it is made of, as `all_of` is."""
     if isinstance(value, list | tuple):
-        return any(map(_has_user_code, value))
-    if is_built_in(value):
-        return _has_user_code(list(getattr(value, "arguments", {}).values()))
-    return callable(value) and not isinstance(value, type)
+        for item in value:
+            yield from _parts_of(item)
+    elif callable(value) and not isinstance(value, type):
+        yield value
+        if is_built_in(value):
+            yield from _parts_of(list(getattr(value, "arguments", {}).values()))
+
+
+def _source_keys(check: Any) -> list[str]:
+    if not (is_built_in(check) and check.name.endswith("grounded")):
+        return []
+    keys = check.arguments.get("key") or check.arguments.get("keys") or "sources"
+    return [key for key in (keys if isinstance(keys, list | tuple) else [keys]) if type(key) is str]
 
 
 class _OnField:

@@ -1,5 +1,6 @@
 """The protocol between a rubric and its judge."""
 
+import math
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
@@ -89,11 +90,12 @@ async def ask(
     stated = getattr(judge, "timeout", None)
     timeout = stated if is_number(stated) else DEFAULT_TIMEOUT
     started = time.monotonic()
-    run_timeout = None if isinstance(judge, KeepsOwnTimeout) else timeout + _GRACE
+    own_limit = math.inf if isinstance(judge, KeepsOwnTimeout) else timeout + _GRACE
+    limit = min(own_limit, math.inf if time_left is None else time_left)
     try:
-        answer = await mode.call(judge, request, timeout=time_left, run_timeout=run_timeout)
+        answer = await mode.call(judge, request, timeout=None if limit == math.inf else limit)
     except TimeoutError:
-        if time_left is not None and (run_timeout is None or time_left < run_timeout):
+        if limit < own_limit:
             raise
         raise Unscorable(f"the judge timed out; its timeout is {timeout:g} seconds") from None
     if isinstance(answer, Verdicts):

@@ -29,6 +29,7 @@ class CriterionResult:
         spread: The highest level minus the lowest, if several verdicts were combined.
         spans: The parts at fault, as `(start, end)` offsets into the text that the check was given.
         remedy: What the model should do about a failure. See `Outcome`.
+        binding: Whether it binds reviewers too.
     """
 
     name: str
@@ -43,6 +44,7 @@ class CriterionResult:
     _safe_reason: str = field(default="", repr=False, compare=False)
     spans: tuple[tuple[int, int], ...] = field(default=(), repr=False, compare=False)
     remedy: Remedy = field(default="fix", repr=False, compare=False)
+    binding: bool = field(default=False, repr=False, compare=False)
 
     def _spec(self) -> dict[str, Any]:
         # Listed, so that a new field moves no released fingerprint.

@@ -28,8 +28,8 @@ class Rubric:
         normalize: Allow weights that do not sum to 1.
         judge: Scores the `Anchored` criteria.
         share: The context keys that judges, stores and handlers see. By default, all plain data
-            but `deps` and credentials. A judge sees the standard `sources` and `finish_reason`
-            only if they are named here.
+            but `deps` and credentials. Of the standard keys, a judge sees only `prompt`,
+            `messages`, `tool_calls` and `tool_results` unless more are named here.
         output_type: The type that rows from a file or a store are turned back into.
         calibration_set: A data file of people's scores, for `calibrate`.
         max_chars: A longer output is not scored; its criteria are errors.
@@ -108,7 +108,7 @@ class Rubric:
         return run_sync(self._scorer.score(response, as_context(context), SYNC))
 
     async def ascore(self, response: Any, context: Mapping[str, Any] | None = None) -> RubricResult:
-        """Like `score`. Async checks run concurrently, and slow sync ones on threads.
+        """Like `score`. Async checks run concurrently, and your own sync ones on a thread.
 
         Args:
             response: The output: text or structured data.

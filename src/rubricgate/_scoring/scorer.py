@@ -2,22 +2,36 @@
 
 import asyncio
 import inspect
+import math
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from concurrent import futures
+from dataclasses import replace
+from decimal import Decimal
+from itertools import groupby
 from typing import Any
 
 from .._base import ASYNC, Mode, RubricError, discard, leaves, seconds_until
-from .context import Context, Unscorable, tool_of
+from .context import Context, Unscorable, stage_of, tool_of
 from .criterion import Anchored, Criterion, is_on_scale
 from .grading import Grader, Step
 from .judging import AskJudge, JudgeFunction, JudgeRequest, NoVerdict, ask
 from .result import CriterionResult, JudgeUsage, RubricResult, Stamp, Status
-from .sharing import shared
+from .sharing import shared, without_credentials
+
+MAX_SOURCE_CHARS = 10_000_000
+"""The most text that a grounding check searches: over twice the largest context windows."""
 
 _MODEL_NOT_RUN = "the model was not run, since no mark could change the outcome"
+_TOO_MANY_SOURCES = (
+    f"the sources are over {MAX_SOURCE_CHARS:,} characters; pass only what the model was given"
+)
 # An answer that comes late can still be accepted on the word of instant checks.
 _LEAST_SECONDS_FOR_CHECKS = 0.1
+# On less text than this, built-in checks take a few milliseconds at most, and run inline.
+_LARGE_INPUT = 20_000
+_RECORD_CHARS = 100
+_DIGITS_PER_BIT = math.log10(2)
 
 
 class Scorer:
@@ -38,6 +52,12 @@ class Scorer:
         steps = [Step(index, criterion) for index, criterion in enumerate(criteria)]
         self._graders = [step.grader for step in steps]
         self._cheap_steps = [step for step in steps if not step.uses_model]
+        # In the rubric's order, since one check may leave a value in the context for the next.
+        self._batches = [
+            (may_block, list(batch))
+            for may_block, batch in groupby(self._cheap_steps, lambda step: step.may_block)
+        ]
+        self._grounding_steps = [step for step in steps if step.source_keys]
         self._model_steps = [step for step in steps if step.uses_model]
         self._scales = {
             index: grader.criterion.check
@@ -68,45 +88,54 @@ class Scorer:
         is_settled: Callable[[RubricResult], bool] | None = None,
         *,
         deadline: float | None = None,
-        raw: Any = None,
     ) -> RubricResult:
         """Score one output.
 
         Args:
-            output: What built-in checks and the judge read.
-            context: What checks and the judge compare it with.
+            output: What the checks and the judge read.
+            context: What they compare it with.
             mode: How to wait.
             is_settled: Is shown the results so far, and says whether to skip models and the judge.
             deadline: On `time.monotonic()`. A check or judge still running then is an error.
-            raw: The SDK's reply that `output` came from, for users' checks and for `field=`.
         """
-        if (len(output) if isinstance(output, str) else _size(output)) > self._max_chars:
+        size = len(output) if isinstance(output, str) else _size(output, self._max_chars)
+        if size > self._max_chars:
             limit = f"the output is over {self._max_chars:,} characters; raise Rubric(max_chars=)"
             return self.unscored(output, "error", limit)
-        if raw is None:
-            raw = output
-        until = deadline and max(deadline, time.monotonic() + _LEAST_SECONDS_FOR_CHECKS)
         results = self._not_run.copy()
-        if self._is_by_tool:
-            tool = tool_of(context)
-            for index, grader in enumerate(self._graders):
-                if (tools := grader.criterion.tools) is not None and tool not in tools:
-                    results[index] = grader.not_applicable
-        pending = await self._run_cheap_checks(output, raw, context, results, mode, until)
+        if self._is_by_tool or self._grounding_steps:
+            size += self._leave_out(context, results)
+        until = deadline and max(deadline, time.monotonic() + _LEAST_SECONDS_FOR_CHECKS)
+        pending: dict[Step, Awaitable[Any]] = {}
+        try:
+            if not mode.needs_thread(until):
+                self._run_checks(self._cheap_steps, output, context, results, pending)
+            else:
+                await self._run_batches(output, context, results, pending, size, mode, until)
+        except BaseException:
+            for awaitable in pending.values():
+                discard(awaitable)
+            raise
         costs: list[JudgeUsage] = []
         if pending:
             await _await_checks(pending, results, mode, until)
         result = RubricResult(output, tuple(results), self.stamp)
         if self._model_steps and not (is_settled and is_settled(result)):
-            marks = await self._run_model_checks(output, raw, context, results, mode, deadline)
+            marks = await self._run_model_checks(output, context, results, mode, deadline)
             for step, mark in marks.items():
                 results[step.index] = await self._conclude(step, mark, costs, mode, deadline)
             result = RubricResult(output, tuple(results), self.stamp, _total(costs))
         if self._scales and not (is_settled and is_settled(result)):
-            usage = await self._run_judge(output, raw, context, results, mode, deadline)
+            usage = await self._run_judge(output, context, results, mode, deadline)
             costs += [usage] if usage else []
             result = RubricResult(output, tuple(results), self.stamp, _total(costs))
         return result
+
+    def only(self, criteria: Iterable[Criterion]) -> "Scorer | None":
+        """A scorer for some of the rubric's criteria; `None` if there are none."""
+        if not (chosen := [replace(criterion, weight=1) for criterion in criteria]):
+            return None
+        return Scorer(chosen, self.stamp, self._judge, self._share, self._max_chars)
 
     def unscored(self, output: Any, status: Status, reason: str) -> RubricResult:
         """A result in which every criterion is an error, or is skipped, for one reason."""
@@ -117,79 +146,127 @@ class Scorer:
         """A result in which every criterion is an error, because `who` raised `error`."""
         return RubricResult(None, tuple(g.raised(error, who) for g in self._graders), self.stamp)
 
-    async def _run_cheap_checks(
+    def _leave_out(self, context: Context, results: list[CriterionResult]) -> int:
+        """Mark the criteria that are not to be run. Gives the size of the largest sources."""
+        largest = 0
+        for step in self._grounding_steps:
+            size = sum(_source_size(context.get(key)) for key in step.source_keys)
+            if size > MAX_SOURCE_CHARS:
+                results[step.index] = step.grader.unknown("error", _TOO_MANY_SOURCES)
+            largest = max(largest, size)
+        tool = tool_of(context)
+        for index, grader in enumerate(self._graders):
+            if (tools := grader.criterion.tools) is not None and tool not in tools:
+                results[index] = grader.not_applicable
+        return largest
+
+    def _run_checks(
         self,
+        steps: Iterable[Step],
         output: Any,
-        raw: Any,
         context: Context,
         results: list[CriterionResult],
+        pending: dict[Step, Awaitable[Any]],
+    ) -> None:
+        """Fills in `results`, and in `pending` what async checks return."""
+        for step in steps:
+            index, grader = step.index, step.grader
+            if results[index] is not self._not_run[index]:
+                continue
+            try:
+                returned = step.run(output, context)
+                if returned is True:
+                    results[index] = grader.true
+                elif returned is False:
+                    results[index] = grader.false
+                elif inspect.isawaitable(returned):
+                    pending[step] = returned
+                else:
+                    results[index] = grader.marked(returned)
+            except (Exception, asyncio.CancelledError) as error:
+                results[index] = grader.raised(error)
+
+    async def _run_batches(
+        self,
+        output: Any,
+        context: Context,
+        results: list[CriterionResult],
+        pending: dict[Step, Awaitable[Any]],
+        size: int,
         mode: Mode,
         deadline: float | None,
-    ) -> dict[Step, Awaitable[Any]]:
-        """Fills in `results`, and gives the async checks still to be awaited.
+    ) -> None:
+        """`_run_checks`, with all that may be slow on a thread."""
+        for may_block, batch in self._batches:
+            if may_block or size > _LARGE_INPUT:
+                await self._run_on_thread(batch, output, context, results, pending, mode, deadline)
+            else:
+                self._run_checks(batch, output, context, results, pending)
 
-        Sync checks run one after another, since one may leave a value for the next.
-        """
-        pending: dict[Step, Awaitable[Any]] = {}
+    async def _run_on_thread(
+        self,
+        steps: list[Step],
+        output: Any,
+        context: Context,
+        results: list[CriterionResult],
+        pending: dict[Step, Awaitable[Any]],
+        mode: Mode,
+        deadline: float | None,
+    ) -> None:
+        """`_run_checks` with one change of thread. Those that finish in time keep their marks."""
+        # The thread has its own copies, since it may go on after the caller has left.
+        found, awaitables, queued = results.copy(), dict[Step, Awaitable[Any]](), steps.copy()
         try:
-            for step in self._cheap_steps:
-                subject, grader = raw if step.reads_raw else output, step.grader
-                if results[step.index] is grader.not_applicable:
-                    continue
-                try:
-                    if step.adaptive.runs_inline(mode, deadline):
-                        returned = step.adaptive.timed(subject, context)
-                    else:
-                        timeout = _time_left(deadline)
-                        returned = await step.adaptive.in_thread(
-                            mode, subject, context, timeout=timeout
-                        )
-                    if returned is True:
-                        results[step.index] = grader.true
-                    elif returned is False:
-                        results[step.index] = grader.false
-                    elif inspect.isawaitable(returned):
-                        pending[step] = returned
-                    else:
-                        results[step.index] = grader.marked(returned)
-                except (Exception, asyncio.CancelledError) as error:
-                    results[step.index] = _errored(grader, error, deadline)
-        except BaseException:
-            for awaitable in pending.values():
-                discard(awaitable)
-            raise
-        return pending
+            await mode.in_thread(
+                self._run_checks,
+                queued,
+                output,
+                context,
+                found,
+                awaitables,
+                timeout=_time_left(deadline),
+                pool_of=steps[0].check,
+            )
+        except Exception as error:
+            for step in steps:
+                if found[step.index] is self._not_run[step.index] and step not in awaitables:
+                    results[step.index] = _errored(step.grader, error, deadline)
+        finally:
+            queued.clear()
+            pending.update(awaitables.copy())
+        for step in steps:
+            if results[step.index] is self._not_run[step.index]:
+                results[step.index] = found[step.index]
 
     async def _run_model_checks(
         self,
         output: Any,
-        raw: Any,
         context: Context,
         results: list[CriterionResult],
         mode: Mode,
         deadline: float | None,
     ) -> dict[Step, object]:
         """Gives what the checks returned. All that can be are submitted before any is awaited."""
+        steps = [s for s in self._model_steps if results[s.index] is self._not_run[s.index]]
         marks: dict[Step, object] = {}
         submitted: dict[Step, futures.Future[Any]] = {}
-        for step in sorted(self._model_steps, key=lambda step: step.submit is None):
-            if results[step.index] is step.grader.not_applicable:
-                continue
-            subject = raw if step.reads_raw else output
-            try:
-                timeout = _time_left(deadline)
-                if step.submit is not None:
-                    submitted[step] = step.submit(subject, context)
-                else:
-                    marks[step] = await mode.call(step.run, subject, context, timeout=timeout)
-            except Exception as error:
-                results[step.index] = _errored(step.grader, error, deadline)
-        for step, future in submitted.items():
-            try:
-                marks[step] = await mode.result(future, seconds_until(deadline))
-            except Exception as error:
-                results[step.index] = _errored(step.grader, error, deadline)
-            finally:
+        try:
+            for step in sorted(steps, key=lambda step: step.submit is None):
+                try:
+                    timeout = _time_left(deadline)
+                    if step.submit is not None:
+                        submitted[step] = step.submit(output, context)
+                    else:
+                        marks[step] = await mode.call(step.run, output, context, timeout=timeout)
+                except Exception as error:
+                    results[step.index] = _errored(step.grader, error, deadline)
+            for step, future in submitted.items():
+                try:
+                    marks[step] = await mode.result(future, seconds_until(deadline))
+                except Exception as error:
+                    results[step.index] = _errored(step.grader, error, deadline)
+        finally:
+            for future in submitted.values():
                 future.cancel()  # Work that nobody waits for must not hold up later calls.
         return marks
 
@@ -216,7 +293,6 @@ class Scorer:
     async def _run_judge(
         self,
         output: Any,
-        raw: Any,
         context: Context,
         results: list[CriterionResult],
         mode: Mode,
@@ -228,9 +304,9 @@ class Scorer:
             return None
         try:
             criteria = tuple(grader.criterion for grader in asked.values())
-            # A field is a part of the reply object, and cannot be found in its text.
-            subject = raw if any(criterion.field for criterion in criteria) else output
-            request = JudgeRequest(subject, shared(context, self._share), criteria)
+            if stage_of(context) == "tool_call":
+                output = without_credentials(output, self._share)
+            request = JudgeRequest(output, shared(context, self._share), criteria)
             verdicts = await ask(judge, request, mode, _time_left(deadline))
         except Exception as error:
             for index, grader in asked.items():
@@ -305,21 +381,33 @@ def _time_left(deadline: float | None) -> float | None:
 def _errored(
     grader: Grader, error: BaseException, deadline: float | None, who: str = "the check"
 ) -> CriterionResult:
-    if isinstance(error, asyncio.CancelledError) and _is_caller_cancelled():
-        raise error
     # A timer may fire a little before its time.
     if isinstance(error, TimeoutError) and deadline and time.monotonic() > deadline - 0.02:
         error = Unscorable(f"{who} had not finished by the gate's deadline")
     return grader.raised(error, who)
 
 
-def _is_caller_cancelled() -> bool:
-    try:
-        task = asyncio.current_task()
-    except RuntimeError:
-        return False
-    return task is not None and task.cancelling() > 0
+def _size(output: object, limit: int) -> int:
+    """The characters in the text and the numbers of a value, counted until they pass `limit`."""
+    size = 0
+    for leaf in leaves(output):
+        if isinstance(leaf, str | bytes):
+            size += len(leaf)
+        elif isinstance(leaf, int):
+            size += int(leaf.bit_length() * _DIGITS_PER_BIT) + 1  # `str` refuses a vast integer.
+        elif isinstance(leaf, float | Decimal):
+            size += len(str(leaf))
+        if size > limit:
+            break
+    return size
 
 
-def _size(output: object) -> int:
-    return sum(len(leaf) for leaf in leaves(output) if isinstance(leaf, str))
+def _source_size(sources: object) -> int:
+    """Looks only at the top level, so that a long conversation's results cost nothing here."""
+    if isinstance(sources, str):
+        return len(sources)
+    if not isinstance(sources, list | tuple | dict):
+        return 0
+    parts = sources.values() if isinstance(sources, dict) else sources
+    texts = (part if type(part) is str else getattr(part, "page_content", part) for part in parts)
+    return sum(len(text) if isinstance(text, str) else _RECORD_CHARS for text in texts)

@@ -11,35 +11,157 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from .._base import fields_of, to_plain
-from .._conversation import Sources, sources_in
-from .context import StageName
+from .._base import fields_of, leaves, to_plain
+from .._conversation import is_standard
+from .context import DERIVED_KEYS, FinishReason, StageName
 
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
-_CREDENTIAL = re.compile(
-    r"pass(word|wd|phrase)|secret(?!ar)|credential|authori[sz]ation|"
-    r"(api|access|private|signing|encryption|session|license|master|ssh|openai|anthropic)_?key(?!word)|"
-    r"(^|_)(pwd|auth|bearer|jwt|cookies?|dsn|otp)($|_)|token(_?(value|\d+))?$|"
-    r"(access|refresh|api)_?tokens?|connection_?string|(database|db)_?(url|uri|pass)"
+_ALWAYS = (
+    r"credentials?|authori[sz]ation|connection_?string|(database|db)_?(url|uri|pass(word)?)|"
+    r"(api|access|private|signing|encryption|session|license|master|ssh|openai|anthropic)_?keys?"
+    r"(?!word)|(access|refresh|api)_?tokens?|(^|_)(pwd|auth|bearer|jwt|cookies?|dsn|otp)(?=$|_)"
 )
+# These words also name things that are no credentials: a secret word, a currency's token.
+_SOMETIMES = r"pass(word|wd|phrase)|secret(?!ar)(_?key)?|token(_?(value|\d+))?$"
+_CREDENTIAL = re.compile(f"{_ALWAYS}|{_SOMETIMES}")
+_ENDS_ALWAYS, _ENDS_SOMETIMES = (re.compile(f"({words})$") for words in (_ALWAYS, _SOMETIMES))
+_SHORTEST_KEY = 16
+_SHORTEST_SECRET = 10  # With its label or its URL's scheme.
+
+_SCALARS = (str, int, float, type(None), Decimal, date, time, UUID, Enum)
+_MAX_DEPTH = 51
+_WITHHELD = object()
+
+_redact_secrets: Callable[[str], str] = str
+
+
+def redact_secrets_with(redact: Callable[[str], str]) -> None:
+    """Take the detector of `no_secrets`, which this layer cannot import."""
+    global _redact_secrets
+    _redact_secrets = redact
+
+
+def _redacted(text: str) -> str:
+    return text if len(text) < _SHORTEST_SECRET else _redact_secrets(text)
 
 
 @lru_cache(maxsize=4096)
-def is_credential(key: str) -> bool:
+def _words(name: str) -> str:
+    return _WORD_BREAK.sub("_", name).lower()
+
+
+@lru_cache(maxsize=4096)
+def is_credential(name: str) -> bool:
     """Whether a key or a variable is named like a password, a token or an API key."""
-    return _CREDENTIAL.search(_WORD_BREAK.sub("_", key).lower()) is not None
+    return _CREDENTIAL.search(_words(name)) is not None
 
 
-__all__ = ["FinishReason", "Sources", "as_said", "sources_in"]
+def holds_credential(name: str, value: object) -> bool:
+    """Whether a variable's name and value leave no doubt that it is one."""
+    if _ENDS_ALWAYS.search(_words(name)):
+        return True
+    if not is_credential(name):
+        return False
+    if isinstance(value, str | bytes) and value:
+        is_key = len(value) >= _SHORTEST_KEY and len(value.split()) == 1
+        return is_key and _ENDS_SOMETIMES.search(_words(name)) is not None
+    return value is None or value == "" or hasattr(value, "get_secret_value")
 
 
-class FinishReason(str):
-    """The standard `finish_reason`. The type tells it from a user's key of that name."""
+def shared(context: Mapping[str, Any], share: Collection[str] | None) -> dict[str, Any]:
+    """What a judge sees: as `kept`, but the standard keys beyond the turn only if `share` says."""
+    if share is None:
+        context = {k: v for k, v in context.items() if not _is_standard(k, v)}
+    return kept(context, share)
 
-    __slots__ = ()
+
+def kept(context: Mapping[str, Any], share: Collection[str] | None) -> dict[str, Any]:
+    """What tickets keep: the keys in `share`, or else all plain data but secrets and `deps`."""
+    if share is None:
+        chosen = {
+            str(key): value
+            for key, value in context.items()
+            if key != "deps"
+            and not is_credential(str(key))
+            and not (key in DERIVED_KEYS and _is_derivable(key, context))
+        }
+    else:
+        chosen = {key: context[key] for key in share if key in context}
+    copied = _Copier(objects=share is not None).copy(chosen)
+    for key, value in chosen.items():  # A store tells these from the user's own by their type.
+        if key in copied and _is_standard(key, value):
+            copied[key] = type(value)(copied[key])
+    return copied
 
 
-def as_said(value: Any) -> dict[str, Any] | None:
+def _is_standard(key: str, value: object) -> bool:
+    return isinstance(value, FinishReason | StageName) or is_standard(key, value)
+
+
+def _is_derivable(key: str, context: Mapping[str, Any]) -> bool:
+    if not is_standard(key, context[key]) or not {"messages", "tool_history"} <= context.keys():
+        return False
+    if key != "instructions" or not context[key]:
+        return True
+    # Some frameworks give the instructions beside the messages.
+    return {"role": "system", "content": context[key]} in context["messages"][:1]
+
+
+def without_credentials(arguments: Any, share: Collection[str] | None = None) -> Any:
+    """A tool's arguments as judges, reviewers and records get them. Mostly the object itself."""
+    plain = to_plain(arguments)
+    visible = _visible(plain, share or ())
+    return arguments if visible == plain else visible
+
+
+def _visible(plain: Any, share: Collection[str]) -> Any:
+    if isinstance(plain, dict):
+        return {
+            name: _visible(part, ())
+            for name, part in plain.items()
+            if name in share or not _is_hidden(name, part)
+        }
+    if isinstance(plain, list):
+        return [_visible(part, ()) for part in plain]
+    return _redacted(plain) if isinstance(plain, str) else plain
+
+
+def _is_hidden(name: str, value: object) -> bool:
+    """A reviewer must see what decides the call, such as `token="ETH"` or `reset_password=True`."""
+    if isinstance(value, bool) or not is_credential(name):
+        return False
+    is_password = _words(name).endswith(("password", "passwd", "passphrase", "secret"))
+    return is_password or (value is not None and holds_credential(name, value))
+
+
+def with_credentials(reviewed: Any, arguments: Any, share: Collection[str] | None = None) -> Any:
+    """Arguments that a reviewer saw or edited, with what was kept from them put back.
+
+    Raises:
+        ValueError: A text was changed around a secret that the reviewer could not see.
+    """
+    return _restored(reviewed, arguments, without_credentials(arguments, share))
+
+
+def _restored(reviewed: Any, original: Any, visible: Any) -> Any:
+    if visible is original or visible == to_plain(original):
+        return reviewed
+    if reviewed == visible:
+        return original
+    if isinstance(reviewed, Mapping) and isinstance(visible, dict):
+        parts = {str(name): part for name, part in (fields_of(original) or {}).items()}
+        return {name: part for name, part in parts.items() if name not in visible} | {
+            name: _restored(part, parts[name], visible[name]) if name in visible else part
+            for name, part in reviewed.items()
+        }
+    if isinstance(reviewed, list) and isinstance(visible, list) and len(reviewed) == len(visible):
+        return list(map(_restored, reviewed, original, visible))
+    if any(isinstance(leaf, str) and "[redacted " in leaf for leaf in leaves(reviewed)):
+        raise ValueError("a value that holds a redacted secret must be kept or replaced whole")
+    return reviewed
+
+
+def _as_said(value: Any) -> dict[str, Any] | None:
     """A framework's message or document, reduced to what was said; `None` for anything else."""
     if hasattr(value, "page_content"):
         return {"content": value.page_content, "metadata": getattr(value, "metadata", {})}
@@ -52,42 +174,6 @@ def as_said(value: Any) -> dict[str, Any] | None:
         known = role in ("user", "assistant", "system", "developer", "tool")
         return {"role": role, "content": value.content} if known else None
     return None
-
-
-_SCALARS = (str, int, float, type(None), Decimal, date, time, UUID, Enum)
-_STANDARD_TYPES: dict[str, Callable[[Any], Any]] = {
-    "sources": Sources,
-    "finish_reason": FinishReason,
-    "stage": StageName,
-}
-_MAX_DEPTH = 51
-_WITHHELD = object()
-
-
-def shared(context: Mapping[str, Any], share: Collection[str] | None) -> dict[str, Any]:
-    """What a judge sees: as `kept`, but `sources` and `finish_reason` only if `share` says."""
-    if share is None:
-        context = {k: v for k, v in context.items() if not _is_standard(k, v)}
-    return kept(context, share)
-
-
-def kept(context: Mapping[str, Any], share: Collection[str] | None) -> dict[str, Any]:
-    """What tickets keep: the keys in `share`, or else all plain data but secrets and `deps`."""
-    if share is None:
-        chosen = {
-            str(k): v for k, v in context.items() if k != "deps" and not is_credential(str(k))
-        }
-    else:
-        chosen = {key: context[key] for key in share if key in context}
-    copied = _Copier(objects=share is not None).copy(chosen)
-    for key, kind in _STANDARD_TYPES.items():  # A store tells them from the user's own by type.
-        if key in copied and _is_standard(key, chosen.get(key)):
-            copied[key] = kind(copied[key])
-    return copied
-
-
-def _is_standard(key: str, value: object) -> bool:
-    return type(value) is _STANDARD_TYPES.get(key)
 
 
 class _Container(NamedTuple):
@@ -111,6 +197,7 @@ class _Copier:
         self._objects = objects
         self._containers: dict[int, _Container] = {}
         self._texts: dict[int, object] = {}
+        self._redactions: dict[str, str] = {}
         self._has_repeats = False
 
     def copy(self, root: dict[str, Any]) -> dict[str, Any]:
@@ -134,7 +221,7 @@ class _Copier:
             copies.append((container, parts, parent, key))
             for name, part in container.parts.items():
                 if isinstance(part, _SCALARS):
-                    parts[name] = to_plain(part)
+                    parts[name] = self._plain(part)
                     continue
                 parts[name] = self._texts.get(id(part), _WITHHELD)
                 if id(part) in self._containers and len(ancestors) < _MAX_DEPTH:
@@ -143,6 +230,13 @@ class _Copier:
             parent[key] = self._without_withheld(container, parts)
         result: dict[str, Any] = top[None]
         return result
+
+    def _plain(self, scalar: object) -> object:
+        if not isinstance(plain := to_plain(scalar), str):
+            return plain
+        if plain not in self._redactions:  # A conversation has each tool's result several times.
+            self._redactions[plain] = _redacted(plain)
+        return self._redactions[plain]
 
     def _without_withheld(self, container: _Container, parts: dict[Any, Any]) -> object:
         if not container.is_list:
@@ -167,7 +261,7 @@ class _Copier:
                 else self._fields(value)
             )
             if parts is None:
-                self._texts[id(value)] = str(value) if self._objects else _WITHHELD
+                self._texts[id(value)] = _redacted(str(value)) if self._objects else _WITHHELD
                 continue
             size = sum(8 + (len(part) if isinstance(part, str) else 0) for part in parts.values())
             self._containers[id(value)] = _Container(value, is_list, parts, size)
@@ -175,7 +269,7 @@ class _Copier:
                 queue += ((p, depth + 1) for p in parts.values() if not isinstance(p, _SCALARS))
 
     def _fields(self, value: Any) -> dict[Any, Any] | None:
-        fields = value if isinstance(value, Mapping) else as_said(value)
+        fields = value if isinstance(value, Mapping) else _as_said(value)
         if fields is None and self._objects:
             fields = fields_of(value)
         if fields is None:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
@@ -13,9 +13,11 @@ from ..._gating import (
     SCOPE,
     TOOL_TURN,
     UNSET,
+    Attempt,
     Decision,
     Escalate,
     Gate,
+    Reply,
     Review,
     Stage,
     answer_in,
@@ -31,10 +33,12 @@ from ..._gating._internal import (
     STORE_TIMEOUT,
     Call,
     CurrentAttempt,
+    Raised,
     RunningCall,
     Unreadable,
     Unscored,
     after_review,
+    as_visible,
     claim,
     conformed,
     from_checkpoint,
@@ -46,7 +50,17 @@ from ..._gating._internal import (
     with_review,
     withdraw,
 )
-from ..._scoring import Context, FinishReason, Unscorable, as_context, is_control_flow
+from ..._scoring import (
+    Context,
+    FinishReason,
+    RubricResult,
+    Unscorable,
+    as_context,
+    criterion_results,
+    is_control_flow,
+    stamp_of,
+    with_credentials,
+)
 from ._step import Correction, ModelStep, Verdict, as_text
 
 ExtraContext: TypeAlias = Mapping[str, Any] | Callable[[dict[str, Any]], Mapping[str, Any]] | None
@@ -63,6 +77,7 @@ _lock = ForkSafeLock()
 
 Conform = Callable[[Any], Any] | None
 
+_CUT_OFF = ("length", "content_filter")
 _ALREADY_RUN = f"{DID_NOT_RUN} now. The call was approved, and may have run already."
 
 
@@ -255,7 +270,7 @@ class GatedRun:
             require_usable(review, ticket.attempt)
             if review.action == "edit":
                 try:
-                    await conformed(review.output, conform_edit, mode)
+                    await conformed(self._whole(review.output, value), conform_edit, mode)
                 except Exception as error:
                     raise ValueError(f"the edit does not fit: {error}") from error
             ticket = await resolve(ticket, review, recorder, mode)
@@ -392,26 +407,47 @@ class GatedRun:
 
     async def _after_review(self, call: Call, decision: Decision, pending: Any) -> Verdict:
         """An approval covers what the reviewer saw, whatever the framework now says is pending."""
-        gate, extract = self.gate, self._settings.extract
-        decision = await after_review(call, decision, Escalate(), self._mode)
-        ticket = decision.ticket
+        ticket, attempt, is_edited = decision.ticket, decision.attempt, False
         assert ticket is not None
-        if not decision.delivered or ticket.review is None or ticket.review.action != "approve":
-            return verdict_for(decision, gate)
-        if decision.stage == "output" and not decision.attempt.from_fallback:
-            return verdict_for(decision, gate)  # The adapter kept the reply itself.
-        if (
-            pending is not UNSET
-            and to_plain(extract(pending) if extract else pending) == ticket.output
-        ):
-            return verdict_for(replace(decision, output=pending), gate)
-        if ticket.output is None or (extract is not None and decision.stage == "tool_call"):
-            return refusal(decision, "the ticket does not hold the whole of what was approved")
-        try:
-            approved = await conformed(ticket.output, call.conform_edit, self._mode)
-        except Exception as error:
-            return refusal(decision, f"what was approved no longer fits: {type(error).__name__}")
-        return replace(verdict_for(replace(decision, output=approved), gate), is_edited=True)
+        action = None if ticket.review is None or ticket.is_void else ticket.review.action
+        if action == "edit" and pending is not UNSET:
+            attempt = replace(attempt, output=pending)  # It has the credentials.
+        elif action == "approve" and attempt.error is None:
+            try:
+                attempt, is_edited = await self._as_approved(call, attempt, ticket.output, pending)
+            except Exception as error:
+                cause = error if isinstance(error, Unscorable) else type(error).__name__
+                return refusal(decision, f"what was approved cannot be used: {cause}")
+        decision = replace(decision, attempt=attempt)
+        decision = await after_review(call, decision, Escalate(), self._mode)
+        verdict = verdict_for(decision, self.gate)
+        return replace(verdict, is_edited=True) if is_edited and decision.delivered else verdict
+
+    async def _as_approved(
+        self, call: Call, attempt: Attempt, seen: Any, pending: Any
+    ) -> tuple[Attempt, bool]:
+        """A stored attempt with the framework's own objects, and whether `pending` is not it."""
+        extract, result = self._settings.extract, attempt.result
+        if call.stage == "output" and not attempt.from_fallback:  # The adapter kept the reply.
+            if self._settings.binding_scorer is not None and isinstance(seen, dict | list):
+                with suppress(Exception):
+                    typed = answer_in(await conformed(seen, call.conform_edit, self._mode))
+                    result = RubricResult(typed, criterion_results(result), stamp_of(result))
+            return replace(attempt, result=result), False
+        if pending is not UNSET:
+            # A ticket of an older release has the credentials too.
+            scored = extract(pending) if extract else pending
+            if seen in (to_plain(as_visible(call, scored)), to_plain(scored)):
+                return replace(attempt, output=pending), False
+        if seen is None or (extract is not None and call.stage == "tool_call"):
+            raise Unscorable("the ticket does not hold the whole of it")
+        approved = await conformed(self._whole(seen, pending), call.conform_edit, self._mode)
+        return replace(attempt, output=approved), True
+
+    def _whole(self, reviewed: Any, pending: Any) -> Any:
+        if self._stage != "tool_call" or pending is UNSET:
+            return reviewed
+        return with_credentials(reviewed, pending, self._settings.rubric.share)
 
     def _count(self, verdict: Verdict, tool: str | None, turn: Hashable) -> None:
         decision = verdict.decision
@@ -450,6 +486,7 @@ class AnswerLoop:
     async def take(self, step: ModelStep, mode: Mode) -> Verdict:
         """Run the loop until there is an answer or a turn of tool calls."""
         self.call.conform, self.call.may_resume = step.conform, step.may_resume
+        self.call.schema = step.schema
         outcome = await runner.run(
             self.call, partial(self._attempt, step), mode, not step.can_retry
         )
@@ -465,13 +502,21 @@ class AnswerLoop:
             self._replies[len(call.state.attempts) + 1] = reply
             answer = await self._read(step, reply)
         except Exception as error:
-            if self._is_enforcing and not is_control_flow(error):
-                self._note(step, reply)
-            raise
-        if answer is TOOL_TURN:
+            if not self._is_enforcing or is_control_flow(error):
+                raise
+            answer = Raised(error)
+        # A tool call that was cut off may still parse, with half of its arguments.
+        refuses_half = self._is_enforcing and not call.settings.accept_truncated
+        if answer is TOOL_TURN and not (refuses_half and step.finish_reason(reply) in _CUT_OFF):
             return Unscored(reply)
-        self._note(step, reply)
-        return answer
+        ending = Reply(answer)
+        if reply is not None:
+            self._tool_turns, reason = 0, step.finish_reason(reply)
+            usage, response_id = step.usage(reply), step.response_id(reply)
+            ending = Reply(answer, reason, usage, response_id, reason in _CUT_OFF)
+        ended = {"finish_reason": FinishReason(reason)} if (reason := ending.finish_reason) else {}
+        call.replace_context(self._complete(lambda: {**ended, **step.context(reply)}))
+        return ending
 
     async def _read(self, step: ModelStep, reply: Any) -> Any:
         if self.call.scope.off:
@@ -484,14 +529,6 @@ class AnswerLoop:
             if self._is_enforcing:
                 raise
             return TOOL_TURN  # The framework deals with it as it would with no gate.
-
-    def _note(self, step: ModelStep, reply: Any) -> None:
-        call = self.call
-        if reply is not None:
-            self._tool_turns = 0
-            call.usage, call.finish_reason = step.usage(reply), step.finish_reason(reply)
-        ended = {"finish_reason": FinishReason(call.finish_reason)} if call.finish_reason else {}
-        call.replace_context(self._complete(lambda: {**ended, **step.context(reply)}))
 
     def _correction(self) -> Correction | None:
         call = self.call
