@@ -3,14 +3,10 @@
 add_gates(agent, GateHook(answers), GateHook(refunds, stage="tool_call", tools=["refund"]))
 """
 
-import inspect
-import json
 from collections import Counter
-from contextlib import ExitStack, aclosing
-from functools import partial
+from contextlib import aclosing
 from uuid import uuid4
 
-from pydantic import create_model
 from strands.hooks import AfterInvocationEvent, BeforeInvocationEvent
 from strands.middleware import (
     ExecuteToolStage,
@@ -47,10 +43,7 @@ def add_gates(agent, *hooks):
     gates = Gates(agent, hooks)
     agent.hooks.add_callback(BeforeInvocationEvent, gates.begin)
     agent.hooks.add_callback(AfterInvocationEvent, gates.end)
-    agent.add_middleware(InvokeModelStage, gates.before_model)
-    for hook in hooks:
-        if hook.stage == "output":
-            agent.add_middleware(InvokeModelStage, partial(gates.gate_answer, hook))
+    agent.add_middleware(InvokeModelStage, gates.gate_model)
     agent.add_middleware(ExecuteToolStage, gates.gate_tool)
 
 
@@ -67,8 +60,7 @@ class Step(kit.ModelStep):
     async def ask(self, correction):
         messages = list(self.request.messages)
         if correction and correction.feedback:
-            turns = [i for i, message in enumerate(messages) if message["role"] == "assistant"]
-            at = turns[-correction.tool_turns] if correction.tool_turns else len(messages)
+            at = correction.position(messages)
             draft = [said("assistant", correction.draft)] if correction.draft else []
             messages[at:at] = [*draft, said("user", correction.feedback)]
         reply = [event async for event in self.call_model(self.request.replace(messages=messages))]
@@ -88,8 +80,8 @@ class Step(kit.ModelStep):
         except ValueError as error:
             raise kit.Malformed(f"Call {name} with arguments that fit it. {error}") from None
 
-    def context(self, reply):
-        return context_of(self.request.agent.messages)
+    def messages(self, reply):
+        return [reply[-1].message]
 
     def conform(self, substitute):
         kind = self.output_tool.structured_output_model if self.output_tool else str
@@ -110,6 +102,14 @@ class Step(kit.ModelStep):
         call["input"] = answer.model_dump(mode="json", by_alias=True, round_trip=True)
         return [self.stop("tool_use", [{"toolUse": call}])]
 
+    def tool_turn(self, verdict):
+        """The reply's tool calls, with its text only if the gates accepted that."""
+        stop, kinds = verdict.reply[-1], {"toolUse"}
+        kinds |= {"text"} if verdict.value else set()
+        kinds |= set() if verdict.follows_feedback else {"reasoningContent"}
+        kept = [block for block in stop.message["content"] if block.keys() & kinds]
+        return self.stop(stop.stop_reason, kept or [{"text": "Cancelled."}])
+
     def stop(self, reason, content):
         message = {"role": "assistant", "content": content}
         return ModelStopReason(reason, message, dict(self.tokens), {"latencyMs": 0})
@@ -120,211 +120,110 @@ class Gates:
 
     def __init__(self, agent, hooks):
         self.agent, self.hooks = agent, hooks
-        self.runs, self.answered = {}, None
+        self.run, self.answered = None, None
 
-    def start(self, context):
-        self.runs, self.answered = {hook: hook.start(context) for hook in self.hooks}, None
-
-    async def close(self, error=None):
-        runs, self.runs = self.runs, {}
-        for run in runs.values():
-            await run.close(error)
-
-    def at(self, stage, tool=None):
-        hooks = [hook for hook in self.hooks if hook.stage == stage]
-        return [self.runs[hook] for hook in hooks if tool is None or hook.covers(tool)]
+    def start(self, history):
+        instructions = {"instructions": self.agent.system_prompt}
+        return kit.AgentGates(self.hooks, history, keys=lambda: instructions)
 
     async def begin(self, event):
-        def context():
-            return context_of([*self.agent.messages, *event.messages])
-
-        self.start(context)
+        event.messages = list(event.messages or ())
+        self.run = self.start(lambda: [*self.agent.messages, *event.messages])
         try:
-            if event.messages:  # A resumed run has no input.
-                await self.gate_input(event, context)
+            verdict = await self.run.input()
+            verdict.unwrap()
         except BaseException as error:
-            await self.close(error)  # Strands does not call `end` for a run that never began.
+            await self.end(event, error)  # Strands does not call `end` for a run that never began.
             raise
+        for message, text in self.run.replacements():
+            at = message.position - len(self.agent.messages)
+            messages = self.agent.messages if at < 0 else event.messages
+            messages[at] = message.origin | said("user", text)
+        self.answered = verdict if verdict.action == "substitute" else None
+        self.run.history = lambda: self.agent.messages
 
-    async def gate_input(self, event, context):
-        for run in self.at("input"):
-            text = "\n".join(text_of(each) for each in event.messages if each["role"] == "user")
-            verdict = await run.rule(text, context, conform_edit=partial(kit.to_type, kind=str))
-            value = verdict.unwrap()
-            if verdict.action == "substitute":
-                self.answered, event.messages = verdict, [said("user", "[withheld]")]
-                return
-            if verdict.is_edited:
-                event.messages = [said("user", value)]
-
-    async def end(self, event):
+    async def end(self, event, error=None):
+        run, self.run = self.run, None
         # Strands does not say which exception ended a run.
-        await self.close(None if event.result else RuntimeError("the run did not finish"))
+        await run.close(error or (None if event.result else RuntimeError("the run did not finish")))
 
-    async def before_model(self, request, call_model):
-        for run in self.runs.values():
-            run.require_progress()
-        if self.answered:
-            step = Step(request, call_model)
-            for event in step.answer_events(step.conform(self.answered.value)):
-                yield event
-        else:
-            async for event in call_model(request):
-                yield event
-
-    async def gate_answer(self, hook, request, call_model):
-        run = self.runs[hook]
-        if run.is_enforcing and output_tool_of(self.agent) and not request.tool_choice:
+    async def gate_model(self, request, call_model):
+        self.run.require_progress()
+        is_acting = self.run.enforces("output")
+        if is_acting and output_tool_of(self.agent) and not request.tool_choice:
             request = request.replace(tool_choice={"any": {}})  # Or it may answer in prose first.
         step = Step(request, call_model)
-        verdict = await run.answer(step)
-        if not run.is_enforcing:
-            events = verdict.reply
-        elif verdict.action == "tool_turn":
-            stop = verdict.reply[-1]
-            kept = [b for b in stop.message["content"] if "toolUse" in b or "reasoningContent" in b]
-            events = [step.stop(stop.stop_reason, kept or [{"text": "Cancelled."}])]
+        verdict = self.answered or await self.run.answer(step)
+        if verdict.action == "tool_turn":
+            events = [step.tool_turn(verdict)]
+        elif is_acting or self.answered:
+            events = step.answer_events(step.conform(verdict.unwrap()))
         else:
-            events = step.answer_events(verdict.unwrap())
+            events = verdict.reply
         for event in events:
             yield event
 
     async def gate_tool(self, call, run_tool):
         if call.tool is None or call.tool is output_tool_of(self.agent):
             events = [event async for event in run_tool(call)]
-        elif self.runs:
-            events = await ToolStep(self, call).events(run_tool)
+        elif self.run:
+            events = await gated_tool(self.run, call, run_tool)
         else:  # As in `agent.tool.refund(...)`, outside any run.
-            gates = Gates(self.agent, self.hooks)
-            gates.start(lambda: context_of(self.agent.messages))
+            run = self.start(lambda: self.agent.messages)
             try:
-                events = await ToolStep(gates, call).events(run_tool)
+                events = await gated_tool(run, call, run_tool)
             finally:
-                await gates.close()
+                await run.close()
         for event in events:
             yield event
 
 
-class ToolStep:
-    """One tool call, with the gates on its arguments and on its result."""
-
-    def __init__(self, gates, call):
-        self.call, self.name, self.runs = call, call.tool.tool_name, list(gates.runs.values())
-        self.before = gates.at("tool_call", self.name)
-        self.after = gates.at("tool_result", self.name)
-        # Some providers repeat call ids, so the key also names the reply that made the call.
-        call_id, latest = call.tool_use["toolUseId"], call.agent.messages[-1:]
-        is_from_model = any(each["toolUseId"] == call_id for each in blocks(latest, "toolUse"))
-        self.turn = latest[0]["tracking_id"] if is_from_model else None
-        self.key = self.turn and f"{self.turn}:{call_id}"
-
-    async def events(self, run_tool):
-        for index, run in reversed(list(enumerate(self.after))):
-            if verdict := await run.recall(self.key, tool=self.name):  # It ran before a pause.
-                later = self.after[index + 1 :] if verdict.action == "proceed" else []
-                return await self.gate_result([self.result_for(run, verdict)], later)
-        if refusal := await self.gate_arguments():
-            return [refusal]
-        with ExitStack() as stack:
-            for run in self.runs:
-                stack.enter_context(run.collecting_context())
-            async with aclosing(run_tool(self.call)) as running:
+async def gated_tool(gates, call, run_tool):
+    """The events of one tool call, or of what the model gets in its place."""
+    pending, note = pending_call(call), ""
+    verdict = await gates.reviewed_result(pending) or await gates.before_tool(pending)
+    if verdict.action == "proceed":
+        note, use = verdict.note, call.tool_use | {"input": kit.to_plain(verdict.value)}
+        with gates.collecting_context():
+            async with aclosing(run_tool(call.replace(tool_use=use))) as running:
                 events = [event async for event in running]
-        return await self.gate_result(events, self.after)
-
-    async def gate_arguments(self):
-        """The result to give in the tool's place, or `None` if the tool may run."""
-        verdicts, schema = {}, self.call.tool.tool_spec["inputSchema"]["json"]
-        for run in self.before:
-            validate, use = validator_of(self.call.tool, schema), self.call.tool_use
-            try:
-                arguments = validate(use["input"])
-            except ValueError as error:
-                if not run.is_enforcing:
-                    continue
-                return result(self.call, "error", str(error))
-            verdict = await self.rule(run, arguments, schema=schema, conform_edit=validate)
-            if verdict.action != "proceed":
-                return self.result_for(run, verdict)
-            if verdict.is_edited:
-                self.call = self.call.replace(tool_use=use | {"input": kit.to_plain(verdict.value)})
-            verdicts[run] = verdict
-        for run, verdict in verdicts.items():  # Last, so that a pause spends no approval.
-            if (verdict := await run.claim(verdict)).action != "proceed":
-                return self.result_for(run, verdict)
-        return None
-
-    async def gate_result(self, events, runs):
-        if any(run.is_enforcing for run in runs):
-            events = events[-1:]  # What the tool streamed is unscored, so it is dropped.
-        for run in runs if isinstance(events[-1], ToolResultEvent) else ():
-            verdict = await self.rule(run, value_of(events[-1].tool_result))
-            if verdict.action != "proceed":
-                return [self.result_for(run, verdict)]
-            if verdict.is_edited:
-                events = [self.result_for(run, verdict)]
-        return events
-
-    async def rule(self, run, value, **options):
-        context = partial(context_of, self.call.agent.messages)
-        return await run.rule(
-            value, context, tool=self.name, key=self.key, turn=self.turn, **options
-        )
-
-    def result_for(self, run, verdict):
-        if verdict.action == "wait" and self.key and run.gate.store is not None:
-            # A new name each time, since Strands does not stop twice for an answered interrupt.
-            self.call.interrupt(f"review-{uuid4().hex}", reason={"ticket": verdict.ticket.id})
-        if verdict.action in ("wait", "refuse"):
-            return result(self.call, "error", verdict.message)
-        return result(self.call, "success", verdict.value)
-
-
-def result(call, status, value):
-    text = value if isinstance(value, str) else json.dumps(kit.to_plain(value))
-    key = call.tool_use["toolUseId"]
-    return ToolResultEvent({"toolUseId": key, "status": status, "content": [{"text": text}]})
-
-
-def validator_of(tool, schema):
-    """Strands validates inside the tool, which is too late: "900" must be scored as 900."""
-    if not hasattr(tool, "__wrapped__"):
-        return partial(kit.to_type, kind=dict)  # No signature, as with an MCP tool.
-    fields = {
-        name: (object if p.annotation is p.empty else p.annotation, default_of(p))
-        for name, p in inspect.signature(tool.__wrapped__, eval_str=True).parameters.items()
-        if name in schema["properties"]
+        if not isinstance(events[-1], ToolResultEvent):
+            return events  # The tool has paused the run itself.
+        verdict = await gates.after_tool(pending, value_of(events[-1].tool_result))
+    if verdict.action == "proceed":
+        events[-1].tool_result["content"][:0] = [{"text": note}] if note else []
+        # What a tool streams is not scored.
+        return events[-1:] if gates.enforces("tool_result", pending.name) else events
+    if verdict.can_resume:
+        # A new name each time, since Strands does not stop twice for an answered interrupt.
+        call.interrupt(f"review-{uuid4().hex}", reason={"ticket": verdict.ticket.id})
+    result = {
+        "toolUseId": pending.id,
+        "status": "success" if verdict.action == "substitute" else "error",
+        "content": [{"text": verdict.message or kit.as_text(verdict.value)}],
+        kit.STATUS_KEY: "ran" if verdict.tool_ran else "refused",
     }
-    model = create_model(tool.tool_name, **fields)
-    return lambda arguments: dict(model.model_validate(arguments))
+    return [ToolResultEvent(result)]
 
 
-def default_of(parameter):
-    return ... if parameter.default is parameter.empty else parameter.default
+def pending_call(call):
+    use, latest = call.tool_use, call.agent.messages[-1:]
+    is_from_model = any(each["toolUseId"] == use["toolUseId"] for each in blocks(latest, "toolUse"))
+    turn = latest[0]["tracking_id"] if is_from_model else object()
+    return kit.PendingCall(
+        call.tool.tool_name,
+        use["input"],
+        id=use["toolUseId"],
+        # Some providers repeat call ids, so the key also names the reply that made the call.
+        key=f"{turn}:{use['toolUseId']}" if is_from_model else None,
+        turn=turn,
+        schema=call.tool.tool_spec["inputSchema"]["json"],
+    )
 
 
 def output_tool_of(agent):
     tools = agent.tool_registry.dynamic_tools.values()
     return next((tool for tool in tools if tool.tool_type == "structured_output"), None)
-
-
-def context_of(messages):
-    """The standard keys. Tool calls and their results are those since the prompt."""
-    prompt, plain, calls, results = "", [], [], []
-    for message in messages:
-        if text := text_of(message):
-            plain.append({"role": message["role"], "content": text})
-        if message["role"] == "user" and not blocks([message], "toolResult"):
-            prompt, calls, results = text, [], []
-        for use in blocks([message], "toolUse"):
-            calls.append({"name": use["name"], "args": use["input"], "id": use["toolUseId"]})
-        names = {call["id"]: call["name"] for call in calls}
-        for each in blocks([message], "toolResult"):
-            key = each["toolUseId"]
-            results.append({"name": names.get(key), "content": value_of(each), "id": key})
-            plain.append({"role": "tool", "content": text_of(each)})
-    tools = {"tool_calls": calls, "tool_results": results}
-    return {"prompt": prompt, "messages": plain, "sources": kit.sources_in(messages), **tools}
 
 
 def value_of(tool_result):

@@ -10,6 +10,7 @@ import openai
 import pytest
 from pydantic import ValidationError, create_model
 
+from rubricgate import chat_context
 from rubricgate.integrations import kit
 from rubricgate.testing import Paused, conformance_cases, gates_off
 
@@ -167,3 +168,20 @@ def test_an_agent_that_ignores_its_gates_fails_most_cases():
             case.run()
             passed.append(case.name.split("-")[-1])
     assert passed == ["retry_is_an_error", "approved_input_goes_on"]
+
+
+def test_a_long_history_that_is_changed_between_turns_is_read_again():
+    def context(history):
+        gates = kit.AgentGates([], lambda: history, conversation="same")
+        found = gates.context()
+        kit.run_sync(gates.close())
+        return found
+
+    history = [{"role": ("user", "assistant")[n % 2], "content": str(n)} for n in range(60)]
+    assert context(history) == chat_context(history)
+    history[10]["content"] = "changed in place"
+    history += [{"role": "user", "content": [{"type": "text", "text": "more"}]}, history[1]]
+    assert context(history) == chat_context(history)
+    history[-2]["content"][0]["text"] = "a part changed in place"
+    assert context(history) == chat_context(history)
+    assert context(history[8:]) == chat_context(history[8:])

@@ -48,7 +48,7 @@ FRAMEWORKS = {
     "strands": ("strands", "tests.conformance.test_strands", "streamed"),
 }
 
-LOOKUP = Say("Let me look.", [("lookup", {"order": "A17"})])
+LOOKUP = Say(calls=[("lookup", {"order": "A17"})])
 TRUE, FALSE, PAID = Say("It arrives in 3 days."), Say("It arrives in 5 days."), Say("It is paid.")
 
 

@@ -169,7 +169,7 @@ def test_a_direct_tool_call_is_gated_and_does_not_pause(model, tmp_path):
         add_gates(agent, GateHook(gate, stage="tool_call"))
 
         assert agent.tool.lookup(order="A17")["content"] == [{"text": "A17 has left."}]
-        assert "has not run" in agent.tool.lookup(order="B2")["content"][0]["text"]
+        assert "did not run" in agent.tool.lookup(order="B2")["content"][0]["text"]
         assert [ticket.output for ticket in store.tickets()] == [{"order": "B2"}]
 
 

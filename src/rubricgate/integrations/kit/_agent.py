@@ -57,6 +57,7 @@ class AgentGates(InputGates, OutputGates, ToolGates):
             error: The exception or cancellation that ended the run, if one did.
         """
         self._escalated = None
+        self._history.keep()
         for hook in list(self._runs):
             try:
                 await self.run_of(hook).close(error)

@@ -90,8 +90,9 @@ class RunGates:
         self.hooks, self.history, self.keys, self.sync = list(hooks), history, keys, sync
         self._tags = {} if conversation is None else {"conversation": str(conversation)}
         self._runs: dict[GateHook, GatedRun] = {}
-        self._history = History()
+        self._history = History(self._tags.get("conversation"))
         self._inputs_done: set[tuple[GateHook, str]] = set()
+        self._inputs_read: dict[tuple[GateHook, ...], list[Message]] = {}
         self._after_feedback: list[Any] = []
         self._escalated: Verdict | None = None
         self._calls: dict[Hashable, Progress] = {}

@@ -1,9 +1,11 @@
 """An agent's history as its gates see it: read once, and with refused input left out."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
-from itertools import chain
+import threading
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+from cachetools import TTLCache
 
 from ..._base import ForkSafeLock
 from ..._conversation import Conversation, Message, join_replies, read_message
@@ -11,7 +13,32 @@ from ..._conversation import Conversation, Message, join_replies, read_message
 WITHHELD = "[withheld]"
 """Stands in for a refused input, since some providers need the turns to alternate."""
 
+_SHORTEST_KEPT = 40
+_MOST_MESSAGES_KEPT = 20_000
+_SECONDS_KEPT = 600
+
+
+@dataclass
+class _Reading:
+    """A framework's messages, what they were read as, and the conversation that they add up to.
+
+    Attributes:
+        shapes: A copy of each message's fields, to notice one that is changed between two runs.
+        added: The messages that are in `conversation`.
+    """
+
+    natives: list[Any] = field(default_factory=list)
+    shapes: list[Any] = field(default_factory=list)
+    messages: list[Message] = field(default_factory=list)
+    added: list[Message] = field(default_factory=list)
+    conversation: Conversation = field(default_factory=Conversation)
+
+
 _lock = ForkSafeLock()
+# Long conversations wait here for their next turn, which then reads only what is new.
+_kept: TTLCache[Hashable, _Reading] = TTLCache(
+    _MOST_MESSAGES_KEPT, _SECONDS_KEPT, getsizeof=lambda reading: len(reading.natives)
+)
 
 
 class History:
@@ -21,25 +48,44 @@ class History:
         replaced: The text of users' messages, to what the model is to read in its place.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, conversation: Hashable) -> None:
         self.replaced: dict[str, str] = {}
-        self._natives: list[Any] = []
-        self._read: list[list[Message]] = []
-        self._added: list[Message] = []
-        self._conversation = Conversation()
+        self._key = conversation
+        self._reading = _Reading()
+        self._own_lock = threading.Lock()
 
     def read(self, natives: Iterable[Any]) -> list[Message]:
         natives = list(natives)
-        with _lock:
-            known, read = self._natives, self._read
-        # The last one is read again, since a framework may still have been adding to it.
-        pairs = enumerate(zip(known[:-1], natives, strict=False))
-        same = next((at for at, (a, b) in pairs if a is not b), min(len(known) - 1, len(natives)))
-        same = max(same, 0)
-        read = read[:same] + [read_message(m, at) for at, m in enumerate(natives[same:], same)]
-        with _lock:
-            self._natives, self._read = natives, read
-        return join_replies(chain.from_iterable(read))
+        with self._own_lock:
+            if not self._reading.natives and len(natives) >= _SHORTEST_KEPT:
+                with _lock:
+                    self._reading = _kept.pop(self._key_of(natives), self._reading)
+                same = _common_start(self._reading.shapes, list(map(_shape, natives)))
+            else:
+                same = _common_start(self._reading.natives, natives)
+            reading = self._reading
+            # The last one is read again, since a framework may still have been adding to it.
+            same = max(min(same, len(reading.natives) - 1), 0)
+            messages = reading.messages.copy()
+            while messages and (messages[-1].position >= same or messages[-1].role == "assistant"):
+                same = min(same, messages.pop().position)  # A reply may go on in the next message.
+            new = list(enumerate(natives[same:], same))
+            messages += join_replies(m for at, each in new for m in read_message(each, at))
+            reading.shapes[same:] = [_shape(each, dict) for _, each in new]
+            reading.natives, reading.messages = natives, messages
+        return messages
+
+    def keep(self) -> None:
+        """Leave what has been read for the conversation's next run."""
+        with self._own_lock:
+            reading, self._reading = self._reading, _Reading()
+        if _SHORTEST_KEPT <= len(reading.natives) <= _MOST_MESSAGES_KEPT:
+            with _lock:
+                _kept[self._key_of(reading.natives)] = reading
+
+    def _key_of(self, natives: list[Any]) -> Hashable:
+        """Two conversations may share a key, at the cost of reading one of them afresh."""
+        return self._key or tuple(m.text for each in natives[:6] for m in read_message(each, 0))
 
     def context(
         self,
@@ -48,22 +94,40 @@ class History:
     ) -> dict[str, Any]:
         """The standard keys after these messages."""
         messages = list(map(self._as_ruled, messages) if self.replaced else messages)
-        with _lock:
-            added, conversation = self._added, self._conversation
-            self._added, self._conversation = [], Conversation()  # It is ours until we are done.
-        if messages[: len(added)] != added:
-            added, conversation = [], Conversation()
-        for message in messages[len(added) :]:
-            conversation.add(message)
-        context = keys(conversation)
-        with _lock:
-            self._added, self._conversation = messages, conversation
-        return context
+        with self._own_lock:
+            reading = self._reading
+            added, reading.added = reading.added, []  # It stays empty if adding fails.
+            if not added or messages[: len(added)] != added:
+                added, reading.conversation = [], Conversation()
+            for message in messages[len(added) :]:
+                reading.conversation.add(message)
+            reading.added = messages
+            return keys(reading.conversation)
 
     def _as_ruled(self, message: Message) -> Message:
         if message.role != "user" or (text := self.replaced.get(message.full_text)) is None:
             return message
         return replace(message, text=text, documents=())
+
+
+def _common_start(old: list[Any], new: list[Any]) -> int:
+    length = min(len(old), len(new))
+    try:
+        if old[:length] == new[:length]:
+            return length
+        return next(at for at in range(length) if old[at] is not new[at] and old[at] != new[at])
+    except Exception:  # A tool's result may be an array, which has no single truth value.
+        return 0
+
+
+def _shape(native: Any, copy: Callable[[Any], Any] | None = None) -> Any:
+    """The fields of a message and of its parts."""
+    fields = native if type(native) is dict else getattr(native, "__dict__", None)
+    if fields is None:
+        return native
+    parts = fields.get("parts") or fields.get("content")
+    shapes = [_shape(part, copy) for part in parts] if type(parts) is list else None
+    return fields if copy is None else copy(fields), shapes
 
 
 def unanswered(messages: Sequence[Message]) -> range:

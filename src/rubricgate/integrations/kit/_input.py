@@ -26,8 +26,17 @@ from ._step import Verdict
 _REMEMBERED_INPUTS = 100_000
 _as_input = partial(to_type, kind=str)
 _lock = ForkSafeLock()
-# By gate, the hash of each recent input and whether it passed, so a history is not scored again.
-_inputs_seen: WeakKeyDictionary[Gate, FIFOCache[int, bool]] = WeakKeyDictionary()
+
+
+class _Memory:
+    """The hashes of a gate's recent inputs, so that a history is not scored again on each turn."""
+
+    def __init__(self) -> None:
+        self.passed: FIFOCache[int, None] = FIFOCache(_REMEMBERED_INPUTS)
+        self.refused: FIFOCache[int, None] = FIFOCache(_REMEMBERED_INPUTS)
+
+
+_memories: WeakKeyDictionary[Gate, _Memory] = WeakKeyDictionary()
 
 
 class InputGates(RunGates):
@@ -60,18 +69,24 @@ class InputGates(RunGates):
             return Verdict("proceed")
         messages, acting = self._messages(), self._acting(hooks)
         new, replaced = unanswered(messages), self._history.replaced
+        passed = [self._memory(hook).passed for hook in acting]
+        read = self._inputs_read.get(tuple(hooks), [])
+        start = len(read) if messages[: len(read)] == read else 0
         todo = [
             (at, message)
-            for at, message in enumerate(messages)
+            for at, message in enumerate(messages[start:], start)
             if message.role == "user" and message.full_text != WITHHELD
-            if any((hook, message.full_text) not in self._inputs_done for hook in hooks)
             if not (is_cleared and is_cleared(message))
+            if at in new or not all(hash(message.full_text) in each for each in passed)
+            if any((hook, message.full_text) not in self._inputs_done for hook in hooks)
         ]
         # The new ones stay withheld if the run ends before the gates have ruled.
         replaced |= {m.full_text: WITHHELD for at, m in todo if at in new and acting}
         for count, (at, message) in enumerate(todo, 1):
             text, context = message.full_text, partial(self._input_context, messages, at)
-            is_resent = count < len(todo) and any(self._seen(h, text) is False for h in acting)
+            is_resent = count < len(todo) and any(
+                hash(text) in self._memory(h).refused for h in acting
+            )
             if at in new and not is_resent:
                 named = key if key is None or count == len(todo) else f"{key}/{at}"
                 verdict = await self._rule_on_input(text, hooks, context, named, conform, around)
@@ -85,6 +100,7 @@ class InputGates(RunGates):
             else:
                 replaced[text] = ruled
             self._inputs_done |= {(hook, each) for hook in hooks for each in (text, ruled)}
+        self._inputs_read[tuple(hooks)] = messages
         return Verdict("proceed")
 
     def replacements(self) -> list[tuple[Message, str]]:
@@ -129,7 +145,9 @@ class InputGates(RunGates):
     async def _recheck(self, text: str, hooks: Sequence[GateHook], context: GatherContext) -> str:
         """What the model may read of an earlier input."""
         for _ in range(MAX_RULINGS):
-            hook = next((hook for hook in hooks if not self._seen(hook, text)), None)
+            hook = next(
+                (hook for hook in hooks if hash(text) not in self._memory(hook).passed), None
+            )
             if hook is None:
                 return text
             passed = await self.run_of(hook).recheck(text, partial(_with_prompt, context, text))
@@ -138,17 +156,16 @@ class InputGates(RunGates):
             self._remember(hook, text := passed, True)
         return WITHHELD
 
-    def _seen(self, hook: GateHook, text: str) -> bool | None:
+    def _memory(self, hook: GateHook) -> _Memory:
         gate = self.run_of(hook).gate
         with _lock:
-            return _inputs_seen[gate].get(hash(text)) if gate in _inputs_seen else None
+            return _memories.get(gate) or _memories.setdefault(gate, _Memory())
 
     def _remember(self, hook: GateHook, text: str, has_passed: bool) -> None:
-        gate = self.run_of(hook).gate
+        memory = self._memory(hook)
         with _lock:
-            if gate not in _inputs_seen:
-                _inputs_seen[gate] = FIFOCache(_REMEMBERED_INPUTS)
-            _inputs_seen[gate][hash(text)] = has_passed
+            (memory.refused if has_passed else memory.passed).pop(hash(text), None)
+            (memory.passed if has_passed else memory.refused)[hash(text)] = None
 
 
 def _with_prompt(context: GatherContext, text: str) -> Mapping[str, Any]:

@@ -14,6 +14,7 @@ from ..._conversation import (
     read_messages,
 )
 from ..._gating import TOOL_TURN, UNSET, Usage
+from ..._scoring import Unscorable
 from ._gates import Around, Hooks, RunGates
 from ._hook import GateHook
 from ._run import Conform
@@ -55,7 +56,7 @@ class OutputGates(RunGates):
         """Rule on an answer that the model cannot be asked for again, such as a callback's.
 
         Args:
-            value: The answer.
+            value: The answer, or an `Unscorable` for one that cannot be read.
             conform: Fits a fallback or an edit to the agent's output type, or raises.
             hooks: The gates to ask. By default, all.
         """
@@ -185,6 +186,8 @@ class FinishedStep(ModelStep):
         return None
 
     async def read(self, reply: None) -> Any:
+        if isinstance(self._value, Unscorable):
+            raise self._value
         return self._value
 
     def conform(self, substitute: Any) -> Any:

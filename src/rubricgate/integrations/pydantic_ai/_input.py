@@ -14,6 +14,7 @@ from pydantic_ai.messages import (
     SystemPromptPart,
     TextContent,
     TextPart,
+    ToolReturnPart,
     UserPromptPart,
 )
 from pydantic_ai.models import ModelRequestContext
@@ -42,6 +43,7 @@ class InputHooks(AnsweringHooks):
         super().__init__(hook, id)
         # By time, since a history processor may rewrite a prompt that has been ruled on.
         self._cleared: set[datetime] = set()
+        self._has_ruled = False
         self._attachments: list[UserPromptPart] = []
 
     def get_ordering(self) -> CapabilityOrdering:
@@ -61,7 +63,7 @@ class InputHooks(AnsweringHooks):
         parts = request_context.model_request_parameters.instruction_parts or ()
         self.run.instructions = "\n\n".join(part.content for part in parts)
         # Now, since what a tool enqueued will join the same request, and is input.
-        self._attachments = _prompts_in([m for m in _latest(ctx) if m.run_id == ctx.run_id])
+        self._attachments = _attachments_in(ctx)
         try:
             await self._rule(ctx, request_context)
             return await handler(request_context)
@@ -91,13 +93,18 @@ class InputHooks(AnsweringHooks):
             return answers[-1].value
 
         gates, latest = self.gates(ctx), _latest(ctx)
-        self.run.prompts |= {p.timestamp for p in _prompts_in(latest) if p not in self._attachments}
+        new = {p.timestamp for p in _prompts_in(latest) if p not in self._attachments}
+        if self._has_ruled and new <= self._cleared:
+            return
+        self.run.prompts |= new
         earlier = ctx.messages[: len(ctx.messages) - len(latest)]
         marked = {time for m in earlier if m.metadata for time in m.metadata.get(CLEARED, ())}
 
         def is_cleared(message: Message) -> bool:
             time = message.origin.timestamp
-            return time in self._cleared or time.timestamp() in marked
+            if self._has_ruled:
+                return time in self._cleared or time not in new
+            return time.timestamp() in marked
 
         try:
             verdict = await gates.input(conform=conform, is_cleared=is_cleared)
@@ -113,16 +120,17 @@ class InputHooks(AnsweringHooks):
                 _refuse_copies(message.text, text, ctx, request)
                 self.run.prompt = _content(message.origin, text)
                 set_prompt(ctx, self.run.prompt)
+        self._cleared, self._has_ruled = self._cleared | new, True
         if gates.enforces("input"):
             self._mark_cleared(ctx)
-        self._cleared |= {prompt.timestamp for prompt in _prompts_in(ctx.messages)}
 
     def _mark_cleared(self, ctx: RunContext[Any]) -> None:
         """A later turn may run in another process, which must not undo a person's approval."""
-        said = [m.origin for m in read_messages(self.run.history()) if m.role == "user"]
         for request in _latest(ctx):
-            if times := [p.timestamp.timestamp() for p in _prompts_in([request]) if p in said]:
-                request.metadata = {**(request.metadata or {}), CLEARED: times}
+            times = [p.timestamp for p in _prompts_in([request]) if p.timestamp in self._cleared]
+            if times:
+                marks = {CLEARED: [time.timestamp() for time in times]}
+                request.metadata = {**(request.metadata or {}), **marks}
 
 
 def _latest(ctx: RunContext[Any]) -> list[ModelRequest]:
@@ -137,6 +145,13 @@ def _latest(ctx: RunContext[Any]) -> list[ModelRequest]:
 
 def _prompts_in(messages: list[Any]) -> list[UserPromptPart]:
     return [part for each in messages for part in each.parts if isinstance(part, UserPromptPart)]
+
+
+def _attachments_in(ctx: RunContext[Any]) -> list[UserPromptPart]:
+    """A prompt beside this run's tool results came from a tool, unless the caller passed it."""
+    own = [request for request in _latest(ctx) if request.run_id == ctx.run_id]
+    with_results = [r for r in own if any(isinstance(part, ToolReturnPart) for part in r.parts)]
+    return [prompt for prompt in _prompts_in(with_results) if prompt.content != ctx.prompt]
 
 
 def _content(prompt: UserPromptPart, text: str) -> Any:
