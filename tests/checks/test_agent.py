@@ -86,7 +86,7 @@ def test_only_a_whole_value_or_key_vouches(key):
 
 def test_a_path_narrows_the_origin_and_may_lead_nowhere_yet():
     check = checks.comes_from("results.customer.*.orders")
-    context = before("cancel", user("Hi") + call("customer", CUSTOMER))
+    context = before("cancel", user("Hi") + call("customer", "Who?") + call("customer", CUSTOMER))
     assert passes(check, "A-17", **context)
     assert result(check, "card_1", **context).remedy == "not_allowed"
     early = before("cancel", user("Hi"))

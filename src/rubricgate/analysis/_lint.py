@@ -8,7 +8,7 @@ from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from .._base import SYNC, leaves, run_sync, suggest, to_type
-from .._datasets import Reader
+from .._datasets import Data, Reader
 from .._gating import (
     UNSET,
     Accept,
@@ -36,6 +36,7 @@ from .._scoring import (
 )
 from ._batches import Definition, leaf_checks, rubric_of
 from ._estimates import Interval, tidy
+from ._lint_agent import agent_flaws, likely_stage, tools_seen_in
 from ._text import clip, listed
 
 _MOST_JUDGED = 5
@@ -78,28 +79,33 @@ class Flaw:
         return f"{self.code}: {self.message}"
 
 
-def lint(rubric: Rubric | Gate) -> list[Flaw]:
+def lint(rubric: Rubric | Gate, *, logs: Data | None = None) -> list[Flaw]:
     """Find common mistakes in a rubric. No judge or model is called.
 
     Args:
         rubric: The rubric, or a gate, whose policy is then looked at too.
+        logs: Conversations, as `replay` takes them, in which to look up the tools, arguments and
+            paths that the rubric names.
 
     Returns:
         The flaws; an empty list if there are none.
     """
     gate = rubric if isinstance(rubric, Gate) else None
     rubric = rubric_of(rubric)
+    seen = None if logs is None else tools_seen_in(logs)
+    is_for_answers = likely_stage(rubric, gate) == "output"
     return [
         *_judging(rubric),
         *(_misplaced_acceptance(gate) if gate else ()),
         *(_unreachable_bands(gate) if gate else ()),
-        *_accepted_non_answers(rubric, gate),
+        *(_accepted_non_answers(rubric, gate) if is_for_answers else ()),
+        *(Flaw(*flaw) for flaw in agent_flaws(rubric, gate, seen)),
         *_unenforced_safety(rubric, gate),
         *_backspaces(rubric),
-        *(Flaw("unknown-field", message) for message in unknown_fields(rubric)),
+        *(Flaw("unknown-field", message) for message in _unknown_fields(rubric)),
         *(
             Flaw("unfit-substitute", message)
-            for message in (unfit_substitutes(gate) if gate else ())
+            for message in (_unfit_substitutes(gate) if gate else ())
         ),
     ]
 
@@ -143,7 +149,7 @@ class _AnyContext(Context):
     """Has unrelated text under every key, so that checks against the context can run."""
 
     def __missing__(self, key: str) -> Any:
-        return [] if key == "tool_calls" else "Zebras graze."
+        return [] if key in ("tool_calls", "tool_history") else "Zebras graze."
 
     def __contains__(self, key: object) -> bool:
         return True
@@ -157,7 +163,7 @@ def _accepted_non_answers(rubric: Rubric, gate: Gate | None) -> Iterator[Flaw]:
         guards = [
             part for part in criterion_results(result) if part.required or part.name in watched
         ]
-        if any(part.status != "passed" for part in guards):
+        if any(part.status not in ("passed", "not_applicable") for part in guards):
             continue
         if gate is None:
             is_accepted = result.score >= _USUAL_FLOOR
@@ -236,6 +242,8 @@ def _unreachable_bands(gate: Gate) -> Iterator[Flaw]:
 def _reachable_scores(gate: Gate) -> list[Interval]:
     """The scores that an output can have and still be routed by its score."""
     rubric = gate.rubric
+    if any(criterion.tools and criterion.weight for criterion in rubric.criteria):
+        return [(0, 1)]  # Each tool has weights of its own.
     total = sum(criterion.weight for criterion in rubric.criteria)
     reachable: list[Interval] = [(0, 0)]
     for criterion, definition in zip(
@@ -285,7 +293,7 @@ def _merged(spans: list[Interval]) -> list[Interval]:
     return merged
 
 
-def unknown_fields(rubric: Rubric) -> Iterator[str]:
+def _unknown_fields(rubric: Rubric) -> Iterator[str]:
     """A message for each criterion whose `field` is not in the output type."""
     kind = rubric.output_type
     for criterion in rubric.criteria:
@@ -297,7 +305,7 @@ def unknown_fields(rubric: Rubric) -> Iterator[str]:
             )
 
 
-def unfit_substitutes(gate: Gate) -> Iterator[str]:
+def _unfit_substitutes(gate: Gate) -> Iterator[str]:
     """A message for each fixed fallback or `meanwhile` value that is not of the output type."""
     if gate.extract is not None:  # A substitute then stands for more than what is scored.
         return

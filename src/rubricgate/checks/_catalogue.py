@@ -7,6 +7,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from decimal import Decimal
@@ -180,7 +181,7 @@ def look_up(context: Mapping[str, Any] | None, path: str) -> Any:
         return context[path]
     try:
         if has_wildcard(path):
-            return [value for _, value in select(context, path)]
+            return list(_matches(context, path))
         return pick(context, path)
     except LookupError:
         # A saved context has lost the rule that a tool that has not run has no results.
@@ -193,6 +194,14 @@ def look_up(context: Mapping[str, Any] | None, path: str) -> Any:
         ):
             return []
         raise MissingContext(path) from None
+
+
+def _matches(value: Any, path: str) -> Iterator[Any]:
+    """Items that lack the rest of the path are skipped: "no such order" has no `items`."""
+    head, star, rest = path.partition("*.")
+    for _, item in select(value, f"{head}*" if star else path):
+        with suppress(LookupError):
+            yield from _matches(item, rest) if star else [item]
 
 
 def _scorer_options(check: BuiltIn) -> dict[str, Any]:

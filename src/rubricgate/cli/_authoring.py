@@ -2,11 +2,13 @@
 
 import json
 from dataclasses import asdict
+from pathlib import Path
 
 import click
 
 from .. import analysis
 from .._base import printable
+from ..analysis._authoring import TEMPLATES, write_template
 from ..files import json_schema
 from ._arguments import json_option
 from ._batches import exit_with
@@ -15,11 +17,16 @@ from ._rubrics import find_rubric, find_subject, rubric_options
 
 @click.command()
 @click.argument("rubric")
+@click.option(
+    "--logs",
+    type=click.Path(exists=True),
+    help="Conversations, as for replay, in which to look up the tools and arguments that it names.",
+)
 @rubric_options
 @json_option
-def lint(rubric: str, as_json: bool) -> None:
+def lint(rubric: str, logs: str | None, as_json: bool) -> None:
     """Find common mistakes in a rubric and its policy. Exits 1 if there are any."""
-    flaws = analysis.lint(find_subject(rubric))
+    flaws = analysis.lint(find_subject(rubric), logs=logs)
     if as_json:
         click.echo(json.dumps({"flaws": [asdict(flaw) for flaw in flaws]}))
     else:
@@ -35,20 +42,33 @@ def schema() -> None:
 
 
 @click.command()
-@click.argument("path", default="rubric.yaml", type=click.Path(dir_okay=False))
+@click.argument("path", default="rubric.yaml", type=click.Path(path_type=Path))
 @click.option(
     "--template",
-    type=click.Choice(["starter", "rag", "support", "tools"], case_sensitive=False),
+    type=click.Choice(TEMPLATES, case_sensitive=False),
     default="starter",
     show_default=True,
-    help="For any text, answers from retrieved sources, replies to customers, or tool calls.",
+    help="For any text, answers from retrieved sources, replies to customers, tool calls, or a "
+    "tool-using agent.",
 )
 @json_option
-def init(path: str, template: str, as_json: bool) -> None:
-    """Write a first rubric to PATH, by default rubric.yaml."""
-    written = str(analysis.init(path, template=template))
-    advice = f"Wrote {written}; edit it, then run: rubricgate score {written} outputs.jsonl"
-    click.echo(json.dumps({"path": written}) if as_json else advice)
+def init(path: Path, template: str, as_json: bool) -> None:
+    """Write a first rubric to PATH, by default rubric.yaml.
+
+    The agent template is two gates, answers.yaml and tools.yaml, and its PATH may be a folder.
+    """
+    paths = [str(each) for each in write_template(path, template)]
+    if as_json:
+        click.echo(json.dumps({"path": paths[0]} | ({"paths": paths} if paths[1:] else {})))
+    elif paths[1:]:
+        gates = " ".join(f"--gate {each}" for each in paths)
+        click.echo(
+            f"Wrote {' and '.join(paths)}; edit them, then run: rubricgate replay LOGS {gates}"
+        )
+    else:
+        click.echo(
+            f"Wrote {paths[0]}; edit it, then run: rubricgate score {paths[0]} outputs.jsonl"
+        )
 
 
 @click.command("warm-up")
