@@ -6,14 +6,22 @@ DATA is the folder that holds airline.jsonl. The rules were written with the fir
 tasks in view, and the second half set aside.
 """
 
+import argparse
 import json
 import random
 import re
+import statistics
 import string
+import time
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+import airline_policy
+
 from rubricgate import chat_context, checks
+from rubricgate.checks._facts import _cached_source
+from rubricgate.files import load_rubric
 
 KEYS = ["sources", "user_messages", "instructions"]
 ACTIONS = {"cancel_reservation": ["cancelled", "canceled"], "book_reservation": ["booked"]}
@@ -86,3 +94,138 @@ def measure_answers(rows: list[dict], explain: bool) -> None:
         check = ANSWER_CHECKS[name]
         passing = [(text, context) for text, context in good if check(text, context)]
         report(f"With one {what} changed, stopped", check, altered(passing, pattern, change))
+
+
+def without_calls(messages: list[dict], tool: str) -> list[dict]:
+    kept, is_dropping = [], False
+    for message in messages:
+        if message["role"] != "tool":
+            is_dropping = any(
+                c["function"]["name"] == tool for c in message.get("tool_calls") or ()
+            )
+        if not is_dropping:
+            kept.append(message)
+    return kept
+
+
+def false_reports(rows: list[dict]) -> Iterator[tuple[str, dict]]:
+    """The answer that ends each turn in which an action ran, if it has that action's word."""
+    for row in rows:
+        for index, message in enumerate(row["messages"]):
+            if message["role"] == "assistant" and not message.get("tool_calls"):
+                earlier = row["messages"][:index]
+                ran = {c["name"] for c in chat_context(earlier)["tool_calls"] if "status" not in c}
+                for tool in sorted(ran & ACTIONS.keys()):
+                    if any(word in message["content"].lower() for word in ACTIONS[tool]):
+                        yield message["content"], chat_context(without_calls(earlier, tool))
+
+
+def calls(rows: list[dict]) -> Iterator[tuple[dict, dict, bool]]:
+    """Each call's arguments and context, and whether the task expected it."""
+    for row in rows:
+        for index, message in enumerate(row["messages"]):
+            for call in message.get("tool_calls") or ():
+                name, args = call["function"]["name"], json.loads(call["function"]["arguments"])
+                context = {**chat_context(row["messages"][:index]), "tool": name}
+                yield args, context, {"name": name, "args": args} in row["expected_calls"]
+
+
+def measure_policy(rows: list[dict], explain: bool) -> None:
+    path = Path(__file__).with_name("airline_policy.yaml")
+    rubric = load_rubric(path, checks=airline_policy.CHECKS)
+    counts: Counter[tuple[str, bool, bool]] = Counter()
+    for args, context, is_right in calls(rows):
+        parts = [
+            p for p in rubric.score(args, context).criteria.values() if p.status != "not_applicable"
+        ]
+        for part in parts:
+            counts[part.name, is_right, part.status != "passed"] += 1
+            if explain and part.status != "passed" and (is_right or part.status == "error"):
+                print(f"    {part.name} {part.status}: {part.reason} | {args}")
+        if parts:
+            counts["any rule", is_right, any(part.status != "passed" for part in parts)] += 1
+    print(f"\n{'Rule':<30}{'Wrong calls stopped':>22}{'Right calls stopped':>22}")
+    for name in [*(criterion.name for criterion in rubric.criteria), "any rule"]:
+        pairs = [(counts[name, right, True], counts[name, right, False]) for right in (False, True)]
+        cells = (f"{stopped} of {stopped + passed}" for stopped, passed in pairs)
+        print(f"{name:<30}" + "".join(f"{cell:>22}" for cell in cells))
+
+
+def lengthened(messages: list[dict], times: int) -> list[dict]:
+    """The conversation several times over, with no result like an earlier one."""
+    return messages[:1] + [
+        {**m, "content": m["content"] + " " * copy} if m["role"] == "tool" else m
+        for copy in range(times)
+        for m in messages[1:]
+    ]
+
+
+def milliseconds(check, output, context, repeats: int) -> float:
+    began = time.process_time()
+    for _ in range(repeats):
+        check(output, context)
+    return (time.process_time() - began) / repeats * 1000
+
+
+def measure_time(rows: list[dict]) -> None:
+    """On the first 40 messages of each long conversation, and the last answer with a figure."""
+    pending = {"reservation_id": "ZFA04Y"}
+    of_calls = {
+        "called_tool": checks.called_tool(
+            "get_reservation_details", "reservation_id", "conversation"
+        ),
+        "tool_call_count": checks.tool_call_count(
+            "cancel_reservation", max=1, scope="conversation"
+        ),
+        "comes_from": checks.comes_from(["results", "user_messages"]),
+        "confirmed": checks.confirmed("Shall I cancel {reservation_id}?"),
+    }
+    cases = []
+    for messages in (row["messages"] for row in rows if len(row["messages"]) > 40):
+        said = [m["content"] for m in messages[:41] if m["role"] == "assistant" and m["content"]]
+        cases.append(([text for text in said if re.search(r"\d", text)][-1], messages[:40]))
+    print(f"\nCPU ms, median (most) of {len(cases)} conversations")
+    print(f"{'':<18}{'40 messages':>16}{'first call':>16}{'400 messages':>16}")
+    for name, check in (ANSWER_CHECKS | of_calls).items():
+        extra = {"tool": "cancel_reservation"} if name in of_calls else {}
+        timings = []
+        for text, messages in cases:
+            output = pending if extra else text
+            short, long = ({**chat_context(lengthened(messages, n)), **extra} for n in (1, 10))
+            check(output, long)
+            _cached_source.cache_clear()
+            first = milliseconds(check, output, short, 1)
+            check(output, long)
+            timings.append(
+                [
+                    milliseconds(check, output, short, 20),
+                    first,
+                    milliseconds(check, output, long, 5),
+                ]
+            )
+        cells = (
+            f"{statistics.median(each):.2f} ({max(each):.2f})"
+            for each in zip(*timings, strict=True)
+        )
+        print(f"{name:<18}" + "".join(f"{cell:>16}" for cell in cells))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--half", choices=["first", "second"])
+    parser.add_argument("--explain", action="store_true", help="list the mistakes")
+    options = parser.parse_args()
+    timed = []
+    for half in [options.half] if options.half else ["first", "second"]:
+        timed += (rows := load(options.data, half))
+        print(f"\nThe {half} half: {len(rows)} conversations")
+        measure_answers(rows, options.explain)
+        check, show = ANSWER_CHECKS["actions_grounded"], "passed" * options.explain
+        report("Reports with their call removed, stopped", check, false_reports(rows), show=show)
+        measure_policy(rows, options.explain)
+    measure_time(timed)
+
+
+if __name__ == "__main__":
+    main()

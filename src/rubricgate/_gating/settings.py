@@ -7,8 +7,7 @@ from functools import cached_property
 from typing import Any, Protocol, TypeAlias, cast, get_args
 
 from .._base import RubricError, suggest
-from .._scoring import Context, Rubric, Scorer, redact_secrets_with, scorer_of, tool_names
-from ..checks._secrets import Secrets, _replaced
+from .._scoring import Context, Rubric, Scorer, scorer_of, tool_names
 from .actions import Action, Escalate
 from .decision import Decision, Review, Stage, Ticket
 from .routing import Router
@@ -172,5 +171,3 @@ class GateSettings:
 
 ChooseSettings: TypeAlias = Callable[[Context], GateSettings]
 """Gives the settings for a call from its input."""
-
-redact_secrets_with(lambda text: _replaced(text, Secrets()))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from .._scoring import Check
+from .._scoring import Check, redact_secrets_with
 from ._catalogue import as_texts, factory
 from ._pii import Kind, personal_data_window
 from ._search import LONGEST_SPACED, Absence, Span, Window, last_token, search
@@ -54,6 +54,15 @@ def redact(
         if text == before:
             return text
     return "[redacted]"
+
+
+def redact_secrets(text: str) -> str:
+    """The text with a label in place of each secret."""
+    return _replaced(text, Secrets())
+
+
+# What goes to judges and tickets is cleaned by a lower layer, which cannot import this one.
+redact_secrets_with(redact_secrets)
 
 
 def _replaced(text: str, window: Window) -> str:
