@@ -39,14 +39,13 @@ def test_scrub_covers_all_text_of_the_context_and_rationales(url):
         ticket = escalate(store, "bad", context, rubric=rubric)
         gate_on(store).decide("good", context)
         store.backfill(judged({"tone": (1, "says private")}, version=2))
-        threads.remove(threading.current_thread())  # The backfill's.
         assert ticket.context == context
         scrubbed = {"q": "***", "history": [{"said": "a *** thing"}], "count": 2}
         assert [decision.context for decision in store.decisions()] == [scrubbed] * 2
         assert "private" not in everything_in(store) + str(
             sql(store, "SELECT * FROM rubricgate_search")
         )
-        assert threads
+        assert threads - {threading.current_thread()}
 
 
 @pytest.mark.parametrize("scrub", [lambda text: 1 / 0, lambda text: None])

@@ -6,11 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from rubricgate.store import Store, StoreError, _database
-from rubricgate.store import _writer as buffer
-from rubricgate.store import _writer as commits
+from rubricgate.store import _writer
 from tests.postgres import PASSWORD
 
-from .helpers import escalate, events, gate_on, locked, stopped, until
+from .helpers import escalate, escalation, events, gate_on, locked, recorder_on, stopped, until
 
 
 def test_a_healthy_database_drops_nothing_from_threads_or_tasks(url):
@@ -80,8 +79,8 @@ def test_a_service_can_start_during_an_outage(postgres, logs):
 
 
 def test_a_write_that_is_stuck_holds_up_no_call_for_long(url, monkeypatch):
-    monkeypatch.setattr(buffer, "_CALLER_PATIENCE", 0.2)
-    monkeypatch.setattr(commits, "COMMIT_TIMEOUT", 0.2)
+    monkeypatch.setattr(_writer, "_CALLER_PATIENCE", 0.2)
+    monkeypatch.setattr(_writer, "COMMIT_TIMEOUT", 0.2)
     with Store(url, buffer=5) as store:
         gate = gate_on(store)
         with locked(url):
@@ -110,11 +109,31 @@ def test_a_record_that_the_database_refuses_does_not_block_the_others(postgres):
 
 
 def test_long_texts_are_written_in_small_batches(monkeypatch):
-    monkeypatch.setattr(buffer, "_BATCH_CHARACTERS", 10_000)
+    monkeypatch.setattr(_writer, "_BATCH_CHARACTERS", 10_000)
     with Store(":memory:", keep_text="all") as store:
-        held, sizes = store._parts.buffer, []
-        held._write = lambda batch, write=held._write: (sizes.append(len(batch)), write(batch))
+        held, sizes = store._parts.writer, []
+        held._save = lambda batch, _, save=held._save: (sizes.append(len(batch)), save(batch))
         gate = gate_on(store)
         for _ in range(30):
             gate.decide("good " * 800)
         assert (len(store.decisions()), max(sizes)) == (30, 3)
+
+
+def test_a_ticket_does_not_wait_for_the_buffer_to_be_scrubbed(tmp_path):
+    has_begun, may_go_on, seen = threading.Event(), threading.Event(), []
+
+    def scrub(text):
+        has_begun.set()
+        may_go_on.wait(30)
+        seen.append(text)
+        return text
+
+    with Store(tmp_path / "gate.db", keep_text="all", scrub=scrub) as store:
+        gate = gate_on(store)
+        for number in range(50):
+            gate.decide(f"good {number}")
+        assert has_begun.wait(30)
+        opened = recorder_on(store).open_ticket(escalation(), wait=0, schema=None)
+        may_go_on.set()
+        opened.result(30)
+    assert seen[:2] == ["good 0", "why"]

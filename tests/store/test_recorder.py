@@ -9,7 +9,7 @@ import pytest
 from rubricgate import Accept, Criterion, Gate, Outcome, Review, Rubric, Usage
 from rubricgate._gating import settings_of
 from rubricgate.store import Store, StoreError, _database
-from rubricgate.store import _writer as commits
+from rubricgate.store import _writer
 from rubricgate.store._internal import queries_of
 
 from .helpers import (
@@ -106,8 +106,8 @@ def test_a_repeat_replaces_only_a_call_that_was_cut_short(store):
 def test_a_burst_of_tickets_is_committed_in_groups_and_watched_by_one_thread(store, url):
     recorder, model, count = recorder_on(store), escalation(), 1500
     writer, sizes = store._parts.writer, []
-    write, threads = writer.write, threading.active_count()
-    writer.write = lambda records, *rest: (sizes.append(len(records)), write(records, *rest))[1]
+    write, threads = writer._save, threading.active_count()
+    writer._save = lambda records, *rest: (sizes.append(len(records)), write(records, *rest))[1]
     ids = [f"{number:032x}" for number in range(count)]
     with locked(url):
         opened = [recorder.open_ticket(replace(model, id=id), wait=9, schema=None) for id in ids]
@@ -124,7 +124,7 @@ def test_a_burst_of_tickets_is_committed_in_groups_and_watched_by_one_thread(sto
 
 
 def test_a_ticket_whose_caller_gave_up_is_never_opened(store, url, monkeypatch):
-    monkeypatch.setattr(commits, "COMMIT_TIMEOUT", 0.2)
+    monkeypatch.setattr(_writer, "COMMIT_TIMEOUT", 0.2)
     recorder, decisions = recorder_on(store), [escalation() for _ in range(30)]
     with locked(url):
         opened = [recorder.open_ticket(each, wait=0, schema=None) for each in decisions]
@@ -141,11 +141,11 @@ def test_a_ticket_whose_caller_gave_up_is_never_opened(store, url, monkeypatch):
 def test_a_commit_that_lands_unconfirmed_gives_way_to_the_rejection(store, is_reviewed):
     recorder, decision, writer = recorder_on(store), escalation(), store._parts.writer
 
-    def lose_the_reply(*arguments, write=writer.write):
+    def lose_the_reply(*arguments, write=writer._save):
         write(*arguments)
         raise _database.Unavailable("the connection broke")
 
-    writer.write = lose_the_reply
+    writer._save = lose_the_reply
     with pytest.raises(StoreError):
         open_ticket(recorder, decision)
     if is_reviewed:

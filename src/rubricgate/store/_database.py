@@ -293,7 +293,11 @@ def insert_each(connection: Connection, rows: Iterable[tuple[Table, Row]]) -> No
 
 
 def insert(connection: Connection, table: Table, rows: Sequence[Row]) -> int:
-    """Returns how many rows were new. They may stop short of the last columns, which are null."""
+    """Write rows in bulk, leaving alone any that is there already, and return how many were new.
+
+    Rows may stop short of the last columns, which are null. They go straight to the driver:
+    SQLAlchemy's `on_conflict_do_nothing` took twice as long on SQLite, and 25 times on PostgreSQL.
+    """
     if not rows:
         return 0
     width = len(rows[0])

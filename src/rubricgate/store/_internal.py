@@ -66,7 +66,7 @@ def record_replayed(
     if transcript is not None:  # What the rubric does not share is not stored.
         transcript = {key: value for key, value in transcript.items() if key in decision.context}
     entry = parts.rows_for(settings_of(gate)).entry(decision, now(), transcript=transcript)
-    if room := parts.buffer.add(entry):
+    if room := parts.writer.add(entry):
         room.result()
     if store.dropped > dropped:
         raise Unavailable(f"cannot write to the store at {parts.database.name}")
@@ -77,9 +77,9 @@ def record_at(store: Store, decision: Decision, gate: Gate, at: datetime) -> Non
     parts = parts_of(store)
     rows = parts.rows_for(settings_of(gate))
     if decision.ticket is not None:
-        parts.buffer.add(rows.entry(decision, to_micros(at), Escalation()))
+        parts.writer.add(rows.entry(decision, to_micros(at), Escalation()))
     record = rows.ending(decision) if decision.ticket else rows.entry(decision, to_micros(at))
-    if room := parts.buffer.add(record):
+    if room := parts.writer.add(record):
         room.result()
 
 

@@ -14,14 +14,13 @@ from ._rows import Collection, Entry, Escalation, Record, RowBuilder, output_dig
 from ._threads import Pool, fail, succeed
 from ._tickets import Queue
 from ._watching import Watcher
-from ._writer import Buffer, Commit, GroupCommitter
+from ._writer import Commit, Writer
 
 
 class Channels(NamedTuple):
     """The parts of a store that all its gates share."""
 
-    buffer: Buffer
-    committer: GroupCommitter
+    writer: Writer
     queue: Queue
     watcher: Watcher
     threads: Pool
@@ -48,24 +47,24 @@ class StoreRecorder:
     def _keep(self, record: Record) -> Future[None] | None:
         channels = self._channels
         if not channels.is_unbuffered:
-            return channels.buffer.add(record)
+            return channels.writer.add(record)
         commit, done = Commit(record, lambda is_new: None), Future[None]()
 
         def finish(committed: Future[None]) -> None:
             if committed.exception() is not None:  # An outage costs the caller no answer.
-                channels.buffer.add(record)
+                channels.writer.add(record)
             succeed(done, None)
 
         commit.future.add_done_callback(finish)
-        channels.committer.submit(commit)
+        channels.writer.commit(commit)
         return done
 
     def _record_rejection(self, decision: Decision, failed: Commit) -> Future[None] | None:
         """Record a call whose ticket failed. The caller does not wait for the database twice."""
         assert isinstance(failed.record, Entry)
         entry = self._rows.entry(decision, failed.record.at, ticket_failed=True)
-        entry.withdraws = failed.record.nonce if failed.may_be_stored else None
-        return self._channels.buffer.add(entry)
+        entry.undoes = failed.record.nonce if failed.may_be_stored else None
+        return self._channels.writer.add(entry)
 
     def open_ticket(
         self, decision: Decision, *, wait: float, schema: dict[str, Any] | None
@@ -83,7 +82,7 @@ class StoreRecorder:
             fail(opened, error)
 
         commit.future.add_done_callback(finish)
-        self._channels.committer.submit(commit)
+        self._channels.writer.commit(commit)
         return opened
 
     def _take_failed(self, id: str) -> Commit | None:
@@ -142,4 +141,4 @@ class StoreRecorder:
         return self._channels.threads.submit(self._channels.queue.reopen, id, cursor, reason)
 
     def collected(self, id: str) -> None:
-        self._channels.buffer.add(Collection(id, now()))
+        self._channels.writer.add(Collection(id, now()))

@@ -138,7 +138,7 @@ class Entry:
 
     Attributes:
         nonce: Set if another writer may store the same id, to tell whose row is there.
-        withdraws: The nonce of this call's escalation, which may have been committed too late.
+        undoes: The nonce of this call's escalation, which may have been committed too late.
     """
 
     policy: Policy
@@ -153,7 +153,7 @@ class Entry:
     tag_keys: Sequence[int] = ()
     is_escalation: bool = False
     waits_until: int | None = None
-    withdraws: int | None = None
+    undoes: int | None = None
     size: int = 0
 
 

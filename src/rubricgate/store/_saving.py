@@ -18,34 +18,24 @@ _STORED_ROWS = select(*decisions.c["id", "nonce", "interrupted", "ticket_failed"
 )
 
 
-class Writer:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
-    def write(
-        self, records: Sequence[Record], before_commit: Callable[[], None] | None = None
-    ) -> list[Entry]:
-        """Write all of the records or none, and return the entries whose id was new."""
-        entries = [record for record in records if isinstance(record, Entry)]
-        # Reversed, so that each policy ends up with the time of its first call.
-        first_seen = {entry.policy: entry.at for entry in reversed(entries)}
-        while True:
-            with self._database.write() as connection:
-                if not (missing := missing_policies(connection, first_seen)):
-                    stored = _write_refusing_bad_values(connection, records, entries)
-                    if before_commit is not None:
-                        before_commit()
-                    return stored
-            # A transaction each, since two writers could deadlock over two new policies.
-            for policy in sorted(missing, key=first_seen.__getitem__):
-                with self._database.write() as connection:
-                    add_policy(connection, policy, first_seen[policy])
-
-
-def prepare_texts(records: Sequence[Record]) -> None:
-    for record in records:
-        if isinstance(record, Entry) and record.text is not None:
-            record.text.prepare()
+def save(
+    database: Database, records: Sequence[Record], before_commit: Callable[[], None] | None = None
+) -> list[Entry]:
+    """Write all of the records or none, and return the entries whose id was new."""
+    entries = [record for record in records if isinstance(record, Entry)]
+    # Reversed, so that each policy ends up with the time of its first call.
+    first_seen = {entry.policy: entry.at for entry in reversed(entries)}
+    while True:
+        with database.write() as connection:
+            if not (missing := missing_policies(connection, first_seen)):
+                stored = _write_refusing_bad_values(connection, records, entries)
+                if before_commit is not None:
+                    before_commit()
+                return stored
+        # A transaction each, since two writers could deadlock over two new policies.
+        for policy in sorted(missing, key=first_seen.__getitem__):
+            with database.write() as connection:
+                add_policy(connection, policy, first_seen[policy])
 
 
 def _write_refusing_bad_values(
@@ -87,18 +77,18 @@ def _replace(connection: Connection, entry: Entry, row: Any) -> bool:
     An escalation that was committed after its caller had been rejected gives way to the rejection.
     A call that was cut short before it had a ticket gives way to its repeat's escalation.
     """
-    is_withdrawal = entry.withdraws is not None and row.nonce == entry.withdraws
-    if not is_withdrawal and not (entry.is_escalation and (row.interrupted or row.ticket_failed)):
+    is_undoing = entry.undoes is not None and row.nonce == entry.undoes
+    if not is_undoing and not (entry.is_escalation and (row.interrupted or row.ticket_failed)):
         return False
     same_row = (decisions.c.id == entry.id, decisions.c.nonce == row.nonce)
     of_call = select(*tickets.c["kind", "resolution"]).where(tickets.c.id == entry.id)
     ticket = connection.execute(of_call.with_for_update()).first()
-    if ticket is not None and is_withdrawal and ticket.resolution is not None:
+    if ticket is not None and is_undoing and ticket.resolution is not None:
         # A person's review is never thrown away.
         rejection = {"action": "reject", "delivered": 0, "ticket_failed": 1}
         connection.execute(update(decisions).where(*same_row).values(rejection))
         return False
-    if ticket is not None and not is_withdrawal and (ticket.kind != "audit" or ticket.resolution):
+    if ticket is not None and not is_undoing and (ticket.kind != "audit" or ticket.resolution):
         return False
     if not connection.execute(delete(decisions).where(*same_row)).rowcount:
         return False

@@ -29,13 +29,12 @@ from ._history import (
 )
 from ._recorder import Channels, StoreRecorder
 from ._rows import KeepText, RowBuilder
-from ._saving import Writer
 from ._texts import Scrubber
 from ._threads import ApplicationThreads, GateThreads
 from ._tickets import Queue
 from ._upkeep import Backfill, Backfiller, Progress, prune
 from ._watching import Follower, TicketEvent, Watcher
-from ._writer import Buffer, GroupCommitter
+from ._writer import Writer
 
 T = TypeVar("T")
 
@@ -57,9 +56,8 @@ class Parts:
         self.database = Database(locate(location), create=create)
         self.reader = Reader(self.database)
         self.queue = Queue(self.reader)
-        self.writer = Writer(self.database)
         # With `buffer=0` it holds only what an outage has kept from being committed.
-        self.buffer = Buffer(self.writer.write, buffer or USUAL_BUFFER)
+        self.writer = Writer(self.database, buffer or USUAL_BUFFER)
         self.watcher = Watcher(self.database, self.queue)
         self.threads = ApplicationThreads()
         # Describing a rubric costs far more than a row, and a replay asks for every call.
@@ -67,8 +65,7 @@ class Parts:
             functools.partial(RowBuilder, keep_text=keep_text, scrubber=self.scrubber)
         )
         self._channels = Channels(
-            self.buffer,
-            GroupCommitter(self.writer),
+            self.writer,
             self.queue,
             self.watcher,
             GateThreads(),
@@ -87,7 +84,7 @@ class Parts:
         return StoreRecorder(str(settings.name), self.rows_for(settings), self._channels)
 
     def follower(self, name: str, timeout: float | None) -> Follower:
-        return Follower(self.database, self.queue, self.buffer.flush, name, timeout)
+        return Follower(self.database, self.queue, self.writer.flush, name, timeout)
 
     def resolve(self, id: str, review: Review) -> Ticket:
         ticket = self.once_written(lambda: self.queue.resolve(id, review))
@@ -104,7 +101,7 @@ class Parts:
         """Use a ticket. Only a miss waits for the buffer, where an audit may still be."""
         with suppress(NotFound):
             return use()
-        self.buffer.flush()
+        self.writer.flush()
         return use()
 
 
@@ -118,7 +115,7 @@ class Queries:
 
     def read(self) -> AbstractContextManager[Connection]:
         """A connection for queries, which see this process's buffered decisions too."""
-        self._parts.buffer.flush()
+        self._parts.writer.flush()
         self._parts.queue.expire()
         return self._parts.database.read()
 
@@ -147,7 +144,7 @@ class Queries:
 
     def conversation(self, tag: Any, *conditions: ColumnElement[bool]) -> list[StoredDecision]:
         """The calls of all gates in a conversation, in order. Their contexts share their items."""
-        self._parts.buffer.flush()
+        self._parts.writer.flush()
         self._parts.queue.expire()
         query = LIVE.where(in_conversation(tag), *conditions)
         return self.reader.fetch(query.order_by(*schema.decisions.c["at", "id"]))
@@ -209,12 +206,12 @@ class Store:
     @property
     def pending(self) -> int:
         """How many of this process's decisions are waiting to be written."""
-        return self._parts.buffer.pending
+        return self._parts.writer.pending
 
     @property
     def dropped(self) -> int:
         """How many of this process's decisions could not be written, and never will be."""
-        return self._parts.buffer.dropped
+        return self._parts.writer.dropped
 
     def decisions(
         self,
@@ -376,11 +373,11 @@ class Store:
 
     def flush(self) -> bool:
         """Write buffered decisions. If the database is down, keep them and return `False`."""
-        return self._parts.buffer.flush()
+        return self._parts.writer.flush()
 
     def close(self) -> None:
         """Flush, count what cannot be written as dropped, and disconnect. Later use reconnects."""
-        self._parts.buffer.close()
+        self._parts.writer.close()
         self._parts.database.close()
 
     adecision = _async_form(decision)

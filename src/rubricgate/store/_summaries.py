@@ -23,7 +23,7 @@ from sqlalchemy import (
 )
 
 from ._encoding import LONGEST_NAME
-from ._schema import COUNTS, MODE, MODELS, decisions, summaries
+from ._schema import COUNTS, MODE, MODELS, decisions, policies, summaries
 
 HOUR = 3_600_000_000
 DAY = 24 * HOUR
@@ -55,7 +55,7 @@ CALL_COLUMNS: dict[str, ColumnElement[Any]] = {
 
 def facts(
     connection: Connection,
-    gate: str,
+    gate: str | None,
     since: int | None = None,
     until: int | None = None,
     *,
@@ -65,7 +65,7 @@ def facts(
 
     Args:
         connection: Used to see whether an end of the period cuts through any calls.
-        gate: The gate's name.
+        gate: The gate's name, or `None` for all gates.
         since: In microseconds since 1970, as `until` is. `None` leaves that end open.
         until: See `since`.
         step: The width of the slots of time that the rows will be grouped by. No row spans two.
@@ -82,11 +82,11 @@ def facts(
     return union_all(*parts).subquery("facts")
 
 
-def _widened(connection: Connection, gate: str, start: int, end: int) -> tuple[int, int]:
+def _widened(connection: Connection, gate: str | None, start: int, end: int) -> tuple[int, int]:
     """Move each end out to a whole hour if that adds no call, as when the period ends now."""
 
     def has_calls(low: int, high: int) -> bool:
-        between = exists().where(_call.gate == gate, _call.at >= low, _call.at < high)
+        between = exists().where(_of_gate(_call.gate, gate), _call.at >= low, _call.at < high)
         return low < high and bool(connection.scalar(select(between)))
 
     earlier, later = start - start % HOUR, end + -end % HOUR
@@ -109,10 +109,15 @@ def _pieces(start: int, end: int, spans: list[int]) -> Iterator[tuple[int | None
             yield from _pieces(low, high, shorter)
 
 
-def _rows(gate: str, span: int | None, start: int, end: int) -> Select[Any]:
+def _rows(gate: str | None, span: int | None, start: int, end: int) -> Select[Any]:
     if span is None:
         columns = [column.label(name) for name, column in CALL_COLUMNS.items()]
-        return select(*columns).where(_call.gate == gate, _call.at >= start, _call.at < end)
+        return select(*columns).where(_of_gate(_call.gate, gate), _call.at >= start, _call.at < end)
     row = summaries.c
     query = select(*(row[name] for name in CALL_COLUMNS))
-    return query.where(row.gate == gate, row.span == span, row.at >= start, row.at < end)
+    return query.where(_of_gate(row.gate, gate), row.span == span, row.at >= start, row.at < end)
+
+
+def _of_gate(column: ColumnElement[str], gate: str | None) -> ColumnElement[bool]:
+    # Listed, so that the summaries' index is used for all gates too.
+    return column.in_(select(policies.c.gate)) if gate is None else column == gate

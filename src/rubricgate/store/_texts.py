@@ -105,16 +105,22 @@ class Text:
         if self._is_prepared:
             return
         self.reasons = scrubbed_reasons(self.reasons, self._scrubber, self._id)
-        if self.content is not None:
-            content = load(self.content)
-            if self._scrubber is not None:
-                self._scrub(content, self._scrubber)
-            self.words = words_of_content(content, with_history=self._has_ticket)
-            if self.size >= _SHARED_FROM:
-                self._take_out_lists(content)
-            if self._scrubber is not None or self.lists:
-                self.content = dump(content)
+        try:
+            if self.content is not None:
+                self._prepare_content(load(self.content))
+        except Exception as error:  # It is nested too deeply, say. The writer must go on.
+            warn("rubricgate.text_not_kept", id=self._id, error=type(error).__name__)
+            self.content, self.lists, self.words = None, [], []
         self._is_prepared = True
+
+    def _prepare_content(self, content: dict[str, Any]) -> None:
+        if self._scrubber is not None:
+            self._scrub(content, self._scrubber)
+        self.words = words_of_content(content, with_history=self._has_ticket)
+        if self.size >= _SHARED_FROM:
+            self._take_out_lists(content)
+        if self._scrubber is not None or self.lists:
+            self.content = dump(content)
 
     def _scrub(self, content: dict[str, Any], scrubber: Scrubber) -> None:
         for part in content.keys() & ("context", "transcript"):

@@ -49,13 +49,15 @@ class Repeater:
         self._hurry = threading.Event()
         self._is_running = self._has_new_work = False
 
-    def start(self) -> None:
-        """Make sure of one more step. Raises `RuntimeError` if no thread can be started."""
+    def start(self) -> bool:
+        """Make sure of one more step. `False` if no thread can be started."""
         with self._lock:
             self._has_new_work = True
             if not self._is_running:
-                threading.Thread(target=self._run, name=self._name, daemon=True).start()
-                self._is_running = True
+                with suppress(RuntimeError):
+                    threading.Thread(target=self._run, name=self._name, daemon=True).start()
+                    self._is_running = True
+            return self._is_running
 
     def hurry(self) -> None:
         """Cut the pause short."""

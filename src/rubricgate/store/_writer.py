@@ -1,226 +1,44 @@
-"""Holds records until a background thread has written them."""
+"""The one thread that writes a store's records.
 
-import sys
+Most records are buffered, and written in batches. A full buffer makes callers wait if the database
+is keeping up, and drops records if it is not. A record that a caller waits for, such as a ticket,
+goes ahead of the buffer, and all that arrive during one commit share the next.
+"""
+
 import threading
 import time
-from bisect import bisect_left
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from itertools import accumulate
-from multiprocessing.util import Finalize
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
+from .._base import finish_before_exit
 from .._gating import warn
-from ._database import LOCK_TIMEOUT
+from ._database import LOCK_TIMEOUT, Database
 from ._errors import Unavailable, Unstorable, warn_unavailable
 from ._rows import Entry, Record
-from ._saving import Writer, prepare_texts
+from ._saving import save
 from ._sqlite import reset_in_children
 from ._threads import Repeater, fail, succeed
 
+T = TypeVar("T")
+
+COMMIT_TIMEOUT = LOCK_TIMEOUT + 2.0
+"""Seconds without progress after which callers stop waiting. No driver setting bounds the wait
+for a server that is connected but frozen."""
+
+_CALLER_PATIENCE = 5.0
+"""Seconds after which a write that has not returned counts as an outage."""
+
+_GROUP = 256
 _BATCH = 4096
 _BATCH_CHARACTERS = 1_000_000
 """Text is indexed as it is written, and a write that took long would pass for an outage."""
 _MOST_CHARACTERS = 64_000_000
 _GATHER = 0.1
 _RETRY = 1.0
-_CALLER_PATIENCE = 5.0
-"""Seconds after which a write that has not returned counts as an outage."""
-_FLUSH_PATIENCE = LOCK_TIMEOUT + 2.0
-
-
-class Buffer:
-    def __init__(self, write: Callable[[Sequence[Record]], object], capacity: int) -> None:
-        self._write = write
-        self._capacity = capacity
-        self.reset()
-        reset_in_children(self)
-
-    def reset(self) -> None:
-        """A forked child starts empty: what its parent buffered is the parent's to write."""
-        self._lock = threading.RLock()
-        self._progress = threading.Condition(self._lock)
-        self._hurry = threading.Event()
-        self._records: list[Record] = []
-        self._characters = 0
-        self._settled = self._failures = 0
-        self.dropped = self._reported = 0
-        self._is_down = False
-        self._writing_since: float | None = None
-        self._at_exit: Finalize | None = None  # Set while the writer's thread runs.
-        self._waiting_for_room: list[Future[None]] = []
-        self._room_timer = Repeater("rubricgate-store-room", self._release_callers)
-
-    def add(self, record: Record) -> Future[None] | None:
-        """Returns a future if the buffer is full and the caller should wait for room."""
-        with self._lock:
-            is_full = self._is_full()
-            # A withdrawal is never dropped, or a ticket would stay open for a rejected call.
-            is_withdrawal = is_full and isinstance(record, Entry) and record.withdraws is not None
-            if is_full and not is_withdrawal and not self._is_keeping_up():
-                self.dropped += _count_decisions([record])
-                # A stuck writer cannot report, so the 1st, 2nd, 4th... are reported from here.
-                if self.dropped.bit_count() == 1:
-                    self._report_drops()
-                return None
-            self._records.append(record)
-            self._characters += record.size
-            if self._at_exit is None:
-                self._start()
-            return self._wait_for_room() if is_full else None
-
-    @property
-    def pending(self) -> int:
-        with self._lock:
-            return _count_decisions(self._records)
-
-    def flush(self) -> bool:
-        """Wait for what is buffered now. Gives up once a fresh try has failed, or is stuck."""
-        with self._lock:
-            goal = self._settled + len(self._records)
-            last_try = self._failures + 1 + (self._writing_since is not None)
-            while self._settled < goal:
-                if self._failures >= last_try or self._has_written_for(_FLUSH_PATIENCE):
-                    return False
-                self._hurry.set()
-                self._progress.wait(_GATHER)
-            return True
-
-    def close(self, **_signal_arguments: object) -> None:
-        """Flush, and count what could not be written as dropped."""
-        if self.flush():
-            with self._lock:
-                self._report_drops()
-        else:
-            self._drop_all()
-
-    def _is_full(self) -> bool:
-        return len(self._records) >= self._capacity or self._characters >= _MOST_CHARACTERS
-
-    def _is_keeping_up(self) -> bool:
-        return not self._is_down and not self._has_written_for(_CALLER_PATIENCE)
-
-    def _has_written_for(self, seconds: float) -> bool:
-        since = self._writing_since
-        return since is not None and time.monotonic() - since > seconds
-
-    def _wait_for_room(self) -> Future[None] | None:
-        self._hurry.set()
-        try:
-            self._room_timer.start()
-        except RuntimeError:
-            return None
-        self._waiting_for_room.append(Future())
-        return self._waiting_for_room[-1]
-
-    def _release_callers(self) -> float | None:
-        with self._lock:
-            if self._is_full() and self._is_keeping_up():
-                return _GATHER
-            released, self._waiting_for_room = self._waiting_for_room, []
-        for future in released:
-            succeed(future, None)
-        return None
-
-    def _start(self) -> None:
-        try:
-            # A daemon, so that a database that hangs cannot keep the process alive.
-            threading.Thread(target=self._run, name="rubricgate-store", daemon=True).start()
-        except RuntimeError:  # The interpreter is shutting down, or is out of threads.
-            self._write_batch()
-            self._drop_all()
-            return
-        # Unlike atexit, this also runs when a multiprocessing worker ends.
-        self._at_exit = Finalize(None, self.close, exitpriority=0)
-        # A Celery worker process ends with os._exit, and gives only this signal first.
-        if signal := getattr(sys.modules.get("celery.signals"), "worker_process_shutdown", None):
-            signal.connect(self.close, dispatch_uid=f"rubricgate-{id(self)}")
-
-    def _run(self) -> None:
-        while True:
-            if self._is_down or not (self._has_whole_batch() or self._is_full()):
-                self._hurry.wait(_RETRY if self._is_down else _GATHER)
-            self._hurry.clear()
-            with self._lock:
-                if not self._records and self._at_exit is not None:
-                    self._at_exit.cancel()
-                    self._at_exit = None
-                    return
-            self._write_batch()
-
-    def _next_batch(self) -> list[Record]:
-        batch = self._records[:_BATCH]
-        sizes = list(accumulate(record.size for record in batch))
-        return batch[: bisect_left(sizes, _BATCH_CHARACTERS) + 1]
-
-    def _has_whole_batch(self) -> bool:
-        return len(self._records) >= _BATCH or self._characters >= _BATCH_CHARACTERS
-
-    def _write_batch(self) -> None:
-        with self._lock:
-            batch, start = self._next_batch(), self._settled
-        prepare_texts(batch)
-        self._writing_since = time.monotonic()
-        try:
-            refused = self._write_storable(batch)
-        except Exception as error:
-            if not self._is_down:
-                warn_unavailable(error)
-            refused = None
-        with self._lock:
-            self._writing_since = None
-            self._is_down = refused is None
-            if refused is None:
-                self._failures += 1
-            elif self._settled == start:
-                self.dropped += refused
-                self._settle(len(batch))
-            else:  # `close` gave up on the batch too soon.
-                self.dropped -= _count_decisions(batch) - refused
-            self._report_drops()
-            self._progress.notify_all()
-        self._room_timer.hurry()
-
-    def _write_storable(self, batch: Sequence[Record]) -> int:
-        """Returns how many decisions were refused. One such must not hold up the rest for ever."""
-        try:
-            self._write(batch)
-        except Unstorable:
-            if len(batch) <= 1:
-                return _count_decisions(batch)
-            half = len(batch) // 2
-            return self._write_storable(batch[:half]) + self._write_storable(batch[half:])
-        return 0
-
-    def _drop_all(self) -> None:
-        with self._lock:
-            self.dropped += _count_decisions(self._records)
-            self._settle(len(self._records))
-            self._report_drops()
-
-    def _settle(self, count: int) -> None:
-        self._characters -= sum([record.size for record in self._records[:count]])
-        del self._records[:count]
-        self._settled += count
-
-    def _report_drops(self) -> None:
-        if self.dropped != self._reported:
-            count, self._reported = self.dropped - self._reported, self.dropped
-            warn("rubricgate.records_dropped", count=count, total=self.dropped)
-
-
-def _count_decisions(records: Sequence[Record]) -> int:
-    """An `Ending` only adds to a decision that is stored already."""
-    return sum(isinstance(record, Entry) for record in records)
-
-
-COMMIT_TIMEOUT = LOCK_TIMEOUT + 2.0
-"""Seconds without progress after which callers stop waiting. No driver setting bounds the wait
-for a server that is connected but frozen."""
-
-_GROUP = 256
 
 
 @dataclass(eq=False)
@@ -244,60 +62,203 @@ class _CallerGaveUp(Exception):
     """Rolls a group back, to be written again without those whose callers have been told no."""
 
 
-class GroupCommitter:
-    def __init__(self, writer: Writer) -> None:
-        self._writer = writer
+class Writer:
+    """No method but `flush` and `close` blocks: a caller that must wait is given a future."""
+
+    def __init__(self, database: Database, capacity: int) -> None:
+        self._save = partial(save, database)
+        self._capacity = capacity
         self.reset()
         reset_in_children(self)
 
     def reset(self) -> None:
-        self._lock = threading.Lock()
-        self._queued: deque[Commit] = deque()
+        """A forked child starts empty: what its parent buffered is the parent's to write."""
+        self._lock = threading.RLock()
+        self._progress = threading.Condition(self._lock)
+        self._wake = threading.Event()
+        self._records: list[Record] = []
+        self._characters = 0
+        self._commits: deque[Commit] = deque()
         self._group: list[Commit] = []
-        self._progress_at = 0.0
-        self._committer = Repeater("rubricgate-store-commits", self._commit_next_group)
-        self._timer = Repeater("rubricgate-store-timeouts", self._fail_overdue)
+        self._waiting_for_room: list[Future[None]] = []
+        self._settled = self._failures = 0
+        self.dropped = self._reported = 0
+        self._is_down = False
+        self._batch_due_at = self._committed_at = 0.0
+        self._writing_since: float | None = None
+        self._release_exit: Callable[[], object] | None = None  # Set while the thread runs.
+        self._timer = Repeater("rubricgate-store-timer", self._release_callers)
 
-    def submit(self, commit: Commit) -> None:
+    @property
+    def pending(self) -> int:
         with self._lock:
-            self._queued.append(commit)
-        try:
-            self._timer.start()
-            self._committer.start()
-        except RuntimeError:  # The interpreter is shutting down, or is out of threads.
-            self._commit_next_group()
+            return _count_decisions(self._records)
 
-    def _commit_next_group(self) -> float | None:
+    def add(self, record: Record) -> Future[None] | None:
+        """Buffer a record. Returns a future if the buffer is full and the caller should wait."""
         with self._lock:
-            count = min(_GROUP, len(self._queued))
-            self._group = group = [self._queued.popleft() for _ in range(count)]
-        if not group:
+            is_full = self._is_full()
+            # A rejection that undoes a ticket is never dropped, or the ticket would stay open.
+            undoes = is_full and isinstance(record, Entry) and record.undoes is not None
+            if is_full and not undoes and not self._is_keeping_up():
+                self.dropped += _count_decisions([record])
+                # A stuck thread cannot report, so the 1st, 2nd, 4th... are reported from here.
+                if self.dropped.bit_count() == 1:
+                    self._report_drops()
+                return None
+            if not self._records:
+                self._batch_due_at = time.monotonic() + _GATHER
+            self._records.append(record)
+            self._characters += record.size
+            if not self._start():
+                self._write_batch()
+                self._drop_all()
+            elif is_full and self._timer.start():
+                self._wake.set()
+                self._waiting_for_room.append(Future())
+                return self._waiting_for_room[-1]
             return None
-        for commit in group:
-            prepare_texts([commit.record])
-        self._commit(group)
-        return 0
 
-    def _commit(self, group: list[Commit]) -> None:
-        if not (group := [commit for commit in group if not commit.is_abandoned]):
-            return
-        try:
-            records = [commit.record for commit in group]
-            stored = set(self._writer.write(records, lambda: self._confirm(group)))
-        except _CallerGaveUp:
-            self._commit(group)
-        except Exception as error:
-            if isinstance(error, Unstorable) and len(group) > 1:
-                self._commit(group[: len(group) // 2])
-                self._commit(group[len(group) // 2 :])
-            else:
-                for commit in group:
-                    fail(commit.future, error)
+    def commit(self, commit: Commit) -> None:
+        """Write a record ahead of the buffer, and settle its future."""
+        with self._lock:
+            self._commits.append(commit)
+            is_running = self._start()
+        self._timer.start()
+        self._wake.set()
+        if not is_running:
+            self._write_commits()
+
+    def flush(self) -> bool:
+        """Wait for what is buffered now. Gives up once a fresh try has failed, or is stuck."""
+        with self._lock:
+            goal = self._settled + len(self._records)
+            last_try = self._failures + 1 + (self._writing_since is not None)
+            while self._settled < goal:
+                if self._failures >= last_try or self._has_written_for(LOCK_TIMEOUT + 2):
+                    return False
+                self._batch_due_at = 0.0
+                self._wake.set()
+                self._progress.wait(_GATHER)
+            return True
+
+    def close(self) -> None:
+        """Flush, and count what could not be written as dropped."""
+        if self.flush():
+            with self._lock:
+                self._report_drops()
         else:
+            self._drop_all()
+
+    def _is_full(self) -> bool:
+        return len(self._records) >= self._capacity or self._characters >= _MOST_CHARACTERS
+
+    def _is_keeping_up(self) -> bool:
+        return not self._is_down and not self._has_written_for(_CALLER_PATIENCE)
+
+    def _has_written_for(self, seconds: float) -> bool:
+        since = self._writing_since
+        return since is not None and time.monotonic() - since > seconds
+
+    def _start(self) -> bool:
+        """`False` if the interpreter is shutting down, or is out of threads."""
+        if self._release_exit is None:
+            try:
+                # A daemon, so that a database that hangs cannot keep the process alive.
+                threading.Thread(target=self._run, name="rubricgate-store", daemon=True).start()
+            except RuntimeError:
+                return False
+            self._release_exit = finish_before_exit(self.close)
+        return True
+
+    def _run(self) -> None:
+        while True:
+            self._wake.clear()
+            self._write_commits()
+            with self._lock:
+                if not self._records and not self._commits and self._release_exit is not None:
+                    self._release_exit()
+                    self._release_exit = None
+                    return
+                pause = self._seconds_until_batch()
+            if pause <= 0:
+                self._write_batch()
+            elif not self._commits:
+                self._wake.wait(pause)
+
+    def _seconds_until_batch(self) -> float:
+        if not self._records:
+            return _GATHER
+        is_whole = len(self._records) >= _BATCH or self._characters >= _BATCH_CHARACTERS
+        if (is_whole or self._is_full()) and not self._is_down:
+            return 0
+        return self._batch_due_at - time.monotonic()
+
+    def _write(
+        self, records: Sequence[Record], before_commit: Callable[[], None] | None = None
+    ) -> list[Entry]:
+        self._writing_since = time.monotonic()
+        try:
+            return self._save(records, before_commit)
+        finally:
+            self._writing_since = None
+
+    def _write_batch(self) -> None:
+        with self._lock:
+            waiting, start = self._records[:_BATCH], self._settled
+        batch, characters = [], 0
+        for record in waiting:
+            batch.append(record)
+            if record.size:
+                _prepare(record)
+                characters += record.size
+                if characters >= _BATCH_CHARACTERS or self._commits:  # `scrub` may be slow.
+                    break
+        try:
+            refused = _count_decisions([each for each, _ in _write_storable(batch, self._write)])
+        except Exception as error:
+            if not self._is_down:
+                warn_unavailable(error)
+            refused = None
+        with self._lock:
+            self._is_down = refused is None
+            if refused is None:
+                self._failures += 1
+            elif self._settled == start:
+                self.dropped += refused
+                self._settle(len(batch))
+            else:  # `close` gave up on the batch too soon.
+                self.dropped -= _count_decisions(batch) - refused
+            self._batch_due_at = time.monotonic() + (_RETRY if self._is_down else _GATHER)
+            self._report_drops()
+            self._progress.notify_all()
+        self._timer.hurry()
+
+    def _write_commits(self) -> None:
+        with self._lock:
+            count = min(_GROUP, len(self._commits))
+            self._group = group = [self._commits.popleft() for _ in range(count)]
+        for commit in group:
+            _prepare(commit.record)
+        try:
+            for commit, refusal in _write_storable(group, self._commit_group):
+                fail(commit.future, refusal)
+        except Exception as error:
+            for commit in group:
+                fail(commit.future, error)
+
+    def _commit_group(self, group: Sequence[Commit]) -> None:
+        while group := [commit for commit in group if not commit.is_abandoned]:
+            try:
+                records = [commit.record for commit in group]
+                stored = set(self._write(records, partial(self._confirm, group)))
+            except _CallerGaveUp:
+                continue
             for commit in group:
                 self._finish(commit, isinstance(commit.record, Entry) and commit.record in stored)
+            return
 
-    def _confirm(self, group: list[Commit]) -> None:
+    def _confirm(self, group: Sequence[Commit]) -> None:
         with self._lock:
             if any(commit.is_abandoned for commit in group):
                 raise _CallerGaveUp
@@ -305,25 +266,74 @@ class GroupCommitter:
                 commit.may_be_stored = True
 
     def _finish(self, commit: Commit, is_new: bool) -> None:
-        self._progress_at = time.monotonic()
+        self._committed_at = time.monotonic()
         try:
             succeed(commit.future, commit.result(is_new))
         except Exception as error:
             fail(commit.future, error)
 
-    def _fail_overdue(self) -> float | None:
-        """Time spent queueing behind commits that succeed does not count."""
-        limit = time.monotonic() - COMMIT_TIMEOUT
+    def _release_callers(self) -> float | None:
+        """Runs on a thread of its own, since the writing one may be stuck."""
+        released: list[Future[None]] = []
         with self._lock:
-            waiting = [commit for commit in self._group if not commit.future.done()]
-            overdue = []
-            if self._progress_at < limit:
-                overdue = [commit for commit in waiting if commit.submitted < limit]
-                while self._queued and self._queued[0].submitted < limit:
-                    overdue.append(self._queued.popleft())
-            for commit in overdue:
-                commit.is_abandoned = True
-            is_idle = not waiting and not self._queued
+            if not (self._is_full() and self._is_keeping_up()):
+                released, self._waiting_for_room = self._waiting_for_room, []
+            overdue = self._abandon_overdue()
+            is_committing = any(not commit.future.done() for commit in self._group)
+            is_needed = is_committing or self._commits or self._waiting_for_room
+        for future in released:
+            succeed(future, None)
         for commit in overdue:
             fail(commit.future, Unavailable(f"no commit within {COMMIT_TIMEOUT:g} seconds"))
-        return None if is_idle else 0.1
+        return _GATHER if is_needed else None
+
+    def _abandon_overdue(self) -> list[Commit]:
+        """Time spent queueing behind commits that succeed does not count."""
+        if self._committed_at >= (limit := time.monotonic() - COMMIT_TIMEOUT):
+            return []
+        overdue = [c for c in self._group if c.submitted < limit and not c.future.done()]
+        while self._commits and self._commits[0].submitted < limit:
+            overdue.append(self._commits.popleft())
+        for commit in overdue:
+            commit.is_abandoned = True
+        return overdue
+
+    def _drop_all(self) -> None:
+        with self._lock:
+            self.dropped += _count_decisions(self._records)
+            self._settle(len(self._records))
+            self._report_drops()
+
+    def _settle(self, count: int) -> None:
+        self._characters -= sum([record.size for record in self._records[:count]])
+        del self._records[:count]
+        self._settled += count
+
+    def _report_drops(self) -> None:
+        if self.dropped != self._reported:
+            count, self._reported = self.dropped - self._reported, self.dropped
+            warn("rubricgate.records_dropped", count=count, total=self.dropped)
+
+
+def _write_storable(
+    batch: Sequence[T], write: Callable[[Sequence[T]], object]
+) -> Iterator[tuple[T, Unstorable]]:
+    """Write all that the database takes, by halving, and yield each one that it refuses."""
+    try:
+        write(batch)
+    except Unstorable as error:
+        if len(batch) <= 1:
+            yield from [(refused, error) for refused in batch]
+        else:
+            yield from _write_storable(batch[: len(batch) // 2], write)
+            yield from _write_storable(batch[len(batch) // 2 :], write)
+
+
+def _prepare(record: Record) -> None:
+    if isinstance(record, Entry) and record.text is not None:
+        record.text.prepare()
+
+
+def _count_decisions(records: Sequence[Record]) -> int:
+    """The other records only add to a decision that is stored already."""
+    return sum(isinstance(record, Entry) for record in records)
