@@ -1,10 +1,11 @@
-"""The store under bursts: many escalations at once, many waiting callers, and a large prune.
+"""The store under load: bursts of escalations, waiting callers, a prune and a long conversation.
 
 python benchmarks/store_load.py [--postgres]
 """
 
 import argparse
 import asyncio
+import json
 import multiprocessing
 import sys
 import tempfile
@@ -15,8 +16,9 @@ from contextlib import ExitStack
 from datetime import UTC, datetime
 from pathlib import Path
 
-from rubricgate import Accept, Escalate, Gate, Review, Rubric
+from rubricgate import Accept, Escalate, Gate, Review, Rubric, capture, chat_context
 from rubricgate.store import Store
+from rubricgate.store._internal import queries_of
 
 RUBRIC = Rubric([("good", 1, lambda output, context: output != "bad")], name="load")
 
@@ -83,6 +85,32 @@ def prune(url, count):
         print(f"pruning {count:,} calls: slowest of {len(waits):,} escalations {max(waits):.2f} s")
 
 
+def conversation(url, turns):
+    messages = []
+    with Store(url, keep_text="all") as store, capture(tags={"conversation": "long"}):
+        gates = [Gate(RUBRIC, {1: Accept()}, name=f"g{number}", store=store) for number in range(4)]
+        for turn in range(turns):
+            messages.append({"role": "user", "content": f"Where is order {turn}? " * 10})
+            context, answer = chat_context(messages), f"Order {turn} ships on Friday. " * 10
+            for gate in gates:
+                gate.decide(answer, context)
+            messages.append({"role": "assistant", "content": answer})
+        store.flush()
+        began = time.monotonic()
+        calls = queries_of(store).conversation("long")
+        seconds = time.monotonic() - began
+        with queries_of(store).read() as connection:
+            stored = connection.exec_driver_sql(
+                "SELECT (SELECT sum(length(content)) FROM rubricgate_texts) "
+                "+ (SELECT sum(length(item)) FROM rubricgate_list_items)"
+            ).scalar()
+    whole = sum(len(json.dumps(call.context)) for call in calls)
+    print(
+        f"{turns} turns, {len(calls)} calls: read in {seconds:.2f} s, "
+        f"{stored / 1e6:.1f} MB of text stored for {whole / 1e6:.1f} MB of contexts"
+    )
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--postgres", action="store_true")
@@ -94,13 +122,14 @@ def main():
             from tests.postgres import Postgres
 
             server = stack.enter_context(Postgres.running())
-            urls = [server.new_database() for _ in range(3)]
+            urls = [server.new_database() for _ in range(4)]
         else:
             folder = stack.enter_context(tempfile.TemporaryDirectory())
-            urls = [f"{folder}/{number}.db" for number in range(3)]
+            urls = [f"{folder}/{number}.db" for number in range(4)]
         asyncio.run(burst(urls[0], int(6_000 * options.scale)))
         asyncio.run(waiters(urls[1], int(10_000 * options.scale)))
         prune(urls[2], int(60_000 * options.scale))
+        conversation(urls[3], 200)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,8 @@
-"""How long the upgrade to format 2 takes, and so how long it holds up writers.
+"""How long a migration takes, and so how long it holds up writers.
 
 python benchmarks/store_migration.py FOLDER [--postgres]
 
-FOLDER is the `src` of a release that writes format 1.
+FOLDER is the `src` of an earlier release.
 """
 
 import argparse
@@ -36,7 +36,9 @@ def main():
     parser.add_argument("--postgres", action="store_true")
     options = parser.parse_args()
     if not Path(options.folder, "rubricgate").is_dir():
-        parser.error(f"{options.folder} has no rubricgate package; give the src of release 0.1")
+        parser.error(
+            f"{options.folder} has no rubricgate package; give the src of an earlier release"
+        )
     with ExitStack() as stack:
         if options.postgres:
             sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -49,8 +51,8 @@ def main():
         fill = [sys.executable, "-c", FILL, url, str(options.calls)]
         subprocess.run(fill, env=environment, check=True)
         began = time.monotonic()
-        assert migrate_store(url).found == "0001"
-        print(f"{options.calls:,} calls: {time.monotonic() - began:.1f} s")
+        _, found, head = migrate_store(url)
+        print(f"{options.calls:,} calls from {found} to {head}: {time.monotonic() - began:.1f} s")
 
 
 if __name__ == "__main__":

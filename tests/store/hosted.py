@@ -1,5 +1,6 @@
-"""An application for Celery and gunicorn to host, with its store in the working directory."""
+"""An application for Celery, gunicorn and uvicorn to host, with its store in the working directory."""
 
+import asyncio
 import os
 from pathlib import Path
 
@@ -35,3 +36,11 @@ def send_tasks(**_):
 def wsgi(environ, start_response):
     start_response("200 OK", [])
     return [gate.decide("fine").output.encode()]
+
+
+async def asgi(scope, receive, send):
+    Path(f"begun-{scope['path'][1:]}").touch()
+    await asyncio.sleep(1)  # The server is told to stop meanwhile.
+    answer = (await gate.adecide("fine")).output
+    await send({"type": "http.response.start", "status": 200})
+    await send({"type": "http.response.body", "body": answer.encode()})

@@ -4,13 +4,14 @@ import json
 import pytest
 from click.testing import CliRunner
 
-from rubricgate import Review, capture
+from rubricgate import Criterion, Escalate, Review, Rubric, capture
 from rubricgate.cli import main
 
-from .helpers import escalate, gate_on, judged
+from .helpers import escalate, gate_on, is_good, judged
 
 ESCAPES = "\x1b]0;title\x07\x1b[2J\x9b31m\r\u202e\ud800"
 NEWER = judged(3, version=2)
+STRICT = Rubric([Criterion("good", 1, is_good, required=True)], name="reply", version=4)
 BROKEN = judged(ConnectionError(), version=3)
 
 
@@ -45,6 +46,29 @@ def test_tickets_are_listed_shown_and_ruled_on(store, run):
     ]
     assert "already approved by tester" in run("review", "reject", first.id, code=2).stderr
     assert "no ticket 'nope'" in run("review", "show", "nope", code=2).stderr
+
+
+def test_a_ticket_is_withdrawn_or_rejected_with_a_message(store, run):
+    dropped, told, asked = (escalate(store, policy={0: Escalate(timeout=0.01)}) for _ in range(3))
+    store.flush()
+    assert "withdrawn" in run("review", "withdraw", dropped.id).stdout
+    assert "withdrawn" in run("review", "approve", dropped.id, code=2).stderr
+    assert dropped.id in run("review", "list", "--status", "withdrawn").stdout
+    assert "has gone" in run("review", "show", told.id).stdout
+    run("review", "reject", told.id, "--message", "Offer a voucher.")
+    run("review", input="t\nAsk first.\nr\n")
+    assert "| Offer a voucher." in run("review", "show", told.id).stdout
+    assert store.ticket(asked.id).review.message == "Ask first."
+    assert "resolved already" in run("review", "withdraw", told.id, code=2).stderr
+    late = escalate(store, policy={0: Escalate(timeout=0.01)})
+    store.flush()
+    assert "too late" in run("review", "approve", late.id).stdout
+
+
+def test_an_open_audit_is_listed_and_shown_without_its_score(store, run):
+    id = gate_on(store, audit=1).decide("good").id
+    store.flush()
+    assert "1.00" not in run("review", "list").stdout + run("review", "show", id).stdout
 
 
 def test_an_interactive_pass_goes_through_the_queue(store, run):
@@ -110,6 +134,13 @@ def test_backfill_ends_with_both_means_over_the_calls_that_both_rubrics_scored(f
         last = run("backfill", f"{__name__}:NEWER", "--gate", "reply").stdout.splitlines()[-1]
         assert last.startswith("On 4 calls")
         assert "was 0.750 and is now 0.625. The dashboard" in last
+
+
+def test_backfill_counts_the_vetoes_that_it_finds(full_store, run):
+    for output in ("good", "bad", "bad"):
+        gate_on(full_store).decide(output)
+    full_store.flush()
+    assert "now vetoes 2 of them, against 0" in run("backfill", f"{__name__}:STRICT").stdout
 
 
 def test_a_gate_that_the_store_never_saw_is_an_error_that_names_the_nearest(store, run):

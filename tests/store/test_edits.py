@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from typing import Any
+from typing import Any, Literal
 from uuid import UUID
 
 import pytest
@@ -14,12 +14,14 @@ from pydantic import (
     computed_field,
     field_validator,
 )
+from typing_extensions import TypedDict
 
-from rubricgate import Review
-from rubricgate._base import to_type
+from rubricgate import Escalated, Review
+from rubricgate._base import to_plain, to_type
 from rubricgate.store import Store
+from rubricgate.store._internal import UnfitEdit
 
-from .helpers import escalate, escalation, recorder_on
+from .helpers import escalate, escalation, everything_in, gate_on, recorder_on
 
 
 class Line(BaseModel):
@@ -156,3 +158,82 @@ def test_dataclasses_and_bare_values_are_checked_in_any_process(tmp_path):
             with pytest.raises(ValueError, match="does not fit"):
                 inbox.resolve(ticket.id, Review.edit(edit))
         assert inbox.resolve(amount.id, Review.edit("39.80")).final_output == "39.80"
+
+
+def problems(store, id, edit):
+    with pytest.raises(UnfitEdit) as refused:
+        store.resolve(id, Review.edit(edit))
+    return dict(refused.value.problems)
+
+
+class Payment(BaseModel):
+    amount: float
+    count: int = 1
+    currency: Literal["USD", "EUR"] = "USD"
+    due: date | None = None
+    line: Line | None = None
+
+
+PAYMENT = {"amount": 489.0, "count": 1, "currency": "EUR", "due": None, "line": {"price": "1"}}
+
+
+@pytest.mark.parametrize("is_tool", [False, True])
+def test_every_slip_is_named_at_its_field_in_plain_words(store, is_tool):
+    decision = escalation(Payment(**PAYMENT))
+    schema = Payment.model_json_schema() if is_tool else None
+    recorder_on(store).open_ticket(decision, wait=0, schema=schema).result(30)
+    slips = {"amount": "$45.50", "count": 1.5, "currency": "eur", "due": "20270106"}
+    assert problems(store, decision.id, slips | {"line": {"price": "17,50", "amount": 1}}) == {
+        ("amount",): "must be a number, such as 45.50",
+        ("count",): "must be a whole number, such as 12",
+        ("currency",): "must be one of USD, EUR",
+        ("due",): "must be a date, such as 2026-01-31",
+        ("line", "price"): "must be a number, such as 45.50",
+        ("line", "amount"): "there is no field 'amount'; choose from: price",
+    }
+    assert problems(store, decision.id, {}) == {
+        ("amount",): "is missing",
+        ("currency",): "is missing, which would change it from 'EUR' to 'USD'",
+    }
+    assert problems(store, decision.id, '{"amount": 1, "amount": 2}') == {
+        ("amount",): "is given twice"
+    }
+    assert ("amount",) in problems(store, decision.id, '{"amount": NaN, "currency": "EUR"}')
+
+
+class Order(TypedDict):
+    price: float
+    order_id: int
+
+
+@pytest.mark.parametrize(
+    ("kind", "output", "slip", "fields"),
+    [
+        (list[Line], [], [{"price": "17,50"}], [(0, "price")]),
+        (Any, [Line(price=1)], [{"price": "1"}, {"price": "17,50"}], [(1, "price")]),
+        (Order, {"price": 1, "order_id": 1}, {"price": 1, "order_id": 1.5}, [("order_id",)]),
+        (
+            Any,
+            {"price": Decimal(1), "order_id": 1, "lines": [{"count": 1}]},
+            {"price": "17,50", "orderid": 1, "lines": [{"count": "one"}], "note": "new"},
+            [("price",), ("lines", 0, "count"), ("orderid",)],
+        ),
+    ],
+)
+def test_lists_and_dicts_are_checked_by_their_annotation_or_their_values(
+    store, kind, output, slip, fields
+):
+    def answer():
+        return output
+
+    answer.__annotations__["return"] = kind
+    with pytest.raises(Escalated) as held:
+        gate_on(store)(answer)()
+    assert list(problems(store, held.value.ticket.id, slip)) == fields
+    assert store.resolve(held.value.ticket.id, Review.edit(to_plain(output))).review
+
+
+def test_with_no_text_kept_a_dicts_keys_are_not_stored_in_its_schema():
+    with Store(":memory:", keep_text="none") as store:
+        escalate(store, {"ana@example.com": 1})
+        assert "ana@" not in everything_in(store)

@@ -5,7 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection
 from multiprocessing import get_context
 from pathlib import Path
@@ -56,6 +56,18 @@ def test_gunicorn_workers_store_every_decision(tmp_path):
                     client.request("GET", "/")
                     assert client.getresponse().read() == b"fine"
     assert stored_in(tmp_path) == 30
+
+
+def test_a_graceful_uvicorn_shutdown_stores_the_calls_that_it_finishes(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as listener, ExitStack() as clients:
+        fd, port = listener.fileno(), listener.getsockname()[1]
+        flags = ("--fd", str(fd), "--lifespan", "off")
+        with hosting(tmp_path, "uvicorn", *flags, "hosted:asgi", pass_fds=[fd]):
+            for number in range(10):
+                client = clients.enter_context(closing(HTTPConnection("127.0.0.1", port)))
+                client.request("GET", f"/{number}")
+            until(lambda: len(list(tmp_path.glob("begun-*"))) == 10, 90)
+    assert stored_in(tmp_path) == 10
 
 
 def test_with_no_buffer_a_process_frozen_between_requests_owes_and_holds_nothing(store, url):

@@ -1,5 +1,4 @@
 import base64
-import hmac
 import json
 import threading
 import time
@@ -7,12 +6,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from click.testing import CliRunner
+from standardwebhooks import Webhook
 
 from rubricgate import Review, capture
 from rubricgate.cli import main
 from rubricgate.store import _notifications as delivery
 
-from .helpers import escalate, gate_on
+from .helpers import escalate, gate_on, recorder_on
 
 KEY = b"k" * 32
 SECRET = f"whsec_{base64.b64encode(KEY).decode()}"
@@ -72,9 +72,7 @@ def test_each_event_is_signed_and_sent_once_with_no_text(store, receiver, notify
     assert json.loads(done.stdout) == {"sent": 2, "refused": 0}
     assert notify().stdout == "Sent 0 events.\n"
     for headers, body in receiver.requests:
-        signed = f"{headers['webhook-id']}.{headers['webhook-timestamp']}.".encode() + body
-        signature = base64.b64encode(hmac.digest(KEY, signed, "sha256")).decode()
-        assert headers["webhook-signature"] == f"v1,{signature}"
+        Webhook(SECRET).verify(body, dict(headers))
         assert b"PRIVATE" not in body
     opened, resolved = bodies(receiver)
     assert (opened["type"], resolved["type"]) == ("ticket.opened", "ticket.resolved")
@@ -158,8 +156,51 @@ def test_bad_settings_are_explained_before_anything_is_sent(store, receiver, not
     for failed, why in [
         (notify(secret=None), "RUBRICGATE_WEBHOOK_SECRET"),
         (notify(secret="whsec_!!"), "base64"),
+        (notify(secret="my-own-words"), "base64"),
         (notify(to=receiver.url.removeprefix("http://")), "https://host/path"),
         (notify("--link", "https://review.test/?token=1"), "token"),
     ]:
         assert (failed.exit_code, why in failed.stderr) == (2, True)
     assert receiver.requests == []
+
+
+def test_a_secret_with_no_prefix_is_read_as_the_standards_libraries_read_it(
+    store, receiver, notify
+):
+    escalate(store)
+    notify(secret=(secret := SECRET.removeprefix("whsec_")))
+    [(headers, body)] = receiver.requests
+    assert Webhook(secret).verify(body, dict(headers))["type"] == "ticket.opened"
+
+
+def test_an_open_audit_stays_blind(store, receiver, notify):
+    gate_on(store, audit=1).decide("good")
+    store.flush()
+    notify(), notify("--slack", "--name", "slack")
+    webhook, slack = bodies(receiver)
+    assert [webhook["data"][name] for name in ("score", "failed", "reason")] == [None] * 3
+    assert slack["text"].endswith("needs a review.")
+
+
+def test_reopened_and_withdrawn_tickets_are_announced_under_ids_of_their_own(
+    store, receiver, notify
+):
+    ticket = store.resolve(escalate(store).id, Review.edit("better"))
+    notify()
+    recorder_on(store).reopen(ticket.id, ticket.cursor, "PRIVATE").result(30)
+    store.withdraw(ticket.id)
+    notify()
+    kinds = [body["type"].removeprefix("ticket.") for body in bodies(receiver)]
+    assert kinds == ["opened", "resolved", "opened", "withdrawn"]
+    assert len({headers["webhook-id"] for headers, _ in receiver.requests}) == 4
+    assert "PRIVATE" not in str(bodies(receiver))
+
+
+def test_the_environments_proxy_is_used(store, receiver, notify, monkeypatch):
+    escalate(store)
+    monkeypatch.setenv("no_proxy", "")
+    monkeypatch.setenv("NO_PROXY", "")
+    monkeypatch.setenv("http_proxy", f"http://ana:p%40ss@127.0.0.1:{receiver.server_port}")
+    assert notify().exit_code == 0
+    [(headers, _)] = receiver.requests
+    assert headers["Proxy-Authorization"] == f"Basic {base64.b64encode(b'ana:p@ss').decode()}"

@@ -3,7 +3,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from rubricgate import Review, RubricError
+from rubricgate import Accept, Escalate, Gate, Outcome, Retry, Review, Rubric, RubricError, checks
 from rubricgate.store import Store, _database
 
 from .helpers import escalate, events, everything_in, gate_on, judged, locked, sql
@@ -46,6 +46,29 @@ def test_scrub_covers_all_text_of_the_context_and_rationales(url):
             sql(store, "SELECT * FROM rubricgate_search")
         )
         assert threads - {threading.current_thread()}
+
+
+def test_scrub_covers_every_output_but_the_one_that_waits_for_approval(tmp_path):
+    rubric, drafts = Rubric([("pii", 1, checks.no_pii())]), iter(["ana", "bob"])
+    with Store(tmp_path / "gate.db", keep_text="all", scrub=checks.redact) as store:
+        Gate(rubric, {1: Accept()}, stage="input", audit=1, store=store).decide("eve@acme.com")
+        gate = Gate(
+            rubric, {1: Accept(), 0: Retry(1, then=Escalate(meanwhile="Wait."))}, store=store
+        )
+        gate(lambda feedback=None: f"{next(drafts)}@acme.com")()
+        refused, escalated = store.decisions()
+        assert refused.result.criteria["pii"].spans == ()
+        assert escalated.ticket.output == "bob@acme.com"
+    stored = b"".join(path.read_bytes() for path in tmp_path.iterdir())
+    assert (b"eve@" in stored, b"ana@" in stored) == (False, False)
+
+
+def test_the_reason_of_a_users_own_check_is_text():
+    rubric = Rubric([("own", 1, lambda output, context: Outcome(False, f"remove {output}"))])
+    for keep_text in ("none", "tickets"):
+        with Store(":memory:", keep_text=keep_text) as store:
+            Gate(rubric, {1: Accept()}, store=store).decide("private")
+            assert "private" not in everything_in(store)
 
 
 @pytest.mark.parametrize("scrub", [lambda text: 1 / 0, lambda text: None])

@@ -5,8 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from rubricgate.store import Store, StoreError, _database
-from rubricgate.store import _writer
+from rubricgate.store import Store, StoreError, _database, _writer
 from tests.postgres import PASSWORD
 
 from .helpers import escalate, escalation, events, gate_on, locked, recorder_on, stopped, until
@@ -136,4 +135,4 @@ def test_a_ticket_does_not_wait_for_the_buffer_to_be_scrubbed(tmp_path):
         opened = recorder_on(store).open_ticket(escalation(), wait=0, schema=None)
         may_go_on.set()
         opened.result(30)
-    assert seen[:2] == ["good 0", "why"]
+    assert seen.index("why") < seen.index("good 1")

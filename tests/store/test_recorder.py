@@ -7,9 +7,8 @@ from dataclasses import replace
 import pytest
 
 from rubricgate import Accept, Criterion, Gate, Outcome, Review, Rubric, Usage
-from rubricgate._gating import settings_of
-from rubricgate.store import Store, StoreError, _database
-from rubricgate.store import _writer
+from rubricgate._gating import KeyTaken, settings_of
+from rubricgate.store import Store, StoreError, _database, _writer
 from rubricgate.store._internal import queries_of
 
 from .helpers import (
@@ -40,7 +39,12 @@ def test_stage_tool_key_usage_and_spans_read_back(store):
     marks = Criterion("marks", 1, lambda output, context: Outcome(False, "there", spans=[(1, 3)]))
     gate = Gate(Rubric([marks]), {0: Accept()})
     live = gate.decide("text")
-    usages = [Usage(10, 1, "small"), Usage(20, 2, "small"), None, Usage(40, 4, "large")]
+    usages = [
+        Usage(10, 1, "small"),
+        Usage(20, 2, "small", 15, 3),
+        None,
+        Usage(40, 4, "large", local=True),
+    ]
     attempts = tuple(
         replace(live.attempt, number=number, usage=usage, from_fallback=number == 4)
         for number, usage in enumerate(usages, 1)
@@ -57,7 +61,9 @@ def test_stage_tool_key_usage_and_spans_read_back(store):
     assert (stored.interrupted, stored.fallback_result.per_criterion) == (True, {"marks": False})
     columns = [f"{part}_model, {part}_input_tokens" for part in ("first", "retry", "fallback")]
     [row] = sql(store, f"SELECT {', '.join(columns)}, metered_attempts FROM rubricgate_decisions")
-    assert row == ("small", 10, "small", 20, "large", 40, 3)
+    assert row == ("small", 10, "small", 20, "local:large", 40, 3)
+    cached = "retry_cache_read_tokens, retry_cache_write_tokens"
+    assert sql(store, f"SELECT DISTINCT {cached} FROM rubricgate_summaries") == [(15, 3)]
 
 
 def test_what_the_caller_got_and_whether_it_waits_are_kept(store):
@@ -97,7 +103,7 @@ def test_a_repeat_replaces_only_a_call_that_was_cut_short(store):
     recorder.record(rejected(escalation("other", id="b" * 32, key="l"), audited=True))
     store.flush()
     assert open_ticket(recorder, escalation("again", id=ID, key="k"))[1]
-    with pytest.raises(StoreError, match="new id"):
+    with pytest.raises(KeyTaken, match="new id"):
         open_ticket(recorder, escalation(id="b" * 32, key="l"))
     assert [(ticket.id, ticket.output) for ticket in store.tickets()] == [(ID, "again")]
     assert sorted(decision.action for decision in store.decisions()) == ["escalate", "reject"]

@@ -9,11 +9,11 @@ from click.core import ParameterSource
 
 from .._gating import AlreadyResolved, Review
 from ..store import Store
-from ..store._internal import KINDS, as_data
+from ..store._internal import KINDS, STATUSES, as_data
 from ._arguments import F, json_option, open_store, store_option
 from ._main import CannotRun
 from ._review_session import draft_of, explain_loss, revise, work_through
-from ._ticket_view import details, quoted, ruling, summary
+from ._ticket_view import confirmation, details, quoted, summary
 
 
 def _pairs(kind: Callable[..., Any]) -> Callable[..., dict[str, Any]]:
@@ -53,7 +53,7 @@ _filters = (
 _ruling_options = _options(
     click.argument("ticket_id"),
     _reviewer,
-    click.option("--note", help="Why you ruled so."),
+    click.option("--note", help="Why you ruled so. No model sees it."),
     click.option(
         "--score",
         "scores",
@@ -100,14 +100,14 @@ def review(**options: Any) -> None:
 @_options(*_filters, json_option)
 @click.option(
     "--status",
-    type=click.Choice(["open", "resolved"]),
+    type=click.Choice(STATUSES),
     default="open",
     help="`resolved` lists each ticket with the time of its review, the ruling and the reviewer.",
 )
 @click.option("--limit", type=click.IntRange(1), default=100, show_default=True)
 @click.option("--after", metavar="TICKET_ID", help="Start after this ticket.")
 def list_tickets(as_json: bool, limit: int, **options: Any) -> None:
-    """List open tickets, oldest first, or resolved ones in order of resolution."""
+    """List open tickets, oldest first, or the others in the order in which they closed."""
     store, filters = _open(options)
     found = store.tickets(limit=limit + 1, **filters)
     page = found[:limit]
@@ -139,6 +139,7 @@ def approve(ticket_id: str, as_json: bool, **options: Any) -> None:
 
 @review.command()
 @_ruling_options
+@click.option("--message", help="What to tell the model, such as what to offer instead.")
 def reject(ticket_id: str, as_json: bool, **options: Any) -> None:
     """Give a ticket no answer."""
     store, notes = _open(options)
@@ -173,9 +174,20 @@ def edit(
         raise
 
 
+@review.command()
+@_options(click.argument("ticket_id"), json_option)
+def withdraw(ticket_id: str, as_json: bool, **options: Any) -> None:
+    """Close an escalation with no review, so that nothing is delivered or run on it."""
+    store, _ = _open(options)
+    if (ticket := store.withdraw(ticket_id)).status != "withdrawn":
+        state = "an audit" if ticket.kind == "audit" else f"{ticket.status} already"
+        raise CannotRun(f"ticket {ticket.id} is {state}, and stays as it is")
+    click.echo(json.dumps(as_data(ticket)) if as_json else f"Ticket {ticket.id} withdrawn.")
+
+
 def _resolve(store: Store, ticket_id: str, verdict: Review, as_json: bool) -> None:
     try:
         ticket = store.resolve(ticket_id, verdict)
     except AlreadyResolved as lost:
         raise CannotRun(explain_loss(lost)) from None
-    click.echo(json.dumps(as_data(ticket)) if as_json else f"Ticket {ticket.id} {ruling(verdict)}.")
+    click.echo(json.dumps(as_data(ticket)) if as_json else confirmation(store, ticket))

@@ -14,10 +14,10 @@ from .._gating import AlreadyResolved, Review, Ticket
 from ..store import Store, StoreError
 from ..store._browsing import CallFilter, leave_ticket, next_free_ticket, view_ticket
 from ..store._internal import as_text, queries_of, scales_of
-from ._ticket_view import details, quoted, ruling
+from ._ticket_view import confirmation, details, quoted, ruling
 
-_MENU = "[a]pprove, [e]dit, [r]eject, [m]ark scores, add a [n]ote, [s]kip, [q]uit"
-_CHOICES = ("approve", "edit", "reject", "mark", "note", "skip", "quit")
+_MENU = "[a]pprove, [e]dit, [r]eject, [m]ark scores, add a [n]ote, [t]ell the model, [s]kip, [q]uit"
+_CHOICES = ("approve", "edit", "reject", "mark", "note", "tell", "skip", "quit")
 
 
 def work_through(store: Store, reviewer: str | None, filters: dict[str, Any]) -> None:
@@ -25,7 +25,7 @@ def work_through(store: Store, reviewer: str | None, filters: dict[str, Any]) ->
     reviewed, viewer = 0, secrets.token_hex(8)
     try:
         for ticket in _open_tickets(store, filters, viewer):
-            click.echo(f"\n{details(store, ticket.id, blind=ticket.kind == 'audit')}\n")
+            click.echo(f"\n{details(store, ticket.id)}\n")
             outcome = _TicketPrompt(store, ticket, reviewer).ask()
             reviewed += outcome == "reviewed"
             if outcome == "quit":
@@ -66,8 +66,9 @@ def revise(draft: str) -> str | None:
 
 
 def explain_loss(lost: AlreadyResolved) -> str:
-    """Says whose review came first."""
-    assert lost.ticket.review is not None
+    """Says whose review came first, or that the ticket is closed."""
+    if lost.ticket.review is None or lost.ticket.is_void:
+        return str(lost)
     return f"ticket {lost.ticket.id} was already {ruling(lost.ticket.review)}, and that stands"
 
 
@@ -79,6 +80,7 @@ class _TicketPrompt:
     ticket: Ticket
     reviewer: str | None
     note: str | None = None
+    message: str | None = None
     draft: str | None = None
     scores: dict[str, float] = field(default_factory=dict)
 
@@ -89,6 +91,9 @@ class _TicketPrompt:
                 self._ask_scores()
             elif choice == "note":
                 self.note = click.prompt("Note", default="", show_default=False) or None
+            elif choice == "tell":
+                question = "What the model is told if you reject"
+                self.message = click.prompt(question, default="", show_default=False) or None
             elif (outcome := self._rule(choice)) is not None:
                 return outcome
         return str(choice)
@@ -103,9 +108,17 @@ class _TicketPrompt:
             self.draft = output
         elif action == "reject" and self.draft and not click.confirm("Drop your unsaved edit?"):
             return None
-        review = Review(action, output, reviewer=self.reviewer, note=self.note, scores=self.scores)
+        message = self.message if action == "reject" else None
+        review = Review(
+            action,
+            output,
+            reviewer=self.reviewer,
+            note=self.note,
+            scores=self.scores,
+            message=message,
+        )
         try:
-            self.store.resolve(self.ticket.id, review)
+            resolved = self.store.resolve(self.ticket.id, review)
         except AlreadyResolved as lost:
             click.echo(f"Too late: {explain_loss(lost)}.")
             if output is not None:
@@ -116,7 +129,7 @@ class _TicketPrompt:
             return None
         if self.ticket.kind == "audit":
             click.echo(f"The gate's own scores:\n{self.ticket.attempt.result}")
-        click.echo(f"Ticket {self.ticket.id} {ruling(review)}.")
+        click.echo(confirmation(self.store, resolved))
         return "reviewed"
 
     def _ask_scores(self) -> None:

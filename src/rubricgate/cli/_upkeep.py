@@ -13,7 +13,7 @@ from rich.progress import Progress
 
 from .._base import counted, printable
 from ..store import Backfill, Store
-from ..store._internal import backfill_means, export_format, export_reviews, migrate_store
+from ..store._internal import compare_backfill, export_format, export_reviews, migrate_store
 from ._arguments import json_option, open_store, store_option, time_option
 from ._main import CannotRun
 from ._rubrics import find_rubric, rubric_options
@@ -49,16 +49,21 @@ def backfill(rubric: str, store_url: str, as_json: bool, **options: Any) -> None
             f"found no such calls; name their gate with --gate if their rubric was not called "
             f"{loaded.name!r}, and check --since and --until"
         )
-    click.echo(json.dumps(asdict(done)) if as_json else _describe(done))
-    if not as_json:
-        calls, old, new = backfill_means(
-            store, loaded, options["gate"], options["since"], options["until"]
+    both = compare_backfill(store, loaded, options["gate"], options["since"], options["until"])
+    if as_json:
+        click.echo(json.dumps(asdict(done) | {"vetoed": both.new_vetoes}))
+    else:
+        click.echo(_describe(done))
+    if both.calls and not as_json:
+        click.echo(
+            f"On {counted(both.calls, 'call')} that both rubrics scored, the mean of first "
+            f"attempts was {both.old_mean:.3f} and is now {both.new_mean:.3f}. "
+            "The dashboard (`rubricgate serve`) plots both."
         )
-        if calls:
+        if both.old_vetoes or both.new_vetoes:
             click.echo(
-                f"On {counted(calls, 'call')} that both rubrics scored, the mean of first attempts "
-                f"was {old:.3f} and is now {new:.3f}. "
-                "The dashboard (`rubricgate serve`) plots both."
+                f"A required criterion now vetoes {both.new_vetoes:,} of them, against "
+                f"{both.old_vetoes:,} before. A vetoed attempt counts as 0 in the means."
             )
     if done.errors:
         raise click.exceptions.Exit(2)
@@ -101,6 +106,8 @@ def export(store_url: str, output: Path | None, form: str | None, gate: str | No
     open_output = partial(click.open_file, output or "-", "w", encoding="utf-8")
     done = export_reviews(open_store(store_url, gate), gate, form, output, open_output)
     left_out = f"; left out {done.without_text:,} with no stored text" if done.without_text else ""
+    if done.of_fallbacks:
+        left_out += f"; left out {counted(done.of_fallbacks, 'audit')} of a fallback's answer"
     click.echo(
         f"Exported {done.audits:,} audited and {done.escalations:,} escalated{left_out}.", err=True
     )

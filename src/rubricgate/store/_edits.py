@@ -7,26 +7,28 @@ ignored. pydantic's own parsers close those gaps.
 
 import datetime
 import decimal
+import difflib
 import ipaddress
 import json
 import re
 import sys
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import pydantic
 from jsonschema import Draft202012Validator, ValidationError, validators
-from jsonschema.exceptions import best_match
-from pydantic_core import SchemaValidator
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import SchemaValidator, to_jsonable_python
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from .._base import delaying_forks, suggest, to_plain, to_type
-from .._gating import Attempt
+from .._base import delaying_forks, fields_of, suggest, to_plain, to_type
+from .._gating import Decision
 from .._scoring import Rubric
 
 RULES = "x-rubricgate"
@@ -39,42 +41,116 @@ _RULE_NAMES = ("type", "gt", "ge", "lt", "le", "multiple_of", "max_digits", "dec
 _OTHER_RULE_NAMES = ("allow_inf_nan", "tz_constraint", "now_op", "allowed_schemes")
 _MARKED_TYPES = ("decimal", "date", "time", "datetime", "timedelta", "url")
 
+_VALUE_TYPES = (
+    bool,
+    float,
+    decimal.Decimal,
+    datetime.datetime,
+    datetime.date,
+    datetime.time,
+    uuid.UUID,
+)
+_EXAMPLES = {
+    "number": "a number, such as 45.50",
+    "decimal": "a number, such as 45.50",
+    "integer": "a whole number, such as 12",
+    "boolean": "true or false",
+    "string": "text",
+    "array": "a list",
+    "object": "a set of fields",
+    "null": "empty",
+    "date": "a date, such as 2026-01-31",
+    "time": "a time, such as 14:30",
+    "datetime": "a date and time, such as 2026-01-31T14:30",
+}
+
 _types: WeakValueDictionary[str, type] = WeakValueDictionary()
 
 
-def output_schema(attempt: Attempt, rubric: Rubric) -> dict[str, Any] | None:
+class Problem(NamedTuple):
+    """What is wrong with one field of an edit. An empty `path` stands for the whole edit."""
+
+    path: tuple[str | int, ...]
+    message: str
+
+    def __str__(self) -> str:
+        message = self.message if len(self.message) < 200 else f"…{self.message[-200:]}"
+        return f"{'.'.join(map(str, self.path))}: {message}" if self.path else message
+
+
+class UnfitEdit(ValueError):
+    """An edit that the application could not use. `problems` names each field at fault."""
+
+    def __init__(self, problems: Sequence[Problem]) -> None:
+        super().__init__(problems)
+        self.problems = list(problems)
+
+    def __str__(self) -> str:
+        return f"the edit does not fit the output's type: {'; '.join(map(str, self.problems[:10]))}"
+
+
+def output_schema(decision: Decision, rubric: Rubric, *, keeps_text: bool) -> dict[str, Any] | None:
     """The JSON Schema that an edit must fit, if one can be told."""
-    if attempt.error is not None and rubric.output_type is not None:
-        return _schema_of(rubric.output_type)
+    attempt, declared = decision.attempt, decision.output_type or rubric.output_type
+    if attempt.error is not None and declared is not None:
+        return _schema_of(declared)
     scored = attempt.result.response
     # If a part of a dict or list was scored, the gate takes an edit of the part or of the whole.
     if scored is None or (scored is not attempt.output and type(attempt.output) in (dict, list)):
         return None
-    if rubric.output_type is None and isinstance(scored, str):
+    if declared is None and isinstance(scored, str):
         return _TEXT
-    kind: Any = rubric.output_type or type(scored)
+    kind = declared or _type_of(scored)
+    if kind in (dict, list) and keeps_text:  # A dict's keys may be text of the call.
+        with suppress(RecursionError):
+            return {RULES: {}} | _schema_like(scored)
     return _schema_of(kind)
+
+
+def _type_of(value: Any) -> Any:
+    kinds = set(map(type, value)) if type(value) is list else ()
+    if len(kinds) == 1 and not isinstance(value[0], Mapping) and fields_of(value[0]) is not None:
+        return list[type(value[0])]  # type: ignore[misc]
+    return type(value)
+
+
+def _schema_like(value: Any) -> dict[str, Any]:
+    """For data with no declared type: fields may come and go, but a number stays a number."""
+    if isinstance(value, dict):
+        fields = {key: _or_null(part) for key, part in value.items() if isinstance(key, str)}
+        return {"type": "object", "properties": fields, "additionalProperties": True}
+    if isinstance(value, list):
+        first, *rest = map(_schema_like, value or [None])
+        return {"type": "array", "items": first if all(each == first for each in rest) else {}}
+    if isinstance(value, str):
+        return _TEXT
+    kind = float if type(value) is int else type(value)
+    schema = _schema_of(kind) if kind in _VALUE_TYPES else None
+    return {word: rule for word, rule in (schema or {}).items() if word != _TYPE_NAME}
+
+
+def _or_null(value: Any) -> dict[str, Any]:
+    schema = _schema_like(value)
+    return {"anyOf": [schema, {"type": "null"}]} if schema else schema
+
+
+class _SchemaWithRules(GenerateJsonSchema):
+    def generate_inner(self, schema: Any) -> dict[str, Any]:
+        generated = super().generate_inner(schema)
+        if generated.get("format") == "uri":  # A URL class wraps the schema with its rules.
+            schema = schema.get("schema", schema)
+        if schema["type"] not in _MARKED_TYPES:
+            return generated
+        names = (*_RULE_NAMES, *_OTHER_RULE_NAMES)
+        rules = {name: schema[name] for name in names if schema.get(name) is not None}
+        return generated | {RULES: to_jsonable_python(rules)}
 
 
 @lru_cache(maxsize=128)
 @delaying_forks()  # pydantic imports its parts on first use.
 def _schema_of(kind: Any) -> dict[str, Any] | None:
-    from pydantic import TypeAdapter
-    from pydantic.json_schema import GenerateJsonSchema
-
-    class WithRules(GenerateJsonSchema):
-        def generate_inner(self, schema: Any) -> dict[str, Any]:
-            generated = super().generate_inner(schema)
-            if generated.get("format") == "uri":  # A URL class wraps the schema with its rules.
-                schema = schema.get("schema", schema)
-            if schema["type"] not in _MARKED_TYPES:
-                return generated
-            names = (*_RULE_NAMES, *_OTHER_RULE_NAMES)
-            rules = {name: schema[name] for name in names if schema.get(name) is not None}
-            return generated | {RULES: _plain_rules(rules)}
-
     try:
-        schema = TypeAdapter(kind).json_schema(by_alias=False, schema_generator=WithRules)
+        schema = _adapter(kind).json_schema(by_alias=False, schema_generator=_SchemaWithRules)
     except Exception:  # Not every type has one.
         return None
     plain: dict[str, Any] = to_plain(schema)
@@ -90,12 +166,6 @@ def type_behind(schema: Mapping[str, Any]) -> type | None:
     module, _, attribute = name.partition(":")
     kind = _types.get(name) or getattr(sys.modules.get(module), "__dict__", {}).get(attribute)
     return kind if isinstance(kind, type) and _schema_of(kind) == schema else None
-
-
-def _plain_rules(rules: dict[str, Any]) -> Any:
-    from pydantic_core import to_jsonable_python
-
-    return to_jsonable_python(rules)
 
 
 _FORMATS: dict[str, Any] = {
@@ -132,43 +202,123 @@ _STANDARD = Draft202012Validator.VALIDATORS
 _OPENS_AN_OBJECT = ("additionalProperties", "patternProperties", "unevaluatedProperties")
 _COMBINES = ("allOf", "anyOf", "oneOf", "if", "$ref", "dependentSchemas")
 
+_NUMBER = re.compile(r"\s*[+-]?[\d.]+\s*")
+_UNKNOWN = object()
+
 Errors = Iterator[ValidationError]
 
 
-def find_misfit(value: Any, schema: Mapping[str, Any], original: Any) -> str | None:
-    """Why `value`, an edit of `original`, does not fit, naming the field; `None` if it fits."""
-    pairs = list(_pairs_in(original))
-    keywords: dict[str, Callable[..., Errors]] = {RULES: _check_rules, "format": _check_format}
+@delaying_forks()  # pydantic imports its parts on first use.
+def fitted_edit(edit: Any, schema: Mapping[str, Any] | None, original: Any) -> Any:
+    """The edit as plain data; for a structured output, JSON text is parsed. Or `UnfitEdit`."""
+    plain = to_plain(edit)
+    # An object of the application's own making has been through its own validation.
+    if schema is None or not isinstance(edit, str | int | float | list | dict):
+        return plain
+    if (problems := _problems(plain, schema, original)) and isinstance(plain, str):
+        try:
+            plain = json.loads(plain, object_pairs_hook=_without_repeats, parse_constant=str)
+        except json.JSONDecodeError as error:
+            if isinstance(original, dict | list | None):
+                problems = [Problem((), f"{problems[0].message}, and it is not JSON ({error})")]
+        else:
+            is_null = plain is None
+            problems = (
+                [Problem((), "it cannot be null")]
+                if is_null
+                else _problems(plain, schema, original)
+            )
+    if problems:
+        raise UnfitEdit(problems)
+    return plain
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """JSON's parser would keep the last of two values for a key, and say nothing."""
+    fields: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in fields:
+            raise UnfitEdit([Problem((key,), "is given twice")])
+        fields[key] = value
+    return fields
+
+
+def _problems(value: Any, schema: Mapping[str, Any], original: Any) -> list[Problem]:
+    """Each field in which `value`, an edit of `original`, does not fit."""
+    keywords: dict[str, Callable[..., Errors]] = {
+        RULES: _check_rules,
+        "format": _check_format,
+        "required": _check_required,
+    }
     if "allOf" not in json.dumps(schema):  # There, each part lists only some of an object's keys.
-        keywords["properties"] = partial(_check_keys, {key for key, _ in pairs})
+        keywords["properties"] = partial(_check_keys, dict(_counterparts(value, original)))
     if RULES not in schema:
-        keywords["anyOf"] = partial(_check_unmarked_decimal, _holds_words(schema, pairs))
+        holds_words = _holds_words(schema, list(_pairs_in(original)))
+        keywords["anyOf"] = partial(_check_unmarked_decimal, holds_words)
     # The empty registry keeps a `$ref` from being fetched.
     kind = validators.extend(Draft202012Validator, keywords)  # type: ignore[no-untyped-call]
     validator = kind({k: v for k, v in schema.items() if k != "$schema"}, registry=Registry())
+    found: dict[tuple[str | int, ...], Problem] = {}
     with suppress(re.error, Unresolvable):  # What cannot be checked here, the gate still checks.
-        if (error := best_match(validator.iter_errors(value))) is not None:
-            # Of an optional value's two errors, the one that is not "it should be null".
-            causes = [cause for cause in error.context or () if cause.validator != "type"]
-            error = best_match(causes) or error
-            return _described(error.absolute_path, error.message)
-    return _misfit_of_type(value, type_behind(schema))
+        for error in validator.iter_errors(value):
+            for problem in _explained(error):
+                found.setdefault(problem.path, problem)
+    return list(found.values()) or _problems_of_type(value, type_behind(schema))
 
 
-def _misfit_of_type(value: Any, kind: type | None) -> str | None:
+def _explained(error: ValidationError) -> Iterator[Problem]:
+    """The problems behind an error, in words for someone who does not know JSON Schema."""
+    path, options = tuple(error.absolute_path), error.context or [error]
+    wrong_types = [
+        each
+        for each in options
+        if each.validator == "type" and each.absolute_path == error.absolute_path
+    ]
+    # Of a value that may have several types, the faults that it has as the type that it is.
+    ruled_out = {each.relative_schema_path[0] for each in wrong_types}
+    causes = [each for each in error.context or () if each.relative_schema_path[0] not in ruled_out]
+    if causes:
+        faults = Counter(cause.relative_schema_path[0] for cause in causes)
+        nearest = min(faults, key=faults.__getitem__)
+        for cause in causes:
+            if cause.relative_schema_path[0] == nearest:
+                yield from _explained(cause)
+    elif wrong_types:
+        wanted = [each.validator_value for each in wrong_types]
+        names = [name for each in wanted for name in ([each] if isinstance(each, str) else each)]
+        words = [_EXAMPLES[name] for name in names if name != "null"] or [_EXAMPLES["null"]]
+        yield Problem(path, f"must be {' or '.join(dict.fromkeys(words))}")
+    elif error.validator == "enum":
+        yield Problem(path, f"must be one of {', '.join(map(str, error.validator_value))}")  # type: ignore[arg-type]
+    else:
+        yield Problem(path, error.message)
+
+
+def _problems_of_type(value: Any, kind: type | None) -> list[Problem]:
     """A type's own validators are in no schema, so they run only where the type is loaded."""
     with suppress(Exception):  # A validator may need what only the application can give it.
         try:
             to_type(value, kind)
         except pydantic.ValidationError as error:
-            return _described(error.errors()[0]["loc"], error.errors()[0]["msg"])
-    return None
+            faults = error.errors()
+            return [
+                Problem(each["loc"], each["msg"].removeprefix("Value error, ")) for each in faults
+            ]
+    return []
 
 
-def _described(steps: Iterable[str | int], message: str) -> str:
-    path = ".".join(map(str, steps))
-    message = message if len(message) < 200 else f"…{message[-200:]}"
-    return f"{path}: {message}" if path else message
+def _counterparts(edited: Any, original: Any) -> Iterator[tuple[int, dict[str, Any]]]:
+    """The `id` of each object in an edit, and the object at the same place in the original."""
+    if isinstance(edited, dict) and isinstance(original, dict):
+        yield id(edited), original
+        for key, part in edited.items():
+            yield from _counterparts(part, original.get(key))
+    elif isinstance(edited, list) and isinstance(original, list) and original:
+        # Once items were added or removed, only the names of an item's fields can be compared.
+        names = dict.fromkeys(original[0], _UNKNOWN) if isinstance(original[0], dict) else None
+        items = original if len(original) == len(edited) else [names] * len(edited)
+        for part, item in zip(edited, items, strict=True):
+            yield from _counterparts(part, item)
 
 
 def _pairs_in(plain: Any) -> Iterator[tuple[str, Any]]:
@@ -180,31 +330,54 @@ def _pairs_in(plain: Any) -> Iterator[tuple[str, Any]]:
             yield from _pairs_in(part)
 
 
-def _check_keys(known: set[str], validator: Any, listed: Any, value: Any, schema: Any) -> Errors:
-    """An unlisted key is a misspelling, unless the output had it, as it has computed fields."""
+def _check_required(validator: Any, names: Any, value: Any, schema: Any) -> Errors:
+    if isinstance(value, dict):
+        yield from (
+            ValidationError("is missing", path=[name]) for name in names if name not in value
+        )
+
+
+def _check_keys(
+    originals: dict[int, dict[str, Any]], validator: Any, listed: Any, value: Any, schema: Any
+) -> Errors:
+    """Finds the slips that a schema allows: a key that is misspelt, misplaced or left out."""
     yield from _STANDARD["properties"](validator, listed, value, schema)
+    if not isinstance(value, dict) or schema.get("type") != "object":
+        return
+    original = originals.get(id(value), {})
+    removed = [key for key in original if key not in value]
     is_closed = listed and not any(word in schema for word in (*_OPENS_AN_OBJECT, *_COMBINES))
-    if isinstance(value, dict) and is_closed and schema.get("type") == "object":
-        for key in value:
-            if key not in listed and key not in known:
-                yield ValidationError(f"there is no field {key!r}; {suggest(key, listed)}")
+    # The original may have keys that are not listed, such as computed fields.
+    for key in [key for key in value if key not in listed and key not in original]:
+        if is_closed or difflib.get_close_matches(key, removed, cutoff=0.8):
+            yield ValidationError(f"there is no field {key!r}; {suggest(key, listed)}", path=[key])
+    for key in removed:
+        field = listed.get(key)
+        default = field.get("default") if isinstance(field, dict) else None
+        if default is not None and original[key] not in (default, _UNKNOWN):
+            message = f"is missing, which would change it from {original[key]!r} to {default!r}"
+            yield ValidationError(message, path=[key])
 
 
 def _check_format(validator: Any, name: Any, value: Any, schema: Any) -> Errors:
     if isinstance(value, str) and name in _FORMATS and not schema.get(RULES):
         with suppress(ImportError):  # Email addresses need a package that may be missing.
-            yield from _parse(_adapter(_FORMATS[name]), value)
+            yield from _parse(_adapter(_FORMATS[name]), value, name.replace("-", ""))
 
 
 def _check_rules(validator: Any, rules: Any, value: Any, schema: Any) -> Errors:
     if rules and value is not None:
-        yield from _parse(_parser(json.dumps(rules)), value)
+        yield from _parse(_parser(json.dumps(rules)), value, rules["type"])
 
 
 def _holds_words(schema: Any, pairs: list[tuple[str, Any]]) -> list[Any]:
     """The parts of a schema for fields in which the original output had text that is no number."""
     decimals = _adapter(decimal.Decimal)
-    names = {key for key, part in pairs if isinstance(part, str) and any(_parse(decimals, part))}
+    names = {
+        key
+        for key, part in pairs
+        if isinstance(part, str) and any(_parse(decimals, part, "decimal"))
+    }
     return [part for key, part in _pairs_in(schema) if key in names]
 
 
@@ -222,11 +395,19 @@ def _check_unmarked_decimal(
     yield from _STANDARD["anyOf"](validator, options, value, schema)
 
 
-def _parse(parser: Any, value: Any) -> Errors:
+def _parse(parser: Any, value: Any, kind: str) -> Errors:
+    # pydantic would read 20270106 as seconds since 1970.
+    if kind in ("date", "time", "datetime") and _NUMBER.fullmatch(str(value)):
+        yield ValidationError(f"must be {_EXAMPLES[kind]}")
+        return
     try:
         parser.validate_json(json.dumps(value))
     except pydantic.ValidationError as error:
-        yield ValidationError(f"{value!r} cannot be used. {error.errors()[0]['msg']}")
+        fault = error.errors()[0]
+        if kind in _EXAMPLES and fault["type"].endswith(("_parsing", "_type", "finite_number")):
+            yield ValidationError(f"must be {_EXAMPLES[kind]}")
+        else:
+            yield ValidationError(fault["msg"].replace("Input should ", "must "))
 
 
 @lru_cache(maxsize=64)
@@ -241,26 +422,3 @@ def _parser(rules_as_json: str) -> SchemaValidator:
         if name in rules:
             rules[name] = _adapter(_BOUNDED[rules["type"]]).validate_python(rules[name])
     return SchemaValidator(rules)
-
-
-@delaying_forks()  # It imports libraries on first use.
-def fitted_edit(edit: Any, schema: Mapping[str, Any] | None, original: Any) -> Any:
-    """The edit as plain data; for a structured output, JSON text is parsed. Or `ValueError`."""
-    plain = to_plain(edit)
-    # An object of the application's own making has been through its own validation.
-    if schema is None or not isinstance(edit, str | int | float | list | dict):
-        return plain
-
-    if (misfit := find_misfit(plain, schema, original)) is None:
-        return plain
-    if isinstance(plain, str):
-        try:
-            plain = json.loads(plain)
-        except json.JSONDecodeError as error:
-            misfit = f"{misfit}, nor is it JSON ({error})"
-        else:
-            is_null = plain is None
-            misfit = "an edit cannot be null" if is_null else find_misfit(plain, schema, original)
-    if misfit is not None:
-        raise ValueError(f"the edit does not fit the output's type: {misfit}")
-    return plain

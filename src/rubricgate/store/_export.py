@@ -21,12 +21,18 @@ def as_text(output: Any) -> str:
     return output if isinstance(output, str) else json.dumps(output, indent=2, ensure_ascii=False)
 
 
+def is_blind(ticket: Ticket) -> bool:
+    """An open audit's scores are hidden, since they would sway its reviewer."""
+    return ticket.kind == "audit" and ticket.status == "open"
+
+
 def as_data(ticket: Ticket) -> dict[str, Any]:
     call = ("id", "gate", "kind", "audited", "reason", "created_at", "tags", "context", "output")
-    source = ("stage", "tool", "key")
-    ruling = ("status", "review", "final_output", "resolved_at", "cursor")
+    source = ("stage", "tool", "key", "about")
+    ruling = ("status", "final_output", "resolved_at", "cursor", "expires_at", "reopened")
     return {
         **{name: to_plain(getattr(ticket, name)) for name in (*call, *source, *ruling)},
+        "review": None if ticket.review is None else ticket.review.to_dict(),
         "score": ticket.attempt.result.score,
         "attempt": ticket.attempt.number,
         "attempts": [_attempt_data(attempt) for attempt in ticket.attempts],
@@ -49,7 +55,7 @@ def _attempt_data(attempt: Attempt) -> dict[str, Any]:
     }
 
 
-_RESERVED = ("id", "output", "human", "good", "review_kind")
+_RESERVED = ("id", "output", "human", "good", "review_kind", "tags")
 
 
 def reviewed_tickets(store: Store, **filters: Any) -> Iterator[Ticket]:
@@ -71,6 +77,9 @@ def calibration_row(ticket: Ticket) -> dict[str, Any]:
         "id": ticket.id,
         "output": ticket.output,
         **context,
+        **({} if ticket.stage == "output" else {"stage": ticket.stage}),
+        **({} if ticket.tool is None else {"tool": ticket.tool}),
+        **({"tags": dict(ticket.tags)} if ticket.tags else {}),
         "human": dict(ticket.review.scores),
         "good": ticket.review.action == "approve",
         "review_kind": "audit" if ticket.audited else "escalation",
@@ -85,10 +94,11 @@ def calibration_set(store: Store, *, gate: str | None = None) -> Iterator[dict[s
         gate: Only this gate's reviews.
 
     Returns:
-        Rows with `id`, `output`, the context's keys, `human`, `good` and `review_kind`.
+        Rows with `id`, `output`, the context's keys, `human`, `good` and `review_kind`, and
+        any `stage`, `tool` and `tags`.
     """
     for ticket in reviewed_tickets(store, gate=gate):
-        if ticket.output is not None:
+        if ticket.output is not None and ticket.about == "draft":
             yield calibration_row(ticket)
 
 
@@ -96,6 +106,7 @@ class Exported(NamedTuple):
     audits: int
     escalations: int
     without_text: int
+    of_fallbacks: int
 
 
 def export_format(path: Path | None, given: str | None) -> str:
@@ -134,13 +145,15 @@ def export_reviews(
         draft.seek(0)
         with open_output() as file:
             copyfileobj(draft, file)
-    return Exported(counts["audit"], counts["escalation"], counts["no text"])
+    return Exported(counts["audit"], counts["escalation"], counts["no text"], counts["fallback"])
 
 
 def _rows(store: Store, gate: str | None, counts: Counter[str]) -> Iterator[dict[str, Any]]:
     for ticket in reviewed_tickets(store, gate=gate):
         if ticket.output is None:
             counts["no text"] += 1
+        elif ticket.about == "fallback":  # The gate did not rule on what its reviewer saw.
+            counts["fallback"] += 1
         else:
             row = calibration_row(ticket)
             counts[row["review_kind"]] += 1

@@ -247,6 +247,7 @@ def _attempt(
         stored.get("error"),
         usage=Usage(*stored["usage"], *stored.get("cache", ())) if "usage" in stored else None,
         from_fallback=stored.get("from_fallback", False),
+        truncated=stored.get("truncated", False),
     )
 
 
@@ -264,6 +265,7 @@ def _criterion(defined: Mapping[str, Any], stored: Any, reasons: dict[str, str])
         part.get("spread"),
         safe_reason,
         spans=tuple((start, end) for start, end in part.get("spans", ())),
+        binding=defined.get("binding", False),
     )
 
 
@@ -291,6 +293,7 @@ def _ticket(
         key=row.call_key,
         expires_at=row.expires_at and from_micros(row.expires_at),
         closed=row.closed_as,
+        about=row.about or "draft",
         reopened=reopenings[-1]["reason"] if reopenings else None,
     )
 

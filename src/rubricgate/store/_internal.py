@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import func, select
 
 from .._gating import Decision, Gate, settings_of
 from .._scoring import Rubric, scorer_of
+from ._edits import UnfitEdit
 from ._encoding import as_key, from_micros, key_of, now, tag_text, to_micros
 from ._errors import NotFound, Unavailable, require_choice
 from ._export import (
@@ -16,6 +17,7 @@ from ._export import (
     calibration_row,
     export_format,
     export_reviews,
+    is_blind,
     reviewed_tickets,
 )
 from ._history import has_tags, scored_by, within
@@ -23,24 +25,29 @@ from ._notifications import Notifier
 from ._rows import Escalation
 from ._schema import backfills, decisions, policies
 from ._store import Queries, Store, parts_of, queries_of
-from ._tickets import KINDS, scales_of
+from ._tickets import KINDS, STATUSES, scales_of
 from ._upkeep import migrate_store
+from ._watching import EVENTS
 
 __all__ = [
+    "EVENTS",
     "KINDS",
+    "STATUSES",
     "NotFound",
     "Notifier",
     "Queries",
+    "UnfitEdit",
     "as_data",
     "as_key",
     "as_text",
-    "backfill_means",
     "calibration_row",
+    "compare_backfill",
     "export_format",
     "export_reviews",
     "from_micros",
     "gate_names",
     "has_tags",
+    "is_blind",
     "migrate_store",
     "queries_of",
     "record_at",
@@ -83,28 +90,35 @@ def record_at(store: Store, decision: Decision, gate: Gate, at: datetime) -> Non
         room.result()
 
 
-_calls = decisions.c
-
-
 def gate_names(store: Store) -> list[str]:
     """Every gate that has recorded a call, even one that has since been pruned."""
     with queries_of(store).read() as connection:
         return sorted(connection.scalars(select(policies.c.gate).distinct()))
 
 
-def backfill_means(
+class BackfillComparison(NamedTuple):
+    """The calls that were scored in full both live and by a backfill. A vetoed one scores 0."""
+
+    calls: int
+    old_mean: float
+    new_mean: float
+    old_vetoes: int
+    new_vetoes: int
+
+
+def compare_backfill(
     store: Store, rubric: Rubric, gate: str | None, since: datetime | None, until: datetime | None
-) -> tuple[int, float, float]:
-    """How many calls were scored in full both live and by `rubric`, and the old and new mean."""
-    new = backfills.c
+) -> BackfillComparison:
+    """How the first attempts of stored calls did live, and how under `rubric`."""
+    old, new = decisions.c, backfills.c
+    means = [func.avg(row.first_score * (1 - row.first_vetoed)) for row in (old, new)]
     query = (
-        select(func.count(), func.avg(_calls.first_score), func.avg(new.first_score))
-        .join_from(decisions, backfills, new.id == _calls.id)
+        select(func.count(), *means, func.sum(old.first_vetoed), func.sum(new.first_vetoed))
+        .join_from(decisions, backfills, new.id == old.id)
         .where(new.revision == key_of(*scorer_of(rubric).stamp))
-        .where(new.first_complete == 1, _calls.first_complete == 1)
+        .where(new.first_complete == 1, old.first_complete == 1)
         .where(*within(decisions, gate, since, until))
         .where(*([scored_by(rubric.name)] if gate is None else []))
     )
     with queries_of(store).read() as connection:
-        calls, before, after = connection.execute(query).one()
-    return calls, before or 0.0, after or 0.0
+        return BackfillComparison._make(cell or 0 for cell in connection.execute(query).one())

@@ -1,25 +1,23 @@
 """Posts ticket events to a webhook or to Slack. Stored text is included only on request."""
 
 import base64
-import binascii
-import hmac
 import json
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from http.client import HTTPException
+from datetime import UTC, datetime
 from typing import Any, NamedTuple
-from urllib.error import HTTPError
-from urllib.parse import quote, urlsplit
-from urllib.request import HTTPRedirectHandler, Request, build_opener
+from urllib.parse import quote, unquote, urlsplit
+from urllib.request import getproxies, proxy_bypass
 
+import standardwebhooks
 import tenacity
+import urllib3
 
 from .._base import to_plain
 from .._gating import Ticket
 from ._encoding import key_of
-from ._export import as_text
+from ._export import as_text, is_blind
 from ._store import Store, parts_of
 from ._watching import TicketEvent
 
@@ -44,49 +42,52 @@ class Webhook:
     """JSON, signed as the Standard Webhooks specification says."""
 
     def __init__(self, secret: str, wording: Wording) -> None:
-        self._key, self._wording = _signing_key(secret), wording
+        self._signer, self._wording = standardwebhooks.Webhook(_signing_key(secret)), wording
 
     def body(self, event: TicketEvent) -> dict[str, Any]:
         ticket, is_resolved = event.ticket, event.kind == "resolved"
         names = ("id", "gate", "kind", "stage", "tool", "key", "reason", "tags", "created_at")
         data: dict[str, Any] = {name: getattr(ticket, name) for name in names} | {
+            "expires_at": ticket.expires_at,
+            "reopened": ticket.reopened is not None,
             "score": ticket.attempt.result.score,
             "failed": _failed_criteria(ticket),
             "url": self._wording.link_to(ticket),
         }
+        if is_blind(ticket):
+            data |= dict.fromkeys(["reason", "score", "failed"])
         if self._wording.with_output:
             data["output"] = ticket.output
         if is_resolved and (review := ticket.review) is not None:
             data["review"] = {"action": review.action, "reviewer": review.reviewer}
             if self._wording.with_output:
-                data["review"]["note"] = review.note
+                data["review"] |= {"note": review.note, "message": review.message}
                 data["final_output"] = ticket.final_output
-        at = ticket.resolved_at if is_resolved else ticket.created_at
+        at = ticket.created_at if event.kind == "opened" else ticket.resolved_at
         return {"type": f"ticket.{event.kind}", "timestamp": to_plain(at), "data": to_plain(data)}
 
     def headers(self, event: TicketEvent, body: bytes) -> dict[str, str]:
         """Made anew for each try, since a receiver refuses an old timestamp."""
-        id, timestamp = f"{event.ticket.id}_{event.kind}", str(int(time.time()))
-        digest = hmac.digest(self._key, f"{id}.{timestamp}.".encode() + body, "sha256")
+        id, at = f"{event.ticket.id}_{event.kind}", datetime.now(UTC)
+        if event.ticket.reopened is not None:  # It has had an event of this kind before.
+            id += f"_{event.position}"
         return {
             "webhook-id": id,
-            "webhook-timestamp": timestamp,
-            "webhook-signature": f"v1,{base64.b64encode(digest).decode()}",
+            "webhook-timestamp": str(int(at.timestamp())),
+            "webhook-signature": self._signer.sign(id, at, body.decode()),
         }
 
 
 def _signing_key(secret: str) -> bytes:
+    """The library skips characters that are not base64, and so would sign with a weaker key."""
     encoded = secret.strip().removeprefix("whsec_")
-    if encoded == secret.strip():
-        key = encoded.encode()
-    else:
-        try:
-            key = base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
-        except binascii.Error:
-            raise ValueError("a secret that starts with whsec_ must go on in base64") from None
-    if not key:
-        raise ValueError("the secret is empty; make one with `openssl rand -base64 32`")
-    return key
+    with suppress(ValueError):
+        if key := base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True):
+            return key
+    raise ValueError(
+        "the secret must be base64, with or without whsec_ in front; make one with "
+        "`openssl rand -base64 32`, or encode your own with `printf %s SECRET | base64`"
+    )
 
 
 class Slack:
@@ -124,6 +125,14 @@ def _headline(event: TicketEvent) -> str:
     if event.kind == "resolved" and review is not None:
         by = f" by {review.reviewer}" if review.reviewer else ""
         return f"{subject} was {_RULINGS[review.action]}{by}."
+    if event.kind == "expired":
+        return f"{subject} has expired."
+    if event.kind == "withdrawn":
+        return f"{subject} was withdrawn."
+    if is_blind(ticket):
+        return f"{subject} needs a review."
+    if ticket.reopened is not None:
+        return f"{subject} needs another review, since the last one could not be used."
     failed = ", ".join(_failed_criteria(ticket))
     score = f"Score {ticket.attempt.result.score:.2f}" + (f"; failed: {failed}" if failed else "")
     return f"{subject} needs a review. {score}."
@@ -166,11 +175,14 @@ class _ReceiverDown(NotDelivered):
     retry_after = 0.0
 
 
-class _NoRedirects(HTTPRedirectHandler):
-    """A redirect would turn the POST into a GET, which could pass for a delivery."""
-
-    def redirect_request(self, *arguments: Any, **options: Any) -> None:
-        return None
+def _connections_to(url: str) -> urllib3.PoolManager:
+    """Through the proxy that the environment names, which urllib3 does not look for."""
+    parts = urlsplit(url)
+    if not (proxy := getproxies().get(parts.scheme)) or proxy_bypass(parts.netloc):
+        return urllib3.PoolManager()
+    address = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+    login = urllib3.make_headers(proxy_basic_auth=address.auth and unquote(address.auth))
+    return urllib3.ProxyManager(address.url, proxy_headers=login)
 
 
 def host_of(url: str, what: str) -> str:
@@ -197,7 +209,7 @@ class Receiver:
         self, url: str, form: Webhook | Slack, tries: int | None, on_retry: Callable[[str], None]
     ) -> None:
         self._url, self._host, self._form = url, host_of(url, "the URL"), form
-        self._opener = build_opener(_NoRedirects)
+        self._connections = _connections_to(url)
         self._retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(_ReceiverDown),
             stop=tenacity.stop_never if tries is None else tenacity.stop_after_attempt(tries),
@@ -214,27 +226,42 @@ class Receiver:
 
     def _post(self, event: TicketEvent, body: bytes) -> None:
         headers = {"Content-Type": "application/json", "User-Agent": "rubricgate"}
-        request = Request(self._url, body, headers | self._form.headers(event, body))
+        headers |= self._form.headers(event, body)
         try:
-            self._opener.open(request, timeout=_TIMEOUT).close()
-        except HTTPError as reply:
-            with reply:
-                raise self._explained(reply, event) from None
-        except (OSError, HTTPException) as error:
-            cause = getattr(error, "reason", error)
-            why = cause if isinstance(cause, OSError) else type(error).__name__
+            # With no retries of its own it follows no redirect, which could pass for a delivery.
+            reply = self._connections.request(
+                "POST",
+                self._url,
+                body=body,
+                headers=headers,
+                timeout=_TIMEOUT,
+                retries=False,
+                preload_content=False,
+            )
+        except urllib3.exceptions.HTTPError as error:  # Its message may have the whole URL.
+            why = (
+                error.__context__
+                if isinstance(error.__context__, OSError)
+                else type(error).__name__
+            )
             raise _ReceiverDown(f"{self._host} cannot be reached: {why}") from None
+        reply.close()
+        reply.release_conn()
+        if not 200 <= reply.status < 300:
+            raise self._explained(reply, event)
 
-    def _explained(self, reply: HTTPError, event: TicketEvent) -> NotDelivered:
-        said = f"{self._host} answered {reply.code} to ticket {event.ticket.id}"
-        if reply.code in _ABOUT_THE_MESSAGE:
+    def _explained(self, reply: urllib3.BaseHTTPResponse, event: TicketEvent) -> NotDelivered:
+        said = f"{self._host} answered {reply.status} to ticket {event.ticket.id}"
+        if reply.status in _ABOUT_THE_MESSAGE:
             return Refused(said)
-        if reply.code < 500 and reply.code not in _WORTH_RETRYING:
-            remedy = "give the URL that it redirects to" if reply.code < 400 else None
+        if reply.status < 500 and reply.status not in _WORTH_RETRYING:
+            remedy = "give the URL that it redirects to" if reply.status < 400 else None
             return NotDelivered(f"{said}; {remedy or 'check the URL and the secret'}")
         down = _ReceiverDown(said)
-        if (seconds := reply.headers.get("Retry-After", "").strip()).isdecimal():
-            down.retry_after = min(float(seconds), _LONGEST_RETRY_AFTER)
+        with suppress(urllib3.exceptions.InvalidHeader):
+            down.retry_after = min(
+                urllib3.Retry().get_retry_after(reply) or 0, _LONGEST_RETRY_AFTER
+            )
         return down
 
 
@@ -291,7 +318,7 @@ class Notifier:
                 sent += 1
             except Refused as error:
                 if not self.skip_refused:
-                    raise Refused(f"{error}; mend the receiver, or pass --skip-refused") from None
+                    raise Refused(f"{error}; fix the receiver, or pass --skip-refused") from None
                 report(f"{error}; skipped")
                 refused += 1
         return Notified(sent, refused)
@@ -300,7 +327,7 @@ class Notifier:
         if self.link is not None:
             host_of(self.link, "--link")
             if "?" in self.link or "#" in self.link:
-                raise ValueError("--link must end before any ? or #, lest it pass on a token")
+                raise ValueError("--link must end before any ? or #, so that it passes on no token")
         wording = Wording(self.link, self.with_output)
         if host_of(self.url, "the URL") in _SLACK_HOSTS or self.slack:
             return Slack(wording)

@@ -7,9 +7,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from .._base import ForkSafeLock, to_plain
-from .._gating import Decision, Review, Stage, Ticket
+from .._gating import Decision, KeyTaken, Review, Stage, Ticket
 from ._encoding import now, to_micros
-from ._errors import StoreError
 from ._rows import Collection, Entry, Escalation, Record, RowBuilder, output_digest
 from ._threads import Pool, fail, succeed
 from ._tickets import Queue
@@ -96,7 +95,7 @@ class StoreRecorder:
         if is_new and decision.ticket is not None:
             return decision.ticket, True
         if (ticket := self._stored_ticket(decision)) is None:
-            raise StoreError("this id was decided before without a ticket; give the call a new id")
+            raise KeyTaken("this id was decided before without a ticket; give the call a new id")
         return ticket, is_new
 
     def recall(self, decision: Decision) -> Future[Ticket | None]:

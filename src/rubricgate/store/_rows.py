@@ -261,7 +261,8 @@ class RowBuilder:
     def _add_ticket(self, entry: Entry, decision: Decision, escalation: Escalation | None) -> None:
         wait, schema = escalation or Escalation()
         if not schema:
-            schema = output_schema(decision.attempt, self._settings.rubric)
+            keeps_text = self._keep_text != "none"
+            schema = output_schema(decision, self._settings.rubric, keeps_text=keeps_text)
         expiry = decision.ticket.expires_at if escalation and decision.ticket else None
         expires_at = None if expiry is None else to_micros(expiry)
         entry.is_escalation = escalation is not None
@@ -433,6 +434,8 @@ def _describe_attempt(attempt: Attempt, parts: list[CriterionResult]) -> dict[st
             described["cache"] = [usage.cache_read_tokens, usage.cache_write_tokens, usage.local]
     if attempt.from_fallback:
         described["from_fallback"] = True
+    if attempt.truncated:
+        described["truncated"] = True
     return described
 
 

@@ -11,7 +11,7 @@ from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, get_args
 from sqlalchemy import ColumnElement, Connection
 
 from .._base import flag
-from .._gating import ActionName, GateSettings, Recorder, Review, Ticket
+from .._gating import ActionName, GateSettings, Recorder, Review, Ticket, binding_fault
 from .._scoring import Rubric
 from . import _schema as schema
 from ._database import Database, locate
@@ -60,6 +60,7 @@ class Parts:
         self.writer = Writer(self.database, buffer or USUAL_BUFFER)
         self.watcher = Watcher(self.database, self.queue)
         self.threads = ApplicationThreads()
+        self._gates: dict[str, GateSettings] = {}  # Those with binding criteria, by name.
         # Describing a rubric costs far more than a row, and a replay asks for every call.
         self.rows_for = functools.lru_cache(32)(
             functools.partial(RowBuilder, keep_text=keep_text, scrubber=self.scrubber)
@@ -81,6 +82,8 @@ class Parts:
             warn_unavailable(error)  # A service must be able to start during an outage.
 
     def recorder_for(self, settings: GateSettings) -> StoreRecorder:
+        if not settings.shadow and any(part.binding for part in settings.rubric.criteria):
+            self._gates[str(settings.name)] = settings
         return StoreRecorder(str(settings.name), self.rows_for(settings), self._channels)
 
     def follower(self, name: str, timeout: float | None) -> Follower:
@@ -96,6 +99,19 @@ class Parts:
         if ticket.is_void:
             self.watcher.tell(ticket)
         return ticket
+
+    def claim(self, id: str) -> bool:
+        """The application runs what it claims by itself, so binding criteria are enforced here."""
+        if self._gates:
+            ticket = self.once_written(lambda: self.queue.get(id))
+            settings = self._gates.get(ticket.gate)
+            is_edit = (
+                ticket.status == "resolved" and ticket.review and ticket.review.action == "edit"
+            )
+            if is_edit and settings and (fault := binding_fault(settings, ticket)):
+                self.queue.reopen(id, ticket.cursor, fault)
+                return False
+        return self.once_written(lambda: self.queue.claim(id))
 
     def once_written(self, use: Callable[[], T]) -> T:
         """Use a ticket. Only a miss waits for the buffer, where an audit may still be."""
@@ -312,7 +328,7 @@ class Store:
         Raises:
             KeyError: There is no such ticket.
         """
-        return self._parts.once_written(lambda: self._parts.queue.claim(ticket_id))
+        return self._parts.claim(ticket_id)
 
     def follow(self, name: str, *, timeout: float | None = None) -> Iterator[TicketEvent]:
         """Yield an event, at least once, when a ticket opens, is resolved or is closed.

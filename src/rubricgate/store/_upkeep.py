@@ -164,7 +164,15 @@ _DAY = 86_400_000_000
 _FIRST_BATCH = 20
 _TRANSACTION_SECONDS = 0.1
 # Without its digest, a repeat of the call cannot be given a review whose edit is gone.
-_REVIEW_TEXT = ("note", "edit", "meanwhile", "output_digest", "message", "reopenings")
+_REVIEW_TEXT = (
+    "note",
+    "message",
+    "edit",
+    "reopenings",
+    "meanwhile",
+    "output_digest",
+    "output_schema",
+)
 
 
 def prune(database: Database, before: int, *, text_only: bool, dry_run: bool) -> int:

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
@@ -116,6 +116,8 @@ class Watcher:
         return [id for id in found if id in self._waiters]
 
 
+EVENTS = ("opened", "resolved", "expired", "withdrawn")
+
 _PAGE = 100
 _FOLLOW_POLL = 0.2
 
@@ -128,10 +130,12 @@ class TicketEvent:
         kind: The ticket was `opened` (again, if its review could not be used), `resolved` by a
             review, `expired` or `withdrawn`.
         ticket: The ticket as it was when read, so an `opened` one may have its review already.
+        position: The event's place in the store's log.
     """
 
     kind: Literal["opened", "resolved", "expired", "withdrawn"]
     ticket: Ticket
+    position: int = field(default=0, repr=False, compare=False)
 
 
 class Follower:
@@ -220,7 +224,7 @@ class Follower:
             self._handed_out, ticket = self._page.popleft()
             # A review that has been taken back is no news: the ticket's next event says so.
             if ticket is not None and (self._handed_out.kind != "resolved" or ticket.review):
-                return TicketEvent(self._handed_out.kind, ticket)
+                return TicketEvent(self._handed_out.kind, ticket, self._handed_out.position)
 
     def _read_page(self) -> list[tuple[Any, Ticket | None]]:
         self._queue.expire()

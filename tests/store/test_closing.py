@@ -1,0 +1,183 @@
+"""Tickets that expire, are withdrawn or open again, and what came of a review."""
+
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+
+import pytest
+
+from rubricgate import (
+    Accept,
+    AlreadyResolved,
+    Criterion,
+    Escalate,
+    Fallback,
+    Gate,
+    Rejected,
+    Review,
+    Rubric,
+    capture,
+    checks,
+)
+from rubricgate.store import Store, _history, _watching, calibration_set
+from rubricgate.store._internal import queries_of
+
+from .helpers import escalate, escalation, followed, gate_on, recorder_on, sql, until
+
+EXPIRING = {0: Escalate(expires=3600)}
+
+
+def an_hour_passes(store):
+    earlier = "expires_at = expires_at - 3600000000, closes_at = closes_at - 3600000000"
+    sql(store, f"UPDATE rubricgate_tickets SET {earlier}")
+
+
+def tool_ticket(store, **options):
+    return escalate(store, {"amount": 900}, {"tool": "refund"}, stage="tool_call", **options)
+
+
+def outcome(store, ticket):
+    return store.decision(ticket.id).outcome
+
+
+@pytest.mark.parametrize("status", ["expired", "withdrawn"])
+def test_a_closed_ticket_leaves_the_queue_and_takes_nothing_more(store, status):
+    with capture(tags={"tenant": "acme"}):
+        ticket, other = tool_ticket(store, policy=EXPIRING), escalate(store)
+    store.withdraw(ticket.id) if status == "withdrawn" else an_hour_passes(store)
+    assert [t.id for t in store.tickets(tags={"tenant": "acme"})] == [other.id]
+    [closed] = store.tickets(status)
+    assert (closed.id, closed.status, closed.review) == (ticket.id, status, None)
+    with pytest.raises(AlreadyResolved, match=status):
+        store.resolve(ticket.id, Review.approve())
+    assert not store.claim(ticket.id)
+    assert (store.withdraw(ticket.id).status, outcome(store, ticket)) == (status, status)
+    assert (store.tickets("resolved"), list(calibration_set(store))) == ([], [])
+    assert followed(store)[2:] == [(status, ticket.id)]
+    assert store.prune(datetime.now(UTC), text_only=False) == 1
+
+
+@pytest.mark.parametrize("status", ["expired", "withdrawn"])
+def test_an_approval_closes_too_until_its_tool_has_run(store, status):
+    unused, used = (tool_ticket(store, policy=EXPIRING) for _ in range(2))
+    for ticket in (unused, used):
+        store.resolve(ticket.id, Review.approve())
+    assert store.claim(used.id)
+    if status == "withdrawn":
+        store.withdraw(unused.id), store.withdraw(used.id)
+    else:
+        an_hour_passes(store)
+    assert not store.claim(unused.id)
+    assert store.ticket(unused.id).final_output is None
+    assert not store.decision(unused.id).delivered
+    assert [outcome(store, unused), outcome(store, used)] == [status, "ran"]
+    assert followed(store)[-1] == (status, unused.id)
+
+
+def test_an_answer_that_was_reviewed_in_time_does_not_expire(store):
+    ticket = escalate(store, policy=EXPIRING)
+    store.resolve(ticket.id, Review.edit("better"))
+    an_hour_passes(store)
+    assert store.ticket(ticket.id).final_output == "better"
+    assert outcome(store, ticket) == "not_collected"
+    assert store.claim(ticket.id)
+    assert outcome(store, ticket) == "delivered"
+
+
+def test_of_a_claim_and_a_withdrawal_exactly_one_wins(store):
+    ids = [store.resolve(tool_ticket(store).id, Review.approve()).id for _ in range(20)]
+    with ThreadPoolExecutor(4) as pool:
+        races = [(pool.submit(store.claim, id), pool.submit(store.withdraw, id)) for id in ids]
+    assert all(claim.result() != closed.result().is_void for claim, closed in races)
+
+
+@pytest.mark.parametrize("status", ["expired", "withdrawn"])
+def test_a_waiting_caller_is_released_by_another_process(store, url, status):
+    gate = gate_on(store, policy={0: Escalate(timeout=60, expires=3600)})
+    with ThreadPoolExecutor() as pool, Store(url) as other:
+        waiting = pool.submit(gate.decide, "bad")
+        [ticket] = until(other.tickets)
+        other.withdraw(ticket.id) if status == "withdrawn" else an_hour_passes(other)
+        decision = waiting.result(30)
+    assert decision.ticket.status == status
+    with pytest.raises(Rejected):
+        decision.unwrap()
+
+
+@pytest.mark.anyio
+async def test_an_audit_is_neither_claimed_nor_withdrawn(store):
+    id = (await gate_on(store, audit=1).adecide("good")).id
+    assert (await store.awithdraw(id)).status == "open"
+    await store.aresolve(id, Review.approve())
+    assert not await store.aclaim(id)
+
+
+def test_a_conversations_pending_tickets_are_found(store):
+    with capture(tags={"conversation": "c1"}):
+        waiting, approved, ran, rejected = (tool_ticket(store).id for _ in range(4))
+        tool_ticket(store, name="other")
+    tool_ticket(store)
+    store.resolve(approved, Review.approve()), store.resolve(rejected, Review.reject())
+    store.claim(store.resolve(ran, Review.approve()).id)
+    assert {t.id for t in recorder_on(store).pending("c1").result(30)} == {waiting, approved}
+
+
+def test_a_review_that_cannot_be_used_is_kept_and_its_ticket_opens_again(store):
+    with capture(tags={"tenant": "acme"}):
+        id = escalate(store).id
+    first = store.resolve(id, Review.edit("ORD2", reviewer="lena"))
+    recorder = recorder_on(store)
+    again = recorder.reopen(id, first.cursor, "it must start with ORD-").result(30)
+    assert (again.status, again.reopened) == ("open", "it must start with ORD-")
+    assert [ticket.id for ticket in store.tickets(tags={"tenant": "acme"})] == [id]
+    assert followed(store) == [("opened", id)] * 2
+    second = store.resolve(id, Review.reject(message="Ask for the id.", note="private"))
+    assert recorder.reopen(id, first.cursor, "too late").result(30) == second
+    assert (second.cursor > first.cursor, second.review.message) == (True, "Ask for the id.")
+    [refused] = queries_of(store).reopenings(id)
+    assert (refused["review"]["output"], refused["review"]["reviewer"]) == ("ORD2", "lena")
+
+
+def test_an_edit_that_fails_a_binding_criterion_cannot_be_claimed(store):
+    capped = Criterion("capped", 0, checks.in_range(max=1000), field="amount", binding=True)
+    small = Criterion("small", 1, checks.in_range(max=100), field="amount")
+    gate = Gate(
+        Rubric([capped, small]), {1: Accept(), 0: Escalate()}, stage="tool_call", store=store
+    )
+    id = gate.decide({"amount": 900}, {"tool": "refund"}).id
+    store.resolve(id, Review.edit({"amount": 9000}))
+    assert not store.claim(id)
+    assert "capped" in store.ticket(id).reopened
+    store.resolve(id, Review.edit({"amount": 90}))
+    assert store.claim(id)
+
+
+def test_a_review_in_time_is_delivered_and_a_late_one_says_so(store):
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(gate_on(store, policy={0: Escalate(timeout=60)}).decide, "bad")
+        [in_time] = until(store.tickets)
+        store.resolve(in_time.id, Review.approve())
+        assert waiting.result(30).delivered
+    late = escalate(store, policy={0: Escalate(timeout=0.01)})
+    assert (store.decision(late.id).caller_left, outcome(store, late)) == (True, None)
+    store.resolve(late.id, Review.approve())
+    assert [outcome(store, in_time), outcome(store, late)] == ["delivered", "too_late"]
+
+
+def test_a_caller_counts_as_waiting_only_while_it_shows_signs_of_life(store, monkeypatch):
+    monkeypatch.setattr(_watching, "HEARTBEAT", 0)
+    recorder, decision = recorder_on(store), escalation()
+    recorder.open_ticket(decision, wait=600, schema=None).result(30)
+    missed = int(4 * _history.HEARTBEAT * 1e6)
+    sql(store, f"UPDATE rubricgate_tickets SET seen_at = seen_at - {missed}")
+    gone = store.decision(decision.id)
+    assert (gone.waits_until, gone.caller_left) == (None, True)
+    watch = recorder.watch(decision.id)
+    assert until(lambda: store.decision(decision.id).waits_until)
+    watch.cancel()
+
+
+def test_an_audit_shows_the_answer_of_a_fallback_function(store):
+    gate = gate_on(store, policy={0: Fallback(using=lambda decision: "backup")}, audit=1)
+    ticket = store.resolve(gate.decide("draft").id, Review.reject())
+    assert (ticket.output, ticket.attempt.output, ticket.about) == ("backup", "draft", "fallback")
+    assert list(calibration_set(store)) == []
