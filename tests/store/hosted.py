@@ -1,4 +1,4 @@
-"""An application for Celery, gunicorn and uvicorn to host, with its store in the working directory."""
+"""An application for Celery, gunicorn and uvicorn, with its store in the working directory."""
 
 import asyncio
 import os
