@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field
 from starlette.testclient import TestClient
 
 from rubricgate import Accept, Criterion, Escalate, Escalated, Outcome, Review, Rubric, checks
-from rubricgate.cli._review import review
+from rubricgate.cli._review_commands import review
 from rubricgate.web import create_app
 from tests.web.helpers import (
     BEARER,

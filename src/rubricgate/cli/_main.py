@@ -18,9 +18,8 @@ _MODULES = (
     "_authoring",
     "_monitoring",
     "_serve",
-    "_review",
-    "_upkeep",
-    "_notify",
+    "_review_commands",
+    "_store_commands",
 )
 
 

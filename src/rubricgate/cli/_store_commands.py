@@ -1,4 +1,4 @@
-"""The commands that look after a store: backfill, export, prune and migrate."""
+"""The commands that look after a store: backfill, export, prune, migrate and notify."""
 
 import json
 from dataclasses import asdict
@@ -13,7 +13,15 @@ from rich.progress import Progress
 
 from .._base import counted, printable
 from ..store import Backfill, Store
-from ..store._internal import compare_backfill, export_format, export_reviews, migrate_store
+from ..store._internal import (
+    EVENTS,
+    KINDS,
+    Notifier,
+    compare_backfill,
+    export_format,
+    export_reviews,
+    migrate_store,
+)
 from ._arguments import json_option, open_store, store_option, time_option
 from ._main import CannotRun
 from ._rubrics import find_rubric, rubric_options
@@ -154,4 +162,34 @@ def migrate(store_url: str, as_json: bool) -> None:
         json.dumps({"from": found, "to": head})
         if as_json
         else f"{outcome.format(printable(name))} schema {head}."
+    )
+
+
+@click.command()
+@click.argument("url", envvar="RUBRICGATE_NOTIFY_URL")
+@store_option()
+@click.option(
+    "--secret",
+    envvar="RUBRICGATE_WEBHOOK_SECRET",
+    show_envvar=True,
+    help="Signs each webhook. Slack needs none.",
+)
+@click.option("--slack", is_flag=True, help="Send Slack messages. A Slack URL implies it.")
+@click.option("--link", metavar="URL", help="Where `rubricgate serve` is, to link to each ticket.")
+@click.option("--with-output", is_flag=True, help="Also send outputs, edits, notes and messages.")
+@click.option("--gate", help="Only this gate's tickets.")
+@click.option("--kind", type=click.Choice(KINDS), help="Only tickets of this kind.")
+@click.option("--event", type=click.Choice(EVENTS), help="Only this event.")
+@click.option("--name", help="The name to resume under. By default, one for this URL and filters.")
+@click.option("--from-now", is_flag=True, help="On the first run, skip earlier events.")
+@click.option("--skip-refused", is_flag=True, help="Go on after a message that gets a 400.")
+@click.option("--once", is_flag=True, help="Send what is due and exit, instead of waiting.")
+@json_option
+def notify(store_url: str, as_json: bool, **options: Any) -> None:
+    """Post to URL whenever a ticket is opened, resolved or closed. It resumes where it stopped."""
+    store = open_store(store_url, options["gate"])
+    done = Notifier(**options).run(store, lambda line: click.echo(printable(line), err=True))
+    refused = f"; {done.refused:,} refused" if done.refused else ""
+    click.echo(
+        json.dumps(done._asdict()) if as_json else f"Sent {counted(done.sent, 'event')}{refused}."
     )
