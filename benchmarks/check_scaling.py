@@ -41,8 +41,12 @@ REPEATED += [
     "password ",
     "1億",
     "a.net ",
+    "$7 + ",
+    "ABCDE ",
+    "I can't ",
+    "A1-",
 ]
-CONTEXT = {"source": PROSE, "tool_calls": [], "mark": 1}
+CONTEXT = {"source": PROSE, "tool_calls": [], "mark": 1, "prompt": SHORT}
 
 CHECKS: dict[str, Callable] = {
     "not_blank": checks.not_blank(),
@@ -71,6 +75,10 @@ CHECKS: dict[str, Callable] = {
     "no_repetition": checks.no_repetition(),
     "links_within": checks.links_within(["example.com"]),
     "numbers_grounded": checks.numbers_grounded("source"),
+    "with arithmetic": checks.numbers_grounded("source", arithmetic=True),
+    "ids_grounded": checks.ids_grounded("source"),
+    "actions_grounded": checks.actions_grounded({"ship": "shipped"}),
+    "comes_from": checks.comes_from(["source", "prompt"]),
     "quotes_grounded": checks.quotes_grounded("source"),
     "redact": lambda text, context: checks.redact(text),
 }

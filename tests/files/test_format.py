@@ -26,9 +26,7 @@ def store(tmp_path):
 
 @pytest.mark.parametrize("resave_as", [None, "copy.yaml", "copy.json"])
 @pytest.mark.parametrize("path", FILES, ids=["yaml", "json"])
-def test_the_frozen_files_mean_what_they_always_did(path, resave_as, store, tmp_path, monkeypatch):
-    # Only the checks whose results have changed since then may move the fingerprint.
-    monkeypatch.setattr("rubricgate.checks._catalogue._REVISIONS", {})
+def test_the_frozen_files_mean_what_they_always_did(path, resave_as, store, tmp_path):
     gate = load_gate(path, store=store)
     if resave_as:
         save_rubric(gate, tmp_path / resave_as)

@@ -35,24 +35,6 @@ _SCORER_OPTIONS = (
     "warm_up",
     "watch_sentences",
 )
-# How often each check's results have changed since its first release. It is part of the
-# fingerprint, so that baselines and cached scores from before are not taken for current.
-_REVISIONS = {
-    "bullet_count": 1,
-    "called_tool": 1,
-    "links_within": 1,
-    "no_ai_preamble": 1,
-    "no_pii": 1,
-    "no_placeholders": 1,
-    "no_refusal": 1,
-    "no_repetition": 1,
-    "no_secrets": 1,
-    "numbers_grounded": 1,
-    "paragraph_count": 1,
-    "quotes_grounded": 1,
-    "sentence_count": 1,
-    "tool_call_count": 1,
-}
 _LIMITS = ("min", "max", "at_least")
 
 
@@ -97,8 +79,7 @@ class BuiltIn(functools.partial[object]):
         if settings := getattr(self.func, "fingerprinted", None):
             arguments.update(settings)
             arguments.pop("device", None)
-        revision = {"revision": _REVISIONS[self.name]} if self.name in _REVISIONS else {}
-        return {"check": self.name, "args": arguments, **revision}
+        return {"check": self.name, "args": arguments}
 
     def resolved(self, context: Mapping[str, Any]) -> Check:
         """The underlying function, with each `Ref` replaced by its value."""

@@ -40,6 +40,7 @@ _ANOTHER_DAY = lazy(
     r"|\d\+1\b"
 )
 _DIGIT = lazy(r"\d")
+_MAY_HOLD_FIGURE = lazy(r"[\d@]|[A-Z]{5}|\.[A-Za-z]{2}")
 _DIGITS = lazy(r"\d++")
 _LETTER_BEFORE = lazy(r"[A-Za-z][_-]?\Z")
 _DIALLED = lazy(r"\d(?:[ ().-]{0,2}\d){6,20}")
@@ -185,15 +186,17 @@ class _Source:
         numbers = (Decimal(str(part)) for part in parts if not isinstance(part, str))
         self.values: dict[str, set[Any]] = {kind: set() for kind in _KINDS}
         self.values["number"].update(number.copy_abs() for number in numbers if number.is_finite())
-        for figure in figures_in(self.text, self._note_doubtful):
+        # Most lines and values hold no figure, and are quicker to drop than to read.
+        text = "\0".join(filter(_MAY_HOLD_FIGURE.search, self.text.replace("\n", "\0").split("\0")))
+        for figure in figures_in(text, self._note_doubtful):
             kind: str = "number" if figure.kind == "amount" else figure.kind
             if figure.kind == "number" and _LETTER_BEFORE.search(
-                self.text, max(figure.start - 2, 0), figure.start
+                text, max(figure.start - 2, 0), figure.start
             ):
                 kind = "part"
             self.values[kind].update(value for way in figure.readings for value in way)
             if kind == "code":
-                self._note_parts(self.text[figure.start : figure.end])
+                self._note_parts(text[figure.start : figure.end])
         self.values["part"].update(Decimal(day[0]) for day in self.values["date"] if day[0])
 
     @cached_property

@@ -117,23 +117,33 @@ _CLOCK = r"(?:2[0-4]|[01]?\d)"
 _DATES = [
     lazy(rf"(?i){spelling}")
     for spelling in (
-        rf"(?<![\d.])(?<![A-Z\d][_-])(?<![A-Z])(?P<year>(?:1[5-9]|20)\d\d)(?:[-/.]|[年년] ?)"
+        r"(?=[12]\d{3})(?<![\d.])(?<![A-Z\d][_-])(?<![A-Z])(?P<year>(?:1[5-9]|20)\d\d)(?:[-/.]"
+        r"|[年년] ?)"
         rf"(?P<month>1[0-2]|0?[1-9])(?:[-/.]|[月월] ?)(?P<day>{_DAY})(?!-\d{{3}})(?:T(?=\d\d:))?",
-        rf"(?<![\w./-])(?P<either>{_DAY})(?P<joint>[-/.])(?P<day>{_DAY})(?P=joint)"
+        rf"(?=\d)(?<![\w./-])(?P<either>{_DAY})(?P<joint>[-/.])(?P<day>{_DAY})(?P=joint)"
         rf"(?P<year>{_YEAR}|(?<=/)\d\d\b)",
-        rf"(?<![\w.,$€£])(?:(?P<other>{_DAY}){_ORDINAL}\.?{_THROUGH}(?:the )?)?(?P<day>{_DAY})"
+        rf"(?=\d)(?<![\w.,$€£])(?:(?P<other>{_DAY}){_ORDINAL}\.?{_THROUGH}(?:the )?)?"
+        rf"(?P<day>{_DAY})"
         rf"{_ORDINAL}(?:\.? | of | de |-)(?P<name>{_MONTH})(?! {_DAY}{_ORDINAL}{_NOT_A_DAY})"
         rf"(?:\.?(?:,? | de |-)(?P<year>{_YEAR}))?",
-        rf"\b(?P<name>{_MONTH})\.? (?:the )?(?P<day>{_DAY}){_ORDINAL}{_NOT_A_DAY}"
+        rf"\b(?=\w{{3,10}}+\.? [\dt])(?P<name>{_MONTH})\.? (?:the )?"
+        rf"(?P<day>{_DAY}){_ORDINAL}{_NOT_A_DAY}"
         rf"(?:{_THROUGH}(?P<other>{_DAY}){_ORDINAL}{_NOT_A_DAY}(?! (?:{_MONTH}|[a-z]+s\b)))?"
         rf"(?: ?,? (?P<year>{_YEAR}))?",
-        rf"(?<!\d)(?P<month>1[0-2]|0?[1-9])[月월] ?(?P<day>{_DAY})[日일号]",
+        rf"(?=\d)(?<!\d)(?P<month>1[0-2]|0?[1-9])[月월] ?(?P<day>{_DAY})[日일号]",
     )
 ]
-_MAY_HOLD_NAME = lazy(
-    r"(?i)\b(?:jan|f[eé][bv]|m[aä][rygi]|a[pvb]r|ju[nli]|a[ugo][goû]|se[pt]|o[ckut]t|nov"
-    r"|d[eéi][cz]|ene|g[ei][nu])"
-)
+# Quick tests for what each of those spellings needs.
+_DATE_HINTS = [
+    lazy(hint)
+    for hint in (
+        r"\d{4}[-/.年년]",
+        r"\d[-/.]\d\d?[-/.]\d\d",
+        r"\d[a-zA-Z.]{0,2}[ -][^\W\d]",
+        r"[A-Za-z.] \d",
+        "[月월]",
+    )
+]
 _TIME = lazy(
     rf"(?i)(?=\d)(?<![\w.,$€£])(?<!\d:)(?:(?P<other>{_CLOCK})(?::(?P<other_minute>[0-5]\d))?"
     rf"{_THROUGH}(?={_CLOCK}(?:[:.][0-5]\d)? ?{_MERIDIEM}))?(?P<hour>{_CLOCK})"
@@ -151,7 +161,8 @@ _ADDRESS = lazy(
 )
 _MAY_HOLD_ADDRESS = lazy(r"@|://|[A-Za-z\d]\.[A-Za-z]{2}")
 _TOKEN = lazy(
-    r"(?a)(?<![A-Za-z\d])(?:[A-Z]{2}\d\d(?: (?=[A-Z]{0,3}\d|[A-Z]{4} \d)[A-Z\d]{4}){2,7}"
+    r"(?a)(?<![A-Za-z\d])(?!(?<=\d[.,])\d++[A-Za-z]{0,3}\b)"
+    r"(?:[A-Z]{2}\d\d(?: (?=[A-Z]{0,3}\d|[A-Z]{4} \d)[A-Z\d]{4}){2,7}"
     r"(?: \d{1,3})?\b"
     r"|(?=[A-Za-z_-]{0,40}+\d|[A-Z]{5})[A-Za-z\d]++(?>(?:[_-][A-Za-z\d]++)*))"
 )
@@ -194,9 +205,8 @@ def figures_in(text: str, is_code: Callable[[re.Match[str]], bool] | None = None
             "1042" or "ZFAOYW". By default it is no code, and its digits are a number.
     """
     text, figures = _take(text, _addresses(text))
-    has_name = _MAY_HOLD_NAME.search(text)
-    for spelling in _DATES:
-        if has_name or "name" not in spelling.groupindex:
+    for hint, spelling in zip(_DATE_HINTS, _DATES, strict=True):
+        if hint.search(text):
             text, dates = _take(text, map(_date, spelling.finditer(text)))
             figures += dates
     text, times = _take(text, map(_time, _TIME.finditer(text)))
@@ -220,7 +230,7 @@ def code_key(code: str) -> str:
 def _take(text: str, found: Iterator[Figure | None]) -> tuple[str, list[Figure]]:
     """The figures, and the text with a filler in their place, which joins no numbers."""
     figures = [figure for figure in found if figure]
-    return blank(text, [figure[1:3] for figure in figures], "\0"), figures
+    return blank(text, [each[1:3] for each in figures], "\0") if figures else text, figures
 
 
 def _addresses(text: str) -> Iterator[Figure]:

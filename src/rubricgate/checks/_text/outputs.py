@@ -267,7 +267,7 @@ def source_data(values: list[Any]) -> list[Any]:
     Messages, tool results and documents lose their ids and metadata. What a tool returned is kept
     whole, since an order's `id` is a fact.
     """
-    if not all(type(value) is str for value in values):
+    if not all(isinstance(value, str) for value in values):
         values = shared({"": values}, [""])[""]
     return [_said(value, 0, is_wrapped=False) for value in values]
 
