@@ -36,7 +36,7 @@ from .._gating import (
 )
 from .._scoring import Rubric, kept
 from ._batches import rubric_of
-from ._text import clip, why_invalid
+from ._formatting import clip, why_invalid
 
 _NUMBER_TYPES = (int, float, int | None, float | None)
 

@@ -22,8 +22,8 @@ from ._estimates import (
     trust_in,
     unlike_the_rest,
 )
+from ._formatting import listed
 from ._labels import OVERALL, Evidence, Point, Rated, criterion_series, is_narrow, overall_series
-from ._text import listed
 
 USEFUL_CORRELATION = 0.5
 """Published LLM judges reach a rank correlation of about 0.5 to 0.7 with people."""

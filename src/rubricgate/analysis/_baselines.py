@@ -13,7 +13,7 @@ from .._datasets import Record, records
 from .._scoring import CriterionResult, Rubric, RubricResult, criterion_results
 from ._batches import SHOWN
 from ._estimates import Tally, tidy
-from ._text import listed
+from ._formatting import listed
 
 FORMAT = 1
 """Of saved scores. A change that older versions would misread needs a new number."""

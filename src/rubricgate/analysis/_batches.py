@@ -30,7 +30,7 @@ from .._scoring import (
     scorer_of,
 )
 from ._estimates import Interval, Tally
-from ._text import clip, listed, why_invalid
+from ._formatting import clip, listed, why_invalid
 
 Definition: TypeAlias = Mapping[str, Any]
 Scale: TypeAlias = tuple[float, float]

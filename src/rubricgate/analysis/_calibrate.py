@@ -13,9 +13,9 @@ from ._agreement import Agreement, Contribution, Measurements, measure
 from ._baselines import Baseline
 from ._batches import Options, rubric_of
 from ._estimates import Interval, Share, Trust, require_scipy
+from ._formatting import Finding, figure, paragraphs, table, warning_lines
 from ._labels import Evidence, Scope
 from ._stops import Stops, stops_in, stops_tables
-from ._text import Finding, figure, paragraphs, table, warning_lines
 from ._verdict import Conclusion, conclude, labelled_parts, on_score, warnings
 
 if TYPE_CHECKING:

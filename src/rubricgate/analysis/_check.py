@@ -15,7 +15,7 @@ from .._scoring import DIGITS, Rubric, RubricResult
 from ._baselines import SAVE, Baseline, Changes, ScoredRow, Slip, values_of
 from ._batches import Batch, CriterionSummary, Options, RowNote, Summary, rubric_of
 from ._estimates import Interval, tidy
-from ._text import Finding, figure, listed, paragraphs, percent, table, warning_lines
+from ._formatting import Finding, figure, listed, paragraphs, percent, table, warning_lines
 
 
 def score(rubric: Rubric | Gate, data: Data, **options: Unpack[Options]) -> Iterator[ScoredRow]:

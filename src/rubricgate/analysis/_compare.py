@@ -11,7 +11,7 @@ from .._scoring import Rubric
 from ._baselines import Sheet, values_of
 from ._batches import Batch, Options, Summary, rubric_of
 from ._estimates import Interval, require_probability, tidy
-from ._text import Finding, figure, listed, paragraphs, percent, table, warning_lines
+from ._formatting import Finding, figure, listed, paragraphs, percent, table, warning_lines
 
 Verdict: TypeAlias = Literal["better", "worse", "inconclusive"]
 

@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._base import counted
-from ._text import listed, table
+from ._formatting import listed, table
 
 if TYPE_CHECKING:
     from ..store import Store

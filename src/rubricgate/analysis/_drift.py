@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from .._base import counted, require_fraction
 from ._drops import WARM_UP, Alarm, ReadCalls, ScoredCall, find_alarms, find_review_alarms, time_of
 from ._estimates import Tally
-from ._text import Finding, clip, figure, paragraphs, percent, table, warning_lines
+from ._formatting import Finding, clip, figure, paragraphs, percent, table, warning_lines
 
 if TYPE_CHECKING:
     from ..store import Store

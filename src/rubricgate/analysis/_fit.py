@@ -14,8 +14,8 @@ from .._gating import Gate
 from .._scoring import Rubric
 from ._batches import Options, rubric_of
 from ._estimates import ENOUGH_LABELS, ENOUGH_OF_A_KIND, Interval, require_scipy, unlike_the_rest
+from ._formatting import Finding, figure, listed, paragraphs, table, warning_lines
 from ._labels import OVERALL, Evidence, Rated
-from ._text import Finding, figure, listed, paragraphs, table, warning_lines
 
 
 @dataclass(frozen=True, kw_only=True)

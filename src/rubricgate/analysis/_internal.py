@@ -7,7 +7,7 @@ from ._check import Bar, assert_quality, assert_score, check_scored, save_baseli
 from ._cost import Cost, Spend, cost_of
 from ._drift import watch
 from ._drops import Alarm
-from ._text import Finding, clip, figure, table_line
+from ._formatting import Finding, clip, figure, table_line
 
 __all__ = [
     "Alarm",

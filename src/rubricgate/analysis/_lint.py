@@ -36,8 +36,8 @@ from .._scoring import (
 )
 from ._batches import Definition, leaf_checks, rubric_of
 from ._estimates import Interval, tidy
+from ._formatting import clip, listed
 from ._lint_agent import agent_flaws, likely_stage, tools_seen_in
-from ._text import clip, listed
 
 _MOST_JUDGED = 5
 _WIDEST_GAP = 2

@@ -26,7 +26,7 @@ from .._datasets import AnyCase, Data, Record, Row, from_json, records, row_id
 from .._gating import Accept, Decision, Gate, Replayer, Stage, capture
 from .._scoring import Context, RubricResult, criterion_results, describe, digest
 from ._batches import SHOWN, Job, RowScorer, ScoringPool, hash_of
-from ._text import SUBJECTS, Finding, clip, paragraphs, percent, table, warning_lines
+from ._formatting import SUBJECTS, Finding, clip, paragraphs, percent, table, warning_lines
 
 if TYPE_CHECKING:
     from ..store import Store

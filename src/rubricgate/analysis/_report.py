@@ -11,7 +11,7 @@ from ._cost import Cost, cost_from
 from ._drift import named_streams, watch
 from ._drops import Alarm
 from ._estimates import Interval, Tally, tidy
-from ._text import Finding, clip, figure, paragraphs, percent, table
+from ._formatting import Finding, clip, figure, paragraphs, percent, table
 
 if TYPE_CHECKING:
     from ..store import Store

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from .._base import counted
 from .._gating import Gate
 from ._estimates import require_probability, tidy
-from ._text import SUBJECTS, Finding, clip, paragraphs, percent, table, warning_lines
+from ._formatting import SUBJECTS, Finding, clip, paragraphs, percent, table, warning_lines
 
 if TYPE_CHECKING:
     from ..store import Store

@@ -20,7 +20,7 @@ from .._gating import Gate
 from .._scoring import Rubric
 from ._agent_calls import Agent, AgentCall, Parameters, Rows, failure_rows
 from ._batches import SHOWN, hash_of
-from ._text import Finding, listed, paragraphs, table, warning_lines
+from ._formatting import Finding, listed, paragraphs, table, warning_lines
 
 _REMEDY = "name another file, or pass --overwrite (in Python, overwrite=True) to start again"
 

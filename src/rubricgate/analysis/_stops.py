@@ -12,8 +12,8 @@ from .._gating import Gate
 from .._scoring import Anchored, Criterion, Rubric, pass_at_of
 from ._batches import Batch, Options, is_unknown, rubric_of
 from ._estimates import Interval, Share, effective_size, require_probability, tidy
+from ._formatting import Finding, clip, paragraphs, percent, table, warning_lines
 from ._labels import Rated
-from ._text import Finding, clip, paragraphs, percent, table, warning_lines
 
 _EXAMPLES = 5
 

@@ -26,8 +26,8 @@ from .._gating import (
 from .._scoring import Rubric, RubricResult, criterion_results, stamp_of
 from ._batches import Batch, Options, Summary, rubric_of
 from ._estimates import require_probability, require_scipy, tidy
+from ._formatting import Finding, paragraphs, percent, table, warning_lines
 from ._stops import PassMark, find_pass_mark
-from ._text import Finding, paragraphs, percent, table, warning_lines
 
 Ending: TypeAlias = Literal["good", "bad", "unlabelled", "withheld", "unrecorded", "substituted"]
 """How the output that was let through is labelled, or that none was, or that the recording ends

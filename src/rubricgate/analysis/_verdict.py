@@ -19,8 +19,8 @@ from ._estimates import (
     is_most,
     unlike_the_rest,
 )
+from ._formatting import figure, listed
 from ._labels import OVERALL, Evidence, Rated, criterion_series, is_narrow
-from ._text import figure, listed
 
 _NOTABLE_BIAS = 0.1  # Of the scale's width.
 _TOLERABLE_ERRORS = 0.05

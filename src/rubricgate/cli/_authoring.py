@@ -10,9 +10,7 @@ from .. import analysis
 from .._base import printable
 from ..analysis._authoring import TEMPLATES, write_template
 from ..files import json_schema
-from ._arguments import json_option
-from ._batches import exit_with
-from ._rubrics import find_rubric, find_subject, rubric_options
+from ._options import exit_with, find_rubric, find_subject, json_option, rubric_options
 
 
 @click.command()

@@ -12,11 +12,8 @@ from .._base import printable
 # A module's commands are those it defines. Modules are imported in this order until the command
 # is found, so those that import the store at their top come last.
 _MODULES = (
-    "_scores",
-    "_run",
-    "_statistics",
+    "_analysis",
     "_authoring",
-    "_monitoring",
     "_serve",
     "_review_commands",
     "_store_commands",

@@ -17,8 +17,8 @@ from .._gating import AlreadyResolved, Attempt, Review, Ticket
 from ..store import Store, StoreError
 from ..store._browsing import CallFilter, leave_ticket, next_free_ticket, view_ticket
 from ..store._internal import KINDS, STATUSES, as_data, as_text, is_blind, queries_of, scales_of
-from ._arguments import F, json_option, open_store, store_option
 from ._main import CannotRun
+from ._options import F, json_option, open_store, store_option
 
 _NOT_KEPT = "(not kept)"
 _NOT_WAITING = (

@@ -8,8 +8,8 @@ from contextlib import suppress
 import click
 
 from .._extras import needs_extra
-from ._arguments import store_option
 from ._main import CannotRun
+from ._options import store_option
 
 
 @click.command()

@@ -22,9 +22,15 @@ from ..store._internal import (
     export_reviews,
     migrate_store,
 )
-from ._arguments import json_option, open_store, store_option, time_option
 from ._main import CannotRun
-from ._rubrics import find_rubric, rubric_options
+from ._options import (
+    find_rubric,
+    json_option,
+    open_store,
+    rubric_options,
+    store_option,
+    time_option,
+)
 
 
 @click.command()

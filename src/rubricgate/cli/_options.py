@@ -1,23 +1,90 @@
-"""Loads the RUBRIC argument, with the `--checks` and `--output-type` that go with it."""
+"""What the commands share: their options, loading a rubric, progress and the exit code."""
 
 import importlib
 import inspect
+import json
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from functools import partial
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from .. import Gate, Rubric, RubricError
 from .. import checks as built_in_checks
 from .._base import suggest
+from ..analysis._internal import Finding
+from ._main import CannotRun
+
+if TYPE_CHECKING:
+    from ..store import Store
+
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+def store_option(*, required: bool = True) -> Callable[[F], F]:
+    return click.option(
+        "--store",
+        "store_url",
+        envvar="RUBRICGATE_STORE",
+        show_envvar=True,
+        required=required,
+        metavar="PATH_OR_URL",
+        help="A SQLite file or a PostgreSQL URL.",
+    )
+
+
+def open_store(url: str, gate: str | None) -> "Store":
+    """Open a store until the command ends. A `gate` that it has never recorded is an error."""
+    from ..store import Store
+    from ..store._internal import gate_names
+
+    store = click.get_current_context().with_resource(Store(url, create=False))
+    if gate is not None and gate not in (known := gate_names(store)):
+        remedy = suggest(gate, known) if known else "it has recorded no calls yet"
+        raise ValueError(f"--gate: the store has no gate {gate!r}; {remedy}")
+    return store
+
+
+def deployment_options(command: F) -> F:
+    """Adds `--stage` and `--mode`, which with `--gate` name a deployment."""
+    stages = click.Choice(["input", "tool_call", "tool_result", "output"])
+    modes = click.Choice(["live", "shadow", "replayed"])
+    command = click.option("--mode", type=modes, help="Only the calls in this mode.")(command)
+    return click.option("--stage", type=stages, help="Only the calls at this stage.")(command)
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
+
+
+_UNITS = {"h": "hours", "d": "days", "w": "weeks"}
+
+
+def _moment(ctx: click.Context, option: click.Parameter, given: str | None) -> datetime | None:
+    if given is None:
+        return None
+    try:
+        if age := re.fullmatch(r"(\d+) ?([hdw])", given.strip().lower()):
+            return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
+        moment = datetime.fromisoformat(given.strip())
+    except (ValueError, OverflowError):
+        raise click.BadParameter(
+            "give an age such as 12h, 30d or 8w, or a date such as 2026-01-31"
+        ) from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def time_option(name: str, help: str) -> Callable[[F], F]:
+    return click.option(name, metavar="AGE_OR_DATE", callback=_moment, help=help)
+
 
 _DATA_SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv")
 
@@ -164,3 +231,72 @@ def _hides_built_in(name: str, value: Any, module: ModuleType) -> bool:
     """Whether an import, such as `from operator import contains`, would replace our check."""
     is_imported = inspect.isroutine(value) and value.__module__ != module.__name__
     return is_imported and value.__name__ == name and name in built_in_checks.__all__
+
+
+FILE = click.Path(exists=True, dir_okay=False)
+
+_FIELDS = {
+    "output": "the output to score",
+    "id": "the row's name",
+    "human": "people's scores",
+    "good": "whether the output is good",
+}
+
+
+def batch_options(command: F) -> F:
+    """Adds `scoring_options`, and the options that name a data file's fields."""
+    command = scoring_options(command)
+    for name, what in reversed(_FIELDS.items()):
+        option = click.option(
+            f"--{name}-field", default=name, metavar="NAME", help=f"Holds {what}."
+        )
+        command = option(command)
+    return command
+
+
+def scoring_options(command: F) -> F:
+    """Adds `rubric_options`, `as_json`, and options that are named as `analysis` names them."""
+    options: list[Callable[[F], F]] = [
+        click.option("--encoding", default="utf-8", metavar="NAME", help="Of the data. UTF-8."),
+        click.option("--concurrency", type=int, help="The most judge calls at once. 8."),
+        click.option(
+            "--cache",
+            type=click.Path(dir_okay=False),
+            help="Keep finished rows in this file, so that a second run does not pay for them.",
+        ),
+        rubric_options,
+        json_option,
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+@contextmanager
+def progress_bar(
+    *, wanted: bool = True, noun: str = "rows scored"
+) -> Iterator[Callable[[], object] | None]:
+    """On stderr, and only on a terminal. An interruption must not look like poor quality."""
+    try:
+        if not (wanted and sys.stderr.isatty()):
+            yield None
+            return
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+        columns = BarColumn(), f"{{task.completed:,.0f}} {noun}", TimeElapsedColumn()
+        console = Console(stderr=True)
+        with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+            yield partial(bar.advance, bar.add_task("", total=None))
+    except KeyboardInterrupt:
+        raise CannotRun("interrupted; a run with --cache FILE resumes where it stopped") from None
+
+
+def conclude(finding: Finding, as_json: bool, *, ran: bool = True, met: bool = True) -> None:
+    """Print the result, and exit: 2 unless it `ran` properly, 1 unless it `met` the bar."""
+    click.echo(json.dumps(finding.to_dict(), allow_nan=False) if as_json else str(finding))
+    exit_with(ran=ran, met=met)
+
+
+def exit_with(*, ran: bool, met: bool) -> None:
+    click.get_current_context().exit(2 if not ran else 0 if met else 1)

@@ -1,0 +1,390 @@
+"""The commands of `rubricgate.analysis`: on data files, on logs and on a store."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+import click
+from click.core import ParameterSource
+from rich.cells import cell_len
+
+from .. import Anchored, Gate, Rubric, analysis
+from .._datasets import Row
+from .._scoring import RubricResult, criterion_results
+from ..analysis._internal import (
+    Bar,
+    Batch,
+    Options,
+    check_scored,
+    clip,
+    counted,
+    faults,
+    figure,
+    rubric_of,
+    table_line,
+)
+from ._main import CannotRun
+from ._options import (
+    FILE,
+    batch_options,
+    conclude,
+    deployment_options,
+    exit_with,
+    find_subject,
+    import_object,
+    json_option,
+    open_store,
+    progress_bar,
+    rubric_options,
+    scoring_options,
+    store_option,
+    time_option,
+)
+
+Scored = Iterable[tuple[Row, RubricResult]]
+
+_NO_MARK = {"not_applicable": "-"}
+
+
+@click.command()
+@click.argument("rubric")
+@click.argument("data", type=FILE)
+@batch_options
+def score(rubric: str, data: str, as_json: bool, **options: Any) -> None:
+    """Score each output in DATA. Saved --json output is a baseline."""
+    subject = find_subject(rubric)
+    loaded = rubric_of(subject)
+    # On a terminal, the rows themselves show the progress.
+    with progress_bar(wanted=not sys.stdout.isatty()) as progress:
+        scored = Batch(subject, cast(Options, options | {"progress": progress})).run(data)
+        result = check_scored(
+            loaded, _as_json(scored) if as_json else _as_table(loaded, scored), Bar()
+        )
+    if result.passed:
+        mean = figure(result.mean, result.interval)
+        advice = f"The mean of {counted(result.scored, 'row')} is {mean}; to hold it, use `check`."
+        result = replace(result, advice=advice)
+    elif not result.complete:
+        result = replace(result, advice=result.advice.replace("Cannot pass", "Incomplete", 1))
+    if not as_json and result.scored + result.errors:
+        click.echo(f"\n{replace(result, errored=(), vetoed=(), lowest=())}")
+    elif not result.passed:
+        click.echo(result.advice, err=True)
+    exit_with(ran=result.complete, met=result.passed)
+
+
+def _as_json(scored: Scored) -> Iterator[tuple[Row, RubricResult]]:
+    for row, result in scored:
+        sys.stdout.write(f"{json.dumps(analysis.ScoredRow(row.id, result, row.where).to_dict())}\n")
+        yield row, result
+
+
+def _as_table(rubric: Rubric, scored: Scored) -> Iterator[tuple[Row, RubricResult]]:
+    """Each row is printed as it is scored, so the first one sets the width of the ids."""
+    names = [clip(criterion.name, 16) for criterion in rubric.criteria]
+    widths: list[int] = []
+    for row, result in scored:
+        if not widths:
+            widths = [
+                cell_len(clip(row.id, 40)) + 4,
+                6,
+                *(max(cell_len(name), 5) for name in names),
+                0,
+            ]
+            click.echo(table_line(["id", "score", *names, "why"], widths))
+        parts = criterion_results(result)
+        total = (
+            "ERROR" if not result.complete else "VETO" if result.vetoed else figure(result.score)
+        )
+        marks = [
+            _NO_MARK.get(part.status, "error") if part.value is None else f"{part.value:.2f}"
+            for part in parts
+        ]
+        why = faults([part for part in parts if part.status in ("failed", "error") and part.reason])
+        click.echo(table_line([clip(row.id, 40), total, *marks, clip(why)], widths))
+        yield row, result
+
+
+@click.command()
+@click.argument("rubric")
+@click.argument("data", type=FILE)
+@click.option("--min-mean", type=float, help="Fail if the mean score is below this.")
+@click.option("--baseline", type=FILE, help="Saved output of `score --json`.")
+@click.option("--max-drop", type=float, help="How far the mean may fall from the baseline's. 0.")
+@click.option(
+    "--min-accepted", type=float, help="Fail if the policy accepts a smaller share of the rows."
+)
+@batch_options
+def check(rubric: str, data: str, as_json: bool, **options: Any) -> None:
+    """Say whether the outputs in DATA may ship."""
+    with progress_bar() as progress:
+        result = analysis.check(find_subject(rubric), data, progress=progress, **options)
+    conclude(result, as_json, ran=result.complete, met=result.passed)
+
+
+@click.command()
+@click.argument("logs", type=click.Path(exists=True))
+@click.option(
+    "--gate",
+    "gates",
+    multiple=True,
+    required=True,
+    metavar="GATE",
+    help="A rubric file with a policy, or module:name. Repeatable.",
+)
+@click.option("-o", "--output", type=click.Path(dir_okay=False), help="Write a row for each call.")
+@click.option(
+    "--store", "store_url", metavar="PATH_OR_URL", help="Keep the calls there, marked as replayed."
+)
+@click.option("--id-field", default="id", metavar="NAME", help="Holds the conversation's name.")
+@scoring_options
+def replay(
+    logs: str, gates: tuple[str, ...], store_url: str | None, as_json: bool, **options: Any
+) -> None:
+    """Say what gates would have done to the conversations in LOGS, a file or a folder.
+
+    Each row has `messages`. Exits 2 if a row cannot be read.
+    """
+    subjects: list[Any] = list(map(find_subject, gates))
+    if store_url is not None:
+        from ..store import Store
+
+        options["store"] = click.get_current_context().with_resource(Store(store_url))
+    with progress_bar(noun="conversations replayed") as progress:
+        result = analysis.replay(subjects, logs, progress=progress, **options)
+    conclude(result, as_json, ran=result.complete)
+
+
+_AS_THE_POLICY = "policy"
+_SECONDS_BETWEEN_LINES = 10
+
+
+def _attempts(ctx: click.Context, option: click.Parameter, given: Any) -> bool | int:
+    if given in (None, _AS_THE_POLICY):
+        return given is not None
+    count: int = click.IntRange(1).convert(given, option, ctx)
+    return count
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[int, int], object]]:
+    """A bar on a terminal. Elsewhere, such as in a CI log, a line now and then."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+        columns = BarColumn(), MofNCompleteColumn(), "calls", TimeRemainingColumn()
+        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task("", total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total)
+        return
+    last_printed = time.monotonic()
+
+    def print_line(done: int, total: int) -> None:
+        nonlocal last_printed
+        if time.monotonic() - last_printed >= _SECONDS_BETWEEN_LINES:
+            click.echo(f"{done:,} of {total:,} calls made", err=True)
+            last_printed = time.monotonic()
+
+    yield print_line
+
+
+@click.command()
+@click.argument("rubric")
+@click.argument("inputs", type=FILE)
+@click.option("--agent", required=True, metavar="MODULE:FUNCTION", help="Sync or async.")
+@click.option(
+    "-o", "--output", required=True, type=click.Path(dir_okay=False), help="A JSON Lines file."
+)
+@click.option(
+    "--attempts",
+    is_flag=False,
+    flag_value=_AS_THE_POLICY,
+    metavar="[N]",
+    callback=_attempts,
+    help="Record every attempt that the policy allows, or N attempts, for `tune`.",
+)
+@click.option("--concurrency", default=8, show_default=True, help="The most calls at once.")
+@click.option(
+    "--timeout", default=600.0, show_default=True, help="The seconds that one call may take."
+)
+@click.option("--overwrite", is_flag=True, help="Start again, and do not resume.")
+@click.option("--id-field", default="id", metavar="NAME", help="Holds the row's name.")
+@click.option("--encoding", default="utf-8", metavar="NAME", help="Of the inputs. UTF-8.")
+@rubric_options
+@json_option
+def run(rubric: str, inputs: str, agent: str, as_json: bool, **options: Any) -> None:
+    """Call an agent on each row of INPUTS, and save its outputs.
+
+    A row's fields are the agent's keyword arguments. The same command resumes a run that was
+    interrupted, and retries the calls that failed. Exits 2 if a call failed.
+    """
+    try:
+        # What the agent prints must not end up in the JSON.
+        with redirect_stdout(sys.stderr), _progress() as progress:
+            function = import_object(agent, "--agent", "myapp.agent:answer")
+            subject = find_subject(rubric)
+            result = analysis.run(subject, inputs, function, progress=progress, **options)
+    except KeyboardInterrupt:
+        raise CannotRun("interrupted; run again, without --overwrite, to resume") from None
+    conclude(result, as_json, ran=not result.errors)
+
+
+@click.command()
+@click.argument("rubric")
+@click.argument("a", type=FILE)
+@click.argument("b", type=FILE)
+@click.option("--unpaired", is_flag=True, help="A and B answer different inputs.")
+@click.option("--confidence", default=0.95, show_default=True)
+@batch_options
+def compare(rubric: str, a: str, b: str, unpaired: bool, as_json: bool, **options: Any) -> None:
+    """Say whether the outputs in B are better than those in A. Exits 1 if they are worse."""
+    with progress_bar() as progress:
+        loaded = find_subject(rubric)
+        result = analysis.compare(loaded, a, b, paired=not unpaired, progress=progress, **options)
+    conclude(result, as_json, ran=not result.errors, met=result.verdict != "worse")
+
+
+@click.command()
+@click.argument("rubric")
+@click.argument("data", type=FILE, required=False)
+@click.option("--judge", metavar="MODEL", help="Use this model in place of the rubric's.")
+@click.option("--baseline", type=FILE, help="Saved output of `score --json` or `calibrate --json`.")
+@click.option("--strict", is_flag=True, help="Exit 1 unless the verdict is `trusted`.")
+@store_option(required=False)
+@click.option("--gate", help="With a store, use only this gate's reviews.")
+@deployment_options
+@time_option("--since", "With a store, only the calls from then on: 30d, or a date (UTC).")
+@batch_options
+def calibrate(
+    rubric: str,
+    data: str | None,
+    judge: str | None,
+    strict: bool,
+    store_url: str | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Say whether the scores, and the policy if there is one, agree with people.
+
+    Their labels (`good`, or scores in `human`) come from DATA, or else from --store, the rubric's
+    calibration_set, or the store in the environment, in that order.
+    """
+    loaded = find_subject(rubric)
+    if judge is not None:
+        judged = _with_judge(rubric_of(loaded), judge)
+        loaded = replace(loaded, rubric=judged) if isinstance(loaded, Gate) else judged
+    source = click.get_current_context().get_parameter_source("store_url")
+    if source is ParameterSource.ENVIRONMENT and (data or rubric_of(loaded).calibration_set):
+        store_url = None
+    store = None if store_url is None else open_store(store_url, options["gate"])
+    with progress_bar() as progress:
+        result = analysis.calibrate(loaded, data, store=store, progress=progress, **options)
+    conclude(result, as_json, ran=result.complete, met=not strict or result.verdict == "trusted")
+
+
+def _with_judge(rubric: Rubric, model: str) -> Rubric:
+    from ..judge import Judge
+
+    if not any(isinstance(criterion.check, Anchored) for criterion in rubric.criteria):
+        raise ValueError(f"rubric {rubric.name!r} has no judged criteria; drop --judge")
+    old = rubric.judge
+    return replace(
+        rubric, judge=replace(old, model=model) if isinstance(old, Judge) else Judge(model)
+    )
+
+
+@click.command()
+@click.argument("rubric")
+@click.argument("data", type=FILE)
+@click.option("--risk", type=float, help="The share that may be bad. 0.1.")
+@click.option("--confidence", default=0.9, show_default=True)
+@click.option("--min-acceptance", type=float, help="The least share worth accepting. 0.5.")
+@click.option("--criterion", metavar="NAME", help="Find this criterion's pass mark instead.")
+@click.option("--max-stopped", type=float, help="The share of good outputs that it may fail.")
+@batch_options
+def tune(rubric: str, data: str, as_json: bool, **options: Any) -> None:
+    """Find a safe accept threshold, or a criterion's pass mark. Exits 1 if there is none.
+
+    DATA must be a random sample of calls, labelled with a boolean `good`.
+    """
+    with progress_bar() as progress:
+        result = analysis.tune(find_subject(rubric), data, progress=progress, **options)
+    found = result.pass_at if isinstance(result, analysis.PassMark) else result.threshold
+    conclude(result, as_json, ran=result.usable, met=found is not None)
+
+
+@click.command()
+@click.argument("rubric")
+@click.argument("data", type=FILE)
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False),
+    help="Write the rubric's next version here, if the learned weights are better.",
+)
+@batch_options
+def fit(rubric: str, data: str, output: str | None, as_json: bool, **options: Any) -> None:
+    """Learn the weights that agree best with people, and test them by cross-validation.
+
+    Each row of DATA needs a boolean `good`, or a person's score in `human.overall`.
+    """
+    source = rubric if Path(rubric).is_file() else None
+    with progress_bar() as progress:
+        subject = find_subject(rubric)
+        result = analysis.fit(subject, data, output, source=source, progress=progress, **options)
+    conclude(result, as_json)
+
+
+_gate_option = click.option("--gate", help="Only this gate's calls.")
+_since_option = time_option("--since", "Only calls from then on: 30d, or a date (UTC).")
+
+
+@click.command()
+@store_option()
+@_gate_option
+@deployment_options
+@_since_option
+@json_option
+def report(store_url: str, as_json: bool, **options: Any) -> None:
+    """Sum up first attempts and actions, for each gate and revision."""
+    result = analysis.report(open_store(store_url, options["gate"]), **options)
+    conclude(result, as_json, ran=bool(result.revisions))
+
+
+@click.command()
+@store_option()
+@_gate_option
+@deployment_options
+@_since_option
+@click.option("--window", default=5000, show_default=True, help="How many recent calls to watch.")
+@click.option("--floor", type=float, help="The mean score to expect. By default, the past's.")
+@json_option
+def drift(store_url: str, as_json: bool, **options: Any) -> None:
+    """Look for a lasting drop in scores, or a rise in unscored calls. Exits 1 on an alarm."""
+    result = analysis.drift(open_store(store_url, options["gate"]), **options)
+    ran = result.alarm or any(each.mean is not None for each in result.revisions if each.current)
+    conclude(result, as_json, ran=ran, met=not result.alarm)
+
+
+@click.command()
+@store_option()
+@click.option("--gate", help="The gate's name, if the store has several.")
+@click.option("--max", type=float, help="The bad share to certify, such as 0.05.")
+@click.option("--confidence", default=0.95, show_default=True)
+@deployment_options
+@_since_option
+@json_option
+def risk(store_url: str, as_json: bool, **options: Any) -> None:
+    """Bound the bad share of what a gate lets through, from its reviewed audits.
+
+    The bound is valid however often you look. Exits 1 if it is above --max, or if no audit has
+    a review.
+    """
+    result = analysis.risk(open_store(store_url, options["gate"]), **options)
+    conclude(result, as_json, met=bool(result.reviewed) and result.certified is not False)
