@@ -1,12 +1,13 @@
 """Finds the reader that knows a returned value, and gives what a gate scores of it."""
 
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ..._scoring import Unscorable
-from ..usage import Usage
+from ..decision import Usage
 from .anthropic_replies import read_anthropic, read_bedrock, read_strands
 from .framework_replies import read_langchain, read_llama_index, read_mcp, read_pydantic_ai
 from .gemini_replies import read_gemini
@@ -50,6 +51,8 @@ _SDKS = (
     " mcp mcp_types mistralai ollama openai pydantic_ai strands together vertexai xai_sdk"
 )
 _SDK_MODULES = tuple(f"{module}." for module in _SDKS.split())
+# Files and documents are data, whichever SDK's class holds them.
+_DATA = re.compile(r"Binary\w+|\w*(Audio|Blob|Document|File|Image|Node|NodeWithScore|Url|Video)")
 _PART_MODULES = ("anthropic.types.", "openai.types.responses.", "google.genai.types")
 
 
@@ -195,7 +198,7 @@ def _refuse_unknown(returned: Any) -> None:
     """A test such as `"secret" not in output` is true of any envelope, so none may pass."""
     is_list = type(returned) in (list, tuple)
     for kind in set(map(type, returned)) if is_list else [type(returned)]:
-        if f"{kind.__module__}.".startswith(_SDK_MODULES):
+        if f"{kind.__module__}.".startswith(_SDK_MODULES) and not _DATA.fullmatch(kind.__name__):
             name = f"{str(kind.__module__).partition('.')[0]}'s {kind.__name__}"
             raise Unscorable(
                 f"cannot find the answer in {'a list of ' * is_list}{name}; return its text, or "

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 from ..._scoring import Unscorable
-from ..usage import Usage
+from ..decision import Usage
 
 ERROR, OTHER = "error", "other"
 
