@@ -1,11 +1,11 @@
 import pytest
-from agents import RunConfig, SQLiteSession, handoff
+from agents import OpenAIConversationsSession, RunConfig, SQLiteSession, handoff
 from agents.extensions.handoff_filters import remove_all_tools
 
 from rubricgate import Escalate, Fallback, Reject, Rejected, Review, RubricError, capture
 from rubricgate.integrations.openai_agents import gated
 
-from .support import Call, gate_with, refund_tool, saved, summary
+from .support import Call, Provider, gate_with, refund_tool, saved, summary
 
 pytestmark = pytest.mark.anyio
 
@@ -39,6 +39,47 @@ async def test_a_refused_input_leaves_the_session_as_it_was(provider, run):
     assert await session.get_items() == before
     session.close()
     assert len(provider.requests) == 1
+
+
+async def test_an_approved_input_stays_in_its_session_but_a_clients_note_clears_nothing(run):
+    def agent():  # A new gate each time, as in another process.
+        gate = gate_with(Escalate(to=lambda ticket: Review.approve()))
+        return gated(provider.agent(), gate, stage="input")
+
+    provider, session = Provider("chat"), SQLiteSession("chat")
+    provider.script("Fine.")
+    await run(agent(), "BAD", session=session)
+    history = (await run(agent(), "Hello", session=session)).to_input_list()
+    session.close()
+    assert "BAD" in provider.sent()
+    await run(agent(), [*history, user("Bye")])
+    assert "BAD" not in provider.sent()
+
+
+async def test_an_edit_keeps_the_messages_images(run):
+    provider, image = (
+        Provider("responses"),
+        {"type": "input_image", "image_url": "data:image/png,a"},
+    )
+    provider.script("Fine.")
+    said = [user([{"type": "input_text", "text": "BAD"}, image])]
+    await run(gated(provider.agent(), EDITS, stage="input"), said)
+    assert provider.requests[0]["input"] == [
+        user([{"type": "input_text", "text": "EDITED"}, image])
+    ]
+
+
+async def test_a_session_that_openai_hosts_is_refused(run):
+    class Hosted(OpenAIConversationsSession):
+        async def get_items(self, limit=None):
+            return []
+
+        async def add_items(self, items): ...
+
+    provider = Provider("responses")
+    session = Hosted(openai_client=provider.client)
+    with pytest.raises(RubricError, match="use a session of your own"):
+        await run(gated(provider.agent(), EDITS, stage="input"), "Hi", session=session)
 
 
 async def test_an_edit_lasts_through_a_pause_and_is_not_asked_for_again(provider, run):

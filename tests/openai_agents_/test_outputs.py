@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import pytest
 from agents import (
     Agent,
-    ModelBehaviorError,
     ModelRetrySettings,
     ModelSettings,
     RunConfig,
@@ -18,10 +17,22 @@ from agents import (
 )
 from pydantic import BaseModel, Field
 
-from rubricgate import Fallback, Reject, Rejected, Retry, add_context, capture
+from rubricgate import (
+    Escalate,
+    Escalated,
+    Fallback,
+    Reject,
+    Rejected,
+    Retry,
+    Review,
+    RubricError,
+    add_context,
+    capture,
+)
 from rubricgate.integrations.openai_agents import gated
+from tests.readers.claude import claude
 
-from .drivers import CONFIG
+from .drivers import CONFIG, run_streamed
 from .support import FAIL, HANG, Call, Provider, gate_with, is_clean, lookup, summary
 
 pytestmark = pytest.mark.anyio
@@ -104,10 +115,15 @@ async def test_a_typed_output_is_scored_and_replaced_as_its_type(
     assert type(decisions[0].attempts[0].output) is type(wanted)
 
 
-async def test_a_fallback_of_the_wrong_type_is_a_rejection(provider, run):
-    provider.script('{"orderId": "BAD"}')
-    with pytest.raises(Rejected):
-        await run(gated(provider.agent(output_type=Aliased), gate_with(Fallback("Sorry."))), "Hi")
+async def test_a_reviewers_edit_must_fit_the_output_type(run, store):
+    provider = Provider("chat")
+    provider.script('{"response": ["BAD"]}')
+    agent = gated(provider.agent(output_type=list[str]), gate_with(Escalate(), store=store))
+    with pytest.raises(Escalated) as raised:
+        await run(agent, "Hi")
+    with pytest.raises(ValueError, match="array"):
+        store.resolve(id := raised.value.decision.ticket.id, Review.edit({"response": ["ok"]}))
+    store.resolve(id, Review.edit(["ok"]))
 
 
 async def test_a_malformed_reply_is_told_which_field_is_wrong(provider, run):
@@ -128,7 +144,7 @@ async def test_the_standard_context_on_a_second_turn(provider, run):
 
     provider.script(Call("lookup"), "It left.", Call("carrier"), "BAD", "PostNord has it.")
     agent = gated(
-        provider.agent(tools=[lookup, carrier]),
+        provider.agent(tools=[lookup, carrier], instructions="Be brief."),
         gate_with(Retry(1), lambda text, keys: contexts.append(dict(keys)) or is_clean(text, keys)),
         context=lambda keys: {"tenant": keys["deps"]["tenant"]},
     )
@@ -144,9 +160,16 @@ async def test_the_standard_context_on_a_second_turn(provider, run):
         ("user", "With whom?"),
         ("tool", "PostNord"),
     ]
+    assert context.pop("user_messages") == ["Where?", "With whom?"]
+    assert [(each["name"], each["turn"]) for each in context.pop("tool_history")] == [
+        ("lookup", 1),
+        ("carrier", 2),
+    ]
+    assert context.pop("results")["carrier"] == ["PostNord"]
     assert list(context.pop("sources")) == ["A17 left on Monday.", "PostNord"]
     assert context == {
         "prompt": "With whom?",
+        "instructions": "Be brief.",
         "tool_calls": [{"name": "carrier", "args": {}, "id": "call_2_0"}],
         "tool_results": [{"name": "carrier", "content": "PostNord", "id": "call_2_0"}],
         "finish_reason": "stop",
@@ -175,17 +198,73 @@ async def test_the_sdks_own_retries_go_on_with_the_same_call_and_buy_no_attempts
     assert (summary(decisions), len(provider.requests)) == ([("reject", 2)], 3)
 
 
-async def test_a_response_that_ends_early_raises_and_shows_no_text(run):
+@pytest.mark.parametrize("reason", ["length", None])
+async def test_a_chat_stream_that_was_cut_off_is_a_failed_attempt(reason):
     def cut_short(whole, events):
-        whole.update(status="incomplete", incomplete_details={"reason": "max_output_tokens"})
-        events[-1]["type"] = "response.incomplete"
+        if len(provider.requests) == 1:
+            events[0]["choices"][0]["finish_reason"] = reason
+
+    provider = Provider("chat")
+    provider.script("Half", "Whole.")
+    provider.alter = cut_short
+    result = await run_streamed(gated(provider.agent(), gate_with(Retry(1))), "Hi")
+    assert result.final_output == "Whole."
+
+
+async def test_the_attempt_has_its_id_its_cached_tokens_and_the_sessions_tag(provider, run):
+    def cached(whole, events):
+        usage, details = whole["usage"], {"cached_tokens": 4, "cache_write_tokens": 0}
+        usage["input_tokens_details" if "input_tokens" in usage else "prompt_tokens_details"] = (
+            details
+        )
+
+    provider.script("Fine.")
+    provider.alter, session = cached, SQLiteSession("chat-7")
+    with capture() as decisions:
+        await run(gated(provider.agent(), gate_with(Reject())), "Hi", session=session)
+    session.close()
+    attempt = decisions[0].attempt
+    assert (attempt.response_id[-2:], attempt.usage.cache_read_tokens) == ("_0", 4)
+    assert decisions[0].tags["conversation"] == "chat-7"
+
+
+async def test_reasoning_after_feedback_loses_its_text_and_openai_keeps_its_item(run):
+    def think(whole, events):
+        summary = [{"type": "summary_text", "text": "Drop the BAD part."}]
+        whole["output"].insert(0, {"type": "reasoning", "id": "rs_1", "summary": summary})
 
     provider, shown = Provider("responses"), []
-    provider.script("BAD half")
-    provider.alter = cut_short
-    with pytest.raises(ModelBehaviorError, match="incomplete") as raised:
-        await run(gated(provider.agent(), gate_with(Retry(1))), "Hi", shown.append)
-    assert "BAD" not in repr((shown, raised.value, raised.value.run_data.raw_responses))
+    provider.script("BAD", Call("lookup"), "Fine.")
+    provider.alter = think
+    result = await run(
+        gated(provider.agent(tools=[lookup]), gate_with(Retry(1))), "Hi", shown.append
+    )
+    history = result.to_input_list()
+    assert "BAD" not in repr((shown, history))
+    assert [item.get("type") for item in history].count("reasoning") == 2
+
+
+@pytest.mark.filterwarnings("ignore::pydantic.warnings.PydanticDeprecationWarning")
+@pytest.mark.filterwarnings("ignore:.*(ReadOnly|Pydantic serializer)")
+async def test_claude_is_sent_no_thinking_that_was_signed_over_a_draft():
+    litellm_model = pytest.importorskip("agents.extensions.models.litellm_model")
+    session, settings = SQLiteSession("chat"), ModelSettings(reasoning={"effort": "low"})
+    with claude("BAD", "Soon.", "Bye.") as url:
+        model = litellm_model.LitellmModel("anthropic/claude-sonnet-4-5", url, "none")
+        agent = gated(Agent("a", model=model, model_settings=settings), gate_with(Retry(1)))
+        for text in ("When?", "Thanks."):
+            result = await Runner.run(agent, text, session=session, run_config=CONFIG)
+    session.close()
+    assert result.final_output == "Bye."
+
+
+async def test_error_handlers_are_refused_unless_the_gate_only_watches(run):
+    provider, handlers = Provider("chat"), {"max_turns": lambda given: "BAD"}
+    provider.script("Fine.")
+    with pytest.raises(RubricError, match="catch MaxTurnsExceeded"):
+        await run(gated(provider.agent(), gate_with(Reject())), "Hi", error_handlers=handlers)
+    watched = gated(provider.agent(), gate_with(Reject(), shadow=True))
+    assert (await run(watched, "Hi", error_handlers=handlers)).final_output == "Fine."
 
 
 async def test_an_answer_beside_a_hosted_search_is_scored_and_other_messages_are_dropped(run):

@@ -1,6 +1,8 @@
 import asyncio
 import itertools
 import sys
+from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 
 import pytest
@@ -8,14 +10,17 @@ from agents import (
     FunctionTool,
     RunConfig,
     RunState,
+    SQLiteSession,
     ToolExecutionConfig,
     function_tool,
+    handoff,
     tool_namespace,
 )
 from agents.mcp import MCPServerStdio
 from pydantic import BaseModel, Field
 
 from rubricgate import Escalate, Fallback, Reject, Retry, Review, RubricError, capture
+from rubricgate.integrations.kit import to_plain
 from rubricgate.integrations.openai_agents import gated
 
 from .support import Call, Provider, gate_with, is_small, lookup, refund_tool, saved, summary
@@ -23,6 +28,10 @@ from .support import Call, Provider, gate_with, is_small, lookup, refund_tool, s
 pytestmark = pytest.mark.anyio
 
 LARGE, SMALL = Call("refund", {"amount": 900}), Call("refund", {"amount": 9})
+
+
+def spy(seen):
+    return gate_with(Reject(), lambda _, context: not seen.append(context), name="spy")
 
 
 @pytest.fixture
@@ -72,16 +81,17 @@ async def test_a_refusal_stands_wherever_it_was_made_first(desk, provider, run, 
         state = await saved(agent, paused)
         decide(state, *state.get_interruptions())
         assert (await run(agent, state)).final_output == "Done."
-    assert ("was refused" in provider.sent(), paid) == (True, [])
+    assert ("did not run" in provider.sent(), paid) == (True, [])
     assert not list(store.tickets(status="open"))
 
 
-async def test_always_approve_does_not_approve_a_later_call(desk, provider, run, paid):
+async def test_always_approve_does_not_approve_a_later_call(desk, provider, run, store, paid):
     provider.script(LARGE, Call("refund", {"amount": 800}), "Done.")
     state = await saved(agent := desk(), await run(agent, "Hi"))
     state.approve(*state.get_interruptions(), always_approve=True)
     await run(agent, state)
-    assert ("waiting for a person" in provider.sent(), paid) == (True, [900])
+    assert ("cannot wait" in provider.sent(), paid) == (True, [900])
+    assert not list(store.tickets(status="open"))
 
 
 async def test_the_same_call_id_and_prompt_in_another_run_gets_its_own_ticket(
@@ -126,27 +136,6 @@ async def test_a_tools_own_rule_for_approval_still_works(provider, run, paid, st
     agent = provider.agent(tools=[refund_tool(paid, needs_approval=is_large)])
     paused = await run(gated(agent, gate_with(Reject()), stage=stage), "Hi")
     assert (paid, len(paused.interruptions)) == ([9], 1)
-
-
-async def test_two_gates_pause_in_turn(desk, run, store, paid):
-    second = gate_with(Escalate(), is_small, name="second", store=store)
-    result = await run(agent := gated(desk(), second, stage="tool_call"), "Hi")
-    for name in ("gate", "second"):
-        [ticket] = store.tickets(status="open")
-        assert (ticket.gate, paid) == (name, [])
-        store.resolve(ticket.id, Review.approve())
-        result = await run(agent, await saved(agent, result))
-    assert (result.final_output, paid) == ("Done.", [900])
-
-
-@pytest.mark.parametrize(("edit", "wanted"), [(50, [50]), (-50, [])])
-async def test_an_edit_goes_back_to_a_gate_that_had_accepted(provider, run, paid, edit, wanted):
-    positive = gate_with(Reject(), lambda call, _: call["amount"] > 0, name="positive")
-    editor = gate_with(Escalate(to=lambda _: Review.edit({"amount": edit})), is_small)
-    agent = provider.agent(tools=[refund_tool(paid)])
-    provider.script(LARGE, "Done.")
-    await run(gated(gated(agent, positive, stage="tool_call"), editor, stage="tool_call"), "Hi")
-    assert paid == wanted
 
 
 async def test_a_run_that_is_cancelled_in_an_approved_tool_does_not_repeat_it(provider, run, store):
@@ -194,7 +183,7 @@ async def test_arguments_that_do_not_fit_run_nothing_and_do_not_pause(
 ):
     provider.script(Call("refund", arguments), SMALL, "Done.")
     assert ((await run(desk(), "Hi")).final_output, paid) == ("Done.", [9])
-    assert "[gate] The arguments" in provider.sent()
+    assert "did not run, since its arguments" in provider.sent()
 
 
 async def test_a_tool_made_by_hand_is_held_to_its_schema(provider, run, paid):
@@ -204,9 +193,11 @@ async def test_a_tool_made_by_hand_is_held_to_its_schema(provider, run, paid):
     schema = {"type": "object", "properties": {"amount": {"type": "integer"}}}
     agent = provider.agent(tools=[FunctionTool("refund", "Pay.", schema, invoke)])
     gate = gate_with(Escalate(to=lambda _: Review.edit({"amount": 90})), is_small)
-    provider.script(Call("refund", {"amount": "9"}), LARGE, "Done.")
+    provider.script(
+        Call("refund", {"amount": "all"}), Call("refund", {"amount": "9"}), LARGE, "Done."
+    )
     await run(gated(agent, gate, stage="tool_call"), "Hi")
-    assert paid == ['{"amount": 90}']
+    assert paid == ['{"amount": 9}', '{"amount": 90}']
 
 
 async def test_a_tool_that_is_added_afterwards_is_gated(provider, run, paid):
@@ -250,26 +241,132 @@ async def test_a_result_under_review_follows_the_sdks_state(provider, run, store
     assert not list(store.tickets(status="open"))
 
 
-async def test_a_result_stays_withheld_if_its_turn_pauses_for_a_call(provider, run, store, paid):
-    gate = gate_with(Escalate(), lambda *_: False, store=store)
+async def test_a_result_pauses_after_a_call_of_its_turn_has_paused(provider, run, store, paid):
+    gate, seen = gate_with(Escalate(), lambda *_: False, store=store), []
     agent = provider.agent(tools=[lookup, refund_tool(paid, needs_approval=True)])
-    agent = gated(agent, gate, stage="tool_result", tools=["lookup"])
+    agent = gated(gated(agent, gate, stage="tool_result", tools=["lookup"]), spy(seen))
     provider.script([Call("lookup"), SMALL], "Done.")
-    state = await saved(agent, await run(agent, "Hi"))
-    state.approve(*state.get_interruptions())
-    assert ((await run(agent, state)).final_output, paid) == ("Done.", [9])
-    assert "left on Monday" not in provider.sent()
-    assert len(list(store.tickets(status="open"))) == 1
+    result = await run(agent, "Hi")
+    for _ in range(2):
+        state = await saved(agent, result)
+        state.approve(*state.get_interruptions())
+        result = await run(agent, state)
+    assert (result.final_output, paid) == ("Done.", [9])
+    assert "left on Monday" in provider.sent()
+    assert [call["name"] for call in seen[0]["tool_history"]] == ["refund", "lookup"]
 
 
-async def test_one_approval_in_the_state_answers_one_gate(desk, provider, run, store, paid):
+async def test_one_approval_in_the_state_answers_one_gate(desk, run, store, paid):
     second = gate_with(Escalate(), is_small, name="second", store=store)
-    agent = gated(desk(), second, stage="tool_call")
-    state = await saved(agent, await run(agent, "Hi"))
+    result = await run(agent := gated(desk(), second, stage="tool_call"), "Hi")
+    for name in ("gate", "second"):
+        assert ([ticket.gate for ticket in store.tickets(status="open")], paid) == ([name], [])
+        state = await saved(agent, result)
+        state.approve(*state.get_interruptions())
+        result = await run(agent, state)
+    assert (result.final_output, paid) == ("Done.", [900])
+
+
+@pytest.mark.parametrize("has_session", [True, False])
+async def test_a_conversation_that_moves_on_withdraws_its_paused_call(
+    desk, run, store, paid, has_session
+):
+    session = SQLiteSession("chat")
+    options = {"session": session} if has_session else {}
+    paused = await run(agent := desk(), "Hi", **options)
+    earlier = [] if has_session else paused.to_input_list()
+    await run(agent, [*earlier, {"role": "user", "content": "Never mind."}], **options)
+    session.close()
+    state = await saved(agent, paused)
     state.approve(*state.get_interruptions())
     await run(agent, state)
-    assert ([ticket.gate for ticket in store.tickets(status="open")], paid) == (["second"], [])
-    assert "waiting for a person" in provider.sent()
+    assert ([ticket.status for ticket in store.tickets("withdrawn")], paid) == (["withdrawn"], [])
+
+
+async def test_failed_and_refused_calls_stay_so_in_later_turns(provider, run, paid):
+    @function_tool(failure_error_function=lambda context, error: "Try code 1234.")
+    def verify() -> str:
+        raise ValueError
+
+    tools, seen = [verify, lookup, refund_tool(paid, needs_approval=True)], []
+    agent = gated(provider.agent(tools=tools), spy(seen))
+    agent = gated(agent, gate_with(Fallback("No such order.")), stage="tool_call", tools=["lookup"])
+    provider.script([Call("verify"), Call("lookup", {"order": "BAD"}), LARGE], "Done.")
+    state = await saved(agent, await run(agent, "Hi"))
+    state.reject(*state.get_interruptions(), rejection_message="900 needs a receipt.")
+    history = (await run(agent, state)).to_input_list()
+    await run(agent, [*history, {"role": "user", "content": "Well?"}])
+    for context in seen:
+        statuses = {call["name"]: call["status"] for call in context["tool_history"]}
+        assert statuses == {"verify": "failed", "lookup": "refused", "refund": "refused"}
+        assert context["sources"] == []
+    assert (len(seen), "rubricgate" in repr(provider.requests)) == (2, False)
+
+
+class Printed(BaseModel):
+    def __repr__(self):
+        return "BAD"
+
+
+class Hidden(BaseModel):
+    note: str = Field("BAD", exclude=True)
+
+
+@dataclass
+class Order:
+    amount: int
+    due: date
+
+
+@pytest.mark.parametrize("result", [[Printed()], Hidden(), type("BAD", (), {})()], ids=type)
+async def test_a_result_that_prints_more_than_its_data_is_scored_as_printed(run, result):
+    provider, tool = Provider("chat"), function_tool(lambda: result, name_override="find")
+    provider.script(Call("find"), "Done.")
+    gate = gate_with(Reject(), lambda value, _: "BAD" not in str(to_plain(value)))
+    await run(gated(provider.agent(tools=[tool]), gate, stage="tool_result"), "Hi")
+    assert "BAD" not in provider.sent()
+
+
+async def test_a_result_that_prints_as_its_data_is_scored_as_an_object(run):
+    provider, order = Provider("chat"), Order(9, date(2030, 1, 2))
+    provider.script(Call("find"), "Done.")
+    agent = provider.agent(tools=[function_tool(lambda: order, name_override="find")])
+    gate = gate_with(Reject(), lambda value, _: value is order)
+    await run(gated(agent, gate, stage="tool_result"), "Hi")
+    assert "amount=9" in provider.sent()
+
+
+@pytest.mark.parametrize(
+    ("action", "wanted", "told"),
+    [
+        (Reject(), [], "did not run"),
+        (Escalate(), [], "cannot wait"),
+        (Escalate(to=lambda _: Review.edit({"amount": 90})), [90], "ran with these arguments"),
+    ],
+    ids=["reject", "escalate", "edit"],
+)
+async def test_a_handoffs_arguments_are_gated(provider, run, store, paid, action, wanted, told):
+    class Refund(BaseModel):
+        amount: int
+
+    billing = provider.agent("billing")
+    way = handoff(billing, on_handoff=lambda _, given: paid.append(given.amount), input_type=Refund)
+    agent = gated(provider.agent(handoffs=[way]), gate_with(Reject(), name="answers"))
+    agent = gated(agent, gate_with(action, is_small, store=store), stage="tool_call")
+    provider.script(Call("transfer_to_billing", {"amount": 900}), "Done.")
+    result = await run(agent, "Hi")
+    assert (paid, result.last_agent.name) == (wanted, "billing" if wanted else "support")
+    assert told in provider.sent()
+    assert not list(store.tickets(status="open"))
+
+
+async def test_a_handoff_with_no_arguments_is_gated_only_by_name(provider, run):
+    agent = provider.agent(handoffs=[handoff(provider.agent("billing"))])
+    never = gate_with(Reject(), lambda *_: False)
+    for tools, last in (None, "billing"), (["transfer_to_billing"], "support"):
+        provider.script(Call("transfer_to_billing"), "Done.")
+        result = await run(gated(agent, never, stage="tool_call", tools=tools), "Hi")
+        assert result.last_agent.name == last
 
 
 @pytest.mark.parametrize("name", ["refund", "billing.refund"])
@@ -297,12 +394,17 @@ async def test_the_tools_of_an_mcp_server(run, store, tmp_path):
 
         agent = gated(plain, calls, stage="tool_call", tools=["refund"])
         agent = gated(agent, gate_with(Fallback("Paid."), name="results"), stage="tool_result")
-        provider.script(Call("refund", {"amount": "900"}), SMALL, LARGE, "Done.")
+        provider.script(Call("refund", {"amount": "all"}), SMALL, Call("refund"), "Done.")
         with capture() as decisions:
             paused = await run(agent, "Hi")
         assert summary(decisions) == [("accept", 1), ("fallback", 1), ("escalate", 1)]
         store.resolve(next(iter(store.tickets())).id, Review.edit({"amount": 90}))
         for _ in range(2):
             assert (await run(agent, await saved(agent, paused))).final_output == "Done."
-    assert ledger.read_text().split() == ["9", "90"]
-    assert "BAD" not in repr(provider.requests)
+        assert "BAD" not in repr(provider.requests)
+
+        provider.script(Call("refund", {"amount": 0}), SMALL, "Done.")
+        await run(gated(plain, spy(seen := [])), "Hi")
+    assert [call["status"] for call in seen[0]["tool_history"]] == ["failed", "ran"]
+    assert seen[0]["sources"] == ["Paid 9 from the BAD account."]
+    assert ledger.read_text().split() == ["9", "90", "9"]

@@ -1,19 +1,23 @@
 """The `tool_call` and `tool_result` stages.
 
 The runner asks `needs_approval` whether to pause, then the input guardrail whether to run the tool,
-and then the output guardrail what the model may read. A call that is resumed skips the first.
+and then the output guardrail what the model may read. A call that is resumed skips the first. The
+runner can pause only at the first, so a case that is escalated later pauses on a second call.
 """
 
 import copy
-import json
-from contextlib import ExitStack
-from dataclasses import dataclass, field
-from functools import cached_property
+import dataclasses
+from collections.abc import Callable
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import cached_property, partial
 from typing import Any
+from uuid import UUID
 
-import jsonschema
 from agents import (
     FunctionTool,
+    Handoff,
     RunContextWrapper,
     ToolApprovalItem,
     ToolGuardrailFunctionOutput,
@@ -22,47 +26,37 @@ from agents import (
     ToolOutputGuardrail,
     ToolOutputGuardrailData,
 )
+from agents.mcp import MCPServer
 from agents.models.fake_id import FAKE_RESPONSES_ID
 from agents.tool_context import ToolContext
-from pydantic import ValidationError
-from referencing import Registry
+from openai.types.responses import ResponseFunctionToolCall
+from pydantic import BaseModel
 
 from rubricgate import Review
 from rubricgate.integrations import kit
 
-from ._answers import describe
-from ._history import NOTICE
-from ._internals import Signature, needs_own_approval, parse_arguments
-from ._run import Hooks, Run, current_run
+from . import _private_api
+from ._messages import FOR_CALL, FOR_RESULT, Hooks, Run, current_run, latest_calls, running
+from ._private_api import Signature, needs_own_approval, note_on, parse_arguments
 
-_AGAIN = "_review"
-"""Ends the id of a call that runs nothing, and stands for a result that is under review."""
-
-
-@dataclass
-class _Ruling:
-    verdict: kit.Verdict
-    """That of the first gate that objects, or else one to proceed with what all of them passed."""
-    passed: dict[kit.GatedRun, kit.Verdict] = field(default_factory=dict)
-    can_pause: bool = False
-    is_paused: bool = False
-    is_edited: bool = False
-    is_of_result: bool = False
-
-    @property
-    def lets_run(self) -> bool:
-        return self.verdict.action == "proceed" and not self.is_of_result
+_CANNOT_PAUSE = (
+    "The tool did not run. It needs a person's review, and this run cannot wait for one."
+)
+_RESULT_IS_LOST = "The tool ran, but its result is no longer available."
+_SCALARS = str | int | float | Enum | date | time | timedelta | Decimal | UUID | None
 
 
-class ToolGates:
+class GatedTool:
     """Makes `tool`, a copy of `original` that consults the gates."""
 
     def __init__(self, original: FunctionTool, hooks: Hooks) -> None:
-        self.original, self.hooks, self.name = original, hooks, original.qualified_name
+        self.original, self.name = original, original.qualified_name
         self.tool = tool = copy.copy(original)
+        _private_api.on_handled_error(tool, _note_failure)
         self._invoke, tool.on_invoke_tool = tool.on_invoke_tool, self.invoke
         vars(tool)["rubricgate"] = self
-        self.is_covered = any(map(self._is_covered_by, hooks.values()))
+        self._paused: set[str] = set()
+        self.is_covered = any(h.covers(self.name) or h.covers(tool.name) for h in hooks.values())
         if self.is_covered or callable(original.needs_approval):
             tool.needs_approval = self._needs_approval
         if self.is_covered:
@@ -75,209 +69,250 @@ class ToolGates:
     def _signature(self) -> Signature:
         return Signature(self.original)
 
-    def _is_covered_by(self, hook: kit.GateHook) -> bool:
-        return hook.covers(self.name) or hook.covers(self.original.name)
+    def _call(self, run: Run, call_id: str, text: str) -> kit.PendingCall:
+        return kit.PendingCall(
+            self.name,
+            parse_arguments(text or "{}"),
+            id=call_id,
+            key=run.key_for(call_id),
+            turn=run.step,
+            schema=self.original.params_json_schema,
+            validate=self._validated if self._signature.model else None,
+            aliases=(self.original.name,),
+        )
 
-    def gates(self, run: Run, stage: kit.Stage) -> list[kit.GatedRun]:
-        hooks = {key: hook for key, hook in self.hooks.items() if self._is_covered_by(hook)}
-        return run.gates_at(stage, hooks)
+    def _validated(self, arguments: Any) -> dict[str, Any]:
+        return dict(kit.to_type(arguments, self._signature.model))
+
+    async def rule(
+        self, run: Run, call_id: str, text: str, review: Review | None = None, claim: bool = False
+    ) -> kit.Verdict:
+        call = self._call(run, call_id, text)
+        if not call_id.endswith(FOR_RESULT):
+            return await run.gates.before_tool(call, claim=claim, review=review)
+        verdict = await run.gates.reviewed_result(call, review=review)
+        return verdict or kit.Verdict("refuse", message=_RESULT_IS_LOST, tool_ran=True)
 
     async def _needs_approval(
         self, context: RunContextWrapper[Any], arguments: dict[str, Any], call_id: str
     ) -> bool:
-        text = json.dumps(arguments)
         if self.is_covered:
-            return await self.must_pause(current_run(), call_id, text)
-        return await needs_own_approval(self.original, context, text, call_id)
+            return await self.must_pause(current_run(), call_id, kit.as_text(arguments))
+        return await needs_own_approval(self.original, context, kit.as_text(arguments), call_id)
 
     async def must_pause(self, run: Run, call_id: str, text: str) -> bool:
-        ruling = run.rulings[call_id] = await self._rule(run, call_id, text, None)
-        if ruling.lets_run:
-            text = json.dumps(kit.to_plain(ruling.verdict.value)) if ruling.is_edited else text
-            context = run.turn.context
-            ruling.is_paused = await needs_own_approval(self.original, context, text, call_id)
-        else:
-            ruling.is_paused = ruling.can_pause
-        return ruling.is_paused
-
-    async def record_rejection(self, run: Run, call_id: str) -> None:
-        key = run.key_for(call_id.removesuffix(_AGAIN))
-        for gate in self.gates(run, "tool_result" if call_id.endswith(_AGAIN) else "tool_call"):
-            verdict = await gate.recall(key, tool=self.name)
-            if verdict is not None and verdict.action == "wait":
-                await gate.resume(verdict.checkpoint(), Review.reject())
+        verdict = run.verdicts[call_id] = await self.rule(run, call_id, text)
+        is_paused = verdict.can_resume
+        if verdict.action == "proceed":
+            text = kit.as_text(verdict.value) if verdict.is_edited else text
+            is_paused = await needs_own_approval(self.original, run.turn.context, text, call_id)
+        if is_paused:
+            self._paused.add(call_id)
+        return is_paused
 
     async def _before(self, data: ToolInputGuardrailData) -> ToolGuardrailFunctionOutput:
-        run, call_id, text = current_run(), data.context.tool_call_id, data.context.tool_arguments
-        if call_id not in run.rulings:  # The runner did not ask, so `state.approve` was called.
-            run.rulings[call_id] = await self._rule(run, call_id, text, Review.approve())
-        ruling = run.rulings[call_id]
-        if ruling.is_paused:  # With `pre_approval_tool_input_guardrails`, before the pause.
+        run, call = current_run(), data.context
+        id, text = call.tool_call_id, call.tool_arguments
+        if id in self._paused:  # With `pre_approval_tool_input_guardrails`, before the pause.
             return ToolGuardrailFunctionOutput.allow()
-        verdict = ruling.verdict
-        if ruling.lets_run:
-            verdict = await _claim(ruling)
-            if verdict.action == "proceed":
-                return ToolGuardrailFunctionOutput.allow()
-        del run.rulings[call_id]
-        return ToolGuardrailFunctionOutput.reject_content(_text_for(verdict))
+        verdict = run.verdicts.pop(id, None)
+        if verdict is None or verdict.action == "proceed":
+            # A paused call that goes on unasked had `state.approve`. For any other call, that
+            # means `always_approve`, which is nobody's review of it.
+            review = Review.approve() if verdict is None and id in run.interrupted else None
+            verdict = await self.rule(run, id, text, review, claim=True)
+        if verdict.action == "proceed":
+            run.verdicts[id] = verdict
+            return ToolGuardrailFunctionOutput.allow()
+        return await _instead(run, call, verdict)
 
     async def invoke(self, context: ToolContext[Any], arguments: str) -> Any:
-        run = current_run()
-        # There is no ruling for an ungated tool, or for an agent that goes on after its own pause.
-        ruling = run.rulings.pop(context.tool_call_id, None)
-        if ruling is not None and ruling.is_paused:
-            return f"{NOTICE}The call is waiting for approval, and the tool has not run."
-        if ruling is not None and any(gate.is_enforcing for gate in ruling.passed):
-            if ruling.is_edited:
-                arguments = json.dumps(kit.to_plain(ruling.verdict.value))
-                context.tool_arguments = arguments
-            self._signature.bind(context, arguments, ruling.verdict.value)
-        with ExitStack() as stack:
-            for gate in run.gates.values():
-                stack.enter_context(gate.collecting_context())
-            return await self._invoke(context, arguments)
+        run, id = current_run(), context.tool_call_id
+        if id in self._paused:
+            return _CANNOT_PAUSE
+        # There is no verdict for an ungated tool, or for an agent that goes on after its own pause.
+        verdict = run.verdicts.get(id)
+        names = self.name, self.original.name
+        if verdict is not None and any(run.gates.enforces("tool_call", name) for name in names):
+            if verdict.is_edited or self._signature.model is None:
+                arguments = context.tool_arguments = kit.as_text(verdict.value)
+            self._signature.bind(context, arguments, verdict.value)
+        elif not self.is_covered:  # So that rules can count it among the reply's calls.
+            await run.gates.before_tool(self._call(run, id, arguments))
+        try:
+            with run.gates.collecting_context():
+                return await self._invoke(context, arguments)
+        except BaseException:  # The runner turns a timeout's cancellation into a result.
+            _note_failure(context)
+            raise
 
     async def _after(self, data: ToolOutputGuardrailData) -> ToolGuardrailFunctionOutput:
         run, call = current_run(), data.context
-        ruling = _Ruling(kit.Verdict("proceed", data.output))
-        await self._consult(run, self.gates(run, "tool_result"), ruling, call.tool_call_id, None)
-        if ruling.can_pause:
-            run.results_in_review.append(call.tool_call)
-        if ruling.verdict.action == "proceed" and not ruling.is_edited:
+        before = run.verdicts.pop(call.tool_call_id, None)
+        # If the result is to be the run's answer, no model will read of an edit.
+        note = before.note if before and run.agent.tool_use_behavior == "run_llm_again" else ""
+        if not (note or any(hook.stage == "tool_result" for hook in run.gates.hooks)):
             return ToolGuardrailFunctionOutput.allow()
-        return ToolGuardrailFunctionOutput.reject_content(_text_for(ruling.verdict))
-
-    async def _rule(self, run: Run, call_id: str, text: str, review: Review | None) -> _Ruling:
-        if call_id.endswith(_AGAIN):
-            return await self._reviewed_result(run, call_id.removesuffix(_AGAIN), review)
-        gates = self.gates(run, "tool_call")
-        try:
-            ruling = _Ruling(kit.Verdict("proceed", self._validated(text) if gates else None))
-        except ValueError as error:
-            if not any(gate.is_enforcing for gate in gates):
-                return _Ruling(kit.Verdict("proceed"))
-            faults = describe(error) if isinstance(error, ValidationError) else error
-            return _Ruling(kit.Verdict("refuse", message=f"The arguments do not fit. {faults}"))
-        return await self._consult(run, gates, ruling, call_id, review, is_call=True)
-
-    async def _reviewed_result(self, run: Run, call_id: str, review: Review | None) -> _Ruling:
-        gates = self.gates(run, "tool_result")
-        for index in reversed(range(len(gates))):
-            verdict = await gates[index].recall(run.key_for(call_id), tool=self.name)
-            if verdict is not None:
-                ruling = _Ruling(kit.Verdict("proceed", verdict.value), is_of_result=True)
-                await _note(ruling, gates[index], verdict, review)
-                return await self._consult(run, gates[index + 1 :], ruling, call_id, None)
-        return _Ruling(kit.Verdict("refuse", message="The tool's result was withheld."))
-
-    async def _consult(
-        self,
-        run: Run,
-        gates: list[kit.GatedRun],
-        ruling: _Ruling,
-        call_id: str,
-        review: Review | None,
-        is_call: bool = False,
-    ) -> _Ruling:
-        """Ask each gate in turn, until one objects."""
-        schema = self.original.params_json_schema if is_call else None
-        keys = dict.fromkeys(gates, run.key_for(call_id))
-        while ruling.verdict.action == "proceed" and len(ruling.passed.keys() & keys) < len(keys):
-            gate = next(gate for gate in gates if gate not in ruling.passed)
-            about = {
-                "value": ruling.verdict.value,
-                "conform_edit": self._fitted if is_call else None,
-            }
-            # An approval in the SDK's state answers a ticket that was open, and never a new one.
-            known = await gate.recall(keys[gate], tool=self.name, **about) if review else None
-            verdict = known or await gate.rule(
-                context=run.context,
-                tool=self.name,
-                key=keys[gate],
-                turn=run.step,
-                schema=schema,
-                **about,
-            )
-            await _note(ruling, gate, verdict, review if known else None, **about)
-            review = None if known and known.action == "wait" else review
-            if is_call and ruling.verdict.is_edited:
-                # The gates that accepted the old arguments have not seen these.
-                for stale, earlier in list(ruling.passed.items()):
-                    if earlier.ticket is None and stale.is_enforcing:
-                        del ruling.passed[stale]
-                        keys[stale] += "-edited"
-        return ruling
-
-    def _validated(self, text: str) -> dict[str, Any]:
-        arguments = parse_arguments(text or "{}")
-        if arguments is None:
-            raise ValueError("They are not a JSON object.")
-        model = self._signature.model
-        return self._fitted(arguments) if model is None else dict(model(**arguments))
-
-    def _fitted(self, arguments: Any) -> dict[str, Any]:
-        if self._signature.model is not None:
-            return dict(kit.to_type(arguments, self._signature.model))
-        schema = self.original.params_json_schema
-        try:  # An empty registry, so that a server's `$ref` fetches nothing.
-            jsonschema.validate(arguments, schema, registry=Registry())
-        except jsonschema.ValidationError as error:
-            raise ValueError(f"{error.json_path} fails {error.validator!r}") from None
-        return dict(arguments)
+        result = data.output
+        if not (self.original.output_json_schema or _prints_as_data(result)):
+            result = str(result)
+        pending = self._call(run, call.tool_call_id, call.tool_arguments)
+        verdict = await run.gates.after_tool(pending, result)
+        if verdict.action in ("refuse", "wait"):
+            return await _instead(run, call, verdict)
+        if verdict.action == "proceed" and not note:
+            return ToolGuardrailFunctionOutput.allow()
+        text = kit.as_text(verdict.value)
+        if note:
+            [read] = kit.read_messages([{"role": "tool", "content": verdict.value}])[0].results
+            text = "\n".join([note, *(read.texts or [kit.as_text(read.value)])])
+        return ToolGuardrailFunctionOutput.reject_content(text)
 
 
-async def _note(
-    ruling: _Ruling, gate: kit.GatedRun, verdict: kit.Verdict, review: Review | None, **about: Any
-) -> None:
-    if verdict.action == "wait" and review is not None:
-        verdict = await gate.resume(verdict.checkpoint(), review, **about)
-    ruling.verdict, ruling.is_edited = verdict, ruling.is_edited or verdict.is_edited
-    ruling.can_pause = verdict.action == "wait" and gate.gate.store is not None
-    ruling.passed[gate] = verdict
-
-
-async def _claim(ruling: _Ruling) -> kit.Verdict:
-    for gate, verdict in ruling.passed.items():
-        if (claimed := await gate.claim(verdict)).action != "proceed":
-            return claimed
-    return ruling.verdict
+async def _instead(
+    run: Run, call: ToolContext[Any], verdict: kit.Verdict
+) -> ToolGuardrailFunctionOutput:
+    """What the model reads in place of the tool's own result."""
+    text, id = _text_for(verdict), call.tool_call_id
+    if verdict.can_resume and id.endswith((FOR_CALL, FOR_RESULT)):
+        # The second call did not pause either, as under `always_approve`.
+        await run.gates.withdraw(run.key_for(id))
+        text = _RESULT_IS_LOST if verdict.tool_ran else _CANNOT_PAUSE
+    elif verdict.can_resume:
+        run.note(call.tool_call, repeat=FOR_RESULT if verdict.tool_ran else FOR_CALL)
+    elif verdict.action == "substitute" and not verdict.tool_ran:
+        run.note(call.tool_call, status="refused")
+    return ToolGuardrailFunctionOutput.reject_content(text)
 
 
 def _text_for(verdict: kit.Verdict) -> str:
-    """What the model reads in place of the tool's own result."""
-    text = NOTICE + verdict.message if verdict.action in ("refuse", "wait") else verdict.value
-    return text if isinstance(text, str) else json.dumps(kit.to_plain(text), ensure_ascii=False)
+    return verdict.message if verdict.action in ("refuse", "wait") else kit.as_text(verdict.value)
 
 
-def _gates_for(call: Any, tools: list[Any]) -> ToolGates | None:
+def _prints_as_data(value: Any) -> bool:
+    """The runner sends `str(result)`, so checks get an object only if that shows nothing more."""
+    kind = type(value)
+    if isinstance(value, _SCALARS) or kind.__module__ == "agents.tool":  # Content blocks.
+        return True
+    if isinstance(value, dict | list | tuple | set):
+        return all(map(_prints_as_data, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, BaseModel):
+        printers, fields = ("__str__", "__repr__", "__repr_args__"), dict(value)
+        is_default = all(getattr(kind, name) is getattr(BaseModel, name) for name in printers)
+        if not (is_default and _prints_as_data(fields)):
+            return False
+        # A field that is excluded or masked in the data is still printed.
+        data = value.model_dump(mode="json", by_alias=False)
+        return all(name in data and data[name] == kit.to_plain(v) for name, v in fields.items())
+    if dataclasses.is_dataclass(value):
+        is_default = getattr(kind.__str__, "__objclass__", None) is object and hasattr(
+            kind.__repr__, "__wrapped__"
+        )
+        values = [getattr(value, field.name) for field in dataclasses.fields(value)]
+        return is_default and _prints_as_data(values)
+    return False
+
+
+def _note_failure(context: Any) -> None:
+    if (run := running()) is not None and getattr(context, "tool_call", None) is not None:
+        run.note(context.tool_call, status="failed")
+
+
+def watch_errors(server: MCPServer) -> None:
+    """The SDK shows an MCP result's `isError` only to the server's `custom_data_extractor`."""
+    own = server.custom_data_extractor
+    if getattr(own, "func", None) is not _extract:
+        server.custom_data_extractor = partial(_extract, own)
+
+
+def _extract(own: Callable[[Any], Any] | None, result: Any) -> Any:
+    if result.is_error:
+        _note_failure(result.run_context)
+    return None if own is None else own(result)
+
+
+class _RefusedHandoff(Exception):
+    """Its message is what the model is told."""
+
+
+async def rule_on_handoff(handoff: Handoff[Any, Any], text: str) -> str:
+    """The arguments that a handoff may act on. One that takes none is gated only by its name."""
+    run, name, schema = running(), handoff.tool_name, handoff.input_json_schema
+    if run is None:
+        return text
+    hooks = [hook for hook in run.gates.hooks if schema.get("properties") or hook.tools]
+    made = next((call for call in run.calls if getattr(call, "name", None) == name), None)
+    id = getattr(made, "call_id", name)
+    call = kit.PendingCall(
+        name,
+        parse_arguments(text or "{}"),
+        id=id,
+        key=run.key_for(id),
+        turn=run.step,
+        schema=schema,
+    )
+    verdict = await run.gates.before_tool(call, hooks=hooks)
+    run.handoff_note = verdict.note
+    if verdict.action == "proceed":
+        return kit.as_text(verdict.value) if text and verdict.value != call.arguments else text
+    if made is not None:
+        run.note(made, status="refused")
+    if verdict.can_resume:  # The runner cannot pause at a handoff.
+        await run.gates.withdraw(run.key_for(id))
+    raise _RefusedHandoff(_CANNOT_PAUSE if verdict.can_resume else _text_for(verdict))
+
+
+def transfer_message(handoff: Handoff[Any, Any], agent: Any) -> str:
+    """The result of a handoff's call, after a line about any edit of its arguments."""
+    note = "" if (run := running()) is None else run.handoff_note
+    return "\n".join(filter(None, (note, type(handoff).get_transfer_message(handoff, agent))))
+
+
+def tell_refusal(own: Callable[..., Any] | None, context: Any, error: Exception) -> Any:
+    """As a handoff's `failure_error_function`, keeps the run with the agent that was refused."""
+    if isinstance(error, _RefusedHandoff):
+        return str(error)
+    if own is None:
+        raise error
+    return own(context, error)
+
+
+def _gated_tool(call: Any, tools: list[Any]) -> GatedTool | None:
     name = ".".join(filter(None, (getattr(call, "namespace", None), call.name)))
     found = (t.rubricgate for t in tools if hasattr(t, "rubricgate") and t.rubricgate.is_covered)
-    return next(
-        (gates for gates in found if name in (gates.name, f"{gates.name}.{gates.name}")), None
-    )
+    return next((tool for tool in found if name in (tool.name, f"{tool.name}.{tool.name}")), None)
 
 
-def calls_for_reviewed_results(run: Run, tools: list[Any]) -> list[Any]:
-    """The runner pauses only before a tool, so a result under review gets a call of its own."""
-    calls, run.results_in_review = run.results_in_review, []
-    return [
-        call.model_copy(update={"call_id": call.call_id + _AGAIN, "id": FAKE_RESPONSES_ID})
-        for call in calls
-        if _gates_for(call, tools)
-    ]
+async def calls_to_repeat(run: Run, tools: list[Any]) -> list[Any]:
+    """A second call for each case of the last reply that is under review, and has not paused."""
+    repeated = []
+    for item in latest_calls(run.items):
+        id = item["call_id"]
+        if suffix := (note_on(item) | run.notes.get(id, {})).get("repeat"):
+            fields = {name: item[name] for name in ("name", "namespace") if name in item}
+            call = ResponseFunctionToolCall(
+                type="function_call",
+                id=FAKE_RESPONSES_ID,
+                call_id=id + suffix,
+                arguments=item["arguments"],
+                **fields,
+            )
+            if _gated_tool(call, tools):
+                repeated.append(call)
+            else:  # Another agent has taken over.
+                await run.gates.withdraw(run.key_for(id))
+    return repeated
 
 
 def refuse_unreadable_calls(run: Run, tools: list[Any], output: list[Any]) -> None:
     """The runner would pause for these without asking the gates, and no ticket would say why."""
     for call in output:
-        if call.type == "function_call" and _gates_for(call, tools):
+        if call.type == "function_call" and _gated_tool(call, tools):
             call.arguments = call.arguments.strip() or "{}"
             if parse_arguments(call.arguments) is None:
-                run.turn.context.reject_tool(
-                    ToolApprovalItem(run.agent, call, call.name),
-                    rejection_message=f"{NOTICE}The arguments are not a JSON object.",
-                )
+                message = "The tool did not run, since its arguments are not a JSON object."
+                item = ToolApprovalItem(run.agent, call, call.name)
+                run.turn.context.reject_tool(item, rejection_message=message)
 
 
 async def apply_reviews(run: Run, tools: list[Any]) -> None:
@@ -285,14 +320,32 @@ async def apply_reviews(run: Run, tools: list[Any]) -> None:
     context = run.turn.context
     for item in run.turn.state.get_interruptions():
         call: Any = item.raw_item
-        is_ours = item.agent is run.agent and getattr(call, "type", "") == "function_call"
-        if not is_ours or (gates := _gates_for(call, tools)) is None:
+        if item.agent is not run.agent or getattr(call, "type", "") != "function_call":
             continue
-        status = context.get_approval_status(item.name or "", call.call_id, existing_pending=item)
-        if status is False:
-            await gates.record_rejection(run, call.call_id)
-        elif status is None and not await gates.must_pause(run, call.call_id, call.arguments):
-            if (ruling := run.rulings[call.call_id]).lets_run:
+        tool, id = _gated_tool(call, tools), call.call_id
+        is_approved = context.get_approval_status(item.name or "", id, existing_pending=item)
+        if is_approved is False:
+            if not id.endswith(FOR_RESULT):
+                run.note(call, status="refused")
+            if tool is not None:
+                await _record_rejection(run, tool, call)
+        elif is_approved is None and tool and not await tool.must_pause(run, id, call.arguments):
+            if (verdict := run.verdicts[id]).action == "proceed":
                 context.approve_tool(item)
-            else:  # An approval that stayed in the state could later pass for a person's.
-                context.reject_tool(item, rejection_message=_text_for(ruling.verdict))
+                continue
+            # An approval that stayed in the state could later pass for a person's.
+            context.reject_tool(item, rejection_message=_text_for(verdict))
+            if not verdict.tool_ran:
+                run.note(call, status="refused")
+
+
+async def _record_rejection(run: Run, tool: GatedTool, call: Any) -> None:
+    """`state.reject` answers an open ticket, and no approval of the call is left to be used."""
+    stage = "tool_result" if call.call_id.endswith(FOR_RESULT) else "tool_call"
+    key = run.key_for(call.call_id)
+    for hook in (hook for hook in run.gates.hooks if hook.stage == stage):
+        name = tool.name if hook.covers(tool.name) else tool.original.name
+        verdict = await (gate := run.gates.run_of(hook)).recall(key, tool=name)
+        if verdict is not None and verdict.action == "wait":
+            await gate.resume(verdict.checkpoint(), Review.reject())
+    await run.gates.withdraw(key)

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, ClassVar, TypeVar, cast
 
 from agents import Agent, FunctionTool, Handoff, RunContextWrapper, Tool
@@ -9,10 +10,17 @@ from agents import Agent, FunctionTool, Handoff, RunContextWrapper, Tool
 from rubricgate import Gate, GateSelector, RubricError
 from rubricgate.integrations import kit
 
-from . import _internals
-from ._model import GatedModel
-from ._run import Hooks, enter
-from ._tools import ToolGates, apply_reviews
+from . import _private_api
+from ._messages import Hooks, enter
+from ._output import GatedModel
+from ._tools import (
+    GatedTool,
+    apply_reviews,
+    rule_on_handoff,
+    tell_refusal,
+    transfer_message,
+    watch_errors,
+)
 
 AgentT = TypeVar("AgentT", bound=Agent[Any])
 
@@ -60,9 +68,9 @@ class _Hook(kit.GateHook):
 
     def check_names(self, served: list[Any]) -> None:
         tools = [*served, *(tool for agent in self.unchecked for tool in agent.tools)]
-        self.require_tools(
-            {n for t in tools for n in (t.name, getattr(t, "qualified_name", t.name))}
-        )
+        names = {n for t in tools for n in (t.name, getattr(t, "qualified_name", t.name))}
+        handoffs = (each for agent in self.unchecked for each in agent.handoffs)
+        self.require_tools(names | {h.tool_name for h in handoffs if isinstance(h, Handoff)})
         self.unchecked = []
 
 
@@ -72,7 +80,7 @@ class _GatedAgent:
     rubricgate_hooks: ClassVar[Hooks]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        gated = GatedModel(value, self.rubricgate_hooks) if name == "model" else value
+        gated = GatedModel(value) if name == "model" else value
         super().__setattr__(name, gated)
 
     async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[Tool]:
@@ -80,8 +88,8 @@ class _GatedAgent:
         agent, hooks = cast(Agent[Any], self), self.rubricgate_hooks
         found: list[Tool] = await super().get_all_tools(run_context)  # type: ignore[misc]
         _require_no_way_round(agent, found, hooks)
-        tools = [ToolGates(t, hooks).tool if isinstance(t, FunctionTool) else t for t in found]
-        if (turn := _internals.calling_turn()) is None:
+        tools = [GatedTool(t, hooks).tool if isinstance(t, FunctionTool) else t for t in found]
+        if (turn := _private_api.calling_turn()) is None:
             return tools
         if turn.config.model is not None:
             raise RubricError(
@@ -93,9 +101,11 @@ class _GatedAgent:
                 served = [await each.get_mcp_tools(run_context) for each in hook.unchecked]
                 if hook.unchecked:  # Unless another run has checked meanwhile.
                     hook.check_names([tool for each in served for tool in each])
-        run = enter(turn, agent)
+        for server in agent.mcp_servers:
+            watch_errors(server)
+        run = enter(turn, agent, hooks)
         if turn.is_resuming:
-            run.restore(hooks)
+            await run.restore()
             await apply_reviews(run, tools)
         return tools
 
@@ -126,23 +136,27 @@ class _Copier:
             return self.agent(original)
 
         async def hand_off(context: RunContextWrapper[Any], arguments: str) -> Agent[Any]:
+            if not _hooks_of(original):  # Of nested wrappers, the innermost asks all the gates.
+                arguments = await rule_on_handoff(original, arguments)
             target = await original.on_invoke_handoff(context, arguments)
             # A target that is made on the spot must not stay in the table for good.
             return _Copier(self._hook, dict(self.copies)).agent(target)
 
         handoff = copy.copy(original)
         handoff.on_invoke_handoff = hand_off
+        handoff.failure_error_function = partial(tell_refusal, original.failure_error_function)
+        vars(handoff)["get_transfer_message"] = partial(transfer_message, original)
         vars(handoff)["rubricgate_hooks"] = _hooks_of(original) | {self._key: self._hook}
-        if (target := _internals.target_of(original)) is not None:
-            _internals.retarget_handoff(handoff, self.agent(target))
+        if (target := _private_api.target_of(original)) is not None:
+            _private_api.retarget_handoff(handoff, self.agent(target))
         return handoff
 
     def _tool(self, tool: Tool) -> Tool:
-        target = _internals.target_of(tool)
+        target = _private_api.target_of(tool)
         # What an agent is asked as a tool comes from a model, and is no input of the user's.
         if target is None or not isinstance(tool, FunctionTool) or self._hook.stage == "input":
             return tool
-        return _internals.retargeted_tool(tool, self.agent(target))
+        return _private_api.retargeted_tool(tool, self.agent(target))
 
 
 def _hooks_of(gated: object) -> Hooks:
@@ -162,7 +176,7 @@ def _require_no_way_round(agent: Agent[Any], tools: list[Tool], hooks: Hooks) ->
                 f"a gate cannot see the calls of {type(tool).__name__}; name the other tools in "
                 "tools=, or replace it with a function tool or an entry in mcp_servers"
             )
-    nested = filter(None, map(_internals.target_of, tools))
+    nested = filter(None, map(_private_api.target_of, tools))
     inherited = {key for key, stage in stages.items() if stage != "input"}
     if any(not hooks.keys() <= _hooks_of(each).keys() for each in agent.handoffs) or any(
         not inherited <= _hooks_of(each).keys() for each in nested

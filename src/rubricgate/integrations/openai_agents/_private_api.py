@@ -1,4 +1,7 @@
-"""Everything that relies on what the Agents SDK does not publish."""
+"""Everything that relies on what the Agents SDK does not publish.
+
+`tests/openai_agents_/test_framework.py` pins these assumptions.
+"""
 # ruff: noqa: SLF001
 
 import copy
@@ -17,7 +20,8 @@ from agents import (
     Handoff,
     ItemHelpers,
     Model,
-    OpenAIChatCompletionsModel,
+    OpenAIConversationsSession,
+    OpenAIResponsesModel,
     RunConfig,
     RunContextWrapper,
     RunState,
@@ -34,6 +38,7 @@ from agents.tool_context import ToolContext
 from agents.usage import _attach_normalized_usage, _response_usage_to_usage
 from agents.util._approvals import evaluate_function_tool_approval, parse_function_tool_arguments
 from openai.types.responses import Response, ResponseUsage
+from pydantic import TypeAdapter
 
 from rubricgate import RubricError
 
@@ -56,6 +61,7 @@ class Turn:
     context: RunContextWrapper[Any]
     state: RunState[Any]
     session: Any
+    has_error_handlers: bool
     is_resuming: bool
 
     @property
@@ -67,6 +73,14 @@ class Turn:
             or state._auto_previous_response_id
             or getattr(self.session, "compaction_mode", "input") != "input"
         )
+
+    @property
+    def conversation(self) -> str | None:
+        """The id that joins this run to the others of its conversation."""
+        if isinstance(self.session, OpenAIConversationsSession):
+            return self.session._session_id or self.config.group_id  # The property may raise.
+        session_id = getattr(self.session, "session_id", None)
+        return session_id or self.state._conversation_id or self.config.group_id
 
     @property
     def items(self) -> list[Any]:
@@ -83,10 +97,13 @@ def calling_turn() -> Turn | None:
     if frame is None:
         return None
     given, is_resuming = frame.f_locals, frame.f_code.co_name == _RESUMING
-    if given.get("run_state") is None or not (is_resuming or "session" in given):
+    if given.get("run_state") is None or not (
+        is_resuming or {"session", "error_handlers"} <= {*given}
+    ):
         raise RubricError(UNSUPPORTED)
     config, context, state = given["run_config"], given["context_wrapper"], given["run_state"]
-    return Turn(config, context, state, given.get("session"), is_resuming)
+    has_handlers = bool(given.get("error_handlers"))
+    return Turn(config, context, state, given.get("session"), has_handlers, is_resuming)
 
 
 def run_storage() -> dict[str, Any]:
@@ -128,36 +145,42 @@ class ModelBase(Model):
         await self.resolved()._cleanup_on_run_end(owner)
 
 
-def noting_finish_reason(model: Model, note: Callable[[str], None]) -> Model:
-    """The SDK drops a chat completion's `finish_reason`, so a copy of the model reports it."""
-    if not isinstance(model, OpenAIChatCompletionsModel):
+def watching_completions(model: Model, watch: Callable[[Any], None]) -> Model:
+    """A copy of a model that shows each completion or chunk, whose finish reason the SDK drops."""
+    name = "_fetch_chat_response" if hasattr(model, "_fetch_chat_response") else "_fetch_response"
+    fetch = getattr(model, name, None)
+    if fetch is None or isinstance(model, OpenAIResponsesModel):
         return model
 
-    def noted(completion: Any) -> Any:
-        if completion.choices and completion.choices[0].finish_reason:
-            note(completion.choices[0].finish_reason)
-        return completion
-
-    async def each_noted(chunks: AsyncIterator[Any]) -> AsyncIterator[Any]:
-        async for chunk in chunks:
-            yield noted(chunk)
-
-    async def fetch(*args: Any, **options: Any) -> Any:
-        fetched = await model._fetch_response(*args, **options)
-        if not isinstance(fetched, tuple):
-            return noted(fetched)
-        if hasattr(stream := fetched[1], "_iterator"):
-            stream._iterator = each_noted(stream._iterator)
+    async def fetch_watched(*args: Any, **options: Any) -> Any:
+        fetched = await fetch(*args, **options)
+        if isinstance(fetched, tuple):
+            return fetched[0], _WatchedStream(fetched[1], watch)
+        watch(fetched)
         return fetched
 
-    noting = copy.copy(model)
-    vars(noting)["_fetch_response"] = fetch
-    return noting
+    watched = copy.copy(model)
+    vars(watched)[name] = fetch_watched
+    return watched
+
+
+class _WatchedStream:
+    def __init__(self, stream: Any, watch: Callable[[Any], None]) -> None:
+        self._stream, self._watch = stream, watch
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    async def __aiter__(self) -> AsyncIterator[Any]:
+        async for chunk in self._stream:
+            self._watch(chunk)
+            yield chunk
 
 
 def add_note(item: Any, note: dict[str, Any]) -> None:
     """Put data on a model's item. Histories and saved states keep it, and no provider gets it."""
-    item.provider_data = {**(getattr(item, "provider_data", None) or {}), "rubricgate": note}
+    data = getattr(item, "provider_data", None) or {}
+    item.provider_data = {**data, "rubricgate": {**data.get("rubricgate", {}), **note}}
 
 
 def note_on(item: dict[str, Any]) -> dict[str, Any]:
@@ -181,6 +204,13 @@ def output_json(schema: Any, data: Any) -> str:
     """Plain data as the model would have written it."""
     wrapped = {"response": data} if getattr(schema, "_is_wrapped", False) else data
     return json.dumps(wrapped, ensure_ascii=False)
+
+
+def answer_schema(schema: Any) -> dict[str, Any]:
+    """The JSON Schema of the output type itself, without the SDK's wrapper."""
+    if not hasattr(schema, "_type_adapter"):
+        return dict(schema.json_schema())
+    return TypeAdapter(schema.output_type).json_schema()
 
 
 def explain_misfit(schema: Any, text: str) -> None:
@@ -235,6 +265,18 @@ async def needs_own_approval(
 ) -> bool:
     approval = await evaluate_function_tool_approval(tool, context, arguments, call_id)
     return approval.outcome != "invoke"
+
+
+def on_handled_error(tool: FunctionTool, note: Callable[[ToolContext[Any]], None]) -> None:
+    """Report the exceptions that a copy of a tool turns into text, which reads like a result."""
+    invoker: Any = tool.on_invoke_tool
+    if (handled := getattr(invoker, "_on_handled_error", None)) is not None:
+
+        def noting(tool: FunctionTool, error: Exception, text: str, context: Any) -> None:
+            note(context)
+            handled(tool, error, text, context)
+
+        invoker._on_handled_error = noting
 
 
 class Signature:

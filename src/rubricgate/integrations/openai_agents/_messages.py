@@ -1,0 +1,290 @@
+"""One call of `Runner` as its gates see it: the conversation, and what they made of its input.
+
+The SDK's history does not say which calls failed or which inputs were edited. Those facts go in
+notes on the model's own items, which sessions and saved states keep.
+"""
+
+import hashlib
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeAlias
+from uuid import uuid4
+
+from agents import Agent, Model
+
+from rubricgate import NotAccepted, RubricError
+from rubricgate.integrations import kit
+
+from . import _private_api
+from ._private_api import Turn, add_note, note_on
+
+Hooks: TypeAlias = dict[Hashable, kit.GateHook]
+"""An agent's gates, in the order in which they rule. The key keeps one from ruling twice."""
+
+FOR_RESULT, FOR_CALL = "_review", "_again"
+"""End the id of a call that is made again, to pause for a review of its result or of itself."""
+
+NOT_ITS_AGENT = (
+    f"{_private_api.UNSUPPORTED}, with the agent that gated() returned, not a part of it"
+)
+_SESSION_TAIL = 50
+
+
+class Run:
+    """What the gates share during one call of `Runner`, across handoffs.
+
+    Attributes:
+        items: The conversation, as the model is to be sent it.
+        step: Names the model's latest reply, in every process that resumes from it.
+        calls: The tool calls of that reply.
+        interrupted: The ids of those that the run has resumed from.
+        notes: By call id, what became of them, where their results do not say.
+        verdicts: By call id, the verdict on a call that has yet to return.
+        handoff_note: What to tell the next agent, if the arguments of the handoff were edited.
+        failure: The rejection that ended the run.
+    """
+
+    def __init__(self, turn: Turn, agent: Agent[Any]) -> None:
+        self.turn, self.agent = turn, agent
+        self.instructions: str | None = None
+        self.items: list[Any] = []
+        self.step = uuid4().hex
+        self.calls: list[Any] = []
+        self.interrupted: set[str | None] = set()
+        self.notes: dict[str, dict[str, Any]] = {}
+        self.verdicts: dict[str, kit.Verdict] = {}
+        self.handoff_note = ""
+        self.failure: NotAccepted | None = None
+        self.models: dict[str | None, Model] = {}
+        self.has_replaced_input = False
+        self._history: list[Any] = []
+        self._cleared: set[str] = set()
+        self._new_inputs: dict[str, str | None] = {}
+        self._is_first_request = not turn.is_resuming
+        self.gates = kit.AgentGates(
+            (),
+            lambda: self._history,
+            keys=lambda: {"deps": self.turn.context.context, "instructions": self.instructions},
+            conversation=turn.conversation,
+        )
+
+    def key_for(self, call_id: str, step: str | None = None) -> str:
+        """Some servers number their calls from zero, so an id alone may be another user's too."""
+        return f"{call_id.removesuffix(FOR_RESULT).removesuffix(FOR_CALL)}-{step or self.step}"
+
+    def read(self, input: Any) -> None:
+        """Take the runner's input, which has each user's message as it was typed."""
+        items: list[Any] = (
+            [{"role": "user", "content": input}] if isinstance(input, str) else [*input]
+        )
+        if edits := {typed: text for typed, text in _rulings_in(items) if text is not None}:
+            new = _new_input_at(items)
+            edited = _with_edits(items[:new], edits) + items[new:]
+            self.has_replaced_input, items = edited != items, edited
+        if self.turn.session is not None:  # A client that keeps the history could forge a note.
+            self._cleared |= _cleared_in(items)
+        self.items, history = items, _with_statuses(items, self.notes)
+        # The kit converts only the items that it has not seen, and knows those by identity.
+        same = [
+            old if old == new else new for old, new in zip(self._history, history, strict=False)
+        ]
+        self._history = same + history[len(same) :]
+
+    async def restore(self) -> None:
+        """Take up a paused run, whose input the gates have passed."""
+        self.instructions = await self.agent.get_system_prompt(self.turn.context)
+        self.read(self.turn.items)
+        self._cleared |= _cleared_in(self.items)
+        self.interrupted = {item.call_id for item in self.turn.state.get_interruptions()}
+        if calls := latest_calls(self.items):
+            self.step = note_on(calls[-1]).get("step", self.step)
+
+    async def rule_on_input(self, conform: Callable[[Any], Any]) -> kit.Verdict:
+        """Ask the input gates, and put what they decided in `items` and in the session."""
+        if self._is_first_request:
+            self._is_first_request = False
+            await self._withdraw_abandoned_calls()
+        asked: list[str] = []
+        new = _new_input_at(self._history)
+
+        def is_cleared(message: kit.Message) -> bool:
+            # The same words in a new message are ruled on afresh.
+            if message.position < new and _digest(message.full_text) in self._cleared:
+                return True
+            asked.append(_digest(message.full_text))
+            return False
+
+        has_answer = False
+        try:
+            verdict = await self.gates.input(conform=conform, is_cleared=is_cleared)
+            has_answer = verdict.action in ("proceed", "substitute")
+            return verdict
+        finally:
+            edits = {_digest(m.full_text): text for m, text in self.gates.replacements()}
+            if self.gates.enforces("input"):
+                noted = dict(_rulings_in(self.items)) if asked else {}
+                self._new_inputs |= {t: edits.get(t) for t in asked if t in edits or t not in noted}
+            if edits:
+                self.items, self.has_replaced_input = _with_edits(self.items, edits), True
+                await self._rewrite_session(edits, has_answer)
+
+    def begin_step(self, output: list[Any]) -> None:
+        """Note that the model has replied."""
+        self.step = uuid4().hex
+        self.annotate(output)
+
+    def annotate(self, output: list[Any]) -> None:
+        """Note on a reply what a resumed run, or the next turn, could not know otherwise."""
+        statuses = {id: each["status"] for id, each in self.notes.items() if "status" in each}
+        note = {"inputs": self._new_inputs, "statuses": statuses}
+        note = {name: value for name, value in note.items() if value}
+        self.calls = [item for item in output if item.type == "function_call"]
+        for item in output if note else ():
+            if item.type in ("function_call", "message"):
+                add_note(item, note)
+        for call in self.calls if self.has_store("tool_call", "tool_result") else ():
+            add_note(call, {"step": self.step})
+        self.interrupted, self.notes, self._new_inputs = set(), {}, {}
+
+    def note(self, call: Any, **note: str) -> None:
+        """Say what became of a call. A resumed call is a copy, so the next reply says it too."""
+        self.notes.setdefault(call.call_id, {}).update(note)
+        add_note(call, note)
+
+    def has_store(self, *stages: str) -> bool:
+        """Whether a gate that acts at one of these stages can keep a ticket."""
+        runs = (self.gates.run_of(hook) for hook in self.gates.hooks if hook.stage in stages)
+        return any(run.is_enforcing and run.gate.store is not None for run in runs)
+
+    async def _withdraw_abandoned_calls(self) -> None:
+        """The runner leaves a call that has no result out of the request, so look at its source."""
+        if not self.has_store("tool_call", "tool_result"):
+            return
+        session, context = self.turn.session, self.turn.context
+        items: list[Any] = context.turn_input
+        if session is not None:
+            items = await _private_api.get_items(session, _SESSION_TAIL, wrapper=context)
+        answered = set()
+        for item in reversed(items):
+            if item.get("type") == "function_call_output":
+                answered.add(item["call_id"])
+            elif (step := note_on(item).get("step")) and item["call_id"] not in answered:
+                await self.gates.withdraw(self.key_for(item["call_id"], step))
+            elif item.get("role") == "assistant":
+                break
+
+    async def _rewrite_session(self, edits: dict[str, str], has_answer: bool) -> None:
+        """The runner saves the input before any hook of an agent can see it."""
+        session, context = self.turn.session, self.turn.context
+        if session is None:
+            return
+        saved = await _private_api.get_items(session, wrapper=context)
+        new = saved[_new_input_at(saved) :]
+        if (kept := _with_edits(new, edits)) == new:
+            return
+        if not has_answer:
+            kept = [item for item in kept if item.get("content") != kit.WITHHELD]
+        for _ in new:
+            await _private_api.pop_item(session, wrapper=context)
+        if kept:
+            await _private_api.add_items(session, kept, wrapper=context)
+
+
+def enter(turn: Turn, agent: Agent[Any], hooks: Hooks) -> Run:
+    """The run that this turn belongs to, with the gates of the agent whose turn it is."""
+    storage = _private_api.run_storage()
+    run: Run = storage.get("run") or storage.setdefault("run", Run(turn, agent))
+    run.turn, run.agent = turn, agent
+    # Of output gates, the kit puts the first outermost, so the last to be attached goes first.
+    outputs = [hook for hook in hooks.values() if hook.stage == "output"]
+    run.gates.hooks = [*reversed(outputs), *(h for h in hooks.values() if h not in outputs)]
+    return run
+
+
+def running() -> Run | None:
+    """The run of a gated agent that is under way, if there is one."""
+    return _private_api.run_storage().get("run")
+
+
+def current_run() -> Run:
+    if (run := running()) is None:
+        raise RubricError(NOT_ITS_AGENT)
+    return run
+
+
+def latest_calls(items: list[Any]) -> list[Any]:
+    """The function calls of the model's last reply, unless a user has spoken since."""
+    calls: list[Any] = []
+    for item in reversed(items):
+        if item.get("role") == "user" or (calls and item.get("type") == "function_call_output"):
+            break
+        if item.get("type") == "function_call":
+            calls.insert(0, item)
+    return calls
+
+
+def _with_statuses(items: list[Any], notes: dict[str, dict[str, Any]]) -> list[Any]:
+    """The items with failed and refused results marked, and a call that was made again once."""
+    history: list[Any] = []
+    calls: dict[str, int] = {}
+    results: dict[str, int] = {}
+
+    def mark(id: str, status: str | None) -> None:
+        if status and id in results and history[results[id]]:
+            history[results[id]] = {**history[results[id]], kit.STATUS_KEY: status}
+
+    for item in items:
+        for id, status in note_on(item).get("statuses", {}).items():
+            mark(id, status)
+        kind, id = item.get("type"), item.get("call_id")
+        history.append(item)
+        if kind == "function_call":
+            calls[id] = len(history) - 1
+            first = id.removesuffix(FOR_RESULT).removesuffix(FOR_CALL)
+            if first != id and first in calls and first in results:
+                history[calls.pop(first)] = history[results.pop(first)] = None
+        elif kind == "function_call_output" and id in calls:
+            results[id] = len(history) - 1
+            mark(id, note_on(history[calls[id]]).get("status"))
+    for id, note in notes.items():
+        mark(id, note.get("status"))
+    return [item for item in history if item is not None]
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()
+
+
+def _rulings_in(items: list[Any]) -> Iterator[tuple[str, str | None]]:
+    """The digest of each input that was ruled on, and any text that took its place."""
+    return (each for item in items for each in note_on(item).get("inputs", {}).items())
+
+
+def _cleared_in(items: list[Any]) -> set[str]:
+    return {typed if text is None else _digest(text) for typed, text in _rulings_in(items)}
+
+
+def _new_input_at(items: list[Any]) -> int:
+    """Where the messages begin that the model has not answered."""
+    at = len(items)
+    if at and items[-1].get("role") == "assistant":
+        at -= 1  # The caller has begun the answer.
+    while at and items[at - 1].get("role") in ("user", "system", "developer"):
+        at -= 1
+    return at
+
+
+def _with_edits(items: list[Any], edits: dict[str, str]) -> list[Any]:
+    """An edit stands for a message's text and text files. Its other files stay."""
+    items = list(items)
+    for at, item in enumerate(items):
+        if item.get("role") == "user" and (text := edits.get(_digest(_text_in(item)))) is not None:
+            is_whole = isinstance(item["content"], str) or text == kit.WITHHELD
+            parts = [] if is_whole else item["content"]
+            files = [part for part in parts if not _text_in({"role": "user", "content": [part]})]
+            content = [{"type": "input_text", "text": text}, *files] if files else text
+            items[at] = {"role": "user", "content": content}
+    return items
+
+
+def _text_in(message: Any) -> str:
+    return kit.read_messages([message])[0].full_text
