@@ -7,7 +7,7 @@ paid = []
 
 
 @server.tool()
-def refund(amount: int) -> str:
+def refund(amount: int = 900) -> str:
     paid.append(amount)
     return f"Paid so far: {paid}"
 

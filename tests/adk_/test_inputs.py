@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 from google.adk.apps.app import EventsCompactionConfig
-from google.adk.sessions import DatabaseSessionService
+from google.adk.sessions import DatabaseSessionService, InMemorySessionService
 from google.genai import types
 
 from rubricgate import Criterion, Escalate, Fallback, Rejected, Review, Rubric
@@ -40,6 +40,14 @@ async def test_an_edit_reaches_callbacks_and_later_turns_and_keeps_files():
     assert "SECRET" not in repr(seen) + repr(script.requests)
     assert "Edited." in script.sent()
     assert "image/png" in script.sent()
+
+
+async def test_an_approved_message_stays_and_is_not_scored_again(decisions):
+    script, sessions = Script(GOOD), InMemorySessionService()
+    for message in BAD, "Well?":  # A new gate each time, as in another process.
+        approving = gate(Escalate(lambda ticket: Review.approve()))
+        await Chat(gated(script.agent(), approving, stage="input"), sessions=sessions).say(message)
+    assert (BAD in script.sent(), len(decisions)) == (True, 2)
 
 
 async def test_no_output_gate_scores_the_fallback(decisions):

@@ -3,7 +3,7 @@ import json
 import os
 
 import pytest
-from google.adk.agents import RunConfig
+from google.adk.agents import LlmAgent, RunConfig
 from google.adk.agents.invocation_context import LlmCallsLimitExceededError
 from google.adk.sessions import DatabaseSessionService
 from google.genai import types
@@ -11,15 +11,19 @@ from pydantic import BaseModel
 
 from rubricgate import (
     Criterion,
+    Escalate,
+    Escalated,
     Fallback,
     Rejected,
     Retry,
+    Review,
     Rubric,
     RubricError,
     add_context,
     capture,
 )
 from rubricgate.integrations.adk import gated
+from tests.readers.claude import claude
 
 from .support import BAD, GOOD, IDS, Chat, Script, call, gate, lookup, text_of
 
@@ -104,17 +108,56 @@ async def test_the_standard_keys_on_a_second_turn():
     assert context["finish_reason"] == "stop"
 
 
-async def test_retrieved_documents_are_sources_and_a_cut_answer_is_scored():
+async def test_retrieved_documents_are_sources():
     seen, chunk = [], {"retrievedContext": {"text": "Orders ship daily."}}
     reply = {
-        "content": {"role": "model", "parts": [{"text": "It sh"}]},
-        "finishReason": "MAX_TOKENS",
+        "content": {"role": "model", "parts": [{"text": GOOD}]},
+        "finishReason": "STOP",
         "groundingMetadata": {"groundingChunks": [chunk]},
     }
     await Chat(gated(Script(reply).agent(), spy(seen))).say()
-    [(output, context)] = seen
-    assert (output, context["finish_reason"]) == ("It sh", "length")
-    assert list(context["sources"]) == ["Orders ship daily."]
+    assert list(seen[0][1]["sources"]) == ["Orders ship daily."]
+
+
+@pytest.mark.parametrize("reason", ["CONTINUATION", "MALFORMED_FUNCTION_CALL", "SPII", "OTHER"])
+async def test_text_with_an_abnormal_finish_reason_is_not_accepted(reason, stream):
+    reply = {"content": {"role": "model", "parts": [{"text": "It sh"}]}, "finishReason": reason}
+    with pytest.raises(Rejected):
+        await Chat(gated(Script(reply).agent(), gate()), stream=stream).say()
+
+
+async def test_what_geminis_code_printed_is_scored():
+    printed = {"codeExecutionResult": {"outcome": "OUTCOME_OK", "output": BAD}}
+    with pytest.raises(Rejected):
+        await Chat(gated(Script([printed, GOOD]).agent(), gate())).say()
+
+
+async def test_only_thoughts_that_followed_feedback_are_dropped(stream):
+    first, second = ({"text": text, "thought": True} for text in ("Look it up.", "Drop SECRET."))
+    script = Script([first, call("lookup")], BAD, [second, call("lookup")], [second, GOOD])
+    chat = Chat(gated(script.agent(tools=[lookup]), gate(Retry(1))), stream=stream)
+    assert await chat.say() == GOOD
+    assert "Look it up." in (shown := await chat.shown())
+    assert "SECRET" not in shown
+
+
+async def test_claude_is_sent_no_thinking_that_was_signed_over_a_draft(monkeypatch):
+    anthropic_llm = pytest.importorskip("google.adk.models.anthropic_llm")
+    with claude(BAD, GOOD, "Bye.") as url:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", url)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", "none")
+        model = anthropic_llm.AnthropicLlm(model="claude-sonnet-5-5")
+        chat = Chat(gated(LlmAgent(name="support", model=model), gate(Retry(1))))
+        assert [await chat.say(), await chat.say("Thanks.")] == [GOOD, "Bye."]
+
+
+async def test_a_call_has_the_sessions_tag_and_the_agents_own_instructions(decisions):
+    agent = Script(GOOD).agent(instruction="Be brief.", description="Helps.")
+    await Chat(gated(agent, spy(seen := [])), session_id="chat-7").say()
+    assert (decisions[0].tags["conversation"], seen[0][1]["instructions"]) == (
+        "chat-7",
+        "Be brief.",
+    )
 
 
 async def test_a_filtered_reply_could_not_be_scored(stream):
@@ -135,6 +178,14 @@ async def test_checks_get_the_typed_output(schema, answer, scored):
     seen, script = [], Script(f"```json\n{json.dumps(answer)}\n```")
     await Chat(gated(script.agent(output_schema=schema, output_key="answer"), spy(seen))).say()
     assert [output for output, _ in seen] == [scored]
+
+
+async def test_a_reviewers_edit_must_fit_the_output_schema(store):
+    agent = Script(json.dumps({"text": BAD})).agent(output_schema=Reply)
+    with pytest.raises(Escalated) as raised:
+        await Chat(gated(agent, gate(Escalate(), store=store))).say()
+    with pytest.raises(ValueError, match="text"):
+        store.resolve(raised.value.decision.ticket.id, Review.edit({"days": 2}))
 
 
 async def test_set_model_response_is_scored_as_the_answer(stream, decisions):

@@ -2,8 +2,10 @@
 
 import pytest
 from google.adk import Workflow
-from google.adk.agents import LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
-from google.adk.tools import AgentTool, exit_loop
+from google.adk.agents import BaseAgent, LlmAgent, LoopAgent, ParallelAgent, SequentialAgent
+from google.adk.tools import AgentTool, exit_loop, google_search
+from google.adk.tools.base_toolset import BaseToolset
+from pydantic import BaseModel
 
 from rubricgate import Escalate, Fallback, Rejected, Retry, Review, RubricError
 from rubricgate.integrations.adk import gated
@@ -114,6 +116,74 @@ async def test_the_tools_inside_an_agent_tool_are_gated(otherwise, store, decisi
     assert await Chat(agent).say() == GOOD
     assert (paid, len(decisions)) == ([5], 2)
     assert tool.agent is expert
+    assert {decision.tags["conversation"] for decision in decisions} == {"session"}
+    assert not list(store.tickets(status="open"))
+
+
+class Custom(BaseAgent):
+    async def _run_async_impl(self, ctx):
+        async for event in self.sub_agents[0].run_async(ctx):
+            yield event
+
+
+class Request(BaseModel):
+    request: str
+
+
+def in_toolset(agent):
+    class Toolset(BaseToolset):
+        async def get_tools(self, readonly_context=None):
+            return [AgentTool(agent.clone({"name": "wrapper"}))]
+
+    return Toolset()
+
+
+def in_workflow(agent):
+    return Workflow(name="wrapper", description=".", input_schema=Request, edges=[("START", agent)])
+
+
+def in_custom_agent(agent):
+    return AgentTool(Custom(name="wrapper", sub_agents=[agent]))
+
+
+@pytest.mark.parametrize("wrap", [in_toolset, in_workflow, in_custom_agent])
+async def test_an_agent_inside_another_wrapper_is_refused_until_it_is_gated(wrap):
+    paid, small = [], gate(rubric=SMALL, stage="tool_call", tools=["refund"])
+
+    def refund(amount: int) -> None:
+        paid.append(amount)
+
+    def chat(prepare):
+        script = Script(call("refund", amount=900), call("refund", amount=5), "Done.")
+        tool = wrap(prepare(script.agent("inner", tools=[refund])))
+        return Chat(gated(Script(call("wrapper", request="Pay."), GOOD).agent(tools=[tool]), small))
+
+    with pytest.raises(RubricError, match="on each LlmAgent in it"):
+        await chat(lambda inner: inner).say()
+    assert await chat(lambda inner: gated(inner, small)).say() == GOOD
+    assert paid == [5]
+
+
+async def test_a_custom_agent_that_shows_no_agents_is_refused_as_a_tool():
+    agent = Script(call("opaque", request="Pay.")).agent(tools=[AgentTool(Custom(name="opaque"))])
+    with pytest.raises(RubricError, match="make it a function tool"):
+        await Chat(gated(agent, gate(), stage="tool_call")).say()
+
+
+async def test_a_sub_agent_that_is_added_afterwards_is_refused_until_it_is_gated():
+    clean, billing = gate(Fallback(GOOD)), Script(BAD).agent("billing")
+    desk = gated(Script(transfer("billing")).agent(), clean)
+    with pytest.raises(RubricError, match=r"call gated\(\) last"):
+        await Chat(desk.clone({"sub_agents": [billing.clone()]})).say()
+    assert await Chat(desk.clone({"sub_agents": [gated(billing, clean)]})).say() == GOOD
+
+
+async def test_a_hosted_tool_is_refused_unless_the_gate_leaves_it_out():
+    agent = Script(GOOD).agent(tools=[google_search, lookup])
+    for tools in None, ["google_search"]:
+        with pytest.raises(RubricError, match="the provider runs 'google_search'"):
+            await Chat(gated(agent, gate(), stage="tool_call", tools=tools)).say()
+    assert await Chat(gated(agent, gate(), stage="tool_call", tools=["lookup"])).say() == GOOD
 
 
 @pytest.mark.parametrize("mode", [None, "single_turn"])

@@ -10,7 +10,7 @@ from google.adk.tools import FunctionTool, LongRunningFunctionTool, ToolContext
 from google.genai import types
 from pydantic import BaseModel
 
-from rubricgate import Criterion, Escalate, Review, Rubric, RubricError, checks
+from rubricgate import Escalate, Fallback, Review, Rubric, RubricError
 from rubricgate.integrations.adk import gated
 
 from .support import BAD, GOOD, SMALL, Chat, Script, call, confirmations, gate, lookup
@@ -85,6 +85,17 @@ async def test_a_client_may_cancel_an_approved_call(store):
     assert await chat.say(confirmations(chat.turn, confirmed=False)) == GOOD
     assert desk.paid == []
     assert "cancelled" in desk.script.sent()
+    assert [ticket.status for ticket in store.tickets("withdrawn")] == ["withdrawn"]
+
+
+async def test_a_conversation_that_moves_on_withdraws_its_paused_call(store):
+    desk = Desk(store)
+    await (chat := Chat(desk.agent)).say()
+    resume = confirmations(chat.turn)
+    assert await chat.say("Never mind.") == GOOD
+    assert [ticket.status for ticket in store.tickets("withdrawn")] == ["withdrawn"]
+    await chat.say(resume)
+    assert desk.paid == []
 
 
 async def test_a_clients_payload_is_no_review(store):
@@ -124,18 +135,7 @@ async def test_with_no_store_the_model_is_told_that_the_call_waits():
     chat = Chat(gated(script.agent(tools=[lookup]), held, stage="tool_call"))
     assert await chat.say() == GOOD
     assert len(tickets) == 1
-    assert "has not run" in script.sent()
-
-
-async def test_an_edit_is_scored_by_the_gates_that_accepted_the_original(store):
-    desk = Desk(store)
-    cap = Rubric([Criterion("cap", 1, checks.in_range(max=1000), field="amount")], name="cap")
-    capped = gated(desk.ungated, gate(rubric=cap), stage="tool_call")
-    await (chat := Chat(desk.gate(capped))).say()
-    desk.review(Review.edit({"amount": 5000}))
-    await chat.say(confirmations(chat.turn))
-    assert desk.paid == []
-    assert "refused" in desk.script.sent()
+    assert "did not run" in script.sent()
 
 
 async def test_no_approval_is_spent_while_another_gate_waits(store):
@@ -181,7 +181,7 @@ async def test_arguments_are_validated_before_they_are_scored():
     script = Script(call("order", item="all"), call("order", item={"count": "3"}, x=1), GOOD)
     await Chat(gated(script.agent(tools=[order]), spy(seen), stage="tool_call")).say()
     assert [output for output, _ in seen] == ran == [{"item": Item(count=3), "schema": 2}]
-    assert "Fix its arguments: item" in script.sent(1)
+    assert "do not fit: item" in script.sent(1)
 
 
 @pytest.mark.parametrize("stage", ["tool_call", "tool_result"])
@@ -200,7 +200,7 @@ async def test_a_failing_tool_raises_its_own_error():
         await Chat(gated(agent, gate(), stage="tool_result")).say()
 
 
-async def test_a_result_that_the_client_supplies_is_not_scored(decisions):
+async def test_a_result_that_the_client_supplies_is_scored_once(decisions):
     def job() -> None: ...
 
     script = Script(call("job"), GOOD)
@@ -209,8 +209,24 @@ async def test_a_result_that_the_client_supplies_is_not_scored(decisions):
     [pending] = chat.events[0].get_function_calls()
     result = types.FunctionResponse(id=pending.id, name="job", response={"result": BAD})
     await chat.say(types.UserContent(types.Part(function_response=result)))
-    assert BAD in script.sent()
-    assert not decisions
+    await chat.say("Well?")
+    assert "withheld" in script.sent()
+    assert "SECRET" not in repr(script.requests)
+    assert [decision.action for decision in decisions] == ["reject"]
+
+
+async def test_failed_and_refused_calls_stay_so_in_later_turns():
+    def verify() -> str:
+        raise ValueError
+
+    script, seen = Script([call("verify"), call("lookup", order=BAD)], GOOD), []
+    agent = script.agent(tools=[verify, lookup], on_tool_error_callback=lambda **_: {"try": 1234})
+    chat = Chat(gated(gated(agent, gate(Fallback("No such order.")), stage="tool_call"), spy(seen)))
+    await chat.say()
+    await chat.say("Well?")
+    context = seen[-1][1]
+    assert [each["status"] for each in context["tool_history"]] == ["failed", "refused"]
+    assert (context["sources"], "rubricgate" in script.sent()) == ([], False)
 
 
 @pytest.fixture
@@ -228,7 +244,7 @@ def shop():
 
 
 async def test_mcp_tools(shop, store):
-    script, seen = Script([call("shop_refund", amount=900), call("shop_notes")], GOOD), []
+    script, seen = Script([call("shop_refund"), call("shop_notes")], GOOD), []
     agent = script.agent(tools=[shop])
     refunds = gate(Escalate(), SMALL, store=store)
     try:
@@ -244,13 +260,14 @@ async def test_mcp_tools(shop, store):
         assert await chat.say(confirmations(chat.turn)) == GOOD
     finally:
         await shop.close()
-    assert list(seen[0][1]["sources"]) == ["Paid so far: [90]"]
+    assert "Paid so far: [90]" in seen[0][1]["sources"][0]
+    assert ticket.output == {"amount": 900}
     assert "SECRET" not in script.sent() + await chat.shown()
 
 
-async def test_resuming_also_answers_the_tools_own_confirmation(store):
+async def test_a_review_leaves_the_tools_own_confirmation_to_be_asked(store):
     desk = Desk(store, wrap=lambda function: FunctionTool(function, require_confirmation=True))
     await (chat := Chat(desk.agent)).say()
-    desk.review(Review.approve())
-    assert await chat.say(confirmations(chat.turn)) == GOOD
-    assert desk.paid == [900]
+    desk.review(Review.edit({"amount": 90}))
+    assert (await chat.say(confirmations(chat.turn)), desk.paid) == (None, [])
+    assert (await chat.say(confirmations(chat.turn)), desk.paid) == (GOOD, [90])

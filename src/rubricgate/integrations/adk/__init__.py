@@ -3,6 +3,6 @@
 from rubricgate._extras import needs_extra
 
 with needs_extra("adk"):
-    from rubricgate.integrations.adk._gated import gated
+    from ._attach import gated
 
 __all__ = ["gated"]

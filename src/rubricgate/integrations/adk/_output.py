@@ -1,9 +1,9 @@
-"""The output stage: a model that asks the real one until the gate has ruled."""
+"""The output stage: a model that asks the real one until the gates have ruled."""
 
 import json
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from functools import partial
+from functools import lru_cache
 from typing import Any, get_origin
 
 from google.adk.agents import InvocationContext
@@ -12,26 +12,26 @@ from google.adk.models import BaseLlm
 from google.adk.models.llm_request import LlmRequest
 from google.adk.models.llm_response import LlmResponse
 from google.genai import types
-from pydantic import BaseModel, InstanceOf, ValidationError
+from pydantic import BaseModel, InstanceOf, TypeAdapter, ValidationError
 from pydantic_core import to_json
 
-from rubricgate import RubricError, Usage
+from rubricgate import RubricError, reply_text
 from rubricgate.integrations import kit
-from rubricgate.integrations.adk._history import SET_RESPONSE, parts_of, standard_context, text_of
-from rubricgate.integrations.adk._internals import keeps_history, without_code_fence
 
-_ENDINGS = {"STOP": "stop", "MAX_TOKENS": "length"} | dict.fromkeys(
-    ("SAFETY", "RECITATION", "BLOCKLIST", "PROHIBITED_CONTENT", "SPII"), "content_filter"
-)
+from ._messages import messages_in, parts_of, said, text_of
+from ._private_api import keeps_history, without_code_fence
 
-
-def said(text: str, role: str = "model") -> types.Content:
-    return types.Content(role=role, parts=[types.Part(text=text)])
+SET_RESPONSE = "set_model_response"
 
 
-def faults_in(error: ValidationError) -> str:
-    """What is wrong, without the values, which are the model's own unscored words."""
-    return "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+def shown_in(reply: LlmResponse) -> str:
+    """A reply's text, and the output of any code that the provider ran for it."""
+    return str(reply_text(LlmResponse(content=reply.content)))
+
+
+@lru_cache(maxsize=256)
+def _json_schema(kind: Any) -> dict[str, Any]:
+    return TypeAdapter(kind).json_schema()
 
 
 class OutputType:
@@ -47,6 +47,10 @@ class OutputType:
     def conform(self, value: Any) -> Any:
         return kit.to_type(value, self.kind)
 
+    def json_schema(self) -> dict[str, Any] | None:
+        """What a reviewer's edit of the answer must fit."""
+        return None if self.kind in (str, None) else _json_schema(self.kind)
+
     def as_text(self, value: Any) -> str:
         return str(value) if self.is_text else to_json(value, by_alias=True).decode()
 
@@ -60,7 +64,7 @@ class OutputType:
     def parse(self, reply: LlmResponse) -> Any:
         text, calls = text_of(reply), reply.get_function_calls()
         if self.is_text:
-            return text
+            return shown_in(reply)
         try:
             if not calls:
                 return self.conform(json.loads(without_code_fence(text)))
@@ -69,31 +73,39 @@ class OutputType:
                 return self.conform(args)
             return self.conform(args.get("items", args.get("response", args)))
         except ValueError as error:
-            faults = faults_in(error) if isinstance(error, ValidationError) else "it is not JSON"
+            faults = (
+                kit.faults_in(error) if isinstance(error, ValidationError) else "it is not JSON"
+            )
             raise kit.Malformed(f"The answer does not fit its schema: {faults}") from None
 
 
 class GatedModel(BaseLlm):
-    """Serves one request. `turns` counts the agent's earlier requests in this run."""
+    """Serves one request.
+
+    Attributes:
+        on_request: Is shown the request before it is sent, and may refuse it.
+        release: Is told the text that the gates have passed.
+    """
 
     inner: BaseLlm
-    run: InstanceOf[kit.GatedRun]
+    gates: InstanceOf[kit.AgentGates]
     ctx: InstanceOf[InvocationContext]
-    turns: int
+    on_request: Callable[[LlmRequest], None]
     release: Callable[[str], None]
 
     async def generate_content_async(
         self, llm_request: LlmRequest, stream: bool = False
     ) -> AsyncGenerator[LlmResponse, None]:
+        self.on_request(llm_request)
         step = _Step(self, llm_request, stream)
-        if not self.run.is_enforcing:
+        if not self.gates.enforces("output"):
             step.received = []
             async with aclosing(self.inner.generate_content_async(llm_request, stream)) as chunks:
                 async for chunk in chunks:
                     step.received.append(chunk)
                     if chunk.partial:
                         yield chunk
-            await self.run.answer(step)
+            await self.gates.answer(step)
             for chunk in step.received:
                 if not chunk.partial:
                     yield chunk
@@ -104,7 +116,7 @@ class GatedModel(BaseLlm):
                 "leave out use_interactions_api, previous_interaction_id and conversation, so "
                 "that the ADK session keeps the history"
             )
-        reply = step.deliverable(await self.run.answer(step))
+        reply = step.deliverable(await self.gates.answer(step))
         self.release(text := text_of(reply))
         if stream and text:
             yield LlmResponse(content=said(text), partial=True)
@@ -115,9 +127,11 @@ class _Step(kit.ModelStep):
     def __init__(self, model: GatedModel, request: LlmRequest, stream: bool) -> None:
         self._model, self._request, self._stream = model, request, stream
         self._output = OutputType(model.ctx)
+        self.schema = self._output.json_schema()
         self._tokens: dict[str, int] = {}
         self._has_asked = False
         self.received: list[LlmResponse] | None = None
+        """The reply's chunks, if no gate holds it and it has been streamed already."""
 
     async def ask(self, correction: kit.Correction | None) -> LlmResponse:
         chunks = self.received
@@ -125,11 +139,13 @@ class _Step(kit.ModelStep):
             if self._has_asked:
                 self._model.ctx.increment_llm_call_count()
             self._has_asked = True
+            contents = list(self._request.contents)
+            if correction and correction.feedback:
+                draft = [said(correction.draft)] if correction.draft else []
+                at = _position(correction, contents)
+                contents[at:at] = [*draft, said(correction.feedback, "user")]
             # A model may change the request that it is given.
-            own = {
-                "contents": self._contents(correction),
-                "config": self._request.config.model_copy(),
-            }
+            own = {"contents": contents, "config": self._request.config.model_copy()}
             request = self._request.model_copy(update=own)
             stream = self._model.inner.generate_content_async(request, self._stream)
             async with aclosing(stream):
@@ -140,92 +156,74 @@ class _Step(kit.ModelStep):
                 self._tokens[name] = self._tokens.get(name, 0) + count
         return reply
 
-    def _contents(self, correction: kit.Correction | None) -> list[types.Content]:
-        contents = list(self._request.contents)
-        if correction and correction.feedback:
-            turns = [
-                i for i, c in enumerate(contents) if any(p.function_call for p in c.parts or ())
-            ]
-            since = min(correction.tool_turns, self._model.turns, len(turns))
-            at = turns[-since] if since else len(contents)
-            draft = [said(correction.draft)] if correction.draft else []
-            contents[at:at] = [*draft, said(correction.feedback, "user")]
-        return contents
-
     async def read(self, reply: LlmResponse) -> Any:
-        calls = reply.get_function_calls()
-        if any(map(self._is_tool_call, calls)):
+        if any(map(self._is_tool_call, reply.get_function_calls())):
             return kit.TOOL_TURN
-        if reply.error_code and self.finish_reason(reply) != "length":
-            raise kit.Unscorable(f"the model's reply ended with {reply.error_code}")
+        kit.answer_in(reply)  # It raises for a reply that failed, or that a filter emptied.
         return self._output.parse(reply)
 
     def _is_tool_call(self, call: types.FunctionCall) -> bool:
         return self._output.is_text or call.name != SET_RESPONSE
 
-    def context(self, reply: LlmResponse | None) -> dict[str, Any]:
-        return standard_context(self._model.ctx, reply)
+    def messages(self, reply: LlmResponse) -> list[Any]:
+        return messages_in(reply)
 
     def conform(self, substitute: Any) -> Any:
         return self._output.conform(substitute)
-
-    def finish_reason(self, reply: LlmResponse) -> str | None:
-        return _ENDINGS.get(reply.finish_reason.name) if reply.finish_reason else None
-
-    def usage(self, reply: LlmResponse) -> Usage | None:
-        if (used := reply.usage_metadata) is None:
-            return None
-        sent = (used.prompt_token_count or 0) + (used.tool_use_prompt_token_count or 0)
-        made = (used.candidates_token_count or 0) + (used.thoughts_token_count or 0)
-        # Through LiteLLM, reasoning is among the candidates' tokens too; the total has it once.
-        made = used.total_token_count - sent if used.total_token_count else made
-        return Usage(sent, made, reply.model_version)
 
     def deliverable(self, verdict: kit.Verdict) -> LlmResponse:
         """What ADK may see, with the tokens of every attempt."""
         value, reply = verdict.unwrap(), verdict.reply
         if verdict.action == "tool_turn":
-            kept = [
-                part
-                for part in parts_of(reply)
-                if (
-                    self._is_tool_call(c)
-                    if (c := part.function_call)
-                    else part.thought or not part.text
-                )
-            ]
-            quoting = dict.fromkeys(("grounding_metadata", "logprobs_result"))
+            parts = parts_of(reply) if value else without_text(reply)
+            kept = [p for p in parts if not p.function_call or self._is_tool_call(p.function_call)]
+            quoting = {} if value else dict.fromkeys(("grounding_metadata", "logprobs_result"))
             content = types.Content(role="model", parts=kept)
             reply = reply.model_copy(update={"content": content, **quoting})
         elif verdict.action == "substitute" or reply.get_function_calls():
             # An answer given by a call goes out as text, so nothing beside it goes out unscored.
-            value = value if reply is None else self._output.parse(reply)
+            value = value if verdict.action == "substitute" else self._output.parse(reply)
             content = said(self._output.as_text(value))
             reply = LlmResponse(content=content, finish_reason=types.FinishReason.STOP)
         assert isinstance(reply, LlmResponse)
+        if verdict.follows_feedback:
+            # Such thoughts may quote the draft, and Claude's are signed over it.
+            parts = [part for part in parts_of(reply) if not part.thought]
+            reply = reply.model_copy(update={"content": types.Content(role="model", parts=parts)})
         if not self._tokens:
             return reply
         usage = reply.usage_metadata or types.GenerateContentResponseUsageMetadata()
         return reply.model_copy(update={"usage_metadata": usage.model_copy(update=self._tokens)})
 
 
-async def rule_on_added_text(
-    ctx: InvocationContext, event: Event, runs: list[kit.GatedRun]
-) -> None:
+def without_text(reply: LlmResponse) -> list[types.Part]:
+    return [part for part in parts_of(reply) if part.thought or not part.text]
+
+
+def _position(correction: kit.Correction, contents: list[types.Content]) -> int:
+    """After a transfer, ADK rewords the earlier agent's tool turns, so those are not counted."""
+    last_text = (i for i, c in enumerate(contents) if c.role == "user" and not _has_results(c))
+    return max(correction.position(contents), max(last_text, default=-1) + 1)
+
+
+def _has_results(content: types.Content) -> bool:
+    return any(part.function_response for part in content.parts or ())
+
+
+async def rule_on_added_text(ctx: InvocationContext, event: Event, gates: kit.AgentGates) -> None:
     """Gate what a callback or a planner said in the model's place. It cannot be asked again."""
     if event.partial or event.get_function_calls():
-        kept = [part for part in parts_of(event) if part.thought or not part.text]
-        event.content = types.Content(role="model", parts=kept)
+        if event.partial or not await gates.text_beside_calls(text_of(event)):
+            event.content = types.Content(role="model", parts=without_text(event))
         return
     output = OutputType(ctx)
-    for run in runs:
-        try:
-            value = output.parse(event)
-        except kit.Malformed as error:
-            value = kit.Unscorable(str(error))
-        verdict = await run.rule(value, partial(standard_context, ctx), conform=output.conform)
-        if verdict.action != "proceed" or verdict.is_edited:
-            output.put(verdict.unwrap(), event)
+    try:
+        value = output.parse(event)
+    except kit.Malformed as error:
+        value = kit.Unscorable(str(error))
+    verdict = await gates.final_answer(value, output.conform)
+    if verdict.action != "proceed":
+        output.put(verdict.unwrap(), event)
 
 
 def _whole(chunks: list[LlmResponse]) -> LlmResponse:

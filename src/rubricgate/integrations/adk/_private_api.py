@@ -1,6 +1,9 @@
-"""Everything that relies on behaviour that ADK does not document."""
+"""Everything that relies on behaviour that ADK does not document.
 
-from collections.abc import AsyncGenerator, Callable
+`tests/adk_/test_framework.py` pins these assumptions.
+"""
+
+from collections.abc import AsyncGenerator, Callable, Iterator
 from contextvars import ContextVar
 from functools import cache
 from typing import Any, Protocol, TypeVar, cast
@@ -14,6 +17,7 @@ from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.function_tool import FunctionTool
 from google.adk.utils._callback_pipeline import _run_callbacks, _stop_on_non_none
 from google.adk.utils._schema_utils import _strip_json_code_fence as without_code_fence
+from google.adk.workflow import BaseNode
 from pydantic import PrivateAttr
 
 from rubricgate import RubricError
@@ -36,6 +40,7 @@ class Interceptor(Protocol):
     def wrap_model(self, model: BaseLlm) -> BaseLlm: ...
     async def before_tool(self, tool: BaseTool, args: Any, tool_context: Any) -> Any: ...
     async def after_tool(self, tool: BaseTool, result: Any, tool_context: Any) -> Any: ...
+    def on_tool_error(self, tool_context: Any) -> None: ...
 
 
 RUNNING: ContextVar[Interceptor] = ContextVar("rubricgate_adk_run")
@@ -81,6 +86,13 @@ def _subclass(base: Any) -> Any:
 
             return [after_tool]
 
+        @property
+        def canonical_on_tool_error_callbacks(self) -> list[Any]:
+            def on_tool_error(**call: Any) -> None:
+                RUNNING.get().on_tool_error(call["tool_context"])
+
+            return [on_tool_error, *super().canonical_on_tool_error_callbacks]
+
     Gated.__name__ = Gated.__qualname__ = f"Gated{base.__name__}"
     return Gated
 
@@ -102,6 +114,33 @@ def visible_events(ctx: InvocationContext) -> list[Event]:
     """The session's events on this agent's branch, without those that were rewound."""
     active = {event.id for event in get_active_events(ctx.session.events)}
     return [e for e in ctx._get_events(current_branch=True) if e.id in active]  # noqa: SLF001
+
+
+def can_pause(ctx: InvocationContext) -> bool:
+    """An `AgentTool` runs its agent in a session that it then throws away."""
+    return type(ctx.artifact_service).__name__ != "ForwardingArtifactService"
+
+
+def agents_in(holder: object) -> Iterator[BaseAgent]:
+    """The outermost agents that a tool, a workflow or a custom agent holds in its attributes."""
+    seen, todo = {id(holder)}, _held_by(holder)
+    while todo:
+        if id(value := todo.pop()) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, BaseAgent):
+            yield value
+        elif isinstance(value, BaseNode | BaseTool):
+            todo += _held_by(value)
+        elif isinstance(value, list | tuple | dict):
+            todo += value.values() if isinstance(value, dict) else value
+
+
+def _held_by(holder: object) -> list[Any]:
+    fields = {**vars(holder), **(getattr(holder, "__pydantic_private__", None) or {})}
+    # A workflow runs the copies in its graph, and not the nodes that its `edges` were given.
+    nodes = getattr(fields.get("graph"), "nodes", [])
+    return [*nodes, *(v for name, v in fields.items() if name not in ("parent_agent", "edges"))]
 
 
 def keeps_history(model: Any) -> bool:
@@ -127,6 +166,11 @@ def parameters_of(tool: BaseTool) -> dict[str, tuple[Any, Any]] | None:
         for p in parameters
         if p.name not in ignored
     }
+
+
+def is_callable_by_model(tool: BaseTool) -> bool:
+    """`False` for a tool that the provider runs, and for one that only adds to the request."""
+    return tool._get_declaration() is not None  # noqa: SLF001
 
 
 def declared_schema(tool: BaseTool) -> dict[str, Any] | None:

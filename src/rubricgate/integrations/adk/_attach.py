@@ -1,0 +1,341 @@
+"""Copying a tree of agents with a gate on each, running one, and refusing the ways round a gate."""
+
+import copy
+from collections.abc import Hashable, Iterable
+from contextlib import aclosing
+from dataclasses import dataclass
+from typing import Any, cast
+
+from google.adk.agents import (
+    BaseAgent,
+    InvocationContext,
+    LlmAgent,
+    LoopAgent,
+    ParallelAgent,
+    SequentialAgent,
+)
+from google.adk.agents.readonly_context import ReadonlyContext
+from google.adk.code_executors import BuiltInCodeExecutor
+from google.adk.events import Event
+from google.adk.models import BaseLlm
+from google.adk.models.llm_request import LlmRequest
+from google.adk.tools.agent_tool import AgentTool
+from google.adk.tools.base_tool import BaseTool
+from google.adk.tools.base_toolset import BaseToolset
+
+from rubricgate import Gate, GateSelector, RubricError
+from rubricgate.integrations import kit
+
+from . import _private_api
+from ._messages import Session, new_event, text_of
+from ._output import GatedModel, OutputType, rule_on_added_text
+from ._private_api import NO_LIVE_RUNS, RUNNING, AgentT, Events, agents_in
+from ._tools import TRANSFER, ToolStages
+
+_GROUPS = SequentialAgent | ParallelAgent | LoopAgent
+_GATE_ITS_PARTS = "call gated() on each LlmAgent in it, and build it from the copies"
+_MAX_TRANSFERS = 10_000
+
+_transfers: dict[Hashable, kit.AgentGates] = {}
+"""The gates of each run that is between two agents, so that the count of retries carries over."""
+
+
+def gated(
+    agent: AgentT,
+    gate: Gate | GateSelector,
+    *,
+    stage: kit.Stage | None = None,
+    tools: Iterable[str] | None = None,
+    context: kit.ExtraContext = None,
+) -> AgentT:
+    """Copy an agent and its sub-agents, with a gate on each.
+
+    At the two tool stages, the agents inside its `AgentTool`s are gated too.
+
+    Args:
+        agent: An `LlmAgent`, or a sequential, parallel or loop agent. It is not changed. If it is
+            gated already, its gates rule first.
+        gate: A `Gate` or a `GateSelector`.
+        stage: `output`, `input`, `tool_call` or `tool_result`. By default the gate's own, or else
+            `output`.
+        tools: At the two tool stages, the names of the tools to gate. By default the gate's own,
+            or else all.
+        context: More keys for the checks: a mapping, or a function of the standard keys.
+
+    Returns:
+        The copy, to give to a `Runner` or to another agent.
+
+    Raises:
+        RubricError: The options do not fit the gate or the agent, or the agent has a way round
+            the gate. The message gives the remedy.
+    """
+    hook = _Hook(gate, stage=stage, tools=tools, context=context)
+    if not isinstance(agent, BaseAgent):
+        raise RubricError(f"expected an ADK agent, not {type(agent).__name__}; {_GATE_ITS_PARTS}")
+    hook.label, hook.unchecked = f"{agent.name}/{len(_hooks_of(agent))}", []
+    result = _copy(agent, hook)
+    tools_of_all = [tool for each in hook.unchecked for tool in each.tools]
+    if not any(isinstance(tool, BaseToolset) for tool in tools_of_all):
+        hook.check_names(tools_of_all)
+    return result
+
+
+class _Hook(kit.GateHook):
+    label: str
+    """Names it in a session's notes, and so is the same in every process."""
+    unchecked: list[LlmAgent]
+    """The agents among whose tools the names in `tools` have yet to be found."""
+
+    def is_on(self, agent: object) -> bool:
+        """Whether the agent has this gate, from this call of `gated` or from another."""
+        options = ((hook.gate, hook.stage, hook.tools) for hook in _hooks_of(agent))
+        return (self.gate, self.stage, self.tools) in options
+
+    def check_names(self, tools: list[Any]) -> None:
+        wrappers = [tool for tool in tools if hasattr(tool, "__dict__")]
+        inner = [a for tool in wrappers for top in agents_in(tool) for a in _tree(top)]
+        tools = [*tools, *(tool for agent in inner for tool in getattr(agent, "tools", ()))]
+        names = [
+            getattr(t, "name", None) or getattr(t, "__name__", type(t).__name__) for t in tools
+        ]
+        self.require_tools([*names, TRANSFER])
+        for name, tool in zip(names, tools, strict=True):
+            is_named = self.tools and name in self.tools and isinstance(tool, BaseTool)
+            if is_named and not _private_api.is_callable_by_model(tool):
+                raise _hosted_tool_error(name)
+        self.unchecked = []
+
+
+@dataclass(frozen=True)
+class _Hooks:
+    """An agent's gates, in the order in which they rule."""
+
+    hooks: tuple[_Hook, ...]
+
+    def __call__(self, ctx: InvocationContext) -> "AgentRun":
+        return AgentRun(ctx, self.hooks)
+
+
+def _hooks_of(agent: object) -> tuple[_Hook, ...]:
+    attached = _private_api.interceptor_of(agent)
+    return attached.hooks if isinstance(attached, _Hooks) else ()
+
+
+def _copy(agent: AgentT, hook: _Hook) -> AgentT:
+    _require_gateable(agent, hook)
+    sub_agents = [_copy(sub_agent, hook) for sub_agent in agent.sub_agents]
+    hooks = _hooks_of(agent) if hook.is_on(agent) else (*_hooks_of(agent), hook)
+    result = _private_api.intercepted(agent, sub_agents, _Hooks(hooks))
+    if isinstance(result, LlmAgent):
+        hook.unchecked.append(result)
+        for index, tool in enumerate(result.tools if hook.stage.startswith("tool") else ()):
+            inner = tool.agent if isinstance(tool, AgentTool) else None
+            if isinstance(inner, LlmAgent | _GROUPS) and not hook.is_on(inner):
+                result.tools[index] = replacement = copy.copy(cast(AgentTool, tool))
+                replacement.agent = _copy(inner, hook)
+    return result
+
+
+def _tree(agent: BaseAgent) -> list[BaseAgent]:
+    """An agent and all those under it, also in a custom agent's own fields."""
+    found, todo = {}, [agent]
+    while todo:
+        if id(each := todo.pop()) not in found:
+            found[id(each)] = each
+            todo += each.sub_agents if isinstance(each, LlmAgent) else agents_in(each)
+    return list(found.values())
+
+
+def _require_gateable(agent: BaseAgent, hook: _Hook) -> None:
+    if isinstance(agent, _GROUPS) or hook.stage == "input":
+        return
+    if not isinstance(agent, LlmAgent):
+        raise RubricError(
+            f"{agent.name!r} is a {type(agent).__name__}, whose model and tools a gate cannot "
+            f"reach; {_GATE_ITS_PARTS}, or put @gate on the function that runs it"
+        )
+    if agent.mode == "task":
+        raise RubricError(
+            f"{agent.name!r} has mode='task', and ADK passes a task and its result round the "
+            "gate; use mode='single_turn' or mode='chat'"
+        )
+    if hook.tools is None and not isinstance(agent.code_executor, BuiltInCodeExecutor | None):
+        raise RubricError(
+            f"{agent.name!r} has a code_executor, which runs a reply's code and shows its output "
+            "with no ruling; run the code in a function tool instead"
+        )
+
+
+def _require_gated_inside(tool: BaseTool, hook: _Hook) -> None:
+    """Each agent that a tool wraps must have the tool gate, or its own calls would go unscored."""
+    for top in agents_in(tool):
+        models = [agent for agent in _tree(top) if isinstance(agent, LlmAgent)]
+        # A remote agent's tools are its server's affair, as with an MCP server.
+        if not models and type(top).__name__ != "RemoteA2aAgent":
+            raise RubricError(
+                f"the tool {tool.name!r} runs a {type(top).__name__}, inside which a gate cannot "
+                "see; give it its gated LlmAgents as sub_agents, or make it a function tool"
+            )
+        for agent in models:
+            if agent.tools and not hook.is_on(agent):
+                raise RubricError(
+                    f"the tool {tool.name!r} runs the agent {agent.name!r}, whose tools have no "
+                    f"gate; {_GATE_ITS_PARTS}"
+                )
+
+
+def _hosted_tool_error(name: str) -> RubricError:
+    return RubricError(
+        f"the provider runs {name!r}, so a gate cannot see its calls; name the other tools in "
+        "tools=, or replace it with a function tool"
+    )
+
+
+class AgentRun:
+    """One run of one agent, with all of its gates."""
+
+    def __init__(self, ctx: InvocationContext, hooks: tuple[_Hook, ...]) -> None:
+        assert isinstance(ctx.agent, BaseAgent)
+        self._ctx, self._agent, self._hooks = ctx, ctx.agent, hooks
+        self._instructions = (
+            text if isinstance(text := getattr(ctx.agent, "instruction", ""), str) else ""
+        )
+        self._released = {""}
+        self._successor: Hashable = None
+        # The events of an agent that runs inside this one pass through both.
+        outer = RUNNING.get(None)
+        self._outer = outer if isinstance(outer, AgentRun) else None
+        self._passed: set[tuple[str, str]] = self._outer._passed if self._outer else set()  # noqa: SLF001
+        self._conversation: str = ctx.session.id
+        if self._outer is not None and not _private_api.can_pause(ctx):
+            self._conversation = self._outer._conversation  # noqa: SLF001
+        self._session = Session(ctx)
+        handed_over = _transfers.pop(self._transfer_key(self._agent.name), None)
+        self._gates = handed_over or kit.AgentGates((), list, conversation=self._conversation)
+        self._tools = ToolStages(ctx, self._gates)
+        self.after_tool, self.on_tool_error = self._tools.after, self._tools.on_error
+
+    async def events(self, ungated: Events) -> Events:
+        """The agent's events, unless the input is turned down."""
+        error = None
+        try:
+            async with aclosing(ungated):
+                if (answer := await self._start()) is not None:
+                    self._passed.add((answer.id, text_of(answer)))
+                    yield answer
+                    return
+                while (event := await self._next(ungated)) is not None:
+                    for each in await self._vet(event):
+                        yield each
+        except GeneratorExit:  # ADK closes an agent that transfers, and so does a caller's `break`.
+            raise
+        except BaseException as raised:
+            error = raised
+            _transfers.pop(self._successor, None)
+            raise
+        finally:
+            if error is not None or self._successor is None:
+                await self._gates.close(error)
+
+    def wrap_model(self, model: BaseLlm) -> BaseLlm:
+        self._gates.require_progress()
+        return GatedModel(
+            model=model.model,
+            inner=model,
+            gates=self._gates,
+            ctx=self._ctx,
+            on_request=self._on_request,
+            release=self._released.add,
+        )
+
+    async def before_tool(self, tool: BaseTool, args: Any, tool_context: Any) -> Any:
+        for hook in self._acting("tool_call", "tool_result"):
+            _require_gated_inside(tool, hook)
+        return await self._tools.before(tool, args, tool_context)
+
+    def _on_request(self, request: LlmRequest) -> None:
+        agent, text = self._agent, str(request.config.system_instruction or "")
+        about = f' The description about you is "{agent.description}".' if agent.description else ""
+        identity = f'You are an agent. Your internal name is "{agent.name}".{about}'
+        self._instructions = text.replace(identity, "").strip()
+        if any(hook.tools is None for hook in self._acting("tool_call", "tool_result")):
+            for tool in request.config.tools or ():
+                kinds = {name for name, value in cast(Any, tool) if value is not None}
+                if hosted := kinds - {"function_declarations", "computer_use"}:
+                    raise _hosted_tool_error(min(hosted))
+
+    def _acting(self, *stages: str) -> list[_Hook]:
+        hooks = (hook for hook in self._hooks if hook.stage in stages)
+        return [hook for hook in hooks if self._gates.run_of(hook).is_enforcing]
+
+    def _take_gates(self) -> None:
+        """Of output gates, the kit puts the first outermost, so the last attached goes first."""
+        outputs = [hook for hook in self._hooks if hook.stage == "output"]
+        self._gates.hooks = [*reversed(outputs), *(h for h in self._hooks if h not in outputs)]
+        self._gates.history = self._session.history
+        self._gates.keys = lambda: {"instructions": self._instructions}
+
+    async def _start(self) -> Event | None:
+        """Check the set-up and the input. Gives the answer, if the agent is not to run."""
+        ctx, gates, session = self._ctx, self._gates, self._session
+        if ctx.run_config and ctx.run_config.support_cfc:
+            raise RubricError(NO_LIVE_RUNS)
+        self._take_gates()
+        for hook in self._hooks:
+            _require_gateable(self._agent, hook)  # A clone may differ from what `gated` saw.
+            if late := [each.name for each in self._agent.sub_agents if not hook.is_on(each)]:
+                raise RubricError(
+                    f"the sub-agent {late[0]!r} was added after gated() and has no gate; connect "
+                    "the agents first, and call gated() last"
+                )
+            if hook.tools and (agents := hook.unchecked):  # A toolset lists its tools only now.
+                found = [await agent.canonical_tools(ReadonlyContext(ctx)) for agent in agents]
+                hook.check_names([tool for tools in found for tool in tools])
+        # What a gated parent asks of its sub-agent is not the user's input.
+        done = self._outer._hooks if self._outer else ()  # noqa: SLF001
+        new = [hook for hook in self._hooks if hook not in done]
+        if any(hook.stage.startswith("tool") for hook in new):
+            await self._tools.withdraw_abandoned_calls(session)
+            labels = [hook.label for hook in new if hook.stage == "tool_result"]
+            await self._tools.rule_on_supplied_results(session, labels)
+        output = OutputType(ctx)
+        inputs: dict[str, kit.GateHook] = {h.label: h for h in new if h.stage == "input"}
+        verdict = await session.rule_on_input(gates, inputs, output.conform)
+        return None if verdict.action == "proceed" else output.put(verdict.unwrap(), new_event(ctx))
+
+    async def _next(self, events: Events) -> Event | None:
+        """Context variables are set for one step at a time, so none leaks to the consumer."""
+        token = RUNNING.set(self)
+        try:
+            with self._gates.collecting_context():
+                return await anext(events, None)
+        finally:
+            RUNNING.reset(token)
+
+    async def _vet(self, event: Event) -> list[Event]:
+        """Callbacks and plugins act after the gate, so each event is checked as it leaves."""
+        if event.author != self._agent.name or (event.id, text_of(event)) in self._passed:
+            return [event]
+        events = [event]
+        if event.get_function_responses():
+            events = self._tools.to_emit(event)
+        elif text_of(event) not in self._released and self._acting("output"):
+            self._take_gates()  # An agent that it transferred to may have run meanwhile.
+            await rule_on_added_text(self._ctx, event, self._gates)
+        self._passed.add((event.id, text_of(event)))
+        if name := event.actions.transfer_to_agent:
+            await self._hand_over(name)
+        return events
+
+    async def _hand_over(self, name: str) -> None:
+        if not _hooks_of(self._agent.root_agent.find_agent(name)):
+            return
+        self._successor = self._transfer_key(name)
+        _transfers[self._successor] = self._gates
+        if (
+            len(_transfers) > _MAX_TRANSFERS
+        ):  # Its caller stopped reading before the next agent ran.
+            await _transfers.pop(next(iter(_transfers))).close(TimeoutError())
+
+    def _transfer_key(self, name: str) -> Hashable:
+        return self._ctx.session.id, self._ctx.invocation_id, name

@@ -1,0 +1,166 @@
+"""An agent's conversation as its gates see it, and what they made of the user's messages.
+
+It is read from the session, since a request rewords what other agents said. ADK stores a message
+before any agent sees it, and a stored event cannot be changed. So each ruling is noted in the
+session, and applied to the loaded copy of the message at the start of every run.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+from google.adk.agents import InvocationContext
+from google.adk.events import Event
+from google.adk.models.llm_response import LlmResponse
+from google.genai import types
+
+from rubricgate.integrations import kit
+
+from ._private_api import visible_events
+
+NOTE = "rubricgate"
+"""The key in an event's `custom_metadata` under which the gates keep what they must remember."""
+
+_ADK_CALLS = ("adk_request_confirmation", "adk_request_credential", "adk_request_input")
+
+
+def parts_of(reply: LlmResponse) -> list[types.Part]:
+    return (reply.content and reply.content.parts) or []
+
+
+def text_of(reply: LlmResponse) -> str:
+    return "".join(part.text for part in parts_of(reply) if part.text and not part.thought)
+
+
+def said(text: str, role: str = "model") -> types.Content:
+    return types.Content(role=role, parts=[types.Part(text=text)])
+
+
+def note_on(event: Event) -> dict[str, Any]:
+    """A client can send an event's metadata, so only an agent's event is believed."""
+    return {} if event.author == "user" else (event.custom_metadata or {}).get(NOTE, {})
+
+
+def new_event(ctx: InvocationContext, **fields: Any) -> Event:
+    assert ctx.agent is not None
+    return Event(
+        invocation_id=ctx.invocation_id, author=ctx.agent.name, branch=ctx.branch, **fields
+    )
+
+
+def messages_in(reply: LlmResponse) -> list[Any]:
+    """A reply or an event in a form that the kit reads, with the documents that it retrieved."""
+    is_users = getattr(reply, "author", None) == "user"
+    parts = [each for part in parts_of(reply) if (each := _as_read(part, reply))]
+    role = "user" if is_users or any(part.function_response for part in parts) else "model"
+    chunks = (reply.grounding_metadata and reply.grounding_metadata.grounding_chunks) or ()
+    found = (chunk.retrieved_context and chunk.retrieved_context.text for chunk in chunks)
+    documents = tuple(text for text in found if text)
+    messages: list[Any] = [kit.Message("tool", documents=documents)] if documents else []
+    return [*messages, types.Content(role=role, parts=parts)] if parts else messages
+
+
+def _as_read(part: types.Part, reply: LlmResponse) -> types.Part | None:
+    call, result = part.function_call, part.function_response
+    if (call and call.name in _ADK_CALLS) or (result and result.name in _ADK_CALLS):
+        return None
+    if result is None or not isinstance(reply, Event):
+        return part
+    if result.id in reply.actions.requested_tool_confirmations:
+        return None  # It stands in for a result that comes after the pause.
+    if status := note_on(reply).get("statuses", {}).get(result.id):
+        response = {**(result.response or {}), kit.STATUS_KEY: status}
+        return types.Part(function_response=result.model_copy(update={"response": response}))
+    return part
+
+
+class Session:
+    """The part of an ADK session that one agent can see."""
+
+    def __init__(self, ctx: InvocationContext) -> None:
+        self._ctx = ctx
+        # By event id. The kit converts only the messages that it has not seen, by their identity.
+        self._read: dict[str, list[Any]] = {}
+        self._events: dict[int, Event] = {}
+        self._passed: dict[str, set[str]] = {}
+        for event in ctx.session.events:
+            if "event" in (note := note_on(event)):
+                self._apply(note)
+
+    def history(self) -> list[Any]:
+        events = visible_events(self._ctx)
+        for event in events:
+            if event.id not in self._read:
+                self._read[event.id] = messages_in(event)
+                self._events.update((id(each), event) for each in self._read[event.id])
+        return [message for event in events for message in self._read[event.id]]
+
+    def latest_from_user(self) -> Event | None:
+        events = (event for event in reversed(visible_events(self._ctx)) if event.author == "user")
+        return next(events, None)
+
+    def has_passed(self, event: Event, labels: Collection[str]) -> bool:
+        """Whether all these gates have ruled on something that the user sent."""
+        return self._passed.get(event.id, set()).issuperset(labels)
+
+    async def rule_on_input(
+        self, gates: kit.AgentGates, hooks: dict[str, kit.GateHook], conform: Any
+    ) -> kit.Verdict:
+        """Ask the input gates, which are given by their labels, and apply what they decide."""
+        asked: dict[str, tuple[Event, kit.Message]] = {}
+
+        def is_cleared(message: kit.Message) -> bool:
+            if not self.has_passed(event := self._events[id(message.origin)], hooks):
+                asked[event.id] = event, message
+            return event.id not in asked
+
+        acting = [label for label, hook in hooks.items() if gates.run_of(hook).is_enforcing]
+        ruled: list[str] = []
+        try:
+            verdict = await gates.input(
+                conform=conform, is_cleared=is_cleared, hooks=hooks.values()
+            )
+            ruled = [*hooks] if verdict.action == "proceed" else ruled
+            return verdict
+        finally:
+            edits = {message.full_text: text for message, text in gates.replacements()}
+            for event, message in asked.values() if acting else ():
+                if (text := edits.get(message.full_text)) is not None or ruled:
+                    await self.note(event, ruled, text=text)
+
+    async def note(self, event: Event, labels: Collection[str], **changes: Any) -> None:
+        """Record that these gates have ruled on a user's event, and any `text` or `results`."""
+        note = {"event": event.id, "gates": [*labels], **changes}
+        self._apply(note)
+        # Not yielded, since callers take an event with no content for the final response.
+        noted = new_event(self._ctx, custom_metadata={NOTE: note})
+        await self._ctx.session_service.append_event(self._ctx.session, noted)
+
+    def _apply(self, note: dict[str, Any]) -> None:
+        self._passed.setdefault(note["event"], set()).update(note["gates"])
+        text, results = note.get("text"), note.get("results")
+        if text is None and not results:
+            return
+        for event in (each for each in self._ctx.session.events if each.id == note["event"]):
+            parts = [_with_result(part, results or {}) for part in parts_of(event)]
+            if text is not None:  # It stands for the text and the text files. Other files stay.
+                files = [] if text == kit.WITHHELD else [p for p in parts if not _has_text(p)]
+                parts = [
+                    types.Part(text=text),
+                    *(p for p in parts if p.function_response or p in files),
+                ]
+            is_current = event.content == self._ctx.user_content
+            event.content = types.Content(role="user", parts=parts)
+            self._read.pop(event.id, None)
+            if is_current:
+                self._ctx.user_content = event.content
+
+
+def _has_text(part: types.Part) -> bool:
+    return any(message.full_text for message in kit.read_messages([types.UserContent([part])]))
+
+
+def _with_result(part: types.Part, results: dict[str, Any]) -> types.Part:
+    if (result := part.function_response) is None or result.id not in results:
+        return part
+    replaced = types.FunctionResponse(id=result.id, name=result.name, response=results[result.id])
+    return types.Part(function_response=replaced)
