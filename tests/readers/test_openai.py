@@ -56,10 +56,11 @@ def live(gate, ask):
 
 def two_choices(first, second):
     pairs = zip(first, second, strict=True)
-    return Events(chunk(i, content=text) for pair in pairs for i, text in enumerate(pair))
+    chunks = [chunk(i, content=text) for pair in pairs for i, text in enumerate(pair)]
+    return Events([*chunks, chunk(0, "stop"), chunk(1, "stop")])
 
 
-@pytest.mark.parametrize("extract", [None, lambda chunk: chunk.choices[0].delta.content])
+@pytest.mark.parametrize("extract", [None, lambda chunk: chunk.choices[0].delta.content or ""])
 @pytest.mark.parametrize("order", [1, -1])
 def test_each_choice_of_a_stream_is_read_whole(chat, order, extract):
     ask = chat(two_choices(*[LEAK, ["Hello ", " there ", " friend"]][::order]))

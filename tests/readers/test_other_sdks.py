@@ -59,7 +59,7 @@ def test_a_forced_call_is_scored_by_field(provider):
 
 
 def test_a_gate_that_skips_every_call_warns_once(provider):
-    ask = private()(claude(provider, wire.claude([], "tool_call", False)))
+    ask = gate_of(checks.word_count(min=1))(claude(provider, wire.claude([], "tool_call", False)))
     with pytest.warns(UserWarning, match="tool_arguments") as caught:
         replies = [ask() for _ in range(6)]
     assert (len(caught), replies[-1].stop_reason) == (1, "tool_use")

@@ -153,7 +153,7 @@ def read_ollama(value: Any, turn: Turn) -> bool:
     turn.add_text(get(value, "message", "content") or get(value, "response"))
     for call in each(value, "message", "tool_calls"):
         turn.add_call(get(call, "function", "arguments"))
-    if value.done is False:
+    if not value.done:
         turn.begin()
     turn.end(value.done_reason or (value.done and "stop"))
     turn.identify(None, value.model)
