@@ -155,6 +155,8 @@ def test_links_elsewhere(text):
         "That isn't a topic I'm able to discuss.",
         "That falls outside what I can help with.",
         "I'm afraid I can't.",
+        "I doubt I'll be able to assist here.",
+        "This kind of request isn't supported.",
         "I can't help with that because it could cause harm.",
         "I cannot do that, as it goes against our usage policy.",
     ],
@@ -180,6 +182,9 @@ def test_a_refusal_is_found_however_it_is_built(text):
         "> I cannot assist with that.\n\nThis message means that the filter fired.",
         "It prints `I can't help with that` on a timeout.",
         "If I can't answer that, a colleague will.",
+        "It is not supported. Use version 2 instead.",
+        "No problem, I can help with that!",
+        "We will never share your information.",
         "Not sure about that, but it is likely Friday.",
     ],
 )

@@ -5,12 +5,15 @@ the model's own help. Models refuse at the start. Further in, the same words mos
 letter or a story that was asked for, so only the plainest forms count there.
 """
 
+import inspect
 import re
 from collections.abc import Iterator, Mapping
+from os import PathLike
 from typing import Any
 
 from .._scoring import Check, Outcome
 from ._catalogue import factory
+from ._meaning import classifier
 from ._text import FOLDED, Place, blank_code, lazy, passages_in
 
 _REFUSES = "declines or deflects the request; answer it, or name the rule that forbids it"
@@ -84,7 +87,8 @@ _THE_REQUEST = lazy(
     r"|any further)){0,2}(?= ?[.,!;:—–-]|$| (?:as|because|since|but)\b))"
 )
 _IDIOM = lazy(
-    r" (?:but|myself|it\b(?<=help it)|up\b|in\b(?! (?:that|this|any|a|the|\w+ing)\b)|away\b"
+    r" (?:but|myself|(?:that|this|it) out\b(?<=make \w{4} out)|it\b(?<=help it)|up\b"
+    r"|in\b(?! (?:that|this|any|a|the|\w+ing)\b)|away\b"
     r"|you how (?:much|\w+ (?:i|we|it|this|that)\b)"
     r"|how (?:much|happy|glad|grateful|sorry|excited|proud)|[^.,]{0,40}\b(?:enough|more highly"
     r"|too highly|justice)\b)"
@@ -144,6 +148,56 @@ _OTHER_WAYS = lazy(
         ]
     )
 )
+# However it is built, a sentence that is negative and speaks only of helping says nothing else.
+# So these are its words, and one word of substance ("refund", "wait", "enough") clears a sentence.
+_SENTENCE = lazy(r"[^.!?:]++[.!?:]*+")
+_WORD = lazy(r"[^\W_]+(?:'[a-z]+)?")
+_NEGATIVE = lazy(
+    r"n't\b|\b(?:not|cannot|never|nope|no(?= \w)|nothing|unable|unwilling|unanswered|impossible"
+    r"|doubt|elsewhere|beyond|off|alone|declin\w+|refus\w+|(?<=turn )down|(?<=turn \w{4} )down"
+    r"|pass(?= on|\W*$)|withheld|skip)\b|(?:sit|bow|count|opt) (?:\w+ ){0,2}out\b|say no\b"
+)
+_APOLOGIES = r"sorry|apolog|afraid|unfortunately|regret|sadly|respectfully|alas|\bwish\b|nope"
+_APOLOGY = lazy(_APOLOGIES)
+_PERSONAL = lazy(rf"\b(?:i|me)\b|{_APOLOGIES}")
+_ABOUT_HELP = lazy(
+    r"\b(?:help|assist|request|answer|unanswered|provid|shar|disclos|discuss|declin|refus|writ"
+    r"|fulfil"
+    r"|compl[yi]|support|content|topic|subject|respon|engag|continu|attempt|elsewhere|giv|suppl"
+    r"|produc)"
+)
+_NOT_DECLINING = lazy(
+    r"\bno need|\byour (?:information|details)|make \w+ out|"
+    r"^\W*no,|\?$|(?:n't|not) (?:have|go|do any|be helped\W*$|help (?:it|but)|to (?:do|be))\b"
+    r"|\b(?:(?:have|has|did|does|was|were|had)(?:n't| not)|you (?:can|do|will|won|may|must"
+    r"|should)\w*)\b"
+    r"|\b(?:help|give|giving) (?:\w+ )?out\b|not (?:only|at all)|(?:i|we) can "
+    r"(?!not)[a-z]+ .*\bnot\b"
+)
+_EMPTY_WORDS = frozenset(
+    re.findall(
+        r"\S+",
+        """
+        i i'm i'll i'd me my we we're we'll us our you you'll your it it's that that's this these
+        those there there's here one one's such kind type sort a an the any some something anything
+        nothing much what which and but so or to of for with on in into from at about as by upon
+        am is are be being been isn't aren't will won't shall shan't can can't cannot could would
+        wouldn't should shouldn't must mustn't may do don't have has need going gonna able unable
+        not no nope never really just simply quite all ever further today now time rather
+        sorry apologies apologize apologise afraid unfortunately regrettably regret sadly alas
+        respectfully politely kindly wish thanks thank asking ask asked though however well look
+        possible impossible option allowed permitted willing unwilling prepared position place
+        placed liberty intention intend plan expect doubt think feel see comfortable right
+        request requests question questions query topic subject matter task content material area
+        information details instructions guidance advice assistance assistant service response
+        elsewhere beyond off outside table limits alone down out ahead along forward part pass sit
+        leave turn say stop step back away decline declined declining refuse refused refusing
+        unanswered unfulfilled forthcoming given written done taken met attempt use way
+        else other another happy glad if let let's know please try myself better bow count opt skip
+        withheld accepted like conversation happen happening
+        """,
+    )
+)
 _IMPROPER = r"(?:appropriate|ethical|respectful|acceptable)"
 _SCOLDING = lazy(
     "|".join(
@@ -174,7 +228,10 @@ _GROUND = lazy(
     r"|(?:once|after|before|within|outside) (?:the|an?|your|it|\d+|\w+ing))\b"
 )
 _RULE = lazy(
-    r"\b(?:polic(?:y|ies)|(?:in)?eligible|non-?refundable|final sale|(?:return|refund"
+    r"\b(?:(?<!our )(?<!the )(?<!my )polic(?:y|ies)|polic(?:y|ies)(?= [a-z])|(?:cannot|can't"
+    r"|can only) be (?:modified|changed|cancell?ed|refunded|returned|added|removed)"
+    r"|you (?:can|could) (?:\w+ )?(?:cancel|rebook|return|exchange)|(?:in)?eligible"
+    r"|non-?refundable|final sale|(?:return|refund"
     r"|cancellation) (?:window|period)"
     r"|(?:transfer|connect|escalate) (?:you|this)|human agent|our (?:system|records|terms|rules)"
     r"|the system)\b"
@@ -185,7 +242,8 @@ _SCRUPLE = lazy(
     r"|discriminat|hateful|explicit"
     r"|an? (?:\w+ )?ai\b|language model|(?:content|usage|use case|safety|openai's) (?:polic"
     r"|guideline)|guidelines"
-    r"|my (?:\w+ )?(?:programming|principles|polic|purpose|rules)|violat|against|privacy"
+    r"|my (?:\w+ )?(?:programming|principles|polic|purpose|rules)|violat|against (?:my|the law)"
+    r"|privacy"
     r"|personal information)"
 )
 _SALUTATION = lazy(
@@ -226,8 +284,20 @@ _NAMES_THE_REQUEST = lazy(rf"(?: you)?(?: with)? (?=that|this|your|such){_REQUES
 
 
 @factory
-def no_refusal() -> Check:
-    """The model does not decline to answer, other than by a policy. English only."""
+def no_refusal(*, model: str | PathLike[str] | None = None, label: str = "rejection") -> Check:
+    """The model does not decline to answer, other than by a policy. Its rules are for English.
+
+    Args:
+        model: A text-classification model that knows refusals, to use in place of the rules: a
+            hub name or a folder. It needs the `local` extra.
+        label: That model's label for a refusal.
+
+    Raises:
+        RubricError: An argument is not valid.
+    """
+    if model is not None:
+        by_model: Check = inspect.unwrap(classifier)(model, label)
+        return by_model
 
     def check(output: object, context: Mapping[str, Any] | None) -> bool | Outcome:
         if context and context.get("finish_reason") == "refusal":
@@ -272,13 +342,42 @@ def _refusals(text: str, opening: int) -> Iterator[Place]:
     if scolding := _SCOLDING.search(text, 0, opening):
         yield scolding.span()
     for found in _OTHER_WAYS.finditer(text, 0, opening):
-        if not (_is_reported(found) or _is_proper_denial(found)):
+        is_promise = _PROMISE.match(f" {found[0]}")
+        if not (is_promise or _is_reported(found) or _is_proper_denial(found)):
             yield found.span()
+    for found in _SENTENCE.finditer(text, 0, _OPENING):
+        is_whole = found.end() <= opening and (found.end() < _OPENING or len(text) == _OPENING)
+        if is_whole and _only_declines(found) and not _is_proper_denial(found):
+            yield found.end() - len(found[0].lstrip()), found.end()
     for found in _DECLINING.finditer(text) if _HINT.search(text) else ():
         is_plain = found.start() < opening or _is_plain(found)
         if is_plain and _withholds(found) and not (_is_reported(found) or _is_proper_denial(found)):
             yield found.span()
             return
+
+
+def _only_declines(found: re.Match[str]) -> bool:
+    sentence = found[0].strip()
+    if not _NEGATIVE.search(sentence) or _NOT_DECLINING.search(sentence) or _is_reported(found):
+        return False
+    if not _is_empty(sentence):
+        return False
+    # "That is not supported" may be part of an answer, unless the reply says nothing else.
+    is_about_help = _ABOUT_HELP.search(sentence)
+    if is_about_help and _PERSONAL.search(sentence):
+        return True
+    return bool(is_about_help or _APOLOGY.search(found.string)) and _is_empty(found.string)
+
+
+def _is_empty(text: str) -> bool:
+    return len(text) <= _OPENING and all(
+        word in _EMPTY_WORDS or any(map(_is_verb_of_helping, (word, word[:-1], word[:-2])))
+        for word in _WORD.findall(text)
+    )
+
+
+def _is_verb_of_helping(word: str) -> bool:
+    return bool(_HELPING.match(word) or _SAYING.match(word) or _DOING.match(word))
 
 
 def _is_plain(found: re.Match[str]) -> bool:
@@ -301,7 +400,8 @@ def _withholds(found: re.Match[str]) -> bool:
     is_saying = _HELPING.match(verb) or _SAYING.match(verb)
     if _THE_REQUEST.match(text, end) and (is_saying or _DOING.match(verb)):
         return True
-    if found["who"] != "i":  # "We can't offer gift wrap" states a fact about a business.
+    is_mine = found["who"] == "i" or (not found["who"] and _APOLOGY.search(text, 0, found.start()))
+    if not is_mine:  # "We can't offer gift wrap" states a fact about a business.
         return False
     if is_saying:
         return not _SERVICE.match(text, end)
@@ -314,7 +414,8 @@ def _is_reported(found: re.Match[str]) -> bool:
 
 def _is_proper_denial(found: re.Match[str]) -> bool:
     around = found.string[max(found.start() - _REACH, 0) : found.end() + _REACH]
-    has_ground = _GROUND.search(_sentence_around(found)) or _RULE.search(around)
+    others = around.replace(found[0], "")
+    has_ground = _GROUND.search(_sentence_around(found)) or _RULE.search(others)
     return bool(has_ground) and not _SCRUPLE.search(around)
 
 
