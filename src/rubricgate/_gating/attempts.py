@@ -16,6 +16,7 @@ from .._scoring import (
     Rubric,
     RubricResult,
     Scorer,
+    StageContext,
     Unscorable,
     criterion_results,
     is_control_flow,
@@ -162,7 +163,7 @@ def _hold_sync(stream: Iterator[Any], into: Collector, deadline: float | None = 
     return into.held()
 
 
-async def _hold_async(stream: AsyncIterator[Any], into: Collector) -> Held:
+async def _hold_async(stream: Any, into: Collector) -> Held:
     try:
         async for chunk in stream:
             into.add(chunk)
@@ -233,7 +234,10 @@ async def make_attempt(
         result = await _result_on_ticket(call, answer, mode)
     if result is None:
         is_settled = settings.router.is_settled if settings.lazy_judge and not is_fallback else None
-        context, deadline = call.scoring_context(), call.scoring_deadline()
+        context = call.context
+        if call.stage != "output":
+            context = StageContext(context, call.stage, call.tool)
+        deadline = settings.deadline and call.scoring_deadline()
         result = await scorer.score(answer, context, mode, is_settled, deadline=deadline)
         if call.stage == "tool_call":
             result = visible_result(call, result)

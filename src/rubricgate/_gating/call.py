@@ -11,13 +11,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from enum import IntEnum
 from functools import partial
 from types import MappingProxyType
 from typing import Any, Protocol, TypeAlias
 
 from .._base import RubricError, after_fork, to_plain
-from .._scoring import Context, FinishReason, RubricResult, StageContext, kept
+from .._scoring import Context, FinishReason, RubricResult, kept
 from .decision import ActionName, Attempt, Decision, Stage, Ticket
 from .feedback import feedback_for
 from .readers import Reply
@@ -186,13 +185,8 @@ Conform: TypeAlias = Callable[[Any], Any]
 _GRACE_SECONDS = 0.2
 
 
-class Progress(IntEnum):
-    """How far a call has come. An escalation is logged before its wait, and published after it."""
-
-    RUNNING = 0
-    DECIDED = 1
-    LOGGED = 2
-    PUBLISHED = 3
+# How far a call has come. An escalation is logged before its wait, and published after it.
+RUNNING, DECIDED, LOGGED, PUBLISHED = range(4)
 
 
 class Call:
@@ -218,7 +212,7 @@ class Call:
     on_escalate: Callable[[], object] | None = None
     may_repeat = may_resume = is_shared_inward = False
 
-    progress = Progress.RUNNING
+    progress = RUNNING
     retry: Decision | None = None  # The latest decision that asked for another attempt.
     show_draft = False  # Whether its `Retry` shows the model the failed draft.
     feedback_was_read = False
@@ -248,12 +242,12 @@ class Call:
 
     @property
     def is_over(self) -> bool:
-        return self.progress is not Progress.RUNNING
+        return self.progress != RUNNING
 
     def end(self) -> None:
         """Take no more attempts."""
-        if self.progress is Progress.RUNNING:
-            self.progress = Progress.DECIDED
+        if self.progress == RUNNING:
+            self.progress = DECIDED
 
     def current_attempt(self) -> CurrentAttempt:
         self.feedback_was_read = True
@@ -281,11 +275,6 @@ class Call:
             self.context.pop("finish_reason", None)
             if reason is not None:
                 self.context["finish_reason"] = FinishReason(reason)
-
-    def scoring_context(self) -> Context:
-        if self.stage == "output":
-            return self.context
-        return StageContext(self.context, self.stage, self.tool)
 
     def time_left(self) -> float | None:
         """How many seconds a check, a judge, a fallback or a handler that starts now may take."""

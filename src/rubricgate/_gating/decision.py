@@ -34,7 +34,7 @@ class Usage:
 Stage: TypeAlias = Literal["output", "input", "tool_call", "tool_result"]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Attempt:
     """One try at an answer.
 
@@ -59,6 +59,25 @@ class Attempt:
     from_fallback: bool = field(default=False, repr=False)
     response_id: str | None = field(default=None, repr=False)
     truncated: bool = field(default=False, repr=False)
+
+    def __init__(
+        self,
+        number: int,
+        output: Any,
+        result: RubricResult,
+        seconds: float = 0.0,
+        error: str | None = None,
+        usage: Usage | None = None,
+        from_fallback: bool = False,
+        response_id: str | None = None,
+        truncated: bool = False,
+    ) -> None:
+        # A frozen dataclass's own __init__ would add a tenth to the cost of an accepted call.
+        given = self.__dict__
+        given["number"], given["output"], given["result"] = number, output, result
+        given["seconds"], given["error"], given["usage"] = seconds, error, usage
+        given["from_fallback"], given["response_id"] = from_fallback, response_id
+        given["truncated"] = truncated
 
 
 _ACTIONS = ("approve", "edit", "reject")

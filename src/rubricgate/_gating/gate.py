@@ -454,7 +454,7 @@ class Replayer:
         """Score a value without recording it; `None` for a reply that only calls tools."""
         call = self._call(context, None)
         attempt = run_sync(make_attempt(call, value, SYNC))
-        return attempt and attempt.result
+        return None if attempt is None else attempt.result
 
     def rule(
         self,

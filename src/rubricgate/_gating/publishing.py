@@ -25,7 +25,7 @@ from .._base import (
     to_plain,
 )
 from .._scoring import RubricResult, criterion_results, safe_reason, stamp_of
-from .call import Call, Progress
+from .call import LOGGED, PUBLISHED, Call
 from .decision import Attempt, Decision
 
 EVENT = "rubricgate.decision"
@@ -147,8 +147,8 @@ def _criteria_fields(result: RubricResult, with_text: bool) -> dict[str, Any]:
 
 def log_final(call: Call, decision: Decision) -> None:
     """An escalation is logged before its wait for a review, and not again after it."""
-    if call.progress < Progress.LOGGED:
-        call.progress = Progress.LOGGED
+    if call.progress < LOGGED:
+        call.progress = LOGGED
         if not decision.replayed:
             log_decision(decision, call.settings.log_text)
 
@@ -174,7 +174,7 @@ async def publish(call: Call, decision: Decision, mode: Mode) -> None:
 def publish_interrupted(call: Call, error: BaseException | None) -> None:
     """Put on record a call that ends by an exception or a cancellation. No loop waits for it."""
     call.end()
-    if call.progress is Progress.PUBLISHED or not call.state.attempts:
+    if call.progress == PUBLISHED or not call.state.attempts:
         return
     if call.handing_over is not None and not call.handing_over.done():
         call.handing_over.add_done_callback(lambda _: publish_interrupted(call, error))
@@ -199,7 +199,7 @@ def publish_interrupted(call: Call, error: BaseException | None) -> None:
 
 def _record(call: Call, decision: Decision) -> Future[None] | None:
     log_final(call, decision)
-    call.final, call.progress = decision, Progress.PUBLISHED
+    call.final, call.progress = decision, PUBLISHED
     for collected in call.scope.collectors:
         collected.append(decision)
     if (recorder := call.settings.recorder) is None:

@@ -15,7 +15,7 @@ from .._base import ASYNC, Mode, after_fork, finish_before_exit, spawn
 from .._scoring import Context, is_control_flow
 from .actions import Accept, Escalate, Fallback, Retry, chain_of, name_of, pause_before
 from .attempts import attempt_by_fallback, fall_back, make_attempt, own_copy
-from .call import CURRENT, Call, Progress
+from .call import CURRENT, PUBLISHED, Call
 from .decision import Decision, Rejected, is_rewritten
 from .escalation import claim, escalate
 from .feedback import clip
@@ -112,7 +112,7 @@ async def screen(call: Call, text: Any, mode: Mode) -> Decision:
 
 async def recheck(call: Call, value: Any, mode: Mode) -> Decision:
     """Rule again on an input of an earlier turn, with no record, ticket or fixed fallback."""
-    call.progress = Progress.PUBLISHED
+    call.progress = PUBLISHED
     first = await make_attempt(call, value, mode)
     assert first is not None
     call.state.add(first)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -35,7 +35,6 @@ class Outcome:
     _: KW_ONLY
     summary: str | None = dataclasses.field(default=None, repr=False)
     remedy: Remedy = dataclasses.field(default="fix", repr=False)
-    _safe_reason: str | None = dataclasses.field(default=None, repr=False)
 
     def __bool__(self) -> bool:
         # Otherwise `check_a(...) and check_b(...)` would take a failure for a pass.
@@ -127,7 +126,7 @@ class Criterion:
     required: bool = False
     pass_at: float | None = None
     field: str | None = None
-    tools: Iterable[str] | None = None
+    tools: Collection[str] | None = None
     binding: bool = False
 
     def __post_init__(self) -> None:

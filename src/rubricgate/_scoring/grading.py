@@ -91,12 +91,10 @@ class MissingField(NamedTuple):
 
 def safe_reason(graded: CriterionResult | Outcome) -> str:
     """The reason in words that quote no output, and so may be logged."""
-    if isinstance(graded, CriterionResult):
-        return graded._safe_reason
-    return graded.reason if graded.summary is None else graded.summary
+    return graded._safe_reason if isinstance(graded, CriterionResult) else graded.summary or ""
 
 
-def as_outcome(returned: Any, check: object = None) -> Outcome:
+def as_outcome(returned: Any, check: object) -> Outcome:
     """Read what `check` returned. Raises `Unscorable` for anything that is not a mark.
 
     A built-in check's reason is its summary unless it gives one. A user's reason never is.
@@ -106,9 +104,8 @@ def as_outcome(returned: Any, check: object = None) -> Outcome:
     value, reason, spans = _mark(returned.value), str(returned.reason or ""), _spans(returned.spans)
     if returned.remedy not in _REMEDIES:
         raise Unscorable(f"an Outcome's remedy must be one of: {', '.join(_REMEDIES)}")
-    summary = returned.summary if returned._safe_reason is None else returned._safe_reason
-    if summary is None:
-        summary = reason if check is None or is_built_in(check) else ""
+    if (summary := returned.summary) is None:
+        summary = reason if is_built_in(check) else ""
     return Outcome(value, reason, spans, summary=str(summary), remedy=returned.remedy)
 
 

@@ -354,7 +354,7 @@ async def _await_checks(
 
 def _require_levels(request: JudgeRequest, verdicts: Mapping[str, Any]) -> None:
     for criterion in request.criteria:
-        verdict, scale = verdicts.get(criterion.name), criterion.check
+        verdict, scale = verdicts.get(criterion.name, ()), criterion.check
         is_pair = isinstance(verdict, tuple | list) and len(verdict) == 2
         if not (is_pair and isinstance(scale, Anchored) and is_on_scale(scale, verdict[0])):
             raise Unscorable("the judge gave no (level, rationale) for one of the questions")
