@@ -34,7 +34,11 @@ multiprocessing.get_context("fork").Process(target=three_calls, args=[background
 CELERY = """
 from celery import Celery, signals
 app, gate = Celery(broker="memory://"), background_gate()
-work = app.task(name="work")(lambda: three_calls(gate))
+
+@app.task
+def work():
+    three_calls(gate)
+
 signals.worker_ready.connect(lambda **_: work.delay(), weak=False)
 signals.task_postrun.connect(lambda **_: os.kill(os.getppid(), signal.SIGTERM), weak=False)
 app.worker_main(["worker", "--pool=prefork", "-c1", "--without-mingle", "--without-gossip"])

@@ -170,3 +170,49 @@ def test_a_replay_acts_on_nothing_and_is_recorded_only_where_it_is_told(logs):
         assert (decision.action, decision.mode, decision.ticket) == ("escalate", "replayed", None)
         assert (touched, logs, len(own.decisions())) == ([], [], 0)
         assert given.decision(decision.id).action == "escalate"
+
+
+LOOKED_UP = Criterion("looked_up", 1, checks.called_tool("get_order", same="order"))
+
+
+def test_before_reads_the_conversation_of_the_gated_call_around_it():
+    call = {"id": "1", "function": {"name": "get_order", "arguments": '{"order": "A1"}'}}
+    messages = [
+        {"role": "user", "content": "Cancel it."},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "Found."},
+    ]
+
+    @Gate(Rubric([LOOKED_UP]), {1: Accept(), 0: Fallback("No.")}).before
+    def cancel(order: str):
+        return "Done."
+
+    with Gate(Rubric([("p", 1, checks.no_pii())]), POLICY).begin(chat_context(messages)):
+        assert [cancel("A1"), cancel("B2")] == ["Done.", "No."]
+    with pytest.raises(Rejected, match="could not be fully scored"):
+        cancel("A1")
+
+
+def test_before_reads_the_conversation_of_a_frameworks_run():
+    from pydantic_ai import Agent, ModelResponse, RunContext, TextPart, ToolCallPart
+    from pydantic_ai.models.function import FunctionModel
+
+    steps = [ToolCallPart(name, {"order": "A1"}) for name in ("cancel", "get_order", "cancel")]
+    parts, cancelled = iter([*steps, TextPart("Done.")]), []
+
+    def get_order(order: str):
+        return "Found."
+
+    @Gate(Rubric([LOOKED_UP]), {1: Accept(), 0: Fallback("Look it up first.")}).before
+    def cancel(context: RunContext, order: str):
+        cancelled.append(context.run_step)
+
+    model = FunctionModel(lambda messages, info: ModelResponse([next(parts)]))
+    Agent(model, tools=[get_order, cancel]).run_sync("Cancel it.")
+    assert cancelled == [3]
+
+
+def test_a_check_gets_the_text_of_an_mcp_result():
+    rubric = Rubric([("discreet", 1, lambda output, context: "secret" not in output)])
+    result = {"content": [{"type": "text", "text": "A secret."}], "isError": False}
+    assert Gate(rubric, POLICY, stage="tool_result").decide(result).action == "reject"

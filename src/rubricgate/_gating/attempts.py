@@ -38,6 +38,7 @@ from .readers import (
     read_into,
     read_reply,
     tool_arguments,
+    tool_result_text,
     usage_in,
 )
 from .routing import clears_vetoes
@@ -267,7 +268,9 @@ def _read(call: Call, output: Any, ending: Reply | None) -> Reply:
         if call.tool is None and call.stage != "input" and call.settings.needs_tool:
             raise MissingContext("tool")
         # Arguments and results are data, however much they may look like an SDK's reply.
-        return Reply(output if extract is None else extract(output))
+        if extract is not None:
+            return Reply(extract(output))
+        return Reply(tool_result_text(output) if call.stage == "tool_result" else output)
     if output is TOOL_TURN and ending is not None:
         return ending
     reply = read_reply(output, extract)

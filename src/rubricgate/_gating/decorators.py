@@ -12,10 +12,11 @@ from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 from .._base import ASYNC, SYNC, Mode, adaptable, is_kind, run_sync, to_plain, to_type
+from .._conversation import chat_context
 from .._scoring import Context
 from . import runner
 from .attempts import Collector, Held, areplay, hold, replay
-from .call import Call
+from .call import Call, current_context
 from .decision import Decision, Rejected
 from .live import END, LiveStream, passing_through, watched_criteria
 from .runner import Unscored
@@ -83,7 +84,12 @@ _INJECTED = re.compile(
 )
 
 
+_STANDARD_KEYS = tuple(chat_context([]))
+
+
 class Arguments:
+    """A function's arguments as the dict that `@gate.before` scores and a reviewer edits."""
+
     def __init__(self, fn: Callable[..., Any]) -> None:
         self._fn = fn
         self._signature = inspect.signature(fn)
@@ -177,6 +183,8 @@ def _is_injected(annotation: Any) -> bool:
 
 
 class GatedFunction:
+    """A function whose return values are the attempts of a call."""
+
     def __init__(self, choose: ChooseSettings, fn: Callable[..., Any]) -> None:
         self._choose, self._fn = choose, fn
         self._parameters = Parameters(fn)
@@ -299,6 +307,8 @@ def decorate_before(choose: ChooseSettings, fn: Any) -> Any:
         scored, injected = arguments.by_name(args, kwargs)
         context = Context({"tool": tool, **injected, **scored})
         call = Call(choose(context), context, "tool_call", tool)
+        if call.settings.scorer.reads_conversation:
+            call.context = Context({**_conversation_around(injected), **context})
         call.conform_edit = partial(arguments.edited, scored)
         as_submitted = None
         if call.settings.can_escalate and not call.settings.shadow:
@@ -316,6 +326,19 @@ def decorate_before(choose: ChooseSettings, fn: Any) -> Any:
         return returned if mode is SYNC or is_generator else await returned
 
     return _like(fn, answer)
+
+
+def _conversation_around(injected: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The standard keys for a tool, from its framework's run or from the gated call around it."""
+    for given in injected.values():
+        state = getattr(given, "state", given)  # LangGraph's state, or pydantic-ai's context.
+        is_state = isinstance(state, Mapping)
+        messages = state.get("messages") if is_state else getattr(given, "messages", None)
+        if isinstance(messages, list) and messages:
+            with suppress(ValueError):  # They are no messages, so the checks report the lack.
+                return chat_context(messages)
+    outer = current_context() or Context()
+    return {key: outer[key] for key in _STANDARD_KEYS if key in outer}
 
 
 def decorate_live(choose: ChooseSettings, fn: Any) -> Any:

@@ -113,7 +113,7 @@ Key: TypeAlias = str | int | UUID | None
 class EntryPoints(ABC):
     @abstractmethod
     def _chooser(self, require: Callable[[GateSettings], object]) -> ChooseSettings:
-        """How to find a call's settings. `require` vets them, as early as they are known."""
+        """How to find a call's settings. `require` validates them as soon as they are known."""
 
     def __call__(self, fn: Callable[P, R]) -> Callable[P, R]:
         """Gate what a function returns.
@@ -148,12 +148,14 @@ class EntryPoints(ABC):
     def before(self, fn: Callable[P, R]) -> Callable[P, R]:
         """Gate a function's arguments, as a dict by name, before it runs.
 
-        A `Retry` gives its `then`. A fallback is returned in place of running the function. An
-        escalated call runs once, with the approved or edited arguments, if its review comes
-        within `Escalate(timeout=)`.
+        It cannot retry, so a `Retry`'s `then` action runs. A fallback is returned in place of
+        running the function, unless it has a `then`: it then gives new arguments. An escalated call
+        runs once, with the approved or edited arguments, if its review comes within
+        `Escalate(timeout=)`.
 
         Args:
-            fn: Any function, such as a tool. The context has its name under `tool`.
+            fn: Any function, such as a tool. The context has its name under `tool`. Rules
+                over a conversation read it from the framework's run, or from a gated call around.
 
         Returns:
             A function with the same signature, which raises `NotAccepted` if it may not run.
@@ -181,7 +183,7 @@ class EntryPoints(ABC):
     def decide(
         self, output: Any, context: Mapping[str, Any] | None = None, *, id: Key = None
     ) -> Decision:
-        """Rule on an output that cannot be asked for again: a `Retry` gives its `then`.
+        """Rule on one output. It cannot retry, so a `Retry`'s `then` action runs.
 
         Args:
             output: What to score.
@@ -255,7 +257,7 @@ class Gate(EntryPoints):
         policy: Score floors to actions. Below every floor, the output is rejected.
         name: Names the gate in logs and the store; by default, the rubric's name.
         on_fail: Criterion names to the action taken if they fail, whatever the score.
-        on_error: The action when a broken check or judge leaves the outcome in doubt.
+        on_error: The action when a check or judge could not run, and its result could matter.
         extract: Gives the part of a returned value to score.
         store: A `Store`, which keeps decisions and tickets.
         audit: The share of all calls to queue for a spot check.

@@ -102,6 +102,8 @@ def _decision_fields(decision: Decision, with_text: bool) -> dict[str, Any]:
         fields["ceiling"] = result.ceiling
     if attempt.from_fallback:
         fields["from_fallback"] = True
+    if attempt.truncated:
+        fields["truncated"] = True
     _add_unusual_fields(fields, decision, attempt)
     if decision.fallback_result is not None:
         fields["fallback_criteria"] = _criteria_fields(decision.fallback_result, with_text)

@@ -79,6 +79,7 @@ def _follow(parent: Any, step: str) -> Iterator[tuple[str, Any]]:
 AWAITS_JUDGE = object()
 """Stands for the mark of a judged criterion while the checks run."""
 
+_CONVERSATION_RULES = ("called_tool", "tool_call_count", "comes_from", "confirmed")
 _REMEDIES = get_args(Remedy)
 _NOT_ASKED = "the judge was not asked, since no verdict could change the outcome"
 
@@ -231,6 +232,7 @@ class Step:
         run: A function of `(output, context)`, which picks the criterion's field itself.
         submit: A model check's way to start work and give a future, if it has one.
         may_block: It calls a user's sync code, which can take any time.
+        reads_conversation: It is a rule about the conversation, or about its sources.
         source_keys: The context keys that it searches as sources.
     """
 
@@ -247,6 +249,9 @@ class Step:
             not (is_built_in(part) or is_kind(inspect.iscoroutinefunction, part)) for part in parts
         )
         self.source_keys = {key for part in parts for key in _source_keys(part)}
+        self.reads_conversation = bool(self.source_keys) or any(
+            is_built_in(part) and part.name in _CONVERSATION_RULES for part in parts
+        )
 
 
 def _constant(check: Anchored | bool) -> Check:

@@ -39,6 +39,7 @@ class Scorer:
 
     Attributes:
         stamp: The rubric's name, version and fingerprint.
+        reads_conversation: Whether a built-in check needs the standard context keys.
     """
 
     def __init__(
@@ -66,6 +67,7 @@ class Scorer:
         }
         self._not_run = [grader.unknown("skipped", _MODEL_NOT_RUN) for grader in self._graders]
         self._is_by_tool = any(grader.criterion.tools for grader in self._graders)
+        self.reads_conversation = any(step.reads_conversation for step in steps)
         self.stamp = stamp
         self._judge = judge
         self._share = share

@@ -221,8 +221,9 @@ class GatedRun:
             return None
         call = self._call(tool, key)
         call.conform_edit = conform_edit
+        timeout = min(STORE_TIMEOUT, call.time_left() or STORE_TIMEOUT)
         try:
-            ticket = await self._mode.result(recorder.find(self._stage, key), STORE_TIMEOUT)
+            ticket = await self._mode.result(recorder.find(self._stage, key), timeout)
         except Exception as error:
             warn("rubricgate.poll_failed", id=call.id, error=type(error).__name__)
             unknown = self._settings.scorer.broken(error, "the store")
