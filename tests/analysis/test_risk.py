@@ -192,3 +192,11 @@ def test_a_retry_leaves_the_good_answers_stopped_unknown(store):
     )
     store.resolve(gate.run(next, iter(["", "Hello"])).id, Review.approve())
     assert (risk(store).reviewed, risk(store).stopped_upper) == (1, None)
+
+
+def test_of_two_revisions_that_take_turns_the_newer_is_bounded(store):
+    old, new = gate_on(store), gate_on(store, Rubric(RUBRIC.criteria, version=2))
+    for gate in (old, new, old, new, old):
+        serve(gate, "+")
+    found = risk(store)
+    assert (found.version, found.reviewed, "take turns" in found.warnings[0]) == (2, 2, True)

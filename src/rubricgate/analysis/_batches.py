@@ -12,6 +12,7 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from dataclasses import astuple, dataclass, replace
 from functools import cached_property, lru_cache
+from importlib import metadata
 from itertools import chain, islice
 from os import PathLike
 from typing import Any, NamedTuple, Self, TypeAlias, TypedDict
@@ -96,6 +97,8 @@ class Cache:
     """A SQLite file of criteria's results, by rubric and by what was scored."""
 
     def __init__(self, path: str | PathLike[str]) -> None:
+        # Part of every key, since a release may correct a check and keep its fingerprint.
+        self.version = metadata.version("rubricgate")
         try:
             self._database = sqlite3.connect(
                 path, timeout=30, isolation_level=None, check_same_thread=False
@@ -223,7 +226,7 @@ class _Chunk:
             elif cache is not None and job.row.error is None:
                 rubric = worker.scorers[job.scorer].rubric
                 scored = job.identity or [job.row.output, job.row.context]
-                self._keys[index] = hash_of([rubric.fingerprint, scored])
+                self._keys[index] = hash_of([cache.version, rubric.fingerprint, scored])
                 if marks := cache.get(self._keys[index], rubric):
                     self._marks[index] = marks
         self._missing = [index for index in range(len(jobs)) if index not in self._marks]

@@ -14,7 +14,7 @@ from .._scoring import Criterion, Rubric, definition_of
 from ..checks._agent import placeholders_of
 from ..checks._catalogue import look_up
 from ._batches import leaf_checks
-from ._replay import _Logs
+from ._replay import Logs
 
 _ALIKE = 0.85
 _RESULTS_KEPT = 50  # Of each tool, to try paths on.
@@ -71,7 +71,7 @@ class SeenTools:
 
 def tools_seen_in(logs: Data) -> SeenTools:
     """Reads the conversations that `replay` reads. Raises `ValueError` if one cannot be read."""
-    seen, rows = SeenTools(), _Logs(logs, "id", "utf-8", needs_digest=False)
+    seen, rows = SeenTools(), Logs(logs, "id", "utf-8", needs_digest=False)
     for row in rows:
         for call in (call for message in row.messages for call in message.calls):
             seen.arguments[call.name].update(call.args if isinstance(call.args, Mapping) else ())

@@ -162,7 +162,7 @@ def replay(
         ValueError: `output` is one of the logs.
     """
     named = _by_name(gates)
-    logs = _Logs(data, id_field, encoding, needs_digest=cache is not None)
+    logs = Logs(data, id_field, encoding, needs_digest=cache is not None)
     scorers = [_GateScorer(gate.rubric, gate.stage, gate.extract) for gate in named.values()]
     options = {"concurrency": concurrency, "executor": executor, "cache": cache}
     with ExitStack() as resources:
@@ -203,7 +203,7 @@ class _Log(NamedTuple):
     digest: str
 
 
-class _Logs:
+class Logs:
     """Streams the conversations, and counts the rows that are none."""
 
     def __init__(self, data: Data, id_field: str, encoding: str, *, needs_digest: bool) -> None:
@@ -484,7 +484,7 @@ def _line(call: _Ruled) -> str:
 
 
 @contextmanager
-def _replacing(path: Path, logs: _Logs) -> Iterator[TextIO]:
+def _replacing(path: Path, logs: Logs) -> Iterator[TextIO]:
     """Write beside `path`, and replace it only once the replay has ended with rows to show."""
     if path.suffix.lower() in (".csv", ".tsv"):
         raise ValueError(f"the rows are JSON Lines; name the file {path.stem}.jsonl")
@@ -504,7 +504,7 @@ def _replacing(path: Path, logs: _Logs) -> Iterator[TextIO]:
             draft.unlink(missing_ok=True)
 
 
-def _summary(gates: dict[str, GateReplay], logs: _Logs) -> Replay:
+def _summary(gates: dict[str, GateReplay], logs: Logs) -> Replay:
     warnings = []
     for name, gate in gates.items():
         if gate.errors:

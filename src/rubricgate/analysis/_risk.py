@@ -147,7 +147,7 @@ def risk(
         warnings=tuple(_warnings(setup, found, prefix.bad - bad, labels[prefix.size :])),
         advice="",
     )
-    return replace(result, advice=_advice(result))
+    return replace(result, advice=_advice(result, setup.has_rivals))
 
 
 def _stopped_upper(audits: Sequence["Audit"], confidence: float) -> float | None:
@@ -180,15 +180,21 @@ def _warnings(
             f"the bound leaves out {counted(later, 'approval')} that came after skipped audits; "
             "review the oldest first."
         )
+    if setup.has_rivals:
+        yield (
+            "several rubrics or policies take turns under this name, and the bound covers only the "
+            "newest; give each gate a name of its own."
+        )
     if found.others:
         yield f"left out {counted(found.others, 'audit')} from another rubric, policy or model."
     if not setup.policy["audit"]:
         yield "the gate draws no audits; give it an audit rate, such as 0.02."
 
 
-def _advice(found: Risk) -> str:
+def _advice(found: Risk, has_rivals: bool) -> str:
     verb = "would let" if found.shadow else "lets"
     answers = f"{found.subject} that {clip(found.gate)} {verb} through"
+    answers += " under its newest rubric and policy" if has_rivals else ""
     bound = (
         f"with {found.confidence * 100:g}% confidence, at most {_rounded_up(found.upper)} of the "
         f"{answers} are bad"

@@ -91,7 +91,8 @@ def observations(
         query = select(_calls.at, _calls.id, tickets.c.review_action)
         query = query.join_from(tickets, decisions, _calls.id == tickets.c.id)
         query = query.where(tickets.c.kind == "audit", tickets.c.review_action.is_not(None))
-        query = query.where(IS_DELIVERED)
+        # Naming the gate again lets the database start from its few tickets.
+        query = query.where(IS_DELIVERED, tickets.c.gate == _calls.gate)
     rows = connection.execute(query.where(*where).order_by(*order).limit(limit)).all()
     rows = rows[::-1] if latest else rows
     if series == "rulings":

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from itertools import groupby
 from typing import Any, NamedTuple, get_args
 
 from sqlalchemy import (
@@ -49,6 +50,7 @@ _MODES = ("live", "shadow", "replayed")
 _NO_EFFECT_ON_ANSWERS = ("audit", "lazy_judge")
 _AGENT_MODELS = ("first_model", "retry_model", "fallback_model")
 _TENTHS = 10
+_RECENT_CALLS = 200
 _MISSED_TURNS = 20
 """A model that has missed this many of the calls it would usually have had is no longer in use."""
 
@@ -109,32 +111,41 @@ def _why_none(store: Store, gate: str | None) -> str:
 
 
 class Setup(NamedTuple):
-    """A deployment with one rubric and policy, as the store describes them."""
+    """A deployment with one rubric and policy. `has_rivals` means that others run beside it."""
 
     deployment: Deployment
     revision: int
     stamp: Stamp
     definition: Mapping[str, Any]
     policy: Mapping[str, Any]
+    has_rivals: bool = False
 
 
 def latest_setup(store: Store, deployment: Deployment, fingerprint: str | None = None) -> Setup:
-    """That of the deployment's latest call, or of its latest under the rubric `fingerprint`."""
-    known = select(policies.c.id.label("policy"), policies.c.description, revisions)
+    """The one in use, or the last one used with the rubric `fingerprint`.
+
+    While several take turns, as in a gradual roll-out, it is the newest of them.
+    """
+    since = policies.c.first_seen.label("since")
+    known = select(policies.c.id.label("policy"), policies.c.description, since, revisions)
     known = known.join_from(policies, revisions, revisions.c.id == policies.c.revision)
     if fingerprint is not None:
         known = known.where(revisions.c.fingerprint == fingerprint)
     with queries_of(store).read() as connection:
-        rows = connection.execute(known.where(policies.c.gate == deployment.gate))
-        described = {row.policy: row for row in rows}
+        found = connection.execute(known.where(policies.c.gate == deployment.gate))
+        described = {row.policy: row for row in found}
         latest = select(_calls.policy).where(*in_deployment(deployment))
-        latest = latest.where(_calls.policy.in_(described)).order_by(_calls.at.desc()).limit(1)
-        policy = connection.scalar(latest)
-    if policy is None:
+        latest = latest.where(_calls.policy.in_(described)).order_by(_calls.at.desc())
+        recent = connection.scalars(latest.limit(_RECENT_CALLS)).all()
+    if not recent:
         raise ValueError(f"the store has no calls of {deployment} under that rubric")
-    row = described[policy]
+    turns = [policy for policy, _ in groupby(recent)]
+    # One change, or a change and its roll-back, is not taking turns.
+    in_use = {policy for policy in turns if turns.count(policy) > 1} if turns[3:] else set()
+    rows = [described[policy] for policy in in_use | {turns[0]}]
+    row = max(rows, key=lambda row: (row.since, row.policy))
     stamp = Stamp(row.name, row.version, row.fingerprint)
-    return Setup(deployment, row.id, stamp, row.definition, row.description)
+    return Setup(deployment, row.id, stamp, row.definition, row.description, len(rows) > 1)
 
 
 def setup_of(store: Store, gate: Gate, stage: str | None, mode: str | None) -> Setup:
