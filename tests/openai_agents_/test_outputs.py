@@ -121,7 +121,7 @@ async def test_a_reviewers_edit_must_fit_the_output_type(run, store):
     agent = gated(provider.agent(output_type=list[str]), gate_with(Escalate(), store=store))
     with pytest.raises(Escalated) as raised:
         await run(agent, "Hi")
-    with pytest.raises(ValueError, match="array"):
+    with pytest.raises(ValueError, match="does not fit"):
         store.resolve(id := raised.value.decision.ticket.id, Review.edit({"response": ["ok"]}))
     store.resolve(id, Review.edit(["ok"]))
 

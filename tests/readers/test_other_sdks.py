@@ -180,6 +180,11 @@ def test_an_unknown_type_of_a_known_sdk_cannot_be_scored():
     assert private(extract=lambda reply: reply.text).decide(heard).action == "accept"
 
 
+def test_a_frameworks_subclass_of_str_is_text():
+    text = pytest.importorskip("langchain_core.messages").AIMessage("It ships today.").text
+    assert private().decide(text).action == private().decide([text]).action == "accept"
+
+
 def test_an_sdks_image_is_data():
     image = pytest.importorskip("pydantic_ai").BinaryImage(b"png", media_type="image/png")
     assert gate_of(lambda output, _: output is image).decide(image).action == "accept"

@@ -198,7 +198,9 @@ def _refuse_unknown(returned: Any) -> None:
     """A test such as `"secret" not in output` is true of any envelope, so none may pass."""
     is_list = type(returned) in (list, tuple)
     for kind in set(map(type, returned)) if is_list else [type(returned)]:
-        if f"{kind.__module__}.".startswith(_SDK_MODULES) and not _DATA.fullmatch(kind.__name__):
+        # LangChain's text and LangGraph's state are subclasses of `str` and `dict`.
+        is_data = issubclass(kind, str | Mapping) or _DATA.fullmatch(kind.__name__)
+        if not is_data and f"{kind.__module__}.".startswith(_SDK_MODULES):
             name = f"{str(kind.__module__).partition('.')[0]}'s {kind.__name__}"
             raise Unscorable(
                 f"cannot find the answer in {'a list of ' * is_list}{name}; return its text, or "
