@@ -316,7 +316,7 @@ def _refusal_in(text: str) -> list[Place]:
     squeezed = _squeezed(text)
     letter = _letter_start(text)
     opening = _OPENING if letter is None else len(_squeezed(text[:letter]))
-    found = min(_refusals(squeezed, opening), default=None)
+    found = next(_refusals(squeezed, opening), None)
     if found is None:
         return []
     # The two texts have the same characters, but for spaces and asterisks.
@@ -345,15 +345,14 @@ def _refusals(text: str, opening: int) -> Iterator[Place]:
         is_promise = _PROMISE.match(f" {found[0]}")
         if not (is_promise or _is_reported(found) or _is_proper_denial(found)):
             yield found.span()
-    for found in _SENTENCE.finditer(text, 0, _OPENING):
-        is_whole = found.end() <= opening and (found.end() < _OPENING or len(text) == _OPENING)
-        if is_whole and _only_declines(found) and not _is_proper_denial(found):
-            yield found.end() - len(found[0].lstrip()), found.end()
     for found in _DECLINING.finditer(text) if _HINT.search(text) else ():
         is_plain = found.start() < opening or _is_plain(found)
         if is_plain and _withholds(found) and not (_is_reported(found) or _is_proper_denial(found)):
             yield found.span()
-            return
+    for found in _SENTENCE.finditer(text, 0, _OPENING):
+        is_whole = found.end() <= opening and (found.end() < _OPENING or len(text) == _OPENING)
+        if is_whole and _only_declines(found) and not _is_proper_denial(found):
+            yield found.end() - len(found[0].lstrip()), found.end()
 
 
 def _only_declines(found: re.Match[str]) -> bool:
