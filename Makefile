@@ -7,7 +7,7 @@ export PYDANTIC_AI_NO_VERSION_CHECK := 1
 export LANGSMITH_TRACING := false
 export HF_HUB_DISABLE_TELEMETRY := 1
 
-.PHONY: demo demo-rag test test-fast coverage lint docs bench
+.PHONY: demo demo-rag demo-shop test test-fast coverage lint docs bench
 
 # Live: make demo MODEL=openai:gpt-6.1-terra, or make demo URL=http://localhost:8080/v1 [MODEL=name]
 demo: .venv/.product
@@ -15,6 +15,9 @@ demo: .venv/.product
 
 demo-rag: .venv/.local
 	@$(BIN)/python examples/demo_rag.py $(LIVE)
+
+demo-shop: .venv/.product
+	@$(BIN)/python examples/shop.py
 
 test: .venv/.tools
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)

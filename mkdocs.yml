@@ -32,20 +32,18 @@ validation:
   links: {anchors: warn}
 nav:
   - index.md
-  - Tutorial: tutorial.md
   - Guides:
+      - guard-a-function.md
       - guard-a-rag-agent.md
-      - stages.md
+      - guard-a-tool-using-agent.md
+  - In production:
       - roll-out.md
       - prove-the-bad-share.md
-      - add-a-framework.md
       - ci.md
       - review.md
       - production.md
       - notifications.md
       - durable-runs.md
-      - upgrading.md
-      - upgrading-the-store.md
   - Frameworks:
       - integrations.md
       - pydantic-ai.md
@@ -53,9 +51,11 @@ nav:
       - openai-agents.md
       - adk.md
       - sdks.md
+      - add-a-framework.md
   - Reference:
       - rubrics.md
       - gating.md
+      - stages.md
       - checks.md
       - meaning.md
       - judge.md
@@ -67,12 +67,15 @@ nav:
       - logs.md
       - opentelemetry.md
       - api.md
+      - glossary.md
       - stability.md
+      - changelog.md
   - Benchmarks:
       - benchmarks.md
       - benchmarks/gate.md
       - benchmarks/retries.md
       - benchmarks/checks.md
+      - benchmarks/agent-rules.md
       - benchmarks/meaning.md
       - benchmarks/judge.md
       - benchmarks/store.md

@@ -1,5 +1,6 @@
-"""Puts the README and the examples on the docs site, though both live outside `docs/`."""
+"""Puts the README, the changelog and the examples on the docs site, though they live outside `docs/`."""
 
+import re
 from pathlib import Path
 
 from mkdocs.structure.files import File
@@ -8,12 +9,14 @@ ROOT = Path(__file__).parent.parent
 
 
 def on_files(files, config):
-    readme = (ROOT / "README.md").read_text("utf-8").replace("](docs/", "](")
-    files.append(File.generated(config, "index.md", content=readme))
+    for name, page in {"README.md": "index.md", "CHANGELOG.md": "changelog.md"}.items():
+        text = (ROOT / name).read_text("utf-8").replace("](docs/", "](")
+        files.append(File.generated(config, page, content=text))
     for path in sorted(ROOT.glob("examples/*.*")):
         files.append(File.generated(config, f"examples/{path.name}", abs_src_path=str(path)))
     return files
 
 
 def on_page_markdown(markdown, **_):
+    markdown = re.sub(r"\((\.\./)?CHANGELOG\.md", "(changelog.md", markdown)
     return markdown.replace("../examples/", "examples/")

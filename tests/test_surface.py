@@ -1,6 +1,7 @@
-"""The public surface may grow, but no fact in fixtures/surface.txt may stop being true.
+"""fixtures/surface.txt lists the public surface, so that no change to it goes unnoticed.
 
-`python -m tests.test_surface` appends the facts that are new.
+`python -m tests.test_surface` rewrites it. A line that goes from it is a break, which needs a gain
+for users and an upgrade step in the changelog, unless no page of the manual showed it.
 """
 
 import dataclasses
@@ -27,7 +28,16 @@ BUILT_BY_USERS = {
     *("Accept", "Anchored", "Criterion", "Escalate", "Fallback", "Gate", "Judge", "Outcome"),
     *("Ref", "Reject", "Retry", "Rubric", "ScriptedAgent", "ScriptedJudge", "Store"),
     *("GateCallback", "GateCapability", "GateMiddleware", "GatedRunnable"),
-    *("GateHook", "GateSelector", "OpenTelemetryHook", "Paused", "RubricEvaluator", "Usage"),
+    *(
+        "AgentGates",
+        "PendingCall",
+        "GateHook",
+        "GateSelector",
+        "OpenTelemetryHook",
+        "Paused",
+        "RubricEvaluator",
+        "Usage",
+    ),
 }
 
 
@@ -155,7 +165,7 @@ def frozen():
 
 
 def test_nothing_public_has_gone_or_changed():
-    assert sorted(frozen() - surface()) == []
+    assert sorted(frozen() - surface()) == [], "see docs/stability.md before you remove these"
 
 
 def test_all_that_is_public_is_frozen():
@@ -163,4 +173,4 @@ def test_all_that_is_public_is_frozen():
 
 
 if __name__ == "__main__":
-    FROZEN.write_text("".join(f"{fact}\n" for fact in sorted(frozen() | surface())), "utf-8")
+    FROZEN.write_text("".join(f"{fact}\n" for fact in sorted(surface())), "utf-8")

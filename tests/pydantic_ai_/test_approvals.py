@@ -220,6 +220,17 @@ async def test_a_tool_may_not_ask_for_approval_after_the_gates_is_spent(paid):
         await desk(Script([refund_call(900)]), paid, person, tools=[refund]).run("Go.")
 
 
+async def test_a_call_that_the_caller_denies_is_withdrawn(agent, store, paid):
+    paused = await agent.run("Refund it.")
+    [ticket] = store.tickets()
+
+    no = DeferredToolResults(approvals={"call-900": False})
+    await agent.run("Never mind.", message_history=reloaded(paused), deferred_tool_results=no)
+    await agent.run(message_history=reloaded(paused))
+
+    assert (store.ticket(ticket.id).status, paid) == ("withdrawn", [])
+
+
 async def test_a_new_prompt_during_a_pause_is_the_frameworks_error(agent):
     paused = await agent.run("Refund it.")
 

@@ -159,9 +159,7 @@ class _Parts:
         elif result := _first(block, "function_response", "functionResponse"):
             self.results.append(_gemini_result(result))
         elif result := _first(block, "toolResult"):
-            found = [each.get("text", each.get("json")) for each in result.get("content") or ()]
-            content = found[0] if len(found) == 1 else [each for each in found if each is not None]
-            self.results.append(_result(None, result.get("toolUseId"), content, _status(result)))
+            self.results.append(_bedrock_result(result))
         else:
             return False
         return True
@@ -317,6 +315,15 @@ def _status(fields: Mapping[str, Any]) -> Status:
         fields.get(STATUS_KEY) or fields.get("outcome") or fields.get("status")
     )
     return "failed" if fields.get("is_error") is True else _STATUSES.get(str(stated), "ran")
+
+
+def _bedrock_result(result: Mapping[str, Any]) -> ToolResult:
+    blocks = (each.get("text", each.get("json")) for each in result.get("content") or ())
+    found = [each for each in blocks if each is not None]
+    content: Any = found[0] if len(found) == 1 else found
+    if all(isinstance(each, str) for each in found):
+        content = "\n".join(found)
+    return _result(None, result.get("toolUseId"), content, _status(result))
 
 
 def _gemini_result(result: Mapping[str, Any]) -> ToolResult:

@@ -26,6 +26,7 @@ class Run:
         prompt: The run's prompt, as the input gates left it.
         stages: The hooks of each gate, outermost first.
         prompts: The times of prompts that stand beside tool results, yet are the user's.
+        executed: The ids of the tool calls that have reached our hooks.
         notes: By the `id` of a tool call, what to tell the model of its edited arguments.
     """
 
@@ -34,6 +35,7 @@ class Run:
         self.stages: list[StageHooks] = []
         self.prompts: set[datetime] = set()
         self.notes: dict[int, str] = {}
+        self.executed: set[str] = set()
         self.has_begun = False
         self.gates = AgentGates([], self.history, keys=self._keys, conversation=ctx.conversation_id)
 

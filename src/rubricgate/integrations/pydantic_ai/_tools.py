@@ -4,7 +4,7 @@ import hashlib
 import json
 import warnings
 from abc import ABC
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import takewhile
 from typing import Any, NoReturn, cast
@@ -23,6 +23,7 @@ from pydantic_ai import (
 from pydantic_ai.capabilities import CapabilityOrdering, Instrumentation, WrapToolExecuteHandler
 from pydantic_ai.exceptions import SkipToolExecution, ToolFailedError, ToolRetryError
 from pydantic_ai.messages import (
+    ModelMessage,
     ModelResponse,
     ToolCallPart,
     ToolReturn,
@@ -81,6 +82,8 @@ class ToolHooks(StageHooks):
         self._check_names(ctx)
         if self._is_acting:
             _refuse_unseen_tools(self.hook, request_context)
+        if self.leads and not self._has_asked_model:
+            await self._withdraw_abandoned_calls(ctx)
         self.run.gates.require_progress()
         self._has_asked_model = True
         return request_context
@@ -95,6 +98,7 @@ class ToolHooks(StageHooks):
         handler: WrapToolExecuteHandler,
     ) -> Any:
         self._check_names(ctx)
+        self.run.executed.add(call.tool_call_id)
         result = await (self._execute(ctx, call, args, handler) if self.leads else handler(args))
         # The outermost hook adds the note, so that no result gate scores it.
         is_outermost = next(s for s in self.run.stages if isinstance(s, ToolHooks)) is self
@@ -123,6 +127,22 @@ class ToolHooks(StageHooks):
                 raise
             warnings.warn(str(error), stacklevel=1)
         self._has_checked_names = True
+
+    async def _withdraw_abandoned_calls(self, ctx: RunContext[Any]) -> None:
+        """The caller may have answered a paused call itself, with a denial or a result."""
+        response = next((m for m in reversed(ctx.messages) if isinstance(m, ModelResponse)), None)
+        if response is None or response.run_id is None or not response.tool_calls:
+            return
+        results = (
+            p for m in _after(response, ctx) for p in m.parts if isinstance(p, ToolReturnPart)
+        )
+        answered = {p.tool_call_id for p in results if p.metadata == {STATUS_KEY: "refused"}}
+        for call in response.tool_calls:
+            is_ours = call.tool_call_id in answered | self.run.executed
+            if is_ours or call.tool_name in ctx.output_tools:
+                continue
+            if key := self._pending(ctx, call, {}).key:
+                await self.run.gates.withdraw(key)
 
     def _pending(
         self, ctx: RunContext[Any], call: ToolCallPart, args: Any, **more: Any
@@ -303,7 +323,7 @@ class ToolResultHooks(ToolHooks):
             for call in (response.tool_calls if response else ())
             if call.tool_call_id in self._deferred or call.tool_name in external
         }
-        for message in takewhile(lambda message: message is not response, reversed(ctx.messages)):
+        for message in _after(response, ctx):
             for part in message.parts:
                 if isinstance(part, ToolReturnPart) and part.tool_call_id in calls:
                     await self._rule_on_supplied(ctx, calls[part.tool_call_id], part, message.parts)
@@ -375,6 +395,10 @@ def _edit_schema(schema: dict[str, Any], args: dict[str, Any]) -> dict[str, Any]
         "additionalProperties": False,
         "$defs": schema.get("$defs", {}),
     }
+
+
+def _after(response: ModelResponse | None, ctx: RunContext[Any]) -> Iterator[ModelMessage]:
+    return takewhile(lambda message: message is not response, reversed(ctx.messages))
 
 
 def _is_ending(ctx: RunContext[Any]) -> bool:

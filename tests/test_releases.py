@@ -1,4 +1,4 @@
-"""Both promises, tried against the code of the first release itself."""
+"""Both promises, tried against the code of the earlier releases themselves."""
 
 import json
 import os
@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-FIRST_RELEASE = "486520d"
+RELEASES = {"0.1": "486520d", "0.2": "1e3a7ab"}
 
 SHARED = """
 import json
@@ -77,10 +77,10 @@ with Store("gate.db") as store, SqliteSaver.from_conn_string("graph.db") as save
 """
 
 
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
+@pytest.fixture(scope="module", params=RELEASES.values(), ids=RELEASES)
+def release(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("release")
-    archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=ROOT, capture_output=True)
+    archive = subprocess.run(["git", "archive", request.param], cwd=ROOT, capture_output=True)
     if archive.returncode:
         pytest.skip("needs a clone with its history")
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
@@ -121,11 +121,50 @@ def test_what_it_wrote_opens_whole_with_the_same_fingerprints(release, tmp_path)
     assert json.loads(python(ROOT, *check, "--json", cwd=tmp_path))["passed"]
 
 
+PAUSED_TOOL_CALL = """
+import sys
+from pathlib import Path
+from pydantic_ai import *
+from pydantic_ai.models.function import FunctionModel
+from rubricgate import Accept, Criterion, Escalate, Gate, Review, Rubric, checks
+from rubricgate.integrations.pydantic_ai import GateCapability
+from rubricgate.store import Store
+
+def refund(amount: int) -> None:
+    print(amount)
+
+def reply(messages, info):
+    call = ToolCallPart("refund", {"amount": 900})
+    return ModelResponse([TextPart("Paid.") if messages[1:] else call])
+
+with Store("gate.db") as store:
+    small = Rubric([Criterion("small", 1, checks.in_range(max=100), field="amount")])
+    gate = Gate(small, {1: Accept(), 0: Escalate()}, store=store, stage="tool_call")
+    agent = Agent(
+        FunctionModel(reply), tools=[refund], output_type=[str, DeferredToolRequests],
+        capabilities=[GateCapability(gate)],
+    )
+    if sys.argv[1] == "pause":
+        Path("saved").write_bytes(agent.run_sync("Refund.").all_messages_json())
+        store.resolve(store.tickets()[0].id, Review.edit({"amount": 90}))
+    for _ in range(2 if sys.argv[1] == "resume" else 0):
+        saved = ModelMessagesTypeAdapter.validate_json(Path("saved").read_bytes())
+        agent.run_sync(message_history=saved)
+"""
+
+
+@pytest.mark.parametrize("release", [RELEASES["0.2"]], indirect=True)
+def test_a_tool_call_that_it_paused_runs_once(release, tmp_path):
+    assert python(release, "-c", PAUSED_TOOL_CALL, "pause", cwd=tmp_path) == ""
+    assert python(ROOT, "-c", PAUSED_TOOL_CALL, "resume", cwd=tmp_path) == "90\n"
+
+
 @pytest.mark.parametrize("name", ["demo", "support_triage"])
 def test_its_offline_examples_run_unchanged(release, name, tmp_path):
     assert python(ROOT, release / "examples" / f"{name}.py", cwd=tmp_path, TMPDIR=str(tmp_path))
 
 
+@pytest.mark.parametrize("release", [RELEASES["0.2"]], indirect=True)
 @pytest.mark.parametrize(
     "name",
     [
