@@ -1,4 +1,4 @@
-"""Puts the README, the changelog and the examples on the docs site, though they live outside `docs/`."""
+"""Puts the README, the changelog and the examples on the docs site, from outside `docs/`."""
 
 import re
 from pathlib import Path

@@ -40,7 +40,12 @@ def is_standard(key: str, value: object) -> bool:
 def restore_standard(context: dict[str, Any]) -> dict[str, Any]:
     """A standard context that was read back from JSON, with its values' own types again."""
     lists = dict.fromkeys(("user_messages", "tool_history", "pending_calls"), Entries)
-    kinds = {"sources": Sources, "instructions": Instructions, "results": Results, **lists}
+    kinds: dict[str, type[Any]] = {
+        "sources": Sources,
+        "instructions": Instructions,
+        "results": Results,
+        **lists,
+    }
     return context | {
         key: kind(context[key])
         for key, kind in kinds.items()

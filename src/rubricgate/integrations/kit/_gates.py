@@ -166,8 +166,12 @@ class RunGates:
     ) -> Verdict:
         """One gate's ruling. A review in `reviews` is used up by a ticket that is already open."""
         run = self.run_of(hook)
-        about = {"value": value, "context": context, "conform_edit": options["conform_edit"]}
-        resume = partial(run.resume, **about)
+        about: dict[str, Any] = {
+            "value": value,
+            "context": context,
+            "conform_edit": options["conform_edit"],
+        }
+        resume: Resume = partial(run.resume, **about)
         if reviews and reviews[0] is not None:
             known = await run.recall(options["key"], tool=options["tool"], **about)
             if known is not None and known.action == "wait":

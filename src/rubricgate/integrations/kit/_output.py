@@ -170,7 +170,7 @@ class Layer(ModelStep):
         outer = self._outer
         if own is None or (own.feedback is None and outer is not None):
             return outer
-        feedback = "\n\n".join(filter(None, (outer and outer.feedback, own.feedback))) or None
+        feedback = "\n\n".join(e.feedback for e in (outer, own) if e and e.feedback) or None
         return replace(own, feedback=feedback, reply=None if own.reply is None else own.reply.reply)
 
 

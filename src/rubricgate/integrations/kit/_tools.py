@@ -97,10 +97,10 @@ class ToolGates(RunGates):
             verdict is never `proceed`, and `substitute` has the result.
         """
         hooks = [hook for hook in self._at("tool_result", hooks) if _name_in(hook, call)]
+        context = partial(self._result_context, call)
+        about: dict[str, Any] = {"context": context, "conform_edit": call.conform_result}
         for at, hook in reversed(list(enumerate(hooks))):
-            run, about = self.run_of(hook), {"context": partial(self._result_context, call)}
-            about["conform_edit"] = call.conform_result
-            key = self._key(hook, call.key)
+            run, key = self.run_of(hook), self._key(hook, call.key)
             if (verdict := await run.recall(key, tool=_name_in(hook, call), **about)) is None:
                 continue
             if verdict.action == "wait" and review is not None:

@@ -334,7 +334,7 @@ class ToolResultHooks(ToolHooks):
     ) -> None:
         """The history and the request share their parts, so a change to one is made in both."""
         attached = [p for p in beside if isinstance(p, UserPromptPart) and p.content != ctx.prompt]
-        seen = _seen_by_model(ToolReturn(part.content, content=[p.content for p in attached]))
+        seen = [part.content, *(each.content for each in attached)] if attached else part.content
         pending = PendingCall(call.tool_name, call.args_as_dict(), id=call.tool_call_id)
         verdict = Verdict("refuse", message=WITHHELD)
         try:
