@@ -9,8 +9,9 @@ import sys
 import tempfile
 import textwrap
 from pathlib import Path
+from typing import Literal
 
-from pydantic_ai import Agent, ModelResponse, TextPart
+from pydantic_ai import Agent, DeferredToolRequests, ModelResponse, TextPart, ToolCallPart
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
@@ -82,6 +83,20 @@ OUTCOMES = {
     "fallback": "FALLBACK: no retry was good enough",
     "escalate": "ESCALATE: unsupported or too poor to retry, so a person gets it",
 }
+# A conversation in which the agent goes to refund a whole order, when only one item was broken.
+# Its replies are scripted, since the small model that was recorded cannot call tools.
+ORDER = {"order": "A-77120", "total": 489.0, "items": {"espresso machine": 443.5, "milk jug": 45.5}}
+CUSTOMER = [
+    "Hello, my order A-77120 came today, and the milk jug arrived cracked.",
+    "The machine is fine. Just refund the jug please, not the whole order.",
+    "Yes please, go ahead.",
+]
+SCRIPT = [
+    ToolCallPart("find_order", {"order": "A-77120"}),
+    TextPart("I'm sorry about that. Is the espresso machine all right?"),
+    TextPart("Of course. Shall I send the refund to the card that you paid with?"),
+    ToolCallPart("refund", {"order": "A-77120", "amount": 489.0, "reason": "damaged"}),
+]
 console = Console(highlight=False, markup=False, emoji=False)
 
 
@@ -118,6 +133,40 @@ def answer_everyone(model, store):
                 deps = {"order": order, "keywords": keywords}
                 agent.run_sync(f"Order: {facts}\nCustomer: {question}", deps=deps)
     return decisions
+
+
+def find_order(order: str) -> dict:
+    """Look up an order."""
+    return ORDER
+
+
+def refund(order: str, amount: float, reason: Literal["damaged", "late", "unwanted"]) -> str:
+    """Pay back some or all of an order."""
+    return "The refund is paid."
+
+
+def ask_for_a_refund(store):
+    """Holds the scripted conversation, and gives the decision on its last tool call."""
+    limit = "Refunds over $100 need a person's approval."
+    small = Criterion("small", 1, checks.in_range(max=100), limit, field="amount")
+    refunds = Gate(Rubric([small], name="refunds"), {1: Accept(), 0: Escalate()}, store=store)
+    answers = Gate(
+        Rubric([("private", 1, checks.no_pii())], name="chat"), {1: Accept()}, store=store
+    )
+    replies, history = iter(SCRIPT), []
+    agent = Agent(
+        FunctionModel(lambda messages, info: ModelResponse([next(replies)])),
+        tools=[find_order, refund],
+        output_type=[str, DeferredToolRequests],
+        capabilities=[
+            GateCapability(answers),
+            GateCapability(refunds, stage="tool_call", tools=["refund"]),
+        ],
+    )
+    with capture(tags={"conversation": "cracked-jug"}) as decisions:
+        for message in CUSTOMER:
+            history = agent.run_sync(message, message_history=history).all_messages()
+    return next(decision for decision in decisions if decision.tool == "refund")
 
 
 def outcome(decision):
@@ -158,6 +207,7 @@ def main():
     store = Store(path, keep_text="all")
     with console.status("Answering customers"):
         decisions = answer_everyone(model, store)
+        held = ask_for_a_refund(store)
     store.close()
 
     for name, title in OUTCOMES.items():
@@ -165,6 +215,9 @@ def main():
         console.print(Rule(f"{title} ({len(cases)} of {len(decisions)})", align="left"))
         if cases:
             show(cases[-1])
+    console.print(Rule("A TOOL CALL, in a scripted conversation", align="left"))
+    console.print(f"Customer: {CUSTOMER[1]}\nAgent: {held.tool} {held.ticket.output}")
+    console.print("The tool has not run. Its ticket waits for you.\n", style="bold")
     if options.record:
         replies = {d.context["prompt"]: [a.result.response for a in d.attempts] for d in decisions}
         recording = json.dumps({"model": options.model, "replies": replies}, indent=1)

@@ -66,8 +66,9 @@ def test_the_demo_shows_four_outcomes_and_leaves_a_store(tmp_path, monkeypatch):
     assert (serve, flag) == ("serve", "--store")
     store = Store(path)
     assert {decision.result.rubric_version for decision in store.decisions()} == {1, 2}
-    assert list(store.tickets())
-    accepted = [decision for decision in store.decisions() if decision.action == "accept"]
+    assert {ticket.tool for ticket in store.tickets()} == {None, "refund"}
+    assert len(store.decisions(tags={"conversation": "cracked-jug"})) == 3
+    accepted = store.decisions(gate="order-reply", action="accept")
     answered = {decision.context["prompt"].split(": ")[-1] for decision in accepted}
     assert answered == {"When will it arrive?", "How much did I pay?"}  # All that an order holds.
     store.close()

@@ -63,7 +63,8 @@ def page(browser):
     yield page
     page.context.close()
     # Chromium also remarks on a page that is itself a refusal, which some tests ask for.
-    refusals = tuple(f"status of {status} " for status in (401, 403, 409, 503))
+    refusals = tuple(f"status of {status} " for status in (401, 403, 409, 422, 503))
+    refusals += ("net::ERR_FAILED",)  # A connection that a test has cut.
     assert [text for text in complaints if not any(r in text for r in refusals)] == []
     assert hosts == {"127.0.0.1"}
 

@@ -3,6 +3,7 @@
 `python -m tests.web.sample gate.db` makes the store that the screenshots in docs/images show.
 """
 
+import json
 import random
 import sys
 from datetime import UTC, datetime, timedelta
@@ -18,6 +19,7 @@ from rubricgate import (
     Review,
     Rubric,
     capture,
+    chat_context,
     checks,
 )
 from tests.web.helpers import Backdated, completion
@@ -43,6 +45,7 @@ FOLLOWS = Anchored(
     {1: "Contradicts the policy.", 3: "Right outcome, no reason.", 5: "Right outcome and terms."}
 )
 TONE = Anchored({1: "Cold or blaming.", 3: "Polite.", 5: "Warm, and owns the problem."})
+SORRY = "I'm sorry about that. Would you like a new one, or a refund?"
 BANDS = {
     0.8: Accept(),
     0.4: Retry(1, then=Fallback("A colleague will reply today.")),
@@ -102,6 +105,46 @@ def fill(store, calls):
         store.resolve(ticket.id, rule(reviewer="support", scores=scores))
 
 
+def hold_refund(store):
+    """A conversation in which the agent goes to refund a whole order. Gives its ticket's id."""
+    limit = "Refunds over $100 need a person's approval."
+    small = Criterion("small", 1, checks.in_range(max=100), limit, field="amount", tools=["refund"])
+    policy, messages = {1: Accept(), 0: Escalate()}, []
+    tools = Gate(Rubric([small], name="refunds"), policy, stage="tool_call", store=store)
+    private, grounded = checks.no_pii(), checks.numbers_grounded("sources")
+    criteria = [("private", 0.5, private), ("grounded", 0.5, grounded)]
+    answers = Gate(Rubric(criteria, name="chat"), {1: Accept(), 0: Fallback(SORRY)}, store=store)
+
+    def say(role, text):
+        if role == "assistant":
+            text = answers.decide(text, chat_context(messages)).output
+        messages.append({"role": role, "content": text})
+
+    def call(name, result, **arguments):
+        decision = tools.decide(arguments, {**chat_context(messages), "tool": name})
+        made = {"id": name, "type": "function"}
+        made["function"] = {"name": name, "arguments": json.dumps(arguments)}
+        messages.append({"role": "assistant", "content": None, "tool_calls": [made]})
+        messages.append({"role": "tool", "tool_call_id": name, "content": json.dumps(result)})
+        return decision.id
+
+    store.clock = None
+    order = {
+        "order": "A-77120",
+        "total": 489,
+        "items": {"espresso machine": 443.5, "milk jug": 45.5},
+    }
+    with capture(tags={"conversation": "cracked-jug", "channel": "chat"}):
+        say("user", "My order A-77120 came today. The milk jug arrived cracked.")
+        call("find_order", order, order="A-77120")
+        say("assistant", "I'm sorry about that. A new jug can be with you in 2 days.")
+        say("user", "No need, just refund the jug please, not the whole order.")
+        say("assistant", "Of course. Shall I send the refund to the card that you paid with?")
+        say("user", "Yes please, go ahead.")
+        return call("refund", None, order="A-77120", amount=489.0, reason="damaged")
+
+
 if __name__ == "__main__":
     with Backdated(sys.argv[1], keep_text="all") as opened:
         fill(opened, calls=3000)
+        hold_refund(opened)

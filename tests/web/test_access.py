@@ -87,6 +87,11 @@ def test_the_printed_link_serves_as_the_token(stranger):
     assert stranger.get("/", params={"token": pasted}).status_code == 200
 
 
+def test_an_old_link_does_not_sign_a_browser_out(stranger):
+    stranger.get(f"/?token={TOKEN}")
+    assert stranger.get("/inbox?token=an-old-one").status_code == 200
+
+
 def test_a_new_token_signs_everyone_out(store, stranger):
     stranger.get(f"/?token={TOKEN}")
     restarted = TestClient(create_app(store, token="another"), cookies=stranger.cookies)
@@ -160,7 +165,7 @@ def test_every_link_stays_under_the_prefix_and_leads_somewhere(store, prefix):
         new = {link.partition("&")[0] for link in links(response) if link[0] != "#"}
         waiting |= new - seen  # One filter each, since filters combine into hundreds of lists.
     sections = {re.split("[/?]", address.removeprefix(prefix))[1] for address in seen}
-    assert sections == {"", "static", "tickets", "dashboard", "decisions", "calibration"}
+    assert sections == {"", "inbox", "static", "tickets", "dashboard", "decisions", "calibration"}
 
 
 @pytest.mark.parametrize(

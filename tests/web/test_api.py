@@ -50,6 +50,7 @@ def test_a_ticket_is_read_and_reviewed(store, client):
     }
     resolved = review(client, id, **given).json()
     assert (resolved["status"], resolved["review"], resolved["cursor"]) == ("resolved", given, 1)
+    assert resolved["outcome"] == "not_collected"
     assert resolved["final_output"] == store.ticket(id).final_output == "ok"
     assert client.get("/api/tickets").json() == []
 
@@ -100,6 +101,8 @@ def test_bad_reviews_leave_the_ticket_open(store, client):
         (b'{"action": ["approve"]}', 422, "unknown review action"),
         (b'{"action": "edit"}', 422, "needs an output"),
         (b'{"action": "edit", "output": {"a": 1}}', 422, "does not fit"),
+        (b'{"action": "edit", "output": " "}', 422, ""),
+        (b'{"action": "approve", "scores": {"overall": true}}', 422, "number"),
         (b'{"action": "approve", "notes": ""}', 422, "note"),
         (b'{"action": "approve", "scores": {"tone": 6}}', 422, "from 1 to 5"),
         (b'{"action": "approve", "scores": {"tone": 1%s}}' % (b"0" * 400), 422, ""),
@@ -116,6 +119,7 @@ def test_bad_queries_are_explained(client):
     for path, status, message in [
         ("?status=closed", 400, "resolved"),
         ("?kind=audits", 400, "audit"),
+        ("?q=refund", 400, "no parameter 'q'"),
         ("?limit=0", 400, "1 to 1000"),
         ("?limit=1001", 400, "1 to 1000"),
         ("?tag=acme", 400, "name=value"),

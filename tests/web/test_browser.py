@@ -1,5 +1,6 @@
 """The pages in headless Chromium. Any complaint in its console fails a test."""
 
+import re
 import threading
 from datetime import datetime, timedelta
 
@@ -9,11 +10,11 @@ from starlette.applications import Starlette
 from starlette.responses import HTMLResponse
 from starlette.routing import Mount
 
-from rubricgate import Anchored, Criterion, Review, Rubric
+from rubricgate import Anchored, Criterion, Review, Rubric, checks
 from rubricgate.testing import ScriptedJudge
 from rubricgate.web import create_app
 from tests.web import sample
-from tests.web.helpers import audit, escalate, on_both_databases, record
+from tests.web.helpers import TOKEN, audit, escalate, on_both_databases, record
 from tests.web.servers import python, serve_command, serving
 
 MARKUP = '</textarea></script>"><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}&lt;'
@@ -34,6 +35,7 @@ print(ascii(reply("Can I have my money back?")))
 """
 SCROLL_BOXES = """[...document.querySelectorAll("main *")]
     .filter((box) => box.scrollHeight > box.clientHeight + 2)
+    .filter((box) => !box.matches("textarea"))
     .filter((box) => /auto|scroll/.test(getComputedStyle(box).overflowY))
     .map((box) => box.className || box.id)"""
 
@@ -59,10 +61,14 @@ def rule_by(page, key):
         page.clock.run_for(3000)
 
 
-def send(page, button):
+def press_and_send(page, button):
     page.get_by_role("button", name=button).click()
+    page.get_by_role("button", name="Send now").click()
+
+
+def send(page, button):
     with page.expect_event("load"):
-        page.get_by_role("button", name="Send now").click()
+        press_and_send(page, button)
 
 
 def test_a_waiting_call_returns_the_edit_made_in_the_page(store, url, page):
@@ -70,6 +76,7 @@ def test_a_waiting_call_returns_the_edit_made_in_the_page(store, url, page):
     with python("-c", WAITING_CALL, url) as call, serve_command(url) as (_, link), page:
         assert call.stdout.readline(), call.communicate()
         page.goto(link)
+        page.get_by_role("link", name="1 escalation").click()
         with page.expect_event("load"):
             page.get_by_text("I guarantee a refund.").click()
         expect(page.get_by_text("Can I have my money back?")).to_be_visible()
@@ -87,13 +94,21 @@ def test_markup_shows_as_text(store, page, site):
         return Rubric([criterion], name=MARKUP, version=version, judge=judge)
 
     messages = [{"role": MARKUP, "content": MARKUP, MARKUP: MARKUP}]
-    texts = (MARKUP, {MARKUP: MARKUP, "messages": messages}, {"tag": MARKUP})
+    texts = (MARKUP, {MARKUP: MARKUP, "messages": messages}, {"tag": MARKUP, "conversation": "c"})
     done, waiting = (escalate(store, *texts, scored_by=marked_up(LABEL)) for _ in range(2))
     scores = {MARKUP: 2}
     store.resolve(done, Review.edit(MARKUP, reviewer=MARKUP, note=MARKUP, scores=scores))
     store.backfill(marked_up(f"{LABEL}2"))
     tickets = (f"/tickets/{done}", f"/tickets/{waiting}", f"/decisions/{done}")
-    for path in (f"/?done={done}", *tickets, "/decisions", "/calibration", "/dashboard"):
+    for path in (
+        f"/inbox?done={done}",
+        *tickets,
+        "/",
+        "/conversation?name=c",
+        "/decisions",
+        "/calibration",
+        "/dashboard",
+    ):
         page.goto(site + path)
         assert MARKUP in page.inner_text("main"), path
         assert page.locator("main :is(img, script:not([type='application/json']))").count() == 0
@@ -112,7 +127,7 @@ def test_markup_shows_as_text(store, page, site):
 def test_a_queue_is_cleared_by_keyboard(store, page, site):
     skipped, approved, edited = (escalate(store) for _ in range(3))
     stop_clock(page)
-    page.reload()
+    page.goto(f"{site}/inbox")
     for key in "jjjk":
         page.keyboard.press(key)
     leave_by(page, "Enter")
@@ -131,7 +146,9 @@ def test_a_queue_is_cleared_by_keyboard(store, page, site):
     page.keyboard.press("Escape")
     for key in ("s", "Tab", "ArrowRight"):
         page.keyboard.press(key)
-    rule_by(page, "Control+Enter")
+    page.keyboard.press("Control+Enter")
+    expect(page.get_by_text("Saving your edit in 3 s")).to_be_visible()
+    leave_by(page, "j")
     rule_by(page, "r")
 
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
@@ -179,12 +196,12 @@ def test_a_rewrite_is_not_dropped_without_warning(store, page, site):
     page.get_by_label("Edit the answer").fill("Mine.")
     page.get_by_role("button", name="Undo changes").click()
     expect(page.get_by_label("Edit the answer")).to_have_value("bad")
-    page.get_by_role("button", name="Bring my rewrite back").click()
+    page.get_by_role("button", name="Bring my changes back").click()
     expect(page.get_by_label("Edit the answer")).to_have_value("Mine.")
-    page.get_by_role("button", name="Reject").click()
-    expect(page.get_by_text("Rejecting drops your rewrite")).to_be_visible()
+    page.get_by_role("button", name="Reject").dblclick()
+    expect(page.get_by_text("Rejecting drops your changes")).to_be_visible()
     expect(page.get_by_role("button", name="Send now")).to_be_hidden()
-    send(page, "Reject")
+    send(page, "Drop them and reject")
     assert store.ticket(id).review == Review.reject()
 
 
@@ -197,37 +214,113 @@ def test_saving_twice_on_a_slow_database_saves_once(store, page, site, monkeypat
 
     monkeypatch.setattr(store, "resolve", slow_resolve)
     page.goto(f"{site}/tickets/{id}")
-    page.get_by_label("Edit the answer").fill("Mine.")
     # In one script, since Playwright would wait for the first press's request to end.
     with page.expect_event("load"):
         shown = page.evaluate("""() => {
             for (let press = 0; press < 2; press++)
-                for (const button of ["[value=edit]", "[data-now]:not([hidden] *)"])
+                for (const button of ["[value=approve]", "[data-now]:not([hidden] *)"])
                     document.querySelector(button)?.click();
             return document.querySelector(".progress").innerText;
         }""")
         is_free.set()
     assert (shown.strip(), saves) == ("Saving…", [True])
-    expect(page.get_by_role("status")).to_contain_text("The last ticket was edited")
+    expect(page.get_by_role("status")).to_contain_text("The last ticket was approved")
 
 
 @pytest.mark.parametrize("url", ["postgres"], indirect=True)
-def test_text_improved_during_an_outage_is_the_text_saved(store, postgres, page, site):
+def test_an_outage_is_told_and_the_text_is_kept(store, postgres, page, site):
     id = escalate(store)
     page.goto(f"{site}/tickets/{id}")
-    page.get_by_label("Edit the answer").fill("Older.")
+    page.get_by_label("Note").fill("Older.")
     postgres.stop("fast")
     try:
-        send(page, "Save edit")
-        page.get_by_label("Answer").fill("Newer.")
-        page.reload()
-        expect(page.get_by_label("Answer")).to_have_value("Newer.")
+        press_and_send(page, "Reject")
+        expect(page.get_by_text("Your rejection may not be saved")).to_be_visible()
     finally:
         postgres.start()
-    page.reload()
-    assert store.ticket(id).status == "open"
+    with page.expect_event("load"):
+        page.get_by_role("button", name="Send the rejection again").click()
+    assert store.ticket(id).review == Review.reject(note="Older.")
+
+
+def test_a_review_whose_confirmation_was_lost_is_shown_as_saved(store, page, site):
+    id = escalate(store)
+    page.goto(f"{site}/tickets/{id}")
+    page.get_by_label("Edit the answer").fill("Mine.")
+    page.route(f"**/tickets/{id}", lambda route: (route.fetch(), route.abort()), times=1)
+    press_and_send(page, "Save edit")
+    expect(page.get_by_text("What you typed is kept in this browser")).to_be_visible()
+    page.goto(f"{site}/inbox")
+    page.get_by_role("link", name="Go back to it").click()
+    expect(page.get_by_text("Your review was saved")).to_be_visible()
+    expect(page.get_by_text("It was not saved")).to_be_hidden()
+
+
+def test_a_ruling_is_sent_when_the_phone_is_locked_in_the_countdown(store, page, site):
+    id = escalate(store)
+    stop_clock(page)  # As a locked phone stops a page's timers.
+    page.goto(f"{site}/tickets/{id}")
+    page.get_by_role("button", name="Approve").click()
+    with page.expect_event("load"):
+        page.evaluate("""() => {
+            Object.defineProperty(document, "hidden", { value: true });
+            document.dispatchEvent(new Event("visibilitychange"));
+        }""")
+    assert store.ticket(id).review == Review.approve()
+
+
+def test_a_refund_is_ruled_on_from_a_phones_first_screen(store, page, site):
+    id = sample.hold_refund(store)
+    page.set_viewport_size({"width": 390, "height": 740})
+    page.goto(f"{site}/tickets/{id}")
+    buttons = page.locator(".review footer").bounding_box()
+    assert buttons["y"] + buttons["height"] <= 740
+    for text in ("489", "at most 100", "not the whole order", "Yes please, go ahead."):
+        box = page.locator(".lead").get_by_text(text).bounding_box()
+        assert box["y"] + box["height"] <= buttons["y"], text
+
+    page.get_by_label("amount").fill("45,50")
+    page.get_by_role("button", name="Save edit").click()
+    expect(page.get_by_label("amount")).to_have_accessible_description(re.compile("a number"))
+    page.get_by_label("amount").fill("4550")
+    page.get_by_role("button", name="Save edit").click()
+    expect(page.get_by_role("button", name="Save it anyway")).to_be_in_viewport()
+    expect(page.get_by_text("amount 489 → 4550")).to_be_in_viewport()
+    page.get_by_label("amount").fill("45.50")
     send(page, "Save edit")
-    assert store.ticket(id).final_output == "Newer."
+    assert store.ticket(id).final_output["amount"] == 45.5
+
+
+def test_a_marked_word_in_a_long_answer_is_one_tap_away(store, page, site):
+    answer = "All is well. " * 700 + "I guarantee it. " + "All is well. " * 500
+    id = escalate(store, answer, scored_by=Rubric([("safe", 1, checks.excludes(["guarantee"]))]))
+    page.set_viewport_size({"width": 390, "height": 740})
+    page.goto(f"{site}/tickets/{id}")
+    assert page.evaluate("document.documentElement.scrollHeight") < 3 * 740
+    page.get_by_role("link", name="Go to “guarantee”").click()
+    expect(page.locator("mark")).to_be_in_viewport()
+    expect(page.get_by_role("button", name="Approve")).to_be_in_viewport()
+
+
+def test_two_tabs_share_a_draft(store, browser, site):
+    id = escalate(store)
+    with browser.new_context() as context:
+        first, second = context.new_page(), context.new_page()
+        for tab in (first, second):
+            tab.goto(f"{site}/tickets/{id}?token={TOKEN}")
+        first.get_by_label("Edit the answer").fill("Mine.")
+        second.get_by_label("Note").fill("Noted.")
+        first.reload()
+        expect(first.get_by_label("Edit the answer")).to_have_value("Mine.")
+        expect(first.get_by_label("Note")).to_have_value("Noted.")
+
+
+def test_an_audit_with_no_scores_needs_a_second_thought(store, page, site):
+    id = audit(store)
+    page.goto(f"{site}/tickets/{id}")
+    page.get_by_role("button", name="Approve").click()
+    send(page, "Go on without scores")
+    assert store.ticket(id).review == Review.approve()
 
 
 @on_both_databases
@@ -250,10 +343,9 @@ def test_an_edit_survives_a_reload_and_a_lost_race(store, page, site):
     page.reload()
     expect(page.get_by_label("Edit the answer")).to_have_value("Mine.")
     store.resolve(id, Review.approve(reviewer="night shift"))
-    send(page, "Save edit")
+    page.get_by_role("button", name="Save edit").click()
     expect(page.get_by_role("alert")).to_contain_text("already approved by night shift")
-    expect(page.get_by_label("Your edit")).to_be_visible()
-    expect(page.get_by_label("Your edit")).to_have_value("Mine.")
+    expect(page.get_by_label("What you typed")).to_have_value("Mine.")
 
 
 @on_both_databases
@@ -266,7 +358,6 @@ def test_a_review_outlasts_a_reload_and_a_restart(store, mount, page, site):
     expect(page.get_by_label("Kind.")).to_be_checked()
     mount.app = create_app(store, token="restarted")
     send(page, "Approve")
-    expect(page.get_by_text("Your review is not saved yet")).to_be_visible()
     page.get_by_label("Token").fill(f"{site}/?token=restarted")
     leave_by(page, "Enter")
     expect(page.get_by_label("Note")).to_have_value("Half done.")
@@ -294,10 +385,13 @@ def test_a_form_on_another_port_changes_nothing(store, page, site):
 
 def test_every_page_fits_a_phone_and_draws_its_charts(store, page, site):
     sample.fill(store, calls=150)
+    sample.hold_refund(store)
     long = escalate(store, "x" * 5000, {"y" * 200: ["z" * 500]}, {"t": "t" * 200}, name="g" * 200)
     page.set_viewport_size({"width": 360, "height": 740})
     charts = {
         "/": 0,
+        "/inbox": 0,
+        "/conversation?name=cracked-jug": 0,
         f"/tickets/{long}": 0,
         f"/tickets/{store.tickets(kind='audit')[0].id}": 0,
         f"/decisions/{long}": 0,

@@ -23,7 +23,7 @@ from tests.web.helpers import (
 )
 
 
-@pytest.mark.parametrize("path", ["/dashboard", "/decisions", "/calibration"])
+@pytest.mark.parametrize("path", ["/", "/dashboard", "/decisions", "/calibration"])
 def test_an_empty_store_says_what_to_do(client, path):
     assert "Nothing has been recorded yet" in words(client.get(path))
 
@@ -113,7 +113,7 @@ def test_a_drop_raises_an_alarm_for_its_own_revision(store, client):
 
 def test_shadow_calls_are_called_so(store, client):
     record(store, 1, ["bad"], policy={0.8: Accept(), 0: Retry()}, shadow=True)
-    assert "1 call ran in shadow mode" in words(client.get("/dashboard"))
+    assert "In shadow mode it changes nothing" in words(client.get("/dashboard"))
 
 
 def test_the_page_does_not_grow_with_the_calls(store, client):
@@ -140,7 +140,7 @@ def test_a_decision_is_a_timeline(store, client):
     gate = gate_on(store, policy={0.8: Accept(), 0: Retry(1, then=Fallback("Sorry."))})
     decision = gate.run(ScriptedAgent("One.", "Two."), question="Well?")
     shown = words(client.get(f"/decisions/{decision.id}"))
-    places = [shown.index(text) for text in ("Well?", "One.", "Two.", "Sent instead Sorry.")]
+    places = [shown.index(text) for text in ("Well?", "One.", "Two.", "got this instead: Sorry.")]
     assert places == sorted(places)
     assert client.get("/decisions/nothing").status_code == 404
 

@@ -87,7 +87,7 @@ def test_every_figure_opens_exactly_its_calls(store, client):
         page = client.get(address)
         hidden = re.search(r"(\d+) of them cannot", page.text)
         assert total(page) == calls, address
-        assert len(listed(page, "decisions")) == min(calls - int(hidden[1] if hidden else 0), 50)
+        assert page.text.count(" data-row") == min(calls - int(hidden[1] if hidden else 0), 50)
 
 
 @on_both_databases
@@ -130,19 +130,75 @@ def test_vetoed_calls_are_drawn_apart_and_the_criterion_is_named(store, client):
     assert shares == {"Vetoed by safe": [0.3], "Accept from 0.8": [0.7]}
     assert scores["Vetoed"]["y"] == [3]
     assert "Vetoed 30% 3 calls" in words(response)
-    assert "safe vetoed 3 calls" in words(response)
+    assert "safe 3 30% filled 0 0%" in words(response)
+    assert "Mean 0.70" in words(response)
 
 
 @on_both_databases
 def test_shadow_calls_are_apart_from_what_customers_got(store, client):
     record(store, 6, mixed(8, 20), RULE, policy=STRICT, shadow=True)
     record(store, 3, mixed(2, 20), RULE, policy=STRICT)
+    record(store, 2, mixed(8, 20), Rubric(RULE.criteria, name="reply", version=2), shadow=True)
+    live = client.get("/dashboard")
+    assert "Rejected 10% 2 calls" in words(live)
+    assert "would have stopped 40% of 40 shadow calls" in words(live)
+    assert [captions(figure) for figure in figures(live)[:2]] == [
+        {"v1": days_ago(3), "Went live": days_ago(3)},
+        {"Went live": days_ago(3)},
+    ]
+    shadow = client.get(links(live, "mode=shadow")[0])
+    assert "Would reject 20% 8 calls" in words(shadow)
+    assert captions(figures(shadow)[1]) == {"New policy": days_ago(2)}
+
+
+def test_the_stages_of_one_gate_are_apart(store, client):
+    record(store, 1, ["good"] * 3, RULE)
+    record(store, 1, ["good"] * 2, RULE, stage="input")
+    answers = client.get("/dashboard")
+    assert re.search("Live answers: .* Calls 3 ", words(answers))
+    inputs = client.get(links(answers, "stage=input")[0])
+    assert re.search("Live user messages: .* Calls 2 ", words(inputs))
+
+
+@on_both_databases
+def test_reviewers_rulings_are_shown_by_period(store, client):
+    for age, rejected in [(13, 0), (10, 0), (2, 3)]:
+        for number, id in enumerate(record(store, age, ["good"] * 10, RULE, audit=1.0)):
+            store.resolve(id, Review.reject() if number < rejected else Review.approve())
+    response = client.get("/dashboard?days=7")
+    assert "Accepted calls, at random 3 of 10 (30%) 0 of 20 (0%)" in words(response)
+    assert [total(client.get(link)) for link in links(response, "ruling=bad")] == [3, 0]
+    assert spells(traces(figures(response)[0])["Audits that reviewers approved"]) == [[0.7]]
+
+
+def test_a_new_version_is_compared_with_all_calls_of_the_period_before(store, client):
+    record(store, 10, mixed(1, 20), RULE, policy=STRICT)
+    second = Rubric(RULE.criteria, name="reply", version=2)
+    record(store, 8, ["good"], second, policy=STRICT)
+    record(store, 2, mixed(3, 10), second, policy=STRICT)
+    shown = words(client.get("/dashboard?days=7"))
+    assert "Mean 0.70, was 0.95 under v1 and v2" in shown
+    assert "good 70% 0 0 95.2%" in shown
+
+
+@on_both_databases
+def test_a_backfill_shows_its_vetoes_and_opens_its_own_scores(store, client):
+    record(store, 9, ["good", "good, says ana@shop.example"] * 5, RULE)
+    private = Criterion("private", 0, checks.no_pii(), required=True)
+    second = Rubric([*RULE.criteria, private], name="reply", version=2)
+    record(store, 2, ["good", "good, says ana@shop.example"], second)
+    record(store, 3, ["good"] * 8, RULE)
+    store.backfill(second, until=NOON - timedelta(days=5))
     response = client.get("/dashboard")
-    assert "Rejected 10% 2 calls" in words(response)
-    assert "Would reject 40% 8 calls" in words(response)
-    scores, live, shadow, _ = figures(response)
-    assert (traces(live)["Reject"]["y"], traces(shadow)["Reject"]["y"]) == ([0.1], [0.4])
-    assert captions(scores)["Went live"] == captions(live)["Went live"] == days_ago(3)
+    assert "It would have vetoed 5 calls" in words(response)
+    assert "Vetoed 50% 1 call of the 2 that it could veto" in words(response)
+    line = traces(figures(response)[0])["Backfilled with v2"]
+    assert spells(line) == [[0.5]]
+    address = f"{line['meta']}&{line['customdata'][0]}"
+    failures = client.get(f"{address}&criterion=private")
+    assert (total(client.get(address)), total(failures)) == (10, 5)
+    timeline = words(client.get(f"/decisions/{listed(failures, 'decisions')[0]}"))
+    assert re.search("under version 2 Vetoed.* Failed private", timeline)
 
 
 @on_both_databases
@@ -156,8 +212,9 @@ def test_pruned_days_are_marked_and_in_no_rate(store, client):
     scores, actions, _ = figures(response)
     assert traces(actions)["Escalate"]["y"] == [0.05, 0.05]
     assert "Pruned" in captions(scores)
-    since = f"{NOON - timedelta(days=10):%Y-%m-%d}"
-    assert " was " not in words(client.get(f"/dashboard?since={since}")).partition("Score over")[0]
+    shown = words(client.get(f"/dashboard?since={NOON - timedelta(days=9):%Y-%m-%d}"))
+    assert "before, which is all that the store has (20 calls) " in shown
+    assert "Calls 20 in all Retried" in shown
 
 
 def test_a_backfill_is_set_against_the_same_calls(url, client):
@@ -240,9 +297,9 @@ def test_calibration_opens_on_the_live_revision(store, client):
     gate_on(store, rubric(2, level=5)).decide("good")
     store.resolve(retired, Review.approve(scores={"overall": 1}))
     response = client.get("/calibration")
-    assert "Under rubric v2." in words(response)
+    assert "under rubric v2." in words(response)
     assert "No reviews under this revision yet" in words(response)
-    assert "which the gate no longer uses" in words(client.get(links(response, "#revision")[0]))
+    assert "which these calls no longer use" in words(client.get(links(response, "#revision")[0]))
 
 
 def rule_on_all(store, gate, answers):
@@ -256,7 +313,7 @@ def test_calibration_trusts_a_gate_that_catches_all_and_no_random_judge(store, c
     rule_on_all(store, gate_on(store, RULE, policy, audit=1.0, name="ruled"), mixed(15, 75))
     shown = words(client.get("/calibration?gate=ruled"))
     assert "Trusted." in shown
-    assert "Bad answers that it stopped 100%" in shown
+    assert "Bad ones that today’s policy stops 100%" in shown
 
     judge = ScriptedJudge(*({"tone": chance.randint(1, 5)} for _ in range(100)))
     criteria = [("good", 0.7, is_good), ("tone", 0.3, Anchored({1: "Rude.", 5: "Kind."}))]
@@ -276,7 +333,7 @@ def test_the_headline_is_the_risk_bound_and_opens_its_audits(store, client):
     store.resolve(store.tickets()[0].id, Review.reject())
     rule_on_all(store, gate, ["good"] * 29 + ["bad"] * 2)
     response, upper = client.get("/dashboard"), analysis.risk(store, "reply").upper
-    shown = float(re.search(r"At most ([\d.]+)% of what", words(response))[1]) / 100
+    shown = float(re.search(r"At most ([\d.]+)% of the answers", words(response))[1]) / 100
     assert upper <= shown < upper + 0.001
     assert "1 bad in 30 random audits" in words(response)
     assert total(client.get(links(response, "counted=risk")[0])) == 30
@@ -291,5 +348,5 @@ def test_cost_is_per_delivered_answer(store, client):
     for texts in (["good"], ["bad", "good"], ["bad", "bad"]):
         gate.run(ScriptedAgent(*map(completion, texts)))
     shown = words(client.get("/dashboard?gate=metered"))
-    assert "over 2 delivered answers" in shown
+    assert "divided by 2" in shown
     assert re.search(r"First attempts 1,500 150 \$0\.000\d+ Retries and fallbacks 1,000 100", shown)

@@ -1,14 +1,14 @@
-import json
+import re
+import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from pydantic import BaseModel
 from starlette.testclient import TestClient
 
-from rubricgate import Accept, Escalate, Retry, Review
+from rubricgate import Accept, Criterion, Escalate, Retry, Review, Rubric, chat_context, checks
 from rubricgate.store import Store
 from rubricgate.testing import ScriptedAgent
-from rubricgate.web import create_app
+from rubricgate.web import _app, create_app
 from tests.web.helpers import (
     BEARER,
     TOKEN,
@@ -23,19 +23,14 @@ from tests.web.helpers import (
 )
 
 
-class Refund(BaseModel):
-    amount: int
-    reason: str
-
-
 @on_both_databases
 def test_the_inbox_is_oldest_first_and_paged(store, client):
-    assert "Nothing is waiting" in words(client.get("/"))
+    assert "Nothing is waiting" in words(client.get("/inbox"))
     made = []
     for hours in range(27):
         store.clock = datetime.now(UTC) - timedelta(hours=hours)
         made.insert(0, escalate(store))
-    first = client.get("/")
+    first = client.get("/inbox")
     assert listed(first) == made[:25]
     assert "27 open tickets" in words(first)
     store.resolve(made[24], Review.approve())
@@ -53,8 +48,8 @@ def test_filters(store, client):
         "gate=reply&kind=escalation": [plain, tagged],
         "tag=tenant%3D7&tag=plan%3Da%3Db": [tagged],
     }.items():
-        assert listed(client.get(f"/?{query}")) == expected
-    assert "No open ticket matches" in words(client.get("/?tag=tenant%3D8"))
+        assert listed(client.get(f"/inbox?{query}")) == expected
+    assert "No open ticket matches" in words(client.get("/inbox?tag=tenant%3D8"))
 
 
 def test_a_ticket_shows_the_input_each_attempt_and_the_anchors(store, client):
@@ -65,20 +60,26 @@ def test_a_ticket_shows_the_input_each_attempt_and_the_anchors(store, client):
     for text in ("Where is it?", "First try.", "OSError", "Third try.", "Rather curt.", "5 Kind."):
         assert text in shown
     assert decision.reason[1:] in shown
-    assert "did not pass tone, good" in shown
+    assert "Why it was stopped tone Rather curt. good it is not good" in shown
     assert "level 2 · weight 0.2" in shown
 
 
-def test_messages_read_as_a_conversation(store, client):
-    def shown(*messages):
-        context = {"prompt": "And now?", "messages": list(messages), "tool_calls": []}
-        text = words(client.get(f"/tickets/{escalate(store, 'bad', context)}"))
-        return text.partition("Input ")[2].partition(" The answer")[0]
-
-    last = {"role": "user", "content": "And now?"}
-    assert shown(last) == "prompt And now?"
-    earlier = {"role": "tool", "content": "Sent.", "name": "track"}
-    assert shown(earlier, last) == "prompt And now? messages tool Sent. name: track user And now?"
+def test_a_tool_ticket_opens_with_the_call_the_reason_and_the_request(store, client):
+    small = Criterion("small", 1, checks.in_range(max=100), "Refunds are limited", field="amount")
+    texts = ["Hello.", "Hi.", "The jug is cracked.", "Oh no.", "Just the jug.", "Shall I?", "Yes."]
+    roles = ["user", "assistant"] * 4
+    context = chat_context({"role": r, "content": t} for r, t in zip(roles, texts, strict=False))
+    context["tool"] = "refund"
+    id = escalate(store, {"amount": 489.0}, context, scored_by=Rubric([small]), stage="tool_call")
+    assert re.search(
+        r"The agent wants to run refund .* amount 489 Why it was stopped "
+        r"small Refunds are limited\. ?"
+        r"amount: too high; at most 100 What the user last said "
+        r"The jug is cracked\. Just the jug\. "
+        r"Agent ?Shall I\? Yes\. ",
+        words(client.get(f"/tickets/{id}")),
+    )
+    assert "refund amount: 489 Yes." in words(client.get("/inbox"))
 
 
 @on_both_databases
@@ -98,15 +99,15 @@ def test_a_review_is_saved_and_the_next_ticket_of_the_filter_opens(store, client
     response = client.post(f"/tickets/{last}?gate=reply", data={"action": "reject"})
     assert response.url.path == f"/tickets/{skipped}"
     response = client.post(f"/tickets/{skipped}?gate=reply", data={"action": "approve"})
-    assert response.url.path == "/"
+    assert response.url.path == "/inbox"
     assert [t.final_output for t in store.tickets("resolved")] == ["One.\nTwo.", None, "bad"]
 
 
 @pytest.mark.parametrize(
     ("form", "message"),
     [
-        ({"action": "approve", "output": "changed"}, "You changed the answer"),
-        ({"action": "edit", "output": "bad"}, "unchanged"),
+        ({"action": "approve", "output": "changed"}, "You made a change"),
+        ({"action": "edit", "output": "bad"}, "Nothing has changed"),
         ({"action": "edit", "output": " "}, "empty"),
         ({"action": "edit", "output": "changed", "score.tone": "9"}, "from 1 to 5"),
         ({"action": "edit", "output": "changed", "score.tone": "nan"}, "numbers"),
@@ -129,13 +130,13 @@ def test_a_lost_race_says_so_and_keeps_the_edit(store, client):
     response = client.post(f"/tickets/{id}", data={"action": "edit", "output": "\nMine <b>."})
     assert response.status_code == 409
     assert "already edited by night shift" in words(response)
-    assert field(response, "output") == "\nMine <b>."
+    assert field(response, "typed") == "\nMine <b>."
     assert store.ticket(id).final_output == "Theirs."
 
 
 def test_an_audit_hides_the_machine_everywhere_until_it_is_reviewed(store, client):
     id = audit(store)
-    for path in ("/", f"/tickets/{id}", "/decisions", f"/decisions/{id}"):
+    for path in ("/inbox", f"/tickets/{id}", "/decisions", f"/decisions/{id}"):
         response = client.get(path)
         assert id in response.text
         assert not any(text in response.text for text in ("0.85", "curt", "at least", "Passed"))
@@ -144,22 +145,6 @@ def test_an_audit_hides_the_machine_everywhere_until_it_is_reviewed(store, clien
     response = client.post(f"/tickets/{id}", data={"action": "approve", "score.tone": "3"})
     assert "The machine had scored it 0.85" in words(response)
     assert "Rather curt." in words(client.get(f"/tickets/{id}"))
-
-
-@on_both_databases
-def test_a_structured_output_is_edited_as_json_of_its_type(store, client):
-    id = escalate(store, Refund(amount=500, reason="café"))
-    draft = field(client.get(f"/tickets/{id}"), "output")
-    assert json.loads(draft) == {"amount": 500, "reason": "café"}
-
-    def edit(amount):
-        form = {"action": "edit", "output": draft.replace("500", amount)}
-        return client.post(f"/tickets/{id}", data=form)
-
-    assert "line 2" in words(edit("5 0"))
-    assert "amount: 'lots' is not of type 'integer'" in words(edit('"lots"'))
-    edit("50")
-    assert store.ticket(id).final_output == {"amount": 50, "reason": "café"}
 
 
 def test_an_answer_that_a_form_cannot_carry_is_approved_unchanged(store, client):
@@ -173,10 +158,23 @@ def test_an_answer_that_a_form_cannot_carry_is_approved_unchanged(store, client)
 def test_a_ticket_with_no_text_can_be_reviewed(url, client):
     with Store(url, keep_text="none") as textless:
         id = escalate(textless)
-        for path in ("/", f"/tickets/{id}", f"/decisions/{id}"):
+        for path in ("/inbox", f"/tickets/{id}", f"/decisions/{id}"):
             assert "The text was not kept" in words(client.get(path))
         client.post(f"/tickets/{id}", data={"action": "edit", "output": "New."})
         assert textless.ticket(id).final_output == "New."
+
+
+def test_a_frozen_database_gets_a_message(store, client, monkeypatch):
+    id, thawed, resolve = escalate(store), threading.Event(), store.resolve
+    monkeypatch.setattr(_app, "PATIENCE", 0.2)
+    monkeypatch.setattr(store, "resolve", lambda *given: thawed.wait(60) and resolve(*given))
+    response = client.post(f"/tickets/{id}", data={"action": "reject", "note": "Long work."})
+    thawed.set()
+    assert (response.status_code, field(response, "note")) == (503, "Long work.")
+    assert "Send the rejection again" in words(response)
+    monkeypatch.undo()
+    client.post(f"/tickets/{id}", data={"action": "reject", "note": "Long work."})
+    assert store.ticket(id).review == Review.reject(note="Long work.")
 
 
 def test_an_outage_hands_the_review_back(postgres, caplog):

@@ -39,15 +39,15 @@ def test_a_ticket_is_found_by_its_input_answer_tags_or_id(store, client):
     question = {"question": "Where is my order A-48211?"}
     wanted = escalate(store, "It shipped to Zürich.", question, {"tenant": "Acme Ltd"})
     other = escalate(store, "It shipped.", {"question": "Where is my order A-48212?"})
-    for text in ("A-48211", "48211", "ZURICH ship", "acme", "tenant=acme order", wanted):
-        response = client.get("/", params={"q": text})
+    for text in ("A-48211", "48211", "ZURICH ship", "acme", "tenant=Acme Ltd", wanted):
+        response = client.get("/inbox", params={"q": text})
         assert (listed(response), total(response)) == ([wanted], 1), text
         assert found(client, text) == [wanted], text
     assert found(client, wanted[:-4].upper()) == [wanted]
     assert found(client, "shipped") == [other, wanted]
-    shown = words(client.get("/?q=48211"))
+    shown = words(client.get("/inbox?q=48211"))
     assert "1 matching open ticket of 2" in shown
-    assert "Where is my order A-48211? It shipped to Zürich. reply Did not pass tone, good" in shown
+    assert "It shipped to Zürich. reply Did not pass tone, good" in shown
 
 
 @on_both_databases
@@ -56,11 +56,13 @@ def test_any_text_can_be_searched_for(store, client):
     texts |= {"हिन्दी": "यह हिन्दी है", "ana@shop.example": "Mail ana@shop.example.", "39.8": 39.8}
     ids = {query: escalate(store, "bad", {"question": text}) for query, text in texts.items()}
     for query, id in ids.items():
-        assert found(client, query) == listed(client.get("/", params={"q": query})) == [id], query
+        assert found(client, query) == listed(client.get("/inbox", params={"q": query})) == [id], (
+            query
+        )
     for query in ('"', "a' OR *:* -- \\", "NEAR(x y)", "%", "_", "\0", "x" * 900, "文注"):
         response = client.get("/decisions", params={"q": query})
         assert (response.status_code, total(response)) == (200, 0), query
-    assert client.get("/", params={"q": "x" * 1001}).status_code == 400
+    assert client.get("/inbox", params={"q": "x" * 1001}).status_code == 400
 
 
 def test_an_id_finds_its_call_in_any_gate(store, client):
@@ -76,7 +78,9 @@ def test_matches_are_counted_and_paged(store, client, monkeypatch, few_calls):
     record(store, 3, ["good kettle"])
     record(store, 1, ["good kettle"], name="zebra")
     made = record(store, 1, ["good kettle"] * 55 + ["good lamp"])[:55]
-    first = client.get(f"/decisions?q=kettle&only=accept&since={NOON - timedelta(days=2):%Y-%m-%d}")
+    first = client.get(
+        f"/decisions?gate=reply&q=kettle&only=accept&since={NOON - timedelta(days=2):%Y-%m-%d}"
+    )
     second = client.get(links(first, "before=")[0])
     assert total(first) == total(second) == 55
     assert listed(first, "decisions") + listed(second, "decisions") == made[::-1]
@@ -134,8 +138,8 @@ def test_decisions_are_filtered(store, client):
         f"revision={revision}": [revised],
         "tag=tenant%3D7": [retried],
         "retried=yes": [retried],
-        "shadow=yes": [shadow],
-        "shadow=no&retried=no&stage=output&q=good": [revised, old],
+        "mode=shadow": [shadow],
+        "mode=live&retried=no&stage=output&q=good": [revised, old],
         "stage=tool_call": [],
     }.items():
         response = client.get(f"/decisions?{query}")
@@ -150,12 +154,12 @@ def test_decisions_are_filtered(store, client):
         ("since=2026-02-01&until=2026-01-01", "swap its two dates"),
         ("stage=outptu", "'output'"),
         ("revision=99999999999999999999", "follow a link"),
-        ("shadow=maybe", "yes"),
+        ("retried=maybe", "yes"),
     ],
 )
 def test_a_bad_filter_is_explained(store, client, query, message):
     escalate(store)
-    for path in ("/", "/decisions"):
+    for path in ("/inbox", "/decisions"):
         response = client.get(f"{path}?{query}")
         assert response.status_code == 400
         assert message in words(response)
@@ -164,10 +168,27 @@ def test_a_bad_filter_is_explained(store, client, query, message):
 def test_no_filter_tells_an_auditor_what_the_machine_thought(store, client):
     blind = audit(store)
     for query in ("criterion=good&result=passed", "bin=17", "only=accept"):
-        assert blind not in client.get(f"/?{query}").text
+        assert blind not in client.get(f"/inbox?{query}").text
         response = client.get(f"/decisions?{query}")
         assert blind not in response.text
         assert "1 of them cannot be listed here" in words(response)
+
+
+@on_both_databases
+def test_resolved_tickets_are_found_by_reviewer_and_by_the_time_of_the_review(store, client):
+    store.clock = NOON - timedelta(days=9)
+    hers, other = escalate(store, "bad kettle"), escalate(store)
+    store.resolve(hers, Review.reject(reviewer="Lena Ortiz"))
+    store.resolve(other, Review.approve(reviewer="Magdalena"))
+    for query, expected in {
+        "reviewer=Lena+Ortiz": [hers],
+        "q=lena": [hers],
+        "ruling=approve": [other],
+        f"since={NOON - timedelta(days=1):%Y-%m-%d}": [other, hers],
+        f"until={NOON - timedelta(days=2):%Y-%m-%d}": [],
+    }.items():
+        assert listed(client.get(f"/inbox?status=resolved&{query}")) == expected, query
+    assert "No open ticket matches 1 resolved ticket does" in words(client.get("/inbox?q=kettle"))
 
 
 @on_both_databases
@@ -178,8 +199,8 @@ def test_resolved_tickets_are_listed_with_ruling_reviewer_and_time(store, client
     for id in reversed(made[1:]):
         store.resolve(id, Review.reject(reviewer="lead"))
     last = store.resolve(made[0], Review.edit("Fixed.", reviewer="night shift"))
-    first = client.get("/?status=resolved&q=answer")
+    first = client.get("/inbox?status=resolved&q=answer")
     assert listed(first) + listed(client.get(links(first, "after=")[0])) == made
     assert "27 matching resolved tickets, latest first" in words(first)
-    assert "answer 0 edited by night shift reply Did not pass brief" in words(first)
+    assert "Fixed. edited by night shift Not yet collected reply brief" in words(first)
     assert last.resolved_at.isoformat() in first.text

@@ -15,7 +15,7 @@ def test_it_serves_loopback_behind_a_new_token_until_interrupted(store, url):
     with serve_command(url) as (process, link), httpx2.Client(trust_env=False, timeout=60) as http:
         address = re.fullmatch(r"(http://127\.0\.0\.1:\d+/)\?token=[\w-]{32}", link)[1]
         assert http.get(address).status_code == 401
-        assert "1 open ticket" in http.get(link, follow_redirects=True).text
+        assert "1 escalation" in http.get(link, follow_redirects=True).text
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=60) == ("", "Press Ctrl+C to stop.\n")
         assert process.returncode == 0

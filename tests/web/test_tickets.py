@@ -2,6 +2,7 @@
 
 import json
 import re
+import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import datetime, time
 from decimal import Decimal
@@ -9,7 +10,7 @@ from uuid import UUID
 
 import pytest
 from click.testing import CliRunner
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, field_validator
 from starlette.testclient import TestClient
 
 from rubricgate import Accept, Criterion, Escalate, Escalated, Outcome, Review, Rubric, checks
@@ -59,7 +60,7 @@ def test_an_edit_that_the_caller_could_not_use_is_refused_everywhere(
     edit = REFUND.model_dump(mode="json") | {key: value}
     page = client.post(f"/tickets/{id}", data={"action": "edit", "output": json.dumps(edit)})
     assert page.status_code == 422
-    assert key in re.search('role="alert">(.*)', page.text)[1]
+    assert key.replace("_", " ") in re.search('data-mistake="output">(.*)', page.text)[1].lower()
     assert json.loads(field(page, "output")) == edit
     api = client.post(f"/api/tickets/{id}/review", json={"action": "edit", "output": edit})
     assert api.status_code == 422
@@ -87,13 +88,13 @@ def test_two_reviewers_are_sent_to_different_tickets(store, url, client):
     colleague = TestClient(create_app(store, token=TOKEN), headers=BEARER)
     client.get(f"/tickets/{first}")
     assert "Someone else has this ticket open" in words(colleague.get(f"/tickets/{first}"))
-    assert words(colleague.get("/")).count("Being reviewed") == 1
+    assert words(colleague.get("/inbox")).count("Being reviewed") == 1
     colleague.get(f"/tickets/{second}")
     approve = {"action": "approve"}
     assert client.post(f"/tickets/{first}", data=approve).url.path == f"/tickets/{third}"
     assert colleague.post(f"/tickets/{second}", data=approve).url.path == f"/tickets/{fourth}"
     assert f"Ticket {fifth}" in terminal(url, typed="q\n").output
-    client.get("/")
+    client.get("/inbox")
     assert f"Ticket {third}" in terminal(url, typed="q\n").output
 
 
@@ -103,14 +104,14 @@ def test_two_reviewers_are_sent_to_different_tickets(store, url, client):
 )
 def test_text_runs_in_its_main_direction(store, client, answer, direction):
     id = escalate(store, answer)
-    for path, places in ((f"/tickets/{id}", 2), ("/", 1), (f"/decisions/{id}", 1)):
+    for path, places in ((f"/tickets/{id}", 2), ("/inbox", 1), (f"/decisions/{id}", 1)):
         found = re.findall(rf'dir="(\w+)"[^<]*>\s*{answer}', client.get(path).text)
         assert found == [direction] * places
 
 
 @on_both_databases
 def test_a_ticket_says_whether_its_caller_waits(store, url, client):
-    assert "The caller is not waiting" in words(client.get(f"/tickets/{escalate(store)}"))
+    assert "Nobody is waiting" in words(client.get(f"/tickets/{escalate(store)}"))
     with ThreadPoolExecutor(2) as pool:
         opened = Future()
         waits = {0.8: Accept(), 0: Escalate(to=lambda t: opened.set_result(t.id), timeout=60)}
@@ -118,12 +119,73 @@ def test_a_ticket_says_whether_its_caller_waits(store, url, client):
         id = opened.result(30)
         try:
             assert "The caller is waiting" in words(client.get(f"/tickets/{id}"))
-            assert words(client.get("/")).count("Caller waiting") == 1
+            assert words(client.get("/inbox")).count("Caller waiting") == 1
             assert "The caller is waiting" in terminal(url, "show", id).output
         finally:
             store.resolve(id, Review.approve())
         assert call.result(30).delivered
-    assert "waiting" not in words(client.get(f"/tickets/{id}"))
+    assert "The caller got this answer on" in words(client.get(f"/decisions/{id}"))
+
+
+def held_tool(store, action):
+    gate = gate_on(store, policy={0.8: Accept(), 0: action}, stage="tool_call")
+    return gate.decide({"amount": 489}, {"tool": "refund"}).id
+
+
+def test_a_review_that_comes_too_late_says_so(store, client):
+    id = held_tool(store, Escalate(timeout=0.05))
+    assert "The caller has gone" in words(client.get(f"/tickets/{id}"))
+    saved = client.post(f"/tickets/{id}", data={"action": "approve"})
+    for page in (saved, client.get(f"/tickets/{id}"), client.get(f"/decisions/{id}")):
+        assert "The caller had gone by then. The tool did not run." in words(page)
+    assert "Too late" in words(client.get("/inbox?status=resolved"))
+
+
+@on_both_databases
+def test_each_end_of_a_ticket_has_its_own_words(store, client):
+    ran, uncollected, withdrawn = (held_tool(store, Escalate()) for _ in range(3))
+    expired = held_tool(store, Escalate(expires=0.001))
+    for id in (ran, uncollected):
+        store.resolve(id, Review.approve())
+    store.claim(ran)
+    store.withdraw(withdrawn)
+    listing = words(client.get("/inbox?status=resolved"))
+    for id, word, text in [
+        (ran, "Ran", "went on to run this tool call"),
+        (uncollected, "Not yet collected", "The tool has not run yet"),
+        (withdrawn, "Withdrawn", "The tool did not run"),
+        (expired, "Expired", "The tool did not run"),
+    ]:
+        assert word in listing
+        assert text in words(client.get(f"/tickets/{id}"))
+    late = client.post(f"/tickets/{expired}", data={"action": "approve"})
+    assert "This ticket is expired, so your review was not saved" in words(late)
+
+
+def test_an_edit_that_the_application_refuses_comes_back_to_be_corrected(store, client):
+    class Reply(BaseModel):
+        order: str
+
+        @field_validator("order")
+        @classmethod
+        def is_known(cls, order):
+            # As a validator that needs the application's own data, which the web app lacks.
+            if threading.current_thread().name.startswith("caller") and order == "ORD2":
+                raise ValueError("there is no such order")
+            return order
+
+    opened = Future()
+    waits = {0.8: Accept(), 0: Escalate(to=lambda t: opened.set_result(t.id), timeout=60)}
+    with ThreadPoolExecutor(1, "caller") as pool:
+        call = pool.submit(gate_on(store, policy=waits).decide, Reply(order="ORD-1"))
+        id = opened.result(30)
+        client.post(f"/tickets/{id}", data={"action": "edit", "output.order": "ORD2"})
+        next(event for event in store.follow("test", timeout=30) if event.ticket.reopened)
+        page = client.get(f"/tickets/{id}")
+        client.post(f"/tickets/{id}", data={"action": "edit", "output.order": "ORD-2"})
+        assert call.result(30).output == Reply(order="ORD-2")
+    assert re.search("This ticket is open again.*no such order", words(page))
+    assert 'value="ORD2"' in page.text
 
 
 def test_the_timeline_shows_what_the_customer_got_meanwhile(store, client):
@@ -147,10 +209,10 @@ def test_a_pending_tool_call_shows_its_tool_and_arguments(store, url, client):
     id = raised.value.ticket.id
     shown = words(client.get(f"/tickets/{id}"))
     assert "The tool has not run" in shown
-    assert 'Tool refund order "A-48211" amount 500' in shown
+    assert "order A-48211 amount 500" in shown
     data = client.get(f"/api/tickets/{id}").json()
     assert (data["stage"], data["tool"]) == ("tool_call", "refund")
-    assert "refund {" in words(client.get("/?stage=tool_call"))
+    assert "refund order: A-48211, amount: 500" in words(client.get("/inbox?stage=tool_call"))
     for output in (terminal(url, "show", id).output, terminal(url, typed="q\n").output):
         assert "Pending call of refund, with the arguments:" in output
         assert '"amount": 500' in output
@@ -164,7 +226,7 @@ def test_spans_are_marked_in_the_answer(store, client):
         page = client.get(
             f"/tickets/{escalate(store, output, scored_by=Rubric(criteria, normalize=True))}"
         )
-        return re.findall(r'<mark title="(.*?)">(.*?)</mark>', page.text)
+        return re.findall(r'<mark title="(.*?)"[^>]*>(.*?)</mark>', page.text)
 
     assert marks("😀 <b> costs $12", ("a", 1, finds((2, 11))), ("b", 1, finds((6, 99)))) == [
         ("a", "&lt;b&gt; "),

@@ -50,13 +50,16 @@ class TokenAccess:
 
     async def admit(self, request: Request) -> None:
         """Raise `HTTPException` unless the request has the token, or the cookie it gives."""
-        if (presented := _bearer(request) or request.scope.get(_IN_LINK)) is not None:
-            if not _same(presented, self._token):
-                raise TokenNeeded(request, "that is not this server's token")
-        elif _same(request.cookies.get(_cookie_name(request), ""), self._session):
+        # A link with an old token does not sign out a browser that has the cookie.
+        if _bearer(request) is None and self._is_signed_in(request):
             _require_same_origin(request)
-        else:
+        elif (presented := _bearer(request) or request.scope.get(_IN_LINK)) is None:
             raise TokenNeeded(request, "a token is needed")
+        elif not _same(presented, self._token):
+            raise TokenNeeded(request, "that is not this server's token")
+
+    def _is_signed_in(self, request: Request) -> bool:
+        return _same(request.cookies.get(_cookie_name(request), ""), self._session)
 
     def _with_links(self, app: ASGIApp) -> ASGIApp:
         async def wrapped(scope: Scope, receive: Receive, send: Send) -> None:

@@ -8,17 +8,24 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from .._gating import AlreadyResolved, Review, Ticket
-from ..store._internal import KINDS, as_data
+from ..store._browsing import fetch_calls
+from ..store._internal import KINDS, as_data, is_blind
 from ._rendering import as_json
-from ._visit import Visit, is_blind
+from ._visit import Visit
 
 _PAGE, _LARGEST_PAGE = 100, 1000
+_PARAMETERS = ("status", "gate", "kind", "tag", "limit", "after")
+_STATUSES = ("open", "resolved", "expired", "withdrawn")
 
 # Left out while they have these values, so that a plain ticket's JSON is what clients have had.
 _OPTIONAL: dict[str, Any] = {
     "stage": "output",
     "tool": None,
     "key": None,
+    "outcome": None,
+    "about": "draft",
+    "expires_at": None,
+    "reopened": None,
     "usage": None,
     "from_fallback": False,
     "spans": [],
@@ -27,7 +34,9 @@ _OPTIONAL: dict[str, Any] = {
 
 def tickets(visit: Visit) -> Response:
     """A page of tickets, with a `Link` header to the next."""
-    status, limit = visit.choice("status", ("open", "resolved")) or "open", _limit(visit)
+    for name in visit.request.query_params.keys() - _PARAMETERS:
+        raise HTTPException(400, f"there is no parameter {name!r}; use {', '.join(_PARAMETERS)}")
+    status, limit = visit.choice("status", _STATUSES) or "open", _limit(visit)
     filters: dict[str, Any] = {"gate": visit.param("gate"), "kind": visit.choice("kind", KINDS)}
     filters["status"] = status
     try:
@@ -41,12 +50,12 @@ def tickets(visit: Visit) -> Response:
         paging = {"limit": limit, "after": found[limit - 1].id}
         following = visit.link("/api/tickets", **filters, tag=tags, **paging)
         headers["Link"] = f'<{following}>; rel="next"'
-    return as_json([_described(ticket) for ticket in found[:limit]], headers=headers)
+    return as_json(_described(visit, found[:limit]), headers=headers)
 
 
 def ticket(visit: Visit) -> Response:
     """One ticket."""
-    return as_json(_described(visit.store.ticket(visit.id)))
+    return as_json(_described(visit, [visit.store.ticket(visit.id)])[0])
 
 
 def review(visit: Visit) -> Response:
@@ -57,10 +66,15 @@ def review(visit: Visit) -> Response:
         raise HTTPException(400, f"the body is not JSON: {error}") from None
     try:
         given = Review.from_dict(data)
+        # Reviews that are already stored may have these, so `Review` itself must allow them.
+        if isinstance(given.scores.get("overall"), bool):
+            raise ValueError("the overall score must be a number from 0 to 1")
+        if isinstance(given.output, str) and not given.output.strip():
+            raise ValueError("the edit is empty; to give no answer, reject the ticket")
         signed = replace(given, reviewer=visit.reviewer or given.reviewer)
-        return as_json(_described(visit.store.resolve(visit.id, signed)))
+        return as_json(_described(visit, [visit.store.resolve(visit.id, signed)])[0])
     except AlreadyResolved as lost:
-        return as_json({"error": str(lost), "ticket": _described(lost.ticket)}, 409)
+        return as_json({"error": str(lost), "ticket": _described(visit, [lost.ticket])[0]}, 409)
     except (ValueError, RecursionError) as error:
         raise HTTPException(422, str(error)) from None
 
@@ -72,9 +86,15 @@ def _limit(visit: Visit) -> int:
     return int(text)
 
 
-def _described(ticket: Ticket) -> dict[str, Any]:
+def _described(visit: Visit, found: list[Ticket]) -> list[dict[str, Any]]:
+    closed = [each.id for each in found if each.kind == "escalation" and each.status != "open"]
+    outcomes = {call.id: call.outcome for call in fetch_calls(visit.store, closed)}
+    return [_data(each, outcomes.get(each.id)) for each in found]
+
+
+def _data(ticket: Ticket, outcome: str | None) -> dict[str, Any]:
     hidden: dict[str, Any] = {"reason": None, "score": None, "attempt": None, "attempts": []}
-    data = as_data(ticket) | (hidden if is_blind(ticket) else {})
+    data = as_data(ticket) | {"outcome": outcome} | (hidden if is_blind(ticket) else {})
     attempts = data["attempts"]
     for part in (data, *attempts, *(c for each in attempts for c in each["criteria"].values())):
         for name, usual in _OPTIONAL.items():

@@ -3,38 +3,45 @@
 import re
 import secrets
 from collections.abc import Callable
+from pathlib import Path
 
+import anyio
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
+from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.routing import Route
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..store import Store, StoreError
 from ..store._internal import NotFound
-from . import _api, _calibration, _dashboard, _decisions, _inbox
+from . import _api, _calibration, _call_pages, _dashboard, _ticket_pages
 from ._access import Authenticate, HostAccess, TokenAccess, set_cookie
-from ._assets import asset_routes
-from ._rendering import compile_templates, failure
+from ._rendering import PLOTLY, compile_templates, failure
 from ._visit import Visit, is_api
 
 MAX_BODY_SIZE = 2 * 1024 * 1024
+PATIENCE = 8
+"""Seconds after which a visitor is told that the database is not answering."""
 
 _VIEWER_COOKIE = "rubricgate-viewer"
 _VIEWER = re.compile("[0-9a-f]{16}")
 
 _VIEWS: list[tuple[str, str, Callable[[Visit], Response]]] = [
-    ("GET", "/", _inbox.inbox),
-    ("GET", "/tickets/{id}", _inbox.ticket),
-    ("POST", "/tickets/{id}", _inbox.review),
-    ("GET", "/tickets/{id}/next", _inbox.next_ticket),
+    ("GET", "/", _dashboard.overview),
+    ("GET", "/inbox", _ticket_pages.inbox),
+    ("GET", "/tickets/{id}", _ticket_pages.ticket),
+    ("POST", "/tickets/{id}", _ticket_pages.review),
+    ("POST", "/tickets/{id}/check", _ticket_pages.check),
+    ("GET", "/tickets/{id}/next", _ticket_pages.next_ticket),
     ("GET", "/dashboard", _dashboard.dashboard),
-    ("GET", "/decisions", _decisions.decisions),
-    ("GET", "/decisions/{id}", _decisions.decision),
+    ("GET", "/decisions", _call_pages.decisions),
+    ("GET", "/decisions/{id}", _call_pages.decision),
+    ("GET", "/conversation", _call_pages.conversation),
     ("GET", "/calibration", _calibration.calibration),
     ("GET", "/api/tickets", _api.tickets),
     ("GET", "/api/tickets/{id}", _api.ticket),
@@ -44,7 +51,7 @@ _VIEWS: list[tuple[str, str, Callable[[Visit], Response]]] = [
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
-        "form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
     ),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
@@ -89,18 +96,32 @@ def create_app(
             body = await _read_body(request, max_body_size)
             known = _VIEWER.fullmatch(request.cookies.get(_VIEWER_COOKIE, ""))
             viewer = known[0] if known else secrets.token_hex(8)
-            response = await run_in_threadpool(view, Visit(request, store, reviewer, viewer, body))
+            response = await _answer(view, Visit(request, store, reviewer, viewer, body))
             if not known and not is_api(request):
                 set_cookie(response, request, _VIEWER_COOKIE, viewer)
             return response
 
         return Route(path, endpoint, methods=[method], name=view.__name__)
 
+    folder = Path(__file__).with_name("static")
+    files = StaticFiles(directory=folder, packages=[("plotly", PLOTLY.name)])
+    compressed = [Middleware(GZipMiddleware, compresslevel=5)]
     return Starlette(
-        routes=[*(route(*view) for view in _VIEWS), *asset_routes()],
+        routes=[*(route(*view) for view in _VIEWS), Mount("/static", files, middleware=compressed)],
         middleware=[Middleware(_with_headers), *access.middleware],
-        exception_handlers=dict.fromkeys((HTTPException, NotFound, StoreError), failure),
+        exception_handlers={HTTPException: failure},
     )
+
+
+async def _answer(view: Callable[[Visit], Response], visit: Visit) -> Response:
+    """No driver's timeout covers a database that has frozen, so its thread is left behind."""
+    error: Exception = StoreError(f"the store did not answer within {PATIENCE} seconds")
+    with anyio.move_on_after(PATIENCE):
+        try:
+            return await anyio.to_thread.run_sync(view, visit, abandon_on_cancel=True)
+        except (NotFound, StoreError) as raised:
+            error = raised
+    return failure(visit.request, error, visit.body)
 
 
 def _access_for(token: str | None, authenticate: Authenticate | None) -> TokenAccess | HostAccess:

@@ -1,33 +1,45 @@
 """The page on how well a gate's scores agree with people."""
 
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import Any
 
 from starlette.responses import Response
 
 from .. import analysis
-from ..store._browsing import CallFilter, Revision, fetch_calls, gate_revisions, latest_call
+from ..store._browsing import (
+    CallFilter,
+    Deployment,
+    Revision,
+    deployment_revisions,
+    fetch_calls,
+    latest_call,
+)
 from . import _charts as charts
-from ._filters import chosen_gate, whole_number
 from ._rendering import page
-from ._visit import Visit
+from ._visit import Visit, chosen_deployment, whole_number
 
 PAGE = 50
+_PRESETS = {"7": "7 days", "30": "30 days", "all": "All time"}
 
 
 def calibration(visit: Visit) -> Response:
-    """The figures of `calibrate`, for the live revision unless another is chosen."""
-    gates, gate = chosen_gate(visit)
-    revisions = [] if gate is None else gate_revisions(visit.store, gate)
-    by_id = {str(revision.id): revision for revision in revisions}
-    latest = latest_call(visit.store, CallFilter(gate=gate)) if gate is not None else None
-    live = by_id[str(latest.revision)] if latest else None
-    revision = by_id.get(visit.param("revision") or "", live)
-    found = _calibrate(visit, gate, revision)
+    """The figures of `calibrate`, for a deployment's current revision unless another is chosen."""
+    gates, known, deployment = chosen_deployment(visit)
+    days = visit.choice("days", _PRESETS) or "all"
+    revisions, current, revision, found = [], None, None, None
+    scope: dict[str, Any] = {"gate": visit.param("gate")}
+    if deployment is not None:
+        revisions = deployment_revisions(visit.store, deployment)
+        by_id = {str(each.id): each for each in revisions}
+        if latest := latest_call(visit.store, CallFilter(**deployment._asdict())):
+            current = by_id[str(latest.revision)]
+        if revision := by_id.get(visit.param("revision") or "", current):
+            found = _calibrate(visit, deployment, revision, days)
+        scope = deployment._asdict() | {"revision": revision and revision.id, "days": days}
     agreements: dict[str | None, analysis.Agreement] = {}
     if found is not None:
         agreements = dict([(None, found.overall), *found.criteria.items()])
-    scope: dict[str, Any] = {"gate": gate, "revision": None if revision is None else revision.id}
     if (dot := visit.param("dot")) and (part := agreements.get(visit.param("criterion"))):
         scope |= {"criterion": visit.param("criterion"), "dot": dot}
         return _reviews(visit, charts.reviews_at(part, dot), scope)
@@ -41,23 +53,28 @@ def calibration(visit: Visit) -> Response:
         visit.request,
         "calibration",
         gates=gates,
-        gate=gate,
+        gate=scope["gate"],
+        scope=scope,
+        deployment=deployment,
+        deployments=known,
+        presets=_PRESETS,
         revisions=revisions,
         revision=revision,
-        is_retired=revision != live,
+        is_retired=revision != current,
         found=found,
         plots=plots,
     )
 
 
 def _calibrate(
-    visit: Visit, gate: str | None, revision: Revision | None
+    visit: Visit, deployment: Deployment, revision: Revision, days: str
 ) -> analysis.Calibration | None:
-    """`None` if the revision has no review yet."""
-    if revision is None:
-        return None
+    """`None` if the revision has no review in the period."""
+    since = None if days == "all" else datetime.now(UTC) - timedelta(days=int(days))
     try:
-        return analysis.calibrate(store=visit.store, gate=gate, fingerprint=revision.fingerprint)
+        return analysis.calibrate(
+            store=visit.store, **deployment._asdict(), fingerprint=revision.fingerprint, since=since
+        )
     except ValueError:
         return None
 

@@ -4,19 +4,37 @@ import html
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import cycle, groupby, pairwise
 from typing import Any, NamedTuple, TypeAlias, get_args
 
 from .._base import counted
 from .._gating import ActionName
 from ..analysis import Agreement
-from ..store._browsing import BINS, BackfillPoint, CallGroup, Revision, ScoreGroup, Timeline
-from ._alarms import Incident
+from ..analysis._internal import Alarm
+from ..store._browsing import (
+    BINS,
+    BackfillPoint,
+    CallGroup,
+    Deployment,
+    Revision,
+    Rulings,
+    ScoreGroup,
+    Timeline,
+)
 from ._visit import Visit, query_string
 
 Figure: TypeAlias = dict[str, Any]
 
 _LONGEST_LABEL = 32
+_MOST_CAPTIONS = 8
+_LEFT_MARGIN = 58  # The same for all charts over time, so that their dates line up.
+_CROWDED = 0.2  # Captions closer than this share of the axis take turns in two rows.
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_BACKFILL_COLOURS = ("--backfill", "--backfill-2", "--backfill-3", "--backfill-4")
+_WHEN = "%{x|%e %b %Y, %H:%M}<extra></extra>"
+_WIDTH = 1 / BINS
+_VETOED_BIN = -4  # To the left of the scores.
 
 
 class CallLinks(NamedTuple):
@@ -26,11 +44,34 @@ class CallLinks(NamedTuple):
     """
 
     visit: Visit
-    gate: str
+    deployment: Deployment
 
-    def to(self, **filters: Any) -> str:
-        """The list of the gate's calls that pass these filters."""
-        return self.visit.link("/decisions", gate=self.gate, **filters)
+    def to(self, path: str = "/decisions", **filters: Any) -> str:
+        """The list of the deployment's calls, or tickets, that pass these filters."""
+        return self.visit.link(path, **self.deployment._asdict(), **filters)
+
+
+class Incident(NamedTuple):
+    """Drift alarms that overlap in time, and have either all ended or not.
+
+    Attributes:
+        kind: `score` if scores fell, `reviews` if reviewers approved less, and `unscored` if more
+            calls could not be scored.
+        alarms: In the order in which they began.
+    """
+
+    kind: str
+    alarms: list[Alarm]
+
+    @property
+    def began(self) -> datetime:
+        """When the first of its alarms began."""
+        return self.alarms[0].began
+
+    @property
+    def ended(self) -> datetime | None:
+        """When the last of its alarms ended, or `None` while they last."""
+        return max((alarm.ended for alarm in self.alarms if alarm.ended), default=None)
 
 
 def label(text: str) -> str:
@@ -62,12 +103,6 @@ def caption(x: Any, text: str, row: int = 0) -> Figure:
     return {"x": x, "text": text, "showarrow": False, **place}
 
 
-_MOST_CAPTIONS = 8
-_LEFT_MARGIN = 58  # The same for all charts over time, so that their dates line up.
-_CROWDED = 0.2  # Captions closer than this share of the axis take turns in two rows.
-_EPOCH = datetime.fromtimestamp(0, UTC)
-
-
 class Mark(NamedTuple):
     """Something that happened. `text` is already escaped."""
 
@@ -81,19 +116,18 @@ def new_revisions(revisions: Iterable[Revision]) -> list[Mark]:
     return [Mark(each.policies[0].since, label(each.label)) for each in revisions if each.policies]
 
 
-def policy_changes(timeline: Timeline, revisions: Iterable[Revision]) -> Iterator[Mark]:
-    """Where the gate began to act differently on the same scores, or to act at all."""
+def policy_changes(revisions: Iterable[Revision]) -> Iterator[Mark]:
+    """Where the gate began to act differently on the same scores."""
     policies = sorted((p for each in revisions for p in each.policies), key=lambda p: p.since)
     for old, new in pairwise(policies):
         if old.routing != new.routing:
             yield Mark(new.since, "New policy")
-    yield from (Mark(at, "Went live") for at in timeline.went_live)
 
 
 def drops(incidents: Iterable[Incident]) -> Iterator[Mark]:
     """Where scores began to fall or errors to rise, and where they recovered."""
     for incident in incidents:
-        text = "Errors" if incident.is_outage else "Drop"
+        text = "Errors" if incident.kind == "unscored" else "Drop"
         yield Mark(incident.began, text, "--reject" if incident.ended is None else "--muted")
         if incident.ended is not None:
             yield Mark(incident.ended, "Recovered", "--accept")
@@ -111,7 +145,10 @@ def time_layout(timeline: Timeline, marks: Iterable[Mark]) -> Figure:
     captions, row, previous = [], 0, None
     for mark in shown[-_MOST_CAPTIONS:]:
         row = 1 - row if previous and mark.at - previous < (end - start) * _CROWDED else 0
-        captions.append(caption(time_of(mark.at), mark.text, row))
+        # Near an end of the axis, a centred caption would be cut off.
+        share = (mark.at - start) / (end - start)
+        anchor = "left" if share < 1 / 3 else "right" if share > 2 / 3 else "center"
+        captions.append(caption(time_of(mark.at), mark.text, row) | {"xanchor": anchor})
         previous = mark.at
     return {
         "xaxis": {"type": "date", "range": [time_of(start), time_of(end)], "showgrid": False},
@@ -119,10 +156,6 @@ def time_layout(timeline: Timeline, marks: Iterable[Mark]) -> Figure:
         "shapes": shapes,
         "annotations": captions,
     }
-
-
-_BACKFILL_COLOURS = ("--backfill", "--backfill-2", "--backfill-3", "--backfill-4")
-_WHEN = "%{x|%e %b %Y, %H:%M}<extra></extra>"
 
 
 class _Mean(NamedTuple):
@@ -136,11 +169,12 @@ def scores_over_time(
     timeline: Timeline,
     groups: Sequence[CallGroup],
     backfilled: Sequence[BackfillPoint],
+    rulings: Sequence[Rulings],
     revisions: Mapping[int, Revision],
-    incidents: Sequence[Incident],
     links: CallLinks,
+    marks: Sequence[Mark],
 ) -> Figure:
-    """Mean scores above. Below, on an axis of their own, the calls that a mean says nothing of."""
+    """Means and audits above. Below, on an axis of their own, unscored and vetoed calls."""
     lines = _Lines(timeline, revisions)
     first = _means((g for g in groups if g.first_scored), lambda g: g.first_score)
     data = [lines.live("First attempt", first, "--brand", links.to(scored=True, attempt="first"))]
@@ -148,20 +182,25 @@ def scores_over_time(
         final = _means((g for g in groups if g.scored), lambda g: g.score)
         data.append(lines.live("After retries", final, "--accept", links.to(scored=True)))
     by_revision = groupby(backfilled, lambda point: point.revision)
-    for (id, points), colour in zip(by_revision, cycle(_BACKFILL_COLOURS)):
-        link = links.to(backfill=id, scored=True, attempt="first")
-        others = sum(mean.calls for mean in first if mean.revision != id)
-        data += lines.backfilled(list(points), colour, link, others)
-    marks = [*policy_changes(timeline, revisions.values()), *drops(incidents)]
-    layout = time_layout(timeline, [*new_revisions(revisions.values()), *marks])
-    layout["yaxis"] = {"range": [-0.04, 1.04], "dtick": 0.25, "tickformat": ".2f"}
+    unscored, vetoed = (g for g in groups if not g.scored), (g for g in groups if g.vetoed)
     apart = [
-        ("Not fully scored", "unscored", _by_slot(g for g in groups if not g.scored)),
-        ("Vetoed", "vetoed", _by_slot(g for g in groups if g.vetoed)),
+        ("Not fully scored", "--unscored", links.to(only="unscored"), _by_slot(unscored)),
+        ("Vetoed", "--vetoed", links.to(only="vetoed"), _by_slot(vetoed)),
     ]
-    if apart := [each for each in apart if each[2]]:
-        for place, (name, only, calls) in enumerate(apart):
-            bars = _bars(timeline, name, calls, f"--{only}", links.to(only=only), place, len(apart))
+    for (id, grouped), colour in zip(by_revision, cycle(_BACKFILL_COLOURS)):
+        points, others = list(grouped), sum(mean.calls for mean in first if mean.revision != id)
+        data += lines.backfilled(points, colour, links.to(backfill=id, scored=True), others)
+        vetoes = Counter({point.slot: point.vetoed for point in points if point.vetoed})
+        link = links.to(backfill=id, scored=True, only="vetoed")
+        apart.append((f"{label(revisions[id].label)} would have vetoed", colour, link, vetoes))
+    if audits := [slot for slot in rulings if slot.kind == "audit"]:
+        link = links.to("/inbox", status="resolved", kind="audit", only="accept", by="call")
+        data.append(lines.audits(audits, link))
+    layout = time_layout(timeline, marks)
+    layout["yaxis"] = {"range": [-0.04, 1.04], "dtick": 0.25, "tickformat": ".2f"}
+    if apart := [each for each in apart if each[-1]]:
+        for place, (name, colour, link, calls) in enumerate(apart):
+            bars = _bars(timeline, name, calls, colour, link, place, len(apart))
             data.append(bars | {"yaxis": "y2", "hovertemplate": f"{name}: %{{y:,}}<br>{_WHEN}"})
         _add_lower_axis(layout, max(max(calls.values()) for *_, calls in apart))
     return {"data": data, "layout": layout}
@@ -199,6 +238,16 @@ class _Lines(NamedTuple):
     def live(self, name: str, means: list[_Mean], colour: str, link: str) -> Figure:
         return self._line(name, means, colour, link, self._live_point)
 
+    def audits(self, slots: list[Rulings], link: str) -> Figure:
+        """The share of audited calls that reviewers approved."""
+        shares = [
+            _Mean(0, each.slot, each.reviewed, each.approved / each.reviewed) for each in slots
+        ]
+        name, point = "Audits that reviewers approved", partial(self._slot_point, "audit")
+        line = self._line(name, shares, "--escalate", link, point)
+        line["line"] |= {"dash": "dash", "width": 1.5}
+        return line | {"hovertemplate": f"Reviewers approved %{{y:.0%}} of %{{text}}<br>{_WHEN}"}
+
     def backfilled(
         self, points: list[BackfillPoint], colour: str, link: str, live_calls: int
     ) -> Iterator[Figure]:
@@ -207,10 +256,14 @@ class _Lines(NamedTuple):
         new = [_Mean(p.revision, p.slot, p.calls, p.mean) for p in points]
         series = [(f"Backfilled with {version}", new, "dot", "diamond-open")]
         if sum(point.calls for point in points) < live_calls:
-            old = [_Mean(p.revision, p.slot, p.calls, p.live_mean) for p in points]
+            old = [
+                _Mean(p.revision, p.slot, p.calls, p.live_mean)
+                for p in points
+                if p.live_mean is not None
+            ]
             series.append((f"The same calls before {version}", old, "solid", "circle"))
         for name, means, dash, symbol in series:
-            line = self._line(name, means, colour, link, self._backfilled_point)
+            line = self._line(name, means, colour, link, partial(self._slot_point, "call"))
             line["line"] |= {"dash": dash, "width": 1.5}
             line["marker"] |= {"symbol": symbol, "size": 7 if dash == "dot" else 4}
             yield line | {"hovertemplate": f"{name}: {line['hovertemplate']}"}
@@ -257,35 +310,28 @@ class _Lines(NamedTuple):
         filters = query_string(since=since, until=until, revision=revision.id)
         return start + (until - start) / 2, text, filters
 
-    def _backfilled_point(self, mean: _Mean) -> tuple[datetime, str, str]:
+    def _slot_point(self, noun: str, mean: _Mean) -> tuple[datetime, str, str]:
         since, until = self.timeline.bounds(mean.slot)
         filters = query_string(since=since, until=until)
-        return since + (until - since) / 2, counted(mean.calls, "call"), filters
+        return since + (until - since) / 2, counted(mean.calls, noun), filters
 
 
 def actions_over_time(
-    timeline: Timeline,
-    groups: Sequence[CallGroup],
-    revisions: Mapping[int, Revision],
-    links: CallLinks,
-) -> dict[bool, Figure]:
-    """Each action's share of the live calls (under `False`) and of the shadow calls (`True`)."""
-    figures = {}
-    for shadow in sorted({group.shadow for group in groups}):
-        own = [group for group in groups if group.shadow == shadow]
-        totals, data = _by_slot(own), []
-        for action in get_args(ActionName):
-            if calls := _by_slot(group for group in own if group.action == action):
-                shares = {slot: round(count / totals[slot], 4) for slot, count in calls.items()}
-                name, link = action.capitalize(), links.to(only=action, shadow=shadow)
-                bars = _bars(timeline, name, shares, f"--{action}", link)
-                bars["hovertext"] = [f"{calls[s]:,} of {counted(totals[s], 'call')}" for s in calls]
-                bars["hovertemplate"] = f"{name} %{{y:.1%}}: %{{hovertext}}<br>{_WHEN}"
-                data.append(bars)
-        layout = time_layout(timeline, policy_changes(timeline, revisions.values()))
-        layout["yaxis"] = {"range": [0, 1], "dtick": 0.25, "tickformat": ".0%"}
-        figures[shadow] = {"data": data, "layout": layout | {"barmode": "stack"}}
-    return figures
+    timeline: Timeline, groups: Sequence[CallGroup], marks: Sequence[Mark], links: CallLinks
+) -> Figure:
+    """Each action's share of the calls."""
+    totals, data = _by_slot(groups), []
+    for action in get_args(ActionName):
+        if calls := _by_slot(group for group in groups if group.action == action):
+            shares = {slot: round(count / totals[slot], 4) for slot, count in calls.items()}
+            name = action.capitalize()
+            bars = _bars(timeline, name, shares, f"--{action}", links.to(only=action))
+            bars["hovertext"] = [f"{calls[s]:,} of {counted(totals[s], 'call')}" for s in calls]
+            bars["hovertemplate"] = f"{name} %{{y:.1%}}: %{{hovertext}}<br>{_WHEN}"
+            data.append(bars)
+    layout = time_layout(timeline, marks)
+    layout["yaxis"] = {"range": [0, 1], "dtick": 0.25, "tickformat": ".0%"}
+    return {"data": data, "layout": layout | {"barmode": "stack"}}
 
 
 def _bars(
@@ -312,10 +358,6 @@ def _bars(
     }
 
 
-_WIDTH = 1 / BINS
-_VETOED_BIN = -4  # To the left of the scores.
-
-
 def distribution(
     timeline: Timeline,
     groups: Sequence[ScoreGroup],
@@ -323,15 +365,17 @@ def distribution(
     latest_policy: int,
     links: CallLinks,
 ) -> Figure:
-    """The live calls or, if there is none, the shadow calls. Vetoed calls are drawn apart."""
-    shadow = all(group.shadow for group in groups)
-    groups = [group for group in groups if group.shadow == shadow]
+    """How a revision's scores are spread, by what the gate did. Vetoed calls are drawn apart."""
     total = sum(group.calls for group in groups)
     bands = {policy.id: policy.description["bands"] for policy in revision.policies}
     latest = bands[latest_policy]
     earlier = [bands[group.policy] for group in groups if bands[group.policy] != latest]
-    scope = {"since": timeline.since, "until": timeline.until, "revision": revision.id}
-    scope |= {"shadow": shadow, "scored": True}
+    scope: dict[str, Any] = {
+        "since": timeline.since,
+        "until": timeline.until,
+        "revision": revision.id,
+    }
+    scope |= {"scored": True}
     data = []
     if vetoed := [group for group in groups if group.vetoes]:
         names = ", ".join(dict.fromkeys(name for group in vetoed for name in group.vetoes))

@@ -1,6 +1,7 @@
-"""A gate's dashboard: its risk, and what it did in a period beside the period before."""
+"""The overview of all gates, and a deployment's dashboard beside the period before."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -8,141 +9,282 @@ from starlette.responses import Response
 
 from .. import analysis
 from ..analysis._internal import cost_of
+from ..store import Store
 from ..store import _browsing as browsing
-from ..store._browsing import BackfillPoint, CallFilter, CallGroup, Revision, Timeline
+from ..store._browsing import BackfillPoint, CallFilter, CallGroup, Deployment, Revision, Timeline
 from . import _charts as charts
-from ._alarms import incidents
-from ._figures import Periods, action_tiles, mean_score, scoring_tiles, total
-from ._filters import chosen_gate, period
+from ._charts import Incident
 from ._rendering import page
-from ._visit import Visit
+from ._visit import Visit, chosen_deployment, period
 
 _PRESETS = {"1": "24 hours", "7": "7 days", "30": "30 days", "90": "90 days", "all": "All time"}
 _LATEST_CALLS = 8
+_ACTIONS = {
+    "accept": ("Accepted", "Would accept"),
+    "retry": ("Asked to retry", "Would retry"),
+    "fallback": ("Fell back", "Would fall back"),
+    "escalate": ("Escalated", "Would escalate"),
+    "reject": ("Rejected", "Would reject"),
+}
 
 
-class Period(NamedTuple):
-    """From `since` to just before `until`. These are also the names of the lists' filters."""
-
-    since: datetime
-    until: datetime
+def overview(visit: Visit) -> Response:
+    """Every gate by stage, with what it stops and the rules that do it."""
+    days = visit.choice("days", _PRESETS) or "30"
+    since = None if days == "all" else datetime.now(UTC) - timedelta(days=int(days))
+    return page(
+        visit.request,
+        "overview",
+        deployments=browsing.deployments(visit.store),
+        tallies=browsing.tallies(visit.store, CallFilter(since=since)),
+        waiting=browsing.open_ticket_counts(visit.store),
+        presets=_PRESETS,
+        days=days,
+        since=since,
+    )
 
 
 def dashboard(visit: Visit) -> Response:
-    """The figures and charts of the chosen gate, period and revision."""
-    gates, gate = chosen_gate(visit)
+    """The figures and charts of the chosen deployment, period and revision."""
+    gates, known, deployment = chosen_deployment(visit)
     dates = {name: visit.param(name) for name in ("since", "until")}
     days = None if any(dates.values()) else visit.choice("days", _PRESETS) or "30"
-    values = {} if gate is None else _gate_values(visit, gate, days)
     return page(
         visit.request,
         "dashboard",
         gates=gates,
-        gate=gate,
+        gate=visit.param("gate") if deployment is None else deployment.gate,
+        deployment=deployment,
+        deployments=known,
         presets=_PRESETS,
         chosen={"days": days, **dates},
-        **values,
+        **({} if deployment is None else _values(visit, deployment, known, days)),
     )
 
 
-def _gate_values(visit: Visit, gate: str, days: str | None) -> dict[str, Any]:
-    store = visit.store
-    if (live := browsing.latest_call(store, CallFilter(gate=gate))) is None:
+def _values(
+    visit: Visit, deployment: Deployment, known: list[Deployment], days: str | None
+) -> dict[str, Any]:
+    store, everything = visit.store, CallFilter(**deployment._asdict())
+    if (latest := browsing.latest_call(store, everything)) is None:
         return {}
     since, until = period(visit)
     # The clock of the machine that records may be ahead of this one's.
-    now = max(datetime.now(UTC), live.at + timedelta(microseconds=1))
+    now = max(datetime.now(UTC), latest.at + timedelta(microseconds=1))
     until = min(until or now, now)
     if days is not None and days != "all":
         since = now - timedelta(days=int(days))
-    timeline = browsing.timeline_of(store, gate, since, until)
-    before = _period_before(since, timeline)
-    periods = Periods(
-        browsing.call_groups(store, gate, timeline.since, until, timeline.step),
-        browsing.call_groups(store, gate, *before) if before else [],
-    )
-    backfilled = browsing.backfill_points(store, timeline)
-    known = browsing.gate_revisions(store, gate, {point.revision for point in backfilled})
-    revisions = {revision.id: revision for revision in known}
-    used = [revisions[id] for id in revisions if any(g.revision == id for g in periods.now)]
+    revisions = {each.id: each for each in browsing.deployment_revisions(store, deployment)}
+    first_call = min(each.policies[0].since for each in revisions.values())
+    timeline = browsing.timeline_of(store, replace(everything, since=since), first_call, until)
+    scope = replace(everything, since=timeline.since, until=until)
+    groups = browsing.call_groups(store, scope, timeline.step)
+    used = [each for each in revisions.values() if any(g.revision == each.id for g in groups)]
     asked = next((each.id for each in used if str(each.id) == visit.param("revision")), None)
-    in_period = CallFilter(gate=gate, since=timeline.since, until=until, revision=asked)
-    last = browsing.latest_call(store, in_period) if used else None
-    revision = revisions[(last or live).revision]
+    last = browsing.latest_call(store, replace(scope, revision=asked)) if used else None
+    revision = revisions[(last or latest).revision]
+    incidents = _incidents(store, deployment, revision)
     values: dict[str, Any] = {
-        "risk": analysis.risk(store, gate),
-        "live_revision": revisions[live.revision],
+        "risk": None if deployment.mode == "replayed" else _risk(store, deployment),
+        "current_revision": revisions[latest.revision],
         "revision": revision,
-        "incidents": incidents(store, gate, revision),
+        "incidents": incidents,
         "timeline": timeline,
     }
     if last is None:
         return values
-    calls = charts.CallLinks(visit, gate)
+
+    earlier = _period_before(scope, since, timeline)
+    periods = Periods(groups, browsing.call_groups(store, earlier) if earlier else [])
+    earlier = earlier if periods.before else None
+    backfilled = browsing.backfill_points(store, scope, timeline.step)
+    ids = {point.revision for point in backfilled}
+    backfills = {each.id: each for each in browsing.gate_revisions(store, deployment.gate, ids)}
+    rulings = browsing.rulings(store, scope, timeline.step)
+    tallies = browsing.tallies(store, CallFilter(gate=deployment.gate, since=since, until=until))
+    links = charts.CallLinks(visit, deployment)
+    marks = list(charts.policy_changes(revisions.values()))
+    marks += _went_live(store, deployment, known, first_call)
+    score_groups = browsing.score_groups(store, scope, revision)
     return values | {
-        **_totals(periods, used),
-        **_revision_values(visit, timeline, before, revision, last.policy),
-        "period": Period(timeline.since, until)._asdict(),
-        "before": before._asdict() if before and periods.before else None,
-        "cost": cost_of(store, gate, timeline.since, until),
-        "cost_before": cost_of(store, gate, *before) if before and periods.before else None,
+        **_tiles(periods, revisions, is_live=deployment.mode == "live"),
+        **_before(store, deployment, earlier, periods, revisions),
+        "period": {"since": timeline.since, "until": until},
+        "is_before_whole": earlier is not None and _length(earlier) == _length(scope),
+        "tallies": tallies,
+        "revision_tally": browsing.tallies(store, replace(scope, revision=revision.id))[deployment],
+        "rulings": _by_kind(rulings),
+        "cost": cost_of(store, deployment, timeline.since, until),
         "revisions": used,
-        "means": [
-            mean_score(part) for part in periods.narrowed(lambda g: g.revision == revision.id)
-        ],
-        "backfills": list(_backfill_sizes(backfilled, periods.now, revisions)),
+        "mean": _mean_score([group for group in groups if group.revision == revision.id]),
+        "backfills": list(_backfill_sizes(backfilled, groups, backfills)),
         "score_chart": charts.scores_over_time(
-            timeline, periods.now, backfilled, revisions, values["incidents"], calls
+            timeline,
+            groups,
+            backfilled,
+            rulings,
+            backfills | revisions,
+            links,
+            [*charts.new_revisions(revisions.values()), *marks, *charts.drops(incidents)],
         ),
-        "action_charts": charts.actions_over_time(timeline, periods.now, revisions, calls),
-        "latest": browsing.find_calls(
-            store, CallFilter(gate=gate, until=until), before=None, limit=_LATEST_CALLS
-        ).calls,
+        "action_chart": charts.actions_over_time(timeline, groups, marks, links),
+        "distribution_chart": charts.distribution(
+            timeline, score_groups, revision, last.policy, links
+        ),
+        "latest": browsing.find_calls(store, scope, before=None, limit=_LATEST_CALLS).calls,
     }
 
 
-def _period_before(since: datetime | None, timeline: Timeline) -> Period | None:
-    """The period of the same length just before, unless part of it has been pruned."""
-    if since is None or since >= timeline.until:
+def _risk(store: Store, deployment: Deployment) -> analysis.Risk:
+    return analysis.risk(store, deployment.gate, stage=deployment.stage, mode=deployment.mode)
+
+
+def _went_live(
+    store: Store, deployment: Deployment, known: list[Deployment], first_call: datetime
+) -> list[charts.Mark]:
+    """The first live call, if calls in shadow mode came before it."""
+    in_shadow = deployment._replace(mode="shadow")
+    if deployment.mode != "live" or in_shadow not in known:
+        return []
+    earlier = browsing.latest_call(store, CallFilter(**in_shadow._asdict(), until=first_call))
+    return [] if earlier is None else [charts.Mark(first_call, "Went live")]
+
+
+def _period_before(
+    scope: CallFilter, since: datetime | None, timeline: Timeline
+) -> CallFilter | None:
+    """The period of the same length just before, or the part of it that the store has."""
+    if since is None or not timeline.known_from < since < timeline.until:
         return None
-    start = max(since - (timeline.until - since), datetime.fromtimestamp(0, UTC) + timedelta(366))
-    is_pruned = timeline.pruned_before is not None and start < timeline.pruned_before
-    return None if is_pruned else Period(start, since)
+    length = min(timeline.until - since, since - timeline.known_from)
+    return replace(scope, since=since - length, until=since)
 
 
-def _totals(periods: Periods, used: list[Revision]) -> dict[str, Any]:
-    return {
-        "calls": [total(groups) for groups in periods],
-        "scoring_tiles": scoring_tiles(periods, can_veto=any(each.required for each in used)),
-        "live_tiles": action_tiles(periods, shadow=False),
-        "shadow_tiles": action_tiles(periods, shadow=True),
-        "settled_early": total([g for g in periods.now if g.first_scored and g.partly_skipped]),
-    }
+def _length(scope: CallFilter) -> timedelta | None:
+    return scope.until - scope.since if scope.since and scope.until else None
 
 
-def _revision_values(
-    visit: Visit, timeline: Timeline, before: Period | None, revision: Revision, policy: int
+def _before(
+    store: Store,
+    deployment: Deployment,
+    earlier: CallFilter | None,
+    periods: "Periods",
+    revisions: dict[int, Revision],
 ) -> dict[str, Any]:
-    store, gate = visit.store, timeline.gate
-    found = browsing.breakdown(store, gate, timeline.since, timeline.until, revision)
-    earlier = browsing.breakdown(store, gate, *before, revision).criteria if before else []
-    calls = charts.CallLinks(visit, gate)
+    """The figures of the period before, over all its calls, whichever revision scored them."""
+    if earlier is None:
+        return {"before": None}
+    ids = {group.revision for group in periods.before}
     return {
-        "criteria": found.criteria,
-        "criteria_before": {count.name: count for count in earlier},
-        "vetoes": {
-            name: sum(group.calls for group in found.scores if name in group.vetoes)
-            for name in revision.required
-        },
-        "distribution_chart": charts.distribution(timeline, found.scores, revision, policy, calls),
-        "is_distribution_in_shadow": all(group.shadow for group in found.scores),
+        "before": {"since": earlier.since, "until": earlier.until},
+        "revisions_before": [each for each in revisions.values() if each.id in ids],
+        "mean_before": _mean_score(periods.before),
+        "tally_before": browsing.tallies(store, earlier)[deployment],
+        "rulings_before": _by_kind(browsing.rulings(store, earlier)),
+        "cost_before": cost_of(store, deployment, earlier.since, earlier.until),
     }
+
+
+def _by_kind(rulings: Sequence[browsing.Rulings]) -> dict[str, browsing.Rulings]:
+    found: dict[str, browsing.Rulings] = {}
+    for slot in rulings:
+        known = found.get(slot.kind)
+        counts = slot[2:] if known is None else map(sum, zip(known[2:], slot[2:], strict=True))
+        found[slot.kind] = browsing.Rulings._make([slot.slot, slot.kind, *counts])
+    return found
 
 
 def _backfill_sizes(
     points: list[BackfillPoint], groups: Sequence[CallGroup], revisions: dict[int, Revision]
-) -> Iterator[tuple[Revision, int, int]]:
-    """Each backfill, with the calls that it covers and those that other revisions scored."""
+) -> Iterator[tuple[Revision, int, int, int]]:
+    """Each backfill, with the calls that it covers, those it vetoes, and those others scored."""
     for id in dict.fromkeys(point.revision for point in points):
-        others = total([group for group in groups if group.first_scored and group.revision != id])
-        yield revisions[id], sum(point.calls for point in points if point.revision == id), others
+        own = [point for point in points if point.revision == id]
+        others = _total([group for group in groups if group.revision != id])
+        yield revisions[id], sum(p.calls for p in own), sum(p.vetoed for p in own), others
+
+
+class Share(NamedTuple):
+    """`calls` out of `whole`."""
+
+    calls: int
+    whole: int
+
+
+class Tile(NamedTuple):
+    """A share of the period's calls, and of the period before if that has any."""
+
+    label: str
+    tone: str
+    filters: dict[str, Any]
+    now: Share
+    before: Share | None
+
+
+class Periods(NamedTuple):
+    """The calls of the period shown, and of the one before."""
+
+    now: Sequence[CallGroup]
+    before: Sequence[CallGroup]
+
+    def narrowed(self, test: Callable[[CallGroup], bool]) -> "Periods":
+        """Only the groups that pass the test."""
+        return Periods(*([group for group in groups if test(group)] for groups in self))
+
+    def tile(
+        self, label: str, tone: str, test: Callable[[CallGroup], bool], **filters: Any
+    ) -> Tile:
+        """The share of the calls that pass the test, which `filters` must express too."""
+        now, before = map(Share, map(_total, self.narrowed(test)), map(_total, self))
+        return Tile(label, tone, filters, now, before if before.whole else None)
+
+
+def _tiles(periods: Periods, revisions: dict[int, Revision], *, is_live: bool) -> dict[str, Any]:
+    def action_tile(action: str) -> Tile:
+        label = _ACTIONS[action][not is_live]
+        return periods.tile(label, action, lambda group: group.action == action, only=action)
+
+    # A revision with no required criterion cannot veto, so its calls would only dilute the share.
+    vetoable = periods.narrowed(lambda group: bool(revisions[group.revision].required))
+    vetoed = vetoable.tile("Vetoed", "vetoed", lambda group: group.vetoed, only="vetoed")
+    actions = map(action_tile, _ACTIONS)
+    return {
+        "calls": [_total(groups) for groups in periods],
+        "scoring_tiles": [
+            periods.tile("Retried", "retry", lambda group: group.retried, retried=True),
+            *([vetoed] if vetoable.now else []),
+            periods.tile("Not fully scored", "unscored", lambda g: not g.scored, only="unscored"),
+        ],
+        "action_tiles": [tile for tile in actions if tile.tone != "retry" or tile.now.calls],
+        "settled_early": _total([g for g in periods.now if g.first_scored and g.partly_skipped]),
+    }
+
+
+def _total(groups: Sequence[CallGroup]) -> int:
+    return sum(group.calls for group in groups)
+
+
+def _mean_score(groups: Sequence[CallGroup]) -> float | None:
+    scored = [group for group in groups if group.scored]
+    return sum(group.score for group in scored) / _total(scored) if scored else None
+
+
+def _incidents(store: Store, deployment: Deployment, revision: Revision) -> list[Incident]:
+    """From all of the revision's calls, so that the period shown cannot hide one."""
+    watched = analysis.drift(store, **deployment._asdict()).revisions
+    own = (part for part in watched if part.revision == revision.id)
+    alarms = [alarm for part in own for alarm in (*part.alarms, *part.recovered)]
+    found: list[Incident] = []
+    for alarm in sorted(alarms, key=lambda alarm: alarm.began):
+        kind = "score" if alarm.kind == "criterion" else alarm.kind
+        for known in (each for each in found if each.kind == kind):
+            if known.ended is None or alarm.ended is None:
+                overlaps = known.ended == alarm.ended
+            else:
+                overlaps = alarm.began <= known.ended
+            if overlaps:
+                known.alarms.append(alarm)
+                break
+        else:
+            found.append(Incident(kind, [alarm]))
+    return found

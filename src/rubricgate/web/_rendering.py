@@ -5,7 +5,9 @@ import logging
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
+from importlib.util import find_spec
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -16,14 +18,21 @@ from starlette.responses import HTMLResponse, Response
 from .._base import counted
 from ..store import StoreError
 from ..store._internal import as_text, tag_text
-from . import _call_view, _wording
+from . import _wording
 from ._access import TokenNeeded
-from ._assets import plotly_style_ids
-from ._visit import is_api, is_blind, link
+from ._review_form import changes_by_review, read_form
+from ._transcript import is_stopped
+from ._visit import is_api, is_blind, link, wants_json
+from ._wording import showable
 
 _log = logging.getLogger("rubricgate.web")
 
-_UNSHOWABLE = re.compile("[\0\ud800-\udfff]")
+# Found and not imported: only its JavaScript is used.
+_plotly = find_spec("plotly")
+if _plotly is None or _plotly.origin is None:
+    raise ModuleNotFoundError("No module named 'plotly'", name="plotly")
+PLOTLY = Path(_plotly.origin).with_name("package_data")
+
 _DATABASE_DOWN = (
     "the database is not answering; try again in a moment, and if it lasts, tell whoever runs "
     "this server, whose log has the cause"
@@ -37,9 +46,11 @@ _TITLES = {
 }
 
 
-def showable(text: str) -> str:
-    """Neither HTML nor UTF-8 can carry NUL or half of a surrogate pair."""
-    return _UNSHOWABLE.sub("\ufffd", text)
+@cache
+def plotly_style_ids() -> list[str]:
+    """Elements with these ids stop plotly.js adding inline styles, which our policy forbids."""
+    bundle = (PLOTLY / "plotly.min.js").read_text("utf-8")
+    return ["plotly.js-style-global", *re.findall(r'getElementById\("([0-9a-f]{64})"\)', bundle)]
 
 
 _templates = Environment(
@@ -50,31 +61,40 @@ _templates = Environment(
     lstrip_blocks=True,
 )
 _templates.globals.update(
-    is_blind=is_blind, percent=_wording.percent, plotly_style_ids=plotly_style_ids
+    is_blind=is_blind,
+    percent=_wording.percent,
+    plotly_style_ids=plotly_style_ids,
+    subjects=_wording.SUBJECTS,
 )
 _templates.tests.update(
-    conversation=_call_view.is_conversation,
-    scored=_call_view.is_scored,
+    blind=is_blind,
+    scored=_wording.is_scored,
+    stopped=is_stopped,
 )
 _templates.filters.update(
     age=lambda moment: _wording.duration(datetime.now(UTC) - moment),
     as_text=as_text,
     at_most=_wording.at_most,
+    changes=changes_by_review,
     counted=counted,
-    direction=_call_view.direction,
-    documents=_call_view.documents,
+    direction=_wording.direction,
+    documents=_wording.documents,
     dollars=_wording.dollars,
     duration=_wording.duration,
-    faults=_call_view.faults,
+    faults=_wording.faults,
     figure=lambda value: "–" if value is None else f"{value:.2f}",
-    input_line=_call_view.input_line,
-    input_of=_call_view.input_of,
-    marked_field=_call_view.marked_field,
-    marked_output=_call_view.marked_output,
+    input_line=_wording.input_line,
+    input_of=_wording.input_of,
+    label=_wording.label_of,
+    marked_field=_wording.marked_field,
+    marked_output=_wording.marked_output,
     moment=_wording.moment,
     number="{:,}".format,
-    one_line=_call_view.one_line,
+    one_line=_wording.one_line,
+    other_input=_wording.other_input,
+    outline=_wording.outline,
     plain="{:g}".format,
+    progress=_wording.progress_of,
     sentence=_wording.sentence,
     tag_text=tag_text,
 )
@@ -93,13 +113,18 @@ def page(request: Request, template: str, status: int = 200, /, **values: Any) -
     return HTMLResponse(showable(html), status)
 
 
+def fragment(template: str, /, **values: Any) -> str:
+    """A part of a page, for a script to put in place."""
+    return showable(_templates.get_template(f"{template}.html").render(values))
+
+
 def as_json(data: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     """In ASCII, unlike Starlette's JSONResponse, which fails on half of a surrogate pair."""
     return Response(json.dumps(data), status, headers, "application/json")
 
 
-def failure(request: Request, error: Exception, typed: Mapping[str, str] | None = None) -> Response:
-    """What went wrong, as JSON or as a page. `typed` is a form to hand back to its sender."""
+def failure(request: Request, error: Exception, body: bytes = b"") -> Response:
+    """What went wrong, as JSON or as a page. `body` is a form to hand back to its sender."""
     if isinstance(error, HTTPException):
         status, message, headers = error.status_code, str(error.detail), error.headers
     elif isinstance(error, StoreError):
@@ -107,8 +132,10 @@ def failure(request: Request, error: Exception, typed: Mapping[str, str] | None 
         status, message, headers = 503, _DATABASE_DOWN, None
     else:
         status, message, headers = 404, str(error), None
-    if is_api(request):
-        return as_json({"error": message}, status, headers)
+    if wants_json(request):
+        return as_json(
+            {"error": message if is_api(request) else _wording.sentence(message)}, status, headers
+        )
     response = page(
         request,
         "error",
@@ -117,8 +144,7 @@ def failure(request: Request, error: Exception, typed: Mapping[str, str] | None 
         message=message,
         asks_token=isinstance(error, TokenNeeded),
         query=request.query_params.multi_items(),
-        typed=typed or {},
-        ticket_id=request.path_params.get("id") if "/tickets/" in request.url.path else None,
+        typed=read_form(body),
         was_posted=request.method == "POST",
         status=status,
     )

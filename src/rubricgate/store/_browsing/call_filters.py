@@ -14,10 +14,10 @@ from sqlalchemy import (
     ColumnElement,
     Connection,
     FromClause,
+    Subquery,
     Text,
     and_,
     cast,
-    exists,
     false,
     func,
     literal,
@@ -27,11 +27,21 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import TSQUERY
 
-from .._encoding import as_key, from_micros, to_micros
-from .._errors import NotFound
+from .._database import in_chunks
+from .._encoding import from_micros, to_micros
 from .._schema import decisions, policies, revisions, search, search_words
 from .._search import Term, tag_word, terms_in
 from .._store import Store, queries_of
+from .._summaries import DAY, facts
+
+STATUSES = ("passed", "failed", "error", "skipped")
+"""A stored string of statuses has the initial of one of these for each criterion."""
+
+Condition = ColumnElement[bool]
+
+_ID_PREFIX = re.compile("[0-9a-f]{8,32}")
+_TAG = re.compile(r"(?<!\S)([\w.-]+)=(\S+)")
+_MOST_TERMS = 64
 
 
 class Policy(NamedTuple):
@@ -51,7 +61,7 @@ class Revision(NamedTuple):
     """A rubric as it was at one time. It has no `policies` if only a backfill has used it."""
 
     id: int
-    version: int | str
+    name: str
     label: str
     fingerprint: str
     criteria: list[dict[str, Any]]
@@ -75,14 +85,18 @@ def gate_revisions(store: Store, gate: str | None, others: Collection[int] = ())
         return read_revisions(connection, gate, others)
 
 
-def definition_of_call(store: Store, id: str) -> dict[str, Any]:
-    """The rubric that scored a stored call."""
-    query = select(revisions.c.definition).where(decisions.c.revision == revisions.c.id)
+def definitions_of(store: Store, ids: Collection[str]) -> dict[str, dict[str, Any]]:
+    """The rubric that scored each of these calls, by the call's id."""
+    used = select(decisions.c.id, decisions.c.revision)
     with queries_of(store).read() as connection:
-        definition: dict[str, Any] | None = connection.scalar(query.where(decisions.c.id == id))
-    if definition is None:
-        raise NotFound("decision", id)
-    return definition
+        calls = {
+            id: revision
+            for chunk in in_chunks(list(ids))
+            for id, revision in connection.execute(used.where(decisions.c.id.in_(chunk)))
+        }
+        query = select(revisions).where(revisions.c.id.in_(set(calls.values())))
+        known = {row.id: row.definition for row in connection.execute(query)}
+    return {id: known[revision] for id, revision in calls.items() if revision in known}
 
 
 def read_revisions(
@@ -96,21 +110,15 @@ def read_revisions(
     ids = [*used, *sorted(set(others) - used.keys())]
     stored = {row.id: row for row in connection.execute(select(revisions))}
     rows = [stored[id] for id in ids if id in stored]
-    versions = Counter(row.version for row in rows)
+    versions = Counter((row.name, row.version) for row in rows)
     found = []
     for row in rows:
         label = f"v{row.version}" if isinstance(row.version, int) else row.version
-        if versions[row.version] > 1:  # The rubric changed, and its version did not.
+        if versions[row.name, row.version] > 1:  # The rubric changed, and its version did not.
             label += f" ({row.fingerprint[:6]})"
         criteria = row.definition["criteria"]
-        found.append(Revision(row.id, row.version, label, row.fingerprint, criteria, used[row.id]))
+        found.append(Revision(row.id, row.name, label, row.fingerprint, criteria, used[row.id]))
     return found
-
-
-STATUSES = ("passed", "failed", "error", "skipped")
-"""A stored string of statuses has the initial of one of these for each criterion."""
-
-Condition = ColumnElement[bool]
 
 
 class Columns(Protocol):
@@ -125,25 +133,33 @@ class CallFilter:
 
     Attributes:
         since: The earliest time. `until` is the first time that is too late.
+        mode: `live`, `shadow` or `replayed`.
+        stopped: Whether the action was any but `accept`.
         scored: Whether scoring gave a verdict, with no error in any criterion.
         vetoed: Whether a required criterion failed.
         criterion: A criterion that must have `status`.
         first_attempt: `scored`, `vetoed` and `criterion` are about the first attempt, instead of
             the one that was acted on.
         bin: The score in twentieths, rounded down.
-        backfill: The id of a revision that has scored the call again.
-        counted_by_risk: Among resolved tickets, keep the audits behind the gate's risk bound.
-        text: Words to find in the tags, input and answers, or the start of the call's id.
+        backfill: The id of a revision that has scored the call again. `scored`, `vetoed` and
+            `criterion` are then about its scores of the first attempt.
+        text: Words to find in the tags, input and answers, a tag as `name=value`, the caller's
+            own id for the call, or the start of the call's id.
+        reviewer: Who reviewed a ticket. `ruling` is their action, or `bad` for any but approval.
+        by_call_time: The period of closed tickets is that of their calls, and not of their reviews.
+        counted_by_risk: Among closed tickets, keep the audits behind the risk bound.
     """
 
     gate: str | None = None
     since: datetime | None = None
     until: datetime | None = None
     action: str | None = None
+    stopped: bool | None = None
     revision: int | None = None
     stage: str | None = None
+    mode: str | None = None
+    tool: str | None = None
     retried: bool | None = None
-    shadow: bool | None = None
     scored: bool | None = None
     vetoed: bool | None = None
     criterion: str | None = None
@@ -151,9 +167,12 @@ class CallFilter:
     first_attempt: bool = False
     bin: int | None = None
     backfill: int | None = None
-    counted_by_risk: bool = False
     tags: Mapping[str, Any] = field(default_factory=dict)
     text: str | None = None
+    reviewer: str | None = None
+    ruling: str | None = None
+    by_call_time: bool = False
+    counted_by_risk: bool = False
 
     @property
     def period(self) -> tuple[int | None, int | None]:
@@ -164,26 +183,52 @@ class CallFilter:
     @property
     def reveals_scoring(self) -> bool:
         """Whether a match says what the machine thought, which an auditor must not know yet."""
-        about_scoring = (self.action, self.scored, self.vetoed, self.criterion, self.bin)
-        return any(value is not None for value in about_scoring)
+        scoring = (self.scored, self.vetoed, self.criterion, self.bin, self.backfill)
+        return any(value is not None for value in (self.action, self.stopped, *scoring))
 
 
 def conditions(
     wanted: CallFilter, columns: Columns, revisions: Sequence[Revision]
 ) -> Iterator[Condition]:
     """The conditions that the summaries can answer, apart from the gate and the period."""
-    for name in ("action", "revision", "stage", "bin", "retried", "shadow"):
+    for name in ("action", "revision", "stage", "mode", "tool", "bin", "retried"):
         if (value := getattr(wanted, name)) is not None:
             yield columns[name] == (int(value) if isinstance(value, bool) else value)
-    statuses = columns["first_statuses" if wanted.first_attempt else "statuses"]
+    if wanted.stopped is not None:
+        is_accepted = columns["action"] == "accept"
+        yield ~is_accepted if wanted.stopped else is_accepted
+    if wanted.backfill is None:
+        yield from score_conditions(wanted, columns, revisions)
+
+
+def score_conditions(
+    wanted: CallFilter, columns: Columns, revisions: Sequence[Revision]
+) -> Iterator[Condition]:
+    """The conditions on how scoring went, for the summaries, a decision or its backfill."""
+    prefix = "first_" if wanted.first_attempt or wanted.backfill is not None else ""
+    statuses = columns[f"{prefix}statuses"]
     if wanted.scored is not None:
         yield is_scored(statuses) if wanted.scored else ~is_scored(statuses)
     if wanted.vetoed is not None:
-        vetoed = is_vetoed(columns["revision"], statuses, revisions)
-        yield vetoed if wanted.vetoed else ~vetoed
-    if (criterion := wanted.criterion) is not None:
-        places = [(each, criterion) for each in revisions if criterion in each.places]
-        yield _has_status(columns["revision"], statuses, places, wanted.status)
+        yield columns[f"{prefix}vetoed"] == int(wanted.vetoed)
+    if (name := wanted.criterion) is not None:
+        by_place = defaultdict(list)
+        for each in revisions:
+            if name in each.places:
+                by_place[each.places[name]].append(each.id)
+        initial = wanted.status[0]
+        tests = (
+            columns["revision"].in_(ids) & (func.substr(statuses, place + 1, 1) == initial)
+            for place, ids in by_place.items()
+        )
+        yield or_(false(), *tests)
+
+
+def summed(connection: Connection, wanted: CallFilter, step: int = DAY) -> Subquery:
+    """The rows of `facts` that add up to the calls that pass a filter with no text or tags."""
+    rows = facts(connection, wanted.gate, *wanted.period, step=step)
+    known = read_revisions(connection, wanted.gate) if wanted.criterion else []
+    return select(rows).where(*conditions(wanted, rows.c, known)).subquery()
 
 
 def within(wanted: CallFilter, columns: Columns) -> Iterator[Condition]:
@@ -199,35 +244,9 @@ def within(wanted: CallFilter, columns: Columns) -> Iterator[Condition]:
 
 def is_scored(statuses: ColumnElement[str]) -> Condition:
     """A criterion that was skipped because the outcome was settled leaves a call scored."""
-    return and_(func.replace(statuses, "e", "") == statuses, func.replace(statuses, "s", "") != "")
-
-
-def is_vetoed(
-    revision: ColumnElement[int], statuses: ColumnElement[str], revisions: Sequence[Revision]
-) -> Condition:
-    """Whether a criterion that the call's own revision requires has failed."""
-    required = [(each, name) for each in revisions for name in each.required]
-    return _has_status(revision, statuses, required, "failed")
-
-
-def _has_status(
-    revision: ColumnElement[int],
-    statuses: ColumnElement[str],
-    criteria: Sequence[tuple[Revision, str]],
-    status: str,
-) -> Condition:
-    by_place: dict[int, list[int]] = {}
-    for each, name in criteria:
-        by_place.setdefault(each.places[name], []).append(each.id)
-    tests = (
-        and_(revision.in_(ids), func.substr(statuses, place + 1, 1) == status[0])
-        for place, ids in by_place.items()
-    )
-    return or_(false(), *tests)
-
-
-_ID_PREFIX = re.compile("[0-9a-f]{8,32}")
-_MOST_TERMS = 64
+    has_no_error = func.replace(statuses, "e", "") == statuses
+    ran = func.replace(func.replace(statuses, "s", ""), "n", "")
+    return has_no_error & ((ran != "") | (func.replace(statuses, "s", "") == statuses))
 
 
 class Search(NamedTuple):
@@ -258,22 +277,25 @@ class Matches(NamedTuple):
 
 
 def search_for(connection: Connection, wanted: CallFilter) -> Search:
-    """Read the filter's text as an id if some call's id starts so, and otherwise as words."""
+    """Read the filter's text as an id if some call has it, and otherwise as tags and words."""
+
+    def any_row(source: FromClause, condition: Condition) -> bool:
+        return connection.scalar(select(1).select_from(source).where(condition).limit(1)) == 1
+
     tags = [Term(tag_word(name, value)) for name, value in wanted.tags.items()]
-    if not (text := (wanted.text or "").strip().lower()):
+    if not (text := (wanted.text or "").strip()):
         return Search([], tags)
-    if _ID_PREFIX.fullmatch(text) and connection.scalar(select(exists().where(_id_starts(text)))):
-        return Search([_id_starts(text)], tags)
-    words = terms_in(text)[:_MOST_TERMS]
-    return Search([] if words else [false()], tags + words)
-
-
-def gate_of_call(store: Store, id: str) -> str | None:
-    """The gate of the call with exactly this id, if there is one."""
-    with queries_of(store).read() as connection:
-        query = select(decisions.c.gate).where(decisions.c.id == as_key(id.lower()))
-        gate: str | None = connection.scalar(query)
-    return gate
+    is_id = _id_starts(text.lower()) if _ID_PREFIX.fullmatch(text.lower()) else false()
+    for condition in (decisions.c.call_key == text, is_id):
+        if any_row(decisions, condition):
+            return Search([condition], tags)
+    if "=" in text:  # A tag's value may have spaces in it.
+        whole = [Term(tag_word(*text.split("=", 1)))]
+        if any_row(*matches(connection, whole)[:2]):
+            return Search([], tags + whole)
+    typed = [Term(tag_word(name, value)) for name, value in _TAG.findall(text)]
+    typed = [*typed, *terms_in(_TAG.sub(" ", text))][:_MOST_TERMS]
+    return Search([] if typed else [false()], tags + typed)
 
 
 def _id_starts(prefix: str) -> Condition:

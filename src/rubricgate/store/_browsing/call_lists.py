@@ -1,16 +1,18 @@
 """Pages of calls and of tickets that pass a filter, and who has which ticket open."""
 
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Select, delete, exists, func, or_, select, tuple_
+from sqlalchemy import Connection, Select, and_, delete, exists, func, or_, select, tuple_
 from sqlalchemy.dialects import postgresql, sqlite
 
-from .._encoding import as_key, from_micros, now, to_micros
+from .._database import in_chunks
+from .._encoding import as_key, from_micros, to_micros
 from .._errors import NotFound
-from .._history import LIVE, StoredDecision
-from .._monitoring import counted_by_risk
+from .._history import BACKFILLED, LIVE, StoredDecision, caller_is_waiting, in_conversation
+from .._monitoring import choose_deployment, counted_by_risk
 from .._schema import backfills, decisions, search, tickets, viewings
 from .._store import Store, queries_of
 from .._summaries import CALL_COLUMNS, DAY, END_OF_TIME, HOUR, facts
@@ -19,10 +21,11 @@ from .call_filters import (
     Condition,
     Revision,
     conditions,
-    is_scored,
     matches,
     read_revisions,
+    score_conditions,
     search_for,
+    summed,
     within,
 )
 
@@ -30,6 +33,15 @@ _call, _ticket = decisions.c, tickets.c
 
 MOST_COUNTED = 10_000
 """Where matches have to be counted one by one, counting stops past this many."""
+
+FEW_CALLS = 30_000
+_NEWEST_FIRST = (_call.at.desc(), _call.id.desc())
+
+_IS_OPEN = _ticket.resolution.is_(None)
+IS_OPEN_AUDIT = (_ticket.kind == "audit") & _IS_OPEN
+
+_HELD_FOR = timedelta(minutes=10)
+_viewing = viewings.c
 
 
 class Listing(NamedTuple):
@@ -53,7 +65,7 @@ def call_conditions(wanted: CallFilter, revisions: Sequence[Revision]) -> Iterat
     if wanted.backfill is not None:
         rescored = backfills.c
         is_same = (rescored.id == _call.id) & (rescored.revision == wanted.backfill)
-        yield exists().where(is_same, is_scored(rescored.first_statuses))
+        yield exists().where(is_same, *score_conditions(wanted, rescored, revisions))
 
 
 def counted_page(
@@ -68,16 +80,30 @@ def counted_page(
     return page, min(len(ids), MOST_COUNTED), len(ids) <= MOST_COUNTED
 
 
-def fetch_calls(store: Store, ids: Sequence[str]) -> list[StoredDecision]:
-    """The calls with these ids, in this order."""
-    found = {
-        call.id: call for call in queries_of(store).reader.fetch(LIVE.where(_call.id.in_(ids)))
-    }
+def fetch_calls(
+    store: Store, ids: Sequence[str], backfill: int | None = None
+) -> list[StoredDecision]:
+    """The calls with these ids, in this order, with their own scores or those of a backfill."""
+    query = LIVE if backfill is None else BACKFILLED.where(backfills.c.revision == backfill)
+    parts = (query.where(_call.id.in_(chunk)) for chunk in in_chunks(ids))
+    found = {call.id: call for part in parts for call in queries_of(store).reader.fetch(part)}
     return [found[id] for id in ids if id in found]
 
 
-FEW_CALLS = 30_000
-_NEWEST_FIRST = (_call.at.desc(), _call.id.desc())
+def backfills_of(store: Store, id: str) -> list[StoredDecision]:
+    """A call as each backfill scored it, oldest first."""
+    query = BACKFILLED.where(_call.id == as_key(id)).order_by(backfills.c.scored_at)
+    return queries_of(store).reader.fetch(query)
+
+
+def is_conversation_name(store: Store, name: str) -> bool:
+    """Whether some call has this value as its tag `conversation`."""
+    with queries_of(store).read() as connection:
+        return bool(connection.scalar(select(exists().where(in_conversation(name)))))
+
+
+def _revisions_for(connection: Connection, wanted: CallFilter) -> list[Revision]:
+    return read_revisions(connection, wanted.gate, [wanted.backfill] if wanted.backfill else [])
 
 
 class LatestCall(NamedTuple):
@@ -89,7 +115,7 @@ class LatestCall(NamedTuple):
 
 
 def find_calls(store: Store, wanted: CallFilter, *, before: str | None, limit: int) -> Listing:
-    """A gate's calls, newest first, from the one after the id `before`."""
+    """Calls, newest first, from the one after the id `before`."""
     with queries_of(store).read() as connection:
         finder = _CallFinder(connection, wanted)
         hidden = finder.count_hidden()
@@ -98,7 +124,8 @@ def find_calls(store: Store, wanted: CallFilter, *, before: str | None, limit: i
         else:
             ids, listed, is_exact = counted_page(connection, *finder.queries(before), limit + 1)
             total = listed + hidden
-    return Listing(fetch_calls(store, ids[:limit]), len(ids) > limit, total, is_exact, hidden)
+    calls = fetch_calls(store, ids[:limit], wanted.backfill)
+    return Listing(calls, len(ids) > limit, total, is_exact, hidden)
 
 
 def latest_call(store: Store, wanted: CallFilter) -> LatestCall | None:
@@ -116,7 +143,7 @@ class _CallFinder:
     def __init__(self, connection: Connection, wanted: CallFilter) -> None:
         self._connection = connection
         self._wanted = wanted
-        self._revisions = read_revisions(connection, wanted.gate)
+        self._revisions = _revisions_for(connection, wanted)
         on_decisions, self._terms = search_for(connection, wanted)
         self.is_summarised = not (on_decisions or self._terms or wanted.backfill is not None)
         self._ids = select(_call.id).where(*call_conditions(wanted, self._revisions), *on_decisions)
@@ -152,13 +179,14 @@ class _CallFinder:
 
     def sum_calls(self) -> int:
         """How many calls pass the conditions that the summaries can answer."""
-        rows = facts(self._connection, str(self._wanted.gate), *self._wanted.period).c
-        query = select(func.sum(rows.calls)).where(*conditions(self._wanted, rows, self._revisions))
-        return int(self._connection.scalar(query) or 0)
+        rows = summed(self._connection, self._wanted).c
+        return int(self._connection.scalar(select(func.sum(rows.calls))) or 0)
 
     def page_by_hours(self, before: str | None, limit: int) -> list[str]:
         """Reads only the hours that hold a match, so that a rare one needs no long scan."""
-        query = self._ids.where(_call.gate == self._wanted.gate).order_by(*_NEWEST_FIRST)
+        query = self._ids.order_by(*_NEWEST_FIRST)
+        if self._wanted.gate is not None:
+            query = query.where(_call.gate == self._wanted.gate)
         since, until = self._wanted.period
         until = until or END_OF_TIME
         if before is not None:
@@ -174,7 +202,7 @@ class _CallFinder:
         return ids
 
     def _slots_with_matches(self, step: int, since: int, until: int) -> list[tuple[int, int]]:
-        rows = facts(self._connection, str(self._wanted.gate), since, until, step=step).c
+        rows = facts(self._connection, self._wanted.gate, since, until, step=step).c
         slot = (rows.at - rows.at % step).label("slot")
         query = select(slot).where(*conditions(self._wanted, rows, self._revisions))
         query = query.group_by(slot).having(func.sum(rows.calls) > 0).order_by(slot.desc())
@@ -188,21 +216,25 @@ class _CallFinder:
         return self._connection.scalar(select(column).where(column.table.c.id == as_key(id))) or 0
 
 
-_IS_OPEN = _ticket.resolution.is_(None)
-IS_OPEN_AUDIT = (_ticket.kind == "audit") & _IS_OPEN
-
-
-def open_ticket_count(store: Store) -> int:
-    """How many tickets wait for a review, in all gates."""
+def open_ticket_counts(store: Store) -> dict[str, int]:
+    """How many tickets wait for a review, by kind."""
+    query = select(_ticket.kind, func.count()).where(_IS_OPEN).group_by(_ticket.kind)
     with queries_of(store).read() as connection:
-        return connection.scalar(select(func.count()).where(_IS_OPEN)) or 0
+        return dict(connection.execute(query).all())
+
+
+def reviewer_names(store: Store) -> list[str]:
+    """Everyone who has put their name to a review."""
+    query = select(_ticket.reviewer).where(_ticket.reviewer.is_not(None)).distinct()
+    with queries_of(store).read() as connection:
+        return sorted(connection.scalars(query), key=str.casefold)
 
 
 def waiting_callers(store: Store, ids: Sequence[str]) -> dict[str, datetime]:
     """Those of these open tickets whose caller still waits, each with the time it will give up."""
     query = select(_ticket.id, _ticket.waits_until).where(_ticket.id.in_(ids), _IS_OPEN)
     with queries_of(store).read() as connection:
-        rows = connection.execute(query.where(_ticket.waits_until > now()))
+        rows = connection.execute(query.where(caller_is_waiting()))
         return {id: from_micros(until) for id, until in rows}
 
 
@@ -215,24 +247,44 @@ def find_tickets(
     after: str | None,
     limit: int,
 ) -> Listing:
-    """Open tickets, oldest first, or resolved ones, latest first, from the one after `after`.
+    """Open tickets, oldest first, or closed ones, latest first, from the one after `after`.
 
-    With `wanted.counted_by_risk`, the resolved ones are just those behind the gate's risk bound.
+    Raises:
+        ValueError: `wanted.counted_by_risk` is set, and no deployment fits the filter.
     """
-    of_risk = []
-    if wanted.counted_by_risk and wanted.gate is not None:
-        of_risk = [exists().where(_call.id == _ticket.id, *counted_by_risk(store, wanted.gate))]
+    of_review = [] if status == "open" else _review_conditions(store, wanted)
+    if status != "open" and not wanted.by_call_time:
+        wanted = replace(wanted, since=None, until=None)
+    text = (wanted.text or "").casefold()
+    names = reviewer_names(store) if text and status != "open" else []
+    named = [name for name in names if f" {text} " in f" {name.casefold()} "]
     with queries_of(store).read() as connection:
         if status == "open":
             query = open_tickets(connection, wanted, kind)
             rest = None if after is None else after_open_ticket(connection, query, after)
         else:
-            query = tickets_passing(connection, wanted, kind).where(~_IS_OPEN, *of_risk)
+            query = tickets_passing(connection, wanted, kind, named).where(~_IS_OPEN, *of_review)
             query = query.order_by(_ticket.resolution.desc())
             cursor = None if after is None else _place(connection, after).resolution or 0
             rest = None if cursor is None else query.where(_ticket.resolution < cursor)
         ids, total, is_exact = counted_page(connection, query, rest, limit + 1)
     return Listing(fetch_calls(store, ids[:limit]), len(ids) > limit, total, is_exact)
+
+
+def _review_conditions(store: Store, wanted: CallFilter) -> list[Condition]:
+    found = []
+    if wanted.reviewer is not None:
+        found.append(_ticket.reviewer == wanted.reviewer)
+    if wanted.ruling is not None:
+        is_bad = _ticket.review_action.in_(["edit", "reject"])
+        found.append(is_bad if wanted.ruling == "bad" else _ticket.review_action == wanted.ruling)
+    if not wanted.by_call_time:
+        closed_at = func.coalesce(_ticket.resolved_at, _ticket.closed_at)
+        found += within(wanted, {"gate": _ticket.gate, "at": closed_at})
+    if wanted.counted_by_risk:
+        deployment = choose_deployment(store, wanted.gate, wanted.stage, wanted.mode)
+        found.append(exists().where(_call.id == _ticket.id, *counted_by_risk(store, deployment)))
+    return found
 
 
 def open_tickets(connection: Connection, wanted: CallFilter, kind: str | None) -> Select[Any]:
@@ -257,28 +309,39 @@ def _place(connection: Connection, id: str) -> Any:
 
 
 def tickets_passing(
-    connection: Connection, wanted: CallFilter, kind: str | None = None
+    connection: Connection, wanted: CallFilter, kind: str | None = None, named: Sequence[str] = ()
 ) -> Select[Any]:
-    """The query for the ids of all tickets that pass a filter, open or not."""
+    """The query for the ids of all tickets that pass a filter, open or not.
+
+    The reviews of the `named` reviewers match its text, whatever their calls say.
+    """
     query = select(_ticket.id).where(*within(wanted, _ticket))
     if kind is not None:
         query = query.where(_ticket.kind == kind)
+    if own := list(call_conditions(wanted, _revisions_for(connection, wanted))):
+        query = query.where(exists().where(_call.id == _ticket.id, *own))
+    found = _found_by(connection, wanted)
+    if named:
+        tagged = _found_by(connection, replace(wanted, text=None))
+        return query.where(or_(and_(*found), and_(_ticket.reviewer.in_(named), *tagged)))
+    return query.where(*found)
+
+
+def _found_by(connection: Connection, wanted: CallFilter) -> list[Condition]:
+    """The conditions that a ticket's call has the filter's text and tags."""
     on_decisions, terms = search_for(connection, wanted)
-    on_decisions += call_conditions(wanted, read_revisions(connection, wanted.gate))
-    if on_decisions:
-        query = query.where(exists().where(_call.id == _ticket.id, *on_decisions))
+    found: list[Condition] = [exists().where(_call.id == _ticket.id, c) for c in on_decisions]
     if terms:
         is_match = matches(connection, terms).of_one_row
-        query = query.where(exists().where(search.c.id == _ticket.id, is_match))
-    return query
-
-
-_HELD_FOR = timedelta(minutes=10)
-_viewing = viewings.c
+        found.append(exists().where(search.c.id == _ticket.id, is_match))
+    return found
 
 
 def view_ticket(store: Store, id: str, viewer: str) -> bool:
-    """Note that `viewer` now has this ticket open, and no other. `False` if someone else has."""
+    """Note that `viewer` now has this ticket open, and no other. `False` if someone else has.
+
+    This is a courtesy and no lock: anyone may still review any ticket, and the first review stands.
+    """
     now = datetime.now(UTC)
     with queries_of(store).write() as connection:
         _release(connection, or_(_viewing.viewer == viewer, _viewing.until < to_micros(now)))

@@ -1,29 +1,33 @@
-"""The counts and means on the dashboards. No result grows with the number of calls."""
+"""The counts and means on the dashboards. No result grows with the number of calls.
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+Each takes a `CallFilter` that names a deployment and a period, as the lists that they open do.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, case, func, select
 
-from .._encoding import from_micros, to_micros
-from .._schema import backfills, decisions, policies, pruned_days
+from .._encoding import from_micros
+from .._monitoring import Deployment
+from .._schema import backfills, decisions, pruned_days, tickets
 from .._store import Store, queries_of
-from .._summaries import DAY, HOUR, facts
+from .._summaries import CALL_COLUMNS, DAY
 from .call_filters import (
-    STATUSES,
     CallFilter,
     Condition,
     Revision,
+    conditions,
     is_scored,
-    is_vetoed,
     read_revisions,
+    summed,
     within,
 )
 
-MICROSECOND = timedelta(microseconds=1)
-
+_MICROSECOND = timedelta(microseconds=1)
 _MOST_SHORT_SLOTS = 32
 _MOST_SLOTS = 120
 _MOST_CALLS_READ = 20_000  # For slots under an hour, which the summaries cannot give.
@@ -36,93 +40,68 @@ _STEPS = [
 
 
 class Timeline(NamedTuple):
-    """A period of one gate.
+    """A period of one deployment.
 
     Attributes:
-        start: Where the charts begin: the period's start, or else the gate's first call.
+        start: Where the charts begin: the period's start, or else the deployment's first call.
         since: Where the figures begin. It is later than `start` if calls have been pruned.
         until: The first moment past the period.
         step: The width of a slot. Slots start at multiples of it since 1970.
-        pruned_before: Calls older than this have been deleted, apart from some with tickets.
-        went_live: When live calls followed calls in shadow mode.
+        known_from: The deployment's first call, or the end of what was pruned if that is later.
     """
 
-    gate: str
     start: datetime
     since: datetime
     until: datetime
     step: timedelta
-    pruned_before: datetime | None
-    went_live: list[datetime]
+    known_from: datetime
 
     def bounds(self, slot: datetime) -> tuple[datetime, datetime]:
         """The part of a slot that lies in the period."""
         return max(slot, self.since), min(slot + self.step, self.until)
 
 
-def timeline_of(store: Store, gate: str, since: datetime | None, until: datetime) -> Timeline:
-    """The timeline from `since`, or from the gate's first call, to just before `until`."""
+def timeline_of(store: Store, scope: CallFilter, first_call: datetime, until: datetime) -> Timeline:
+    """The timeline from `scope.since`, or from the first call, to just before `until`."""
     with queries_of(store).read() as connection:
-        cut = select(func.max(pruned_days.c.pruned_before)).where(pruned_days.c.gate == gate)
-        pruned = connection.scalar(cut)
-        pruned_before = None if pruned is None else from_micros(pruned)
-        first = _first_call(connection, gate) or until
-        start = min(first if since is None else max(since, first), until)
-        since = min(max(start, pruned_before or start), until)
-        period = to_micros(since), to_micros(until)
-        step = _step(until - start, is_busy=_calls(connection, gate, *period) > _MOST_CALLS_READ)
-        went_live = _went_live(connection, gate, *period)
-    return Timeline(gate, start, since, until, step, pruned_before, went_live)
-
-
-def _first_call(connection: Connection, gate: str) -> datetime | None:
-    seen = connection.scalar(select(func.min(policies.c.first_seen)).where(policies.c.gate == gate))
-    if seen is None:
-        return None
-    # Another process may have written an earlier call later.
-    earlier = facts(connection, gate, None, seen).c
-    return from_micros(connection.scalar(select(func.min(earlier.at))) or seen)
-
-
-def _calls(connection: Connection, gate: str, since: int, until: int) -> int:
-    rows = facts(connection, gate, since, until).c
-    return int(connection.scalar(select(func.sum(rows.calls))) or 0)
-
-
-def _step(length: timedelta, *, is_busy: bool) -> timedelta:
+        known_from = max(first_call, _pruned_before(connection, scope.gate) or first_call)
+        start = min(max(scope.since or first_call, first_call), until)
+        since = min(max(start, known_from), until)
+        rows = summed(connection, CallFilter(gate=scope.gate, since=since, until=until)).c
+        is_busy = (connection.scalar(select(func.sum(rows.calls))) or 0) > _MOST_CALLS_READ
     for step in _STEPS:
         most = _MOST_SHORT_SLOTS if step < timedelta(days=1) else _MOST_SLOTS
-        if length <= step * most and not (is_busy and step < timedelta(hours=1)):
+        if until - start <= step * most and not (is_busy and step < timedelta(hours=1)):
             break
-    return step
+    return Timeline(start, since, until, step, known_from)
 
 
-def _went_live(connection: Connection, gate: str, since: int, until: int) -> list[datetime]:
-    """Each first live call after a spell of shadow calls."""
-    days = facts(connection, gate, since, until).c
-    if not connection.scalar(select(func.sum(days.calls)).where(days.shadow == 1)):
-        return []
-    rows = facts(connection, gate, since, until, step=HOUR).c
-    hour = (rows.at - rows.at % HOUR).label("hour")
-    query = select(hour, func.min(rows.shadow), func.max(rows.shadow)).where(rows.calls > 0)
-    found, was_shadow = [], None
-    for start, all_shadow, any_shadow in connection.execute(
-        query.group_by(hour).order_by(hour)
-    ).all():
-        if not all_shadow and (was_shadow or (was_shadow is None and any_shadow)):
-            period = max(start, since), min(start + HOUR, until)
-            live = _first_in_mode(connection, gate, *period, shadow=0)
-            if was_shadow or _first_in_mode(connection, gate, *period, shadow=1) < live:
-                found.append(from_micros(live))
-        was_shadow = bool(all_shadow)
-    return found
+def _pruned_before(connection: Connection, gate: str | None) -> datetime | None:
+    cut = select(func.max(pruned_days.c.pruned_before)).where(pruned_days.c.gate == gate)
+    return None if (at := connection.scalar(cut)) is None else from_micros(at)
 
 
-def _first_in_mode(connection: Connection, gate: str, since: int, until: int, shadow: int) -> int:
-    call = decisions.c
-    query = select(call.at).where(call.gate == gate, call.shadow == shadow)
-    query = query.where(call.at >= since, call.at < until).order_by(call.at).limit(1)
-    return connection.scalar(query) or until
+def deployment_revisions(store: Store, deployment: Deployment) -> list[Revision]:
+    """The revisions that a deployment has used, oldest first, with only its own policies."""
+    scope, call = CallFilter(**deployment._asdict()), CALL_COLUMNS
+    with queries_of(store).read() as connection:
+        row, pruned = summed(connection, scope).c, _pruned_before(connection, scope.gate)
+        days = select(row.policy, func.min(row.at)).where(row.calls > 0).group_by(row.policy)
+        first_days = dict(connection.execute(days).all())
+        times = select(call["at"]).where(*within(scope, call), *conditions(scope, call, ()))
+        found = []
+        for revision in read_revisions(connection, scope.gate):
+            own = []
+            for policy in (each for each in revision.policies if each.id in first_days):
+                query = times.where(
+                    call["policy"] == policy.id, call["at"] >= first_days[policy.id]
+                )
+                first = connection.scalar(query.order_by(call["at"]).limit(1))
+                is_kept = first is not None and not (pruned and policy.since < pruned)
+                own.append(policy._replace(since=from_micros(first)) if is_kept else policy)
+            if own:
+                found.append(revision._replace(policies=sorted(own, key=lambda each: each.since)))
+    return sorted(found, key=lambda revision: revision.policies[0].since)
 
 
 class CallGroup(NamedTuple):
@@ -131,13 +110,13 @@ class CallGroup(NamedTuple):
     Attributes:
         scored: Scoring gave a verdict on the attempt acted on; `first_scored`, on the first.
         partly_skipped: A criterion of the first attempt was skipped.
-        score: The sum of the calls' scores, as `first_score` is of their first attempts'.
+        score: The sum of the calls' scores, as `first_score` is of their first attempts'. A vetoed
+            attempt counts 0.
     """
 
     slot: datetime
     revision: int
     action: str
-    shadow: bool
     retried: bool
     scored: bool
     first_scored: bool
@@ -148,69 +127,178 @@ class CallGroup(NamedTuple):
     first_score: float
 
 
-class ScoreGroup(NamedTuple):
-    """Scored calls that are alike. `vetoes` names the required criteria that they failed."""
-
-    policy: int
-    action: str
-    shadow: bool
-    bin: int
-    vetoes: tuple[str, ...]
-    calls: int
-
-
-class CriterionCount(NamedTuple):
-    """How a criterion went on first attempts."""
-
-    name: str
-    passed: int
-    failed: int
-    error: int
-    skipped: int
-
-
-class Breakdown(NamedTuple):
-    """One revision's calls in a period, by score and by criterion."""
-
-    scores: list[ScoreGroup]
-    criteria: list[CriterionCount]
-
-
-def call_groups(
-    store: Store, gate: str, since: datetime, until: datetime, step: timedelta | None = None
-) -> list[CallGroup]:
-    """A gate's calls in slots of `step`, oldest first. With no step they all share one slot."""
-    width = DAY if step is None else step // MICROSECOND
+def call_groups(store: Store, scope: CallFilter, step: timedelta | None = None) -> list[CallGroup]:
+    """Calls in slots of `step`, oldest first. With no step they all share one slot."""
+    width = DAY if step is None else step // _MICROSECOND
     with queries_of(store).read() as connection:
-        row = facts(connection, gate, to_micros(since), to_micros(until), step=width).c
+        row = summed(connection, scope, width).c
         keys = {
             "slot": row.at * 0 if step is None else row.at - row.at % width,
-            **{name: row[name] for name in ("revision", "action", "shadow", "retried")},
+            **{name: row[name] for name in ("revision", "action", "retried")},
             "scored": _flag(is_scored(row.statuses)),
             "first_scored": _flag(is_scored(row.first_statuses)),
             "partly_skipped": _flag(row.first_statuses.contains("s")),
-            "vetoed": _flag(
-                is_vetoed(row.revision, row.statuses, read_revisions(connection, gate))
-            ),
+            "vetoed": row.vetoed,
         }
-        found = _sums(connection, keys, [row.calls, row.score, row.first_score])
+        scores = [row.score * (1 - row.vetoed), row.first_score * (1 - row.first_vetoed)]
+        found = _sums(connection, keys, [row.calls, *scores])
     return sorted(
         CallGroup._make([from_micros(slot), revision, action, *map(bool, flags), int(n), a, b])
         for slot, revision, action, *flags, n, a, b in found
     )
 
 
-def breakdown(
-    store: Store, gate: str, since: datetime, until: datetime, revision: Revision
-) -> Breakdown:
-    """The calls that a gate made under one revision."""
+class ScoreGroup(NamedTuple):
+    """Scored calls that are alike. `vetoes` names the required criteria that they failed."""
+
+    policy: int
+    action: str
+    bin: int
+    vetoes: tuple[str, ...]
+    calls: int
+
+
+def score_groups(store: Store, scope: CallFilter, revision: Revision) -> list[ScoreGroup]:
+    """The scored calls under one revision."""
     with queries_of(store).read() as connection:
-        row = facts(connection, gate, to_micros(since), to_micros(until)).c
-        is_revision = row.revision == revision.id
-        keys = {name: row[name] for name in ("policy", "action", "shadow", "bin", "statuses")}
-        by_score = _sums(connection, keys, [row.calls], is_revision, is_scored(row.statuses))
-        by_statuses = _sums(connection, {"first": row.first_statuses}, [row.calls], is_revision)
-    return Breakdown(_score_groups(by_score, revision), list(_criteria(by_statuses, revision)))
+        row = summed(connection, replace(scope, revision=revision.id, scored=True)).c
+        keys = {name: row[name] for name in ("policy", "action", "bin", "statuses")}
+        rows = _sums(connection, keys, [row.calls])
+    required = {name: revision.places[name] for name in revision.required}
+    counts: Counter[tuple[Any, ...]] = Counter()
+    for policy, action, bin, statuses, calls in rows:
+        vetoes = tuple(name for name, place in required.items() if statuses[place] == "f")
+        counts[policy, action, bin, vetoes] += int(calls)
+    return [ScoreGroup._make([*key, calls]) for key, calls in sorted(counts.items())]
+
+
+class Tally:
+    """What a deployment did, and the part that each criterion had in it.
+
+    Attributes:
+        actions: The number of calls that ended in each action.
+        first: For each criterion, the number of first attempts with each status's initial.
+        stops: For each criterion, the calls that failed it and were not accepted, by tool.
+    """
+
+    def __init__(self) -> None:
+        self.actions: Counter[str] = Counter()
+        self.first: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self.stops: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    @property
+    def calls(self) -> int:
+        """How many calls there were."""
+        return self.actions.total()
+
+    @property
+    def stopped(self) -> int:
+        """How many of them were not accepted."""
+        return self.calls - self.actions["accept"]
+
+    def applied(self, criterion: str) -> int:
+        """How many calls a criterion applied to."""
+        return self.first[criterion].total() - self.first[criterion]["n"]
+
+    def by_stops(self) -> list[str]:
+        """The criteria, from the one that stopped the most."""
+        return sorted(self.first, key=lambda name: (-self.stops[name].total(), name))
+
+
+def tallies(store: Store, scope: CallFilter) -> defaultdict[Deployment, Tally]:
+    """A tally for each deployment with calls that pass the filter."""
+    found: defaultdict[Deployment, Tally] = defaultdict(Tally)
+    with queries_of(store).read() as connection:
+        names = {each.id: list(each.places) for each in read_revisions(connection, scope.gate)}
+        row = summed(connection, scope).c
+        keys = (*Deployment._fields, "revision", "tool", "action", "first_statuses", "statuses")
+        # A prune spares the calls with open tickets, so what is left from before is no fair sample.
+        cuts = select(pruned_days.c.gate, func.max(pruned_days.c.pruned_before))
+        pruned = dict(connection.execute(cuts.group_by(pruned_days.c.gate)).all())
+        rows = _sums(
+            connection, {key: row[key] for key in keys}, [row.calls], row.gate.not_in(pruned)
+        )
+        for gate, cut in pruned.items():
+            if scope.gate in (None, gate):
+                since = max(from_micros(cut), scope.since or from_micros(cut))
+                row = summed(connection, replace(scope, gate=gate, since=since)).c
+                rows += _sums(connection, {key: row[key] for key in keys}, [row.calls])
+    for gate, stage, mode, revision, tool, action, first, final, calls in rows:
+        tally = found[Deployment(gate, stage, mode)]
+        tally.actions[action] += int(calls)
+        for name, at_first, at_last in zip(names.get(revision, ()), first, final, strict=False):
+            tally.first[name][at_first] += int(calls)
+            if at_last == "f" and action != "accept":
+                tally.stops[name][tool] += int(calls)
+    return found
+
+
+class Rulings(NamedTuple):
+    """The reviews of one kind of ticket, whose calls were made in one slot of time."""
+
+    slot: datetime
+    kind: str
+    approved: int
+    edited: int
+    rejected: int
+
+    @property
+    def reviewed(self) -> int:
+        """How many there are."""
+        return self.approved + self.edited + self.rejected
+
+
+def rulings(store: Store, scope: CallFilter, step: timedelta | None = None) -> list[Rulings]:
+    """The reviews of escalations, and of the audits of accepted calls, oldest first."""
+    ticket = tickets.c
+    slot = ticket.at * 0 if step is None else ticket.at - ticket.at % (step // _MICROSECOND)
+    counts = (func.sum(_flag(ticket.review_action == a)) for a in ("approve", "edit", "reject"))
+    keys = [slot.label("slot"), ticket.kind]
+    query = (
+        select(*keys, *counts)
+        .join_from(tickets, decisions, decisions.c.id == ticket.id)
+        .where(*within(scope, ticket), *conditions(scope, CALL_COLUMNS, ()))
+        .where(ticket.review_action.is_not(None))
+        .where((ticket.kind == "escalation") | (decisions.c.action == "accept"))
+    )
+    with queries_of(store).read() as connection:
+        rows = connection.execute(query.group_by(*keys).order_by(*keys)).all()
+    return [Rulings(from_micros(at), kind, *map(int, counts)) for at, kind, *counts in rows]
+
+
+class BackfillPoint(NamedTuple):
+    """The calls of one slot that `revision` scored again, with their mean then and now.
+
+    `vetoed` of them fail one of its required criteria, and count 0 in the mean.
+    """
+
+    revision: int
+    slot: datetime
+    calls: int
+    vetoed: int
+    live_mean: float | None
+    mean: float
+
+
+def backfill_points(store: Store, scope: CallFilter, step: timedelta) -> list[BackfillPoint]:
+    """Of the first attempts that a backfill could score, by revision and then by time."""
+    old, new = decisions.c, backfills.c
+    slot = (new.at - new.at % (step // _MICROSECOND)).label("slot")
+    scores = (row.first_score * (1 - row.first_vetoed) for row in (old, new))
+    old_score, new_score = scores
+    live_mean = func.avg(case((is_scored(old.first_statuses), old_score)))
+    query = (
+        select(new.revision, slot, func.count(), func.sum(new.first_vetoed))
+        .add_columns(live_mean, func.avg(new_score))
+        .join_from(backfills, decisions, old.id == new.id)
+        .where(*within(scope, new), *conditions(scope, CALL_COLUMNS, ()))
+        .where(is_scored(new.first_statuses))
+        .group_by(new.revision, slot)
+        .order_by(new.revision, slot)
+    )
+    with queries_of(store).read() as connection:
+        rows = connection.execute(query).all()
+    return [BackfillPoint(revision, from_micros(at), *rest) for revision, at, *rest in rows]
 
 
 def _flag(condition: Condition) -> ColumnElement[int]:
@@ -220,57 +308,10 @@ def _flag(condition: Condition) -> ColumnElement[int]:
 def _sums(
     connection: Connection,
     keys: Mapping[str, ColumnElement[Any]],
-    summed: list[ColumnElement[Any]],
-    *conditions: Condition,
+    totals: Sequence[ColumnElement[Any]],
+    *where: Condition,
 ) -> list[Sequence[Any]]:
-    """The first of `summed` is the number of calls. Groups that have none left are dropped."""
+    """The first of `totals` is the number of calls. Groups that have none left are dropped."""
     labelled = [key.label(f"by_{name}") for name, key in keys.items()]
-    query = select(*labelled, *map(func.sum, summed)).where(*conditions).group_by(*labelled)
-    return list(connection.execute(query.having(func.sum(summed[0]) > 0)))
-
-
-def _score_groups(rows: list[Sequence[Any]], revision: Revision) -> list[ScoreGroup]:
-    required = {name: revision.places[name] for name in revision.required}
-    counts: Counter[tuple[Any, ...]] = Counter()
-    for policy, action, shadow, bin, statuses, calls in rows:
-        vetoes = tuple(name for name, place in required.items() if statuses[place] == "f")
-        counts[policy, action, bool(shadow), bin, vetoes] += int(calls)
-    return [ScoreGroup._make([*key, calls]) for key, calls in sorted(counts.items())]
-
-
-def _criteria(rows: list[Sequence[Any]], revision: Revision) -> Iterator[CriterionCount]:
-    places = revision.places
-    for name in (criterion["name"] for criterion in revision.criteria):
-        counts: Counter[str] = Counter()
-        for statuses, calls in rows:
-            counts[statuses[places[name]]] += int(calls)
-        yield CriterionCount(name, *(counts[status[0]] for status in STATUSES))
-
-
-class BackfillPoint(NamedTuple):
-    """The calls of one slot that `revision` scored again, with their mean then and now."""
-
-    revision: int
-    slot: datetime
-    calls: int
-    live_mean: float
-    mean: float
-
-
-def backfill_points(store: Store, timeline: Timeline) -> list[BackfillPoint]:
-    """Means of the first attempts that were scored both times, by revision and then by time."""
-    old, new = decisions.c, backfills.c
-    slot = (new.at - new.at % (timeline.step // MICROSECOND)).label("slot")
-    period = CallFilter(gate=timeline.gate, since=timeline.since, until=timeline.until)
-    query = (
-        select(
-            new.revision, slot, func.count(), func.avg(old.first_score), func.avg(new.first_score)
-        )
-        .join_from(backfills, decisions, old.id == new.id)
-        .where(*within(period, new), is_scored(old.first_statuses), is_scored(new.first_statuses))
-        .group_by(new.revision, slot)
-        .order_by(new.revision, slot)
-    )
-    with queries_of(store).read() as connection:
-        rows = connection.execute(query).all()
-    return [BackfillPoint(revision, from_micros(at), *rest) for revision, at, *rest in rows]
+    query = select(*labelled, *map(func.sum, totals)).where(*where).group_by(*labelled)
+    return list(connection.execute(query.having(func.sum(totals[0]) > 0)))

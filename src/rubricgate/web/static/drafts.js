@@ -1,5 +1,5 @@
 // Reviews that are not saved yet, kept in the browser so that they outlast a reload, a closed tab
-// and a restart of the server. A draft maps the form's field names to their values.
+// and a restart of the server. A draft maps the names of the changed fields to their values.
 
 // Two apps on one host keep their drafts apart.
 const PREFIX = `rubricgate.draft.${new URL("..", import.meta.url).pathname}`;
@@ -20,10 +20,15 @@ export const remember = (key, value) => withStorage((storage) => storage.setItem
 export const readDraft = (ticket) => recall(PREFIX + ticket)?.fields ?? {};
 export const dropDraft = (ticket) => withStorage((storage) => storage.removeItem(PREFIX + ticket));
 
-export function keepDraft(ticket, fields) {
-  const given = Object.entries(fields).filter(([name, value]) => value || name === "output");
+// Other fields stay as they are, since another tab may have written them. `undefined` removes one.
+export function updateDraft(ticket, changes) {
+  const given = Object.entries({ ...readDraft(ticket), ...changes }).filter(([, value]) => value !== undefined);
   if (given.every(([name]) => name === "reviewer")) dropDraft(ticket);
   else remember(PREFIX + ticket, { fields: Object.fromEntries(given), at: Date.now() });
+}
+
+export function onDraftFromOtherTab(ticket, listener) {
+  addEventListener("storage", ({ key, newValue }) => key === PREFIX + ticket && newValue && listener(readDraft(ticket)));
 }
 
 function drafts() {

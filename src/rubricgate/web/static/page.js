@@ -2,7 +2,7 @@
 
 import { dropDraft, unsentTickets } from "./drafts.js";
 
-const TYPING = "textarea, select, input:not([type=radio])";
+const TYPING = "textarea, select, input:not([type=radio], [type=checkbox])";
 const QUIET_MS = 800;
 
 // Keys that rule on a ticket wait until the page has been in view for a moment. Text typed with no
@@ -17,8 +17,9 @@ function ignoreKeys(state) {
 }
 
 function press(element) {
+  for (let box = element; (box = box.parentElement.closest("details")); ) box.open = true;
   element.focus();
-  if (!element.matches("textarea, input")) element.click();
+  if (element.matches("a, button")) element.click();
 }
 
 function walk(step) {
@@ -27,7 +28,7 @@ function walk(step) {
 }
 
 // On a Russian or Arabic layout, say, a key stands for the Latin letter in its place.
-function letterOf(event) {
+export function letterOf(event) {
   const isLatin = /^[\p{ASCII}\p{Script=Latin}]+$/u.test(event.key);
   return (!isLatin && event.code.startsWith("Key") ? event.code.slice(3) : event.key).toLowerCase();
 }
@@ -69,11 +70,20 @@ function onKey(event) {
 function offerUnsentReview(notice) {
   const [ticket] = unsentTickets();
   if (!ticket) return;
-  notice.querySelector("a").pathname += `tickets/${encodeURIComponent(ticket)}`;
+  notice.querySelector("a").href = new URL(`../tickets/${encodeURIComponent(ticket)}`, import.meta.url);
   notice.hidden = false;
 }
 
+// Not every browser opens the folded text that a link points into.
+function reveal() {
+  const target = document.getElementById(location.hash.slice(1));
+  for (let box = target; (box = box?.parentElement.closest("details")); ) box.open = true;
+  target?.scrollIntoView({ block: "center" });
+}
+
 ignoreKeys("new");
+reveal();
+addEventListener("hashchange", reveal);
 document.addEventListener("keydown", onKey);
 document.addEventListener("stray-key", () => ignoreKeys("typing"));
 document.querySelectorAll("[data-done]").forEach((notice) => dropDraft(notice.dataset.done));

@@ -1,82 +1,88 @@
-// Sends a review once, after a few seconds in which it can be undone.
+// Talks to the server, and holds a ruling for a few seconds in which it can be undone.
+
+import { letterOf } from "./page.js";
 
 const UNDO_SECONDS = 3;
+const PATIENCE_MS = 9500; // The server gives up on its database a little sooner.
+const KEEPALIVE_BYTES = 60_000; // Browsers refuse to let a larger request outlive its page.
 const VERBS = { approve: "Approving", edit: "Saving your edit", reject: "Rejecting" };
 const MODIFIERS = ["Shift", "Control", "Alt", "Meta", "Tab"];
 
-// Shows "Saving" and ignores further presses while the request is under way.
-export function sendOnce(form) {
-  const status = form.querySelector("[data-saving]");
-  form.addEventListener("submit", (event) => {
-    if (!status.hidden) event.preventDefault();
-    else if (!event.defaultPrevented) status.hidden = false;
-  });
-  // The Back button can bring the page back just as it was left.
-  addEventListener("pageshow", () => (status.hidden = true));
+// Gives the server's JSON with its `status`, which is 0 if there was no answer.
+export async function post(address, fields) {
+  const body = new URLSearchParams(fields);
+  const timeout = new AbortController();
+  const timer = setTimeout(() => timeout.abort(), PATIENCE_MS);
+  try {
+    const response = await fetch(address, {
+      method: "POST",
+      body,
+      headers: { Accept: "application/json" },
+      redirect: "manual",
+      keepalive: body.toString().length < KEEPALIVE_BYTES,
+      signal: timeout.signal,
+    });
+    // A service that the app is mounted in redirects to its own sign-in.
+    if (response.type === "opaqueredirect") return { status: 401 };
+    return { ...(await response.json()), status: response.status };
+  } catch {
+    return { status: 0, error: "The server is not answering." };
+  } finally {
+    clearTimeout(timer);
+  }
 }
 
-export function sendAfterUndo(form) {
-  const bar = form.querySelector("[data-countdown]");
-  const undone = form.querySelector("[data-undone]");
-  const saving = form.querySelector("[data-saving]");
+// Returns a function that starts the countdown for an action, at whose end `send` gets the action.
+export function countdown(form, { show, send }) {
+  const bar = form.querySelector("[data-state=countdown]");
   let pending = null;
-  let isDue = false;
 
   function stop() {
-    clearTimeout(pending?.timer);
+    const { action, timer } = pending;
+    clearTimeout(timer);
     pending = null;
-    bar.hidden = true;
+    return action;
   }
 
   function undo() {
     stop();
-    undone.hidden = false;
-    document.activeElement.blur();
+    show("undone");
   }
 
-  function send() {
-    const { button } = pending;
-    stop();
-    isDue = true;
-    form.requestSubmit(button);
-    isDue = false;
-  }
+  const sendNow = () => pending && send(stop());
 
   function count(seconds) {
-    if (seconds === 0) return send();
-    bar.querySelector("span").textContent = `${VERBS[pending.button.value]} in ${seconds} s`;
+    if (seconds === 0) return sendNow();
+    bar.querySelector("span").textContent = `${VERBS[pending.action]} in ${seconds} s`;
     pending.timer = setTimeout(count, 1000, seconds - 1);
   }
 
-  form.addEventListener("submit", (event) => {
-    if (isDue || event.defaultPrevented) return;
-    event.preventDefault();
-    if (!saving.hidden || pending?.button === event.submitter) return;
-    stop();
-    pending = { button: event.submitter };
-    undone.hidden = true;
-    bar.hidden = false;
-    count(UNDO_SECONDS);
-  });
-
   function onKey(event) {
-    if (!pending || MODIFIERS.includes(event.key) || event.target.closest("[data-countdown]")) return;
+    if (!pending || MODIFIERS.includes(event.key) || bar.contains(event.target)) return;
     event.preventDefault();
-    const isRepeat = event.repeat || event.key.toLowerCase() === pending.key;
-    if (event.key === "Enter" && !event.repeat) send();
-    else if (!isRepeat) {
-      undo();
-      if (event.key !== "Escape") document.dispatchEvent(new Event("stray-key"));
-    }
+    // Pressing again the key that began the countdown means the same thing, and is no stray key.
+    const letter = letterOf(event);
+    if (event.repeat || letter === pending.action[0]) return;
+    if (event.key === "Enter" || letter === "j") return sendNow();
+    undo();
+    document.activeElement.blur();
+    if (event.key !== "Escape") document.dispatchEvent(new Event("stray-key"));
   }
 
-  // The first listener sees a key before the shortcuts do. The second notes which key began the
-  // countdown, since pressing that key again means the same thing and is no stray key.
   addEventListener("keydown", onKey, { capture: true });
-  addEventListener("keydown", (event) => pending && (pending.key ??= event.key.toLowerCase()));
   form.addEventListener("input", () => pending && undo());
   bar.querySelector("[data-undo]").addEventListener("click", undo);
-  bar.querySelector("[data-now]").addEventListener("click", send);
-  addEventListener("beforeunload", (event) => pending && event.preventDefault());
-  sendOnce(form);
+  bar.querySelector("[data-now]").addEventListener("click", sendNow);
+  // A locked phone or a closed tab stops the timer, while the reviewer takes the ruling for given.
+  document.addEventListener("visibilitychange", () => document.hidden && sendNow());
+  addEventListener("pagehide", sendNow);
+
+  return (action) => {
+    if (pending?.action === action) return;
+    if (pending) stop();
+    if (document.hidden) return send(action);
+    pending = { action };
+    show("countdown");
+    count(UNDO_SECONDS);
+  };
 }
