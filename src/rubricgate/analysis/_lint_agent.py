@@ -141,7 +141,8 @@ def _unknown_tools(
         in_paths = [key.split(".")[1] for key in rule.keys if key.startswith("results.")]
         tools = [rule.tool, *rule.arguments.get("actions", ()), *in_paths]
         named += [(owner, tool.removesuffix("?")) for tool in tools if tool and tool != "*"]
-    for owner, tool in named:
+    first_owners = {tool: owner for owner, tool in reversed(named)}
+    for tool, owner in sorted(first_owners.items()):
         if seen is not None and tool not in seen.arguments:
             advice = suggest(tool, seen.arguments)
             yield f"{owner} names the tool {tool!r}, which the logs never call; {advice}"

@@ -304,7 +304,16 @@ class KnownFigures:
             for figure in figures_in(blank_references(text), self._is_code_with_digits)
             if figure.kind != "code" or _is_numbered(text[figure.start : figure.end])
         ]
-        return figures, [figure for figure in figures if not self._has(figure, text)]
+        verdicts: dict[tuple[str, ...], bool] = {}
+        missing = []
+        for figure in figures:  # Only its neighbours decide, so one that recurs is looked up once.
+            _, start, end, _ = figure
+            setting = text[max(start - 30, 0) : start], text[start:end], text[end : end + 24]
+            if setting not in verdicts:
+                verdicts[setting] = self._has(figure, text)
+            if not verdicts[setting]:
+                missing.append(figure)
+        return figures, missing
 
     def _unexplained(self, text: str, figures: list[Figure], missing: list[Figure]) -> list[Figure]:
         if not any(figure.kind in ("number", "amount") for figure in missing):
