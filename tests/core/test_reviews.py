@@ -162,7 +162,7 @@ def test_a_set_has_the_same_plain_form_in_every_process():
 
 
 URL = "postgresql://app:Zq81hunter2@db/app"
-SEEN = {"amount": 900, "token": "ETH", "url": "postgresql://app:[redacted password]@db/app"}
+SEEN = {"amount": 900, "token": "ETH", "dsn": "postgresql://app:[redacted password]@db/app"}
 
 
 @pytest.mark.parametrize("review", [Review.approve(), Review.edit(SEEN | {"amount": 5})])
@@ -172,8 +172,8 @@ def test_credential_arguments_reach_only_the_tool(store, review):
     rubric = Rubric([scale], judge=lambda request: asked.append(request) or {"fair": (0, "")})
 
     @escalating(rubric, review, store=store).before
-    def pay(amount: int, token: str, url: str, api_key: str, password: SecretStr):
-        return amount, url, api_key, password.get_secret_value()
+    def pay(amount: int, token: str, dsn: str, api_key: str, password: SecretStr):
+        return amount, dsn, api_key, password.get_secret_value()
 
     paid = pay(900, "ETH", URL, "hunter2-key", SecretStr("hunter2"))
 

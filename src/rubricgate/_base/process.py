@@ -112,10 +112,14 @@ class _ExitGuard:
         self.unfinished: dict[object, Callable[[], object]] = {}
         self._server: Any = None
         self._last_active = 0.0
+        self.is_watching = False
 
     def start(self) -> None:
-        with suppress(RuntimeError):  # Python is in `atexit`, where `_finish_all` still runs.
+        try:
             threading.Thread(target=self._watch, name="rubricgate-exit", daemon=False).start()
+        except RuntimeError:  # Python is in `atexit`, where `_finish_all` still runs.
+            return
+        self.is_watching = True
         # A Celery worker process ends with os._exit, and gives only this signal first.
         if celery := getattr(sys.modules.get("celery.signals"), "worker_process_shutdown", None):
             celery.connect(_finish_all, dispatch_uid="rubricgate")
@@ -126,7 +130,7 @@ class _ExitGuard:
             server = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
             self._server = getattr(server, "server_state", None)
         self._last_active = time.monotonic()
-        if self._server is not None:
+        if self._server is not None and self.is_watching:
             self._server.tasks.add(self)
 
     def cancel(self, msg: object = None) -> None:
@@ -165,13 +169,13 @@ def finish_before_exit(finish: Callable[[], object]) -> Callable[[], None]:
     """
     token = object()
     with _exit_lock:
-        if is_first := not _guards:
+        if not _guards:
             _guards.append(_ExitGuard())
         guard = _guards[0]
         guard.unfinished[token] = finish
+        if not guard.is_watching:
+            guard.start()
         guard.hold_server()
-    if is_first:
-        guard.start()
 
     def release() -> None:
         guard.unfinished.pop(token, None)

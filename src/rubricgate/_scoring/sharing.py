@@ -130,8 +130,12 @@ def _is_hidden(name: str, value: object) -> bool:
     """A reviewer must see what decides the call, such as `token="ETH"` or `reset_password=True`."""
     if isinstance(value, bool) or not is_credential(name):
         return False
-    is_password = _words(name).endswith(("password", "passwd", "passphrase", "secret"))
-    return is_password or (value is not None and holds_credential(name, value))
+    if _words(name).endswith(("password", "passwd", "passphrase", "secret", "otp")):
+        return True
+    is_address = isinstance(value, str) and "://" in value  # Only its password is redacted.
+    return not (is_address or isinstance(value, int | float | None)) and holds_credential(
+        name, value
+    )
 
 
 def with_credentials(reviewed: Any, arguments: Any, share: Collection[str] | None = None) -> Any:
