@@ -2,7 +2,6 @@
 
 from .concurrency import (
     ASYNC,
-    MOST_THREADS,
     SYNC,
     BackgroundLoop,
     Mode,
@@ -35,7 +34,6 @@ from .values import (
 
 __all__ = [
     "ASYNC",
-    "MOST_THREADS",
     "SYNC",
     "BackgroundLoop",
     "ForkSafeLock",

@@ -262,7 +262,7 @@ class _Pool:
         self._jobs = queue.SimpleQueue()
         self._threads = self._unfinished = 0
 
-    def submit(self, job: Callable[[], Any], limit: int) -> futures.Future[Any]:
+    def submit(self, future: futures.Future[Any], job: Callable[[], Any], limit: int) -> None:
         if self._threads <= self._unfinished and self._threads < limit:
             try:
                 threading.Thread(target=self._work, name="rubricgate-worker", daemon=True).start()
@@ -271,13 +271,14 @@ class _Pool:
                 if not self._threads:
                     raise
         self._unfinished += 1
-        self._jobs.put((future := futures.Future[Any](), job))
-        return future
+        self._jobs.put((future, job))
 
     def _work(self) -> None:
         while True:
             try:
-                self._run(*self._jobs.get(timeout=_IDLE_SECONDS))
+                _run(*self._jobs.get(timeout=_IDLE_SECONDS))
+                with _lock:
+                    self._unfinished -= 1
             except queue.Empty:
                 with _lock:
                     if self._threads > self._unfinished:
@@ -285,17 +286,6 @@ class _Pool:
                         if not self._threads:
                             _pools.pop(self._key, None)
                         return
-
-    def _run(self, future: futures.Future[Any], job: Callable[[], Any]) -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(job())
-            except StopIteration as error:  # It cannot pass through a coroutine.
-                future.set_exception(RuntimeError(repr(error)))
-            except BaseException as error:
-                future.set_exception(error)
-        with _lock:
-            self._unfinished -= 1
 
 
 _pools: dict[object, _Pool] = {}
@@ -319,7 +309,24 @@ def in_thread(
     # By its code, which the closures of one function share, though each call may make its own.
     key = getattr(key, "__code__", type(key))
     job = partial(contextvars.copy_context().run, fn, *args)
-    with _lock:
-        if key not in _pools:
-            _pools[key] = _Pool(key)
-        return _pools[key].submit(job, limit)
+    future = futures.Future[T]()
+    try:
+        with _lock:
+            if key not in _pools:
+                _pools[key] = _Pool(key)
+            _pools[key].submit(future, job, limit)
+    except RuntimeError:
+        if threading.main_thread().is_alive():
+            raise
+        _run(future, job)  # Python starts no thread while it shuts down.
+    return future
+
+
+def _run(future: futures.Future[Any], job: Callable[[], Any]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(job())
+        except StopIteration as error:  # It cannot pass through a coroutine.
+            future.set_exception(RuntimeError(repr(error)))
+        except BaseException as error:
+            future.set_exception(error)

@@ -1,7 +1,7 @@
 """Criteria, rubrics and their results."""
 
 from .._base import RubricError
-from .._conversation import Sources, sources_in
+from .._conversation import Sources
 from .context import (
     Context,
     FinishReason,
@@ -99,7 +99,6 @@ __all__ = [
     "scorer_of",
     "select",
     "shared",
-    "sources_in",
     "stage_of",
     "stamp_of",
     "tool_names",

@@ -5,8 +5,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from .._base import RubricError
-from .._conversation import Entries, Instructions
-from .._conversation.context import Results
+from .._conversation import Entries, Instructions, Results
 
 
 class WeightSumError(RubricError):
