@@ -11,8 +11,14 @@ from .context import (
     WeightSumError,
     as_context,
     is_control_flow,
+    is_credential,
+    kept,
+    redact_secrets_with,
+    shared,
     stage_of,
     tool_of,
+    with_credentials,
+    without_credentials,
 )
 from .criterion import (
     Anchored,
@@ -41,14 +47,6 @@ from .judging import (
 from .result import DIGITS, CriterionResult, JudgeUsage, RubricResult, Stamp, Status
 from .rubric import Rubric, criterion_results, definition_of, scorer_of, stamp_of
 from .scorer import Scorer
-from .sharing import (
-    is_credential,
-    kept,
-    redact_secrets_with,
-    shared,
-    with_credentials,
-    without_credentials,
-)
 
 __all__ = [
     "DEFAULT_TIMEOUT",

@@ -20,7 +20,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from .._base import fields_of
-from .sharing import holds_credential, is_credential
+from .context import holds_credential, is_credential
 
 _MAX_DEPTH = 120
 

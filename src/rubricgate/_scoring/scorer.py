@@ -12,12 +12,11 @@ from itertools import groupby
 from typing import Any
 
 from .._base import ASYNC, Mode, RubricError, discard, leaves, seconds_until
-from .context import Context, Unscorable, stage_of, tool_of
+from .context import Context, Unscorable, shared, stage_of, tool_of, without_credentials
 from .criterion import Anchored, Criterion, is_on_scale
 from .grading import Grader, Step
 from .judging import AskJudge, JudgeFunction, JudgeRequest, NoVerdict, ask
 from .result import CriterionResult, JudgeUsage, RubricResult, Stamp, Status
-from .sharing import shared, without_credentials
 
 MAX_SOURCE_CHARS = 10_000_000
 """The most text that a grounding check searches: over twice the largest context windows."""
