@@ -26,7 +26,8 @@ def find_binaries():
 
 
 class Postgres:
-    def __init__(self, binaries, folder):
+    def __init__(self, binaries, folder, fsync):
+        self._fsync = fsync
         self._binaries, self._folder, self._data = binaries, folder, folder / "data"
         self._numbers = itertools.count(1)
         # PostgreSQL refuses to run as root.
@@ -36,14 +37,14 @@ class Postgres:
 
     @classmethod
     @contextmanager
-    def running(cls):
+    def running(cls, fsync=True):
         """Skips the test if PostgreSQL is not installed, but fails it in CI."""
         binaries = find_binaries()
         if not binaries or not find_spec("psycopg"):
             refuse = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
             refuse("needs psycopg and PostgreSQL's initdb, on PATH or under /usr/lib/postgresql")
         with tempfile.TemporaryDirectory(prefix="rubricgate-postgres-") as folder:
-            server = cls(binaries, Path(folder))
+            server = cls(binaries, Path(folder), fsync)
             server._create()
             server.start()
             try:
@@ -69,6 +70,7 @@ class Postgres:
 
     def start(self):
         options = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
+        options += f" -c fsync={'on' if self._fsync else 'off'}"
         self._run("pg_ctl", "start", "--wait", "-o", options, "-l", self._folder / "log")
 
     def stop(self, mode="immediate"):

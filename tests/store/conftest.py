@@ -6,7 +6,8 @@ from tests.postgres import Postgres
 
 @pytest.fixture(scope="session")
 def postgres():
-    with Postgres.running() as server:
+    # Recovery from a crash would otherwise sync every file of every earlier test's database.
+    with Postgres.running(fsync=False) as server:
         yield server
 
 

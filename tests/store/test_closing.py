@@ -137,14 +137,17 @@ def test_a_review_that_cannot_be_used_is_kept_and_its_ticket_opens_again(store):
     assert (refused["review"]["output"], refused["review"]["reviewer"]) == ("ORD2", "lena")
 
 
-def test_an_edit_that_fails_a_binding_criterion_cannot_be_claimed(store):
+def test_an_edit_that_fails_a_binding_criterion_cannot_be_claimed(store, url):
     capped = Criterion("capped", 0, checks.in_range(max=1000), field="amount", binding=True)
     small = Criterion("small", 1, checks.in_range(max=100), field="amount")
     gate = Gate(
         Rubric([capped, small]), {1: Accept(), 0: Escalate()}, stage="tool_call", store=store
     )
     id = gate.decide({"amount": 900}, {"tool": "refund"}).id
-    store.resolve(id, Review.edit({"amount": 9000}))
+    with pytest.raises(ValueError, match="capped"):
+        store.resolve(id, Review.edit({"amount": 9000}))
+    with Store(url) as inbox:  # It has no gate to ask.
+        inbox.resolve(id, Review.edit({"amount": 9000}))
     assert not store.claim(id)
     assert "capped" in store.ticket(id).reopened
     store.resolve(id, Review.edit({"amount": 90}))

@@ -49,7 +49,7 @@ def test_scrub_covers_all_text_of_the_context_and_rationales(url):
 
 
 def test_scrub_covers_every_output_but_the_one_that_waits_for_approval(tmp_path):
-    rubric, drafts = Rubric([("pii", 1, checks.no_pii())]), iter(["ana", "bob"])
+    rubric, drafts = Rubric([("pii", 1, checks.no_pii())]), iter(["bob", "ana"])
     with Store(tmp_path / "gate.db", keep_text="all", scrub=checks.redact) as store:
         Gate(rubric, {1: Accept()}, stage="input", audit=1, store=store).decide("eve@acme.com")
         gate = Gate(

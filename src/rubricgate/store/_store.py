@@ -5,6 +5,7 @@ import inspect
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, get_args
 
@@ -100,6 +101,19 @@ class Parts:
             self.watcher.tell(ticket)
         return ticket
 
+    def check_binding(self, id: str, review: Review) -> None:
+        """Refuse at once an edit that the gate would refuse later, if it is in this process."""
+        has_whole_context = self.keep_text != "none" and self.scrubber is None
+        if not (self._gates and has_whole_context and isinstance(review, Review)):
+            return
+        ticket = self.once_written(lambda: self.queue.get(id))
+        if review.action == "edit" and ticket.kind == "escalation" and ticket.gate in self._gates:
+            edited = replace(review, output=self.queue.check(id, review))
+            fault = binding_fault(self._gates[ticket.gate], replace(ticket, review=edited))
+            # A criterion that could not be checked here may be checked by the waiting call.
+            if fault is not None and fault.startswith("It fails"):
+                raise ValueError(f"the edit cannot be used. {fault}")
+
     def claim(self, id: str) -> bool:
         """The application runs what it claims by itself, so binding criteria are enforced here."""
         if self._gates:
@@ -168,6 +182,7 @@ class Queries:
     def check_review(self, ticket_id: str, review: Review) -> None:
         """Raise what `Store.resolve` would, and save nothing."""
         self._parts.once_written(lambda: self._parts.queue.check(ticket_id, review))
+        self._parts.check_binding(ticket_id, review)
 
 
 P = ParamSpec("P")
@@ -301,9 +316,10 @@ class Store:
         Raises:
             AlreadyResolved: Another review came first, or the ticket is expired or withdrawn.
             ValueError: The scores are not the rubric's, or an edit does not fit the output's
-                type or the tool's schema. The ticket stays open.
+                type, the tool's schema or a binding criterion. The ticket stays open.
             KeyError: There is no such ticket.
         """
+        self._parts.check_binding(id, review)
         return self._parts.resolve(id, review)
 
     def withdraw(self, ticket_id: str) -> Ticket:
