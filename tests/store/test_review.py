@@ -52,7 +52,7 @@ def test_a_waiting_call_gets_the_edit_in_its_own_type(store):
             sleep(0.01)
         for misfit, why in [
             ({"amount": "lots", "due": "2025-01-02"}, "amount: must be a whole number"),
-            ({"amount": 2, "due": "soon"}, "due: 'soon'"),
+            ({"amount": 2, "due": "soon"}, "due: must be a date"),
             ('{"amount": 2}', "'due' is a required"),
             ("{amount", "nor is it JSON"),
         ]:
