@@ -3,7 +3,8 @@ import json
 import pytest
 
 from rubricgate import Criterion, Outcome, Rubric
-from rubricgate._scoring import Sources, kept, shared, sources_in
+from rubricgate._conversation import Sources, sources_in
+from rubricgate._scoring import kept, shared
 
 
 @pytest.mark.parametrize(
