@@ -25,6 +25,7 @@ from rubricgate.analysis import drift, report, risk
 from rubricgate.analysis._internal import cost_of
 from rubricgate.judge import Judge
 from rubricgate.store import Store
+from rubricgate.store._monitoring import choose_deployment
 from tests.postgres import Postgres
 from tests.store.helpers import record_at
 
@@ -76,7 +77,7 @@ def assert_splits_the_cost(store):
     assert (found.judge.dollars, found.total.dollars) == (0, pytest.approx(2.5 * price("gpt-4o")))
     parts = found.first_attempts.seconds + found.retries.seconds
     assert 0 < found.total.seconds == pytest.approx(parts, abs=1e-5)
-    assert cost_of(store, "rubric").total.dollars == found.total.dollars
+    assert cost_of(store, choose_deployment(store)).total.dollars == found.total.dollars
 
 
 def test_refused_calls_are_paid_for_by_the_delivered_ones(store):

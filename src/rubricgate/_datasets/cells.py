@@ -26,7 +26,10 @@ class AnyCase(Context):
 
     def _spelling(self, key: object) -> str | None:
         wanted = fold(str(key))
-        return next((name for name in self if fold(str(name)) == wanted), None)
+        for name in self:  # A plain loop, since this runs for each absent field of each row.
+            if fold(str(name)) == wanted:
+                return name
+        return None
 
     def __missing__(self, key: str) -> Any:
         name = self._spelling(key)
@@ -46,8 +49,10 @@ class AnyCase(Context):
         name = key if super().__contains__(key) else self._spelling(key)
         if name is not None:
             return self.pop(name)
+        if "." not in key:
+            return default
         outer, _, rest = key.partition(".")
-        holder = from_json(self.get(outer)) if rest else None
+        holder = from_json(self.get(outer))
         if isinstance(holder, list):
             inner = AnyCase({str(index): item for index, item in enumerate(holder)})
         elif isinstance(holder, Mapping):

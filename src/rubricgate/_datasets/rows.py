@@ -156,6 +156,8 @@ class Reader:
 
     def _reply(self, output: Any) -> Message | None:
         """The chat message that an export gave as the output, unless the rubric is about that."""
+        if isinstance(output, str) and not output.lstrip().startswith(("{", "[")):
+            return None
         value = from_json(output)
         if isinstance(value, str) and value.startswith(("{'", "[{'")):  # As pandas writes it.
             with suppress(ValueError):
@@ -253,7 +255,7 @@ def _is_replayed(fields: AnyCase) -> bool:
 
 def _conversation(fields: AnyCase, tags: Any) -> str | None:
     name = dict.get(fields, "conversation")
-    if isinstance(tags, Mapping):
+    if isinstance(tags, dict):
         name = tags.get("conversation", name)
     return str(name) if isinstance(name, str | int) and name != "" else None
 

@@ -104,15 +104,13 @@ class _Use(NamedTuple):
 
 def cost_of(
     store: "Store",
-    deployment: "Deployment | str",
+    deployment: "Deployment",
     since: datetime | None = None,
     until: datetime | None = None,
 ) -> Cost:
     """The cost of a deployment's calls in a period, without seconds. It reads only sums."""
-    from ..store._monitoring import choose_deployment, spending
+    from ..store._monitoring import spending
 
-    if isinstance(deployment, str):
-        deployment = choose_deployment(store, deployment)
     return cost_from(spending(store, deployment, since, until))
 
 

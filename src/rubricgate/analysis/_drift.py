@@ -148,7 +148,7 @@ def watch(
     window: int = _WINDOW,
     floor: float | None = None,
 ) -> Drift:
-    """`drift`, on streams that the caller has listed already."""
+    """`drift`, on streams that `report` has listed already."""
     revisions = tuple(
         _revision(store, stream, since, window, floor, _is_current(store, stream, found))
         for stream in found

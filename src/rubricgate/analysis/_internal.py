@@ -1,11 +1,9 @@
 """What other packages of rubricgate use beyond the public names."""
 
 from .._base import counted
-from ._agreement import Contribution
 from ._batches import Batch, Options, faults, rubric_of
 from ._check import Bar, assert_quality, assert_score, check_scored, save_baseline
-from ._cost import Cost, Spend, cost_of
-from ._drift import watch
+from ._cost import cost_of
 from ._drops import Alarm
 from ._formatting import Finding, clip, figure, table_line
 
@@ -13,11 +11,8 @@ __all__ = [
     "Alarm",
     "Bar",
     "Batch",
-    "Contribution",
-    "Cost",
     "Finding",
     "Options",
-    "Spend",
     "assert_quality",
     "assert_score",
     "check_scored",
@@ -29,5 +24,4 @@ __all__ = [
     "rubric_of",
     "save_baseline",
     "table_line",
-    "watch",
 ]

@@ -229,10 +229,8 @@ def audits(store: Store, setup: Setup, since: datetime | None) -> Audits:
     return Audits(counted, sum(out and not is_own for _, _, is_own, out, *_ in drawn), models)
 
 
-def counted_by_risk(store: Store, deployment: Deployment | str) -> list[ColumnElement[bool]]:
+def counted_by_risk(store: Store, deployment: Deployment) -> list[ColumnElement[bool]]:
     """The conditions on the decisions table that pick the calls behind `risk`."""
-    if isinstance(deployment, str):
-        deployment = choose_deployment(store, deployment)
     setup = latest_setup(store, deployment)
     with queries_of(store).read() as connection:
         own, _ = _made_under(connection, setup, start_of(connection, deployment.gate, None))
@@ -349,8 +347,6 @@ class Stream(NamedTuple):
 
 def streams(store: Store, chosen: Sequence[Deployment], since: datetime | None) -> list[Stream]:
     """By gate, and then oldest first."""
-    if isinstance(chosen, str):
-        chosen = deployments(store, chosen)
     known = revisions.c
     about = select(known.id, known.name, known.version, known.fingerprint, known.definition)
     with queries_of(store).read() as connection:
