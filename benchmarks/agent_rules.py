@@ -20,7 +20,7 @@ from pathlib import Path
 import airline_policy
 
 from rubricgate import chat_context, checks
-from rubricgate.checks._facts import _cached_source
+from rubricgate.checks._facts import _long_source, _short_source
 from rubricgate.files import load_rubric
 
 KEYS = ["sources", "user_messages", "instructions"]
@@ -193,7 +193,8 @@ def measure_time(rows: list[dict]) -> None:
             output = pending if extra else text
             short, long = ({**chat_context(lengthened(messages, n)), **extra} for n in (1, 10))
             check(output, long)
-            _cached_source.cache_clear()
+            _short_source.cache_clear()
+            _long_source.cache_clear()
             first = milliseconds(check, output, short, 1)
             check(output, long)
             timings.append(

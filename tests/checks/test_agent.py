@@ -133,7 +133,9 @@ REFUND = {"order": "A-17", "amount": 1200.0}
     ],
 )
 def test_a_plain_yes_confirms(reply):
-    assert passes(AGREED, REFUND, **before("refund", ASKED + user(reply) + call("find")))
+    assert passes(
+        AGREED, REFUND, **before("refund", ASKED + user(reply) + call("findOrder", **REFUND))
+    )
 
 
 @pytest.mark.parametrize(
@@ -160,6 +162,7 @@ def test_a_yes_covers_one_call_with_the_arguments_that_were_asked_about():
     for other in ({"amount": 120}, {"amount": 200}, {"order": "A-1"}):
         assert not passes(AGREED, REFUND | other, **before("refund", said_yes))
     assert not passes(AGREED, REFUND, **before("refund", said_yes + call("refund", **REFUND)))
+    assert not passes(AGREED, REFUND, **before("refund", said_yes + call("credit", **REFUND)))
     sibling = [{"name": "refund", "args": REFUND, "id": "a"}]
     assert not passes(AGREED, REFUND, **before("refund", said_yes, pending_calls=sibling))
     assert not passes(AGREED, REFUND, **before("refund", said_yes + agent("More?") + user("Yes")))

@@ -198,7 +198,7 @@ IDS, SUMS = checks.ids_grounded("source"), checks.numbers_grounded("source", ari
         "Flight hat069 leaves on 20 May at 7pm.",
         "It leaves on 5/20/2024 at 19:00, or 20.05.2024 at 7.00 p.m.",
         "Flight HAT 069 leaves on the 20th, in 2024.",
-        "2024年5月20日",
+        "2024年5月20日 19h00",
         "I used card 4421486, the one ending in 1486.",
     ],
 )
@@ -248,6 +248,7 @@ CODES = "ZFA04Y HXDUBJ ORD-1042 A-17 cus_Ab3xK kim@a.org https://a.org/help DE89
         ("ORD-1042-related", "ORD-104"),
         ("order #1042", "order #1043"),
         ("A-17", "A-18"),
+        ("ZFA04Y-HXDUBJ", "INV-ZFA04Y"),
         ("cus_Ab3xK", "cus_ab3xK"),
         ("Kim@a.org", "kim@a.org.uk"),
         ("[help](https://www.a.org/help/)", "[help](https://a.org/help?to=x)"),

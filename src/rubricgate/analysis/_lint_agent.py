@@ -93,7 +93,7 @@ def likely_stage(rubric: Rubric, gate: Gate | None) -> str:
 def agent_flaws(rubric: Rubric, gate: Gate | None, seen: SeenTools | None) -> list[tuple[str, str]]:
     """The code and the message of each flaw."""
     rules, stage = _rules(rubric), likely_stage(rubric, gate)
-    covered = gate.tools if gate else None
+    covered = tuple(gate.tools) if gate and gate.tools else None
     found = {
         "wrong-stage": _wrong_stage(rules, stage),
         "unknown-tool": _unknown_tools(rules, covered, seen),

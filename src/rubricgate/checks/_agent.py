@@ -29,8 +29,7 @@ _CALLS_BY_SCOPE = {"turn": "tool_calls", "conversation": "tool_history"}
 # Ours and LangChain's, pydantic-ai's, OpenAI's.
 _NAME_PATHS = ("name", "tool_name", "function.name")
 _ARGUMENT_PATHS = ("args", "arguments", "function.arguments")
-USERS_KEYS = ("user_messages", "prompt")
-"""The context keys that hold the user's own words."""
+_USERS_KEYS = ("user_messages", "prompt")
 
 _WORD_CHARACTER = rf"[^\W{UNSPACED}]"
 # "104" is no whole word in "1042", "A-104" or "104.50", nor "a.com" in "a.com.example".
@@ -59,6 +58,10 @@ _HARMLESS = frozenset(
         course absolutely certainly definitely thing works help your appreciate 👍 ✅
         """,
     )
+)
+_LOOK_UP = lazy(
+    r"(?i)(?<![a-z])(?:get|find|search|list|look|read|fetch|check|verify|view|show|query|retrieve"
+    r"|load|describe|calculate|status|details?|info)"
 )
 _NEGATIONS = frozenset({"no", "not", "don't", "never", "or", "if", "but"})
 
@@ -181,7 +184,7 @@ def comes_from(keys: str | Sequence[str]) -> Check:
         RubricError: An argument is not valid.
     """
     paths = as_keys(keys)
-    users = [path for path in paths if path.partition(".")[0] in USERS_KEYS]
+    users = [path for path in paths if path.partition(".")[0] in _USERS_KEYS]
     origin = " or ".join("the user's messages" if path in users else path for path in paths)
 
     def check(output: object, context: Mapping[str, Any]) -> bool | Outcome:
@@ -229,7 +232,7 @@ def confirmed(question: str, yes: str | Sequence[str] | None = None) -> Check:
             fault = "the user has not confirmed this"
         elif not (_is_plain_yes(reply, asked) if replies is None else _is_among(reply, replies)):
             fault = "the user's reply was not a plain yes"
-        elif any(template.is_asked_for(call, message) for call in _this_turns_like(context)):
+        elif any(template.is_asked_for(call, message) for call in _actions_since_reply(context)):
             fault = "another call has used the user's yes"
         else:
             return True
@@ -452,10 +455,11 @@ def _last_exchange(context: Mapping[str, Any]) -> tuple[str, str]:
     return "", reply or ""
 
 
-def _this_turns_like(context: Mapping[str, Any]) -> list[PastCall]:
-    """The calls of the pending call's tool that have run, or will, since the user's reply."""
+def _actions_since_reply(context: Mapping[str, Any]) -> list[PastCall]:
+    """The calls that have run, or will, since the user's reply. A look-up uses up no yes."""
     calls = [*calls_that_ran(context, "tool_calls"), *_accepted_siblings(context)]
-    return [call for call in calls if tool_of(context) in (None, call.name)]
+    tool = tool_of(context)
+    return [call for call in calls if call.name == tool or not _LOOK_UP.search(call.name)]
 
 
 def _holds(message: str, question: str) -> bool:

@@ -170,14 +170,15 @@ class Arithmetic:
         totals = {total for record in self._named for total in record.totals}
         if _is_telling(value, totals):
             return True
-        if _LISTED.match(line) and not is_announced:
+        has_few = len(self._numbers) <= _MOST_OPERANDS
+        if _LISTED.match(line) and not (is_announced or has_few):
             return False  # As in "Price: $121", which claims to be no more than copied.
         before, after = (
             [_value(f) for f in part if figure.kind in ("number", f.kind)][:_MOST_OPERANDS]
             for part in (known[max(place - 60, 0) : place][::-1], known[place : place + 60])
         )
         # Among many numbers, one that is not stated nearby needs the text to call it a total.
-        reaches_far = len(self._numbers) <= _MOST_OPERANDS or _TOTAL.search(f"{line} {rest}")
+        reaches_far = has_few or _TOTAL.search(f"{line} {rest}")
         results = self._results(before, after, totals, reaches_far=bool(reaches_far))
         return any(_is_telling(value, each) for each in results)
 

@@ -33,7 +33,7 @@ from ._text import (
     values_in,
 )
 
-_LONGEST_CACHED = 100_000
+_SHORT, _LONGEST_CACHED = 4000, 200_000
 _EARLIER_MESSAGES = 6
 _ANOTHER_DAY = lazy(
     r"(?:next|following|previous|one) day|day (?:after|before|later|earlier)|tomorrow|yesterday"
@@ -240,9 +240,9 @@ class _Source:
 _KINDS = ("number", "part", "date", "time", "code", "digits", "shape")
 
 
-@lru_cache(maxsize=512)
-def _cached_source(text: str) -> _Source:
-    return _Source(text)
+# Two caches, so that long sources cannot make either large.
+_short_source = lru_cache(maxsize=1024)(_Source)
+_long_source = lru_cache(maxsize=32)(_Source)
 
 
 def _sources_in(values: Iterable[Any]) -> Iterator[_Source]:
@@ -253,8 +253,10 @@ def _sources_in(values: Iterable[Any]) -> Iterator[_Source]:
                 text = json.dumps(part) if isinstance(part, dict | list) else part
             except (TypeError, ValueError, RecursionError):
                 text = None
-            is_cached = isinstance(text, str) and len(text) <= _LONGEST_CACHED
-            yield _cached_source(text) if is_cached else _Source(part)
+            if not isinstance(text, str) or len(text) > _LONGEST_CACHED:
+                yield _Source(part)
+            else:
+                yield (_short_source if len(text) <= _SHORT else _long_source)(text)
 
 
 class KnownFigures:
@@ -349,9 +351,10 @@ class KnownFigures:
         is_labelled, is_named = _ID_LABEL.search(before), _ID_NOUN.search(before)
         is_familiar = _shape(word, roughly=True) in self._known["shape"]
         if not word.isalpha():
-            is_familiar = is_familiar or (len(word) > 3 and _shape(word) in self._known["shape"])
+            is_long = len(word) > 3 or before.lower().endswith(("seat ", "gate "))
+            is_familiar = is_familiar or (is_long and _shape(word) in self._known["shape"])
             return bool(is_labelled or is_named or is_familiar)
-        if _UNPRONOUNCEABLE.search(word) and (is_named or is_familiar):
+        if _UNPRONOUNCEABLE.search(word) and (is_named or (is_familiar and len(word) > 5)):
             return True
         if word.endswith(("ED", "ING")) or before[-12:].isupper():
             return False  # "Booking CONFIRMED", or text in capitals.
@@ -390,8 +393,14 @@ class KnownFigures:
         if key == key.lower() and self._has_word(key):
             return True
         # Codes that a hyphen joins, as in "HAT017-HAT018".
-        parts = [code_key(part) for part in code.split("-") if not part.isalpha()]
-        return all(part in self._known["code"] and len(part) > 4 for part in parts or [""])
+        parts = [code_key(part) for part in code.split("-")]
+        is_known = (
+            self._has_word(part)
+            if part.isalpha()
+            else len(part) > 4 and part in self._known["code"]
+            for part in parts
+        )
+        return len(parts) > 1 and all(is_known)
 
     def _has_digits(self, digits: str, before: str) -> bool:
         if digits in self._known["digits"] or self._has_word(digits):

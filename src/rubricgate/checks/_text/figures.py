@@ -147,7 +147,7 @@ _DATE_HINTS = [
 _TIME = lazy(
     rf"(?i)(?=\d)(?<![\w.,$€£])(?<!\d:)(?:(?P<other>{_CLOCK})(?::(?P<other_minute>[0-5]\d))?"
     rf"{_THROUGH}(?={_CLOCK}(?:[:.][0-5]\d)? ?{_MERIDIEM}))?(?P<hour>{_CLOCK})"
-    rf"(?:(?::|\.(?=\d\d ?(?:{_MERIDIEM}|uhr)))(?P<minute>[0-5]\d|0)(?!\d)"
+    rf"(?:(?::|(?<=\d\d)h(?=\d\d\b)|\.(?=\d\d ?(?:{_MERIDIEM}|uhr)))(?P<minute>[0-5]\d|0)(?!\d)"
     rf"(?::(?P<second>[0-5]\d)(?:\.\d++)?(?:Z|[+-](?:0\d|1[0-4]):?[03]0(?!:)|\+\d\b)?)?"
     rf"|(?= ?(?:{_MERIDIEM}|o'clock|uhr\b)))(?: ?(?P<meridiem>{_MERIDIEM}))?"
 )
