@@ -2,14 +2,13 @@
 
 from ._agent import called_tool, comes_from, confirmed, tool_call_count
 from ._catalogue import Ref
+from ._citations import links_within, quotes_grounded
 from ._composing import all_of, any_of, from_context, not_
 from ._facts import ids_grounded, numbers_grounded
 from ._json import is_json
-from ._links import links_within
 from ._manner import no_ai_preamble, no_placeholders, no_repetition, not_truncated
 from ._meaning import classifier, grounded, on_topic, relevant, words_grounded
 from ._pii import no_pii
-from ._quotations import quotes_grounded
 from ._refusal import no_refusal
 from ._reports import actions_grounded
 from ._secrets import no_secrets, redact
