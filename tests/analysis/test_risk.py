@@ -121,7 +121,8 @@ def test_another_rubric_or_policy_starts_a_new_count(store, change):
 
 def test_another_audit_rate_does_not(store):
     serve(gate_on(store), "+++")
-    gate_on(store, audit=0).decide("text", {"quality": 1})
+    for audit in (0, 1, 0):
+        gate_on(store, audit=audit).decide("text", {"quality": 1})
     found = risk(store)
     assert (found.reviewed, "draws no audits" in found.warnings[0]) == (3, True)
 

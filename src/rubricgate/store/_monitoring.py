@@ -144,8 +144,15 @@ def latest_setup(store: Store, deployment: Deployment, fingerprint: str | None =
     in_use = {policy for policy in turns if turns.count(policy) > 1} if turns[3:] else set()
     rows = [described[policy] for policy in in_use | {turns[0]}]
     row = max(rows, key=lambda row: (row.since, row.policy))
+    has_rivals = any(
+        (r.id, _routing(r.description)) != (row.id, _routing(row.description)) for r in rows
+    )
     stamp = Stamp(row.name, row.version, row.fingerprint)
-    return Setup(deployment, row.id, stamp, row.definition, row.description, len(rows) > 1)
+    return Setup(deployment, row.id, stamp, row.definition, row.description, has_rivals)
+
+
+def _routing(policy: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: part for key, part in policy.items() if key not in _NO_EFFECT_ON_ANSWERS}
 
 
 def setup_of(store: Store, gate: Gate, stage: str | None, mode: str | None) -> Setup:
@@ -243,14 +250,13 @@ def _made_under(
 ) -> tuple[list[ColumnElement[bool]], list[str]]:
     """The conditions for a setup's calls since its newest model came, and the models in use."""
 
-    def routing(policy: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: part for key, part in policy.items() if key not in _NO_EFFECT_ON_ANSWERS}
-
     deployment = setup.deployment
     query = select(policies.c.id, policies.c.description).where(
         policies.c.gate == deployment.gate, policies.c.revision == setup.revision
     )
-    alike = [id for id, each in connection.execute(query) if routing(each) == routing(setup.policy)]
+    alike = [
+        id for id, each in connection.execute(query) if _routing(each) == _routing(setup.policy)
+    ]
     own = [_calls.policy.in_(alike), _calls.at >= start]
     row = facts(connection, deployment.gate, start, step=HOUR).c
     keys = [row.at, *(row[name] for name in _AGENT_MODELS)]
