@@ -50,6 +50,15 @@ async def test_an_approved_message_stays_and_is_not_scored_again(decisions):
     assert (BAD in script.sent(), len(decisions)) == (True, 2)
 
 
+async def test_a_long_conversation_keeps_each_ruling_with_its_message():
+    script = Script(GOOD)
+    chat = Chat(gated(script.agent(), gate(Fallback("No.")), stage="input"))
+    for turn in range(24):
+        assert await chat.say(f"{BAD} {turn}" if turn % 7 == 0 else f"Hello {turn}.") is not None
+    assert "SECRET" not in repr(script.requests)
+    assert script.sent().count("Hello") == 20
+
+
 async def test_no_output_gate_scores_the_fallback(decisions):
     agent = gated(gated(Script().agent(), gate()), gate(Fallback("No SECRET.")), stage="input")
     assert await Chat(agent).say(BAD) == "No SECRET."

@@ -126,6 +126,11 @@ async def test_text_with_an_abnormal_finish_reason_is_not_accepted(reason, strea
         await Chat(gated(Script(reply).agent(), gate()), stream=stream).say()
 
 
+async def test_a_stream_that_ends_before_its_finish_reason_is_a_failed_attempt():
+    half = {"content": {"role": "model", "parts": [{"text": "It sh"}]}, "finishReason": None}
+    assert await Chat(gated(Script(half, GOOD).agent(), gate(Retry(1))), stream=True).say() == GOOD
+
+
 async def test_what_geminis_code_printed_is_scored():
     printed = {"codeExecutionResult": {"outcome": "OUTCOME_OK", "output": BAD}}
     with pytest.raises(Rejected):

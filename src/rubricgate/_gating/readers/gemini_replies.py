@@ -58,7 +58,8 @@ def _read_adk_reply(reply: Any, turn: Turn) -> None:
         turn.add_unless_seen("".join(part.text or "" for part in parts if not part.thought))
         parts = [part for part in parts if not part.text]
     _read_parts(parts, turn, 0)
-    turn.end(reply.finish_reason or (reply.error_code and "error"))
+    is_explained = get(reply, "finish_reason", "name") not in (None, "STOP")
+    turn.end("error" if reply.error_code and not is_explained else reply.finish_reason)
     turn.identify(reply.interaction_id, reply.model_version)
     if reply.usage_metadata and not reply.partial:
         sent, generated, cached = _tokens(reply.usage_metadata)

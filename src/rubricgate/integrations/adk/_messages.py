@@ -56,7 +56,10 @@ def messages_in(reply: LlmResponse) -> list[Any]:
     found = (chunk.retrieved_context and chunk.retrieved_context.text for chunk in chunks)
     documents = tuple(text for text in found if text)
     messages: list[Any] = [kit.Message("tool", documents=documents)] if documents else []
-    return [*messages, types.Content(role=role, parts=parts)] if parts else messages
+    content = reply.content
+    if content is None or content.role != role or content.parts != parts:
+        content = types.Content(role=role, parts=parts)
+    return [*messages, content] if parts else messages
 
 
 def _as_read(part: types.Part, reply: LlmResponse) -> types.Part | None:
@@ -78,9 +81,8 @@ class Session:
 
     def __init__(self, ctx: InvocationContext) -> None:
         self._ctx = ctx
-        # By event id. The kit converts only the messages that it has not seen, by their identity.
-        self._read: dict[str, list[Any]] = {}
-        self._events: dict[int, Event] = {}
+        self._read: dict[str, list[Any]] = {}  # Each event's messages, by its id.
+        self._events: list[Event] = []  # For each message of the history, the event that has it.
         self._passed: dict[str, set[str]] = {}
         for event in ctx.session.events:
             if "event" in (note := note_on(event)):
@@ -91,7 +93,7 @@ class Session:
         for event in events:
             if event.id not in self._read:
                 self._read[event.id] = messages_in(event)
-                self._events.update((id(each), event) for each in self._read[event.id])
+        self._events = [event for event in events for _ in self._read[event.id]]
         return [message for event in events for message in self._read[event.id]]
 
     def latest_from_user(self) -> Event | None:
@@ -109,7 +111,7 @@ class Session:
         asked: dict[str, tuple[Event, kit.Message]] = {}
 
         def is_cleared(message: kit.Message) -> bool:
-            if not self.has_passed(event := self._events[id(message.origin)], hooks):
+            if not self.has_passed(event := self._events[message.position], hooks):
                 asked[event.id] = event, message
             return event.id not in asked
 
@@ -124,7 +126,8 @@ class Session:
         finally:
             edits = {message.full_text: text for message, text in gates.replacements()}
             for event, message in asked.values() if acting else ():
-                if (text := edits.get(message.full_text)) is not None or ruled:
+                is_new = event.invocation_id == self._ctx.invocation_id
+                if (text := edits.get(message.full_text)) is not None or (ruled and is_new):
                     await self.note(event, ruled, text=text)
 
     async def note(self, event: Event, labels: Collection[str], **changes: Any) -> None:

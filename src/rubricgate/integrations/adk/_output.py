@@ -151,6 +151,8 @@ class _Step(kit.ModelStep):
             async with aclosing(stream):
                 chunks = [chunk async for chunk in stream]
         reply = _whole(chunks)
+        if not reply.finish_reason and _ended_early(chunks, self._model.inner):
+            reply.finish_reason = types.FinishReason.MAX_TOKENS
         for name, count in reply.usage_metadata or ():
             if isinstance(count, int):
                 self._tokens[name] = self._tokens.get(name, 0) + count
@@ -224,6 +226,13 @@ async def rule_on_added_text(ctx: InvocationContext, event: Event, gates: kit.Ag
     verdict = await gates.final_answer(value, output.conform)
     if verdict.action != "proceed":
         output.put(verdict.unwrap(), event)
+
+
+def _ended_early(chunks: list[LlmResponse], model: BaseLlm) -> bool:
+    """Of a reply with no finish reason. ADK's own models give one when their stream is complete."""
+    gives_reason = type(model).__module__.startswith("google.adk.") and not hasattr(model, "models")
+    partial = [bool(chunk.partial) for chunk in chunks]
+    return any(partial) and (gives_reason or all(partial)) and not chunks[-1].error_code
 
 
 def _whole(chunks: list[LlmResponse]) -> LlmResponse:

@@ -82,12 +82,7 @@ class Run:
             self.has_replaced_input, items = edited != items, edited
         if self.turn.session is not None:  # A client that keeps the history could forge a note.
             self._cleared |= _cleared_in(items)
-        self.items, history = items, _with_statuses(items, self.notes)
-        # The kit converts only the items that it has not seen, and knows those by identity.
-        same = [
-            old if old == new else new for old, new in zip(self._history, history, strict=False)
-        ]
-        self._history = same + history[len(same) :]
+        self.items, self._history = items, _with_statuses(items, self.notes)
 
     async def restore(self) -> None:
         """Take up a paused run, whose input the gates have passed."""
