@@ -164,6 +164,12 @@ async def test_an_agent_inside_another_wrapper_is_refused_until_it_is_gated(wrap
     assert paid == [5]
 
 
+async def test_a_wrapped_agent_that_has_none_of_the_gated_tools_needs_no_gate():
+    tools = [in_workflow(Script("Found.").agent("inner", tools=[google_search, exit_loop])), lookup]
+    agent = Script(call("wrapper", request="Look."), GOOD).agent(tools=tools)
+    assert await Chat(gated(agent, gate(), stage="tool_call", tools=["lookup"])).say() == GOOD
+
+
 async def test_a_custom_agent_that_shows_no_agents_is_refused_as_a_tool():
     agent = Script(call("opaque", request="Pay.")).agent(tools=[AgentTool(Custom(name="opaque"))])
     with pytest.raises(RubricError, match="make it a function tool"):

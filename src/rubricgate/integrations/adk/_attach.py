@@ -22,6 +22,7 @@ from google.adk.models.llm_request import LlmRequest
 from google.adk.tools.agent_tool import AgentTool
 from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.base_toolset import BaseToolset
+from google.adk.workflow import BaseNode
 
 from rubricgate import Gate, GateSelector, RubricError
 from rubricgate.integrations import kit
@@ -95,9 +96,7 @@ class _Hook(kit.GateHook):
         wrappers = [tool for tool in tools if hasattr(tool, "__dict__")]
         inner = [a for tool in wrappers for top in agents_in(tool) for a in _tree(top)]
         tools = [*tools, *(tool for agent in inner for tool in getattr(agent, "tools", ()))]
-        names = [
-            getattr(t, "name", None) or getattr(t, "__name__", type(t).__name__) for t in tools
-        ]
+        names = list(map(_name_of, tools))
         self.require_tools([*names, TRANSFER])
         for name, tool in zip(names, tools, strict=True):
             is_named = self.tools and name in self.tools and isinstance(tool, BaseTool)
@@ -177,11 +176,23 @@ def _require_gated_inside(tool: BaseTool, hook: _Hook) -> None:
                 "see; give it its gated LlmAgents as sub_agents, or make it a function tool"
             )
         for agent in models:
-            if agent.tools and not hook.is_on(agent):
+            if not hook.is_on(agent) and any(_may_cover(hook, each) for each in agent.tools):
                 raise RubricError(
                     f"the tool {tool.name!r} runs the agent {agent.name!r}, whose tools have no "
                     f"gate; {_GATE_ITS_PARTS}"
                 )
+
+
+def _may_cover(hook: _Hook, tool: Any) -> bool:
+    """Whether the gate would rule on this tool, or on one that may be inside it."""
+    if isinstance(tool, BaseToolset | BaseNode | AgentTool):
+        return True
+    is_callable = not isinstance(tool, BaseTool) or _private_api.is_callable_by_model(tool)
+    return is_callable and hook.covers(_name_of(tool))
+
+
+def _name_of(tool: Any) -> str:
+    return getattr(tool, "name", None) or getattr(tool, "__name__", type(tool).__name__)
 
 
 def _hosted_tool_error(name: str) -> RubricError:
