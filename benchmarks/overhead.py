@@ -1,5 +1,6 @@
 """What an accepted call and an import cost, beside the same job written by hand."""
 
+import asyncio
 import logging
 import os
 import subprocess
@@ -10,12 +11,13 @@ import structlog
 import tenacity
 from workload import CHECKS, model, side_by_side
 
-from rubricgate import Accept, Gate, Retry, Rubric
+from rubricgate import Accept, Gate, Retry, Rubric, checks
 
 rubric = Rubric([(check.__name__, 0.25, check) for check in CHECKS])
 gate = Gate(rubric, {1: Accept(), 0: Retry()}, hooks=[lambda decision: None])
 gated = gate(model)
 log = structlog.get_logger()
+BATCH = 50
 
 
 def bare(question):
@@ -34,6 +36,20 @@ def by_hand(question):
     if score < 1:
         raise ValueError("below the threshold")
     return output
+
+
+def awaited(rubric, loop):
+    """`BATCH` calls by an async caller, whose own sync checks run on a thread."""
+
+    @Gate(rubric, {1: Accept(), 0: Retry()})
+    async def reply(question):
+        return model(question)
+
+    async def batch(question):
+        for _ in range(BATCH):
+            await reply(question)
+
+    return lambda question: loop.run_until_complete(batch(question))
 
 
 def log_json():
@@ -66,6 +82,10 @@ def report(what, ours, theirs, unit):
 if __name__ == "__main__":
     times = side_by_side({"bare": bare, "gated": gated})
     report("the bare checks, logging off", times["gated"], times["bare"], "µs")
+    loop, built_in = asyncio.new_event_loop(), Rubric([("short", 1, checks.word_count(max=40))])
+    times = side_by_side({"own": awaited(rubric, loop), "built-in": awaited(built_in, loop)})
+    for kind, micros in times.items():
+        print(f"an async caller with {kind} checks, logging off: {micros / BATCH:.0f} µs")
     log_json()
     times = side_by_side({"by hand": by_hand, "gated": gated})
     report(
