@@ -1,3 +1,5 @@
+import sqlite3
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
@@ -201,3 +203,13 @@ def test_of_two_revisions_that_take_turns_the_newer_is_bounded(store):
         serve(gate, "+")
     found = risk(store)
     assert (found.version, found.reviewed, "take turns" in found.warnings[0]) == (2, 2, True)
+
+
+def test_an_audit_from_before_format_3_does_not_vouch_for_a_fallback(store):
+    gate = gate_on(store, policy={0.5: Accept(), 0: Fallback(using=lambda decision: "Made up.")})
+    serve(gate, "++", quality=0)
+    serve(gate, "+")
+    with closing(sqlite3.connect("gate.db")) as database, database:
+        database.execute("UPDATE rubricgate_tickets SET about = NULL")
+    found = risk(store)
+    assert (found.reviewed, found.unreviewed, "2 older audits" in found.warnings[0]) == (1, 2, True)
