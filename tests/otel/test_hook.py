@@ -6,6 +6,7 @@ import sys
 from importlib.util import find_spec
 
 import pytest
+from langchain_core.messages import AIMessage
 from opentelemetry.sdk._logs import LoggerProvider
 from opentelemetry.sdk._logs.export import InMemoryLogRecordExporter, SimpleLogRecordProcessor
 from opentelemetry.sdk.metrics import MeterProvider
@@ -96,6 +97,23 @@ def test_each_criterion_is_an_event_in_the_conventions_terms(otel):
         "rubricgate.rubric.fingerprint": RUBRIC.fingerprint,
         "rubricgate.tag.request": 7,
     }
+
+
+def test_an_event_names_the_providers_reply_and_a_metric_does_not(otel):
+    otel.gate().decide(AIMessage("shipped", response_metadata={"id": "chatcmpl-7"}))
+
+    assert otel.values(gen_ai_attributes.GEN_AI_RESPONSE_ID) == [("chatcmpl-7",)] * 2
+    [point] = otel.points("rubricgate.decisions")
+    assert "chatcmpl-7" not in point.attributes.values()
+
+
+def test_a_criterion_for_another_tool_is_counted_and_gives_no_event(otel):
+    small = Criterion("small", 1, checks.in_range(max=9), field="amount", tools=["refund"])
+
+    otel.gate(Rubric([small]), stage="tool_call").decide({"order": "A1"}, {"tool": "cancel"})
+
+    [point] = otel.points("rubricgate.criteria")
+    assert (point.attributes["rubricgate.status"], otel.events) == ("not_applicable", [])
 
 
 @pytest.mark.parametrize("is_async", [False, True])

@@ -28,8 +28,8 @@ _ATTEMPT_BUCKETS = [1, 2, 3, 4, 5, 10]
 class OpenTelemetryHook:
     """Reports each call: `Gate(rubric, policy, hooks=[OpenTelemetryHook()])`.
 
-    Each criterion of the attempt that was acted on gives a `gen_ai.evaluation.result` event under
-    the current span.
+    Each applicable criterion of the attempt that was acted on gives a `gen_ai.evaluation.result`
+    event under the current span.
 
     Args:
         logger_provider: Gets the events. By default the global one, which may be set later.
@@ -96,9 +96,13 @@ class OpenTelemetryHook:
             "rubricgate.attempt": decision.attempt.number,
             **{f"rubricgate.tag.{name}": value for name, value in decision.tags.items()},
         }
+        if response_id := decision.attempt.response_id:
+            call["gen_ai.response.id"] = response_id
         for part in result.criteria.values():
             named = {"gen_ai.evaluation.name": part.name, "rubricgate.status": part.status}
             self._criteria.add(1, series | named)
+            if part.status == "not_applicable":
+                continue
             is_error = part.status == "error"
             self._logger.emit(
                 event_name="gen_ai.evaluation.result",
