@@ -5,7 +5,7 @@ import asyncio
 from langchain_core.tools import tool
 from pydantic import BaseModel
 
-from rubricgate import Accept, Criterion, Gate, NotAccepted, Outcome, Retry, Rubric
+from rubricgate import Accept, Criterion, Gate, Outcome, Retry, Rubric
 
 GOOD, BAD, SORRY = "It shipped today.", "DRAFT no idea", "We will be in touch."
 ADVICE = "say whether it has left"
@@ -62,10 +62,6 @@ def drain(stream, into=None):
 
 def texts(messages):
     return [message.text for message in messages]
-
-
-def unless_ruled(error):
-    return not isinstance(error, NotAccepted)
 
 
 def refund_tool(ran):

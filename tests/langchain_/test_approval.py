@@ -18,7 +18,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command
 
-from rubricgate import Escalate, Review, RubricError
+from rubricgate import Escalate, Reject, Review, RubricError
 from rubricgate.integrations.langchain import GateMiddleware
 from rubricgate.store import Store
 
@@ -58,9 +58,9 @@ def change_amount(agent, amount):
     agent.update_state(THREAD, update, as_node="model")
 
 
-def test_the_pause_shows_the_pending_call_and_takes_a_review_with_no_store(run):
+def test_the_pause_shows_the_pending_call_and_takes_a_review(run, store):
     ran = []
-    agent = agent_of(ran, pausing(None))
+    agent = agent_of(ran, pausing(store))
 
     [pause] = run(agent, QUESTION, THREAD)["__interrupt__"]
     unfit = Command(resume=Review.edit({"amount": "lots"}).to_dict())
@@ -96,15 +96,26 @@ def test_a_changed_history_changes_nothing(run, store, review, expected, amount)
     assert ran == expected
 
 
-@pytest.mark.parametrize("has_store", [True, False])
-def test_a_refusal_stands_although_the_gate_would_now_accept(run, store, has_store):
-    ran, saver, store = [], InMemorySaver(), store if has_store else None
+def test_pausing_a_call_needs_a_store():
+    with pytest.raises(RubricError, match="has no store"):
+        pausing(None)
+    assert GateMiddleware(refund_gate(Reject()), interrupt=True)
+
+
+def test_more_parallel_calls_than_the_graph_has_threads_all_pause(run, store):
+    agent = agent_of([], pausing(store), model=refunding(*range(101, 141)))
+
+    assert len(set(tickets_in(run(agent, QUESTION, THREAD)))) == 40
+
+
+def test_a_refusal_stands_although_the_gate_would_now_accept(run, store):
+    ran, saver = [], InMemorySaver()
     run(agent_of(ran, pausing(store), saver=saver), QUESTION, THREAD)
 
     lenient = agent_of(ran, pausing(store, most=1000), saver=saver)
     state = run(lenient, Command(resume={"action": "reject"}), THREAD)
 
-    assert (ran, "refused" in results(state)[0]) == ([], True)
+    assert (ran, "did not run" in results(state)[0]) == ([], True)
 
 
 def test_two_resumes_at_once_run_it_once(store):
@@ -180,17 +191,15 @@ def test_reused_call_ids_share_no_ticket(run, store):
     assert (len(set(tickets)), sorted(ran)) == (6, [800] * 3 + [900] * 3)
 
 
-def test_a_new_prompt_during_a_pause_leaves_a_valid_request_and_runs_nothing(run, store):
+def test_a_new_prompt_during_a_pause_leaves_a_valid_request_and_withdraws_the_call(run, store):
     ran, model = [], scripted(calls("refund", amount=900), GOOD)
     agent = agent_of(ran, pausing(store), model=model)
     [ticket] = tickets_in(run(agent, QUESTION, THREAD))
 
     run(agent, {"messages": ["Never mind."]}, THREAD)
-    store.resolve(ticket, Review.approve())
-    run(agent, None, THREAD)
 
     assert [message.type for message in model.requests[1]] == ["human", "ai", "tool", "human"]
-    assert ran == []
+    assert (ran, store.ticket(ticket).status) == ([], "withdrawn")
 
 
 def test_with_no_pause_the_model_is_told_that_the_call_waits(run, store):

@@ -15,6 +15,8 @@ from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.retrievers import BaseRetriever
 from langchain_core.runnables import RunnableGenerator, RunnableLambda
 from langchain_core.tools import create_retriever_tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
 
 from rubricgate import (
     Accept,
@@ -36,7 +38,18 @@ from rubricgate.integrations.langchain import GateCallback
 from rubricgate.store import Store
 
 from .models import calls, scripted
-from .support import BAD, GOOD, PROMPT, QUESTION, SORRY, drain, gate_with, lookup_tool, texts
+from .support import (
+    BAD,
+    GOOD,
+    PROMPT,
+    QUESTION,
+    SORRY,
+    THREAD,
+    drain,
+    gate_with,
+    lookup_tool,
+    texts,
+)
 
 
 def watching(otherwise=None, **options):
@@ -248,3 +261,24 @@ def test_a_selector_chooses_once_for_each_root_run(run):
     with pytest.raises(Rejected):
         run(chain, {"question": "paid"}, config)
     assert chosen == ["trial", "paid"]
+
+
+@pytest.mark.parametrize("is_agent", [True, False])
+def test_it_refuses_a_graph_that_would_save_the_draft(run, is_agent):
+    graph = StateGraph(MessagesState).add_node("n", lambda state: {"messages": [("ai", BAD)]})
+    saver, config = InMemorySaver(), {"callbacks": [GateCallback(gate_with(Reject()))], **THREAD}
+    agent = create_agent(scripted(BAD), checkpointer=saver)
+
+    with pytest.raises(RubricError, match="saves its answer"):
+        run(agent if is_agent else graph.add_edge(START, "n").compile(saver), QUESTION, config)
+    assert BAD not in repr(list(saver.list(None)))
+
+
+def test_it_serves_a_model_in_such_a_graph_and_an_agent_that_only_has_a_thread_id(run):
+    handlers = [GateCallback(gate_with(Reject()))]
+    saving = create_agent(scripted(GOOD, callbacks=handlers), checkpointer=InMemorySaver())
+
+    with capture() as decisions:
+        run(saving, QUESTION, THREAD)
+        run(create_agent(scripted(GOOD)), QUESTION, {"callbacks": handlers, **THREAD})
+    assert [(d.action, d.tags) for d in decisions] == [("accept", {"conversation": "1"})] * 2

@@ -1,6 +1,6 @@
 """What we rely on in LangChain that it does not promise.
 
-If one of these fails after an upgrade, fix `_internals.py`.
+If one of these fails after an upgrade, fix `_private_api.py`.
 """
 
 import asyncio
@@ -20,14 +20,15 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import task
 from langgraph.types import Command, interrupt
 
-from rubricgate.integrations.langchain._hiding import inherited, without_streams
-from rubricgate.integrations.langchain._internals import (
+from rubricgate.integrations.langchain._private_api import (
     CHECKPOINTER,
     PARENT_STREAM,
     feeds_a_stream,
+    inherited,
     invocation_of,
     is_streamed,
     with_methods,
+    without_streams,
 )
 
 from .models import calls, scripted

@@ -43,12 +43,12 @@ def test_a_refused_input_reaches_no_other_hook_and_leaves_the_history(run):
 
 def test_every_unanswered_message_is_scored_even_before_a_prefill():
     seen = []
-    asked = [("user", "old"), ("ai", "Yes."), ("user", "one"), ("user", "two"), ("ai", "Well,")]
+    asked = [("user", GOOD), ("user", "two"), ("ai", "Well,")]
 
     with pytest.raises(Rejected):
         input_agent(gate_with(Reject(), seen=seen)).invoke({"messages": asked}, THREAD)
 
-    assert [text for text, _ in seen] == ["one\n\ntwo"]
+    assert [text for text, _ in seen] == [GOOD, "two"]
 
 
 def test_an_inputs_fallback_is_streamed_unscored_and_clears_the_last_typed_answer():
@@ -89,7 +89,7 @@ def test_a_new_prompt_does_not_carry_a_waiting_input_past_the_gate(run):
     with pytest.raises(Rejected):
         run(agent, Command(resume={"action": "reject"}), THREAD)
 
-    assert (seen[-1][0], model.requests) == (f"{BAD}\n\nHello?", [])
+    assert (seen[-1][0], model.requests) == (BAD, [])
     assert agent.get_state(THREAD).values["messages"] == []
 
 

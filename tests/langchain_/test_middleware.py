@@ -57,9 +57,9 @@ def test_a_retry_repeats_the_model_call_and_not_the_tools(run):
     assert ran == ["A1"]
     assert texts(state["messages"]) == [PROMPT, "", "A1 left on Monday", GOOD]
     assert usage.usage_metadata["scripted"]["total_tokens"] == 15
-    context = seen[1][1]
+    context = seen[-1][1]
     assert (context["prompt"], context["deps"]) == (PROMPT, {"user": 7})
-    assert [m["role"] for m in context["messages"]] == ["system", "user", "assistant", "tool"]
+    assert [m["role"] for m in context["messages"]] == ["system", "user", "tool"]
     assert context["tool_calls"][0]["args"] == {"order": "A1"}
     assert context["tool_results"][0]["content"] == "A1 left on Monday"
 

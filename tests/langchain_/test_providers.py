@@ -8,17 +8,40 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_model_call
 from langchain_anthropic import ChatAnthropic
+from langchain_core.messages import AIMessage
 from langchain_core.output_parsers import StrOutputParser
 from langgraph.checkpoint.memory import InMemorySaver
 
-from rubricgate import Accept, Criterion, Gate, Rejected, Review, Rubric, RubricError, checks
+from rubricgate import (
+    Accept,
+    Criterion,
+    Gate,
+    Reject,
+    Rejected,
+    Review,
+    Rubric,
+    RubricError,
+    checks,
+)
 from rubricgate.integrations.langchain import GateCallback, GatedRunnable, GateMiddleware
 from rubricgate.store import Store
 from tests.readers import wire
 
 from .drivers import chat_model
-from .support import BAD, GOOD, PROMPT, QUESTION, THREAD, gate_with, lookup_tool
+from .models import scripted
+from .support import (
+    BAD,
+    GOOD,
+    PROMPT,
+    QUESTION,
+    THREAD,
+    gate_with,
+    lookup_tool,
+    refund_gate,
+    refund_tool,
+)
 
 
 @pytest.fixture
@@ -197,3 +220,52 @@ def test_the_refund_example(provider, monkeypatch, tmp_path, capsys, pytestconfi
     assert before.splitlines()[:2] == ["Refunded 35 dollars of order 1042.", "Done."]
     assert before.splitlines()[2].startswith(f"Ticket {ticket.id} waits")
     assert capsys.readouterr().out == "Refunded 900 dollars of order 2077.\nDone.\n"
+
+
+HOSTED = [{"type": "web_search"}, {"type": "mcp", "server_label": "pay"}, {"google_search": {}}]
+
+
+@pytest.mark.parametrize("hosted", HOSTED, ids=str)
+def test_a_gate_on_all_tools_refuses_one_that_the_provider_runs(run, hosted):
+    model, gate = scripted(GOOD), refund_gate(Reject())
+
+    with pytest.raises(RubricError, match="on its own side"):
+        run(create_agent(model, [hosted], middleware=[GateMiddleware(gate)]), QUESTION)
+    assert not model.requests
+
+
+def test_so_it_does_if_later_middleware_adds_it_but_not_if_the_gate_names_other_tools():
+    @wrap_model_call
+    def searching(request, handler):
+        return handler(request.override(tools=[*request.tools, HOSTED[0]]))
+
+    def agent_with(**options):
+        middleware = [GateMiddleware(refund_gate(Reject()), **options), searching]
+        return create_agent(scripted(GOOD), [refund_tool([])], middleware=middleware)
+
+    with pytest.raises(RubricError, match="web_search"):
+        agent_with().invoke(QUESTION)
+    assert agent_with(tools=["refund"]).invoke(QUESTION)["messages"][-1].text == GOOD
+
+
+@pytest.mark.parametrize(
+    ("thought", "left"),
+    [
+        ({"type": "reasoning", "reasoning": BAD}, []),
+        ({"type": "thinking", "thinking": BAD, "signature": "s"}, []),
+        (
+            {"type": "reasoning", "id": "rs_1", "summary": [{"type": "summary_text", "text": BAD}]},
+            [{"type": "reasoning", "id": "rs_1", "summary": []}],
+        ),
+    ],
+)
+def test_a_retrys_reasoning_is_neither_delivered_nor_saved(run, thought, left):
+    said = {"type": "text", "text": GOOD}
+    second = AIMessage([thought, said], additional_kwargs={"reasoning_content": BAD})
+    agent = create_agent(scripted(BAD, second), middleware=[GateMiddleware(gate_with())])
+
+    state = run(agent, QUESTION)
+    message = run(GatedRunnable(scripted(BAD, second), gate_with()), PROMPT)
+
+    assert state["messages"][-1].content == message.content == [*left, said]
+    assert "DRAFT" not in repr([state, message])

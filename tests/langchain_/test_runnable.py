@@ -4,6 +4,7 @@ import asyncio
 import copy
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 from langchain.agents import create_agent
@@ -30,7 +31,7 @@ from rubricgate import (
     capture,
     current_attempt,
 )
-from rubricgate.integrations.langchain import GatedRunnable
+from rubricgate.integrations.langchain import GateCallback, GatedRunnable
 
 from .models import Model, calls, scripted
 from .support import (
@@ -123,13 +124,15 @@ def test_traces_and_usage_count_every_attempt(run):
     assert (root.name, len(root.child_runs)) == ("GatedRunnable", 2)
 
 
-def test_a_tool_turn_passes_unscored_and_without_its_text(run):
-    gated = GatedRunnable(scripted(calls("lookup", BAD, order="A1")), gate_with())
+@pytest.mark.parametrize(("said", "kept", "action"), [(BAD, "", "reject"), (GOOD, GOOD, "accept")])
+def test_a_tool_turn_keeps_its_text_only_if_that_is_accepted(run, said, kept, action):
+    gated = GatedRunnable(scripted(calls("lookup", said, order="A1")), gate_with())
 
     with capture() as decisions:
         message = run(gated.bind_tools([lookup_tool([])]), PROMPT)
 
-    assert (message.text, message.tool_calls[0]["args"], decisions) == ("", {"order": "A1"}, [])
+    assert (message.text, message.tool_calls[0]["args"]) == (kept, {"order": "A1"})
+    assert [decision.action for decision in decisions] == [action]
 
 
 def test_content_blocks_are_scored_as_their_text_and_returned_as_they_are():
@@ -304,3 +307,52 @@ def test_a_chains_own_sources_win_over_the_standard_ones():
     gated.invoke({"question": PROMPT, "sources": ["mine"]})
 
     assert seen[0][1]["sources"] == ["mine"]
+
+
+@pytest.mark.parametrize(
+    ("script", "answer"), [([BAD, GOOD], GOOD), ([BAD], SORRY)], ids=["retry", "fallback"]
+)
+def test_as_an_agents_model_it_scores_the_structured_response(run, script, answer):
+    ran, gate = [], gate_with(Retry(1, then=Fallback({"text": SORRY})))
+    model = scripted(calls("lookup", order="A1"), *(Answer(text=text) for text in script))
+    agent = create_agent(GatedRunnable(model, gate), [lookup_tool(ran)], response_format=Answer)
+
+    state = run(agent, QUESTION)
+
+    assert (state["structured_response"], ran) == (Answer(text=answer), ["A1"])
+    assert "DRAFT" not in repr(state)
+
+
+@pytest.mark.parametrize("tool_choice", ["Answer", "any", True])
+def test_a_forced_call_of_a_schema_is_an_answer(run, tool_choice):
+    seen, model = [], scripted(Answer(text=BAD))
+    gate, bound = (
+        gate_with(Reject(), seen=seen),
+        model.bind_tools([Answer], tool_choice=tool_choice),
+    )
+
+    for gated in (
+        GatedRunnable(model, gate).bind_tools([Answer], tool_choice=tool_choice),
+        GatedRunnable(bound, gate),
+        bound.with_config(callbacks=[GateCallback(gate)]),
+    ):
+        with pytest.raises(Rejected):
+            run(gated, PROMPT)
+    assert [output for output, _ in seen] == [Answer(text=BAD), {"text": BAD}, {"text": BAD}]
+
+
+@pytest.mark.parametrize("checkpointer", [None, False])
+def test_it_refuses_a_graph_that_would_save_drafts_in_its_parents_thread(checkpointer):
+    def consult() -> str:
+        """Ask the expert."""
+        return expert.invoke(QUESTION)["messages"][-1].text
+
+    expert = GatedRunnable(
+        create_agent(scripted(BAD, GOOD), checkpointer=checkpointer), gate_with()
+    )
+    saver = InMemorySaver()
+    parent = create_agent(scripted(calls("consult"), "Done."), [consult], checkpointer=saver)
+
+    with nullcontext() if checkpointer is False else pytest.raises(RubricError, match="subgraph"):
+        parent.invoke(QUESTION, THREAD)
+    assert BAD not in repr(list(saver.list(None)))

@@ -158,7 +158,7 @@ def test_an_edit_through_langchains_own_review_is_scored(run, gate_is_first):
     run(agent, QUESTION, THREAD)
     state = run(agent, Command(resume={"decisions": [edit]}), THREAD)
 
-    assert (ran, "refused" in results(state)[0]) == ([], True)
+    assert (ran, "did not run" in results(state)[0]) == ([], True)
 
 
 def test_a_tool_retry_layer_repeats_neither_a_refusal_nor_an_approval(store):
@@ -184,7 +184,7 @@ def test_the_model_is_told_of_an_edit_and_the_history_keeps_the_result(run):
     state = run(create_agent(model, [refund_tool([])], middleware=[GateMiddleware(gate)]), QUESTION)
 
     assert results(state) == ["paid 45"]
-    assert 'reviewer\'s arguments: {"amount": 45' in model.requests[1][-1].text
+    assert 'a reviewer or a rule set: {"amount": 45' in model.requests[1][-1].text
 
 
 def test_a_tool_that_middleware_supplies_at_run_time_is_gated():

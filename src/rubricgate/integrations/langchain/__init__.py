@@ -9,7 +9,7 @@ with needs_extra("langchain"):
     from ._runnable import GatedRunnable
 
 if TYPE_CHECKING:
-    from ._middleware import GateMiddleware
+    from ._attach import GateMiddleware
 
 __all__ = ["GateCallback", "GateMiddleware", "GatedRunnable"]
 
@@ -18,5 +18,5 @@ def __getattr__(name: str) -> Any:
     if name != "GateMiddleware":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     with needs_extra("langchain"):
-        from ._middleware import GateMiddleware
+        from ._attach import GateMiddleware
     return GateMiddleware

@@ -1,5 +1,6 @@
 """A gate as a callback handler, which can watch a run and abort it, but not change it."""
 
+from collections import OrderedDict
 from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import replace
@@ -13,6 +14,7 @@ from langchain_core.outputs import LLMResult
 from rubricgate import Escalate, Fallback, Gate, GateSelector, Rejected, Retry, RubricError
 from rubricgate.integrations.kit import (
     TOOL_TURN,
+    AgentGates,
     Correction,
     ExtraContext,
     GatedRun,
@@ -21,15 +23,19 @@ from rubricgate.integrations.kit import (
     answer_in,
 )
 
-from ._evidence import Evidence, Recorder
-from ._hiding import is_inside_a_stream
-from ._internals import enclosing_run_id, in_either_mode, is_streamed
+from ._answer_step import AnswerStep, Evidence, Recorder, arguments_of, start_gates
 from ._messages import includes_raw, is_agent_state
-from ._recent import Recent
-from ._step import AnswerStep
+from ._private_api import (
+    enclosing_run_id,
+    in_either_mode,
+    is_graph_step,
+    is_inside_a_stream,
+    is_streamed,
+)
 
 _REMEDY = "use GatedRunnable(runnable, gate), or GateMiddleware(gate) in create_agent"
 _NO_MEANWHILE = Escalate().meanwhile
+_MOST_TEXT_IDS = 2000
 
 # A judge may call the very model that the handler is attached to.
 _SCORING = ContextVar[object]("rubricgate.scoring", default=None)
@@ -37,8 +43,12 @@ _SCORING = ContextVar[object]("rubricgate.scoring", default=None)
 
 class _Run(NamedTuple):
     evidence: Evidence
-    gated: GatedRun
+    gates: AgentGates
     is_root: bool
+
+    @property
+    def gated(self) -> GatedRun:
+        return self.gates.run_of(self.gates.hooks[0])
 
 
 class _Runs:
@@ -49,10 +59,12 @@ class _Runs:
 
     def __init__(self) -> None:
         self._by_uuid = WeakKeyDictionary[Any, _Run]()
-        self._by_text = Recent[_Run](2000)  # Callers do pass run_id="...".
+        self._by_text = OrderedDict[Any, _Run]()  # Callers do pass run_id="...".
 
     def add(self, id: Any, run: _Run) -> None:
         self._table(id)[id] = run
+        if len(self._by_text) > _MOST_TEXT_IDS:
+            self._by_text.popitem(last=False)
 
     def get(self, id: Any) -> _Run | None:
         return self._table(id).get(id)
@@ -60,7 +72,7 @@ class _Runs:
     def pop(self, id: Any) -> _Run | None:
         return self._table(id).pop(id, None)
 
-    def _table(self, id: Any) -> WeakKeyDictionary[Any, _Run] | Recent[_Run]:
+    def _table(self, id: Any) -> WeakKeyDictionary[Any, _Run] | OrderedDict[Any, _Run]:
         return self._by_uuid if isinstance(id, UUID) else self._by_text
 
 
@@ -70,7 +82,7 @@ class _FinishedRun(AnswerStep):
     can_retry = False
 
     def __init__(self, run: _Run, output: Any) -> None:
-        super().__init__(run.gated, run.evidence)
+        super().__init__(run.gates, run.gates.hooks[0], run.evidence)
         self._output = output
 
     async def request(self, correction: Correction | None) -> Any:
@@ -78,6 +90,8 @@ class _FinishedRun(AnswerStep):
 
     async def read(self, reply: Any) -> Any:
         self.require_readable(reply)
+        if isinstance(reply, AIMessage) and reply.tool_calls and self.evidence.is_call_forced:
+            return arguments_of(reply.tool_calls)
         if includes_raw(reply) and not self.run.gate.extract:
             return reply["raw"].text if reply["parsed"] is None else reply["parsed"]
         return reply
@@ -97,7 +111,7 @@ class GateCallback(Recorder):
 
     Raises:
         RubricError: Outside shadow mode, the policy would change the answer. A stream raises it
-            too, before its first token.
+            too, before its first token, and so does a graph with a checkpointer.
     """
 
     def __init__(self, gate: Gate | GateSelector, *, context: ExtraContext = None) -> None:
@@ -110,7 +124,12 @@ class GateCallback(Recorder):
 
     def on_chain_start(self, serialized: Any, inputs: Any, **run: Any) -> None:
         """Note a chain's input."""
-        self._started(inputs, run)
+        super().on_chain_start(serialized, inputs, **run)
+        # Only the start of a model shows a checkpointer, and a graph of one's own may have none.
+        metadata = run.get("metadata") or {}
+        is_agent = metadata.get("ls_integration") == "langchain_create_agent"
+        if is_graph_step(run) and "thread_id" in metadata and not is_agent:
+            self._refuse_checkpointer(self._known(run).gated)
 
     def on_retriever_start(self, serialized: Any, query: str, **run: Any) -> None:
         """Note a retriever's query."""
@@ -146,24 +165,26 @@ class GateCallback(Recorder):
 
     def _started(self, input: Any, run: Mapping[str, Any]) -> Evidence:
         parent = self._runs.get(run.get("parent_run_id")) or self._runs.get(enclosing_run_id())
-        started = self._root(input) if parent is None else parent._replace(is_root=False)
+        started = self._root(input, run) if parent is None else parent._replace(is_root=False)
         if parent is None and (is_streamed() or is_inside_a_stream()):
             self._refuse_stream(started.gated)
+        if started.evidence.is_checkpointed(run):
+            self._refuse_checkpointer(started.gated)
         self._runs.add(run["run_id"], started)
         return started.evidence
 
-    def _root(self, input: Any) -> _Run:
+    def _root(self, input: Any, run: Mapping[str, Any]) -> _Run:
         evidence = Evidence(input)
-        gated = self._hook.start(evidence.context)
-        _refuse_changed_answers(gated.gate)
-        return _Run(evidence, gated, is_root=True)
+        root = _Run(evidence, start_gates(self._hook, evidence, run.get("metadata") or {}), True)
+        _refuse_changed_answers(root.gated.gate)
+        return root
 
     def _known(self, run: Mapping[str, Any]) -> _Run:
         """A run whose start was not heard counts as a root, unless its parent's was."""
         if known := self._runs.get(run["run_id"]):
             return known
         parent = self._runs.get(run.get("parent_run_id"))
-        return self._root(None) if parent is None else parent._replace(is_root=False)
+        return self._root(None, run) if parent is None else parent._replace(is_root=False)
 
     def _evidence_of(self, run: Mapping[str, Any]) -> Evidence:
         known = self._runs.get(run["run_id"])
@@ -176,11 +197,14 @@ class GateCallback(Recorder):
     async def _finished(self, output: Any, run: Mapping[str, Any], sync: bool) -> None:
         known = self._known(run)
         self._ended(run)
-        if not known.is_root or _SCORING.get() is self or _has_no_answer(output):
+        if not known.is_root or _SCORING.get() is self:
+            return
+        is_forced = isinstance(output, AIMessage) and known.evidence.is_call_forced
+        if not is_forced and _has_no_answer(output):
             return
         if "inputs" in run:  # A streamed chain learns its input last.
             known.evidence.input = run["inputs"]
-        known.gated.sync = sync
+        known.gates.sync = sync
         token = _SCORING.set(self)
         try:
             verdict = await _FinishedRun(known, output).decide()
@@ -197,6 +221,14 @@ class GateCallback(Recorder):
             raise RubricError(
                 "GateCallback cannot hold a stream back until it is scored, and this run is or "
                 f"may be one; {_REMEDY}. To only watch, give the Gate shadow=True"
+            )
+
+    def _refuse_checkpointer(self, gated: GatedRun) -> None:
+        if gated.is_enforcing and _SCORING.get() is not self:
+            raise RubricError(
+                "a graph saves its answer to the thread before GateCallback can score it, and "
+                f"shows it to the next turn; {_REMEDY}. If the graph has no checkpointer, give it "
+                "no thread_id. To only watch, give the Gate shadow=True"
             )
 
 

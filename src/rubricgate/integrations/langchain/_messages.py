@@ -1,24 +1,41 @@
-"""Reading LangChain's messages, and adding a retry's own. No message is ever changed in place."""
+"""LangChain's messages: reading them, and what is sent and saved. None is changed in place."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from functools import lru_cache
+from typing import Any, TypeVar, get_args
 from uuid import uuid4
 
+from langchain_core.documents import Document
 from langchain_core.messages import (
     AIMessage,
     BaseMessage,
     HumanMessage,
+    ToolMessage,
     convert_to_messages,
 )
 from langchain_core.prompt_values import PromptValue
+from pydantic import PydanticUserError, TypeAdapter
 
-from rubricgate.integrations.kit import Correction, to_plain
+from rubricgate.integrations.kit import (
+    TOOL_TURN,
+    Correction,
+    answer_in,
+    as_text,
+    to_plain,
+    to_type,
+    validate_arguments,
+)
 
 M = TypeVar("M", bound=BaseMessage)
 
-_ROLES = {"human": "user", "ai": "assistant", "AIMessageChunk": "assistant"}
+# Keys in `response_metadata`, which no provider is sent.
+FROM_GATE = "rubricgate_stage"
+EDIT_NOTE = "rubricgate_note"
 _PRIVATE = "rubricgate_private"
+
+_UNANSWERED = "The conversation moved on before this call had a result."
+_REASONING = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
 
 
 def messages_in(value: Any) -> list[BaseMessage]:
@@ -47,23 +64,73 @@ def includes_raw(value: Any) -> bool:
     return isinstance(value, Mapping) and value.keys() == {"raw", "parsed", "parsing_error"}
 
 
-def role_of(message: BaseMessage) -> str:
-    return getattr(message, "role", None) or _ROLES.get(message.type, message.type)
+def is_summary(message: BaseMessage) -> bool:
+    """Whether `SummarizationMiddleware` wrote it, in the user's role."""
+    return message.additional_kwargs.get("lc_source") == "summarization"
+
+
+def is_gate_notice(message: BaseMessage) -> bool:
+    """Whether it tells the model that a call was refused or a result withheld."""
+    return FROM_GATE in message.response_metadata and getattr(message, "status", "") == "error"
 
 
 def turn_start(messages: Sequence[BaseMessage]) -> int:
     """The position after the user's last message."""
-    positions = reversed(range(len(messages)))
-    return next((i + 1 for i in positions if role_of(messages[i]) == "user"), 0)
+    for at in reversed(range(len(messages))):
+        if getattr(messages[at], "role", messages[at].type) in ("user", "human"):
+            return at + 1
+    return 0
 
 
-def as_text(answer: Any) -> str:
-    plain = to_plain(answer)
-    return plain if isinstance(plain, str) else json.dumps(plain, ensure_ascii=False)
+def messages_from_tool(result: Any) -> list[BaseMessage]:
+    """The messages in what a tool gave: a message, a `Command`, or a list of them."""
+    parts = result if isinstance(result, list) else [result]
+    return [message for part in parts for message in messages_in(getattr(part, "update", part))]
+
+
+def documents_in(messages: Sequence[BaseMessage]) -> list[Document]:
+    """The documents that this turn's tools gave as their artifacts."""
+    artifacts = [getattr(message, "artifact", None) for message in messages[turn_start(messages) :]]
+    parts = (part for each in artifacts for part in (each if isinstance(each, list) else [each]))
+    return [part for part in parts if isinstance(part, Document)]
+
+
+def as_documents_key(documents: Iterable[Document]) -> list[dict[str, Any]]:
+    return [{"content": d.page_content, "metadata": to_plain(d.metadata)} for d in documents]
+
+
+def as_schema(substitute: Any, schema: Any) -> Any:
+    """The answer in a fallback or an edit, as a type, a union of types or a JSON Schema asks."""
+    answer = answer_in(substitute)
+    if answer is TOOL_TURN:
+        raise ValueError("a call to a tool is not an answer")
+    if not isinstance(schema, Mapping):
+        return answer if type(answer) in get_args(schema) else to_type(answer, schema)
+    data = json.loads(answer) if isinstance(answer, str) else to_plain(answer)
+    wrapper = {"properties": {"answer": schema}, "$defs": schema.get("$defs", {})}
+    return validate_arguments({"answer": data}, wrapper)["answer"]
+
+
+def json_schema_of(schema: Any) -> dict[str, Any] | None:
+    """An output type as the JSON Schema that a reviewer's edit must fit."""
+    return dict(schema) if isinstance(schema, Mapping) else _json_schema_of_type(schema)
+
+
+@lru_cache(maxsize=256)
+def _json_schema_of_type(kind: Any) -> dict[str, Any] | None:
+    try:
+        return TypeAdapter(kind).json_schema()
+    except PydanticUserError:  # It has no JSON form, so only `as_schema` checks an edit.
+        return None
+
+
+def as_result(substitute: Any) -> str:
+    """A fallback or an edit as the text of a tool's result."""
+    return as_text(as_schema(substitute, None))
 
 
 def stamped(message: M, key: str, value: Any) -> M:
-    """A copy with a note that no provider is sent."""
+    """A copy with one more key in its `response_metadata`."""
     return message.model_copy(
         update={"response_metadata": {**message.response_metadata, key: value}}
     )
@@ -75,9 +142,7 @@ def for_retry(messages: Sequence[BaseMessage], correction: Correction) -> list[B
     if correction.feedback is not None:
         draft = [AIMessage(correction.draft)] if (correction.draft or "").strip() else []
         private: list[BaseMessage] = [*draft, HumanMessage(correction.feedback)]
-        # Ahead of any tool turns that this feedback has already led to.
-        turns = [i for i in range(turn_start(sent), len(sent)) if isinstance(sent[i], AIMessage)]
-        at = turns[-correction.tool_turns :][0] if turns and correction.tool_turns else len(sent)
+        at = correction.position(sent)
         sent[at:at] = [stamped(message, _PRIVATE, True) for message in private]
     # Model caches key on this metadata, so no retry is served a draft from before.
     return [*sent[:-1], *(stamped(last, "rubricgate", uuid4().hex) for last in sent[-1:])]
@@ -88,7 +153,83 @@ def public(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
     return [message for message in messages if _PRIVATE not in message.response_metadata]
 
 
-def messages_from_tool(result: Any) -> list[BaseMessage]:
-    """The messages in what a tool gave: a message, a `Command`, or a list of them."""
-    parts = result if isinstance(result, list) else [result]
-    return [message for part in parts for message in messages_in(getattr(part, "update", part))]
+def _with_edit_note(message: BaseMessage) -> BaseMessage:
+    """A tool's result as the model reads it, which says so if the arguments were changed."""
+    if EDIT_NOTE not in message.response_metadata:
+        return message
+    metadata, content = dict(message.response_metadata), message.content
+    note = f"{metadata.pop(EDIT_NOTE)}\n"
+    noted = (
+        note + content if isinstance(content, str) else [{"type": "text", "text": note}, *content]
+    )
+    return message.model_copy(update={"content": noted, "response_metadata": metadata})
+
+
+def with_every_call_answered(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """A new prompt during a pause leaves a call with no result, which providers refuse."""
+    sent: list[BaseMessage] = []
+    unanswered: dict[Any, str] = {}
+    for message in messages:
+        if isinstance(message, ToolMessage):
+            unanswered.pop(message.tool_call_id, None)
+            sent.append(_with_edit_note(message))
+            continue
+        for id, name in unanswered.items():
+            sent.append(ToolMessage(_UNANSWERED, name=name, tool_call_id=id, status="error"))
+        calls = message.tool_calls if isinstance(message, AIMessage) else ()
+        unanswered = {call["id"]: call["name"] for call in calls}
+        sent.append(message)
+    return sent
+
+
+def without_text(message: AIMessage) -> AIMessage:
+    """A tool call without the text beside it.
+
+    Claude signs each thinking block over everything before it, so those after the text go too.
+    """
+    if not (message.tool_calls and message.text):
+        return message
+    blocks: list[Any] = []
+    follows_text = False
+    for block in message.content if isinstance(message.content, list) else ():
+        if isinstance(block, str) or block.get("type") == "text":
+            follows_text = True
+        else:
+            blocks += _without_reasoning([block]) if follows_text else [block]
+    return _unlinked(message, content=blocks or "")
+
+
+def without_reasoning(message: AIMessage) -> AIMessage:
+    """A reply to feedback, without reasoning that may quote the draft or be signed over it."""
+    content, extras = message.content, dict(message.additional_kwargs)
+    extras.pop("reasoning_details", None)
+    if "reasoning_content" in extras:  # DeepSeek requires the key beside tool calls.
+        extras["reasoning_content"] = ""
+    if isinstance(reasoning := extras.pop("reasoning", None), dict):
+        for emptied in _without_reasoning([reasoning]):
+            extras["reasoning"] = emptied
+    content = content if isinstance(content, str) else _without_reasoning(content) or ""
+    return _unlinked(message, content=content, additional_kwargs=extras)
+
+
+def _without_reasoning(blocks: list[Any]) -> list[Any]:
+    kept = []
+    for block in blocks:
+        inner = block if isinstance(block, dict) else {}
+        if inner.get("type") == "non_standard":
+            inner = inner.get("value") or {}
+        if inner.get("type") not in _REASONING:
+            kept.append(block)
+        elif str(block.get("id")).startswith("rs_"):
+            # OpenAI refuses a reply that comes back without its reasoning item, so it is emptied.
+            item = {k: v for k, v in block.items() if k not in ("reasoning", "content")}
+            kept.append(item | {"summary": []} if "summary" in item else item)
+    return kept
+
+
+def _unlinked(message: AIMessage, **changes: Any) -> AIMessage:
+    """A changed reply. `use_previous_response_id` must not go on from OpenAI's copy of it."""
+    metadata = dict(message.response_metadata)
+    if str(metadata.get("id")).startswith("resp_"):
+        del metadata["id"]
+    return message.model_copy(update={**changes, "response_metadata": metadata})

@@ -8,98 +8,133 @@ again, so the ruling is made inside one, and so is the question to the reviewer.
 import base64
 import zlib
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
-from typing import Any, Protocol
+from dataclasses import dataclass, replace
+from typing import Any
 
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.func import task
 from langgraph.types import interrupt
 
-from rubricgate import Review, RubricError, Ticket
+import rubricgate
+from rubricgate import NotAccepted, Review, RubricError, Ticket
 from rubricgate.integrations.kit import GatedRun, Verdict, run_sync, to_plain
 
-from ._internals import has_checkpointer
+from ._private_api import current_checkpointer, tasks_on_their_own_threads
+
+Rule = Callable[[], Awaitable[Verdict]]
+Resume = Callable[[dict[str, Any], Review | None], Awaitable[Verdict]]
 
 _SERDE = JsonPlusSerializer()
 
 
-class Pausable(Protocol):
-    """A step of an agent whose ruling can wait in a checkpoint."""
+# Retry and fallback middleware, and a node's retry policy, let a `GraphBubbleUp` pass.
+class Rejected(rubricgate.Rejected, GraphBubbleUp):
+    """A rejection that LangChain does not take for a model's error."""
 
-    run: GatedRun
 
-    async def decide(self) -> Verdict:
-        """Rule on it for the first time."""
+class Escalated(rubricgate.Escalated, GraphBubbleUp):
+    """An escalation that LangChain does not take for a model's error."""
 
-    async def resume(self, case: dict[str, Any], review: Review | None) -> Verdict:
-        """Go on with the saved case. With no review, the store's decides."""
 
-    def is_saved(self, verdict: Verdict) -> bool:
-        """Whether a verdict that needs no review must also stand if the node runs again."""
+class UnsafeSetup(RubricError, GraphBubbleUp):
+    """The agent is put together so that a gate cannot guard it."""
 
-    def pack(self, reply: Any) -> Any:
-        """The reply as messages and plain data."""
 
-    def unpack(self, packed: Any) -> Any:
-        """The reverse of `pack`."""
+def past_retry_layers(error: NotAccepted) -> NotAccepted:
+    """The same ruling, as an exception that no retry or fallback middleware catches."""
+    return (Escalated if isinstance(error, rubricgate.Escalated) else Rejected)(error.decision)
+
+
+def is_pause(error: BaseException) -> bool:
+    return isinstance(error, GraphBubbleUp) and not isinstance(error, NotAccepted | RubricError)
 
 
 def require_checkpointer() -> None:
-    if not has_checkpointer():
-        raise RubricError(
+    if current_checkpointer() is None:
+        raise UnsafeSetup(
             "GateMiddleware(interrupt=True) could pause this agent but never resume it; "
             "give create_agent a checkpointer"
         )
 
 
-async def decide(step: Pausable, can_pause: bool) -> Verdict:
-    """The step's verdict. If it can pause, the graph does so until there is a review."""
-    if not (can_pause and step.run.is_enforcing):
-        return await step.decide()
-    require_checkpointer()
-    outcomes: list[Verdict | Exception] = []
-
-    async def first_ruling() -> str | None:
-        try:
-            outcomes.append(verdict := await step.decide())
-        except GraphBubbleUp:
-            raise
-        except Exception as error:  # Raised outside, where other middleware can catch it.
-            outcomes.append(error)
-            return None
-        is_saved = verdict.action == "wait" or step.is_saved(verdict)
-        return _freeze(verdict, step) if is_saved else None
-
-    frozen = None
-    # A replayed task that saved nothing has left nothing to go on, so the next one decides anew.
-    while frozen is None and not outcomes:
-        frozen = await _once(first_ruling, step.run)
-    for outcome in outcomes:
-        if isinstance(outcome, Exception):
-            raise outcome
-        if outcome.action != "wait":
-            return outcome
-    case = _thaw(str(frozen))
-    verdict = Verdict(**case["verdict"]) if "verdict" in case else await _reviewed(case, step)
-    return replace(verdict, reply=None if case["reply"] is None else step.unpack(case["reply"]))
+def _same(reply: Any) -> Any:
+    return reply
 
 
-async def _reviewed(case: dict[str, Any], step: Pausable) -> Verdict:
+@dataclass(frozen=True)
+class Pausing:
+    """Makes one gate's ruling so that the graph can pause on it.
+
+    Attributes:
+        saves_all: A verdict that needs no review also stands if the node runs again, as it does
+            when another gate pauses it.
+        pack: Turns a verdict's reply into messages and plain data.
+        unpack: The reverse.
+    """
+
+    saves_all: bool = True
+    pack: Callable[[Any], Any] = _same
+    unpack: Callable[[Any], Any] = _same
+
+    async def __call__(self, run: GatedRun, rule: Rule, resume: Resume) -> Verdict:
+        require_checkpointer()
+        outcomes: list[Verdict | Exception] = []
+
+        async def first_ruling() -> str | None:
+            try:
+                outcomes.append(verdict := await rule())
+            except Exception as error:
+                if is_pause(error):
+                    raise
+                outcomes.append(error)  # It is raised outside, where other middleware can see it.
+                return None
+            return (
+                _freeze(verdict, self.pack) if self.saves_all or verdict.action == "wait" else None
+            )
+
+        frozen = None
+        # A replayed task that saved nothing has left nothing to go on, so the next one rules anew.
+        while frozen is None and not outcomes:
+            frozen = await _once(first_ruling, run)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+            if outcome.action != "wait":
+                return outcome
+        return await self._from_checkpoint(_thaw(str(frozen)), run, rule, resume)
+
+    async def _from_checkpoint(
+        self, case: dict[str, Any], run: GatedRun, rule: Rule, resume: Resume
+    ) -> Verdict:
+        if "verdict" not in case:
+            verdict = await _reviewed(case, run, resume)
+        elif case["reply"] is None and case.get("has_ticket", run.gate.store is not None):
+            return await rule()  # It finds the ticket by its key, so that it can be claimed.
+        else:
+            verdict = Verdict(**case["verdict"])
+            if verdict.action == "proceed" and case["reply"] is None:
+                verdict = replace(verdict, is_edited=True)  # The history may have changed since.
+        return replace(verdict, reply=None if case["reply"] is None else self.unpack(case["reply"]))
+
+
+async def _reviewed(case: dict[str, Any], run: GatedRun, resume: Resume) -> Verdict:
     verdicts: list[Verdict] = []
 
     async def ask() -> dict[str, Any]:
-        verdict, review = await _ask(case, step)
+        verdict, review = await _ask(case, resume)
         verdicts.append(verdict)
         return review.to_dict()
 
-    review = Review.from_dict(await _once(ask, step.run))
-    return verdicts[0] if verdicts else await step.resume(case, review)
+    review = Review.from_dict(await _once(ask, run))
+    if verdicts:
+        return verdicts[0]
+    return await resume(case, review if run.gate.store is None else None)
 
 
-async def _ask(case: dict[str, Any], step: Pausable) -> tuple[Verdict, Review]:
+async def _ask(case: dict[str, Any], resume: Resume) -> tuple[Verdict, Review]:
     """Pause until the store has a review, or the graph is resumed with one that can be used."""
-    stored = await step.resume(case, None)
+    stored = await resume(case, None)
     ticket = stored.ticket
     question = _question(ticket) if ticket else {}
     while True:
@@ -112,16 +147,22 @@ async def _ask(case: dict[str, Any], step: Pausable) -> tuple[Verdict, Review]:
             return stored, (ticket and ticket.review) or Review.reject()
         try:
             review = answer if isinstance(answer, Review) else Review.from_dict(answer)
-            return await step.resume(case, review), review
+            verdict = await resume(case, review)
         except (ValueError, TypeError) as error:
             problem = f"resume with a Review or its dict, and an edit of the output's type: {error}"
             question = question | {"error": problem}
+            continue
+        if verdict.action != "wait" or verdict.ticket is None:
+            return verdict, review
+        stored, question = verdict, _question(verdict.ticket)  # It failed a binding criterion.
 
 
 def _question(ticket: Ticket) -> dict[str, Any]:
     question: dict[str, Any] = {"ticket": ticket.id, "gate": ticket.gate, "reason": ticket.reason}
     result = ticket.attempt.result
     question["score"] = result.score
+    if ticket.reopened:
+        question["error"] = ticket.reopened
     if ticket.stage != "output":
         question |= {"stage": ticket.stage, "tool": ticket.tool}
     if ticket.stage == "tool_result":  # The question is streamed, and a reason may quote the text.
@@ -143,19 +184,21 @@ async def _once(work: Callable[[], Awaitable[Any]], run: GatedRun) -> Any:
 
     as_task: Any = task(name="rubricgate")
     if run.sync:
-        return as_task(lambda: run_sync(awaited()))().result()
+        with tasks_on_their_own_threads():
+            return as_task(lambda: run_sync(awaited()))().result()
     saved = await as_task(awaited)()
     return fresh[-1] if fresh else saved  # Under `astream_events`, LangGraph 1.2 gives `None`.
 
 
-def _freeze(verdict: Verdict, step: Pausable) -> str:
+def _freeze(verdict: Verdict, pack: Callable[[Any], Any]) -> str:
     """A verdict and its reply. Compressed, so that the stream of task results shows no text."""
     if verdict.action == "wait":
         case = verdict.checkpoint()
     else:
         names = ("action", "value", "is_edited", "message")
         case = {"verdict": {name: to_plain(getattr(verdict, name)) for name in names}}
-    case["reply"] = None if verdict.reply is None else step.pack(verdict.reply)
+        case["has_ticket"] = verdict.ticket is not None
+    case["reply"] = None if verdict.reply is None else pack(verdict.reply)
     kind, data = _SERDE.dumps_typed(case)
     return f"{kind}:{base64.b64encode(zlib.compress(data)).decode()}"
 

@@ -1,30 +1,76 @@
 """A gate around any runnable."""
 
 import copy
-from collections.abc import AsyncIterator, Iterator, Sequence
-from typing import Any, TypeVar
+import warnings
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar, get_args
 from uuid import uuid4
 
-from langchain_core.messages import AIMessage, AIMessageChunk
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.exceptions import OutputParserException
+from langchain_core.messages import AIMessage, AIMessageChunk, AnyMessage, BaseMessage
+from langchain_core.prompt_values import ChatPromptValueConcrete, PromptValue
+from langchain_core.runnables import (
+    Runnable,
+    RunnableBinding,
+    RunnableConfig,
+    RunnableLambda,
+    RunnableSequence,
+    RunnableWithFallbacks,
+    ensure_config,
+)
+from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.utils import ConfigurableFieldSpec
+from langchain_core.tools import BaseTool, StructuredTool
+from pydantic import ValidationError
 
-from rubricgate import Gate, GateSelector, RubricError
-from rubricgate.integrations.kit import ExtraContext, GatedRun, GateHook, run_sync
+from rubricgate import Gate, GateSelector, NotAccepted, RubricError
+from rubricgate.integrations.kit import (
+    TOOL_TURN,
+    AgentGates,
+    Correction,
+    ExtraContext,
+    GateHook,
+    Malformed,
+    Verdict,
+    answer_in,
+    as_text,
+    run_sync,
+    to_plain,
+)
 
+from ._answer_step import AnswerStep, Evidence, Recorder, arguments_of, is_forced, start_gates
 from ._callback import GateCallback
-from ._evidence import Evidence
-from ._hiding import with_handler
-from ._messages import messages_in, stamped, turn_start
-from ._recent import Recent
-from ._runnable_step import RunnableStep
+from ._messages import (
+    as_schema,
+    for_retry,
+    includes_raw,
+    is_agent_state,
+    json_schema_of,
+    messages_in,
+    public,
+    stamped,
+    turn_start,
+    without_reasoning,
+    without_text,
+)
+from ._private_api import inherited, is_parse_failure, with_handler
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
+AnyRunnable = Runnable[Any, Any]
+Extend = Callable[[list[BaseMessage]], list[BaseMessage]]
 
 # A retry that calls tools goes on in the next `invoke`, which would otherwise renew its budget.
-_RUNS_AWAITING_TOOL_RESULTS: Recent[GatedRun] = Recent(2000)
+_AWAITING_TOOL_RESULTS = OrderedDict[tuple[object, str], AgentGates]()
+_MOST_AWAITING = 2000
 _RUN_KEY = "rubricgate_runs"
+
+_SAVES_DRAFTS = (
+    "this runnable would save each draft before the gate has scored it. Gate the model inside it, "
+    "use GateMiddleware(gate) in create_agent, or give a subgraph checkpointer=False"
+)
 
 
 # Not a RunnableBinding: its stream, batch and bind_tools go straight to the bound runnable.
@@ -56,20 +102,18 @@ class GatedRunnable(Runnable[Input, Output]):
                 f"{type(runnable).__name__}; a plain function takes @gate"
             )
         self._hook = GateHook(gate, stage="output", context=context)
-        if not (isinstance(gate, Gate) and gate.shadow) and _keeps_history(runnable):
-            raise RubricError(
-                "this runnable would save each draft before the gate has scored it. Gate "
-                "the model inside it, or use GateMiddleware(gate) in create_agent"
-            )
         self.runnable, self.gate = runnable, gate
         self._context = context
         self._schema: Any = None
+        self._tools: dict[str, Any] = {}
+        self._is_call_forced = False
+        self._refuse_saved_drafts(runnable)
 
     def invoke(self, input: Input, config: RunnableConfig | None = None, **kwargs: Any) -> Output:
         """Return the gated output. The arguments go to the runnable's `invoke`."""
 
         def call(input: Input) -> Any:
-            return run_sync(self._answer(self._start(input, sync=True), input, kwargs))
+            return run_sync(self._answer(self._start(input, config, sync=True), input, kwargs))
 
         return self._call_with_config(call, input, config)
 
@@ -79,7 +123,7 @@ class GatedRunnable(Runnable[Input, Output]):
         """Return the gated output. The arguments go to the runnable's `ainvoke`."""
 
         async def call(input: Input) -> Any:
-            return await self._answer(self._start(input, sync=False), input, kwargs)
+            return await self._answer(self._start(input, config, sync=False), input, kwargs)
 
         return await self._acall_with_config(call, input, config)
 
@@ -87,13 +131,13 @@ class GatedRunnable(Runnable[Input, Output]):
         self, input: Input, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Iterator[Output]:
         """Yield what `invoke` would return, as one chunk. In shadow mode the stream stays live."""
-        run = self._start(input, sync=True)
-        if not run.is_enforcing:
+        gates = self._start(input, config, sync=True)
+        if not (run := gates.run_of(gates.hooks[0])).is_enforcing:
             return self.runnable.stream(input, self._watched(run.gate, config), **kwargs)
 
         def held(inputs: Iterator[Input]) -> Iterator[Output]:
             for input in inputs:
-                yield _as_chunk(run_sync(self._answer(run, input, kwargs)))
+                yield _as_chunk(run_sync(self._answer(gates, input, kwargs)))
 
         return self._transform_stream_with_config(iter([input]), held, config)
 
@@ -101,8 +145,8 @@ class GatedRunnable(Runnable[Input, Output]):
         self, input: Input, config: RunnableConfig | None = None, **kwargs: Any
     ) -> AsyncIterator[Output]:
         """Yield what `ainvoke` would return, as one chunk. In shadow mode the stream stays live."""
-        run = self._start(input, sync=False)
-        if not run.is_enforcing:
+        gates = self._start(input, config, sync=False)
+        if not (run := gates.run_of(gates.hooks[0])).is_enforcing:
             return self.runnable.astream(input, self._watched(run.gate, config), **kwargs)
 
         async def inputs() -> AsyncIterator[Input]:
@@ -110,7 +154,7 @@ class GatedRunnable(Runnable[Input, Output]):
 
         async def held(inputs: AsyncIterator[Input]) -> AsyncIterator[Output]:
             async for input in inputs:
-                yield _as_chunk(await self._answer(run, input, kwargs))
+                yield _as_chunk(await self._answer(gates, input, kwargs))
 
         return self._atransform_stream_with_config(inputs(), held, config)
 
@@ -122,10 +166,16 @@ class GatedRunnable(Runnable[Input, Output]):
             **kwargs: Likewise.
 
         Returns:
-            A gated runnable. Its tool calls pass unscored, and without their text.
+            A gated runnable. Its tool calls pass unscored, except that a forced call of a schema
+            with no code behind it is an answer.
         """
         model: Any = self.runnable
-        return self._around(model.bind_tools(tools, **kwargs), None)
+        return self._around(
+            model.bind_tools(tools, **kwargs),
+            _schema=None,
+            _tools={_name_of(tool): tool for tool in tools},
+            _is_call_forced=is_forced(kwargs.get("tool_choice")),
+        )
 
     def with_structured_output(self, schema: Any = None, **kwargs: Any) -> Runnable[Input, Any]:
         """Have the model answer in a schema, under the same gate.
@@ -138,7 +188,48 @@ class GatedRunnable(Runnable[Input, Output]):
             A gated runnable, whose checks get the parsed value.
         """
         model: Any = self.runnable
-        return self._around(model.with_structured_output(schema, **kwargs), schema)
+        return self._around(model.with_structured_output(schema, **kwargs), _schema=schema)
+
+    def bind(self, **kwargs: Any) -> Runnable[Input, Output]:
+        """Bind `kwargs` to the runnable, under the same gate."""
+        return self._around(self.runnable.bind(**kwargs))
+
+    def with_config(
+        self, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Runnable[Input, Output]:
+        """Bind a `config`, or its keys as `kwargs`, as for any runnable."""
+        return _Configured(bound=self, config={**(config or {}), **kwargs}, kwargs={})
+
+    def with_retry(self, **kwargs: Any) -> Runnable[Input, Output]:
+        """Retry the runnable's errors inside the gate, so that a ruling is never retried.
+
+        Args:
+            **kwargs: As for any runnable. If `retry_if_exception_type` names `Rejected` or
+                `Escalated`, the retries go outside the gate.
+        """
+        if _names_a_ruling(kwargs.get("retry_if_exception_type", ())):
+            return super().with_retry(**kwargs)
+        return self._around(self.runnable.with_retry(**kwargs))
+
+    def with_fallbacks(  # type: ignore[override]
+        self, fallbacks: Sequence[Runnable[Input, Output]], **kwargs: Any
+    ) -> Runnable[Input, Output]:
+        """Fall back on the runnable's errors inside the gate, so that every answer is scored.
+
+        Args:
+            fallbacks: The runnables to try next.
+            **kwargs: As for any runnable. If `exceptions_to_handle` names `Rejected` or
+                `Escalated`, the fallbacks go outside the gate.
+        """
+        if _names_a_ruling(kwargs.get("exceptions_to_handle", ())):
+            return super().with_fallbacks(fallbacks, **kwargs)
+        spares = [
+            each.runnable if isinstance(each, GatedRunnable) and each.gate is self.gate else each
+            for each in fallbacks
+        ]
+        for spare in spares:
+            self._refuse_saved_drafts(spare)
+        return self._around(self.runnable.with_fallbacks(spares, **kwargs))
 
     @property
     def InputType(self) -> type[Input]:
@@ -163,34 +254,41 @@ class GatedRunnable(Runnable[Input, Output]):
         """The runnable's configurable fields."""
         return self.runnable.config_specs
 
-    def _around(self, runnable: Runnable[Input, Any], schema: Any) -> Runnable[Input, Any]:
+    def _around(self, runnable: Runnable[Input, Any], **changes: Any) -> Runnable[Input, Any]:
         gated = copy.copy(self)
-        vars(gated).update(runnable=runnable, _schema=schema)
+        vars(gated).update(runnable=runnable, **changes)
         return gated
 
-    def _start(self, input: Input, *, sync: bool) -> GatedRun:
-        messages = messages_in(input)
+    def _refuse_saved_drafts(self, runnable: AnyRunnable) -> None:
+        if not (isinstance(self.gate, Gate) and self.gate.shadow) and _keeps_history(runnable):
+            raise RubricError(_SAVES_DRAFTS)
+
+    def _start(self, input: Input, config: RunnableConfig | None, *, sync: bool) -> AgentGates:
+        messages, gates = messages_in(input), None
         turns = [m for m in messages[turn_start(messages) :] if isinstance(m, AIMessage)]
         for key in turns[-1].response_metadata.get(_RUN_KEY, ()) if turns else ():
-            if run := _RUNS_AWAITING_TOOL_RESULTS.pop((self.gate, key), None):
-                run.sync = sync
-                return run
-        return self._hook.start(Evidence(input).context, sync=sync)
+            gates = gates or _AWAITING_TOOL_RESULTS.pop((self.gate, key), None)
+        if gates is None:
+            gates = start_gates(self._hook, Evidence(input), ensure_config(config)["configurable"])
+        gates.sync = sync
+        return gates
 
-    async def _answer(self, run: GatedRun, input: Input, kwargs: dict[str, Any]) -> Any:
-        step = RunnableStep(run, self.runnable, self._schema, input, kwargs)
+    async def _answer(self, gates: AgentGates, input: Input, kwargs: dict[str, Any]) -> Any:
+        step = _RunnableStep(
+            gates, self.runnable, input, kwargs, self._schema, self._tools, self._is_call_forced
+        )
         try:
             verdict = await step.decide()
         except BaseException as error:
-            await run.close(error)
+            await gates.close(error)
             raise
         if verdict.action == "tool_turn" and step.is_retry and isinstance(verdict.reply, AIMessage):
-            key = uuid4().hex
-            if oldest := _RUNS_AWAITING_TOOL_RESULTS.put((self.gate, key), run):
-                await oldest.close(TimeoutError())
+            _AWAITING_TOOL_RESULTS[self.gate, key := uuid4().hex] = gates
+            if len(_AWAITING_TOOL_RESULTS) > _MOST_AWAITING:
+                await _AWAITING_TOOL_RESULTS.popitem(last=False)[1].close(TimeoutError())
             keys = [*verdict.reply.response_metadata.get(_RUN_KEY, ()), key]
-            return stamped(verdict.reply, _RUN_KEY, keys)
-        await run.close()
+            return stamped(step.deliver(verdict), _RUN_KEY, keys)
+        await gates.close()
         return step.deliver(verdict)
 
     def _watched(self, gate: Gate, config: RunnableConfig | None) -> RunnableConfig | None:
@@ -200,9 +298,233 @@ class GatedRunnable(Runnable[Input, Output]):
         return with_handler(config, GateCallback(gate, context=self._context))
 
 
-def _keeps_history(runnable: Runnable[Any, Any]) -> bool:
-    """Whether it is a graph with a checkpointer, or a `RunnableWithMessageHistory`."""
-    return any(getattr(runnable, name, None) for name in ("checkpointer", "get_session_history"))
+class _Configured(RunnableBinding[Any, Any]):  # type: ignore[misc]
+    """A `GatedRunnable` with a config. LangChain's own binding would put fallbacks outside."""
+
+    def with_fallbacks(self, fallbacks: Sequence[AnyRunnable], **kwargs: Any) -> Any:
+        return self.model_copy(update={"bound": self.bound.with_fallbacks(fallbacks, **kwargs)})
+
+
+class _RefuseCheckpointer(BaseCallbackHandler):
+    """Stops a graph that has a checkpointer out of sight: within a chain, or from its parent."""
+
+    raise_error = run_inline = True
+
+    def __init__(self, evidence: Evidence) -> None:
+        self._evidence = evidence
+
+    def on_chat_model_start(self, serialized: Any, messages: Any, **run: Any) -> None:
+        if self._evidence.is_checkpointed(run):
+            raise RubricError(_SAVES_DRAFTS)
+
+
+class _RunnableStep(AnswerStep):
+    """One call of a `GatedRunnable`, whose runnable may return a message, a state or any value."""
+
+    def __init__(
+        self,
+        gates: AgentGates,
+        runnable: AnyRunnable,
+        input: Any,
+        kwargs: dict[str, Any],
+        schema: Any,
+        tools: dict[str, Any],
+        is_call_forced: bool,
+    ) -> None:
+        super().__init__(gates, gates.hooks[0], Evidence(input))
+        self._runnable, self._input, self._kwargs = runnable, input, kwargs
+        self._schema, self._tools, self._is_call_forced = schema, tools, is_call_forced
+        self._latest_reply: list[Any] = []
+        self._answer_calls: list[Any] = []
+        self.schema = None if schema is None else json_schema_of(schema)
+
+    async def request(self, correction: Correction | None) -> Any:
+        told = correction and _extended(
+            self._runnable, self._input, lambda messages: for_retry(messages, correction)
+        )
+        reply = await self._invoke(*(told or (self._runnable, self._input)))
+        if correction and correction.feedback and not (told or self.run.feedback_was_read):
+            warnings.warn(
+                f"{self._runnable.get_name()} was retried without its feedback, since no model was "
+                "found in it. Gate the model itself, read current_attempt(), "
+                "or choose Retry(feedback=False)",
+                stacklevel=1,
+            )
+        if correction and is_agent_state(reply):
+            reply = {**reply, "messages": public(reply["messages"])}
+        self._latest_reply = [reply]
+        return _changed(reply, without_reasoning) if self.follows_feedback else reply
+
+    async def _invoke(self, runnable: AnyRunnable, input: Any) -> Any:
+        self.evidence = evidence = Evidence(self._input)
+        evidence.attach(self.gates)
+        config = with_handler(None, Recorder(evidence))
+        opts_out = any(getattr(step, "checkpointer", None) is False for step in _steps_of(runnable))
+        if self.run.is_enforcing and not opts_out:
+            config = with_handler(config, _RefuseCheckpointer(evidence))
+        try:
+            with inherited(config):
+                if self.run.sync:
+                    return runnable.invoke(input, config, **self._kwargs)
+                return await runnable.ainvoke(input, config, **self._kwargs)
+        except Exception as error:
+            if self.run.is_enforcing and _is_about_the_reply(error, evidence):
+                raise Malformed(f"The reply could not be parsed. Answer again. {error}") from None
+            raise
+
+    async def read(self, reply: Any) -> Any:
+        self.require_readable(reply)
+        if includes_raw(reply) and (error := reply["parsing_error"]):
+            raise Malformed(f"The reply could not be parsed. Answer again. {error}")
+        value = reply["parsed"] if includes_raw(reply) else reply
+        if value is None and (includes_raw(reply) or self._schema is not None):
+            raise Malformed("The reply was not in the required format. Answer again, using it.")
+        if isinstance(reply, AIMessage) and (calls := self._answers_in(reply)):
+            self._answer_calls = calls
+            return self._parsed(calls)
+        if _calls_tools(reply) and not (is_agent_state(reply) and _structured(reply)):
+            return TOOL_TURN
+        return reply if self.run.gate.extract else value
+
+    def _answers_in(self, reply: AIMessage) -> list[Any]:
+        """The calls that are answers: the model had to make one, and no code will run for them."""
+        if not (self._is_call_forced or self.evidence.is_call_forced):
+            return []
+        return [call for call in reply.tool_calls if not _has_code(self._tools.get(call["name"]))]
+
+    def _parsed(self, calls: list[Any]) -> Any:
+        try:
+            return arguments_of([{"args": self._fitted(call, call["args"])} for call in calls])
+        except ValueError as error:
+            raise Malformed(f"The reply could not be parsed. Answer again. {error}") from None
+
+    def _fitted(self, call: Mapping[str, Any], answer: Any) -> Any:
+        tool = self._tools.get(call["name"])
+        schema = tool.args_schema if isinstance(tool, BaseTool) else tool
+        return as_schema(answer, dict if isinstance(tool, Mapping | None) else schema)
+
+    def deliver(self, verdict: Verdict) -> Any:
+        """What the caller gets. Raises `NotAccepted` if there is nothing."""
+        value = verdict.unwrap()
+        if verdict.action != "substitute":
+            is_kept = verdict.action == "tool_turn" and value and not is_agent_state(verdict.reply)
+            if is_kept or not self.run.is_enforcing:
+                return verdict.reply
+            return _changed(verdict.reply, without_text)
+        if self._answer_calls:
+            call = {**self._answer_calls[0], "args": to_plain(value)}
+            return AIMessage("", tool_calls=[call])
+        like = self._a_reply()
+        is_bare = includes_raw(like) and not includes_raw(value)
+        return self._around(value, like) if is_bare else value
+
+    def conform(self, substitute: Any) -> Any:
+        """The substitute in the shape of the runnable's own replies."""
+        if self._answer_calls:
+            return self._fitted(self._answer_calls[0], substitute)
+        like = self._a_reply()
+        if includes_raw(substitute):
+            substitute = substitute["parsed"]
+        if substitute is None:
+            return None
+        if isinstance(like, BaseMessage):
+            text = as_schema(substitute, str)
+            return substitute if isinstance(substitute, BaseMessage) else AIMessage(text)
+        answer = as_schema(substitute, self._schema or self._type_of(like))
+        return (
+            self._around(answer, like) if self.run.gate.extract or is_agent_state(like) else answer
+        )
+
+    def _around(self, answer: Any, like: Any) -> Any:
+        message = AIMessage(as_text(answer))
+        if includes_raw(like):
+            return {"raw": message, "parsed": answer, "parsing_error": None}
+        if not is_agent_state(like):
+            return answer
+        # The rest of the state was made along with the rejected draft, and may repeat it.
+        state = {"messages": [*like["messages"][: turn_start(like["messages"])], message]}
+        return state if isinstance(answer, str) else state | {"structured_response": answer}
+
+    def _type_of(self, like: Any) -> Any:
+        value = like["parsed"] if includes_raw(like) else answer_in(like)
+        if isinstance(value, str):
+            return str
+        return self.run.gate.rubric.output_type or (None if value is None else type(value))
+
+    def _a_reply(self) -> Any:
+        """The latest reply, or a blank one if every attempt raised."""
+        if self._latest_reply:
+            return self._latest_reply[0]
+        if hasattr(self._runnable, "get_state") and (messages := messages_in(self._input)):
+            return {"messages": messages}
+        try:
+            return AIMessage("") if self._runnable.OutputType in (AnyMessage, AIMessage) else None
+        except TypeError:  # It declares no output type.
+            return None
+
+
+def _changed(reply: Any, change: Callable[[AIMessage], AIMessage]) -> Any:
+    """A reply with `change` applied to each message that the model wrote for it."""
+    if includes_raw(reply):
+        return {**reply, "raw": _changed(reply["raw"], change)}
+    if not is_agent_state(reply):
+        return change(reply) if isinstance(reply, AIMessage) else reply
+    messages, turn = reply["messages"], []
+    start = turn_start(messages)
+    for message in messages[start:]:
+        turn.append(_changed(message, change))
+        if turn[-1] is not message and change is without_text:
+            # The agent sent this message whole, so later reasoning is signed over the dropped text.
+            change = _without_text_or_reasoning
+    return reply if turn == messages[start:] else {**reply, "messages": messages[:start] + turn}
+
+
+def _without_text_or_reasoning(message: AIMessage) -> AIMessage:
+    return without_reasoning(without_text(message))
+
+
+def _is_about_the_reply(error: Exception, evidence: Evidence) -> bool:
+    if isinstance(error, ValidationError):  # Until a model is called, it is about the input.
+        return bool(evidence.messages)
+    return is_parse_failure(error) or isinstance(error, OutputParserException)
+
+
+def _structured(state: Mapping[str, Any]) -> bool:
+    return state.get("structured_response") is not None
+
+
+def _calls_tools(reply: Any) -> bool:
+    """Whether a message, or the last in an agent's state, asks for tools."""
+    message = reply["messages"][-1] if is_agent_state(reply) else reply
+    return isinstance(message, AIMessage) and bool(message.tool_calls)
+
+
+def _name_of(tool: Any) -> str:
+    if isinstance(tool, Mapping):
+        tool = tool.get("function", tool)
+        return str(tool.get("name") or tool.get("title"))
+    return str(tool.name if isinstance(tool, BaseTool) else getattr(tool, "__name__", tool))
+
+
+def _has_code(tool: Any) -> bool:
+    """`create_agent` offers a `response_format` as a `StructuredTool` with no function."""
+    if isinstance(tool, StructuredTool):
+        return bool(tool.func or tool.coroutine)
+    return isinstance(tool, BaseTool) or (callable(tool) and not isinstance(tool, type))
+
+
+def _names_a_ruling(exceptions: Sequence[type[BaseException]]) -> bool:
+    return any(issubclass(kind, NotAccepted) for kind in exceptions)
+
+
+def _steps_of(runnable: AnyRunnable) -> Sequence[AnyRunnable]:
+    return runnable.steps if isinstance(runnable, RunnableSequence) else [runnable]
+
+
+def _keeps_history(runnable: AnyRunnable) -> bool:
+    """Whether it has a graph with a checkpointer, or a `RunnableWithMessageHistory`."""
+    names = ("checkpointer", "get_session_history")
+    return any(getattr(step, name, None) for step in _steps_of(runnable) for name in names)
 
 
 def _as_chunk(output: Any) -> Any:
@@ -211,3 +533,40 @@ def _as_chunk(output: Any) -> Any:
         return output
     fields = {name: value for name, value in output if name != "type"}
     return AIMessageChunk(**fields, chunk_position="last")
+
+
+def _extended(runnable: AnyRunnable, input: Any, extend: Extend) -> tuple[AnyRunnable, Any] | None:
+    """A runnable and an input that apply `extend` to the last model's messages, if any can."""
+    if rebuilt := _with_step_inside(runnable, extend):
+        return rebuilt, input
+    if not (messages := messages_in(input)):
+        return None
+    if isinstance(input, Mapping):
+        return runnable, {**input, "messages": extend(messages)}
+    is_chat = isinstance(input, list) and not any(isinstance(part, str) for part in input)
+    if is_chat or isinstance(input, PromptValue) or _takes_messages(runnable):
+        return runnable, extend(messages)
+    return None
+
+
+def _with_step_inside(runnable: AnyRunnable, extend: Extend) -> AnyRunnable | None:
+    """A chain with `extend` as a step before its last model, unless it starts with that model."""
+    if isinstance(runnable, RunnableBindingBase | RunnableWithFallbacks):
+        part = "bound" if isinstance(runnable, RunnableBindingBase) else "runnable"
+        inner = _with_step_inside(getattr(runnable, part), extend)
+        return inner and runnable.model_copy(update={part: inner})
+    steps = runnable.steps if isinstance(runnable, RunnableSequence) else []
+    for index, step in reversed(list(enumerate(steps))):
+        rebuilt = _with_step_inside(step, extend)
+        if rebuilt is None and index > 0 and _takes_messages(step):
+            rebuilt = RunnableLambda(lambda sent: extend(messages_in(sent)), name="feedback") | step
+        if rebuilt is not None:
+            return RunnableSequence(*steps[:index], rebuilt, *steps[index + 1 :])
+    return None
+
+
+def _takes_messages(runnable: AnyRunnable) -> bool:
+    try:
+        return ChatPromptValueConcrete in get_args(runnable.InputType)
+    except TypeError:  # It declares no input type.
+        return False

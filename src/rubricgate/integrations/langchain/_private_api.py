@@ -5,13 +5,17 @@ tests/langchain_/test_framework.py pins each of these.
 
 import asyncio
 import inspect
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import copy_context
 from functools import partial
 from types import FrameType
 from typing import Any
 
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
 
 from rubricgate.integrations.kit import run_sync
@@ -20,6 +24,9 @@ from rubricgate.integrations.kit import run_sync
 PARENT_STREAM = "__pregel_stream"
 # Where LangGraph puts a run's checkpointer, its own or its parent's.
 CHECKPOINTER = "__pregel_checkpointer"
+
+# How a node starts a task.
+START_TASK = "__pregel_call"
 
 _DISPATCHER = "langchain_core.callbacks.manager"
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
@@ -31,8 +38,14 @@ def feeds_a_stream(handler: BaseCallbackHandler) -> bool:
     return hasattr(handler, "tap_output_aiter") or hasattr(handler, "tap_output_iter")
 
 
-def has_checkpointer() -> bool:
-    return ensure_config()["configurable"].get(CHECKPOINTER) is not None
+def current_checkpointer() -> Any:
+    """The checkpointer of the graph whose node is running, or `None`."""
+    return ensure_config()["configurable"].get(CHECKPOINTER)
+
+
+def is_graph_step(run: Mapping[str, Any]) -> bool:
+    """Whether a callback's event is about a node of a graph."""
+    return any(tag.startswith("graph:step:") for tag in run.get("tags") or ())
 
 
 def invocation_of(runtime: Any) -> tuple[object, str]:
@@ -62,9 +75,87 @@ def enclosing_run_id() -> Any:
     return getattr(ensure_config().get("callbacks"), "parent_run_id", None)
 
 
-def without_parent_stream(config: RunnableConfig) -> RunnableConfig:
-    configurable = {k: v for k, v in config["configurable"].items() if k != PARENT_STREAM}
-    return {**config, "configurable": configurable}
+def without_streams(config: RunnableConfig | None = None, *also: type) -> RunnableConfig:
+    """A config whose runs are in traces and usage, but in none of the caller's streams.
+
+    Args:
+        config: By default, the inherited one.
+        *also: Classes of further handlers to leave out.
+    """
+    config = ensure_config(config)
+    config["configurable"] = {k: v for k, v in config["configurable"].items() if k != PARENT_STREAM}
+
+    def is_unwanted(handler: BaseCallbackHandler) -> bool:
+        return feeds_a_stream(handler) or isinstance(handler, also)
+
+    callbacks = config.get("callbacks")
+    if isinstance(callbacks, BaseCallbackManager):
+        config["callbacks"] = callbacks = callbacks.copy()
+        for handler in filter(is_unwanted, [*callbacks.handlers, *callbacks.inheritable_handlers]):
+            callbacks.remove_handler(handler)
+    elif callbacks:
+        config["callbacks"] = [handler for handler in callbacks if not is_unwanted(handler)]
+    return config
+
+
+@contextmanager
+def inherited(config: RunnableConfig) -> Iterator[None]:
+    """Runnables merge this config into the one that they are passed, or use it if given none."""
+    token = var_child_runnable_config.set(config)
+    try:
+        yield
+    finally:
+        var_child_runnable_config.reset(token)
+
+
+def with_handler(config: RunnableConfig | None, handler: BaseCallbackHandler) -> RunnableConfig:
+    config = ensure_config(config)
+    callbacks = config.get("callbacks")
+    if isinstance(callbacks, BaseCallbackManager):
+        config["callbacks"] = callbacks = callbacks.copy()
+        callbacks.add_handler(handler)
+    else:
+        config["callbacks"] = [*(callbacks or []), handler]
+    return config
+
+
+@contextmanager
+def tool_config(config: RunnableConfig, changed: RunnableConfig) -> Iterator[None]:
+    """A tool's config is bound before middleware runs, so it can only be edited in place."""
+    before = config.copy()
+    config.update(changed)
+    try:
+        yield
+    finally:
+        config.update(before)
+
+
+@contextmanager
+def tool_hidden(config: RunnableConfig) -> Iterator[None]:
+    """Keep a tool, and the models inside it, out of the caller's streams."""
+    with tool_config(config, without_streams(config)), inherited(without_streams()):
+        yield
+
+
+def is_inside_a_stream() -> bool:
+    """Whether a run around this one streams the events of the runs inside it."""
+    return any(map(feeds_a_stream, getattr(ensure_config().get("callbacks"), "handlers", ())))
+
+
+def tasks_on_their_own_threads() -> AbstractContextManager[None]:
+    """A sync graph runs nodes and tasks in one small pool, so waiting nodes can deadlock it."""
+    config = ensure_config()
+    if "submit" in getattr(start := config["configurable"].get(START_TASK), "keywords", ()):
+        config["configurable"][START_TASK] = partial(start, submit=lambda: _submit)
+    return inherited(config)
+
+
+def _submit(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Future[Any]:
+    options = {name: value for name, value in kwargs.items() if not name.startswith("__")}
+    pool = ThreadPoolExecutor(1, "rubricgate-task")
+    future = pool.submit(partial(copy_context().run, fn, *args, **options))
+    pool.shutdown(wait=False)
+    return future
 
 
 def is_streamed() -> bool:

@@ -1,0 +1,180 @@
+"""One call of an agent, as its gates share it. Middleware gets no object that lasts a run."""
+
+import hashlib
+import json
+import weakref
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Annotated, Any, NotRequired
+
+from langchain.agents.middleware import AgentState
+from langchain.agents.middleware.types import PrivateStateAttr
+from langchain_core.messages import BaseMessage
+
+from rubricgate.integrations.kit import AgentGates, GatedRun, GateHook, Verdict, to_plain
+
+from ._messages import (
+    as_documents_key,
+    documents_in,
+    is_summary,
+    messages_in,
+    public,
+)
+from ._pause import Pausing, Resume, Rule
+from ._private_api import current_checkpointer, invocation_of
+
+Handler = Callable[[Any], Any]
+"""The rest of an agent's middleware. In an async run it returns an awaitable."""
+
+# Between a summary and the model call there is one checkpoint for each `before_model` hook.
+_CHECKPOINTS_TO_SEARCH = 20
+
+
+class GateState(AgentState[Any]):
+    """What the gates keep in a thread. A caller can neither pass these keys in nor get them back.
+
+    Attributes:
+        rubricgate_inputs: A digest of each message that the input gates have passed.
+        rubricgate_summarized: The id of the history's `summary`, and the `messages` it replaced.
+    """
+
+    rubricgate_inputs: NotRequired[Annotated[list[str], PrivateStateAttr]]
+    rubricgate_summarized: NotRequired[Annotated[dict[str, Any], PrivateStateAttr]]
+
+
+class RunEnded(Exception):
+    """The graph paused, or stopped in a step that the gate does not see."""
+
+
+class AgentRun:
+    """The gates of one call of an agent. Each joins when a step first passes through it.
+
+    Attributes:
+        pausing: The hooks whose escalations pause the graph.
+        messages: The messages in the agent's state.
+        system_prompt: That of the latest model call, as a list of at most one message.
+        response_format: The agent's output type, or `None` for text.
+        offered_tools: By gate, the tools that the model was offered.
+        ending: A gate whose verdict ends the run, once its state has been cleaned.
+        sent_back_at: The id of the latest gate's notice that would have ended the run.
+        unsaved: An update of the state for the next model call to make.
+    """
+
+    def __init__(self, thread: str | None, namespace: str) -> None:
+        self.thread, self._namespace = thread, namespace
+        self.gates = AgentGates([], list, conversation=thread)
+        self.pausing: set[GateHook] = set()
+        self.messages: list[BaseMessage] = []
+        self.system_prompt: list[BaseMessage] = []
+        self.response_format: Any = None
+        self.offered_tools: dict[GateHook, set[str]] = {}
+        self.ending: tuple[GateHook, Verdict] | None = None
+        self.sent_back_at: str | None = None
+        self.unsaved: dict[str, Any] = {}
+        self._summarized: dict[str, Any] | None = None
+        self._delivered: set[str] = set()
+
+    async def call(self, handler: Handler, request: Any) -> Any:
+        return handler(request) if self.gates.sync else await handler(request)
+
+    def first_enforcing(self, stage: str) -> GateHook | None:
+        """LangGraph refuses a key that two gates write in one step, so this one writes for all."""
+        hooks = (hook for hook in self.gates.hooks if hook.stage == stage)
+        return next((hook for hook in hooks if self.gates.run_of(hook).is_enforcing), None)
+
+    def key(self, *parts: Any) -> str | None:
+        """Names a case in every process. With no thread, nothing can come back to it."""
+        return None if self.thread is None else digest([self.thread, *parts])
+
+    async def around(
+        self, gated: GatedRun, rule: Rule, resume: Resume, pausing: Pausing | None = None
+    ) -> Verdict:
+        """One gate's ruling. If that gate can pause the graph, it waits for the review."""
+        can_pause = any(self.gates.run_of(hook) is gated for hook in list(self.pausing))
+        if can_pause and gated.is_enforcing:
+            return await (pausing or Pausing())(gated, rule, resume)
+        return await rule()
+
+    def mark_delivered(self, *answers: Any) -> None:
+        """Note what the gates have let out, to tell it from what other code writes later."""
+        self._delivered.update(map(digest, answers))
+
+    def is_delivered(self, answer: Any) -> bool:
+        return digest(answer) in self._delivered
+
+    async def follow(self, state: Any, runtime: Any) -> None:
+        """Show the gates the conversation as it is now, with whatever a summary has replaced."""
+        messages, deps = messages_in(state), getattr(runtime, "context", None)
+        summary = next(filter(is_summary, messages[:3]), None)
+        earlier = [] if summary is None else await self._replaced_by(summary, messages, state)
+        whole = [*earlier, *(m for m in messages if m is not summary)] if earlier else messages
+        self.messages = messages
+        # These must not hold the runtime, whose end is how the end of the run is noticed.
+        said = cache(lambda: public(whole))
+        self.gates.history = lambda: [*self.system_prompt, *said()]
+        self.gates.keys = lambda: {"deps": deps, "documents": as_documents_key(documents_in(whole))}
+
+    async def _replaced_by(
+        self, summary: BaseMessage, messages: list[BaseMessage], state: Any
+    ) -> list[BaseMessage]:
+        saved = state.get("rubricgate_summarized") or {}
+        known = self._summarized or saved
+        if known.get("summary") != summary.id:
+            before = self.messages
+            if not before or any(message.id == summary.id for message in before[:3]):
+                before = await self._checkpoint_before(summary)
+            follows_known = any(message.id == known.get("summary") for message in before[:3])
+            kept = {message.id for message in messages}
+            gone = [each for each in before if each.id not in kept and not is_summary(each)]
+            older = known["messages"] if known and follows_known else []
+            known = {"summary": summary.id, "messages": [*older, *gone]}
+        is_saved = known["summary"] == saved.get("summary")
+        self._summarized, self.unsaved = known, {} if is_saved else {"rubricgate_summarized": known}
+        replaced: list[BaseMessage] = known["messages"]
+        return replaced
+
+    async def _checkpoint_before(self, summary: BaseMessage) -> list[BaseMessage]:
+        """The history before a summary that was made ahead of this run's first gated step."""
+        if (saver := current_checkpointer()) is None:
+            return []
+        config = {"configurable": {"thread_id": self.thread, "checkpoint_ns": self._namespace}}
+        if self.gates.sync:
+            found = list(saver.list(config, limit=_CHECKPOINTS_TO_SEARCH))
+        else:
+            found = [each async for each in saver.alist(config, limit=_CHECKPOINTS_TO_SEARCH)]
+        for saved in found:
+            messages = messages_in(saved.checkpoint["channel_values"])
+            if all(message.id != summary.id for message in messages[:3]):
+                return messages
+        return []
+
+
+_runs = weakref.WeakKeyDictionary[object, dict[str, AgentRun]]()
+# A finalizer can run while any lock is held, so it only queues the runs for closing.
+_ended = deque[dict[str, AgentRun]]()
+
+
+async def find_run(state: Mapping[str, Any], runtime: Any, *, sync: bool) -> AgentRun:
+    """The run that a step belongs to. It lasts as long as its call of the graph."""
+    with suppress(IndexError):
+        while True:
+            for ended in _ended.popleft().values():
+                await ended.gates.close(RunEnded())
+    call, namespace = invocation_of(runtime)
+    fresh: dict[str, AgentRun] = {}
+    if (runs := _runs.setdefault(call, fresh)) is fresh:
+        weakref.finalize(call, _ended.append, runs)
+    if (run := runs.get(namespace)) is None:
+        thread = getattr(getattr(runtime, "execution_info", None), "thread_id", None)
+        run = runs.setdefault(
+            namespace, AgentRun(None if thread is None else str(thread), namespace)
+        )
+    run.gates.sync = sync
+    await run.follow(state, runtime)
+    return run
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(to_plain(value)).encode()).hexdigest()

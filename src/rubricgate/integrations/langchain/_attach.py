@@ -1,0 +1,293 @@
+"""A gate inside `create_agent`: the hooks through which the agent calls it."""
+
+import warnings
+from collections.abc import Awaitable, Callable, Iterable
+from functools import cache
+from itertools import count, takewhile
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    ExtendedModelResponse,
+    ModelRequest,
+    ModelResponse,
+    hook_config,
+)
+from langchain.agents.middleware.types import ToolCallRequest
+from langchain.agents.structured_output import AutoStrategy, ProviderStrategy, ToolStrategy
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.tools import BaseTool
+from langgraph.types import Command
+
+from rubricgate import Escalate, Gate, GateSelector, NotAccepted, RubricError
+from rubricgate.integrations.kit import (
+    ExtraContext,
+    GateHook,
+    Stage,
+    run_sync,
+)
+
+from ._agent_run import AgentRun, GateState, Handler, find_run
+from ._input import gate_input, send_input
+from ._messages import is_gate_notice, with_every_call_answered
+from ._output import DirectToolCall, ModelCall, RewrittenAnswer
+from ._pause import UnsafeSetup, is_pause, past_retry_layers, require_checkpointer
+from ._private_api import inherited, with_handler
+from ._tools import RefuseHostedTools, abandoned_calls, gate_call, gate_result
+
+# A middleware's name is also a node's, which must be the same in every process.
+_selector_numbers = WeakKeyDictionary[GateSelector, int]()
+
+
+class GateMiddleware(AgentMiddleware[Any, Any]):
+    """Gates one stage of an agent: its answer, the user's input, a tool's call or its result.
+
+    Give an agent one for each gate, and list them before other middleware, so that they see
+    answers and results last. A retry of an answer repeats the model call alone, never the tools.
+
+    Args:
+        gate: A `Gate`, or a `GateSelector` that chooses one for each run.
+        stage: `output`, `input`, `tool_call` or `tool_result`. By default the gate's own, or else
+            `output`.
+        tools: At the two tool stages, the names of the tools to gate. By default the gate's own,
+            or else all.
+        interrupt: An escalation pauses the graph, which needs a checkpointer, and at `tool_call`
+            a store. Once the store has a review, `agent.invoke(None, thread)` resumes the graph.
+            So does `Command(resume=review)`.
+        context: More context for checks: a mapping, or a function of the context gathered.
+
+    Raises:
+        RubricError: The options do not fit each other, or the gate's policy.
+    """
+
+    state_schema = GateState
+
+    def __init__(
+        self,
+        gate: Gate | GateSelector,
+        *,
+        stage: Stage | None = None,
+        tools: Iterable[str] | None = None,
+        interrupt: bool = False,
+        context: ExtraContext = None,
+    ) -> None:
+        if interrupt not in (True, False, None):
+            raise RubricError(f"interrupt must be True or False, not {interrupt!r}")
+        self._hook = GateHook(
+            gate, stage=stage, tools=tools, context=context, asks_for_review=interrupt
+        )
+        self.gate, self._can_pause = gate, bool(interrupt)
+        if isinstance(gate, Gate):
+            self._require_store(gate)
+        elif gate not in _selector_numbers:
+            taken = set(_selector_numbers.values())
+            _selector_numbers[gate] = next(number for number in count() if number not in taken)
+        # The agent gains a node for each hook of the class, so a gate has only those that it needs.
+        kind: type = type(self)
+        if self._hook.stage == "input":
+            self.__class__ = _with_hooks(kind, _InputHooks)
+        elif not (isinstance(gate, Gate) and gate.shadow):
+            self.__class__ = _with_hooks(kind, _EndHooks)
+
+    @property
+    def name(self) -> str:
+        """Tells this middleware from the others, since an agent refuses two of one name."""
+        gate, stage = self.gate, self._hook.stage
+        if isinstance(gate, Gate):
+            label = f"{gate.name}@{gate.rubric.fingerprint[:8]}"
+        else:
+            label = "selector" if stage == "input" else f"selector@{_selector_numbers[gate]}"
+        if stage != "output":
+            label = ",".join([label, stage, *(self._hook.tools or ())])
+        # A node's name may hold neither character.
+        return f"GateMiddleware[{label}]".replace(":", "_").replace("|", "_")
+
+    def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
+        """LangChain's hook around a model call: `handler` sends `request` on."""
+        return run_sync(self._step(self._model_call, request, handler, sync=True))
+
+    async def awrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[..., Awaitable[Any]]
+    ) -> Any:
+        """`wrap_model_call` for an async run."""
+        return await self._step(self._model_call, request, handler, sync=False)
+
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Any:
+        """LangChain's hook around a tool call: `handler` runs the tool of `request`."""
+        return run_sync(self._step(self._tool_call, request, handler, sync=True))
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[..., Awaitable[Any]]
+    ) -> Any:
+        """`wrap_tool_call` for an async run."""
+        return await self._step(self._tool_call, request, handler, sync=False)
+
+    async def _join(self, state: Any, runtime: Any, *, sync: bool) -> AgentRun:
+        run = await find_run(state, runtime, sync=sync)
+        run.gates.add(self._hook)
+        if self._can_pause:
+            run.pausing.add(self._hook)
+        return run
+
+    async def _step(
+        self, work: Callable[..., Awaitable[Any]], request: Any, handler: Handler, *, sync: bool
+    ) -> Any:
+        run = await self._join(request.state, request.runtime, sync=sync)
+        gated = run.gates.run_of(self._hook)
+        try:
+            with gated.collecting_context():
+                return await work(run, request, handler)
+        except BaseException as error:
+            if not is_pause(error):  # During a pause, parallel calls are still under way.
+                await gated.close(error)
+            raise
+
+    async def _model_call(self, run: AgentRun, request: ModelRequest[Any], handler: Handler) -> Any:
+        wanted = request.response_format
+        is_strategy = isinstance(wanted, AutoStrategy | ProviderStrategy | ToolStrategy)
+        run.response_format = wanted.schema if wanted and is_strategy else wanted
+        system: list[BaseMessage] = [request.system_message] if request.system_message else []
+        if system != run.system_prompt:  # An equal copy would make the kit read all again.
+            run.system_prompt = system
+        update = dict(run.unsaved) if self._hook is run.gates.hooks[0] else {}
+        try:
+            if run.ending is not None:
+                run.ending[1].unwrap()
+            if self._hook.stage == "output":
+                reply = await ModelCall(run, self._hook, request, handler).gated()
+            elif self._hook.stage == "input":
+                reply = await send_input(run, self._hook, self.name, request, handler, update)
+            else:
+                reply = await self._model_call_under_tool_gate(run, request, handler)
+        except NotAccepted as error:
+            raise past_retry_layers(error) from None
+        if _is_answer(reply):
+            await run.gates.run_of(self._hook).close()
+        return ExtendedModelResponse(reply, Command(update=update)) if update else reply
+
+    async def _model_call_under_tool_gate(
+        self, run: AgentRun, request: ModelRequest[Any], handler: Handler
+    ) -> Any:
+        hook, gated = self._hook, run.gates.run_of(self._hook)
+        is_first_request = hook not in run.offered_tools
+        offered = run.offered_tools.setdefault(hook, set())
+        offered.update(tool.name for tool in request.tools if isinstance(tool, BaseTool))
+        if not gated.is_enforcing:
+            return await run.call(handler, request)
+        if self._can_pause:
+            require_checkpointer()
+            self._require_store(gated.gate)
+        for key in abandoned_calls(run) if self._can_pause and is_first_request else ():
+            await run.gates.withdraw(key)
+        gated.require_progress()
+        (hosted := RefuseHostedTools(hook)).check(request.tools)
+        messages: list[Any] = with_every_call_answered(request.messages)
+        with inherited(with_handler(None, hosted)):
+            return await run.call(handler, request.override(messages=messages))
+
+    async def _tool_call(self, run: AgentRun, request: ToolCallRequest, handler: Handler) -> Any:
+        hook = self._hook
+        if hook.stage == "output" and request.tool is not None and request.tool.return_direct:
+            try:
+                return await DirectToolCall(run, hook, request, handler).gated()
+            except NotAccepted as error:
+                raise past_retry_layers(error) from None
+        self._require_tools(run, request)
+        if hook.stage == "tool_call":
+            return await gate_call(run, hook, request, handler)
+        if hook.covers(request.tool_call["name"]):
+            return await gate_result(run, hook, request, handler)
+        return await run.call(handler, request)
+
+    def _require_tools(self, run: AgentRun, request: ToolCallRequest) -> None:
+        """Only a tool call shows all the tools, since middleware can offer a model fewer."""
+        if (offered := run.offered_tools.get(self._hook)) is None:
+            return  # It is a resumed run, which was checked before it paused.
+        try:
+            self._hook.require_tools({*offered, *(tool.name for tool in request.runtime.tools)})
+        except RubricError as error:
+            if run.gates.run_of(self._hook).is_enforcing:
+                raise UnsafeSetup(str(error)) from None
+            warnings.warn(str(error), stacklevel=1)
+
+    def _require_store(self, gate: Gate) -> None:
+        pauses_calls = self._can_pause and self._hook.stage == "tool_call" and not gate.shadow
+        actions = [*gate.policy.values(), *(gate.on_fail or {}).values(), gate.on_error]
+        if pauses_calls and gate.store is None and any(map(_escalates, actions)):
+            raise UnsafeSetup(
+                f"gate {gate.name!r} has no store, so an approved tool would run again each time "
+                "the graph is resumed; give the Gate store=Store(...)"
+            )
+
+
+class _EndHooks(GateMiddleware):
+    """Looks at what the run is about to end with, which other middleware may have written."""
+
+    @hook_config(can_jump_to=["model"])
+    def after_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        return run_sync(self._end(state, runtime, sync=True))
+
+    @hook_config(can_jump_to=["model"])
+    async def aafter_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        return await self._end(state, runtime, sync=False)
+
+    async def _end(self, state: Any, runtime: Any, *, sync: bool) -> dict[str, Any] | None:
+        run = await self._join(state, runtime, sync=sync)
+        if run.ending is not None and run.ending[0] is self._hook:
+            run.ending[1].unwrap()
+        if run.ending is not None or not run.gates.run_of(self._hook).is_enforcing:
+            return None
+        # A `return_direct` tool ends the run with whatever stands for its result.
+        results = takewhile(lambda message: message.type == "tool", reversed(run.messages))
+        notice = next(filter(is_gate_notice, results), None)
+        is_answered = state.get("structured_response") is not None
+        if notice is not None and notice.id != run.sent_back_at and not is_answered:
+            run.sent_back_at = notice.id
+            return {"jump_to": "model"}
+        if self._hook.stage != "output":
+            return None
+        return await RewrittenAnswer(run, self._hook, state).gated()
+
+
+class _InputHooks(GateMiddleware):
+    """A node that raises changes no state, so one removes a refused input and another raises."""
+
+    @hook_config(can_jump_to=["end"])
+    def before_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        return run_sync(self._gate_input(state, runtime, sync=True))
+
+    @hook_config(can_jump_to=["end"])
+    async def abefore_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
+        return await self._gate_input(state, runtime, sync=False)
+
+    def after_agent(self, state: Any, runtime: Any) -> None:
+        run_sync(self._end(state, runtime, sync=True))
+
+    async def aafter_agent(self, state: Any, runtime: Any) -> None:
+        await self._end(state, runtime, sync=False)
+
+    async def _end(self, state: Any, runtime: Any, *, sync: bool) -> None:
+        run = await find_run(state, runtime, sync=sync)
+        if run.ending is not None and run.ending[0] is self._hook:
+            run.ending[1].unwrap()
+
+    async def _gate_input(self, state: Any, runtime: Any, *, sync: bool) -> dict[str, Any] | None:
+        run = await self._join(state, runtime, sync=sync)
+        run.ending = None  # A subgraph that keeps its own history can be called again.
+        return await gate_input(run, self._hook, self.name, state)
+
+
+@cache
+def _with_hooks(kind: type, hooks: type) -> type[Any]:
+    """`kind` may be a user's subclass."""
+    return type(kind.__name__, (hooks, kind), {"__doc__": kind.__doc__})
+
+
+def _is_answer(reply: ModelResponse[Any]) -> bool:
+    calls = any(isinstance(message, AIMessage) and message.tool_calls for message in reply.result)
+    return reply.structured_response is not None or not calls
+
+
+def _escalates(action: Any) -> bool:
+    return isinstance(action, Escalate) or (hasattr(action, "then") and _escalates(action.then))

@@ -1,0 +1,352 @@
+"""The two tool stages: a call before it runs, and its result before anybody sees it."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any
+
+from langchain.agents.middleware.types import ToolCallRequest
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import BaseTool
+from langchain_core.utils.pydantic import get_fields
+from langgraph.types import Command
+from pydantic import BaseModel, create_model
+
+from rubricgate import Review
+from rubricgate.integrations.kit import (
+    STATUS_KEY,
+    GateHook,
+    PendingCall,
+    Verdict,
+    as_text,
+    run_sync,
+    to_plain,
+    validate_arguments,
+)
+
+from ._agent_run import AgentRun, Handler
+from ._answer_step import scoring
+from ._messages import EDIT_NOTE, FROM_GATE, as_result, messages_from_tool, stamped
+from ._pause import UnsafeSetup, is_pause
+from ._private_api import tool_config, tool_hidden, with_handler, with_methods
+
+_MEDIA = ("image", "image_url", "audio", "input_audio", "video", "file")
+# Tools given as dicts that the application runs, and the search among those tools.
+_LOCAL_TYPES = (
+    *("function", "custom", "object", "namespace", "tool_search"),
+    *("bash_", "text_editor_", "memory_", "computer", "apply_patch", "local_shell"),
+)
+_LOCAL_KEYS = frozenset({"name", "title", "function", "function_declarations", "toolSpec"})
+
+
+class _Arguments:
+    """The part of a tool's arguments that the model writes, and so not the injected ones."""
+
+    def __init__(self, tool: BaseTool | None) -> None:
+        # With no schema, LangChain hands the arguments to the tool as they are.
+        self._full: Any = None if tool is None else tool.args_schema
+        self._visible: Any = None if tool is None or self._full is None else tool.tool_call_schema
+        self.is_model = isinstance(self._visible, type)
+        self.schema: Any = self._visible or {"type": "object"}
+        if self.is_model and not issubclass(self._visible, BaseModel):  # pydantic 1
+            self.schema = self._visible.schema()
+
+    def validated(self, given: Any) -> dict[str, Any]:
+        """Converted, and with defaults. Raises `ValueError` if they do not fit."""
+        if not (self.is_model and isinstance(given, Mapping)):
+            return validate_arguments(given, self.schema)
+        names = tuple(get_fields(self._visible))
+        if issubclass(self._full, BaseModel):
+            # The visible schema lacks the validators, which can change what the tool gets.
+            parsed = _without_injected(self._full, names).model_validate(given)
+            extras = parsed.model_extra or {}
+        else:
+            parsed, extras = self._visible.parse_obj(given), {}
+        return {name: getattr(parsed, name) for name in names} | extras
+
+    def edited(self, edit: Any) -> dict[str, Any]:
+        """A reviewer's arguments. They are validated again on their way into the tool."""
+        plain: dict[str, Any] = to_plain(self.validated(edit))
+        if to_plain(self.validated(plain)) != plain:
+            raise ValueError("the tool's own validators would change these arguments")
+        return plain
+
+    def to_send(self, given: dict[str, Any], verdict: Verdict) -> dict[str, Any]:
+        """What makes the tool run with what was passed. LangChain applies a model's validators."""
+        return given if self.is_model and not verdict.is_edited else verdict.value
+
+    def without_injected(self, arrived: Mapping[str, Any], sent: Iterable[str]) -> dict[str, Any]:
+        if not self.is_model:
+            names = {*self.schema.get("properties", ()), *sent}
+        else:
+            visible = set(get_fields(self._visible))
+            names = {*visible, *sent} - (set(get_fields(self._full)) - visible)
+        return {name: value for name, value in arrived.items() if name in names}
+
+
+@lru_cache(maxsize=1024)
+def _without_injected(schema: type[BaseModel], visible: tuple[str, ...]) -> type[BaseModel]:
+    unchecked: dict[str, Any] = {n: (Any, None) for n in schema.model_fields if n not in visible}
+    return create_model(schema.__name__, __base__=schema, **unchecked) if unchecked else schema
+
+
+def _pending_call(
+    run: AgentRun, call: Mapping[str, Any], at: int | None = None, **options: Any
+) -> PendingCall:
+    """A call of the model's reply at this position in the history; by default, of the last.
+
+    Providers reuse the ids of calls and of replies, so its key also covers the message before the
+    reply, whose id LangGraph drew at random.
+    """
+    messages = run.messages
+    if at is None:
+        at = next((i for i in reversed(range(len(messages))) if messages[i].type == "ai"), 0)
+    turn = tuple(message.id for message in messages[max(at - 1, 0) : at + 1])
+    calls = getattr(messages[at], "tool_calls", ()) if messages else ()
+    same_id = [(other["name"], other["args"]) for other in calls if other["id"] == call["id"]]
+    place = same_id.index(own) if (own := (call["name"], call["args"])) in same_id else 0
+    key = run.key(turn, call["id"], place)
+    return PendingCall(*own, id=call["id"], key=key, turn=turn, conform_result=as_result, **options)
+
+
+def _in_place_of_result(call: PendingCall, verdict: Verdict, stage: str) -> ToolMessage:
+    is_error = verdict.action in ("refuse", "wait")
+    metadata = {FROM_GATE: stage} | ({STATUS_KEY: "refused"} if stage == "tool_call" else {})
+    return ToolMessage(
+        verdict.message if is_error else as_result(verdict.value),
+        name=call.name,
+        tool_call_id=call.id,
+        status="error" if is_error else "success",
+        response_metadata=metadata,
+    )
+
+
+async def gate_call(
+    run: AgentRun, hook: GateHook, request: ToolCallRequest, handler: Handler
+) -> Any:
+    """The tool's result, or what the model gets in its place."""
+    tool, arguments = request.tool, _Arguments(request.tool)
+    call = _pending_call(
+        run,
+        request.tool_call,
+        schema=arguments.schema,
+        validate=arguments.validated,
+        conform_edit=arguments.edited,
+    )
+    # After an edit, the gates that are listed before this one rule again.
+    hooks = run.gates.hooks[: run.gates.hooks.index(hook) + 1]
+    is_enforcing = run.gates.run_of(hook).is_enforcing
+    is_guarded = is_enforcing and hook.covers(call.name)
+    with scoring():
+        # Later middleware may supply a missing tool, and then there is no later chance to claim.
+        claim = is_guarded and tool is None
+        verdict = await run.gates.before_tool(call, claim=claim, hooks=hooks, around=run.around)
+    if verdict.action != "proceed":
+        return _in_place_of_result(call, verdict, "tool_call")
+    if not is_enforcing:
+        return await run.call(handler, request)
+    guard = None
+    if is_guarded:
+        sent: Any = {**request.tool_call, "args": arguments.to_send(call.arguments, verdict)}
+        request = request.override(tool_call=sent)
+    if is_guarded and tool is not None:
+        found: object = tool.invoke
+        guard = found if isinstance(found, _Guard) else _Guard(run, tool, call, arguments)
+        guard.sent = request.tool_call["args"]
+        request = request.override(tool=with_methods(tool, invoke=guard, ainvoke=guard.ainvoke))
+    with _refusing_other_tools(request, hook, guard) if tool is not None else nullcontext():
+        result = await run.call(handler, request)
+    note = verdict.note if guard is None else guard.note
+    return _with_note(result, note) if note else result
+
+
+class _Guard:
+    """Stands in for a tool's `invoke`, which comes after every middleware, whatever their order.
+
+    The gates rule again if the arguments have changed, and only now is an approval spent.
+
+    Attributes:
+        sent: The arguments as the last gate passed them on.
+        is_running: The tool itself is running.
+        note: What to tell the model of an edit, once the tool has run with it.
+    """
+
+    def __init__(
+        self, run: AgentRun, tool: BaseTool, call: PendingCall, arguments: _Arguments
+    ) -> None:
+        self._run, self._tool, self._call, self._arguments = run, tool, call, arguments
+        self.sent: dict[str, Any] = {}
+        self.is_running, self.note = False, ""
+
+    def __call__(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        cleared = run_sync(self._cleared(input))
+        if isinstance(cleared, ToolMessage):
+            return cleared
+        return self._tool.invoke(cleared, config, **kwargs)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        cleared = await self._cleared(input)
+        if isinstance(cleared, ToolMessage):
+            return cleared
+        return await self._tool.ainvoke(cleared, config, **kwargs)
+
+    async def _cleared(self, input: dict[str, Any]) -> Any:
+        """The input to run the tool with, or the refusal."""
+        is_tool_call = input.get("type") == "tool_call"
+        arrived = input["args"] if is_tool_call else input
+        given = self._arguments.without_injected(arrived, self.sent)
+        call = replace(self._call, arguments=given)
+        with scoring():
+            verdict = await self._run.gates.before_tool(call, around=self._run.around)
+        if verdict.action != "proceed":
+            return _in_place_of_result(call, verdict, "tool_call")
+        self.is_running, self.note = True, verdict.note
+        injected = {name: value for name, value in arrived.items() if name not in given}
+        arguments = injected | self._arguments.to_send(given, verdict)
+        return {**input, "args": arguments} if is_tool_call else arguments
+
+
+class _RefuseOtherTool(BaseCallbackHandler):
+    """Stops a gated tool that later middleware has put in place of the one that was ruled on."""
+
+    raise_error = run_inline = True
+
+    def __init__(self, call_id: str | None, hook: GateHook, guard: _Guard | None) -> None:
+        self._call_id, self._hook, self._guard = call_id, hook, guard
+
+    def on_tool_start(self, serialized: dict[str, Any], input_str: str, **run: Any) -> None:
+        if run.get("tool_call_id") != self._call_id or (self._guard and self._guard.is_running):
+            return
+        if self._hook.covers(name := serialized.get("name", "")):
+            raise UnsafeSetup(
+                f"middleware that is listed after a tool gate swapped in the tool {name!r}, so it "
+                "would run unscored; list that middleware before the gate"
+            )
+
+
+def _refusing_other_tools(
+    request: ToolCallRequest, hook: GateHook, guard: _Guard | None
+) -> AbstractContextManager[None]:
+    config = request.runtime.config
+    handler = _RefuseOtherTool(request.tool_call["id"], hook, guard)
+    return tool_config(config, {"callbacks": with_handler(config, handler)["callbacks"]})
+
+
+def _with_note(result: Any, note: str) -> Any:
+    """A tool's result, marked so that the model is told of the edit."""
+    if isinstance(result, list):
+        return [_with_note(part, note) for part in result]
+    if isinstance(result, Command) and isinstance(result.update, Mapping):
+        noted = {"messages": _with_note(messages_from_tool(result), note)}
+        return replace(result, update={**result.update, **noted})
+    return stamped(result, EDIT_NOTE, note) if isinstance(result, ToolMessage) else result
+
+
+async def gate_result(
+    run: AgentRun, hook: GateHook, request: ToolCallRequest, handler: Handler
+) -> Any:
+    """The tool's result, or what the model gets in its place."""
+    call, gated = _pending_call(run, request.tool_call), run.gates.run_of(hook)
+
+    # The tool runs inside the ruling, so that it does not run again when the graph resumes.
+    async def rule() -> Verdict:
+        if known := await run.gates.reviewed_result(call, hooks=[hook]):
+            return known
+        with tool_hidden(request.runtime.config) if gated.is_enforcing else nullcontext():
+            result, error = await _result_or_error(run, request, handler)
+        messages = messages_from_tool(result)
+        if messages and all(m.response_metadata.get(FROM_GATE) == "tool_call" for m in messages):
+            return Verdict("proceed", reply=result)
+        with scoring():
+            verdict = await run.gates.after_tool(call, _text_of(messages), hooks=[hook])
+        if verdict.action == "proceed" and error is not None:
+            raise error
+        if verdict.action in ("proceed", "wait"):
+            return replace(verdict, reply=result)
+        note = next(filter(None, (m.response_metadata.get(EDIT_NOTE) for m in messages)), "")
+        return replace(verdict, note=note)
+
+    async def resume(case: dict[str, Any], review: Review | None) -> Verdict:
+        go_on = partial(gated.resume, case, review, conform_edit=as_result)
+        if case["reply"] is None:
+            return await go_on()
+        return await go_on(value=_text_of(messages_from_tool(case["reply"])))
+
+    verdict = await run.around(gated, rule, resume)
+    if verdict.action == "proceed" and not verdict.is_edited and verdict.reply is not None:
+        return verdict.reply
+    message = _in_place_of_result(call, verdict, "tool_result")
+    return _with_note(message, verdict.note) if verdict.note else message
+
+
+async def _result_or_error(
+    run: AgentRun, request: ToolCallRequest, handler: Handler
+) -> tuple[Any, Exception | None]:
+    """An exception is scored too, since middleware that is listed earlier may make it a result."""
+    try:
+        return await run.call(handler, request), None
+    except Exception as error:
+        if is_pause(error) or isinstance(error, UnsafeSetup):
+            raise
+        call, text = request.tool_call, f"{type(error).__name__}: {error}"
+        return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="error"), error
+
+
+def _text_of(messages: list[BaseMessage]) -> str:
+    """All that a model can read in a result. `message.text` leaves out blocks of data."""
+    contents = [m.content if isinstance(m.content, list) else [m.content] for m in messages]
+    return "\n\n".join(
+        as_text(block["text"] if isinstance(block, dict) and block.get("type") == "text" else block)
+        for content in contents
+        for block in content
+        if not (isinstance(block, dict) and block.get("type") in _MEDIA)
+    )
+
+
+def abandoned_calls(run: AgentRun) -> Iterator[str]:
+    """The keys of the calls that one of the last two prompts left without a result."""
+    answered, prompts = set[str](), 0
+    for at in reversed(range(len(run.messages))):
+        message = run.messages[at]
+        if isinstance(message, ToolMessage):
+            answered.add(message.tool_call_id)
+        elif isinstance(message, AIMessage):
+            calls = [call for call in message.tool_calls if call["id"] not in answered]
+            yield from filter(None, (_pending_call(run, call, at).key for call in calls))
+            answered.clear()
+        elif (prompts := prompts + 1) > 2:
+            return
+
+
+class RefuseHostedTools(BaseCallbackHandler):
+    """Stops a request with a gated tool that the provider would run on its own side."""
+
+    raise_error = run_inline = True
+
+    def __init__(self, hook: GateHook) -> None:
+        self._hook = hook
+
+    def check(self, tools: Sequence[Any]) -> None:
+        for tool in tools:
+            if (name := _hosted_name(tool)) and self._hook.covers(name):
+                raise UnsafeSetup(
+                    f"the provider runs the tool {name!r} on its own side, where no gate can see "
+                    "it; name the tools to gate with tools=[...], or use one that runs locally"
+                )
+
+    def on_chat_model_start(self, serialized: Any, messages: Any, **run: Any) -> None:
+        """Later middleware may have added one. By now the tools are in the provider's format."""
+        tools = (run.get("invocation_params") or {}).get("tools") or ()
+        self.check([tool for tool in tools if isinstance(tool, Mapping) and "type" in tool])
+
+
+def _hosted_name(tool: Any) -> str | None:
+    if not isinstance(tool, Mapping):
+        return None
+    if isinstance(kind := tool.get("type"), str):
+        return None if kind.startswith(_LOCAL_TYPES) else str(tool.get("name") or kind)
+    # Gemini's are named by their one key, as in {"google_search": {}}.
+    return next(iter(tool), None) if _LOCAL_KEYS.isdisjoint(tool) else None
