@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from typing import NotRequired, TypedDict
 
 import pytest
@@ -189,3 +190,21 @@ def test_a_resumed_call_gets_its_credentials_back(store, review):
     arguments = {"amount": 900, "api_key": "hunter2"}
     store.resolve(rule(gate, arguments).ticket.id, review)
     assert rule(gate, arguments).value == arguments | (review.output or {})
+
+
+def test_a_waiting_call_goes_on_waiting_after_an_edit_that_it_refuses(store, tmp_path):
+    policy = {1: Accept(), 0: Escalate(timeout=30)}
+    gate = Gate(Rubric([SMALL, COVERED]), policy, stage="tool_call", store=store)
+    context, reasons = {"tool": "refund", "balance": 500}, []
+
+    # The reviewer's process has no gate, so only the caller can check the edit.
+    with Store(tmp_path / "gate.db") as inbox, ThreadPoolExecutor() as pool:
+        waiting = pool.submit(gate.decide, {"amount": 900}, context)
+        for amount in (800, 450):
+            while not (tickets := inbox.tickets()) and not waiting.done():
+                time.sleep(0.02)
+            reasons.append(tickets[0].reopened)
+            inbox.resolve(tickets[0].id, Review.edit({"amount": amount}))
+
+    assert waiting.result().output == {"amount": 450}
+    assert reasons == [None, "It fails the binding criterion 'covered'"]
