@@ -65,7 +65,8 @@ class Message:
         results: The results in a `tool` message, or those of a provider's own tools in a reply.
         documents: The text of attached files and retrieved documents.
         position: The index of the framework's message that it was read from.
-        origin: That message, or the part of it that holds a pydantic-ai prompt.
+        origin: That message, or the part of it that holds a pydantic-ai prompt. In a long
+            conversation it may be an equal object from an earlier run, so do not change it.
         instructions: Instructions that were sent with it, apart from the messages. They replace
             those of earlier messages.
     """
