@@ -1,3 +1,4 @@
+import gc
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -81,6 +82,7 @@ def test_later_changes_to_the_callers_objects_are_not_stored(full_store):
 
 
 def test_an_output_that_contains_itself_still_has_its_score_kept(full_store, logs):
+    gc.collect()  # A finalizer that ran at the recursion limit would fail.
     output = ["good"]
     output.append(output)
     gate_on(full_store).decide(output)
