@@ -18,7 +18,7 @@ from rubricgate import (
     capture,
     checks,
 )
-from rubricgate.store import Store, _history, _watching, calibration_set
+from rubricgate.store import Store, _history, _tickets, calibration_set
 from rubricgate.store._internal import queries_of
 
 from .helpers import escalate, escalation, followed, gate_on, recorder_on, sql, until
@@ -167,7 +167,7 @@ def test_a_review_in_time_is_delivered_and_a_late_one_says_so(store):
 
 
 def test_a_caller_counts_as_waiting_only_while_it_shows_signs_of_life(store, monkeypatch):
-    monkeypatch.setattr(_watching, "HEARTBEAT", 0)
+    monkeypatch.setattr(_tickets, "HEARTBEAT", 0)
     recorder, decision = recorder_on(store), escalation()
     recorder.open_ticket(decision, wait=600, schema=None).result(30)
     missed = int(4 * _history.HEARTBEAT * 1e6)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from rubricgate import Accept, Criterion, Fallback, Gate, Retry, Review, Rubric, capture
 from rubricgate.store import Store
-from rubricgate.store._encoding import dump, escape, load, unescape
+from rubricgate.store._schema import dump, escape, load, unescape
 from rubricgate.testing import ScriptedAgent
 
 from .helpers import RUBRIC, escalate, events, everything_in, gate_on, judged, record_at

@@ -11,7 +11,7 @@ from openai.types.chat import ChatCompletion
 
 from rubricgate import Accept, Anchored, Criterion, Escalate, Gate, Outcome, Rubric, capture
 from rubricgate.store import Store
-from rubricgate.store._encoding import to_micros
+from rubricgate.store._schema import to_micros
 from rubricgate.store._store import parts_of
 from rubricgate.testing import ScriptedJudge
 

@@ -19,8 +19,8 @@ from rubricgate import (
     analysis,
     checks,
 )
-from rubricgate.store._encoding import to_micros
 from rubricgate.store._internal import queries_of
+from rubricgate.store._schema import to_micros
 from rubricgate.store._summaries import facts
 from rubricgate.testing import ScriptedAgent, ScriptedJudge
 from tests.web import sample

@@ -2,26 +2,279 @@
 
 import os
 import re
+import sqlite3
 import threading
 import time
 import weakref
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from itertools import chain
 from pathlib import Path
 from sqlite3 import SQLITE_LIMIT_VARIABLE_NUMBER
 from typing import Any, TypeAlias, TypeVar
+from weakref import WeakSet
 
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, exc, func, make_url, select
-from sqlalchemy.exc import ArgumentError, DBAPIError
-from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    QueuePool,
+    Table,
+    create_engine,
+    event,
+    exc,
+    func,
+    make_url,
+    select,
+)
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed, wait_random
 
+from .._base import suggest
 from .._extras import needs_extra
-from . import _migrations, _sqlite
-from ._encoding import key_of
-from ._errors import Locked, StoreError, Unavailable, Unstorable
-from ._sqlite import MEMORY, driver_of
+from .._gating import warn
+from . import _migrations
+from ._schema import key_of
+from ._threads import reset_in_children
+
+
+class StoreError(OSError):
+    """The database cannot be reached or used. The message holds no password and no stored text."""
+
+
+class Unavailable(StoreError):
+    """The database is down, busy or full."""
+
+
+class Locked(Unavailable):
+    """Another connection holds a lock that is needed."""
+
+
+class Unstorable(StoreError):
+    """The database refuses a value, and would again."""
+
+
+class NotFound(KeyError):
+    def __str__(self) -> str:
+        kind, id = self.args
+        return f"the store has no {kind} {id!r}; check that the id is whole, and from this store"
+
+
+def require_choice(what: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"{what} cannot be {value!r}; {suggest(value, choices)}")
+
+
+def warn_unavailable(error: BaseException) -> None:
+    cause = str(error) if isinstance(error, StoreError) else type(error).__name__
+    warn("rubricgate.store_unavailable", error=cause)
+
+
+MEMORY = ":memory:"
+
+# SQLite tracks its file locks per process. A child that inherited an open connection would believe
+# that it holds its parent's locks, even on connections of its own, and could corrupt the file. So a
+# fork waits for SQLite's connections to come back, and closes them.
+_LONGEST_WAIT = 15.0
+
+
+_sqlite_engines: WeakSet[Engine] = WeakSet()
+_entrance = threading.Lock()
+_returned = threading.Condition()
+_in_use = 0
+
+
+def close_before_forks(engine: Engine) -> None:
+    with _entrance:
+        _sqlite_engines.add(engine)
+
+
+@contextmanager
+def using_sqlite() -> Iterator[None]:
+    """Hold while using a SQLite connection."""
+    global _in_use
+    with _entrance, _returned:
+        _in_use += 1
+    try:
+        yield
+    finally:
+        with _returned:
+            _in_use -= 1
+            _returned.notify_all()
+
+
+@contextmanager
+def sqlite_closed() -> Iterator[None]:
+    """Close the SQLite connections of every store in this process, and let none open meanwhile."""
+    with _entrance:
+        _close_sqlite()
+        yield
+
+
+def _close_sqlite() -> None:
+    with _returned:
+        _returned.wait_for(lambda: _in_use <= 0, _LONGEST_WAIT)
+    for engine in _sqlite_engines:
+        engine.dispose()
+
+
+def _before() -> None:
+    _entrance.acquire()
+    _close_sqlite()
+
+
+def _in_child() -> None:
+    global _returned, _in_use
+    _returned, _in_use = threading.Condition(), 0
+    _entrance.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before, after_in_parent=_entrance.release, after_in_child=_in_child)
+
+
+LOCK_POLL = 0.02
+"""Seconds for which one try at the write lock waits."""
+
+
+def sqlite_engine(url: URL, timeout: float) -> Engine:
+    in_memory = url.database == MEMORY
+    engine = create_engine(
+        url,
+        connect_args={"timeout": timeout, "isolation_level": None, "check_same_thread": False},
+        poolclass=QueuePool,
+        pool_size=1 if in_memory else 5,  # Each connection to memory is a database of its own.
+        max_overflow=0 if in_memory else 15,
+        pool_timeout=timeout,
+        hide_parameters=True,
+    )
+    event.listen(engine, "connect", _configure)
+    return engine
+
+
+def _configure(driver: sqlite3.Connection, _: object) -> None:
+    """Builds differ in these. A ticket must outlast a power cut, and pruned text must be gone."""
+    driver.executescript("PRAGMA synchronous = FULL; PRAGMA secure_delete = ON")
+
+
+def driver_of(connection: Connection) -> sqlite3.Connection:
+    driver = connection.connection.driver_connection
+    assert isinstance(driver, sqlite3.Connection)
+    return driver
+
+
+@contextmanager
+def waiting_briefly(connection: Connection) -> Iterator[None]:
+    """Within the block, a statement gives up on a lock after `LOCK_POLL`."""
+    driver = driver_of(connection)
+    [(usual,)] = driver.execute("PRAGMA busy_timeout")
+    driver.execute(f"PRAGMA busy_timeout = {int(LOCK_POLL * 1000)}").close()
+    try:
+        yield
+    finally:
+        driver.execute(f"PRAGMA busy_timeout = {usual}").close()
+
+
+def use_write_ahead_log(connection: Connection, timeout: float) -> None:
+    """Readers and the writer then never wait for each other. The file remembers the mode."""
+    # Switching is the one step for which SQLite reports a lock instead of waiting.
+    Retrying(
+        retry=retry_if_exception_type(OperationalError),
+        stop=stop_after_delay(timeout),
+        wait=wait_random(0.01, 0.05),
+        reraise=True,
+    )(connection.exec_driver_sql, "PRAGMA journal_mode = WAL").close()
+
+
+def let_others_write() -> None:
+    """SQLite's lock has no queue, so a long job leaves a gap for those who poll for it."""
+    time.sleep(2 * LOCK_POLL)
+
+
+class SqliteFile:
+    """The database file and its two side files.
+
+    A connection goes on writing to a file that was deleted, where no other process can see it.
+    So the files that the connections opened are compared with those now at the path.
+    """
+
+    def __init__(self, path: Path, engine: Engine, *, create: bool) -> None:
+        self._paths = [path, Path(f"{path}-wal"), Path(f"{path}-shm")]
+        self._create = create
+        self._connections: set[int] = set()
+        self._opened: list[int | None] = [None] * 3
+        self.require()
+        event.listen(engine, "connect", self._on_connect)
+        event.listen(engine, "close", self._on_close)
+        close_before_forks(engine)
+
+    def require(self) -> None:
+        """Make the file if it is missing and that is allowed, or say what is wrong."""
+        path = self._paths[0]
+        if path.is_dir():
+            raise StoreError(f"{path} is a folder; name a file, such as {path / 'gate.db'}")
+        if not self._create and not path.exists():
+            raise StoreError(
+                f"there is no store at {path}; give the path that the gate's Store uses"
+            )
+        if not path.parent.is_dir():
+            raise StoreError(f"cannot create the store {path}: make the folder {path.parent} first")
+        earlier = self._inodes()
+        with suppress(FileExistsError):
+            path.touch(0o600, exist_ok=False)  # SQLite gives its side files the same mode.
+            self._remove_side_files(earlier)
+
+    def _remove_side_files(self, inodes: list[int | None]) -> None:
+        """SQLite would apply a former file's log to the new file, and so corrupt it."""
+        for path, inode in zip(self._paths[1:], inodes[1:], strict=True):
+            if inode is not None and inode == _inode(path):
+                path.unlink(missing_ok=True)
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._connections)
+
+    def has_changed(self) -> bool:
+        """Whether a file that is open here is no longer the one at its path."""
+        opened = self._opened
+        pairs = zip(self._paths, opened, strict=True)
+        differs = any(inode is not None and inode != _inode(path) for path, inode in pairs)
+        return differs and opened is self._opened  # Unless the last connection closed just now.
+
+    def note_open_files(self) -> None:
+        """Call with a connection open, after using it: side files appear with a statement."""
+        if None in (opened := self._opened):
+            opened[:] = [was or now for was, now in zip(opened, self._inodes(), strict=True)]
+
+    def reopen(self) -> None:
+        """Let go of the old files, so that the next connection opens those at the path."""
+        opened = self._opened
+        with sqlite_closed():
+            warn("rubricgate.store_replaced", path=str(self._paths[0]))
+            if opened[0] not in (None, _inode(self._paths[0])):
+                self._remove_side_files(opened)
+            self._opened = [None] * 3
+
+    def _inodes(self) -> list[int | None]:
+        return [_inode(path) for path in self._paths]
+
+    def _on_connect(self, driver: object, _: object) -> None:
+        self._connections.add(id(driver))
+        self.note_open_files()
+
+    def _on_close(self, driver: object, _: object) -> None:
+        self._connections.discard(id(driver))
+        if not self._connections:
+            self._opened = [None] * 3
+
+
+def _inode(path: Path) -> int | None:
+    try:
+        return path.stat().st_ino
+    except OSError:
+        return None
+
 
 _FORMS = "give a file's path, or a URL such as postgresql://user:password@host:5432/database"
 # Also what was meant for a server but is misspelled, lest a password become a file's name.
@@ -87,18 +340,18 @@ class Database:
         self._url = url
         self._create = create
         self._is_ready = False
-        self._file: _sqlite.SqliteFile | None = None
+        self._file: SqliteFile | None = None
         self._reopening = threading.Lock()
         self._make_engine()
         if self.name != MEMORY:
             if self.is_sqlite:
-                self._file = _sqlite.SqliteFile(Path(self.name), self._engine, create=create)
-            _sqlite.reset_in_children(self)
+                self._file = SqliteFile(Path(self.name), self._engine, create=create)
+            reset_in_children(self)
 
     def _make_engine(self) -> None:
         url = self._url
         self._engine: Engine = (
-            _sqlite.sqlite_engine(url, LOCK_TIMEOUT) if self.is_sqlite else _postgres_engine(url)
+            sqlite_engine(url, LOCK_TIMEOUT) if self.is_sqlite else _postgres_engine(url)
         )
         self._dispose = weakref.finalize(self, self._engine.dispose)
         self._dispose.atexit = False
@@ -155,7 +408,7 @@ class Database:
         # A database that is empty later on is being restored, and new tables would spoil that.
         self._create = self._create and self.is_sqlite
 
-    def _follow_file(self, file: _sqlite.SqliteFile) -> None:
+    def _follow_file(self, file: SqliteFile) -> None:
         with self._reopening:
             if file.has_changed():
                 file.reopen()
@@ -176,7 +429,7 @@ class Database:
         with self._connect() as connection:
             if self.is_sqlite:
                 self._known_schema(connection)
-                _sqlite.use_write_ahead_log(connection, LOCK_TIMEOUT)
+                use_write_ahead_log(connection, LOCK_TIMEOUT)
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
                 connection.execute(select(func.pg_advisory_xact_lock(key_of("rubricgate"))))
@@ -214,14 +467,14 @@ class Database:
 
     def _ask_for_lock(self, connection: Connection) -> None:
         if self.is_sqlite:  # It only waits its turn if it asks for the write lock before it reads.
-            with _sqlite.waiting_briefly(connection):
+            with waiting_briefly(connection):
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
         else:
             connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{LOCK_TIMEOUT}s'")
 
     @contextmanager
     def _connect(self) -> Iterator[Connection]:
-        guard = _sqlite.using_sqlite() if self.is_sqlite else nullcontext()
+        guard = using_sqlite() if self.is_sqlite else nullcontext()
         try:
             with guard, self._closing_after_close(), self._engine.connect() as connection:
                 yield connection

@@ -13,8 +13,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from sqlalchemy import ColumnElement, Connection, Text, case, cast, func, or_, select, tuple_
 
-from ._encoding import to_micros
-from ._schema import MODE, baselines, decisions, pruned_days, summaries, tickets
+from ._schema import MODE, baselines, decisions, pruned_days, summaries, tickets, to_micros
 from ._summaries import DAY
 
 _calls = decisions.c

@@ -25,10 +25,20 @@ from sqlalchemy import (
 from .._gating import Attempt, Decision, Review, Ticket, Usage, warn
 from .._scoring import CriterionResult, FinishReason, JudgeUsage, RubricResult, Sources, Stamp
 from . import _schema as schema
-from ._database import Database
-from ._encoding import conversation_name, from_micros, load, now, tag_spellings, to_micros
-from ._errors import NotFound, StoreError
-from ._schema import backfills, decisions, revisions, texts, tickets
+from ._database import Database, NotFound, StoreError
+from ._schema import (
+    backfills,
+    conversation_name,
+    decisions,
+    from_micros,
+    load,
+    now,
+    revisions,
+    tag_spellings,
+    texts,
+    tickets,
+    to_micros,
+)
 from ._texts import Lists
 
 T = TypeVar("T")

@@ -8,9 +8,8 @@ from sqlalchemy import func, select
 
 from .._gating import Decision, Gate, settings_of
 from .._scoring import Rubric, scorer_of
+from ._database import NotFound, Unavailable, require_choice
 from ._edits import UnfitEdit
-from ._encoding import as_key, from_micros, key_of, now, tag_text, to_micros
-from ._errors import NotFound, Unavailable, require_choice
 from ._export import (
     as_data,
     as_text,
@@ -21,13 +20,22 @@ from ._export import (
     reviewed_tickets,
 )
 from ._history import has_tags, scored_by, within
+from ._monitoring import gate_names
 from ._notifications import Notifier
 from ._rows import Escalation
-from ._schema import backfills, decisions, policies
+from ._schema import (
+    as_key,
+    backfills,
+    decisions,
+    from_micros,
+    key_of,
+    now,
+    tag_text,
+    to_micros,
+)
 from ._store import Queries, Store, parts_of, queries_of
-from ._tickets import KINDS, STATUSES, scales_of
+from ._tickets import EVENTS, KINDS, STATUSES, scales_of
 from ._upkeep import migrate_store
-from ._watching import EVENTS
 
 __all__ = [
     "EVENTS",
@@ -88,12 +96,6 @@ def record_at(store: Store, decision: Decision, gate: Gate, at: datetime) -> Non
     record = rows.ending(decision) if decision.ticket else rows.entry(decision, to_micros(at))
     if room := parts.writer.add(record):
         room.result()
-
-
-def gate_names(store: Store) -> list[str]:
-    """Every gate that has recorded a call, even one that has since been pruned."""
-    with queries_of(store).read() as connection:
-        return sorted(connection.scalars(select(policies.c.gate).distinct()))
 
 
 class BackfillComparison(NamedTuple):

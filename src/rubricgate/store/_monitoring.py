@@ -22,6 +22,7 @@ from sqlalchemy import (
 from .._base import suggest
 from .._gating import Gate, Stage, settings_of
 from .._scoring import Stamp, definition_of
+from ._database import require_choice
 from ._drift_history import (
     IS_DELIVERED,
     Deployment,
@@ -34,11 +35,20 @@ from ._drift_history import (
     observations,
     start_of,
 )
-from ._encoding import from_micros, load, to_micros
-from ._errors import require_choice
 from ._history import within
 from ._rows import Policy
-from ._schema import MODE, MODELS, decisions, policies, revisions, summaries, tickets
+from ._schema import (
+    MODE,
+    MODELS,
+    decisions,
+    from_micros,
+    load,
+    policies,
+    revisions,
+    summaries,
+    tickets,
+    to_micros,
+)
 from ._store import Store, queries_of
 from ._summaries import DAY, HOUR, facts
 

@@ -16,10 +16,10 @@ import urllib3
 
 from .._base import to_plain
 from .._gating import Ticket
-from ._encoding import key_of
 from ._export import as_text, is_blind
+from ._schema import key_of
 from ._store import Store, parts_of
-from ._watching import TicketEvent
+from ._tickets import TicketEvent
 
 _SLACK_SECTION = 2900  # Slack refuses a section of more than 3,000 characters.
 _SLACK_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})

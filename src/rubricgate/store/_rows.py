@@ -36,7 +36,7 @@ from .._scoring import (
 from . import _schema as schema
 from ._database import Row, in_chunks, insert
 from ._edits import output_schema
-from ._encoding import conversation_name, dump, dump_tags, escape, key_of, now, tag_key, to_micros
+from ._schema import conversation_name, dump, dump_tags, escape, key_of, now, tag_key, to_micros
 from ._texts import Scrubber, Text, is_fallback_attempt_delivered, plain_substitute
 
 _STORED_POLICIES = (

@@ -14,8 +14,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Text, bindparam, delete, func, select, type_coerce, update
 
-from ._encoding import key_of, load, tag_text
-from ._schema import decisions, search, search_words
+from ._schema import decisions, key_of, load, search, search_words, tag_text
 
 _LONGEST_WORD = 64
 _SHORTEST_PREFIX = 3

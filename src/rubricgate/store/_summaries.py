@@ -22,8 +22,7 @@ from sqlalchemy import (
     union_all,
 )
 
-from ._encoding import LONGEST_NAME
-from ._schema import COUNTS, MODE, MODELS, decisions, policies, summaries
+from ._schema import COUNTS, LONGEST_NAME, MODE, MODELS, decisions, policies, summaries
 
 HOUR = 3_600_000_000
 DAY = 24 * HOUR

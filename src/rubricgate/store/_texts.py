@@ -15,8 +15,7 @@ from .._base import ForkSafeLock, to_plain
 from .._gating import TOOL_TURN, Attempt, Decision, GateSettings, Held, read_reply, warn
 from .._scoring import FinishReason, Sources, criterion_results, safe_reason
 from ._database import in_chunks, insert
-from ._encoding import dump, key_of, load
-from ._schema import list_items, list_uses
+from ._schema import dump, key_of, list_items, list_uses, load
 from ._search import words_of_content
 
 _STANDARD = (Sources, FinishReason)

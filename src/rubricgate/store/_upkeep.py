@@ -29,17 +29,24 @@ from .._base import to_type
 from .._gating import Attempt
 from .._scoring import Anchored, Rubric, criterion_results, scorer_of
 from . import _migrations
-from ._database import MOST_IDS, Database, Row, insert, insert_each, locate
+from ._database import (
+    MOST_IDS,
+    Database,
+    Locked,
+    Row,
+    insert,
+    insert_each,
+    let_others_write,
+    locate,
+    waiting_briefly,
+)
 from ._drift_history import keep_baselines
-from ._encoding import escape, now, to_micros
-from ._errors import Locked
 from ._history import PAGE, Decisions, Reader, StoredDecision
 from ._rows import Revision, add_revision, score_cells, statuses_of
-from ._saving import delete_details
-from ._schema import backfills, decisions, pruned_days, texts, tickets
+from ._schema import backfills, decisions, escape, now, pruned_days, texts, tickets, to_micros
 from ._search import compact_index, remove_text_from_index
-from ._sqlite import let_others_write, waiting_briefly
 from ._texts import Scrubber, delete_lists, private_reasons, scrubbed_reasons
+from ._writer import delete_details
 
 Progress: TypeAlias = Callable[[int, int], object]
 Rescored: TypeAlias = tuple[StoredDecision, list[Attempt] | str]

@@ -28,8 +28,7 @@ from sqlalchemy import (
 from sqlalchemy.dialects.postgresql import TSQUERY
 
 from .._database import in_chunks
-from .._encoding import from_micros, to_micros
-from .._schema import decisions, policies, revisions, search, search_words
+from .._schema import decisions, from_micros, policies, revisions, search, search_words, to_micros
 from .._search import Term, tag_word, terms_in
 from .._store import Store, queries_of
 from .._summaries import DAY, facts

@@ -8,12 +8,19 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Select, and_, delete, exists, func, or_, select, tuple_
 from sqlalchemy.dialects import postgresql, sqlite
 
-from .._database import in_chunks
-from .._encoding import as_key, from_micros, to_micros
-from .._errors import NotFound
+from .._database import NotFound, in_chunks
 from .._history import BACKFILLED, LIVE, StoredDecision, caller_is_waiting, in_conversation
 from .._monitoring import choose_deployment, counted_by_risk
-from .._schema import backfills, decisions, search, tickets, viewings
+from .._schema import (
+    as_key,
+    backfills,
+    decisions,
+    from_micros,
+    search,
+    tickets,
+    to_micros,
+    viewings,
+)
 from .._store import Store, queries_of
 from .._summaries import CALL_COLUMNS, DAY, END_OF_TIME, HOUR, facts
 from .call_filters import (

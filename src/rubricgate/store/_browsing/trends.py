@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, case, func, select
 
-from .._encoding import from_micros
 from .._monitoring import Deployment
-from .._schema import backfills, decisions, pruned_days, tickets
+from .._schema import backfills, decisions, from_micros, pruned_days, tickets
 from .._store import Store, queries_of
 from .._summaries import CALL_COLUMNS, DAY
 from .call_filters import (
