@@ -137,6 +137,14 @@ def test_a_review_that_cannot_be_used_is_kept_and_its_ticket_opens_again(store):
     assert (refused["review"]["output"], refused["review"]["reviewer"]) == ("ORD2", "lena")
 
 
+@pytest.mark.parametrize("options", [{"keep_text": "none"}, {"scrub": checks.redact}])
+def test_the_reason_for_reopening_counts_as_text(options):
+    with Store(":memory:", **options) as store:
+        ticket = store.resolve(escalate(store).id, Review.edit("better"))
+        again = recorder_on(store).reopen(ticket.id, ticket.cursor, "not ana@acme.com").result(30)
+    assert (again.status, "ana@" in again.reopened) == ("open", False)
+
+
 def test_an_edit_that_fails_a_binding_criterion_cannot_be_claimed(store, url):
     capped = Criterion("capped", 0, checks.in_range(max=1000), field="amount", binding=True)
     small = Criterion("small", 1, checks.in_range(max=100), field="amount")

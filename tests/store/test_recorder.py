@@ -9,7 +9,6 @@ import pytest
 from rubricgate import Accept, Criterion, Gate, Outcome, Review, Rubric, Usage
 from rubricgate._gating import KeyTaken, settings_of
 from rubricgate.store import Store, StoreError, _database, _writer
-from rubricgate.store._internal import queries_of
 
 from .helpers import (
     PROCESSES,
@@ -69,12 +68,12 @@ def test_stage_tool_key_usage_and_spans_read_back(store):
 def test_what_the_caller_got_and_whether_it_waits_are_kept(store):
     recorder, decision = recorder_on(store), escalation()
     open_ticket(recorder, decision, wait=60)
-    assert queries_of(store).waits_until(decision.id) > decision.ticket.created_at
+    assert store.decision(decision.id).waits_until > decision.ticket.created_at
     recorder.record(replace(decision, output="Hold on.", delivered=True))
     recorder.record(replace(decision, action="reject", interrupted=True))  # A repeat's ending.
     stored = store.decision(decision.id)
     assert (stored.action, stored.output, stored.got_meanwhile) == ("escalate", "Hold on.", True)
-    assert queries_of(store).waits_until(decision.id) is None
+    assert store.decision(decision.id).waits_until is None
     store.resolve(decision.id, Review.edit("better"))
     stored = store.decision(decision.id)
     assert (stored.output, stored.meanwhile) == ("better", "Hold on.")

@@ -10,7 +10,6 @@ from rubricgate import AlreadyResolved, Anchored, Criterion, Escalate, Gate, Rev
 from rubricgate._scoring import Sources
 from rubricgate.integrations.kit import Malformed
 from rubricgate.store import Store, calibration_set
-from rubricgate.store._internal import queries_of
 
 from .helpers import escalate, gate_on, judged
 
@@ -160,13 +159,13 @@ async def test_a_cancelled_wait_is_on_record_and_its_ticket_stays_open(store):
     call = asyncio.create_task(gate.adecide("bad"))
     while not (found := await store.atickets()):
         await asyncio.sleep(0.01)
-    assert queries_of(store).waits_until(found[0].id)
+    assert store.decision(found[0].id).waits_until
     call.cancel()
     await asyncio.wait([call])
     while not (told and (stored := await store.adecision(found[0].id)).interrupted):
         await asyncio.sleep(0.01)
     assert (stored.action, stored.ticket.status) == (told[0].action, "open")
-    assert queries_of(store).waits_until(stored.id) is None
+    assert store.decision(stored.id).waits_until is None
 
 
 @pytest.mark.parametrize("keep_text", ["tickets", "none"])

@@ -124,7 +124,7 @@ def _schema_like(value: Any) -> dict[str, Any]:
         return {"type": "array", "items": first if all(each == first for each in rest) else {}}
     if isinstance(value, str):
         return _TEXT
-    kind = float if type(value) is int else type(value)
+    kind: Any = float if type(value) is int else type(value)
     schema = _schema_of(kind) if kind in _VALUE_TYPES else None
     return {word: rule for word, rule in (schema or {}).items() if word != _TYPE_NAME}
 
@@ -284,7 +284,7 @@ def _explained(error: ValidationError) -> Iterator[Problem]:
             if cause.relative_schema_path[0] == nearest:
                 yield from _explained(cause)
     elif wrong_types:
-        wanted = [each.validator_value for each in wrong_types]
+        wanted: list[Any] = [each.validator_value for each in wrong_types]
         names = [name for each in wanted for name in ([each] if isinstance(each, str) else each)]
         words = [_EXAMPLES[name] for name in names if name != "null"] or [_EXAMPLES["null"]]
         yield Problem(path, f"must be {' or '.join(dict.fromkeys(words))}")

@@ -19,7 +19,7 @@ from ._export import (
     is_blind,
     reviewed_tickets,
 )
-from ._history import has_tags, scored_by, within
+from ._history import scored_by, within
 from ._monitoring import gate_names
 from ._notifications import Notifier
 from ._rows import Escalation
@@ -33,7 +33,7 @@ from ._schema import (
     tag_text,
     to_micros,
 )
-from ._store import Queries, Store, parts_of, queries_of
+from ._store import Store, parts_of, queries_of
 from ._tickets import EVENTS, KINDS, STATUSES, scales_of
 from ._upkeep import migrate_store
 
@@ -43,7 +43,6 @@ __all__ = [
     "STATUSES",
     "NotFound",
     "Notifier",
-    "Queries",
     "UnfitEdit",
     "as_data",
     "as_key",
@@ -54,7 +53,6 @@ __all__ = [
     "export_reviews",
     "from_micros",
     "gate_names",
-    "has_tags",
     "is_blind",
     "migrate_store",
     "queries_of",

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
-from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec, Self, TypeVar, get_args
+from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, get_args
 
 from sqlalchemy import ColumnElement, Connection
 
@@ -41,29 +41,17 @@ from ._history import (
 from ._rows import Collection, Entry, Escalation, KeepText, Record, RowBuilder, output_digest
 from ._schema import as_key, from_micros, now, to_micros
 from ._texts import Scrubber
-from ._threads import ApplicationThreads, GateThreads, Pool, fail, succeed
+from ._threads import ApplicationThreads, GateThreads, fail, succeed
 from ._tickets import Follower, Queue, TicketEvent, Watcher
 from ._upkeep import Backfill, Backfiller, Progress, prune
 from ._writer import Commit, Writer
 
 
-class Channels(NamedTuple):
-    """The parts of a store that all its gates share."""
-
-    writer: Writer
-    queue: Queue
-    watcher: Watcher
-    threads: Pool
-    resolve: Callable[[str, Review], Ticket]
-    withdraw: Callable[[str], Ticket]
-    is_unbuffered: bool
-
-
 class StoreRecorder:
     """Implements `rubricgate._gating.Recorder`."""
 
-    def __init__(self, gate: str, rows: RowBuilder, channels: Channels) -> None:
-        self._gate, self._rows, self._channels = gate, rows, channels
+    def __init__(self, gate: str, rows: RowBuilder, parts: "Parts") -> None:
+        self._gate, self._rows, self._parts = gate, rows, parts
         self._lock = ForkSafeLock()
         self._failed: dict[str, list[Commit]] = {}  # Tickets, until their calls are recorded.
 
@@ -75,18 +63,18 @@ class StoreRecorder:
         return self._keep(self._rows.entry(decision, now()))
 
     def _keep(self, record: Record) -> Future[None] | None:
-        channels = self._channels
-        if not channels.is_unbuffered:
-            return channels.writer.add(record)
+        parts = self._parts
+        if not parts.is_unbuffered:
+            return parts.writer.add(record)
         commit, done = Commit(record, lambda is_new: None), Future[None]()
 
         def finish(committed: Future[None]) -> None:
             if committed.exception() is not None:  # An outage costs the caller no answer.
-                channels.writer.add(record)
+                parts.writer.add(record)
             succeed(done, None)
 
         commit.future.add_done_callback(finish)
-        channels.writer.commit(commit)
+        parts.writer.commit(commit)
         return done
 
     def _record_rejection(self, decision: Decision, failed: Commit) -> Future[None] | None:
@@ -94,7 +82,7 @@ class StoreRecorder:
         assert isinstance(failed.record, Entry)
         entry = self._rows.entry(decision, failed.record.at, ticket_failed=True)
         entry.undoes = failed.record.nonce if failed.may_be_stored else None
-        return self._channels.writer.add(entry)
+        return self._parts.writer.add(entry)
 
     def open_ticket(
         self, decision: Decision, *, wait: float, schema: dict[str, Any] | None
@@ -112,7 +100,7 @@ class StoreRecorder:
             fail(opened, error)
 
         commit.future.add_done_callback(finish)
-        self._channels.writer.commit(commit)
+        self._parts.writer.commit(commit)
         return opened
 
     def _take_failed(self, id: str) -> Commit | None:
@@ -130,7 +118,7 @@ class StoreRecorder:
         return ticket, is_new
 
     def recall(self, decision: Decision) -> Future[Ticket | None]:
-        return self._channels.threads.submit(self._stored_escalation, decision)
+        return self._parts.gate_threads.submit(self._stored_escalation, decision)
 
     def _stored_escalation(self, decision: Decision) -> Ticket | None:
         ticket = self._stored_ticket(decision)
@@ -138,7 +126,7 @@ class StoreRecorder:
 
     def _stored_ticket(self, decision: Decision) -> Ticket | None:
         """The ticket with the decision's id. With no text kept, a digest recognises its output."""
-        queue = self._channels.queue
+        queue = self._parts.queue
         if (ticket := queue.find(decision.id)) is None or ticket.output is not None:
             return ticket
         digest = output_digest(decision)
@@ -147,31 +135,31 @@ class StoreRecorder:
         return ticket
 
     def watch(self, id: str) -> Future[Ticket]:
-        return self._channels.watcher.watch(id)
+        return self._parts.watcher.watch(id)
 
     def ticket(self, id: str) -> Future[Ticket]:
-        return self._channels.threads.submit(self._channels.queue.get, id)
+        return self._parts.gate_threads.submit(self._parts.queue.get, id)
 
     def find(self, stage: Stage, key: str) -> Future[Ticket | None]:
-        return self._channels.threads.submit(self._channels.queue.with_key, self._gate, stage, key)
+        return self._parts.gate_threads.submit(self._parts.queue.with_key, self._gate, stage, key)
 
     def resolve(self, id: str, review: Review) -> Future[Ticket]:
-        return self._channels.threads.submit(self._channels.resolve, id, review)
+        return self._parts.gate_threads.submit(self._parts.resolve, id, review)
 
     def claim(self, id: str) -> Future[bool]:
-        return self._channels.threads.submit(self._channels.queue.claim, id)
+        return self._parts.gate_threads.submit(self._parts.queue.claim, id)
 
     def withdraw(self, id: str) -> Future[Ticket]:
-        return self._channels.threads.submit(self._channels.withdraw, id)
+        return self._parts.gate_threads.submit(self._parts.withdraw, id)
 
     def pending(self, conversation: Any) -> Future[list[Ticket]]:
-        return self._channels.threads.submit(self._channels.queue.pending, self._gate, conversation)
+        return self._parts.gate_threads.submit(self._parts.queue.pending, self._gate, conversation)
 
     def reopen(self, id: str, cursor: int | None, reason: str) -> Future[Ticket]:
-        return self._channels.threads.submit(self._channels.queue.reopen, id, cursor, reason)
+        return self._parts.gate_threads.submit(self._parts.reopen, id, cursor, reason)
 
     def collected(self, id: str) -> None:
-        self._channels.writer.add(Collection(id, now()))
+        self._parts.writer.add(Collection(id, now()))
 
 
 T = TypeVar("T")
@@ -197,21 +185,13 @@ class Parts:
         # With `buffer=0` it holds only what an outage has kept from being committed.
         self.writer = Writer(self.database, buffer or USUAL_BUFFER)
         self.watcher = Watcher(self.database, self.queue)
-        self.threads = ApplicationThreads()
+        self.threads, self.gate_threads = ApplicationThreads(), GateThreads()
         self._gates: dict[str, GateSettings] = {}  # Those with binding criteria, by name.
         # Describing a rubric costs far more than a row, and a replay asks for every call.
         self.rows_for = functools.lru_cache(32)(
             functools.partial(RowBuilder, keep_text=keep_text, scrubber=self.scrubber)
         )
-        self._channels = Channels(
-            self.writer,
-            self.queue,
-            self.watcher,
-            GateThreads(),
-            self.resolve,
-            self.withdraw,
-            is_unbuffered=buffer == 0,
-        )
+        self.is_unbuffered = buffer == 0
         try:
             self.database.prepare()
         except Unavailable as error:
@@ -222,7 +202,7 @@ class Parts:
     def recorder_for(self, settings: GateSettings) -> StoreRecorder:
         if not settings.shadow and any(part.binding for part in settings.rubric.criteria):
             self._gates[str(settings.name)] = settings
-        return StoreRecorder(str(settings.name), self.rows_for(settings), self._channels)
+        return StoreRecorder(str(settings.name), self.rows_for(settings), self)
 
     def follower(self, name: str, timeout: float | None) -> Follower:
         return Follower(self.database, self.queue, self.writer.flush, name, timeout)
@@ -237,6 +217,13 @@ class Parts:
         if ticket.is_void:
             self.watcher.tell(ticket)
         return ticket
+
+    def reopen(self, id: str, cursor: int | None, reason: str) -> Ticket:
+        """The reason may quote the call, so it is kept as the call's other text is."""
+        kept = None if self.keep_text == "none" else reason
+        if kept is not None and self.scrubber is not None:
+            kept = self.scrubber.apply(kept, id)
+        return self.queue.reopen(id, cursor, kept or "The application refused it.")
 
     def check_binding(self, id: str, review: Review) -> None:
         """Refuse at once an edit that the gate would refuse later, if it is in this process."""
@@ -260,7 +247,7 @@ class Parts:
                 ticket.status == "resolved" and ticket.review and ticket.review.action == "edit"
             )
             if is_edit and settings and (fault := binding_fault(settings, ticket)):
-                self.queue.reopen(id, ticket.cursor, fault)
+                self.reopen(id, ticket.cursor, fault)
                 return False
         return self.once_written(lambda: self.queue.claim(id))
 
@@ -298,11 +285,6 @@ class Queries:
         """The JSON Schema that an edit of a ticket must fit."""
         schema: dict[str, Any] | None = self._parts.queue.row(ticket_id).output_schema
         return schema
-
-    def waits_until(self, ticket_id: str) -> datetime | None:
-        """When the ticket's caller will stop waiting; `None` if none is waiting."""
-        call = self.reader.first(LIVE.where(schema.decisions.c.id == as_key(ticket_id)))
-        return None if call is None else call.waits_until
 
     def reopenings(self, ticket_id: str) -> list[dict[str, Any]]:
         """The reviews that could not be used, oldest first: `at`, `reason` and `review`."""
