@@ -52,8 +52,8 @@ def test_a_waiting_call_gets_the_edit_in_its_own_type(store):
         for misfit, why in [
             ({"amount": "lots", "due": "2025-01-02"}, "amount: must be a whole number"),
             ({"amount": 2, "due": "soon"}, "due: must be a date"),
-            ('{"amount": 2}', "'due' is a required"),
-            ("{amount", "nor is it JSON"),
+            ('{"amount": 2}', "due: is missing"),
+            ("{amount", "it is not JSON"),
         ]:
             with pytest.raises(ValueError, match=why):
                 store.resolve(found[0].id, Review.edit(misfit))

@@ -20,7 +20,7 @@ _LONGEST_WORD = 64
 _SHORTEST_PREFIX = 3
 _CODE = re.compile("[a-z0-9]+(?:[-_][a-z0-9]+)*")
 _CODE_PART = re.compile("[a-z]+|[0-9]+")
-_LETTER, _DIGIT = re.compile("[a-z]"), re.compile("[0-9]")
+_LETTER_BY_DIGIT = re.compile("[0-9](?:[-_]?[a-z]|(?<=[a-z].)|(?<=[a-z][-_].))")
 _HISTORY = ("messages", "tool_history", "user_messages", "results", "instructions")
 _ASCII_WORD = re.compile("[a-z0-9]+")
 # Thai, Lao, Myanmar, Khmer, Japanese and Chinese put no spaces between words.
@@ -50,8 +50,10 @@ def words_in(value: Any) -> Iterator[str]:
 
 def _spellings_of_codes(text: str) -> Iterator[str]:
     """People type a code with or without its hyphen: ORD-17 is also ord17, and ORD17 ord and 17."""
-    for code in _CODE.findall(text.lower()):
-        if len(code) <= _LONGEST_WORD and _LETTER.search(code) and _DIGIT.search(code):
+    if not _LETTER_BY_DIGIT.search(text := text.lower()):
+        return
+    for code in _CODE.findall(text):
+        if len(code) <= _LONGEST_WORD and _LETTER_BY_DIGIT.search(code):
             yield from (parts := _CODE_PART.findall(code))
             yield "".join(parts)
 
