@@ -273,7 +273,7 @@ def _made_under(
     sums = select(*keys, func.sum(row.calls).label("calls")).where(*in_deployment(deployment, row))
     sums = sums.where(row.policy.in_(alike)).group_by(*keys).having(func.sum(row.calls) > 0)
     hours = connection.execute(sums).mappings().all()
-    calls, models = [*in_deployment(deployment), *own], set()
+    calls, models = [*in_deployment(deployment), *own], set[str]()
     for name in _AGENT_MODELS:
         by_model: defaultdict[str, Counter[int]] = defaultdict(Counter)
         for hour in filter(lambda hour: hour[name], hours):
@@ -541,7 +541,9 @@ def spending(
     parts = [name.removesuffix("_model") for name in MODELS]
     with queries_of(store).read() as connection:
         start = start_of(connection, deployment.gate, since)
-        row = facts(connection, deployment.gate, start, until and to_micros(until)).c
+        row = facts(
+            connection, deployment.gate, start, None if until is None else to_micros(until)
+        ).c
         keys = [row.revision, *(row[name] for name in MODELS)]
         counts = [row.calls, _delivered(row, row.calls), row.attempt_count, row.metered_attempts]
         tokens = [row[f"{part}_{kind}_tokens"] for part in parts for kind in Tokens._fields[1:]]
