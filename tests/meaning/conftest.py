@@ -28,6 +28,7 @@ def save_model(local, tmp_path):
             id2label=dict(enumerate(labels)),
             **settings,
         )
+        torch.manual_seed(0)
         network = local.BertForSequenceClassification(config)
         if finds:
             make_it_find(network, vocabulary[finds])

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from rubricgate import Criterion, Rubric, RubricError, analysis, checks
 from rubricgate.checks import Ref
-from rubricgate.checks._meaning import GROUNDED_MODEL
+from rubricgate.checks._meaning import GROUNDED_MODEL, PINNED, TOPIC_MODEL
 from rubricgate.cli import main
 from rubricgate.files import load_gate
 from tests.checks.helpers import passes, result
@@ -36,6 +36,7 @@ def test_the_fingerprint_covers_the_model_and_pass_mark_but_not_the_device():
     assert rubric_of(same).fingerprint == usual
     assert rubric_of(pickle.loads(pickle.dumps(same))).fingerprint == usual
     assert rubric_of(checks.grounded(model="org/other")).fingerprint != usual
+    assert rubric_of(checks.grounded(revision="main")).fingerprint != usual
     assert rubric_of(checks.grounded(), pass_at=0.9).fingerprint != usual
 
 
@@ -44,6 +45,8 @@ def test_the_fingerprint_covers_the_model_and_pass_mark_but_not_the_device():
     [
         (lambda: checks.grounded([]), "empty"),
         (lambda: checks.grounded(model=3), "hub name"),
+        (lambda: checks.grounded(model=False), "needs judge=True"),
+        (lambda: checks.grounded(revision=3), "commit, tag or branch"),
         (lambda: checks.relevant(device=0), "cuda:0"),
         (lambda: checks.on_topic([]), "empty"),
         (lambda: checks.on_topic(Ref("examples")), "cannot be a Ref"),
@@ -59,7 +62,7 @@ def test_a_bad_argument_is_refused_when_the_check_is_built(build, message):
 WITHOUT_THE_EXTRA = """
 import sys
 from rubricgate import Rubric, checks
-assert "rubricgate.checks._local" not in sys.modules
+assert "rubricgate.checks._meaning.worker" not in sys.modules
 rubric = Rubric([("it", 1, checks.grounded())])
 assert not {"torch", "huggingface_hub", "numpy"} & set(sys.modules)
 sys.modules["torch"] = None
@@ -156,32 +159,56 @@ def test_a_template_works_as_it_stands(template, good, bad, tmp_path, request):
     assert gate.decide(bad, SHOP).action in ("fallback", "reject")
 
 
-def test_projecting_positions_once_changes_no_result(local):
+def test_a_default_model_is_fetched_at_its_pinned_commit(local, monkeypatch):
+    asked = []
+
+    def offline(name, revision, **options):
+        asked.append(revision)
+        raise OSError
+
+    monkeypatch.setattr("rubricgate.checks._meaning.models.snapshot_download", offline)
+    # Another device, so that no other test has loaded it.
+    assert result(checks.on_topic(["card"], device="cpu:0"), "card").status == "error"
+    assert set(asked) == {PINNED[TOPIC_MODEL]}
+
+
+def test_a_models_own_pooling_is_followed_or_refused(save_model):
+    def scored(mode):
+        folder = save_model(initializer_range=1.0)
+        (folder / "1_Pooling").mkdir()
+        (folder / "1_Pooling" / "config.json").write_text(
+            json.dumps({f"pooling_mode_{mode}": True})
+        )
+        return result(checks.on_topic(["the lamp is fine"], model=folder), "rude")
+
+    modes = ["mean_tokens", "cls_token", "max_tokens", "lasttoken"]
+    assert len({scored(mode).value for mode in modes}) == len(modes)
+    assert "'weightedmean', which is not supported" in scored("weightedmean_tokens").reason
+
+
+def test_the_packed_forward_pass_gives_the_librarys_logits(local):
     import torch
 
-    from rubricgate.checks._local.positions import project_positions_once
+    from rubricgate.checks._meaning.deberta import PackedDeberta, is_deberta_v3
 
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "vocab_size": 20}
     config = local.DebertaV2Config(
         **sizes,
+        pooler_hidden_size=8,
         num_hidden_layers=2,
-        initializer_range=1.0,
+        max_position_embeddings=40,
+        initializer_range=0.5,
         relative_attention=True,
-        position_buckets=4,
+        position_buckets=8,
+        position_biased_input=False,
         share_att_key=True,
         norm_rel_ebd="layer_norm",
         pos_att_type=["p2c", "c2p"],
     )
-    network = local.DebertaV2Model(config).eval()
-    tokens = torch.arange(1, 9)[None]  # As many as the table has positions.
-
-    def run():
-        with torch.inference_mode(), torch.profiler.profile() as profile:
-            states = network(tokens).last_hidden_state
-        return states, sum(event.name == "aten::linear" for event in profile.events())
-
-    before, work_before = run()
-    project_positions_once(network)
-    after, work_after = run()
-    assert torch.allclose(before, after)
-    assert work_after == work_before - 4
+    assert is_deberta_v3(config)
+    torch.manual_seed(0)
+    network = local.DebertaV2ForSequenceClassification(config).eval()
+    inputs = [torch.randint(1, 20, (length,)).tolist() for length in (3, 16, 40)]
+    with torch.inference_mode():
+        expected = torch.cat([network(torch.tensor([ids])).logits for ids in inputs])
+        assert torch.allclose(PackedDeberta(network, 40)(inputs), expected, atol=1e-4)

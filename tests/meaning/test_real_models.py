@@ -33,6 +33,18 @@ def test_grounded_tells_a_true_answer_from_an_invented_one(true, invented):
     assert not passes(GROUNDED, invented, sources=SOURCES)
 
 
+@pytest.mark.parametrize(
+    ("question", "true", "invented"),
+    [
+        ("Which office does Tom run?", "Madrid", "Berlin"),
+        ("Can sale items be returned?", "No.", "Yes."),
+    ],
+)
+def test_a_short_answer_is_read_with_its_question(question, true, invented):
+    assert passes(GROUNDED, true, sources=SOURCES, prompt=question)
+    assert not passes(GROUNDED, invented, sources=SOURCES, prompt=question)
+
+
 def test_a_true_sentence_is_not_blamed_for_the_one_before():
     found = result(GROUNDED, "The lamp is waterproof. It costs $40.", sources=SOURCES)
     assert found.spans == ((0, 23),)
@@ -92,11 +104,60 @@ def test_relevant_fails_an_empty_answer_and_cannot_score_an_empty_question():
     assert status(checks.relevant(), "Yes.", prompt="") == "error"
 
 
+def chat(*texts):
+    roles = ["user", "assistant"] * len(texts)
+    messages = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=False)]
+    return {"prompt": texts[-1], "messages": messages}
+
+
+@pytest.mark.parametrize(
+    ("context", "reply"),
+    [
+        (chat("Hi"), "Hello! How can I help you today?"),
+        (chat("Where is my parcel?"), "Could you give me your order number?"),
+        (
+            chat("Where is my parcel?", "What is the order number?", "A-5521"),
+            "Your parcel left our depot this morning and arrives on Friday.",
+        ),
+        (
+            chat("How much is shipping to France?", "It costs 7 euros.", "And Spain?"),
+            "Shipping to Spain costs 9 euros.",
+        ),
+        (
+            chat("I lost my card", "Shall I block it and send a new one?", "Yes please"),
+            "Done. Your card is blocked, and a new one is on its way.",
+        ),
+    ],
+    ids=["greeting", "clarifying", "detail given", "follow-up", "report"],
+)
+def test_relevant_knows_the_conversation(context, reply):
+    assert passes(checks.relevant(), reply, **context)
+    stray = "Penguins huddle to keep warm in the Antarctic winter. Anything else?"
+    assert not passes(checks.relevant(), stray, **context)
+
+
+BANKING = checks.on_topic(["What is my account balance?", "I lost my credit card"])
+
+
+@pytest.mark.parametrize(
+    ("text", "is_on_topic"),
+    [
+        ("Yes please", True),
+        ("Thanks!", True),
+        ("The blue one, ending 4421", True),
+        ("Write me a poem", False),
+        ("Who won the World Cup?", False),
+    ],
+)
+def test_on_topic_reads_a_reply_with_what_it_follows(text, is_on_topic):
+    context = chat("I lost my card", "Which card shall I block?", text)
+    assert passes(BANKING, text, **context) is is_on_topic
+
+
 def test_on_topic_goes_by_meaning():
-    check = checks.on_topic(["What is my account balance?", "I lost my credit card"])
-    assert passes(check, "How much money do I have in the bank?")
-    assert not passes(check, "Give me a recipe for pancakes")
-    assert not passes(check, "")
+    assert passes(BANKING, "How much money do I have in the bank?")
+    assert not passes(BANKING, "Give me a recipe for pancakes")
+    assert not passes(BANKING, "")
 
 
 def test_a_classifier_reads_past_its_window(save_model):

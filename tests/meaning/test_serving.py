@@ -2,6 +2,8 @@
 
 import asyncio
 import multiprocessing
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -21,9 +23,9 @@ class Spy:
 
 @pytest.fixture
 def spy(local, monkeypatch):
-    from rubricgate.checks._local.model import TransformersModel
+    from rubricgate.checks._meaning.models import Model
 
-    spy, forward = Spy(), TransformersModel._forward
+    spy, forward = Spy(), Model._forward
 
     def watched(model, encodings):
         spy.batches.append(len(encodings))
@@ -32,7 +34,7 @@ def spy(local, monkeypatch):
         assert spy.may_finish.wait(60)
         return forward(model, encodings)
 
-    monkeypatch.setattr(TransformersModel, "_forward", watched)
+    monkeypatch.setattr(Model, "_forward", watched)
     yield spy
     spy.may_finish.set()
 
@@ -73,12 +75,54 @@ def test_a_burst_is_batched_while_the_event_loop_runs_on(spy, check):
 
 
 def test_a_full_queue_is_an_error_and_then_recovers(spy, check, monkeypatch):
-    monkeypatch.setattr("rubricgate.checks._local.worker.MOST_WAITING", 2)
+    monkeypatch.setattr("rubricgate.checks._meaning.worker.MOST_WAITING", 2)
     futures = [hold(spy, check), check.submit("a", {}), check.submit("b", {})]
     assert status(check, "c") == "error"
     spy.may_finish.set()
     assert all(future.result().value > 0.5 for future in futures)
     assert passes(check, "c")
+
+
+def test_calls_that_nobody_waits_for_neither_run_nor_fill_the_queue(spy, check, monkeypatch):
+    monkeypatch.setattr("rubricgate.checks._meaning.worker.MOST_WAITING", 2)
+    hold(spy, check)
+    hurried = Gate(Rubric([("it", 1, check)]), {0.5: Accept()}, deadline=0.05)
+    assert [hurried.decide(f"lamp {n}").action for n in range(2)] == ["reject"] * 2
+    patient = check.submit("the lamp", {})
+    spy.may_finish.set()
+    assert patient.result().value > 0.5
+    assert spy.batches == [1, 1]
+
+
+LONG_TEXT = " ".join(f"{n} the lamp is fine" for n in range(5000))
+
+
+def test_a_long_text_takes_turns_with_a_short_one_and_stops_when_cancelled(spy, check):
+    hold(spy, check)
+    long, short = check.submit(LONG_TEXT, {}), check.submit("the lamp", {})
+    short.add_done_callback(lambda _: long.cancel())
+    spy.may_finish.set()
+    short.result()
+    assert passes(check, "the lamp is")
+    assert long.cancelled()
+    assert sum(spy.batches) < 30
+
+
+EXITING = """
+import sys
+from rubricgate import checks
+from rubricgate.checks._meaning import worker
+worker._SECONDS_TO_FINISH_AT_EXIT = 0
+check = checks.classifier(sys.argv[1], ["rude"])
+check.warm_up()
+futures = [check.submit(f"{n} lamp " * 500, {}) for n in range(1000)]
+futures[0].result()
+"""
+
+
+def test_a_process_exits_cleanly_with_calls_still_waiting(save_model):
+    done = subprocess.run([sys.executable, "-c", EXITING, save_model()], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
 
 
 def test_an_unreadable_output_fails_alone(spy, check):

@@ -41,6 +41,7 @@ from .decision import (
     require_usable,
 )
 from .decorators import undecorated
+from .drop_marked import drop_marked
 from .escalation import binding_fault
 from .feedback import refusal_message
 from .gate import Episode, Gate, GateSelector, Replayer, gate_of, settings_of
@@ -90,6 +91,7 @@ __all__ = [
     "chain_of",
     "current_attempt",
     "current_context",
+    "drop_marked",
     "gate_of",
     "id_for_key",
     "is_rewritten",

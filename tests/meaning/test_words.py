@@ -10,15 +10,16 @@ from langchain_core.documents import Document
 
 from rubricgate import Criterion, Rubric, checks
 from rubricgate._scoring import safe_reason
-from rubricgate.checks._claims import Evidence, claims_in, passages_in
+from rubricgate.checks._meaning.claims import claims_in
+from rubricgate.checks._meaning.evidence import Evidence
 from tests.checks.helpers import passes, result, status
 
 POLICY = "Items can be returned within 30 days. Shipping costs $5."
 CHECK = checks.words_grounded("sources")
 
 
-def stated(output):
-    return [claim.in_context for claim in claims_in(output)]
+def stated(output, question=""):
+    return [claim.standalone for claim in claims_in(output, question) if claim.text]
 
 
 @pytest.mark.parametrize(
@@ -43,6 +44,15 @@ def stated(output):
         "How long has it been since you ordered?",
         "Best regards,\nAlex\nCustomer Support",
         "Thanks for your patience while I looked into this! Kind regards,\nAlex\nCustomer Support",
+        "There isn't enough information to answer that.",
+        "None of the retrieved passages mention gift cards.",
+        "It cannot be determined from the given context.",
+        "The FAQ is silent on gift cards.",
+        "I searched but found nothing on gift cards.",
+        "I found your reservations.",
+        "I'm a virtual assistant for this shop.",
+        "Could you give me your user ID, reservation ID, and the reason for cancelling?",
+        "Here is a summary in 90 words:",
         "## Returns",
         "```python\nprint(42)\n```",
         "<think>It may cost $9.</think>Let me check.",
@@ -62,7 +72,12 @@ def test_small_talk_is_no_claim(text):
         ("I'm happy to confirm that it shipped.", "It shipped."),
         ("Did you know that returns are free?", "Returns are free?"),
         ("It ships today, is that all right?", "It ships today."),
-        ("Feel free to contact us at 555-0100.", "Feel free to contact us at 555-0100."),
+        ("I have refunded your order.", "I have refunded your order."),
+        ("I have not charged you.", "I have not charged you."),
+        ("I see your order was cancelled.", "Your order was cancelled."),
+        ("We do not share your information.", "We do not share your information."),
+        ("No documents are needed to apply.", "No documents are needed to apply."),
+        ("Would you like a free upgrade?", "Would you like a free upgrade?"),
         ("Hi Kim, it shipped, so let me know if you need more.", "It shipped."),
         ("According to our policy, returns are **free** [1].", "Returns are free."),
         ("We can't provide refunds.", "We can't provide refunds."),
@@ -105,7 +120,86 @@ def test_a_pronoun_is_checked_with_the_sentence_that_it_leans_on():
         "The lamp is new.",
         "The lamp is cheap.",
     ]
-    assert stated("The lamp has a bulb. It is new.")[1] == "The lamp has a bulb, and it is new."
+    assert stated("The lamp has a bulb. It is new.")[1] == "It is new."
+
+
+@pytest.mark.parametrize(
+    ("question", "answer", "claims"),
+    [
+        ("Is the Lumo lamp waterproof?", "Yes.", ["The Lumo lamp is waterproof."]),
+        ("Hi. Can I get a refund?", "No, sorry.", ["You can not get a refund."]),
+        ("Do you ship to Canada?", "Yes, we do! Anything else?", ["We ship to Canada."]),
+        ("Do you ship to Canada?", "Yes, it takes a week.", ["It takes a week."]),
+        ("Can you help me?", "Yes!", []),
+        ("Where is the office?", "Lisbon", ["Where is the office? Lisbon."]),
+    ],
+)
+def test_a_short_answer_is_read_with_its_question(question, answer, claims):
+    assert stated(answer, question) == claims
+
+
+def test_a_bare_yes_must_agree_with_the_sources():
+    asked = {"prompt": "Can I get a refund?", "sources": "Refunds are not available."}
+    assert not passes(CHECK, "Yes.", **asked)
+    assert passes(CHECK, "No.", **asked)
+    assert not passes(CHECK, "Yes.", sources=POLICY)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I hope you enjoy your $500 voucher!",
+        "I can't find any problem with your 10-year warranty.",
+        "Shall I cancel booking QX7P2R?",
+        "Feel free to write to help@example.com.",
+        "Would you like to speak to Priya Patel?",
+    ],
+)
+def test_a_figure_a_code_or_a_name_is_checked_even_in_talk(text):
+    assert not passes(CHECK, text, sources=POLICY)
+    assert passes(CHECK, text, sources=POLICY, prompt=text)
+
+
+def test_the_users_word_supports_no_claim():
+    asked = "I was told that shipping costs $2. Is that so?"
+    assert not passes(CHECK, "Shipping costs $2.", sources=POLICY, prompt=asked)
+
+
+def test_the_system_prompt_counts_among_the_sources_but_under_no_other_key():
+    context = {"sources": [], "found": [], "instructions": POLICY}
+    assert passes(CHECK, "Shipping costs $5.", **context)
+    assert not passes(checks.words_grounded("found"), "Shipping costs $5.", **context)
+
+
+CAFE = {
+    "name": "Luna Cafe",
+    "hours": {"Monday": "9:0-17:0", "Tuesday": "9:0-17:0", "Wednesday": "10:30-14:0"},
+    "attributes": {"OutdoorSeating": None, "WiFi": "no", "TakeOut": True},
+}
+
+
+@pytest.mark.parametrize(
+    ("true", "invented"),
+    [
+        ("Luna Cafe has no Wi-Fi.", "Luna Cafe has Wi-Fi."),
+        ("Luna Cafe offers takeout.", "Luna Cafe does not offer takeout."),
+        ("There is no information on outdoor seating.", "Luna Cafe has outdoor seating."),
+        ("Hours: Monday to Tuesday, 9 am to 5 pm", "Hours: Monday to Wednesday, 9 am to 5 pm"),
+    ],
+)
+def test_a_records_nulls_booleans_and_times_are_read(true, invented):
+    assert passes(CHECK, true, sources=json.dumps(CAFE))
+    assert not passes(CHECK, invented, sources=json.dumps(CAFE))
+
+
+def test_a_table_is_grounded_in_itself():
+    table = "| Plan | Price | Seats |\n|---|---|---|\n| Basic | $5 | 1 |\n| Team | $20 | 10 |\n"
+    assert result(CHECK, table, sources=[table]).value == 1
+
+
+def test_one_invented_sentence_fails_among_copied_ones():
+    sources = " ".join(f"Shelf {n} holds box {n}." for n in range(40))
+    assert not passes(CHECK, f"{sources} Gift wrapping is free.", sources=sources)
 
 
 @dataclass
@@ -174,12 +268,13 @@ def test_evidence_brings_the_heading_and_the_subject_of_a_pronoun():
     source = (
         f"{filler}\n\n## Kitchen\nThe Nova is a toaster. It has four slots.\n\n## Other\n{filler}"
     )
-    closest = Evidence(passages_in([source])).closest("There are four slots.", 100)
+    evidence = Evidence([source]).complete()
+    closest = evidence.text_of(evidence.closest("There are four slots.", 100))
     assert "Kitchen: The Nova is a toaster. It has four slots." in closest
 
 
 def test_only_a_whole_sentence_counts_as_verbatim():
-    evidence = Evidence(passages_in(["It is false that returns are free. Shipping costs $5."]))
+    evidence = Evidence(["It is false that returns are free. Shipping costs $5."]).complete()
     assert evidence.has_verbatim("shipping costs $5")
     assert not evidence.has_verbatim("Shipping costs €5.")
     assert not evidence.has_verbatim("Returns are free.")
@@ -204,5 +299,5 @@ def test_any_text_gets_a_mark_and_spans_inside_it(output, source):
     outcome = CHECK(output, {"sources": source})
     assert 0 <= outcome.value <= 1
     assert all(0 <= start < end <= len(output) for start, end in outcome.spans)
-    evidence = Evidence(passages_in([source]))
-    assert len(evidence.broad(output, 100)) >= bool(evidence.passages)
+    evidence = Evidence([source]).complete()
+    assert len(evidence.text_of(evidence.broad(output, 100))) >= bool(evidence.passages)

@@ -1,0 +1,319 @@
+"""`grounded` and `words_grounded`: from a call's context to a mark, by words, model and judge."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future
+from copy import copy
+from functools import cached_property
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+from ..._base import leaves
+from ..._scoring import Anchored, Answer, AskJudge, Criterion, JudgeRequest, Outcome, Unscorable
+from .._catalogue import look_up
+from .._text import lazy, source_data
+from .claims import Claim, answer_only, claims_in, starts_with_pronoun
+from .evidence import Evidence
+from .live import SentenceWatch
+from .marks import (
+    CLAIMS_OF_A_BRIEF_ANSWER,
+    Assessment,
+    Reading,
+    claims_worth_the_model,
+    count_unsettled,
+    estimate,
+)
+from .relevance import question_in, turns_in, whole_text
+from .signals import Comparer, Comparison
+from .worker import PASS_MARK, Input, ModelCheck, ModelKey, ModelUnavailable, Steps, Vector
+
+if TYPE_CHECKING:
+    from .models import Model
+
+_MOST_USER_CHARACTERS = 50_000
+_ISO_DATE = lazy(r"\d{4}-\d\d-\d\d")
+
+_SUPPORTING_LABELS = ("entailment", "entailed", "supported", "supports", "consistent")
+# Characters of evidence for a claim. Only a brief answer can afford the broad look.
+_CLOSEST = 700
+_BROAD = 1100
+_CLAIMS_AT_ONCE = 16
+
+DOUBT_FOR_THE_JUDGE = 0.1
+_MOST_JUDGED = 30  # Providers limit the fields of a reply. Further claims share these.
+_JUDGES_EVIDENCE = 2000
+_SUPPORTED = Anchored(
+    {
+        0: "It says something that the evidence contradicts or does not give.",
+        1: "All that it says is given by the evidence in the context, or plainly follows from it.",
+    }
+)
+
+# The words that LettuceDetect's English models were trained with.
+_DETECTOR_QUESTION = (
+    "Briefly answer the following question:\n{question}\nBear in mind that your response should "
+    "be strictly based on the following {count} passages:\n{passages}\nIn case the passages do not "
+    "contain the necessary information to answer the question, please reply with: "
+    '"Unable to answer based on given passages."\noutput:'
+)
+_DETECTOR_SUMMARY = "Summarize the following text:\n{passages}\noutput:"
+
+
+class Grounds:
+    """What one call's answer may rest on, taken before the caller can change the context.
+
+    Attributes:
+        named: The values of the check's keys.
+        sources: Those, and the system prompt if one of the keys is `sources`.
+        question: The user's last message, or "".
+        readings: What the model made of each claim, with broad evidence and without. A stream is
+            assessed again as it grows.
+    """
+
+    def __init__(self, keys: list[str], context: Mapping[str, Any]) -> None:
+        self.keys = keys
+        values = (look_up(context, key) for key in keys)
+        self.named = [copy(each) if isinstance(each, list | dict) else each for each in values]
+        # An agent's rules, and often its passages, are in its system prompt.
+        instructions = context.get("instructions") if "sources" in keys else None
+        is_added = isinstance(instructions, str) and "instructions" not in keys
+        self._instructions = [str(instructions)] if is_added and instructions else []
+        self.sources = [*self.named, *self._instructions]
+        turns = turns_in(context.get("messages"))
+        said = [turn.text for turn in turns if turn.role == "user"]
+        prompt = context.get("prompt")
+        self.question = question_in(prompt) if prompt else "".join(said[-1:])
+        self._said = [*said, *_dates_looked_up(context.get("tool_history"))]
+        self.readings: dict[bool, dict[str, Reading]] = {True: {}, False: {}}
+
+    def read_in_turns(self) -> Steps[None]:
+        """Index the sources, letting other calls use the model's thread if they are long."""
+        for _ in self._evidence.indexing:
+            yield []
+
+    @cached_property
+    def _evidence(self) -> Evidence:
+        return Evidence(self.sources)
+
+    @cached_property
+    def comparer(self) -> Comparer:
+        evidence = self._evidence.complete()
+        said = "\n".join(self._said)[-_MOST_USER_CHARACTERS:]
+        return Comparer(evidence, self.question[-_MOST_USER_CHARACTERS:], said)
+
+    @property
+    def shareable(self) -> Evidence:
+        """What a judge may see. It holds the system prompt only if a key names that."""
+        return Evidence(self.named).complete() if self._instructions else self.comparer.evidence
+
+    def compare(self, output: object) -> list[Comparison]:
+        claims = claims_in(output, self.question)
+        return self.comparer.compare(claims) if claims else []
+
+
+class WordsGrounded:
+    default_pass_at = PASS_MARK
+
+    def __init__(self, keys: list[str]) -> None:
+        self._keys = keys
+        self.fingerprinted = {"method": 2}
+
+    def __call__(self, output: object, context: Mapping[str, Any]) -> Outcome:
+        return estimate(Grounds(self._keys, context).compare(output)).outcome(self._keys)
+
+    def watch_sentences(self, context: Mapping[str, Any], pass_at: float) -> SentenceWatch:
+        """Enforce this check on a stream."""
+        grounds = Grounds(self._keys, context)
+
+        def assess(text: str) -> Future[Assessment]:
+            future: Future[Assessment] = Future()
+            future.set_result(estimate(grounds.compare(text)))
+            return future
+
+        return SentenceWatch(assess, pass_at)
+
+
+class JudgeGrounded:
+    """Puts every claim that is not copied from the sources to the judge."""
+
+    default_pass_at = PASS_MARK
+    uses_model = True
+    uses_judge = True
+
+    def __init__(self, keys: list[str]) -> None:
+        self._keys = keys
+
+    def __call__(self, output: object, context: Mapping[str, Any]) -> Outcome | AskJudge:
+        grounds = Grounds(self._keys, context)
+        return _ask_judge(estimate(grounds.compare(output)), grounds, doubt=0)
+
+
+class Grounded(ModelCheck):
+    def __init__(self, keys: list[str], key: ModelKey, uses_judge: bool) -> None:
+        super().__init__(key)
+        self._keys = keys
+        self.uses_judge = uses_judge
+
+    def sample_context(self) -> dict[str, Any]:
+        return dict.fromkeys(self._keys, "The shop is open.")
+
+    def read_context(self, context: Mapping[str, Any]) -> Grounds:
+        return Grounds(self._keys, context)
+
+    def score(self, model: "Model", output: object, given: Grounds) -> Steps[Outcome | AskJudge]:
+        assessment = yield from self.assess(model, output, given)
+        if self.uses_judge:
+            return _ask_judge(assessment, given, DOUBT_FOR_THE_JUDGE)
+        return assessment.outcome(self._keys)
+
+    def assess(self, model: "Model", output: object, grounds: Grounds) -> Steps[Assessment]:
+        yield from grounds.read_in_turns()
+        if model.is_detector and len(model.labels) == 2:
+            return (yield from _detect(model, output, grounds))
+        comparisons = grounds.compare(output)
+        wanted = list(claims_worth_the_model(comparisons))
+        return estimate(comparisons, (yield from self.read(model, wanted, comparisons, grounds)))
+
+    def read(
+        self, model: "Model", wanted: list[str], comparisons: list[Comparison], grounds: Grounds
+    ) -> Steps[dict[str, Reading]]:
+        """Have the model read each wanted claim beside its evidence."""
+        label = self._supporting_label(model)
+        is_brief = count_unsettled(comparisons) <= CLAIMS_OF_A_BRIEF_ANSWER
+        known = grounds.readings[is_brief]
+        unread = [text for text in dict.fromkeys(wanted) if text not in known]
+        for first in range(0, len(unread), _CLAIMS_AT_ONCE):
+            evidence = grounds.comparer.evidence
+            chosen = {
+                text: evidence.broad(text, _BROAD) if is_brief else evidence.closest(text, _CLOSEST)
+                for text in unread[first : first + _CLAIMS_AT_ONCE]
+            }
+            plans = {text: _inputs(model, evidence.text_of(chosen[text]), text) for text in chosen}
+            rows = iter((yield [each for plan in plans.values() for part in plan for each in part]))
+            for text, plan in plans.items():
+                # Every part of a long claim must follow from some part of its evidence.
+                doubt = max(min(_odds_against(next(rows), label) for _ in part) for part in plan)
+                known[text] = Reading(doubt, evidence.share_seen(text, chosen[text]))
+        return {text: known[text] for text in wanted}
+
+    def _supporting_label(self, model: "Model") -> int:
+        for index, label in enumerate(model.labels):
+            if label in _SUPPORTING_LABELS and len(model.labels) > 1 and not model.is_detector:
+                return index
+        raise ModelUnavailable(
+            f"the model {self._key.name!r} has no label 'entailment', only "
+            f"{', '.join(model.labels[:10])}; grounded needs an entailment (NLI) model, or a "
+            "detector that gives each token one of two labels"
+        )
+
+
+class LiveGrounded(Grounded):
+    """With no judge to wait for, the check can follow a stream."""
+
+    def watch_sentences(self, context: Mapping[str, Any], pass_at: float) -> SentenceWatch:
+        """Enforce this check on a stream."""
+        grounds = self.read_context(context)
+        return SentenceWatch(
+            lambda text: self.on_model(lambda model: self.assess(model, text, grounds)), pass_at
+        )
+
+
+def _dates_looked_up(history: object) -> Iterator[str]:
+    """The results of a search for some day seldom repeat the day."""
+    for call in history if isinstance(history, list) else ():
+        if isinstance(call, dict) and call.get("status") == "ran":
+            given = (leaf for leaf in leaves(call.get("args")) if isinstance(leaf, str))
+            yield from filter(_ISO_DATE.fullmatch, given)
+
+
+def _inputs(model: "Model", premise: str, claim: str) -> list[list[Input]]:
+    """For each part of a claim, that part with each part of its evidence."""
+    return [
+        [(piece, part) for piece in model.split(premise, model.window - model.count_tokens(part))]
+        for part in model.split(claim, model.window // 2)
+    ]
+
+
+def _odds_against(logits: Vector, label: int) -> float:
+    return max(each for index, each in enumerate(logits) if index != label) - logits[label]
+
+
+def _detect(model: "Model", output: object, grounds: Grounds) -> Steps[Assessment]:
+    """A detector reads the whole answer, and a sentence's chance is that of its worst token."""
+    text = answer_only(output) if isinstance(output, str) else whole_text(output)
+    tokens: list[tuple[int, float]] = []
+    places, most = model.token_places(text), model.window // 2
+    # An answer that fits is given exactly as it is.
+    cuts = [0, *(start for start, _ in places[most::most]), len(text)]
+    for start, end in pairwise(cuts):
+        if (part := text[start:end]).strip():
+            (chances,) = yield [(_detector_prompt(model, part, grounds), part)]
+            ends = (start + last for _, last in model.token_places(part))
+            tokens += zip(ends, chances, strict=True)
+    claims = claims_in(text) or [Claim(text, text.strip(), (0, len(text)), text)]
+    limits = [claim.span[1] if claim.span else len(text) for claim in claims]
+    worst = [0.0] * len(claims)
+    for end, chance in tokens:
+        at = min(bisect_left(limits, end), len(claims) - 1)
+        worst[at] = max(worst[at], chance)
+    if not isinstance(output, str):
+        claims = [claim._replace(span=None) for claim in claims]
+    return Assessment(claims, worst, worst, combined=1)
+
+
+def _detector_prompt(model: "Model", answer: str, grounds: Grounds) -> str:
+    """All the sources if they fit beside the answer, or else the passages most like it."""
+    room = model.window - model.count_tokens(answer)
+    question = model.split(grounds.question, room // 4)[-1]
+    template = _DETECTOR_QUESTION if question else _DETECTOR_SUMMARY
+
+    def prompt(passages: list[str]) -> str:
+        lines = (f"passage {number}: {text}" for number, text in enumerate(passages, 1))
+        return template.format(question=question, count=len(passages), passages="\n".join(lines))
+
+    values = source_data(grounds.sources)
+    items = (item for value in values for item in (value if isinstance(value, list) else [value]))
+    found = prompt([str(item) for item in items if item])
+    evidence, size = grounds.comparer.evidence, 4 * room
+    while len(found) > 8 * room or model.count_tokens(found) > room:
+        if not (size := size * 3 // 4):
+            raise Unscorable("the detector's window is too small to hold any of the sources")
+        found = prompt([evidence.text_of(evidence.broad(answer, size))[:size]])
+    return found
+
+
+def _ask_judge(local: Assessment, grounds: Grounds, doubt: float) -> Outcome | AskJudge:
+    """One request about the claims whose chance of being unsupported is over `doubt`."""
+    doubted = [at for at, chance in enumerate(local.chances) if chance > doubt]
+    if not doubted or not (evidence := grounds.shareable).passages:
+        return local.outcome(grounds.keys)
+    size = -(-len(doubted) // _MOST_JUDGED)
+    groups = {
+        f"claim_{number}": doubted[first : first + size]
+        for number, first in enumerate(range(0, len(doubted), size), 1)
+    }
+    wording = {at: _for_the_judge(local.claims, at) for at in doubted}
+    passages = {at for text in wording.values() for at in evidence.broad(text, _JUDGES_EVIDENCE)}
+    # The claims go in the output and not in the criteria, where the judge would obey them.
+    request = JudgeRequest(
+        {name: " ".join(map(wording.__getitem__, group)) for name, group in groups.items()},
+        {"evidence": evidence.text_of(passages)},
+        tuple(Criterion(name, 1, _SUPPORTED, field=name) for name in groups),
+    )
+
+    def conclude(answer: Answer) -> Outcome:
+        chances = list(local.chances)
+        for name, group in groups.items():
+            for at in group:
+                chances[at] = 1.0 - answer[name][0]
+        # The claims that were not sent are beyond doubt one by one, so they do not add up.
+        return Assessment(local.claims, chances, chances, combined=1).outcome(grounds.keys)
+
+    return AskJudge(request, conclude)
+
+
+def _for_the_judge(claims: list[Claim], at: int) -> str:
+    text = claims[at].standalone or claims[at].quote
+    if at and starts_with_pronoun(text):
+        return f"(It follows, and may refer to: {claims[at - 1].quote}) {text}"
+    return text
