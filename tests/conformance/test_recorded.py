@@ -109,7 +109,8 @@ def test_a_live_run_gets_the_verdicts_and_context_of_replay(driver, row, public_
     decisions = play(driver, messages, shadow_gates(live))
     analysis.replay(shadow_gates(replayed), [{"messages": messages}], output=rows, concurrency=1)
 
-    assert live == replayed
+    for one, other in zip(live, replayed, strict=True):
+        assert one == other
     verdicts = [json.loads(line) for line in rows.read_text("utf-8").splitlines()]
     assert [(each.gate, each.action, each.result.score) for each in decisions] == [
         (each["gate"], each["action"], each["score"]) for each in verdicts

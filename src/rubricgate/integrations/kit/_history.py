@@ -143,14 +143,15 @@ def unanswered(messages: Sequence[Message]) -> range:
     return range(start, end)
 
 
-def split_at_reply(
-    messages: Sequence[Message], name: str
-) -> tuple[Sequence[Message], Sequence[Message]]:
-    """What came before the reply that called a tool; and that reply with its results so far."""
+def split_at_reply(messages: Sequence[Message]) -> tuple[Sequence[Message], Sequence[Message]]:
+    """What came before the reply whose tools are running; and that reply with its results so far.
+
+    Some frameworks add a reply to the history only after its tools have run.
+    """
     for at in reversed(range(len(messages))):
-        message = messages[at]
-        if message.role == "assistant" and any(call.name == name for call in message.calls):
-            return messages[:at], messages[at:]
-        if message.role in ("assistant", "user"):
+        if messages[at].role in ("assistant", "user"):
+            results = sum(len(message.results) for message in messages[at:])
+            if results < len(messages[at].calls):
+                return messages[:at], messages[at:]
             break
     return messages, ()

@@ -224,7 +224,7 @@ class ToolGates(RunGates):
             yield held.close
 
     def _call_context(self, call: PendingCall, own: Progress, hook: GateHook) -> dict[str, Any]:
-        before, reply = split_at_reply(self._messages(), call.name)
+        before, reply = split_at_reply(self._messages())
         pending = [
             {"name": other.name, "args": to_plain(progress.value), "id": other.id}
             for progress, other in list(self._siblings[call.turn].items())
@@ -237,7 +237,7 @@ class ToolGates(RunGates):
         return self._context(before) | {"pending_calls": Entries(pending)}
 
     def _result_context(self, call: PendingCall) -> dict[str, Any]:
-        before, _ = split_at_reply(self._messages(), call.name)
+        before, _ = split_at_reply(self._messages())
         return result_context(
             self._context(before), ToolCall(call.name, to_plain(call.arguments), call.id)
         )

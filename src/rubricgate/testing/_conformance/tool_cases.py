@@ -282,6 +282,14 @@ def a_pending_call_is_not_in_its_context(run: Session) -> None:
 
 
 @scenario("tool_call")
+def the_same_tools_last_call_is_in_the_context(run: Session) -> None:
+    run.script(_refund(10), _refund(20), DONE)
+    run.gate(_small, Reject())
+    run.expect_answer(DONE)
+    expect([statuses(each) for each in run.contexts], [[], [("refund", "ran")]], "tool_history")
+
+
+@scenario("tool_call")
 def one_call_of_several_runs(run: Session) -> None:
     run.script(_refund(10, 10, 10), _refund(10), DONE, _refund(10), DONE)
     run.gate(tool_call_count("refund", max=1, scope="conversation"), Reject())
