@@ -287,3 +287,14 @@ def test_a_broken_store_runs_nothing_and_the_approval_outlasts_it(store, tmp_pat
     agent.invoke(None, THREAD)
 
     assert ran == [900]
+
+
+def test_a_call_that_paused_before_its_gate_had_a_store_still_resumes(run, store, monkeypatch):
+    ran, saver = [], InMemorySaver()
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(GateMiddleware, "_require_store", lambda self, gate: None)
+        run(agent_of(ran, pausing(None), saver=saver), QUESTION, THREAD)
+
+    run(agent_of(ran, pausing(store), saver=saver), Command(resume={"action": "approve"}), THREAD)
+
+    assert (ran, store.tickets()) == ([900], [])

@@ -78,22 +78,22 @@ async def _rule(
     """The verdict, and by id the messages that take the place of those in the state."""
     start = turn_start(run.messages)
     last = run.messages[start - 1] if start else None
+    history = list(run.gates.history())
     with scoring():
         verdict = await run.gates.input(
             conform=lambda answer: as_schema(answer, None),
             key=None if last is None else run.key([last.id], last.text),
-            is_cleared=lambda message: bool(passed) and _digest(message.origin) in passed,
+            is_cleared=lambda message: (
+                bool(passed) and _digest(history[message.position]) in passed
+            ),
             hooks=[hook],
             around=run.around,
         )
     if not (replacements := run.gates.replacements()):
         return verdict, {}
     in_state = {message.id for message in run.messages}
-    return verdict, {
-        message.origin.id: _with_text(message.origin, text, name)
-        for message, text in replacements
-        if message.origin.id in in_state
-    }
+    changes = ((history[message.position], text) for message, text in replacements)
+    return verdict, {m.id: _with_text(m, text, name) for m, text in changes if m.id in in_state}
 
 
 def _answer(run: AgentRun, verdict: Verdict) -> AIMessage:

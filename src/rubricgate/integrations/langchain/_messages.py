@@ -42,6 +42,10 @@ def messages_in(value: Any) -> list[BaseMessage]:
     """The conversation in a model's or an agent's input; empty if it is something else."""
     if isinstance(value, Mapping):
         value = value.get("messages")
+    if isinstance(value, list) and all(
+        issubclass(kind, BaseMessage) for kind in {*map(type, value)}
+    ):
+        return value  # Converting an agent's state again would cost more than the checks.
     if isinstance(value, PromptValue):
         return value.to_messages()
     if isinstance(value, tuple) and value and isinstance(value[0], str):

@@ -9,6 +9,7 @@ import base64
 import zlib
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
@@ -80,29 +81,31 @@ class Pausing:
     async def __call__(self, run: GatedRun, rule: Rule, resume: Resume) -> Verdict:
         require_checkpointer()
         outcomes: list[Verdict | Exception] = []
-
-        async def first_ruling() -> str | None:
-            try:
-                outcomes.append(verdict := await rule())
-            except Exception as error:
-                if is_pause(error):
-                    raise
-                outcomes.append(error)  # It is raised outside, where other middleware can see it.
-                return None
-            return (
-                _freeze(verdict, self.pack) if self.saves_all or verdict.action == "wait" else None
-            )
-
         frozen = None
         # A replayed task that saved nothing has left nothing to go on, so the next one rules anew.
         while frozen is None and not outcomes:
-            frozen = await _once(first_ruling, run)
+            frozen = await _once(partial(self._first_ruling, rule, outcomes), run)
         for outcome in outcomes:
             if isinstance(outcome, Exception):
                 raise outcome
             if outcome.action != "wait":
                 return outcome
-        return await self._from_checkpoint(_thaw(str(frozen)), run, rule, resume)
+        try:
+            return await self._from_checkpoint(_thaw(str(frozen)), run, rule, resume)
+        except KeyError:  # The store has no such ticket.
+            if outcomes:
+                raise
+            return await self(run, rule, resume)  # It paused before the gate was given its store.
+
+    async def _first_ruling(self, rule: Rule, outcomes: list[Verdict | Exception]) -> str | None:
+        try:
+            outcomes.append(verdict := await rule())
+        except Exception as error:
+            if is_pause(error):
+                raise
+            outcomes.append(error)  # It is raised outside the task, where middleware can see it.
+            return None
+        return _freeze(verdict, self.pack) if self.saves_all or verdict.action == "wait" else None
 
     async def _from_checkpoint(
         self, case: dict[str, Any], run: GatedRun, rule: Rule, resume: Resume

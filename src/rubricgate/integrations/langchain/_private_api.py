@@ -145,7 +145,8 @@ def is_inside_a_stream() -> bool:
 def tasks_on_their_own_threads() -> AbstractContextManager[None]:
     """A sync graph runs nodes and tasks in one small pool, so waiting nodes can deadlock it."""
     config = ensure_config()
-    if "submit" in getattr(start := config["configurable"].get(START_TASK), "keywords", ()):
+    start = config["configurable"].get(START_TASK)
+    if isinstance(start, partial) and "submit" in start.keywords:
         config["configurable"][START_TASK] = partial(start, submit=lambda: _submit)
     return inherited(config)
 

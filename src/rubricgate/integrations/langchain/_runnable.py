@@ -198,7 +198,8 @@ class GatedRunnable(Runnable[Input, Output]):
         self, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Runnable[Input, Output]:
         """Bind a `config`, or its keys as `kwargs`, as for any runnable."""
-        return _Configured(bound=self, config={**(config or {}), **kwargs}, kwargs={})
+        merged: Any = {**(config or {}), **kwargs}
+        return _Configured(bound=self, config=merged, kwargs={})
 
     def with_retry(self, **kwargs: Any) -> Runnable[Input, Output]:
         """Retry the runnable's errors inside the gate, so that a ruling is never retried.
@@ -298,7 +299,7 @@ class GatedRunnable(Runnable[Input, Output]):
         return with_handler(config, GateCallback(gate, context=self._context))
 
 
-class _Configured(RunnableBinding[Any, Any]):  # type: ignore[misc]
+class _Configured(RunnableBinding[Any, Any]):
     """A `GatedRunnable` with a config. LangChain's own binding would put fallbacks outside."""
 
     def with_fallbacks(self, fallbacks: Sequence[AnyRunnable], **kwargs: Any) -> Any:

@@ -48,11 +48,12 @@ class _Arguments:
     def __init__(self, tool: BaseTool | None) -> None:
         # With no schema, LangChain hands the arguments to the tool as they are.
         self._full: Any = None if tool is None else tool.args_schema
-        self._visible: Any = None if tool is None or self._full is None else tool.tool_call_schema
-        self.is_model = isinstance(self._visible, type)
+        visible: Any = tool.tool_call_schema if tool and self._full is not None else None
+        self._visible: Any = visible
+        self.is_model = isinstance(visible, type)
         self.schema: Any = self._visible or {"type": "object"}
-        if self.is_model and not issubclass(self._visible, BaseModel):  # pydantic 1
-            self.schema = self._visible.schema()
+        if self.is_model and not issubclass(self.schema, BaseModel):  # It is pydantic 1's.
+            self.schema = self.schema.schema()
 
     def validated(self, given: Any) -> dict[str, Any]:
         """Converted, and with defaults. Raises `ValueError` if they do not fit."""
