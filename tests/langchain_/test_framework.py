@@ -23,6 +23,7 @@ from langgraph.types import Command, interrupt
 from rubricgate.integrations.langchain._private_api import (
     CHECKPOINTER,
     PARENT_STREAM,
+    START_TASK,
     feeds_a_stream,
     inherited,
     invocation_of,
@@ -94,6 +95,12 @@ def test_pause_relies_on_a_task_in_middleware_running_once():
     agent.invoke(Command(resume="go"), THREAD)
 
     assert runs == ["task", "node", "node"]
+
+
+def test_pause_knows_how_a_sync_node_starts_a_task():
+    config = config_inside(lambda agent: agent.invoke(QUESTION))
+
+    assert "submit" in config["configurable"][START_TASK].keywords
 
 
 def test_a_retrys_stamp_changes_the_cache_key_and_is_not_sent():

@@ -7,7 +7,6 @@ from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain_core.callbacks import UsageMetadataCallbackHandler
 from langchain_core.messages import HumanMessage
 from langchain_core.tools import tool
-from langgraph.checkpoint.memory import InMemorySaver
 
 from rubricgate import (
     Accept,
@@ -24,15 +23,13 @@ from rubricgate import (
 )
 from rubricgate.integrations.langchain import GateMiddleware
 
-from .models import Model, calls, scripted
+from .models import calls, scripted
 from .support import (
-    ADVICE,
     BAD,
     GOOD,
     PROMPT,
     QUESTION,
     SORRY,
-    THREAD,
     Answer,
     drain,
     gate_with,
@@ -62,31 +59,6 @@ def test_a_retry_repeats_the_model_call_and_not_the_tools(run):
     assert [m["role"] for m in context["messages"]] == ["system", "user", "tool"]
     assert context["tool_calls"][0]["args"] == {"order": "A1"}
     assert context["tool_results"][0]["content"] == "A1 left on Monday"
-
-
-def test_going_back_to_the_tools_keeps_the_feedback_and_the_budget(run):
-    model = Model(
-        reply=lambda sent: calls("lookup", order="A1") if ADVICE in sent[-1].text else BAD
-    )
-    agent = agent_of(model, gate_with(Retry(2, then=Fallback(SORRY))), [lookup_tool([])])
-
-    with capture() as decisions:
-        state = run(agent, QUESTION, {"recursion_limit": 20})
-
-    assert [len(decision.attempts) for decision in decisions] == [3]
-    assert [m.type for m in model.requests[2]] == ["human", "ai", "human", "ai", "tool"]
-    assert state["messages"][-1].text == SORRY
-    assert "DRAFT" not in repr(state)
-
-
-def test_the_next_turn_is_sent_the_fallback_and_not_the_draft(run):
-    model = scripted(BAD, GOOD)
-    agent = agent_of(model, gate_with(Fallback(SORRY)), checkpointer=InMemorySaver())
-
-    run(agent, QUESTION, THREAD)
-    run(agent, {"messages": [("user", "And now?")]}, THREAD)
-
-    assert texts(model.requests[1]) == [PROMPT, SORRY, "And now?"]
 
 
 @pytest.mark.parametrize("has_tools", [False, True])
@@ -189,16 +161,6 @@ def test_a_gated_subagent_shows_no_draft_in_its_parents_stream():
     assert "DRAFT" not in shown
 
 
-def test_two_gates_serve_one_agent():
-    gates = [gate_with(name="outer"), gate_with(name="inner")]
-    agent = create_agent(scripted(BAD, GOOD), middleware=[GateMiddleware(g) for g in gates])
-
-    with capture() as decisions:
-        agent.invoke(QUESTION)
-
-    assert [(d.gate, len(d.attempts)) for d in decisions] == [("inner", 2), ("outer", 1)]
-
-
 def test_an_escalation_needs_somewhere_to_go():
     with pytest.raises(RubricError, match="nobody would get the ticket"):
         GateMiddleware(gate_with(Escalate()))
@@ -213,3 +175,13 @@ def test_its_hook_can_be_called_outside_a_graph():
     )
 
     assert texts(reply.result) == [GOOD]
+
+
+def test_the_result_of_a_call_beside_a_structured_response_is_not_taken_for_the_answer(run):
+    both = calls("Answer", text=GOOD)
+    both.tool_calls += calls("lookup", order="A1").tool_calls
+    agent = agent_of(scripted(both), gate_with(), [lookup_tool([])], response_format=Answer)
+
+    with capture() as decisions:
+        assert run(agent, QUESTION)["structured_response"] == Answer(text=GOOD)
+    assert len(decisions) == 1

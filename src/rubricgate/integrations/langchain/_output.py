@@ -193,7 +193,9 @@ class RewrittenAnswer(_AgentStep):
         output_type = run.response_format or type(structured)
         super().__init__(run, hook, output_type if self._is_structured else None)
         self._structured, self._has_structured = structured, structured is not None
-        self._messages = [m for m in _last_answer(run.messages) if not run.is_delivered(m.text)]
+        # Results beside a structured response are no answer, but those of the reply's other calls.
+        answer = (m for m in _last_answer(run.messages) if structured is None or m.type == "ai")
+        self._messages = [message for message in answer if not run.is_delivered(message.text)]
 
     async def gated(self) -> dict[str, Any] | None:
         """The change to the agent's state that the verdict calls for."""
