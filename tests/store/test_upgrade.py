@@ -125,6 +125,27 @@ def test_format_2_keeps_its_calls_its_claims_and_its_consumers(url):
         assert_summaries_add_up(store)
 
 
+def test_format_3_keeps_its_conversations_and_what_came_of_each_ticket(url):
+    with migrated(url, 3) as store:
+        first, second, *refunds = queries_of(store).conversation("c1")
+        assert first.attempt.usage == Usage(100, 7, "gpt-4o-mini", 60, 20)
+        assert second.context["messages"][:3] == first.context["messages"]
+        assert second.context["messages"][4]["content"].startswith("Message 4.")
+        assert [call.outcome for call in refunds] == ["expired", "withdrawn", "rejected", "ran"]
+        assert refunds[2].ticket.review.message == "Offer a voucher."
+        assert refunds[0].result.criteria["named"].status == "not_applicable"
+        assert not any(store.claim(refunds[place].id) for place in (0, 1, 3))
+        reopened, audit = store.tickets()
+        assert (reopened.output, reopened.reopened) == ("bad \0\ud800 é", "It is too short.")
+        assert (audit.about, audit.output) == ("fallback", "From the backup.")
+        [replayed] = queries_of(store).conversation("old")
+        assert (replayed.mode, len(replayed.transcript["messages"])) == ("replayed", 6)
+        store.resolve(reopened.id, Review.approve())
+        kinds = [kind for kind, _ in followed(store, "pager")]
+        assert kinds == ["opened", "opened", "resolved"]
+        assert_summaries_add_up(store)
+
+
 @pytest.mark.parametrize("number", RELEASES)
 def test_a_migration_that_fails_changes_nothing(url, number, monkeypatch):
     restore(url, number)

@@ -1,4 +1,7 @@
-"""Format 3. It keeps every column of format 2, so running 0.2 processes can go on writing."""
+"""Format 3. It keeps every column of format 2, so running 0.2 processes can go on writing.
+
+Like every released migration, it is frozen and imports nothing from the package.
+"""
 
 import json
 from typing import Any
@@ -65,6 +68,8 @@ def upgrade() -> None:
     is_postgres = op.get_bind().dialect.name == "postgresql"
     if is_postgres:
         op.execute("LOCK TABLE rubricgate_decisions, rubricgate_tickets, rubricgate_summaries")
+        # The planner expects as many sums as decisions, and would sort them all on disk.
+        op.execute("SET LOCAL enable_sort = off")
     for event in ("insert", "delete", "update"):
         _drop_trigger(f"summaries_{event}", "decisions", is_postgres)
     _widen_decisions()
