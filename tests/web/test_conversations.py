@@ -92,14 +92,14 @@ def test_the_rule_that_stops_the_most_leads_to_its_conversations(store, client):
     assert_steps(
         page,
         "Instructions Help the shop",
-        "User The jug arrived cracked. Would accept inputs$",
-        "Tool find_order order A-77120 Would accept writes Result total: 489",
-        r"Agent Shall I refund it\? Would accept answers$",
-        "User Yes please. Would accept inputs$",
-        "Tool refund Failed amount 489 Would reject writes small .*100.* Result Error: too much",
-        "Tool refund amount 45 Would accept writes Result Paid.",
-        "Agent That was a stupid jug. Would reject answers polite",
-        "User Thanks. Would accept inputs$",
+        "User The jug arrived cracked. Would accept · inputs$",
+        "Tool find_order order A-77120 Would accept · writes Result total: 489",
+        r"Agent Shall I refund it\? Would accept · answers$",
+        "User Yes please. Would accept · inputs$",
+        "Tool refund Failed amount 489 Would reject · writes Rule small: .*100.* Result Error: too much",
+        "Tool refund amount 45 Would accept · writes Result Paid.",
+        "Agent That was a stupid jug. Would reject · answers Rule polite",
+        "User Thanks. Would accept · inputs$",
     )
 
 
@@ -134,13 +134,13 @@ def test_a_live_conversation_ends_with_what_the_user_got(store, client, window):
     assert_steps(
         page,
         "Instructions",
-        "User The jug arrived cracked. Accepted inputs$",
+        "User The jug arrived cracked. Accepted · inputs$",
         "Tool find_order",
-        r"Agent Shall I refund it\? Accepted answers$",
-        "User Yes please. Accepted inputs$",
-        "Tool refund Failed amount 489 Rejected writes small .* The tool did not run.",
-        "Tool refund amount 45 Accepted writes Result Paid.",
-        "Agent’s draft That was a stupid jug. Fell back answers",
+        r"Agent Shall I refund it\? Accepted · answers$",
+        "User Yes please. Accepted · inputs$",
+        "Tool refund Failed amount 489 Rejected · writes Rule small: .* The tool did not run.",
+        "Tool refund amount 45 Accepted · writes Result Paid.",
+        "Agent’s draft That was a stupid jug. Fell back · answers",
     )
     assert words(page).endswith("How it ended The caller got this instead: A colleague will reply.")
 
@@ -165,10 +165,10 @@ def test_a_ticket_gives_its_text_to_the_earlier_calls(url, client):
     assert_steps(
         client.get("/conversation?name=jug"),
         "Instructions",
-        "User The jug arrived cracked. Accepted inputs$",
+        "User The jug arrived cracked. Accepted · inputs$",
         "Tool find_order",
         "Agent Shall I",
-        "User Yes please. Accepted inputs$",
+        "User Yes please. Accepted · inputs$",
         "Tool refund amount 489 Escalated .* rejected by Lena The agent was told: Only the jug.",
     )
     assert links(client.get(f"/tickets/{id}"), "/conversation?name=jug")
@@ -182,7 +182,7 @@ def test_calls_with_only_a_question_are_turns_and_two_gates_share_an_answer(stor
         for question in ("One?", "Two?"):
             gate("live").decide("Fine.", {"question": question})
             gate("next", shadow=True).decide("Fine.", {"question": question})
-    answer = "Agent Fine. Accepted live Would accept next, in shadow mode$"
+    answer = "Agent Fine. Accepted · live Would accept · next, in shadow mode$"
     assert_steps(client.get("/conversation?name=7"), "User One", answer, "User Two", answer)
 
 

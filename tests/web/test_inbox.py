@@ -60,7 +60,7 @@ def test_a_ticket_shows_the_input_each_attempt_and_the_anchors(store, client):
     for text in ("Where is it?", "First try.", "OSError", "Third try.", "Rather curt.", "5 Kind."):
         assert text in shown
     assert decision.reason[1:] in shown
-    assert "Why it was stopped tone Rather curt. good it is not good" in shown
+    assert "Why it was stopped Rule tone: Rather curt. Rule good: it is not good" in shown
     assert "level 2 · weight 0.2" in shown
 
 
@@ -73,10 +73,10 @@ def test_a_tool_ticket_opens_with_the_call_the_reason_and_the_request(store, cli
     id = escalate(store, {"amount": 489.0}, context, scored_by=Rubric([small]), stage="tool_call")
     assert re.search(
         r"The agent wants to run refund .* amount 489 Why it was stopped "
-        r"small Refunds are limited\. ?"
+        r"Rule small: Refunds are limited\. ?"
         r"amount: too high; at most 100 What the user last said "
-        r"The jug is cracked\. Just the jug\. "
-        r"Agent ?Shall I\? Yes\. ",
+        r"Yes\. In reply to the agent’s Shall I\? "
+        r"Before that, latest first Just the jug\. The jug is cracked\. ",
         words(client.get(f"/tickets/{id}")),
     )
     assert "refund amount: 489 Yes." in words(client.get("/inbox"))

@@ -149,11 +149,10 @@ def direction(value: Any) -> str:
     return "rtl" if 2 * leftward > len(words) else "ltr"
 
 
-def one_line(value: Any) -> str:
+def one_line(value: Any, most: int | None = _LINE) -> str:
     """The start of a text or of structured data, for a row of a list."""
-    return " ".join((value if isinstance(value, str) else _inline(value))[: 4 * _LINE].split())[
-        :_LINE
-    ]
+    text = value if isinstance(value, str) else _inline(value)
+    return " ".join(text[: most and 4 * most].split())[:most]
 
 
 def input_of(call: Decision | Ticket) -> Mapping[str, Any]:

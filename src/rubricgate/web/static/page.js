@@ -78,7 +78,7 @@ function offerUnsentReview(notice) {
 function reveal() {
   const target = document.getElementById(location.hash.slice(1));
   for (let box = target; (box = box?.parentElement.closest("details")); ) box.open = true;
-  target?.scrollIntoView({ block: "center" });
+  target?.scrollIntoView();
 }
 
 ignoreKeys("new");
