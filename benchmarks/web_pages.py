@@ -4,11 +4,12 @@
 
 A gate makes 1,000 real decisions under each of two revisions, with tags and all their text. SQL
 copies their rows, with new ids, times and order numbers, over 56 days. All calls are one gate's.
-All but the last 200 tickets are resolved. Times are medians, with no network. `--store` keeps the
-store, and uses it again if it is filled already.
+All but the last 200 tickets are resolved. Three more gates replay one conversation of 200 turns.
+Times are medians, with no network. `--store` keeps the store, and uses it again if it is filled.
 """
 
 import argparse
+import json
 import random
 import statistics
 import sys
@@ -19,7 +20,17 @@ from pathlib import Path
 
 from starlette.testclient import TestClient
 
-from rubricgate import Accept, Criterion, Escalate, Fallback, Gate, Rubric, capture, checks
+from rubricgate import (
+    Accept,
+    Criterion,
+    Escalate,
+    Fallback,
+    Gate,
+    Rubric,
+    analysis,
+    capture,
+    checks,
+)
 from rubricgate.store import Store
 from rubricgate.store._internal import queries_of
 from rubricgate.web import create_app
@@ -41,18 +52,22 @@ ANSWERS = {
     "Order A-1042 is for ana@shop.example.": 2,
 }
 PAGES = {
+    "Overview": "/",
     "Dashboard, 30 days": "/dashboard",
     "Dashboard, all time": "/dashboard?days=all",
     "Dashboard, 24 hours": "/dashboard?days=1",
+    "Calibration": "/calibration",
+    "Calls of all gates": "/decisions",
     "Search for a word in one call": "/decisions?q=B-{number}",
     "Search for a word in every call": "/decisions?q=order",
     "The same, among vetoed calls (0.2%)": "/decisions?q=order&only=vetoed",
-    "Decisions with a tag": "/decisions?tag=tenant%3Dt3",
-    "Decisions that failed a criterion (0.2%)": "/decisions?criterion=private",
-    "Inbox": "/",
-    "Inbox, search for a word in every call": "/?q=order",
-    "Resolved tickets": "/?status=resolved",
+    "Calls with a tag": "/decisions?tag=tenant%3Dt3",
+    "Calls that failed a criterion (0.2%)": "/decisions?criterion=private",
+    "Inbox": "/inbox",
+    "Inbox, search for a word in every call": "/inbox?q=order",
+    "Resolved tickets": "/inbox?status=resolved",
     "Ticket": "/tickets/{ticket}",
+    "A conversation of 200 turns": "/conversation?name=long",
 }
 
 
@@ -100,7 +115,7 @@ def fill(store, count):
         )
         numbered = "replace(CAST(t.{} AS TEXT), '{}', CAST(plan.n AS TEXT))"
         words = numbered.format("words", "number")
-        copy_rows(run, "rubricgate_decisions")
+        copy_rows(run, "rubricgate_decisions", conversation="'c' || (plan.n / 10)")
         copy_rows(run, "rubricgate_texts", content=numbered.format("content", "NUMBER"))
         copy_rows(run, "rubricgate_search", words=words if is_sqlite else f"{words}::tsvector")
         copy_rows(run, "rubricgate_tickets")
@@ -120,6 +135,25 @@ def fill(store, count):
             connection.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql(
                 "VACUUM ANALYZE"
             )
+
+
+def replay_long_conversation(store):
+    """Each turn has a question, a tool call with its result, and an answer."""
+    messages = []
+    for turn in range(200):
+        function = {"name": "find_order", "arguments": json.dumps({"order": f"A-{turn}"})}
+        call = {"id": f"call-{turn}", "type": "function", "function": function}
+        items = [{"item": f"part {number}", "price": turn + number} for number in range(10)]
+        messages += [
+            {"role": "user", "content": f"Where is my order A-{turn}?"},
+            {"role": "assistant", "content": None, "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": call["id"], "content": json.dumps(items)},
+            {"role": "assistant", "content": f"Order A-{turn} ships on Friday. " * 5},
+        ]
+    rubric = Rubric([("lucky", 1, checks.excludes(["A-13", "A-113"]))])
+    stages = ("input", "tool_call", "output")
+    gates = [Gate(rubric, {1: Accept()}, name=stage, stage=stage) for stage in stages]
+    analysis.replay(gates, [{"id": "long", "messages": messages}], store=store)
 
 
 def measure(store, count):
@@ -152,7 +186,8 @@ def main():
         store = stack.enter_context(Store(location, keep_text="all"))
         if not store.decisions():
             fill(store, options.decisions)
-        assert len(store.decisions()) == options.decisions, "the store holds something else"
+            replay_long_conversation(store)
+        assert len(store.decisions(gate="reply")) == options.decisions, "it holds something else"
         measure(store, options.decisions)
 
 

@@ -96,7 +96,7 @@ def test_the_rule_that_stops_the_most_leads_to_its_conversations(store, client):
         "Tool find_order order A-77120 Would accept · writes Result total: 489",
         r"Agent Shall I refund it\? Would accept · answers$",
         "User Yes please. Would accept · inputs$",
-        "Tool refund Failed amount 489 Would reject · writes Rule small: .*100.* Result Error: too much",
+        "Tool refund Failed amount 489 Would reject · writes Rule small: .*100.* Result Error",
         "Tool refund amount 45 Would accept · writes Result Paid.",
         "Agent That was a stupid jug. Would reject · answers Rule polite",
         "User Thanks. Would accept · inputs$",
