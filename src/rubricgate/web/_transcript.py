@@ -198,7 +198,12 @@ def _subject_of(call: StoredDecision) -> Step:
         return Step("tool", tool=call.tool, args=call.attempts[0].output)
     if call.stage == "input":  # A later attempt is the message as a fallback has masked it.
         return Step("user", call.attempts[0].output)
-    return Step(_ROLES[call.stage], call.attempt.output, call.tool)
+    if call.stage == "output":
+        return Step("assistant", call.attempt.output)
+    made = call.context.get("tool_calls")  # A result's own call is the last of these.
+    own = made[-1] if isinstance(made, list) and made and isinstance(made[-1], dict) else {}
+    args = own.get("args") if own.get("name") == call.tool else None
+    return Step("tool", _data(call.attempt.output), call.tool, args)
 
 
 def _is_scored_by(step: Step, call: StoredDecision, subject: Step) -> bool:
@@ -210,7 +215,8 @@ def _is_scored_by(step: Step, call: StoredDecision, subject: Step) -> bool:
     if is_repeated and not (call.replayed and step.status is not None):
         return False
     if call.stage == "tool_result" and step.value is None:
-        return not any(is_stopped(each) for each in step.calls)
+        has_run = all(each.delivered or not is_stopped(each) for each in step.calls)
+        return has_run and (None in (step.args, subject.args) or _is_same(step, subject))
     return (subject.is_blank and step.is_blank) or _is_same(step, subject)
 
 
