@@ -23,6 +23,7 @@ from ._gating import (
     add_context,
     capture,
     current_attempt,
+    drop_marked,
     reply_text,
     tool_arguments,
 )
@@ -70,6 +71,7 @@ __all__ = [
     "chat_context",
     "checks",
     "current_attempt",
+    "drop_marked",
     "reply_text",
     "tool_arguments",
 ]

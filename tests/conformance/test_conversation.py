@@ -280,7 +280,14 @@ def test_an_attached_text_file_is_a_document(block):
 
 
 @pytest.mark.parametrize(
-    "messages", ["Hello", [{"from": "gpt", "value": "Hello"}], [{"role": "x"}]]
+    "messages",
+    [
+        "Hello",
+        [{"from": "gpt", "value": "Hello"}],
+        [{"role": "customer", "content": "Hello"}],
+        [{"role": "user", "text": "Hello"}],
+        [{"type": "bot", "text": "Hello"}],
+    ],
 )
 def test_an_unknown_format_is_named(messages):
     with pytest.raises(ValueError, match=r"must be a list|message 1 has"):

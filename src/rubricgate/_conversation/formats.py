@@ -85,13 +85,15 @@ def read_message(native: Any, position: int) -> list[Message]:
     kind = fields.get("type")
     sender = fields.get("role") or kind
     role = _ROLES.get(sender.lower().removesuffix("chunk")) if isinstance(sender, str) else None
-    if role == "tool" and "parts" not in fields:
+    has_content = "content" in fields or "parts" in fields
+    if role == "tool" and "parts" not in fields and (has_content or "tool_call_id" in fields):
         return [Message("tool", "", (), (_tool_message(fields),), (), position, native)]
-    if role is not None:
+    if role is not None and (has_content or (role == "assistant" and "text" not in fields)):
         return _read_chat(role, fields, position, native)
-    if isinstance(kind, str) and "role" not in fields:
+    is_item = "id" in fields or kind == "reasoning" or not (has_content or "text" in fields)
+    if role is None and isinstance(kind, str) and "role" not in fields and is_item:
         return _read_response_item(kind, fields, position, native)
-    found = f"the role {sender!r}" if sender else "no role"
+    found = "no content" if role else f"the role {sender!r}" if sender else "no role"
     raise ValueError(
         f"message {position + 1} has {found}; write it as OpenAI, Anthropic, Gemini, Bedrock, "
         'LangChain or pydantic-ai does, such as {"role": "user", "content": "Hello"}'
