@@ -17,6 +17,7 @@ _SIGN_OFF = lazy(
     r"(?i:(?:\w+ )?(?:regards|sincerely|best(?: wishes)?|cheers|warmly|thanks|thank you)),"
     rf"(?: {_NAME})?$"
 )
+_ANNOUNCES_THE_ANSWER = lazy(r"(?i)(?:\w+, )?the (?:\w+ )?answer\b.* is:$")
 _OWN_LENGTH = lazy(r"(?i)\b\d+[- ]words?\b|\bword count:? \d+")
 
 _PRONOUN = lazy(r"(?i)(?:it|its|they|their|he|his|she|her|this|that|these|those|both)\b")
@@ -145,6 +146,8 @@ def _is_denial(text: str) -> bool:
 
 
 def _is_title(sentence: Sentence) -> bool:
+    if _ANNOUNCES_THE_ANSWER.match(sentence.text):
+        return True
     is_label = sentence.kind in ("heading", "lead_in") or sentence.text.endswith(":")
     most = 2 * _WORDS_OF_A_TITLE if sentence.kind == "heading" else _WORDS_OF_A_TITLE
     is_short = len(sentence.text.split()) <= most

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from ..._scoring import is_credential
 from .._facts import KnownFigures
-from .._text import source_data
+from .._text import number_from_text, source_data
 from .claims import starts_with_pronoun, with_antecedent
 from .reading import LONGEST_SENTENCE, Field, fields_in, sentences_in, with_dates_spelled
 from .words import FUNCTION_WORDS, content_stems, stem, stems_in, words_in
@@ -21,6 +21,7 @@ WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", 
 _CANDIDATES = 40
 _MOST_HOLDERS = 2000
 _PASSAGES_IN_A_STEP = 1000
+_MOST_MENTIONS = 4
 _MOST_ALIKE = 3
 _PAIR_WEIGHT = 0.5
 
@@ -47,10 +48,12 @@ class Switch(NamedTuple):
     Attributes:
         words: The words of the name that tell it from its neighbours.
         values: The values that they have, with `None` for a null.
+        mentions: How many sentences of prose have the words.
     """
 
     words: tuple[str, ...]
     values: set[bool | None]
+    mentions: int
 
 
 class Evidence:
@@ -60,7 +63,7 @@ class Evidence:
 
     Attributes:
         holders: The positions of the passages that hold each stem, and each pair of stems.
-        prose_stems: The stems that occur outside the names of fields.
+        prose_stems: How many sentences of prose, as opposed to fields, hold each stem.
         words: All the words, in lower case.
         indexing: Builds the index, a step for each item that is taken from it.
     """
@@ -69,7 +72,7 @@ class Evidence:
         self._data = source_data(list(sources))
         self.passages: list[Passage] = []
         self.holders: dict[Term, list[int]] = defaultdict(list)
-        self.prose_stems: set[str] = set()
+        self.prose_stems: Counter[str] = Counter()
         self.words: set[str] = set()
         self.indexing = self._index()
 
@@ -88,7 +91,7 @@ class Evidence:
             if passage.field:
                 terms.update(map(stem, _joined_pairs(passage.field.name.split())))
             else:
-                self.prose_stems.update(stems)
+                self.prose_stems.update(set(stems))
             self.words.update(words)
             for term in terms:
                 self.holders[term].append(position)
@@ -125,7 +128,13 @@ class Evidence:
                 found[own].add(field.flag)
             else:
                 filled.add(own)
-        return [Switch(*each) for each in found.items() if each[0] and each[0] not in filled]
+        switches = (
+            Switch(words, values, min(self.prose_stems[stem(word)] for word in words))
+            for words, values in found.items()
+            if words and words not in filled
+        )
+        # Where prose has much to say on the subject, a claim need not be about the field.
+        return [each for each in switches if each.mentions <= _MOST_MENTIONS]
 
     @cached_property
     def weekly_hours(self) -> dict[str, set[str]]:
@@ -135,6 +144,12 @@ class Evidence:
             if passage.field and passage.field.name in WEEKDAYS:
                 hours[passage.field.name].add(passage.text)
         return hours
+
+    @cached_property
+    def results(self) -> KnownFigures:
+        """The figures that are a whole source, as a calculator's result is."""
+        texts = (passage.text for passage in self.passages)
+        return KnownFigures([text for text in texts if number_from_text(text) is not None])
 
     def has_verbatim(self, text: str) -> bool:
         """Whether a text is a whole sentence of the sources. Part of one may mislead."""

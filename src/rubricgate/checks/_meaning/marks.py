@@ -16,33 +16,33 @@ from .signals import Comparison
 from .worker import PASS_MARK, sigmoid
 
 BY_WORDS = {
-    "base": -0.77,
-    "new_share": 2.36,
+    "base": -0.93,
+    "new_share": 2.55,
     "new_words": 0.46,
-    "new_pairs": 0.3,
-    "scattered": 0.74,
-    "new_names": 0.45,
-    "new_number": 2.55,
-    "flipped": 0.21,
-    "against_field": 1.65,
-    "only_in_field": 2.52,
-    "wrong_hours": 4.02,
-    "claims": -1.17,
-    "length": -0.54,
+    "new_pairs": 0.32,
+    "scattered": 0.72,
+    "new_names": 1.19,
+    "new_number": 2.42,
+    "flipped": 0.23,
+    "against_field": 1.83,
+    "only_in_field": 2.39,
+    "wrong_hours": 4.19,
+    "claims": -1.14,
+    "length": -0.53,
 }
 WITH_MODEL = {
-    "base": -1.12,
-    "new_share": 0.3,
-    "new_words": 0.37,
-    "scattered": 0.64,
-    "new_names": 0.27,
-    "new_number": 1.94,
-    "against_field": 1.99,
-    "only_in_field": 1.53,
-    "wrong_hours": 3.62,
+    "base": -1.4,
+    "new_share": 0.77,
+    "new_words": 0.3,
+    "scattered": 0.7,
+    "new_names": 0.81,
+    "new_number": 1.72,
+    "against_field": 2.28,
+    "only_in_field": 1.28,
+    "wrong_hours": 3.7,
     "claims": -1.0,
-    "length": -0.23,
-    "doubt": 0.44,
+    "length": -0.18,
+    "doubt": 0.45,
 }
 
 CLAIMS_OF_A_BRIEF_ANSWER = 3
@@ -57,8 +57,8 @@ _STRONGEST_DOUBT = 8.0
 # One plainly wrong claim fails a short answer.
 _CLAIMS_OF_A_SHORT_ANSWER = 6
 _WORDS_OF_A_PLAIN_CLAIM = 7
-_CLEAR_DOUBT = 2.0
-_MOSTLY_SEEN = 0.8
+_CLEAR_DOUBT = 2.5
+_MOSTLY_SEEN = 0.7
 _PLAINLY_WRONG = 0.6
 
 _COMFORTABLE_MARK = 0.65
@@ -146,10 +146,14 @@ def claims_worth_the_model(comparisons: Sequence[Comparison]) -> Iterator[str]:
     """All but those whose words leave next to no doubt, in an answer too long to read whole."""
     count = count_unsettled(comparisons)
     for each in comparisons:
-        if each.verdict is None and (
-            count <= CLAIMS_OF_A_BRIEF_ANSWER
-            or (count <= _CLAIMS_OF_A_SHORT_ANSWER and each.length <= _WORDS_OF_A_PLAIN_CLAIM)
-            or _chance(each, count, None) >= _WORTH_THE_MODEL
+        if (
+            each.verdict is None
+            and not each.is_calculated
+            and (
+                count <= CLAIMS_OF_A_BRIEF_ANSWER
+                or (count <= _CLAIMS_OF_A_SHORT_ANSWER and each.length <= _WORDS_OF_A_PLAIN_CLAIM)
+                or _chance(each, count, None) >= _WORTH_THE_MODEL
+            )
         ):
             yield each.claim.standalone
 

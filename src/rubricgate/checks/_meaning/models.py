@@ -5,7 +5,6 @@ import json
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -94,16 +93,6 @@ class Model:
             text[offsets[first][0] : offsets[min(first + tokens, len(offsets)) - 1][1]]
             for first in starts
         ]
-
-    def word_vectors(self, words: list[str]) -> Any:
-        """A NumPy row of length 1 for each word, from the model's table of tokens alone."""
-        tokens = [self._encode(word).ids or [self._padding] for word in words]
-        with delaying_forks(), torch.inference_mode():
-            table = self._network.get_input_embeddings().weight
-            ids = torch.tensor([token for word in tokens for token in word], device=table.device)
-            starts = torch.tensor([0, *accumulate(map(len, tokens))][:-1], device=table.device)
-            vectors = torch.nn.functional.embedding_bag(ids, table, starts).float()
-            return torch.nn.functional.normalize(vectors).cpu().numpy()
 
     def run(self, inputs: list[Input]) -> list[Vector]:
         """For each input: its logits, or its embedding of length 1. From a detector, the chance

@@ -25,7 +25,9 @@ _CITATION = lazy(
     r"|\[[\w./-]{1,80}\.(?:md|pdf|txt|html|docx)\]|^\[[ x]\] "
     r"|\((?:[a-z]+ ){0,3}passages? \d[^()]{0,30}\)"
 )
-_NUMBERED_SOURCE = lazy(r"(?i)\b(passage|source|document)(s?) ?\d\d?(?:(?:,? and |, | & )\d\d?)*\b")
+_NUMBERED_SOURCE = lazy(
+    r"(?i)\b(passage|source|document|question)(s?) ?\d\d?(?:(?:,? and |, | & )\d\d?)*\b"
+)
 _SPACE_BEFORE_STOP = lazy(r" (?=[.,;:!?](?: |$))")
 _EMPHASIS = lazy(r"\*{2,3}|__|`|(?<![\w*])[*_](?=\w)|(?<=[\w.!?])[*_](?![\w*])|</?(?:br|b|i|p)/?>")
 _HAS_MARKUP = lazy(r"[\[(【*_`<]")

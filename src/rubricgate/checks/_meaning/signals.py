@@ -18,7 +18,9 @@ from .words import FUNCTION_WORDS, LINKING_STEMS, NEGATIONS, stem, stems_in, wor
 _HYPHENATED = lazy(r"\b(\w+)-(\w+)\b")
 _CAPITALISED = lazy(r"(?<=[a-z,;] )[A-Z][a-z]{2,}(?: [A-Z][a-z]{2,})*")
 _LABEL = lazy(r"^[^:.]{1,60}:")  # It is often in title case.
-_NOT_NAMES = frozenset(stems_in("English Spanish French German Portuguese Chinese Japanese"))
+_NOT_NAMES = frozenset(
+    stems_in("English Spanish French German Portuguese Chinese Celsius Fahrenheit")
+)
 _CLAUSE_END = lazy(
     r"(?i)[;.]\s|\b(?:but|however|although|though|while|whereas|yet|except)\b"
     r"|,? and (?=(?:it|they|the|there|is|are|has|have|does|do|offers?|provides?)\b)"
@@ -29,6 +31,7 @@ _CALCULATES = lazy(
     r"(?i)total|\bsum\b|differ|remain|refund|extra|addition|combined|altogether|in all|\bboth\b"
     r"|comes to|balance|sav(?:e|ing)|\beach\b|\bfor (?:\d|two|three|all)|[=×+]"
 )
+_NO_FIGURES = KnownFigures([])
 _COUNT = lazy(r"\d (?!(?:percent|minute|hour|day|week|month|year)s?\b)[a-z]")
 _TOP_OF_A_SCALE = lazy(r"(?: out of |(?<=\.\d)/)(?:5|10)(?:\.0)?\b")
 _DAY = r"(?:mon|tues|wednes|thurs|fri|satur|sun)day"
@@ -86,12 +89,14 @@ class Comparison(NamedTuple):
     Attributes:
         length: How many content words it has.
         verdict: Whether it is supported, where its words settle that.
+        is_calculated: Whether it gives a sum that has been checked, which a model cannot do.
     """
 
     claim: Claim
     signals: Signals = Signals()
     length: int = 0
     verdict: bool | None = None
+    is_calculated: bool = False
 
 
 class Comparer:
@@ -112,7 +117,8 @@ class Comparer:
     def compare(self, claims: Sequence[Claim]) -> list[Comparison]:
         return list(map(self._compare, claims, self._new_figures(claims)))
 
-    def _compare(self, claim: Claim, figures: set[str]) -> Comparison:
+    def _compare(self, claim: Claim, kinds: set[str]) -> Comparison:
+        figures = kinds - {"sum"}
         if claim.text and not figures and self.evidence.has_verbatim(claim.standalone):
             return Comparison(claim, verdict=True)
         if figures - ({"count", "number", "time"} if claim.text else {"count"}):
@@ -121,7 +127,14 @@ class Comparer:
             return self._compare_talk(claim, has_new_number=bool(figures))
         if not (self.evidence.passages and claim.standalone):
             return Comparison(claim, verdict=False)
-        return self._by_words(claim, has_new_number=bool(figures))
+        found = self._by_words(claim, has_new_number=bool(figures))
+        return found._replace(is_calculated="sum" in kinds or self._gives_a_result(claim.text))
+
+    def _gives_a_result(self, text: str) -> bool:
+        if not _CALCULATES.search(text):
+            return False
+        plain = PLAIN.of(text)
+        return len(self.evidence.results.missing(plain)) < len(_NO_FIGURES.missing(plain))
 
     def _compare_talk(self, claim: Claim, *, has_new_number: bool) -> Comparison:
         """Talk that brings in a name or a count is a claim after all, as is a new lead-in."""
@@ -157,9 +170,7 @@ class Comparer:
             new_number=has_new_number,
             flipped=closest is not None and _is_flipped(claim, self.evidence.passages[closest]),
             against_field=bool(fields),
-            only_in_field=any(
-                not self.evidence.prose_stems.issuperset(map(stem, each.words)) for each in fields
-            ),
+            only_in_field=any(not each.mentions for each in fields),
             wrong_hours=_has_wrong_hours(text, self.evidence.weekly_hours),
         )
         return Comparison(claim, signals, length)
@@ -187,7 +198,7 @@ class Comparer:
         )
 
     def _new_figures(self, claims: Sequence[Claim]) -> list[set[str]]:
-        """For each claim, the kinds of its figures that have no source.
+        """For each claim, the kinds of its figures that no source states.
 
         The claims are read together, since a total may be the sum of amounts in the others.
         """
@@ -207,10 +218,9 @@ class Comparer:
             if figure.start not in unsaid and (repeats or not (claim.is_bare or kind == "amount")):
                 continue
             if figure.start not in no_sums:
-                if _CALCULATES.search(claim.quote):
-                    continue
-                kind = "number"  # It may be a sum, or twice a figure by chance.
-            is_count = figure.kind == "number" and _COUNT.match(text, figure.start)
+                # With no word of a sum, it may be twice some figure by chance.
+                kind = "sum" if _CALCULATES.search(claim.quote) else "number"
+            is_count = kind == "number" and _COUNT.match(text, figure.start)
             kinds[at].add("count" if is_count else kind)
         return kinds
 

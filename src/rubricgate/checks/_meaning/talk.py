@@ -40,7 +40,8 @@ _CITED = (
 # Words that only introduce a claim. What follows them is checked.
 _INTRODUCTION = lazy(
     r"(?i)(?:(?:however|also|additionally|unfortunately|sadly|and|but|so|actually|therefore|thus"
-    r"|overall|finally|furthermore|moreover|in (?:summary|conclusion|addition|short))\b,? "
+    r"|overall|finally|as(?= they)"
+    r"|furthermore|moreover|in (?:summary|conclusion|addition|short))\b,? "
     r"|(?:according to|based (?:\w+ )?on|as per|as (?:stated|mentioned|noted|described) in|from|in"
     rf"|looking at) {_CITED}(?:,|:|$) ?"
     rf"|{_CITED} (?:also )?(?:(?:say|state|show|indicate|confirm|suggest)s (?:that )?"
@@ -83,7 +84,8 @@ _KNOWLEDGE = lazy(
     r"|(?:be|to) (?:determined?|answer(?:ed)?|say|tell|know)|not (?:\w+ly )?(?:clear|sure)"
     r"|my (?:knowledge|scope|expertise)|beyond me|(?:the|an) answer|(?:my|the) search"
     r"|(?:enough|sufficient|insufficient|no|any) (?:\w+ )?(?:details?|answer|indication|results)"
-    r"|(?:something|anything|question|what) (?:that )?i|f(?:ou|i)nd (?:nothing|anything))\b"
+    r"|(?:something|anything|question|what) (?:that )?i|f(?:ou|i)nd (?:nothing|anything)"
+    r"|(?:offer|provide|give|contain|include) (?:any )?specific)\b"
 )
 _IN_THE_SOURCES = lazy(
     r"(?i)\b(?:the|these|those|my|our|this|given|provided|retrieved|available) (?:\w+ ){0,2}"
@@ -105,10 +107,11 @@ _SPEAKER = lazy(
 _DESCRIBES = lazy(r"(?i)\w (?:that|which) (?:includes?|comes?|costs?|offers?|covers?|gives?)\b")
 _REFUSING = lazy(r"(?i)(?:\w+n't|cannot|not|unable|no)$")
 _SPEAKING_VERBS = """
-    a an access advise afraid answer apologise apologize appreciate ask assist aware best check
-    clarify connect double escalate explain find gather guide hear help hope imagine investigate
-    know locate look my need note proceed pull realise realize regret require retrieve review search
-    see sorry summarize sure sympathize thank transfer understand value verify walk welcome wish
+    a access advise afraid an answer apologise apologize appreciate ask assist aware best certain
+    check clarify connect could double escalate explain find gather guide hear help hope imagine
+    investigate know locate look my need note proceed pull realise realize regret require retrieve
+    review search see sorry summarize sure sympathize thank transfer understand value verify walk
+    welcome wish
 """
 _SPEAKING = frozenset(map(stem, _SPEAKING_VERBS.split()))
 _COURTEOUS = frozenset(
@@ -130,7 +133,8 @@ _REQUEST = lazy(
 )
 _HELPING = lazy(
     r"(?i)(?:this|that|it) (?:will|would|may|can|should) (?:help|allow|enable) (?:me|us)\b"
-    r"|(?:they|the best \w+).*\b(?:(?:help|assist) you|to (?:contact|ask|speak))\b|looking forward"
+    r"|(?:they|the best \w+).*\b(?:(?:help|assist) you|to (?:contact|ask|speak))\b"
+    r"|looking forward|they (?:can|may|might|will) (?:provide|give) you (?:with )?(?:more )?info"
 )
 _COURTESY = lazy(
     r"(?i)(?:(?:so|very|many|my|our|sincere|a|one|just) )*"
@@ -149,14 +153,14 @@ _CONVERSATION = """
     apologise apologize appreciate ask asking assist assistance assured away awesome best better bye
     care certainly cheers choice clarify clear completely concern concerns conclusion confirm
     confusing confusion congratulations course day definitely details difficult disappointing
-    disappointment else enjoy evening exactly excellent fantastic feel following follows frustrating
-    frustration further glad good goodbye great greetings happy hear hello help helpful helps hey hi
-    hmm hope inconvenience indeed information kind know let like lovely luck mean moment more
-    morning much need news nice oh ok okay options other otherwise overall patience perfect pleasure
-    point proceed question questions really regards rest right sadly see sense short sincerely
-    situation sorry sounds steps stressful summarize summary sure take thank thanks thing things
-    totally understand understandable understood unfortunately upsetting wanted warm welcome wish
-    wonderful worries worry wow
+    disappointment else enjoy evening exactly excellent fantastic feel finally first following
+    follows frustrating frustration further glad good goodbye great greetings happy hear hello help
+    helpful helps hey hi hmm hope inconvenience indeed information kind know lastly let like lovely
+    luck mean meanwhile moment more morning much need news next nice oh ok okay options other
+    otherwise overall patience perfect pleasure point proceed question questions really regards rest
+    right sadly see sense short sincerely situation sorry sounds steps stressful summarize summary
+    sure take thank thanks thing things totally understand understandable understood unfortunately
+    upsetting wanted warm welcome wish wonderful worries worry wow
 """
 _CONVERSATIONAL = frozenset(_CONVERSATION.split()) | FUNCTION_WORDS
 
@@ -272,6 +276,8 @@ def _is_request_or_limit(clause: str) -> bool:
             or stem(verb.lower()) in _COURTEOUS
             or following in (["know"], ["find"])
         )
+    if verb == "I":  # "I'm glad I could help"
+        return True
     if _REFUSING.match(verb):  # "I have not charged you" reports on the world.
         return not words_in(f"{rest} .")[:1] or not words_in(rest)[0].endswith("ed")
     return subject is None or not verb or stem(verb.lower()) in _SPEAKING

@@ -7,7 +7,7 @@ from .._text import FOLDED, IDEOGRAPHS, lazy
 _WORD = lazy(rf"[{IDEOGRAPHS}]|[^\W_{IDEOGRAPHS}]+(?:[\u0300-\u036f]+[^\W_{IDEOGRAPHS}]*)*")
 _ONLY_WORDS = bytes(code if chr(code).isalnum() else ord(" ") for code in range(256))
 _THOUSANDS_COMMA = lazy(r",(?<=\d,)(?=\d{3}\b)")
-_ENDING = lazy(r"(?<=\w{3})(?:ations?|ments?|ings?|ie[sd]|e[sd]|ly|(?<!s)s|[ey])$")
+_ENDING = lazy(r"(?<=\w{3})(?:ations?|ments?|ings?|ie[sd]|e[sd]|ly|(?<!s)s|e|(?<![aeiou])y)$")
 # Cutting every stem short joins more forms ("reserve", "reservation") than a Snowball stemmer does.
 _STEM_LENGTH = 6
 _NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve"
@@ -39,22 +39,24 @@ NEGATIONS = frozenset(
     | {"lack", "lacks", "lacking", "unavailable", "nothing", "absence"}
 )
 
-# A writer adds these to any retelling: they link, attribute or frame what the sources say.
+# A writer adds these to any retelling: they link, attribute or sum up what the sources say.
 _LINKING_WORDS = """
     according add additional additionally address allow along already although among answer appear
-    approximately area around article aspect available based became become begin called cause
-    certain come conclusion consider contain context continue current currently data describe
-    despite detail different discuss document due during either emphasize ensure especially
-    even example explain express feature finally find first follow further furthermore general give
-    help highlight important include indicate individual information instance instead involve issue
-    keep key know known last later lead like list locate made main make many mean meanwhile mention
-    method moreover most multiple need next note number occur offer often option other out over
-    overall overview part particular passage people person place point possible present process
-    provide question range receive recent recommend refer regard relate remain report result
-    reveal review second see seem serve several show significant similar since situate source
-    specific specifically start state step structured successfully suggest summary summarize take
-    tell term text therefore thing though through throughout thus together type typically
-    ultimately under unfortunately use usually variety various way whether
+    approximately area around article aspect author available based became become begin called cause
+    certain choice come concern conclusion consider contain context continue correct current
+    currently customer data describe despite detail different discuss document due during either
+    emphasize ensure especially even example experience explain express feature feedback finally
+    find first focus follow further furthermore general give help highlight important include
+    indicate individual information instance instead involve issue keep key know known last later
+    lead like list locate made main make many mean meanwhile mention method mixed moreover most
+    multiple need negative next note number occur offer often operate option other out over overall
+    overview part particular passage people person place point popular positive possible potential
+    praise present process provide quality question range rating receive recent recommend refer
+    regard relate remain report result reveal review second see seem serve several show significant
+    similar since situate source specific specifically start state step structured successfully
+    suggest suitable summarize summary take tell term text therefore thing though through throughout
+    thus together type typically ultimately under unfortunately unique use usually variety various
+    way whether
 """
 
 
