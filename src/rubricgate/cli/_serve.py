@@ -1,4 +1,4 @@
-"""`rubricgate serve`: the inbox and the dashboard, in a browser."""
+"""`rubricgate serve`: the web app, on a port of this machine."""
 
 import ipaddress
 import secrets
@@ -37,7 +37,7 @@ from ._options import store_option
 def serve(
     store_url: str, host: str, port: int, token: str | None, max_body_size: int | None
 ) -> None:
-    """Serve the review inbox, the dashboard and their JSON API."""
+    """Serve the review inbox, the conversations, the dashboards and the JSON API."""
     from ..store import Store
     from ..web._app import MAX_BODY_SIZE, create_app
 

@@ -1,4 +1,4 @@
-"""The review inbox, the quality dashboard and their JSON API, as an ASGI app."""
+"""The review inbox, the conversations, the dashboards and the JSON API, as an ASGI app."""
 
 from .._extras import needs_extra
 

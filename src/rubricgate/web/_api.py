@@ -94,7 +94,8 @@ def _described(visit: Visit, found: list[Ticket]) -> list[dict[str, Any]]:
 
 def _data(ticket: Ticket, outcome: str | None) -> dict[str, Any]:
     hidden: dict[str, Any] = {"reason": None, "score": None, "attempt": None, "attempts": []}
-    data = as_data(ticket) | {"outcome": outcome} | (hidden if is_blind(ticket) else {})
+    data = as_data(ticket) | (hidden if is_blind(ticket) else {})
+    data["outcome"] = outcome
     attempts = data["attempts"]
     for part in (data, *attempts, *(c for each in attempts for c in each["criteria"].values())):
         for name, usual in _OPTIONAL.items():

@@ -83,9 +83,10 @@ def _values(
     asked = next((each.id for each in used if str(each.id) == visit.param("revision")), None)
     last = browsing.latest_call(store, replace(scope, revision=asked)) if used else None
     revision = revisions[(last or latest).revision]
-    incidents = _incidents(store, deployment, revision)
+    is_replay = deployment.mode == "replayed"  # Its calls have no audits and no real times.
+    incidents = [] if is_replay else _incidents(store, deployment, revision)
     values: dict[str, Any] = {
-        "risk": None if deployment.mode == "replayed" else _risk(store, deployment),
+        "risk": None if is_replay else _risk(store, deployment),
         "current_revision": revisions[latest.revision],
         "revision": revision,
         "incidents": incidents,
