@@ -80,7 +80,7 @@ def showable(text: str) -> str:
 def label_of(path: Sequence[str | int]) -> str:
     """A field's place in words, such as "lines 2 unit price". Items count from 1."""
     steps = (str(step + 1) if isinstance(step, int) else step.replace("_", " ") for step in path)
-    return " ".join(steps)
+    return ("item " if path and isinstance(path[0], int) else "") + " ".join(steps)
 
 
 def outline(value: Any) -> str:
