@@ -180,10 +180,10 @@ class Gates:
 
 async def gated_tool(gates, call, run_tool):
     """The events of one tool call, or of what the model gets in its place."""
-    pending, note = pending_call(call), ""
+    pending = pending_call(call)
     verdict = await gates.reviewed_result(pending) or await gates.before_tool(pending)
     if verdict.action == "proceed":
-        note, use = verdict.note, call.tool_use | {"input": kit.to_plain(verdict.value)}
+        use = call.tool_use | {"input": kit.to_plain(verdict.value)}
         with gates.collecting_context():
             async with aclosing(run_tool(call.replace(tool_use=use))) as running:
                 events = [event async for event in running]
@@ -191,7 +191,7 @@ async def gated_tool(gates, call, run_tool):
             return events  # The tool has paused the run itself.
         verdict = await gates.after_tool(pending, value_of(events[-1].tool_result))
     if verdict.action == "proceed":
-        events[-1].tool_result["content"][:0] = [{"text": note}] if note else []
+        events[-1].tool_result["content"][:0] = [{"text": verdict.note}] if verdict.note else []
         # What a tool streams is not scored.
         return events[-1:] if gates.enforces("tool_result", pending.name) else events
     if verdict.can_resume:
@@ -200,7 +200,7 @@ async def gated_tool(gates, call, run_tool):
     result = {
         "toolUseId": pending.id,
         "status": "success" if verdict.action == "substitute" else "error",
-        "content": [{"text": verdict.message or kit.as_text(verdict.value)}],
+        "content": [{"text": verdict.text}],
         kit.STATUS_KEY: "ran" if verdict.tool_ran else "refused",
     }
     return [ToolResultEvent(result)]

@@ -2,10 +2,14 @@
 
 import base64
 import json
+from dataclasses import dataclass
+from datetime import date
+from decimal import Decimal
 
 import pytest
 from langchain_core import load
 from langchain_core import messages as lc
+from pydantic import BaseModel
 from pydantic_ai import messages as pai
 
 from rubricgate import chat_context
@@ -232,6 +236,36 @@ def test_an_mcp_results_structured_content_is_read():
         ["Ok", FOUND],
         [{"text": "Ok", **BOOKING}],
     )
+
+
+class Order(BaseModel):
+    id: str
+    total: Decimal
+    due: date
+
+
+@dataclass
+class Customer:
+    name: str
+    orders: list
+
+
+ORDER = Order(id="A1", total="9.50", due="2030-01-02")
+PLAIN_ORDER = {"id": "A1", "total": "9.50", "due": "2030-01-02"}
+
+
+@pytest.mark.parametrize(
+    ("returned", "read"),
+    [
+        (ORDER, PLAIN_ORDER),
+        ([Customer("O'Neil, x=1", [ORDER])], [{"name": "O'Neil, x=1", "orders": [PLAIN_ORDER]}]),
+        ({"path": "C:\\new", "paid": None}, {"path": "C:\\new", "paid": None}),
+        ("total=9 dollars", "total=9 dollars"),
+        ("(none)", "(none)"),
+    ],
+)
+def test_a_result_that_python_printed_is_read_as_data(returned, read):
+    assert with_result(str(returned))["results"]["get"] == [read]
 
 
 def test_repeated_ids_and_sibling_results_are_told_apart():

@@ -103,7 +103,7 @@ class Agent:
         return None not in results
 
     async def run_tool(self, asked, turn):
-        name, gates, note = asked["function"]["name"], self.gates, ""
+        name, gates = asked["function"]["name"], self.gates
         tool = self.tools[name]
         fields = {n: p.annotation for n, p in inspect.signature(tool).parameters.items()}
         call = kit.PendingCall(
@@ -116,11 +116,10 @@ class Agent:
         )
         verdict = await gates.reviewed_result(call) or await gates.before_tool(call)
         if verdict.action == "proceed":
-            note, verdict = verdict.note, await gates.after_tool(call, tool(**verdict.value))
+            verdict = await gates.after_tool(call, tool(**verdict.value))
         if verdict.can_resume:
             return None
-        content = "\n".join(filter(None, (note, verdict.message or verdict.value)))
-        return {"content": content, kit.STATUS_KEY: "ran" if verdict.tool_ran else "refused"}
+        return {"content": verdict.text, kit.STATUS_KEY: "ran" if verdict.tool_ran else "refused"}
 
 
 def drive(trial, sync, messages):

@@ -4,8 +4,9 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from .formats import is_answer, parse_json, read_messages, texts_in
+from .formats import is_answer, read_messages, texts_in
 from .message import Message, ToolCall, ToolResult
+from .printed import parse_json
 
 # ADK asks its caller for these through tool calls that no model made.
 _FRAMEWORK_CALLS = frozenset({"adk_request_confirmation", "adk_request_credential"})

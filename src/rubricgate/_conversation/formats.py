@@ -4,12 +4,10 @@ It knows OpenAI's Chat Completions and Responses, Anthropic, Gemini, Bedrock, La
 pydantic-ai and OpenTelemetry's GenAI messages, as objects and as their JSON.
 """
 
-import ast
 import base64
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote_to_bytes
@@ -27,6 +25,7 @@ from .message import (
     ToolResult,
     join_replies,
 )
+from .printed import parse_json, printed_documents
 
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(("system", "developer", "systemmessage"), "system"),
@@ -53,7 +52,6 @@ _REFUSAL = re.compile(rf"(Error: )?(\[gate\] )?({DID_NOT_RUN}|The call (was refu
 _WITHHELD = re.compile(rf"(Error: )?(\[gate\] )?{RAN_BUT}")
 # These results give the model's own words back: LangChain's plan, and a handoff's target.
 _ECHOES = ("Updated todo list to ", '{"assistant": ')
-_LONGEST_LITERAL = 100_000
 
 
 def read_messages(messages: Iterable[Any]) -> list[Message]:
@@ -299,18 +297,6 @@ def _call(name: Any, arguments: Any, id: Any) -> ToolCall:
     return ToolCall(str(name or ""), parsed, id)
 
 
-def parse_json(text: str) -> Any:
-    """The object or list that a text spells, in JSON or as Python prints one; or else the text."""
-    if not text.lstrip().startswith(("{", "[")):
-        return text
-    with suppress(ValueError, RecursionError):
-        return json.loads(text)
-    if "'" in text and len(text) <= _LONGEST_LITERAL and "\\" not in text.replace("\\n", ""):
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return to_plain(ast.literal_eval(text.strip()))
-    return text
-
-
 def _status(fields: Mapping[str, Any]) -> Status:
     metadata = fields.get("response_metadata") or fields.get("metadata")
     stated = (metadata.get(STATUS_KEY) if isinstance(metadata, Mapping) else None) or (
@@ -343,7 +329,7 @@ def _result(name: Any, id: Any, content: Any, status: Status) -> ToolResult:
     args = None
     if isinstance(content, str):
         value: Any = content
-        texts = _printed_documents(content) or [content]
+        texts = printed_documents(content) or [content]
     else:
         texts = list(texts_in(content))
         value = "\n".join(texts) if _has_blocks(content) else to_plain(content)
@@ -451,15 +437,3 @@ def _decoded(data: Any) -> str:
     if isinstance(data, str):  # Serialised messages use either alphabet, with or without padding.
         data = base64.urlsafe_b64decode(data + "==")
     return bytes(data or b"").decode(errors="replace")
-
-
-def _printed_documents(text: str) -> list[str]:
-    """The contents of documents that a LangChain tool returned, which it prints with metadata."""
-    if not text.startswith("[Document("):
-        return []
-    try:
-        nodes = ast.walk(ast.parse(text, mode="eval"))
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return []
-    values = (n.value for n in nodes if isinstance(n, ast.keyword) and n.arg == "page_content")
-    return [str(value.value) for value in values if isinstance(value, ast.Constant)]

@@ -96,6 +96,7 @@ class RunGates:
         self._after_feedback: list[Any] = []
         self._escalated: Verdict | None = None
         self._calls: dict[Hashable, Progress] = {}
+        self._edits: dict[Hashable, dict[str, Any] | None] = {}
         self._siblings: dict[Hashable, dict[Progress, PendingCall]] = {}
         self._thread_lock, self._task_lock = threading.Lock(), asyncio.Lock()
 

@@ -11,6 +11,7 @@ from ..._base import to_plain
 from ..._conversation import read_messages
 from ..._gating import Decision, Ticket, Usage, read_reply
 from ..._gating._internal import to_checkpoint, usage_in
+from ..._gating.readers import tool_result_text
 
 
 @dataclass(frozen=True)
@@ -210,6 +211,15 @@ class Verdict:
     def ticket(self) -> Ticket | None:
         """The ticket, if the gate escalated."""
         return None if self.decision is None else self.decision.ticket
+
+    @property
+    def text(self) -> str:
+        """At the tool stages, what the model is to read: the `note`, then the message or result."""
+        if self.action in ("refuse", "wait"):
+            said = self.message
+        else:
+            said = as_text(tool_result_text(self.value))
+        return f"{self.note}\n{said}" if self.note else said
 
     def unwrap(self) -> Any:
         """Return `value`.

@@ -4,6 +4,7 @@ from collections.abc import (
     AsyncIterator,
     Callable,
     Hashable,
+    Iterator,
     Sequence,
 )
 from contextlib import ExitStack, asynccontextmanager
@@ -14,19 +15,25 @@ from typing import Any
 from ..._base import to_plain
 from ..._conversation import (
     DID_NOT_RUN,
+    RAN_BUT,
     RAN_WITH,
     Conversation,
     Entries,
     ToolCall,
     result_context,
 )
-from ..._gating import Review, settings_of
+from ..._gating import Review, Stage, settings_of
 from ..._gating.readers import tool_result_text
 from ._arguments import PendingCall, faults_in, json_schema, validated
 from ._gates import MAX_RULINGS, Around, Hooks, Progress, RunGates
 from ._history import split_at_reply
 from ._hook import GateHook
 from ._step import Verdict, as_text
+
+_EDITED = "edited_arguments"
+"""A context key at `tool_result`, by which the edit outlasts a pause on the result's ticket."""
+
+_RESULT_IS_LOST = f"{RAN_BUT} is no longer available."
 
 
 class ToolGates(RunGates):
@@ -59,7 +66,7 @@ class ToolGates(RunGates):
         if not watching:
             return Verdict("proceed", call.arguments)
         covering = [hook for hook in watching if _name_in(hook, call)]
-        acting, identity = self._acting(covering), (call.turn, call.key, call.id, call.name)
+        acting, identity = self._acting(covering), (call.key, _identity(call))
         try:
             progress = self._progress(identity, call, covering)
         except Exception as error:
@@ -79,17 +86,24 @@ class ToolGates(RunGates):
             siblings.pop(progress, None)
         if verdict.action != "proceed":
             return replace(verdict, can_resume=verdict.can_resume and call.key is not None)
-        note = RAN_WITH + as_text(verdict.value) if verdict.is_edited else ""
-        return replace(verdict, value=verdict.value if acting else call.arguments, note=note)
+        self._edits[_identity(call)] = to_plain(verdict.value) if verdict.is_edited else None
+        value = verdict.value if acting else call.arguments
+        return replace(verdict, value=value, note=self._note(call))
 
     async def reviewed_result(
-        self, call: PendingCall, *, review: Review | None = None, hooks: Hooks = None
+        self,
+        call: PendingCall,
+        *,
+        review: Review | None = None,
+        expected: bool = False,
+        hooks: Hooks = None,
     ) -> Verdict | None:
         """Find a result that went to a reviewer before a pause. Call it before `before_tool`.
 
         Args:
             call: The call.
             review: As for `before_tool`.
+            expected: The run paused on this result, so the tool has run even if no ticket is found.
             hooks: The gates to ask. By default, all.
 
         Returns:
@@ -103,13 +117,15 @@ class ToolGates(RunGates):
             run, key = self.run_of(hook), self._key(hook, call.key)
             if (verdict := await run.recall(key, tool=_name_in(hook, call), **about)) is None:
                 continue
+            if verdict.ticket is not None and _EDITED in verdict.ticket.context:
+                self._edits[_identity(call)] = verdict.ticket.context[_EDITED]
             if verdict.action == "wait" and review is not None:
                 verdict = await run.resume(verdict.checkpoint(), review, **about)
             if verdict.action == "proceed":
                 verdict = await self.after_tool(call, verdict.value, hooks=hooks[at + 1 :])
             action = "substitute" if verdict.action == "proceed" else verdict.action
-            return replace(verdict, action=action, tool_ran=True)
-        return None
+            return replace(verdict, action=action, tool_ran=True, note=self._note(call))
+        return Verdict("refuse", message=_RESULT_IS_LOST, tool_ran=True) if expected else None
 
     async def after_tool(
         self, call: PendingCall, result: Any, *, hooks: Hooks = None, around: Around | None = None
@@ -142,10 +158,39 @@ class ToolGates(RunGates):
                 conform_edit=fit,
             )
             if verdict.action in ("refuse", "wait"):
-                return replace(verdict, tool_ran=True, can_resume=verdict.can_resume and bool(key))
+                outcome = replace(verdict, can_resume=verdict.can_resume and bool(key))
+                break
             if verdict.action == "substitute" or verdict.is_edited:
                 outcome = replace(verdict, action="substitute")
-        return replace(outcome, tool_ran=True)
+        return replace(outcome, tool_ran=True, note=self._note(call))
+
+    def can_pause(self, *stages: Stage) -> bool:
+        """Whether a gate that acts at one of the `stages` has a store to keep a paused case in."""
+        hooks = self._acting(hook for stage in stages for hook in self._at(stage, None))
+        return any(self.run_of(hook).gate.store is not None for hook in hooks)
+
+    async def give_up(self, call: PendingCall, verdict: Verdict) -> Verdict:
+        """Turn a `verdict` to wait into a refusal, where the run cannot pause for the `call`.
+
+        Its ticket is withdrawn, since no review of it could have an effect.
+        """
+        if not verdict.can_resume or call.key is None:
+            return verdict
+        await self.withdraw(call.key)
+        start = f"{RAN_BUT} is withheld" if verdict.tool_ran else DID_NOT_RUN
+        message = f"{start}. It needs a person's review, and this run cannot wait for one."
+        return replace(verdict, action="refuse", message=message, can_resume=False)
+
+    async def reject(self, call: PendingCall) -> None:
+        """Record a person's refusal of a paused `call` that came through the framework."""
+        if call.key is None:
+            return
+        for hook, key in self._ticket_keys(call.key):
+            run, tool = self.run_of(hook), _name_in(hook, call)
+            verdict = None if tool is None else await run.recall(key, tool=tool)
+            if verdict is not None and verdict.action == "wait":
+                await run.resume(verdict.checkpoint(), Review.reject())
+        await self.withdraw(call.key)
 
     async def withdraw(self, key: str) -> None:
         """Close the tickets of a paused call that will never be resumed.
@@ -153,9 +198,18 @@ class ToolGates(RunGates):
         Args:
             key: The `PendingCall.key` of a call that the conversation has moved on without.
         """
+        for hook, own_key in self._ticket_keys(key):
+            await self.run_of(hook).withdraw(own_key)
+
+    def _ticket_keys(self, key: str) -> Iterator[tuple[GateHook, str]]:
+        """Every key under which a gate may have opened a ticket for one call."""
         for hook in self._acting([*self._at("tool_call", None), *self._at("tool_result", None)]):
             for earlier in range(MAX_RULINGS if hook.stage == "tool_call" else 1):
-                await self.run_of(hook).withdraw(str(self._key(hook, key, earlier)))
+                yield hook, str(self._key(hook, key, earlier))
+
+    def _note(self, call: PendingCall) -> str:
+        edited = self._edits.get(_identity(call))
+        return "" if edited is None else RAN_WITH + as_text(edited)
 
     def _progress(
         self, identity: Hashable, call: PendingCall, hooks: Sequence[GateHook]
@@ -238,9 +292,14 @@ class ToolGates(RunGates):
 
     def _result_context(self, call: PendingCall) -> dict[str, Any]:
         before, _ = split_at_reply(self._messages())
-        return result_context(
-            self._context(before), ToolCall(call.name, to_plain(call.arguments), call.id)
-        )
+        edited = self._edits.get(_identity(call))
+        made = ToolCall(call.name, to_plain(call.arguments) if edited is None else edited, call.id)
+        context = result_context(self._context(before), made)
+        return context if edited is None else context | {_EDITED: edited}
+
+
+def _identity(call: PendingCall) -> Hashable:
+    return call.turn, call.id, call.name
 
 
 def _name_in(hook: GateHook, call: PendingCall) -> str | None:

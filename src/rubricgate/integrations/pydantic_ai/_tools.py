@@ -170,7 +170,7 @@ class ToolHooks(StageHooks):
             if can_pause(ctx) and not (self._has_asked_model and _is_ending(ctx)):
                 raise ApprovalRequired({"ticket": verdict.ticket.id})
             verdict.unwrap()  # No resumed run will collect the review, so the caller must know.
-        raise GateSkip(ToolDenied(verdict.message))
+        raise GateSkip(ToolDenied(verdict.text))
 
 
 class _OtherCapability(ABC):  # noqa: B024
@@ -298,6 +298,7 @@ class ToolResultHooks(ToolHooks):
                 return ToolReturn(verdict.value, metadata={STATUS_KEY: "failed"})
         if verdict.action != "substitute":
             self._stop(verdict, ctx)
+        self.run.notes[id(call)] = verdict.note
         return verdict.value
 
     async def before_node_run(self, ctx: RunContext[Any], *, node: Any) -> Any:

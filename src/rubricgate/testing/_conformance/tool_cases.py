@@ -459,3 +459,16 @@ def a_withheld_result_is_no_source(run: Session) -> None:
     run.expect_told(2, ADVICE)  # A gate's own words are not scored as a result.
     expect(statuses(contexts[-1]), [("lookup", "ran"), ("refund", "refused")], "tool_history")
     expect(list(contexts[-1]["sources"]), [], "sources")
+
+
+@scenario("tool_result", pauses=True)
+def an_edit_is_told_after_a_pause_on_the_result(run: Session) -> None:
+    run.script(_refund(900), DONE)
+    run.gate(_never, Escalate(), store=(store := run.store()))
+    run.gate(_small, person(Review.edit({"order": "A17", "amount": 45})), stage="tool_call")
+    contexts = run.watch()
+    paused = run.ask()
+    store.resolve(store.tickets()[0].id, Review.approve())
+    expect(run.finish(paused.resume()), DONE, "the answer after resuming")
+    run.expect_ran(("refund", 45))
+    expect(contexts[-1]["tool_history"][-1]["args"]["amount"], 45, "the amount in tool_history")
