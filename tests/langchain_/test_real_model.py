@@ -31,7 +31,8 @@ def gate(drafts):
         drafts.append(output)
         return len(drafts) == 2
 
-    return Gate(Rubric([Criterion("second", 1, is_second)]), {1: Accept(), 0: Retry(1)})
+    rubric = Rubric([Criterion("second", 1, is_second)])
+    return Gate(rubric, {1: Accept(), 0: Retry(1)}, accept_truncated=True)
 
 
 WAYS = {
