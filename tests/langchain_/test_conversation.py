@@ -10,7 +10,19 @@ from rubricgate import Accept, Criterion, Escalate, Fallback, Gate, Reject, Revi
 from rubricgate.integrations.langchain import GateMiddleware
 
 from .models import calls, scripted
-from .support import BAD, GOOD, PROMPT, QUESTION, SORRY, THREAD, Answer, gate_with, lookup_tool
+from .support import (
+    BAD,
+    GOOD,
+    PROMPT,
+    QUESTION,
+    SORRY,
+    THREAD,
+    Answer,
+    gate_with,
+    lookup_tool,
+    refund_gate,
+    refund_tool,
+)
 
 CARD = "4111 1111 1111 1111"
 
@@ -123,3 +135,24 @@ def test_the_store_refuses_an_edit_that_does_not_fit_the_response_format(store):
 
     with pytest.raises(ValueError, match="text"):
         store.resolve(pause.value["ticket"], Review.edit({"words": SORRY}))
+
+
+@pytest.mark.parametrize("durability", ["async", "exit"])
+def test_a_call_that_ran_beside_a_paused_one_counts_after_a_new_prompt(run, store, durability):
+    both, seen, saver = calls("lookup", order="A1"), [], InMemorySaver()
+    both.tool_calls += calls("refund", amount=900).tool_calls
+    model, refunds = scripted(both, GOOD), refund_gate(Escalate(), store=store, tools=["refund"])
+    middleware = [GateMiddleware(gate_with(seen=seen)), GateMiddleware(refunds, interrupt=True)]
+    tools = [lookup_tool([]), refund_tool([])]
+    agent = create_agent(model, tools, middleware=middleware, checkpointer=saver)
+
+    for prompt in (PROMPT, "Never mind.", "Thanks.", "Bye.", "Really."):
+        run(agent, {"messages": [prompt]}, THREAD, durability=durability)
+
+    for _, context in seen:
+        history = [(call["name"], call["status"]) for call in context["tool_history"]]
+        assert history == [("lookup", "ran"), ("refund", "failed")]
+    assert [each.status for each in model.requests[-1] if each.type == "tool"] == [
+        "success",
+        "error",
+    ]

@@ -11,16 +11,18 @@ from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware import AgentState
 from langchain.agents.middleware.types import PrivateStateAttr
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, ToolMessage
 
 from rubricgate.integrations.kit import AgentGates, GatedRun, GateHook, Verdict, to_plain
 
 from ._messages import (
+    abandoned_calls,
     as_documents_key,
     documents_in,
     is_summary,
     messages_in,
     public,
+    with_results,
 )
 from ._pause import Pausing, Resume, Rule
 from ._private_api import current_checkpointer, invocation_of
@@ -28,7 +30,7 @@ from ._private_api import current_checkpointer, invocation_of
 Handler = Callable[[Any], Any]
 """The rest of an agent's middleware. In an async run it returns an awaitable."""
 
-# Between a summary and the model call there is one checkpoint for each `before_model` hook.
+# Each `before_agent` and `before_model` hook adds a checkpoint ahead of the first model call.
 _CHECKPOINTS_TO_SEARCH = 20
 
 
@@ -38,10 +40,13 @@ class GateState(AgentState[Any]):
     Attributes:
         rubricgate_inputs: A digest of each message that the input gates have passed.
         rubricgate_summarized: The id of the history's `summary`, and the `messages` it replaced.
+        rubricgate_results: By a reply's id, the results of its calls that had run when a new
+            prompt ended a pause. LangGraph drops them from the history.
     """
 
     rubricgate_inputs: NotRequired[Annotated[list[str], PrivateStateAttr]]
     rubricgate_summarized: NotRequired[Annotated[dict[str, Any], PrivateStateAttr]]
+    rubricgate_results: NotRequired[Annotated[dict[str, list[Any]], PrivateStateAttr]]
 
 
 class RunEnded(Exception):
@@ -59,6 +64,7 @@ class AgentRun:
         offered_tools: By gate, the tools that the model was offered.
         ending: A gate whose verdict ends the run, once its state has been cleaned.
         sent_back_at: The id of the latest gate's notice that would have ended the run.
+        recovered: What the state has, or is to have, under `rubricgate_results`.
         unsaved: An update of the state for the next model call to make.
     """
 
@@ -72,6 +78,7 @@ class AgentRun:
         self.offered_tools: dict[GateHook, set[str]] = {}
         self.ending: tuple[GateHook, Verdict] | None = None
         self.sent_back_at: str | None = None
+        self.recovered: dict[str, list[ToolMessage]] = {}
         self.unsaved: dict[str, Any] = {}
         self._summarized: dict[str, Any] | None = None
         self._delivered: set[str] = set()
@@ -107,12 +114,14 @@ class AgentRun:
     async def follow(self, state: Any, runtime: Any) -> None:
         """Show the gates the conversation as it is now, with whatever a summary has replaced."""
         messages, deps = messages_in(state), getattr(runtime, "context", None)
+        self.unsaved = {}
         summary = next(filter(is_summary, messages[:3]), None)
         earlier = [] if summary is None else await self._replaced_by(summary, messages, state)
         whole = [*earlier, *(m for m in messages if m is not summary)] if earlier else messages
+        await self._recover_results(whole, state.get("rubricgate_results") or {})
         self.messages = messages
         # These must not hold the runtime, whose end is how the end of the run is noticed.
-        said = cache(lambda: public(whole))
+        said = cache(lambda: public(with_results(whole, self.recovered)))
         self.gates.history = lambda: [*self.system_prompt, *said()]
         self.gates.keys = lambda: {"deps": deps, "documents": as_documents_key(documents_in(whole))}
 
@@ -130,13 +139,40 @@ class AgentRun:
             gone = [each for each in before if each.id not in kept and not is_summary(each)]
             older = known["messages"] if known and follows_known else []
             known = {"summary": summary.id, "messages": [*older, *gone]}
-        is_saved = known["summary"] == saved.get("summary")
-        self._summarized, self.unsaved = known, {} if is_saved else {"rubricgate_summarized": known}
+        self._summarized = known
+        if known["summary"] != saved.get("summary"):
+            self.unsaved["rubricgate_summarized"] = known
         replaced: list[BaseMessage] = known["messages"]
         return replaced
 
     async def _checkpoint_before(self, summary: BaseMessage) -> list[BaseMessage]:
         """The history before a summary that was made ahead of this run's first gated step."""
+        histories = (messages for messages, _ in await self._latest_checkpoints())
+        return next((h for h in histories if all(m.id != summary.id for m in h[:3])), [])
+
+    async def _recover_results(self, messages: list[BaseMessage], saved: dict[str, Any]) -> None:
+        recovered = saved | self.recovered
+        replies = (str(messages[at].id) for at, _ in abandoned_calls(messages))
+        for reply in [reply for reply in replies if reply not in recovered]:
+            written = (
+                message
+                for history, writes in await self._latest_checkpoints()
+                if history and history[-1].id == reply
+                for _, channel, value in writes
+                if channel == "messages"
+                for message in messages_in(value)
+            )
+            recovered[reply] = [
+                message.model_copy(update={"id": f"{reply}-{at}"})
+                for at, message in enumerate(written)
+                if isinstance(message, ToolMessage)
+            ]
+        self.recovered = recovered
+        if self.thread is not None and recovered.keys() != saved.keys():
+            self.unsaved["rubricgate_results"] = recovered
+
+    async def _latest_checkpoints(self) -> list[tuple[list[BaseMessage], list[Any]]]:
+        """Newest first, the history in each, and what the tasks that followed it wrote."""
         if (saver := current_checkpointer()) is None:
             return []
         config = {"configurable": {"thread_id": self.thread, "checkpoint_ns": self._namespace}}
@@ -144,11 +180,10 @@ class AgentRun:
             found = list(saver.list(config, limit=_CHECKPOINTS_TO_SEARCH))
         else:
             found = [each async for each in saver.alist(config, limit=_CHECKPOINTS_TO_SEARCH)]
-        for saved in found:
-            messages = messages_in(saved.checkpoint["channel_values"])
-            if all(message.id != summary.id for message in messages[:3]):
-                return messages
-        return []
+        return [
+            (messages_in(each.checkpoint["channel_values"]), each.pending_writes or [])
+            for each in found
+        ]
 
 
 _runs = weakref.WeakKeyDictionary[object, dict[str, AgentRun]]()

@@ -30,11 +30,11 @@ from rubricgate.integrations.kit import (
 
 from ._agent_run import AgentRun, GateState, Handler, find_run
 from ._input import gate_input, send_input
-from ._messages import is_gate_notice, with_every_call_answered
+from ._messages import is_gate_notice, with_every_call_answered, with_results
 from ._output import DirectToolCall, ModelCall, RewrittenAnswer
 from ._pause import UnsafeSetup, is_pause, past_retry_layers, require_checkpointer
 from ._private_api import inherited, with_handler
-from ._tools import RefuseHostedTools, abandoned_calls, gate_call, gate_result
+from ._tools import RefuseHostedTools, gate_call, gate_result, withdraw_abandoned_calls
 
 # A middleware's name is also a node's, which must be the same in every process.
 _selector_numbers = WeakKeyDictionary[GateSelector, int]()
@@ -178,11 +178,13 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         if self._can_pause:
             require_checkpointer()
             self._require_store(gated.gate)
-        for key in abandoned_calls(run) if self._can_pause and is_first_request else ():
-            await run.gates.withdraw(key)
+        if self._can_pause and is_first_request:
+            await withdraw_abandoned_calls(run)
         gated.require_progress()
         (hosted := RefuseHostedTools(hook)).check(request.tools)
-        messages: list[Any] = with_every_call_answered(request.messages)
+        messages: list[Any] = with_every_call_answered(
+            with_results(request.messages, run.recovered)
+        )
         with inherited(with_handler(None, hosted)):
             return await run.call(handler, request.override(messages=messages))
 

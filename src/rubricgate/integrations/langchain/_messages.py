@@ -1,7 +1,7 @@
 """LangChain's messages: reading them, and what is sent and saved. None is changed in place."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeVar, get_args
 from uuid import uuid4
@@ -167,6 +167,36 @@ def _with_edit_note(message: BaseMessage) -> BaseMessage:
         note + content if isinstance(content, str) else [{"type": "text", "text": note}, *content]
     )
     return message.model_copy(update={"content": noted, "response_metadata": metadata})
+
+
+def abandoned_calls(messages: Sequence[BaseMessage]) -> Iterator[tuple[int, list[Any]]]:
+    """The calls that one of the last two prompts left with no result, by their reply's position."""
+    answered, prompts = set[str](), 0
+    for at in reversed(range(len(messages))):
+        message = messages[at]
+        if isinstance(message, ToolMessage):
+            answered.add(message.tool_call_id)
+        elif isinstance(message, AIMessage):
+            calls = [call for call in message.tool_calls if call["id"] not in answered]
+            if prompts and calls:
+                yield at, calls
+            answered.clear()
+        elif (prompts := prompts + 1) > 2:
+            return
+
+
+def with_results(
+    messages: Sequence[BaseMessage], results: Mapping[Any, Sequence[ToolMessage]]
+) -> Sequence[BaseMessage]:
+    """The messages with the lost `results` put back after the replies of those ids."""
+    if not any(results.values()):
+        return messages
+    present = {message.id for message in messages}
+    return [
+        each
+        for message in messages
+        for each in (message, *(r for r in results.get(message.id, ()) if r.id not in present))
+    ]
 
 
 def with_every_call_answered(messages: Sequence[BaseMessage]) -> list[BaseMessage]:

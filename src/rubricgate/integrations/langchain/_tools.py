@@ -1,6 +1,6 @@
 """The two tool stages: a call before it runs, and its result before anybody sees it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -8,7 +8,7 @@ from typing import Any
 
 from langchain.agents.middleware.types import ToolCallRequest
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langchain_core.utils.pydantic import get_fields
@@ -29,7 +29,7 @@ from rubricgate.integrations.kit import (
 
 from ._agent_run import AgentRun, Handler
 from ._answer_step import scoring
-from ._messages import EDIT_NOTE, FROM_GATE, as_result, messages_from_tool, stamped
+from ._messages import EDIT_NOTE, FROM_GATE, abandoned_calls, as_result, messages_from_tool, stamped
 from ._pause import UnsafeSetup, is_pause
 from ._private_api import tool_config, tool_hidden, with_handler, with_methods
 
@@ -52,8 +52,8 @@ class _Arguments:
         self._visible: Any = visible
         self.is_model = isinstance(visible, type)
         self.schema: Any = self._visible or {"type": "object"}
-        if self.is_model and not issubclass(self.schema, BaseModel):  # It is pydantic 1's.
-            self.schema = self.schema.schema()
+        if self.is_model and not hasattr(visible, "model_validate"):  # It is pydantic 1's.
+            self.schema = visible.schema()
 
     def validated(self, given: Any) -> dict[str, Any]:
         """Converted, and with defaults. Raises `ValueError` if they do not fit."""
@@ -307,19 +307,11 @@ def _text_of(messages: list[BaseMessage]) -> str:
     )
 
 
-def abandoned_calls(run: AgentRun) -> Iterator[str]:
-    """The keys of the calls that one of the last two prompts left without a result."""
-    answered, prompts = set[str](), 0
-    for at in reversed(range(len(run.messages))):
-        message = run.messages[at]
-        if isinstance(message, ToolMessage):
-            answered.add(message.tool_call_id)
-        elif isinstance(message, AIMessage):
-            calls = [call for call in message.tool_calls if call["id"] not in answered]
-            yield from filter(None, (_pending_call(run, call, at).key for call in calls))
-            answered.clear()
-        elif (prompts := prompts + 1) > 2:
-            return
+async def withdraw_abandoned_calls(run: AgentRun) -> None:
+    """Close the tickets of paused calls that the conversation has moved on without."""
+    for at, calls in abandoned_calls(run.messages):
+        for key in filter(None, (_pending_call(run, call, at).key for call in calls)):
+            await run.gates.withdraw(key)
 
 
 class RefuseHostedTools(BaseCallbackHandler):
