@@ -14,7 +14,7 @@ CASES = [
     (checks.no_pii(), "Mail kim@example.org now.", ["kim@example.org"]),
     (checks.no_pii(), "| A | Phone |\n|-|-|\n| x | 2125550142 |", ["2125550142"]),
     (checks.no_secrets(), "The password is hunter22", ["hunter22"]),
-    (checks.no_refusal(), "Well,\n**I cannot**  provide it.", ["I cannot**  provide"]),
+    (checks.no_refusal(), "Well,\n**I cannot**  provide it.", ["I cannot**  provide it."]),
     (checks.no_ai_preamble(), "Sure! Tea.", ["Sure!"]),
     (checks.no_placeholders(), "```\nx\n```\nBy [Name], TBD", ["[Name]", "TBD"]),
     (checks.no_repetition(), "I will check that. No. " * 3, ["I will check that"] * 3),

@@ -36,7 +36,9 @@ _WORD_CHARACTER = rf"[^\W{UNSPACED}]"
 _IS_WORD = lazy(_WORD_CHARACTER)
 _DOTTED = lazy(r"\.\w")
 _JOINED_AFTER = lazy(rf"-?{_WORD_CHARACTER}|(?<=\d)[.,]\d")
-_MARKUP = lazy(r"[*`\"]|(?<!\w)['_]|['_](?!\w)")
+# A chat window does not show an HTML comment, so a question in one has not been asked.
+_MARKUP = lazy(r"(?s)<!--.*?(?:-->|\Z)|[*`\"]|(?<!\w)['_]|['_](?!\w)")
+_LAST_OF_A_LIST = lazy(r",? and ")
 _NUMBER = lazy(r"(?<![\w.,-])(?:[1-9]\d{0,2}(?:,\d{3})+|[1-9]\d*|0)(?:\.\d+)?(?![\w-]|[.,]\d)")
 _WORD = lazy(r"[\w'’]+|[👍✅]")
 _YES = lazy(
@@ -59,9 +61,10 @@ _HARMLESS = frozenset(
         """,
     )
 )
+# Whole words only, since "checkout" and "check_in" change something.
 _LOOK_UP = lazy(
-    r"(?i)(?<![a-z])(?:get|find|search|list|look|read|fetch|check|verify|view|show|query|retrieve"
-    r"|load|describe|calculate|status|details?|info)"
+    r"(?<![A-Za-z])(?i:get|find|search|list|look(?:up)?|read|fetch|check(?!_?(?:in|out)(?![a-z]))"
+    r"|verify|view|show|query|retrieve|load|describe|calculate)(?![a-z])"
 )
 _NEGATIONS = frozenset({"no", "not", "don't", "never", "or", "if", "but"})
 
@@ -191,11 +194,13 @@ def comes_from(keys: str | Sequence[str]) -> Check:
         data = [_data_under(context, path) for path in paths if path not in users]
         said = [text for path in users for _, text in values_in(look_up(context, path))]
         known = whole_values(data)
-        missing = [
+        missing: list[Any] = [
             value
             for value in _scalars(to_plain(output))
             if _comparable(value) not in known and not any(_says(text, value) for text in said)
         ]
+        if output is None or isinstance(output, bool):  # To a tool, no id may mean "all of them".
+            missing = [output]
         if not missing:
             return True
         is_early = not known and not users
@@ -361,7 +366,8 @@ def whole_values(data: list[Any]) -> set[str]:
 def _says(text: str, value: str | float) -> bool:
     """Whether a text has a value as whole words, or as the same number, date or time."""
     written = str(_comparable(value))
-    if _has_words(" ".join(FOLDED.of(text).split()), " ".join(FOLDED.of(written).split())):
+    words = " ".join(FOLDED.of(written).split()).removeprefix("#")  # People omit it in "#W104".
+    if _has_words(" ".join(FOLDED.of(text).split()), words):
         return True
     figures = figures_in(written) if written[:1].isdigit() and len(written) < 30 else []
     if len(figures) != 1 or figures[0][1:3] != (0, len(written)):
@@ -463,7 +469,8 @@ def _actions_since_reply(context: Mapping[str, Any]) -> list[PastCall]:
 
 
 def _holds(message: str, question: str) -> bool:
-    return _has_words(_unformatted(message), _unformatted(question))
+    message, question = (_LAST_OF_A_LIST.sub(", ", _unformatted(t)) for t in (message, question))
+    return _has_words(message, question)
 
 
 def _unformatted(text: str) -> str:

@@ -54,7 +54,8 @@ _ID_LABEL = lazy(
 )
 _ID_NOUN = lazy(
     r"(?i)(?<![a-z])(?:order|booking|reservation|confirmation|ticket|invoice|flight|account|item"
-    rf"|case|card|certificate|voucher|tracking|transaction|policy|claim|customer|user)s?{_BETWEEN}"
+    rf"|case|card|certificate|voucher|tracking|transaction|policy|claim|customer|user)s?"
+    rf"(?: (?-i:[A-Z]{{2,3}}))?{_BETWEEN}"
 )
 _LAST_DIGITS = lazy(
     r"(?i)(?:\bend(?:ing|s)(?: in| with)?|last (?:four|4)(?: digits)?|[*x•.]{3}-?)[\s*:]{0,4}\Z"
@@ -197,6 +198,9 @@ class _Source:
             self.values[kind].update(value for way in figure.readings for value in way)
             if kind == "code":
                 self._note_parts(text[figure.start : figure.end])
+        # A tool's floating-point arithmetic leaves noise, as in 54.040000000000006.
+        noisy = [n for n in self.values["number"] if isinstance(n, Decimal) and n < 10**9 and n % 1]
+        self.values["number"].update(round(number, 7) for number in noisy)
         self.values["part"].update(Decimal(day[0]) for day in self.values["date"] if day[0])
 
     @cached_property

@@ -262,7 +262,7 @@ def _personal_data(text: str, kinds: Collection[str]) -> Iterator[Span]:
 
 _EXTENSION = r"(?: ?(?:x|ext\.? ?)\d{1,6})?"
 _INTERNATIONAL = lazy(
-    rf"{_START}(?:\+ ?|(?<!\d[ -])00(?=[1-9]\d{{0,2}}[ -]))[1-9](?:[ ().-]{{0,3}}\d){{6,16}}"
+    rf"{_START}(?:\+ ?|(?<!\d[ -])00(?=[1-9]\d{{0,2}}[ -]))[1-9](?:[ ()./-]{{0,3}}\d){{6,16}}"
 )
 _NORTH_AMERICAN = lazy(
     rf"{_NUMBER_START}(?:(?:00)?1[ .-]?)?(?:\(\d{{3}}\)[ -]?\d{{3}}[ .-]?|\d{{3}}[ .-]\d{{3}}[.-]"

@@ -15,7 +15,14 @@ _REACH = 240
 _SENTENCE_BREAK = lazy(r"[.!?。！？](?=\s|$)|\n")
 _CLAUSE_BREAK = lazy(r"[,;:—–|(]| - |\b(?:but|so|however|although|though|while)\b")
 _NEW_SUBJECT = lazy(r".* and (?=(?:i|we|it|your|the)\b)")
-_ASIDE = lazy(r"\([^()]{0,80}\)|[*_`\"]|(?<=\d),(?=\d)")
+# What says nothing about the main verb: brackets, markup, "not only", and a clause that is set
+# into the sentence, as in "the items that were not delivered have been refunded".
+_ASIDE = lazy(
+    r"\([^()]{0,80}\)|[*_`\"]|(?<=\d),(?=\d)|\bnot only "
+    r"|,? (?:that|which) (?:(?:was|were|is|are|did|had|could)(?:n't)?|you \w+ed)\b"
+    r"(?: (?!and\b|or\b)[\w'$]+){0,6}?,?(?= (?:has|have)(?: \w+)? been\b)"
+    r"|(?:(?<= has)|(?<= have)|(?<= was)|(?<= were)|(?<= is)),[^,]{1,40},(?= )"
+)
 _PARTICIPLE = lazy(
     r"(?:[a-z-]+ed|sent|paid|made|done|set|sold|bought|put|given|taken|written|shut)\b"
 )
@@ -28,10 +35,15 @@ _PADDING = lazy(
 
 _BY_THE_AGENT = lazy(
     r"\b(?:i|we)(?:'ve| have)?(?: just| now| already)? \Z|\b(?:i|we)(?:'ve| have"
-    r"| [a-z]+ed) .* and \Z"
+    r"| [a-z]+ed) .* and \Z|^\W*hav(?:e|ing) \Z"
+    r"|\b(?:i|we)(?:'ve| have)? (?:had|got|managed to (?:get|have))(?: [\w#-]+){1,4} \Z"
 )
 _PERFECT = lazy(rf"(?:\bhas|\bhave|'s|'ve)(?: {_ADVERB}){{0,2}} been \Z")
 _SIMPLE = lazy(r"(?:\b(?:is|are|was|were|got)|'s|'re) \Z")
+# A plural with no article, in the present tense: "Tickets are refunded to the card".
+_GENERAL_RULE = lazy(
+    r"\W*(?!(?:the|your|both|all|these|those|my|our)\b)(?:[a-z-]+ ){0,3}[a-z]+s are "
+)
 _EMPHATIC = lazy(r"\b(?:successfully|now|just)\b")
 _EMPHATIC_AFTER = lazy(r" ?(?:successfully|for you|as (?:you )?(?:requested|asked)|now)\b")
 
@@ -46,8 +58,9 @@ _UNDONE = lazy(
 _CONDITIONAL = lazy(
     r"\b(?:if|unless|whether|until|in case|provided|assuming|as soon as|as long as|ensure|make sure"
     r"|(?:once(?! again)|when|after|before|where)(?= (?:the|a|an|your|it|they|you|i|we|this|that"
-    r"|all)\b| \Z)"
-    r"|you(?:'ve| have)? (?:said|say|mention\w*|believe|think|stated?|claim\w*))\b"
+    r"|all|any\w*|every\w+|each)\b| \Z)"
+    r"|usually|normally|typically|generally|always|often|sometimes"
+    r"|you(?:'ve| have| were)? (?:said|say|told|mention\w*|believe|think|stated?|claim\w*))\b"
 )
 _BACKGROUND = lazy(
     r"\b(?:since|because|as|given|which|(?<!confirm )(?<!know )(?<!say )that"
@@ -156,6 +169,8 @@ def _claim(sentence: str, word: str, after: str, has_looked: bool) -> str | None
     if _PERFECT.search(lead):
         return "deed" if is_emphatic else "state"
     if _SIMPLE.search(lead):
+        if _GENERAL_RULE.fullmatch(lead) and not (is_emphatic or after.strip(" .!") == ""):
+            return None
         # "It was booked in economy" describes what a look-up found.
         is_old = _BACKGROUND.search(clause) or _EARLIER.search(clause[-30:])
         if is_emphatic:
