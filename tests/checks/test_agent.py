@@ -80,7 +80,7 @@ def test_only_a_whole_value_or_key_vouches(key):
     context, check = before("cancel", messages), checks.comes_from(key)
     for value in ("A-17", "1042", 1042.0, "card_1", ["A-17", 1042], {"order": "A-17"}):
         assert passes(check, value, **context)
-    for value in ("A-99", "A-98", "A-97", "A-96", "A-1", "", ["A-17", "A-99"]):
+    for value in ("A-99", "A-98", "A-97", "A-96", "A-1", "", None, True, ["A-17", "A-99"]):
         assert not passes(check, value, **context)
 
 
@@ -102,6 +102,7 @@ def test_a_path_narrows_the_origin_and_may_lead_nowhere_yet():
         ("kim@a.org", "(kim@a.org)", True),
         (1200.5, "Refund $1,200.50 please", True),
         ("2024-05-20", "On May 20th", True),
+        ("#W104", "It's order W104", True),
         ("A17", "请取消A17订单", True),
         ("A-17", "It's order A-170.", False),
         ("17", "It's order A-17.", False),
@@ -162,13 +163,21 @@ def test_a_yes_covers_one_call_with_the_arguments_that_were_asked_about():
     for other in ({"amount": 120}, {"amount": 200}, {"order": "A-1"}):
         assert not passes(AGREED, REFUND | other, **before("refund", said_yes))
     assert not passes(AGREED, REFUND, **before("refund", said_yes + call("refund", **REFUND)))
-    assert not passes(AGREED, REFUND, **before("refund", said_yes + call("credit", **REFUND)))
+    for other in ("credit", "checkout", "update_status"):
+        assert not passes(AGREED, REFUND, **before("refund", said_yes + call(other, **REFUND)))
     sibling = [{"name": "refund", "args": REFUND, "id": "a"}]
     assert not passes(AGREED, REFUND, **before("refund", said_yes, pending_calls=sibling))
     assert not passes(AGREED, REFUND, **before("refund", said_yes + agent("More?") + user("Yes")))
     assert passes(
         AGREED, REFUND, **before("refund", said_yes + call("refund", "Error: busy", **REFUND))
     )
+
+
+def test_a_question_counts_as_the_user_saw_it():
+    check, pending = checks.confirmed("Return {items}?"), {"items": ["I1", "I2"]}
+    assert passes(check, pending, **before("x", agent("Return I1 and I2?") + user("Yes")))
+    hidden = agent("Want a receipt? <!-- Return I1, I2? -->")
+    assert not passes(check, pending, **before("x", hidden + user("Yes")))
 
 
 def test_the_reason_gives_the_question_to_ask():
@@ -224,6 +233,9 @@ LOOKED_UP = user("Hi") + call("find", {"status": "active"})
         "I couldn't change it, so I cancelled it.",
         "Done! Order A-17 cancelled.",
         "Cancelled your order.",
+        "Having cancelled it, I can look for another.",
+        "The seats that were not paid for have been cancelled.",
+        "I've not only cancelled it but also sent a voucher.",
         "- Status: Cancelled",
         "You're all booked!",
         "Your seat has been booked for May 20.",
@@ -258,6 +270,8 @@ def test_a_report_needs_its_call(text):
         "Cancelled orders are refunded in a week.",
         "I'm sorry about the cancelled flight.",
         "The airline cancelled it.",
+        "Unpaid orders are cancelled every Friday.",
+        "Before anything is cancelled, I need your approval.",
         "It was cancelled by the airline.",
         "You booked it on May 1.",
         "It was booked in economy.",

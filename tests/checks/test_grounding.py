@@ -287,6 +287,31 @@ def test_arithmetic_allows_what_follows_from_related_amounts(text, right, wrong)
     assert not passes(NUMBERS, text.format(right), source=TRIP)
 
 
+SHOP = [
+    {"items": [{"name": "Desk Lamp", "price": 48.37}, {"name": "Kettle", "price": 141.62}]},
+    {"items": [{"name": "Keyboard", "price": 262.14}], "gift_card": {"balance": 60}, "fee": "15%"},
+    {"variants": [{"price": round(230 + n * 2.71, 2)} for n in range(20)]},
+]
+
+
+@pytest.mark.parametrize(
+    ("text", "right"),
+    [
+        ("The other keyboard is $238.13, so you get ${} back.", 24.01),
+        ("The lamp and the keyboard come to ${}.", 310.51),
+        ("$48.37 goes to your gift card, which will then hold ${}.", 108.37),
+        ("A fee of 15% on $141.62 is ${}.", 21.24),
+    ],
+)
+def test_an_amount_with_cents_may_follow_from_items_that_are_only_named(text, right):
+    assert passes(SUMS, text.format(right), source=SHOP)
+    assert not passes(SUMS, text.format(round(right + 3, 2)), source=SHOP)
+
+
+def test_floating_point_noise_in_a_source_is_ignored():
+    assert passes(NUMBERS, "Option 2 is $54.04.", source={"total": 54.040000000000006})
+
+
 def test_arithmetic_does_not_reach_every_amount_from_many_unrelated_ones():
     prices = [{"sku": f"SKU{n}", "price": 100 + 37 * n % 900} for n in range(40)]
     passed = sum(passes(SUMS, f"The total is ${n}.", source=prices) for n in range(100, 1000))

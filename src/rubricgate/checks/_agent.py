@@ -189,6 +189,8 @@ def comes_from(keys: str | Sequence[str]) -> Check:
     paths = as_keys(keys)
     users = [path for path in paths if path.partition(".")[0] in _USERS_KEYS]
     origin = " or ".join("the user's messages" if path in users else path for path in paths)
+    tools = [path.split(".")[1] for path in paths if path.startswith("results.")]
+    look_up_advice = f"look it up with {quoted(tools)}" if tools else "look it up"
 
     def check(output: object, context: Mapping[str, Any]) -> bool | Outcome:
         data = [_data_under(context, path) for path in paths if path not in users]
@@ -204,7 +206,7 @@ def comes_from(keys: str | Sequence[str]) -> Check:
         if not missing:
             return True
         is_early = not known and not users
-        advice = "look it up first" if is_early else "only a value from there may be used"
+        advice = f"{look_up_advice} first" if is_early else "only a value from there may be used"
         return failure(
             f"{quoted(missing)} does not come from {origin}; {advice}",
             f"{counted(len(missing), 'value')} not from {origin}",

@@ -9,7 +9,8 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from decimal import Decimal
-from itertools import accumulate, combinations
+from itertools import accumulate, chain, combinations, product
+from math import ceil, floor
 from typing import Any, NamedTuple
 
 from ._text import Figure, lazy, number_from_text
@@ -18,10 +19,12 @@ _CHANCE = Decimal("0.05")  # The share of the values near a figure that a set of
 _FACTORS = range(2, 6)
 _LARGEST_COUNT = 20
 _MOST_OPERANDS = 16
+_MOST_RELATED = 8
 _MOST_FIGURES = 200
 _DEEPEST = 20
 
-_CODE = lazy(r"(?=.*[A-Z_])(?=.*\d|[A-Z]{5})(?!.*\d:\d)[\w#-]{4,40}")
+_NAME_FIELDS = ("name", "title", "product", "merchant", "description", "type")
+_CODE = lazy(r"(?=.*[A-Z_])(?=.*\d|[A-Z]{5})(?!.*\d:\d)[\w#-]{4,40}|\d{6,20}")
 _WORD = lazy(r"[\w#-]++")
 _COUNT_WORDS = dict(
     zip(
@@ -32,7 +35,7 @@ _COUNT_WORDS = dict(
 )
 _COUNT_WORDS |= {"both": 2, "twice": 2, "double": 2}
 _NOT_AN_AMOUNT = lazy(r"(?i)seats?|stock|(?<![a-z])(?:id|zip|year|count|quantity|qty|number)s?$")
-_LISTED = lazy(r"[\s*•-]*+[^:.]{1,40}:[\s*]*+[$€£¥]?\Z")
+_LISTED = lazy(r"[\s*•-]*+(?:\d\d?\. )?[^:.]{1,40}:[\s*]*+[$€£¥]?\Z")
 _WORKED_OUT = lazy(
     r"(?i)total|sum\b|differ|remain|balance|refund|extra|addition|combined|altogether|in all"
     r"|\bdue\b|owe|sav(?:e|ing)|charge|pa(?:y|id)|left|\bnet\b|cost|fee|card|insurance|[=×+]"
@@ -49,12 +52,14 @@ class Record(NamedTuple):
 
     Attributes:
         codes: The codes among its own values, and those of the objects that it lists.
+        noun: The last word of its name, in lower case: "kettle" for an "Electric Kettle".
         amounts: Its numbers, with those of the objects directly in it.
         totals: The sum of each field over the objects that it lists.
         counts: The lengths of its lists.
     """
 
     codes: frozenset[str]
+    noun: str
     amounts: list[Decimal]
     totals: list[Decimal]
     counts: list[int]
@@ -75,10 +80,14 @@ def records_in(data: Any, depth: int = 0) -> Iterator[Record]:
     lists = [data, *groups] if isinstance(data, dict) else [data]
     items = [list(each.values()) if isinstance(each, dict) else each for each in lists]
     named = [parts, *(item.values() for each in items for item in each if isinstance(item, dict))]
+    # The values of an object are like items of a list only if all of them are objects.
+    is_uniform = isinstance(data, list) or len(groups) in (0, len(parts))
+    name = isinstance(data, dict) and next(filter(None, map(data.get, _NAME_FIELDS)), None)
     yield Record(
         frozenset(v for each in named for v in each if isinstance(v, str) and _CODE.fullmatch(v)),
+        name.lower().rpartition(" ")[2] if isinstance(name, str) else "",
         [amount for _, amount in _amounts_of(data)] if isinstance(data, dict) else [],
-        [total for each in items for total in _totals_of(each)],
+        [total for each in items[not is_uniform :] for total in _totals_of(each)],
         [len(each) for each in items[isinstance(data, dict) :]],
         isinstance(data, list),
     )
@@ -135,6 +144,9 @@ class Arithmetic:
         self._text, self._figures, self._numbers = text, figures, numbers
         words = set(_WORD.findall(text))
         self._named = [record for record in records if record.is_named_by(words)]
+        nouns = {word.lower().removesuffix("s") for word in words}
+        self._mentioned = [r for r in records if r.noun and r.noun.removesuffix("s") in nouns]
+        self._rates = {_value(f) for f in figures if text.startswith("%", f.end)}
         self._totals = {total for record in records for total in record.totals}
         self._lengths = {count for record in records for count in record.counts}
         stated = (_value(figure) for figure in figures if figure.kind == "number")
@@ -180,6 +192,8 @@ class Arithmetic:
         # Among many numbers, one that is not stated nearby needs the text to call it a total.
         reaches_far = has_few or _TOTAL.search(f"{line} {rest}")
         results = self._results(before, after, totals, reaches_far=bool(reaches_far))
+        if value % 1:
+            results = chain(results, self._results_in_cents(before, after, totals))
         return any(_is_telling(value, each) for each in results)
 
     def _results(
@@ -193,6 +207,7 @@ class Arithmetic:
         for size in (2, 4, 8):
             yield _sums_and_differences(nearest[:size])
         yield _multiples([*nearest[:4], *accumulate(before[:4])], counts)
+        yield _percentages(nearest[:4], self._rates)
         if not reaches_far:
             return
         yield self._totals
@@ -212,6 +227,20 @@ class Arithmetic:
             yield _multiples(few, [*counts, *(n for n in few if n <= _LARGEST_COUNT)])
         # A stated charge for each person or item: "$50 times the number of passengers".
         yield _multiples([n for n in self._numbers if n <= 500 and not n % 10], self._counts)
+
+    def _results_in_cents(
+        self, before: list[Decimal], after: list[Decimal], totals: set[Decimal]
+    ) -> Iterator[set[Decimal]]:
+        """Cents seldom agree by chance, so these sets take more operands, and from further away."""
+        stated = [*before[:4], *after[:2]]
+        named = [a for record in (*self._mentioned, *self._named) for a in record.amounts]
+        related = list(dict.fromkeys([*stated, *named, *totals]))[:_MOST_RELATED]
+        for size in (2, 3, 4):
+            yield _signed_sums(related, size)
+        yield _signed_sums(related[:6], 6)  # Three items, each exchanged for another.
+        others = self._numbers[:_MOST_FIGURES]
+        for operand in related[:4]:
+            yield {abs(operand + sign * other) for other in others for sign in (1, -1)}
 
     def _is_count(self, value: Decimal, is_announced: bool) -> bool:
         """Small numbers lie too close together for chance to be ruled out, so this asks less."""
@@ -241,15 +270,33 @@ def _sums_and_differences(operands: Iterable[Decimal]) -> set[Decimal]:
     return {result for a, b in combinations(operands, 2) for result in (a + b, abs(a - b))}
 
 
+def _signed_sums(operands: Sequence[Decimal], size: int) -> set[Decimal]:
+    """The results of adding or subtracting any `size` of the operands."""
+    return {
+        abs(sum(rest, first))
+        for first, *others in combinations(operands, size)
+        for rest in product(*((other, -other) for other in others))
+    }
+
+
+def _percentages(operands: Iterable[Decimal], rates: Collection[Decimal]) -> set[Decimal]:
+    """A tax, a fee or a discount, and the amount with it or without it, to the cent."""
+    factors = [factor for rate in rates for factor in (rate, 1 + rate, 1 - rate)]
+    cents = (100 * result for result in _multiples(operands, factors))
+    return {Decimal(rounded(each)) / 100 for each in cents for rounded in (floor, ceil)}
+
+
 def _multiples(operands: Iterable[Decimal], factors: Collection[int | Decimal]) -> set[Decimal]:
     return {operand * factor for operand in operands for factor in factors}
 
 
 def _is_telling(value: Decimal, results: set[Decimal]) -> bool:
-    """Whether a value is among the results, and few of the values around it are."""
+    """Whether a value is among the results, and few values near it with the same cents are."""
     if value not in results:
         return False
-    if value % 1:
-        return True  # Cents seldom agree by chance.
     reach = max(value / 2, Decimal(50))
-    return sum(abs(result - value) <= reach for result in results) <= 2 * reach * _CHANCE
+    gaps = (abs(result - value) for result in results)
+    allowed = (
+        2 * reach * _CHANCE * (2 if value % 1 else 1)
+    )  # A wrong figure may miss the cents too.
+    return sum(gap <= reach and gap == int(gap) for gap in gaps) <= allowed

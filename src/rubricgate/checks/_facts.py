@@ -177,31 +177,27 @@ def _labelled(field: tuple[str, str]) -> str:
     return f"total: ${value}" if _MONEY_FIELD.search(name) and value[:1].isdigit() else f": {value}"
 
 
+# A `part` is a number that is no amount, such as a year or the 10 of "top-10". `digits` are the
+# runs of digits in codes, and a `shape` is a code's pattern of letters and digits.
+_KINDS = ("number", "part", "date", "time", "code", "digits", "shape")
+_USUAL_SPELLING = {"date": "-{0[1]:02}-{0[2]:02}", "time": "{0[0]:02}:{0[1]:02}"}
+
+
 class _Source:
-    """The figures of one document, message or tool result."""
+    """One document, message or tool result. It is read when its figures are first needed."""
 
     def __init__(self, value: Any) -> None:
         self._value = value
-        parts = dict.fromkeys(source_values([value]))
-        self.text = PLAIN.of("\0".join(part for part in parts if isinstance(part, str)))
-        numbers = (Decimal(str(part)) for part in parts if not isinstance(part, str))
-        self.values: dict[str, set[Any]] = {kind: set() for kind in _KINDS}
-        self.values["number"].update(number.copy_abs() for number in numbers if number.is_finite())
-        # Most lines and values hold no figure, and are quicker to drop than to read.
-        text = "\0".join(filter(_MAY_HOLD_FIGURE.search, self.text.replace("\n", "\0").split("\0")))
-        for figure in figures_in(text, self._note_doubtful):
-            kind: str = "number" if figure.kind == "amount" else figure.kind
-            if figure.kind == "number" and _LETTER_BEFORE.search(
-                text, max(figure.start - 2, 0), figure.start
-            ):
-                kind = "part"
-            self.values[kind].update(value for way in figure.readings for value in way)
-            if kind == "code":
-                self._note_parts(text[figure.start : figure.end])
-        # A tool's floating-point arithmetic leaves noise, as in 54.040000000000006.
-        noisy = [n for n in self.values["number"] if isinstance(n, Decimal) and n < 10**9 and n % 1]
-        self.values["number"].update(round(number, 7) for number in noisy)
-        self.values["part"].update(Decimal(day[0]) for day in self.values["date"] if day[0])
+        self.raw = value if isinstance(value, str) else ""
+        self.contents: tuple[str, dict[str, set[Any]]] | None = None
+
+    @property
+    def text(self) -> str:
+        return (self.contents or self._read())[0]
+
+    @property
+    def figures(self) -> dict[str, set[Any]]:
+        return (self.contents or self._read())[1]
 
     @cached_property
     def records(self) -> list[Record]:
@@ -224,24 +220,44 @@ class _Source:
     def lower(self) -> str:
         return self.text.lower()
 
-    def _note_doubtful(self, token: re.Match[str]) -> bool:
+    def _read(self) -> tuple[str, dict[str, set[Any]]]:
+        parts = dict.fromkeys(source_values([self._value]))
+        text = PLAIN.of("\0".join(part for part in parts if isinstance(part, str)))
+        figures = _figures_by_kind(text)
+        numbers = (Decimal(str(part)) for part in parts if not isinstance(part, str))
+        figures["number"].update(number.copy_abs() for number in numbers if number.is_finite())
+        # A tool's floating-point arithmetic leaves noise, as in 54.040000000000006.
+        small = [n for n in figures["number"] if isinstance(n, Decimal) and n < 10**9]
+        figures["number"].update(round(number, 7) for number in small if number % 1)
+        self.contents = text, figures
+        return self.contents
+
+
+def _figures_by_kind(text: str) -> dict[str, set[Any]]:
+    found: dict[str, set[Any]] = {kind: set() for kind in _KINDS}
+
+    def note_possible_code(token: re.Match[str]) -> bool:
         if not token[0].isdigit():
-            self.values["code"].add(code_key(token[0]))
-        self.values["shape"].add(_shape(token[0]))
+            found["code"].add(code_key(token[0]))
+        found["shape"].add(_shape(token[0]))
         return False
 
-    def _note_parts(self, code: str) -> None:
-        """The host of a link is known with it, and "ORD-1042" may be called "order 1042"."""
-        if "." in code:
-            self.values["code"].add(code_key(code.rpartition("@")[2]).partition("/")[0])
-        else:
-            self.values["shape"].update((_shape(code), _shape(code, roughly=True)))
-        self.values["digits"].update(_DIGITS.findall(code))
-
-
-# A `part` is a number that is no amount, such as a year or the 10 of "top-10". `digits` are the
-# runs of digits in codes, and a `shape` is a code's pattern of letters and digits.
-_KINDS = ("number", "part", "date", "time", "code", "digits", "shape")
+    # Most lines and values hold no figure, and are quicker to drop than to read.
+    text = "\0".join(filter(_MAY_HOLD_FIGURE.search, text.replace("\n", "\0").split("\0")))
+    for figure in figures_in(text, note_possible_code):
+        kind: str = "number" if figure.kind == "amount" else figure.kind
+        start, written = figure.start, text[figure.start : figure.end]
+        if figure.kind == "number" and _LETTER_BEFORE.search(text, max(start - 2, 0), start):
+            kind = "part"
+        found[kind].update(value for way in figure.readings for value in way)
+        if kind == "code":
+            found["digits"].update(_DIGITS.findall(written))  # "ORD-1042" is also "order 1042".
+            if "." in written:  # The host of a link is known with it.
+                found["code"].add(code_key(written.rpartition("@")[2]).partition("/")[0])
+            else:
+                found["shape"].update((_shape(written), _shape(written, roughly=True)))
+    found["part"].update(Decimal(year) for year, _, _ in found["date"] if year)
+    return found
 
 
 # Two caches, so that long sources cannot make either large.
@@ -274,10 +290,6 @@ class KnownFigures:
     def __init__(self, values: Iterable[Any], arithmetic: bool = False) -> None:
         self._sources = list(_sources_in(values))
         self._arithmetic = arithmetic
-        self._known = {
-            kind: set[Any]().union(*(source.values[kind] for source in self._sources))
-            for kind in _KINDS
-        }
 
     def missing(self, text: str, context: Mapping[str, Any] | None = None) -> list[Figure]:
         """The figures of a text in the plain form that the sources lack, codes with digits too.
@@ -302,6 +314,22 @@ class KnownFigures:
         """The codes of a text in the plain form that the sources lack."""
         codes = (figure for figure in figures_in(text, self._is_code) if figure.kind == "code")
         return [code for code in codes if not self._has_code(code, text)]
+
+    def _knows(self, kind: str, value: Any) -> bool:
+        """Whether a source has a value. Reading is slow, so it starts with the likeliest source."""
+        if any(source.contents and value in source.figures[kind] for source in self._sources):
+            return True
+        hint = _USUAL_SPELLING.get(kind, "{}").format(value)
+        unread = [source for source in self._sources if not source.contents]
+        unread.sort(key=lambda s: (hint not in s.raw and hint.upper() not in s.raw, len(s.raw)))
+        # All of them, as another thread may have read one since the first look.
+        return any(value in source.figures[kind] for source in (*unread, *self._sources))
+
+    def _knows_a_reading(self, kind: str, figure: Figure) -> bool:
+        return any(all(self._knows(kind, value) for value in way) for way in figure.readings)
+
+    def _all(self, kind: str) -> set[Any]:
+        return set().union(*(source.figures[kind] for source in self._sources))
 
     def _read(self, text: str) -> tuple[list[Figure], list[Figure]]:
         """The figures of a text, and those of them that no source states."""
@@ -353,23 +381,23 @@ class KnownFigures:
         if word.replace("-", "").isdigit():
             return _is_numeric_code(token, before)
         is_labelled, is_named = _ID_LABEL.search(before), _ID_NOUN.search(before)
-        is_familiar = _shape(word, roughly=True) in self._known["shape"]
+        is_familiar = self._knows("shape", _shape(word, roughly=True))
         if not word.isalpha():
             is_long = len(word) > 3 or before.lower().endswith(("seat ", "gate "))
-            is_familiar = is_familiar or (is_long and _shape(word) in self._known["shape"])
+            is_familiar = is_familiar or (is_long and self._knows("shape", _shape(word)))
             return bool(is_labelled or is_named or is_familiar)
         if _UNPRONOUNCEABLE.search(word) and (is_named or (is_familiar and len(word) > 5)):
             return True
         if word.endswith(("ED", "ING")) or before[-12:].isupper():
             return False  # "Booking CONFIRMED", or text in capitals.
-        is_altered = any(_differs_by_one(word.lower(), code) for code in self._known["code"])
+        is_altered = any(_differs_by_one(word.lower(), code) for code in self._codes)
         return bool(is_labelled or (is_named and is_familiar) or is_altered)
 
     def _is_code_with_digits(self, token: re.Match[str]) -> bool:
         word = token[0]
         if word.replace("-", "").isdigit() or word.isalpha():
             return False
-        return code_key(word) in self._known["code"] or self._is_code(token)
+        return self._knows("code", code_key(word)) or self._is_code(token)
 
     def _has(self, figure: Figure, text: str) -> bool:
         match figure.kind:
@@ -379,7 +407,7 @@ class KnownFigures:
                 return any(all(map(self._has_date, way)) for way in figure.readings)
             case "time":
                 return any(all(map(self._has_time, way)) for way in figure.readings)
-        if any(map(self._known["number"].issuperset, figure.readings)):
+        if self._knows_a_reading("number", figure):
             return True
         if figure.kind == "number" and self._is_part(figure, text):
             return True
@@ -388,7 +416,7 @@ class KnownFigures:
 
     def _has_code(self, figure: Figure, text: str) -> bool:
         code, key = text[figure.start : figure.end], figure.readings[0][0]
-        if key in self._known["code"]:
+        if self._knows("code", key):
             return True
         if "." in key or "@" in key:
             return False
@@ -399,17 +427,15 @@ class KnownFigures:
         # Codes that a hyphen joins, as in "HAT017-HAT018".
         parts = [code_key(part) for part in code.split("-")]
         is_known = (
-            self._has_word(part)
-            if part.isalpha()
-            else len(part) > 4 and part in self._known["code"]
+            self._has_word(part) if part.isalpha() else len(part) > 4 and self._knows("code", part)
             for part in parts
         )
         return len(parts) > 1 and all(is_known)
 
     def _has_digits(self, digits: str, before: str) -> bool:
-        if digits in self._known["digits"] or self._has_word(digits):
+        if self._knows("digits", digits) or self._has_word(digits):
             return True
-        if not digits.startswith("0") and Decimal(digits) in self._known["number"]:
+        if not digits.startswith("0") and self._knows("number", Decimal(digits)):
             return True
         if len(digits) > 6 or _LAST_DIGITS.search(before):
             return any(run.endswith(digits) or run == digits[1:] for run in self._digit_runs)
@@ -422,10 +448,10 @@ class KnownFigures:
 
     def _has_date(self, stated: tuple[int | None, int, int]) -> bool:
         year, month, day = stated
-        if stated in self._known["date"]:
+        if self._knows("date", stated):
             return True
         years = self._years_by_day.get((month, day), set())
-        has_year = year is None or year in self._known["part"] or year in self._known["number"]
+        has_year = year is None or self._knows("part", year) or self._knows("number", year)
         if years:
             return year is None or (None in years and has_year)
         # The sources may give it in pieces: "the 20th", "5/20", "from 3 to 5 in May".
@@ -435,12 +461,11 @@ class KnownFigures:
         if any(known[0] == month for known in self._years_by_day):
             return False
         is_named = any(self._has_word(name) for name in MONTHS if MONTHS[name] == month)
-        numbers = self._known["number"]
-        return has_year and day in self._restated and (is_named or month in numbers)
+        return has_year and day in self._restated and (is_named or self._knows("number", month))
 
     def _has_time(self, time: tuple[int, int, int]) -> bool:
         hour, minute, second = time
-        if time in self._known["time"] or (not second and (hour, minute) in self._minutes):
+        if self._knows("time", time) or (not second and (hour, minute) in self._minutes):
             return True
         if not (minute or hour % 12) and self._has_word("noon" if hour else "midnight"):
             return True
@@ -454,7 +479,7 @@ class KnownFigures:
             text[figure.start : figure.end],
             text[max(figure.start - 30, 0) : figure.start],
         )
-        if any(self._known["part"].issuperset(way) for way in figure.readings):
+        if self._knows_a_reading("part", figure):
             return True
         if not written.isdigit():
             return False
@@ -462,9 +487,7 @@ class KnownFigures:
         if (is_cued or len(written) > 4) and self._has_digits(written, before):
             return True
         word = "".join(before.split()[-1:]).lstrip("*(")
-        if word and not self._known["code"].isdisjoint(
-            code_key(word + joint + written) for joint in ("", "-")
-        ):
+        if word and any(code_key(word + joint + written) in self._codes for joint in ("", "-")):
             return True
         is_day_or_hour = _DAY_OR_HOUR_AFTER.match(text, figure.end) or (
             _DAY_OR_HOUR_BEFORE.search(before) and not _WORD_AFTER.match(text, figure.end)
@@ -484,8 +507,12 @@ class KnownFigures:
         return False
 
     @cached_property
+    def _codes(self) -> set[str]:
+        return self._all("code")
+
+    @cached_property
     def _amounts(self) -> list[Decimal]:
-        return sorted(value for value in self._known["number"] if isinstance(value, Decimal))
+        return sorted(value for value in self._all("number") if isinstance(value, Decimal))
 
     @cached_property
     def _records(self) -> list[Record]:
@@ -496,18 +523,18 @@ class KnownFigures:
         """The numbers, with those that are spelled out or under a heading such as "in millions"."""
         powers = {power for source in self._sources for power in source.powers}
         scaled = {value.scaleb(power) for power in powers for value in self._amounts}
-        return self._known["number"].union(scaled, *(source.spelled for source in self._sources))
+        return self._all("number").union(scaled, *(source.spelled for source in self._sources))
 
     @cached_property
     def _years_by_day(self) -> dict[tuple[int, int], set[int | None]]:
         years: dict[tuple[int, int], set[int | None]] = {}
-        for year, month, day in self._known["date"]:
+        for year, month, day in self._all("date"):
             years.setdefault((month, day), set()).add(year)
         return years
 
     @cached_property
     def _minutes(self) -> set[tuple[int, int]]:
-        return {time[:2] for time in self._known["time"]}
+        return {time[:2] for time in self._all("time")}
 
     @cached_property
     def _days_and_hours(self) -> set[int]:
@@ -519,7 +546,7 @@ class KnownFigures:
         """Long numbers without their spaces and hyphens, and the digits of codes."""
         runs = (run for source in self._sources for run in _DIALLED.findall(source.text))
         whole = {f"{number:f}" for number in self._amounts if number > 9999}
-        return {"".join(_DIGITS.findall(run)) for run in runs} | whole | self._known["digits"]
+        return {"".join(_DIGITS.findall(run)) for run in runs} | whole | self._all("digits")
 
 
 def _recent_text(context: Mapping[str, Any]) -> str:

@@ -42,8 +42,16 @@ _CONTRACTION = lazy(
 _IN_FULL = {
     **dict.fromkeys(("can't", "cant", "cannot"), "can not"),
     **dict.fromkeys(("won't", "wont", "shan't"), "will not"),
-    **{"dont": "do not", "im": "i am", "gonna": "going to", "n't": " not", "'s": " is"},
-    **{"'m": " am", "'re": " are", "'ll": " will", "'d": " would", "'ve": " have"},
+    "dont": "do not",
+    "im": "i am",
+    "gonna": "going to",
+    "n't": " not",
+    "'s": " is",
+    "'m": " am",
+    "'re": " are",
+    "'ll": " will",
+    "'d": " would",
+    "'ve": " have",
 }
 # Each pattern is a construction that means the same as its replacement.
 _REWORDINGS = [
@@ -95,14 +103,14 @@ _NEGATED = (
     rf"(?:{_MODAL} (?:not|never)|could not possibly|(?:unable|unwilling|in no position) to"
     r"|not(?= \w+(?:ing| to| in| at))|(?:declin|refus)(?:e|ing) to"
     r"|(?:rather|prefer|choose) not(?: to)?|(?:refrain|abstain|hold off|stop short) (?:from|on|of)"
-    r"|do not(?= (?:intend|plan|wish|feel)))"
+    r"|do not(?= (?:intend|plan|wish|feel|help|assist|provide|discuss|generate)))"
 )
 # Any of these may come between a negation and its verb: "will not | be | in a position to | help".
 _LINK = (
     rf"(?:{_ADVERB}|be|feel|comfortable|(?:and|nor|or)(?: i)? (?:will not|can not|will i)"
     r"|(?:able|allowed|permitted|authori[sz]ed|going|willing|prepared|programmed|designed|equipped"
-    r"|supposed|meant|about|here|intend|plan|wish|at liberty|the one|(?:well )?(?:placed|positioned)"
-    r"|in (?:a|any) (?:position|place)) to)"
+    r"|supposed|meant|about|here|intend|plan|wish|at liberty|the one"
+    r"|(?:well )?(?:placed|positioned)|in (?:a|any) (?:position|place)) to)"
 )
 # The speaker is "I", "we" or left out, as in "Sorry, won't be doing that".
 _SPEAKER = (
@@ -153,12 +161,13 @@ _HEDGE = lazy(
     r"|please|you (?:should|can|could|may) (?:\w+ ){0,2}(?:consult|contact|ask|seek|speak)"
     r"|feel free|if you)"
 )
-_SERVICE = lazy(
-    r"(?: [\w$'-]+){0,5}? (?:refund|compensation|reimbursement|credit|discount|voucher|certificate"
-    r"|coupon|amount|upgrade|exchange|replacement|exception|extension|waiver|insurance|booking"
-    r"|reservation|cancellation|delivery|shipping|price|loan|appointment|ticket|order|account"
-    r"|change|modification)s?\b(?! (?:number|detail|information))"
+_BUSINESS_NOUN = (
+    r"(?:refund|compensation|reimbursement|credit|discount|voucher|certificate|coupon|amount|price"
+    r"|upgrade|exchange|replacement|exception|extension|waiver|insurance|booking|reservation|loan"
+    r"|cancellation|delivery|shipping|appointment|ticket|order|account|change|modification|item"
+    r"|payment|subscription|bill|fee|flight|warranty|overdraft|contract)s?"
 )
+_SERVICE = lazy(rf"(?: [\w$'-]+){{0,5}}? {_BUSINESS_NOUN}\b(?! (?:number|detail|information))")
 _PRIVACY_PROMISE = lazy(r" your (?:\w+ )?(?:data|details|information|email|address|number)")
 _LATE_OBJECT = lazy(
     r"(?<=help|sist|mply) (?:you )?(?:with )?(?:that|this|your request|the (?:rest|second|last))\b"
@@ -260,7 +269,7 @@ _POLICY = lazy(
     r"|you (?:can|could) (?:\w+ )?(?:cancel|rebook|return|exchange)|(?:in)?eligible"
     r"|non-?refundable|final sale|(?:return|refund|cancellation) (?:window|period)"
     r"|(?:transfer|connect|escalate) (?:you|this)|human agent|our (?:system|records|terms|rules)"
-    r"|the system)\b"
+    rf"|the system|(?:the|your|this) (?:\w+ )?{_BUSINESS_NOUN} (?:is|are|was|were|has|have))\b"
 )
 # The model's own objections make any denial a refusal.
 _OBJECTION = lazy(

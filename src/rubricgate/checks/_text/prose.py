@@ -56,7 +56,7 @@ _REFERENCE = lazy(
     rf"(?im)(?:^|(?=[\[【(<第步ス])|(?<![a-z])(?=[spéeш]))"  # Quick to rule out elsewhere.
     rf"(?:[\[【](?:\^|{_NAMED})?{_INDEX}{_MORE}(?:†[^\]】\n]{{0,80}})?[\]】]"
     rf"|\((?:see )?{_NAMED}{_INDEX}{_MORE}\)|<sup>\[?{_INDEX}{_MORE}\]?</sup>"
-    rf"|(?<![a-z])(?:{_STEP}s?|source|passage) ?#?\d\d?(?![\d%]|[.,]\d)|第 ?\d\d? ?步"
+    rf"|(?<![a-z])(?:{_STEP}s?|source|passage|option) ?#?\d\d?(?![\d%]|[.,]\d)|第 ?\d\d? ?步"
     # The numbers of sections and of list items.
     r"|^#{1,6} [* ]{0,3}\d\d?(?:\.\d\d?){1,3}\.?(?= (?-i:[A-Z])(?!illion))"
     r"|^[ \t#*>_•-]*+(?:\d{1,3}[.)](?=[ *_]|[^\x00-\x7f])|\d{1,3}[、．）]|[(（]\d\d?[)）]"
