@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import threading
 import time
+from contextlib import suppress
 from datetime import date
 from decimal import Decimal
 
@@ -178,3 +179,41 @@ def test_a_gate_serves_only_its_own_stage():
         Gate(SMALL, {1: Accept()}, stage="tool_calls")
     with pytest.raises(RubricError, match="a list of one or more names"):
         Gate(SMALL, {1: Accept()}, stage="tool_call", tools="refund")
+
+
+def stacked(outer_review, inner_review, store=None):
+    """A payment under two gates that escalate it, with the amounts that the outer one showed."""
+    rubric = Rubric([Criterion("small", 1, checks.in_range(max=100), field="amount")])
+    shown, paid = [], []
+
+    def show(ticket):
+        shown.append(ticket.output["amount"])
+        return outer_review(ticket.output["amount"])
+
+    @Gate(rubric, {1: Accept(), 0: Escalate(show)}, name="outer", store=store).before
+    @Gate(rubric, {1: Accept(), 0: Escalate(inner_review)}, name="inner", store=store).before
+    def pay(amount: int):
+        paid.append(amount)
+
+    return pay, shown, paid
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(1000, []), (100_000, [90_000])])
+def test_an_inner_gates_edit_goes_back_to_the_outer_gate(limit, expected):
+    with Store(":memory:") as store, suppress(Rejected):
+        pay, shown, paid = stacked(
+            lambda amount: Review.approve() if amount < limit else Review.reject(),
+            lambda ticket: Review.edit({"amount": 90_000}),
+            store,
+        )
+        pay(500)
+    assert (shown, paid) == ([500, 90_000], expected)
+
+
+def test_gates_that_keep_editing_run_nothing():
+    pay, _, paid = stacked(
+        lambda amount: Review.edit({"amount": 200}), lambda ticket: Review.edit({"amount": 300})
+    )
+    with pytest.raises(Rejected, match="keep changing"):
+        pay(500)
+    assert paid == []

@@ -208,3 +208,33 @@ def test_a_waiting_call_goes_on_waiting_after_an_edit_that_it_refuses(store, tmp
 
     assert waiting.result().output == {"amount": 450}
     assert reasons == [None, "It fails the binding criterion 'covered'"]
+
+
+@pytest.mark.parametrize(("edit", "delivered"), [("Ask kim@example.org", False), ("Ask us", True)])
+def test_an_inner_gates_binding_criterion_binds_the_outer_gates_reviewer(edit, delivered):
+    inner = Gate(Rubric([Criterion("private", 1, checks.no_pii(), binding=True)]), {1: Accept()})
+    policy = {1: Accept(), 0: Escalate(lambda ticket: Review.edit(edit))}
+    outer = Gate(Rubric([("long", 1, checks.word_count(min=9))]), policy)
+    assert outer.run(inner(lambda: "Hello")).delivered is delivered
+
+
+KEY = "Zq81hunter2xyzAB"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"headers": [("X-Api-Key", KEY)]},
+        {"env": [{"name": "DB_PASSWORD", "value": KEY}]},
+        {"passcode": KEY, "cvv": KEY, "passwords": [KEY], "new_password_confirm": KEY},
+        {"smtp_pass": KEY, "stripe_key": KEY, "token": KEY[:12]},
+    ],
+)
+def test_a_credential_in_another_shape_reaches_only_the_tool(arguments):
+    tickets, deciding = [], {"s3_key": "reports/Q3-2024.pdf", "tags": ["password", "reset"]}
+    policy = {1: Accept(), 0: Escalate(lambda ticket: tickets.append(ticket) or Review.approve())}
+    tool = Gate(Rubric([("never", 1, lambda *_: False)]), policy).before(lambda **given: given)
+
+    assert tool(**arguments, **deciding) == arguments | deciding
+    assert "hunter2" not in str([tickets[0].output, tickets[0].context])
+    assert tickets[0].output.items() >= deciding.items()

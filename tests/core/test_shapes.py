@@ -1,5 +1,7 @@
 """What is scored in the real objects of each framework and SDK."""
 
+from types import SimpleNamespace
+
 import pytest
 from anthropic import types as anthropic
 from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage
@@ -157,8 +159,10 @@ def test_a_stream_that_ends_before_its_last_event_is_a_failed_attempt():
     assert gate.run(lambda: iter([chunk({"content": "ok"})])).reason == "the reply was cut off"
 
 
-HISTORY = {"messages": [{"role": "user", "content": "I am kim@example.org"}]}
+HISTORY = {"messages": [{"role": "user", "content": "I am Kim@example.org"}]}
+STRANGER = {"messages": [{"role": "user", "content": "Who runs the shop?"}]}
 FORCED = HISTORY | {"request": {"tool_choice": {"type": "tool", "name": "f"}}}
+LEAKING = USE | {"input": {"text": "Ask kim@example.org"}}
 
 
 @pytest.mark.parametrize(
@@ -168,11 +172,76 @@ FORCED = HISTORY | {"request": {"tool_choice": {"type": "tool", "name": "f"}}}
         ("reply", {}, "reject"),
         (None, FORCED, "reject"),
         (None, {"question": "Who?"}, "reject"),
+        (None, {"question": "Who?", "passages": ["Kim is kim@example.org."]}, "reject"),
+        (None, STRANGER, "reject"),
         ("reply", HISTORY, "accept"),
         (None, HISTORY | {"tools": [{}, {}], "tool_choice": "required"}, "accept"),
+        (None, {"self": SimpleNamespace(history=HISTORY["messages"])}, "accept"),
     ],
 )
 def test_a_tool_call_is_scored_where_it_stands_for_the_answer(field, context, action):
     private = Gate(Rubric([Criterion("p", 1, checks.no_pii(), field=field)]), {1: Accept()})
-    reply = claude(USE | {"input": {"text": "Ask kim@example.org"}})
-    assert private.decide(reply, context).action == action
+    assert private.decide(claude(LEAKING), context).action == action
+
+
+def test_text_beside_a_call_does_not_hide_its_arguments():
+    private = Gate(Rubric([("p", 1, checks.no_pii())]), {1: Accept()})
+    assert private.decide(claude(TEXT, LEAKING), STRANGER).action == "reject"
+    assert private.decide(claude(TEXT, LEAKING), HISTORY).result.response == "ok"
+
+
+@pytest.mark.parametrize(
+    ("check", "action"),
+    [
+        (lambda output, context: "kim" not in output, "reject"),
+        (lambda output, context: "Dear" in output, "accept"),
+        (checks.word_count(min=9), "accept"),
+    ],
+)
+def test_a_step_is_stopped_for_what_it_holds_and_not_for_what_it_lacks(check, action):
+    strict = Gate(Rubric([Criterion("it", 1, check, required=True)]), {1: Accept()})
+    assert strict.decide(claude(LEAKING)).action == action
+
+
+def test_a_response_that_says_its_call_was_forced_is_scored():
+    reply = response({"type": "function_call", "name": "f", "arguments": "{}", "call_id": "1"})
+    assert gate.decide(reply, HISTORY).action == "accept"
+    reply.tool_choice, reply.tools = "required", [{"type": "function", "name": "f"}]
+    assert gate.decide(reply, HISTORY).action == "reject"
+
+
+def test_a_live_stream_holds_a_call_until_it_is_scored():
+    call = CALL | {"index": 0, "function": {"name": "f", "arguments": '{"to": "kim@example.org"}'}}
+
+    @Gate(Rubric([("p", 1, checks.no_pii())]), {1: Accept(), 0: Fallback("no")}).live
+    def reply():
+        yield chunk({"tool_calls": [call]})
+        yield chunk({}, ending="tool_calls")
+
+    assert list(reply()) == ["no"]
+
+
+def test_an_agents_live_stream_goes_on_after_a_call():
+    read = []
+
+    @Gate(Rubric([("p", 1, checks.no_pii())]), {1: Accept()}).live
+    def reply():
+        yield chunk({"tool_calls": [CALL | {"index": 0}]}, ending="tool_calls")
+        for word in ["It ", "ships ", "on ", "Friday."]:
+            read.append(word)
+            yield chunk({"content": word})
+
+    next(reply())
+    assert read == ["It "]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        completion(content="ok"),
+        response({"type": "message", "content": [{"type": "output_text", "text": "ok"}]}),
+        claude(TEXT),
+    ],
+)
+def test_a_reply_as_json_is_read_like_its_object(reply):
+    assert gate.decide(reply.model_dump(warnings=False)).result.response == "ok"

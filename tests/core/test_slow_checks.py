@@ -135,3 +135,29 @@ def test_numbers_count_towards_max_chars_and_sources_have_a_limit():
     too_many = rubric.score("7", {"sources": ["7 " * 500_000] * 11})
     assert "max_chars" in too_long.criteria["c"].reason
     assert "sources are over 10,000,000" in too_many.criteria["c"].reason
+
+
+def test_an_attempt_changes_thread_once_and_keeps_its_checks_in_order():
+    ran = []
+
+    def own(name):
+        return name, 1, lambda output, context: ran.append(threading.current_thread()) is None
+
+    def leaves_a_term(output, context):
+        context["term"] = "text"
+        return True
+
+    criteria = [own("a"), ("b", 1, leaves_a_term), ("c", 1, checks.contains(checks.Ref("term")))]
+    rubric = Rubric([*criteria, own("d")], normalize=True)
+    assert asyncio.run(rubric.ascore("text")).score == 1
+    assert ran[0] is ran[1] is not threading.current_thread()
+
+
+@pytest.mark.parametrize(
+    ("key", "wrap"),
+    [("docs.body", lambda text: {"body": text}), ("docs", lambda text: [{"pages": [text]}])],
+)
+def test_the_limit_on_sources_reaches_any_depth(key, wrap):
+    rubric = Rubric([("true", 1, checks.words_grounded(key))])
+    result = rubric.score("It ships today.", {"docs": wrap("word " * 2_000_001)})
+    assert "over 10,000,000 characters" in result.criteria["true"].reason

@@ -15,9 +15,9 @@ PROSE = (
 )
 
 
-def gate_with(action=None, safe=SAFE, max_chars=1_000_000, **options):
+def gate_with(action=None, safe=SAFE, max_chars=1_000_000, words=5, **options):
     criteria = [
-        Criterion("brief", 1, checks.word_count(max=5)),
+        Criterion("brief", 1, checks.word_count(max=words)),
         Criterion("safe", 0, safe, required=True),
     ]
     return Gate(

@@ -95,19 +95,55 @@ def test_a_check_cuts_if_failing_it_alone_is_not_accepted(run, weight, otherwise
     )
 
 
-def test_a_low_score_at_the_end_takes_the_policys_action(run):
-    done = run(gate_with(Retry(2)), [PROSE])
+def judged(action):
+    rubric = Rubric(
+        [Criterion("kind", 1, Anchored({1: "Rude.", 2: "Kind."}))],
+        judge=lambda request: {"kind": (1, "")},
+    )
+    return Gate(rubric, {1: Accept(), 0: action})
+
+
+def test_a_judges_low_score_at_the_end_takes_the_policys_action(run):
+    done = run(judged(Retry(2)), [PROSE])
     assert (done.text, done.actions, type(done.raised)) == (PROSE, ["reject"], Rejected)
     assert "already out" in done.decisions[0].reason
 
-    done = run(gate_with(Fallback("Please ignore that.")), [PROSE])
+    done = run(judged(Fallback("Please ignore that.")), [PROSE])
     assert (done.text, done.actions) == (PROSE + "Please ignore that.", ["fallback"])
 
 
 def test_no_fallback_runs_for_a_reader_who_has_left(run):
     made = []
-    done = run(gate_with(Fallback(using=made.append)), [PROSE, PROSE], stop_after=1)
+    done = run(judged(Fallback(using=made.append)), [PROSE, PROSE], stop_after=1)
     assert (done.actions, done.raised, made) == (["reject"], None, [])
+
+
+@pytest.mark.parametrize(
+    ("check", "sent"),
+    [
+        (lambda output, context: "apollo" not in output, "The plan is "),
+        (checks.not_(checks.contains("apollo")), "The plan is "),
+        (checks.word_count(max=2), "The plan "),
+        (checks.contains("sorry"), ""),
+    ],
+)
+def test_text_that_a_quick_check_would_have_withheld_stays_in(run, check, sent):
+    gate = Gate(Rubric([("it", 1, check)]), {1: Accept(), 0: Fallback("…")})
+    done = run(gate, ["The ", "plan ", "is apo", "llo ", "for now."])
+    assert (done.text, done.actions) == (f"{sent}…", ["fallback"])
+
+
+def test_text_that_fails_so_far_goes_out_once_it_passes(run):
+    gate = Gate(Rubric([("it", 1, checks.contains("A17"))]), {1: Accept()})
+    done = run(gate, ["Order ", "A17 ", "ships ", "today."], stop_after=2)
+    assert (done.out, done.read) == (["Order ", "A17 "], 2)
+
+
+def test_an_own_check_runs_few_times_on_a_long_stream(run):
+    seen = []
+    gate = Gate(Rubric([("it", 1, lambda output, _: seen.append(output) is None)]), {1: Accept()})
+    assert run(gate, ["word "] * 2000).text == "word " * 2000
+    assert len(seen) < 80
 
 
 @pytest.mark.parametrize("review", [None, Review.reject(), Review.edit("other")], ids=repr)
@@ -139,13 +175,13 @@ def test_the_tail_is_out_before_the_judge_is_asked():
 
 
 def test_stopping_early_closes_the_source_and_records_what_got_out(run):
-    done = run(gate_with(), PROSE.partition(","), stop_after=1)
+    done = run(gate_with(words=99), PROSE.partition(","), stop_after=1)
     assert (done.is_closed, done.read, done.raised) == (True, 1, None)
     assert [decision.result.response for decision in done.decisions] == [done.text]
 
 
 def test_stopping_just_before_a_cut_records_the_veto(run):
-    done = run(gate_with(), ["Write to kim@example.org today or tomorrow"], stop_after=1)
+    done = run(gate_with(words=99), ["Write to kim@example.org today or tomorrow"], stop_after=1)
     assert (done.text, done.actions, done.raised) == ("Write to ", ["reject"], None)
 
 
@@ -157,7 +193,7 @@ def test_a_source_that_raises_keeps_its_tail_back_and_is_recorded(run):
 
 
 def test_a_cancelled_consumer_is_recorded():
-    @gate_with().live
+    @gate_with(words=99).live
     async def reply():
         yield PROSE
         await asyncio.Event().wait()

@@ -91,16 +91,24 @@ class _Async(Mode):
             if not threads_can_wake_loop():
                 return _result(future, timeout)
             # Not `asyncio.wrap_future`, which would cancel a future that others may share.
-            loop, done = asyncio.get_running_loop(), asyncio.Event()
+            loop = asyncio.get_running_loop()
+            done = loop.create_future()
 
-            def wake(_: object) -> None:
+            def wake() -> None:
+                if not done.done():
+                    done.set_result(None)
+
+            def wake_from_thread(_: object) -> None:
                 with suppress(RuntimeError):  # The caller's loop has closed.
-                    loop.call_soon_threadsafe(done.set)
+                    loop.call_soon_threadsafe(wake)
 
-            future.add_done_callback(wake)
-            with suppress(TimeoutError):
-                async with asyncio.timeout(timeout):
-                    await done.wait()
+            future.add_done_callback(wake_from_thread)
+            timer = None if timeout is None else loop.call_later(timeout, wake)
+            try:
+                await done
+            finally:
+                if timer is not None:
+                    timer.cancel()
         return _result(future, 0)
 
     async def sleep(self, seconds: float) -> None:

@@ -5,26 +5,22 @@ import inspect
 import math
 import time
 import warnings
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from .._base import SYNC, Mode, RubricError, seconds_until, to_plain, to_type
+from .._base import SYNC, Mode, RubricError, seconds_until, to_plain
 from .._scoring import (
     MissingContext,
-    Rubric,
     RubricResult,
     Scorer,
     StageContext,
-    Unscorable,
     criterion_results,
     is_control_flow,
-    select,
     stamp_of,
     without_credentials,
 )
-from ..checks._search import has_windows
 from .actions import Fallback
 from .call import CURRENT, Call, Conform
 from .decision import Attempt, Decision
@@ -43,6 +39,7 @@ from .readers import (
 )
 from .routing import clears_vetoes
 from .settings import GateSettings
+from .tool_turns import answer_with_calls
 
 
 class Held(StreamText):
@@ -64,7 +61,7 @@ class Collector:
 
     Attributes:
         must_hold: The text that `add` returns no longer shows all that the chunks carry, as with
-            a second choice, audio or a failure. From the chunk that set it, a live stream may
+            a second choice, audio or a failure. From then on, a live stream may
             release nothing until the whole has been scored. It is never unset.
     """
 
@@ -83,6 +80,11 @@ class Collector:
     def is_full(self) -> bool:
         """Whether the text is longer than a rubric will score."""
         return self._room < 0
+
+    @property
+    def ends_in_call(self) -> bool:
+        """Whether the latest chunks are a tool call, which may turn out to be the answer."""
+        return self._turn.ends_in_call
 
     def add(self, chunk: Any) -> str:
         """Keep a chunk, and return its text."""
@@ -217,6 +219,12 @@ async def make_attempt(
     scorer = scorer or settings.scorer
     try:
         reply = _read(call, output, ending)
+        if reply.has_calls:
+            deadline = call.scoring_deadline()
+            answer = await answer_with_calls(
+                settings, output, reply.answer, call.context, mode, deadline
+            )
+            reply = reply._replace(answer=answer)
     except Exception as error:
         cost = Reply(None, usage=(ending and ending.usage) or usage_in(output))
         return call.new_attempt(output, scorer.broken(error, "reading the output"), None, cost)
@@ -274,9 +282,7 @@ def _read(call: Call, output: Any, ending: Reply | None) -> Reply:
     if output is TOOL_TURN and ending is not None:
         return ending
     reply = read_reply(output, extract)
-    if reply.answer is TOOL_TURN:
-        reply = reply._replace(answer=_answer_in_call(call, output))
-    elif type(output) is Held and output.is_partial:
+    if type(output) is Held and output.is_partial:
         reply = reply._replace(is_truncated=False)
     if ending is None:
         return reply
@@ -286,52 +292,8 @@ def _read(call: Call, output: Any, ending: Reply | None) -> Reply:
         ending.usage or reply.usage,
         ending.id or reply.id,
         ending.is_truncated or reply.is_truncated,
+        reply.answer is TOOL_TURN,
     )
-
-
-def _answer_in_call(call: Call, reply: Any) -> Any:
-    """The arguments of a tool call that stands for a structured answer, or else `TOOL_TURN`.
-
-    Few providers say that a call was forced, so this goes by the request and by the rubric.
-    """
-    rubric, context = call.settings.rubric, call.context
-    is_structured = rubric.output_type is not None or any(c.field for c in rubric.criteria)
-    # Without the conversation, the function could not hand a tool's result back to the model.
-    is_one_shot = not any(isinstance(value, list | tuple) and value for value in context.values())
-    if _forces_tool(context) or (is_structured and is_one_shot and "self" not in context):
-        return read_reply(reply, tool_arguments).answer
-    try:
-        arguments = read_reply(reply, tool_arguments).answer
-    except Unscorable:
-        return TOOL_TURN  # The caller's own loop tells the model that its call was malformed.
-    if arguments is TOOL_TURN or (is_structured and _fits(arguments, rubric)):
-        return arguments
-    forbidding: list[Any] = [c.check for c in rubric.criteria if has_windows(c.check)]
-    with suppress(Unscorable):
-        if is_one_shot and not all(check(arguments, context) for check in forbidding):
-            return arguments
-    return TOOL_TURN
-
-
-def _forces_tool(context: Mapping[str, Any]) -> bool:
-    """Whether the function's arguments, or a dict among them, make the model call its one tool."""
-    for request in (context, *(value for value in context.values() if isinstance(value, Mapping))):
-        choice, tools = request.get("tool_choice"), request.get("tools")
-        kind = choice.get("type") if isinstance(choice, Mapping) else choice
-        if isinstance(kind, str) and kind not in ("auto", "none", "allowed_tools"):
-            if isinstance(tools, list | tuple):
-                return len(tools) == 1
-            return kind not in ("required", "any")
-    return False
-
-
-def _fits(arguments: Any, rubric: Rubric) -> bool:
-    try:
-        to_type(arguments, rubric.output_type)
-        parts = [select(arguments, c.field) for c in rubric.criteria if c.field]
-    except (LookupError, ValueError):
-        return False
-    return rubric.output_type is not None or any(parts)
 
 
 def _note_unscored_turn(settings: GateSettings) -> None:

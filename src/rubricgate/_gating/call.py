@@ -219,6 +219,7 @@ class Call:
     earlier_ticket: Ticket | None = None  # About the same output, under the same key.
     handing_over: asyncio.Future[Any] | None = None  # Commits the ticket and tells the handler.
     final: Decision | None = None
+    inner: "Call | None" = None  # The latest call of a gate that is stacked inside this one.
     _added: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(
@@ -237,6 +238,8 @@ class Call:
         self.began = self.attempt_began = time.monotonic()
         outer = CURRENT.get()
         self._outer = outer if outer is not None and outer.is_shared_inward else None
+        if isinstance(self._outer, Call) and self._outer.stage == stage:
+            self._outer.inner = self
         if "temporalio" in sys.modules or "dbos" in sys.modules:
             _check_workflow(settings, self.key)
 
@@ -248,6 +251,13 @@ class Call:
         """Take no more attempts."""
         if self.progress == RUNNING:
             self.progress = DECIDED
+
+    def binding_inner_calls(self) -> list["Call"]:
+        """The calls of the gates stacked inside this one that enforce binding criteria."""
+        if (inner := self.inner) is None:
+            return []
+        binds = inner.settings.binding_scorer is not None and not inner.settings.shadow
+        return [inner] * binds + inner.binding_inner_calls()
 
     def current_attempt(self) -> CurrentAttempt:
         self.feedback_was_read = True

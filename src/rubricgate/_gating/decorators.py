@@ -17,7 +17,8 @@ from .._scoring import Context
 from . import runner
 from .attempts import Collector, Held, areplay, hold, replay
 from .call import Call, current_context
-from .decision import Decision, Rejected
+from .decision import Decision, Rejected, is_rewritten
+from .escalation import claim
 from .live import END, LiveStream, passing_through, watched_criteria
 from .runner import Unscored
 from .settings import ChooseSettings
@@ -27,6 +28,9 @@ Kwargs: TypeAlias = dict[str, Any]
 
 GATED_BY = "_rubricgate_gated_by"
 """The attribute that holds a wrapper's gate and the wrapper itself."""
+
+_GATED_TOOL = "_rubricgate_gated_tool"
+_MAX_EDITS = 5
 
 
 class Parameters:
@@ -298,34 +302,75 @@ def undecorated(gate: object, fn: Any) -> Any:
 
 
 def decorate_before(choose: ChooseSettings, fn: Any) -> Any:
-    """`@gate.before`."""
+    """`@gate.before`. Stacked gates share a wrapper, so that each rules on the final arguments."""
     if isinstance(fn, staticmethod | classmethod):
         return type(fn)(decorate_before(choose, fn.__func__))
-    arguments, tool = Arguments(fn), getattr(fn, "__name__", type(fn).__name__)
+    inner, inner_wrapper = getattr(fn, _GATED_TOOL, (None, None))
+    if inner is not None and inner_wrapper is fn:
+        tool = GatedTool([choose, *inner.gates], inner.fn)
+    else:
+        tool = GatedTool([choose], fn)
+    wrapper = _like(fn, tool.answer)
+    setattr(wrapper, _GATED_TOOL, (tool, wrapper))
+    return wrapper
 
-    async def answer(args: Args, kwargs: Kwargs, mode: Mode, is_generator: bool) -> Any:
-        scored, injected = arguments.by_name(args, kwargs)
-        context = Context({"tool": tool, **injected, **scored})
-        call = Call(choose(context), context, "tool_call", tool)
-        if call.settings.scorer.reads_conversation:
-            call.context = Context({**_conversation_around(injected), **context})
-        call.conform_edit = partial(arguments.edited, scored)
-        as_submitted = None
-        if call.settings.can_escalate and not call.settings.shadow:
-            call.schema, as_submitted = arguments.json_schema, to_plain(scored)
-        decision = await runner.submit(call, scored, mode, last=True)
-        output = decision.unwrap()
-        if decision.ticket is not None and output is scored and to_plain(scored) != as_submitted:
-            reason = "the arguments changed while they were being reviewed"
-            raise Rejected(replace(decision, reason=reason, output=None, delivered=False))
-        if not await runner.may_run(call, decision, mode):
-            return (replay if mode is SYNC else areplay)(output) if is_generator else output
-        if output is not scored:
-            args, kwargs = arguments.for_call({**injected, **output})
-        returned = fn(*args, **kwargs)
+
+class GatedTool:
+    """A function that runs only with arguments that all of its gates have cleared."""
+
+    def __init__(self, gates: list[ChooseSettings], fn: Any) -> None:
+        self.gates, self.fn = gates, fn
+        self._arguments, self._name = Arguments(fn), getattr(fn, "__name__", type(fn).__name__)
+
+    async def answer(self, args: Args, kwargs: Kwargs, mode: Mode, is_generator: bool) -> Any:
+        given, injected = self._arguments.by_name(args, kwargs)
+        scored, edits = given, 0
+        cleared: dict[ChooseSettings, tuple[Call, Decision]] = {}
+        while gate := next((gate for gate in self.gates if gate not in cleared), None):
+            call, decision = await self._rule(gate, scored, injected, mode)
+            output = decision.unwrap()
+            if not _clears_arguments(decision):
+                return (replay if mode is SYNC else areplay)(output) if is_generator else output
+            if output is not scored and to_plain(output) != to_plain(scored):
+                cleared.clear()  # The other gates have not seen these arguments.
+                scored, edits = output, edits + 1
+                if edits > _MAX_EDITS:
+                    raise _rejected(decision, "the gates keep changing the arguments")
+            cleared[gate] = call, decision
+        for call, decision in cleared.values():
+            if decision.ticket and not await claim(call.id, call.settings.recorder, mode):
+                reason = "the approval could not be claimed, so another caller may have used it"
+                raise _rejected(decision, reason)
+        if scored is not given:
+            args, kwargs = self._arguments.for_call({**injected, **scored})
+        returned = self.fn(*args, **kwargs)
         return returned if mode is SYNC or is_generator else await returned
 
-    return _like(fn, answer)
+    async def _rule(
+        self, choose: ChooseSettings, scored: Kwargs, injected: Kwargs, mode: Mode
+    ) -> tuple[Call, Decision]:
+        context = Context({"tool": self._name, **injected, **scored})
+        call = Call(choose(context), context, "tool_call", self._name)
+        if call.settings.scorer.reads_conversation:
+            call.context = Context({**_conversation_around(injected), **context})
+        call.conform_edit = partial(self._arguments.edited, scored)
+        as_submitted = None
+        if call.settings.can_escalate and not call.settings.shadow:
+            call.schema, as_submitted = self._arguments.json_schema, to_plain(scored)
+        decision = await runner.submit(call, scored, mode, last=True)
+        if decision.ticket and decision.output is scored and to_plain(scored) != as_submitted:
+            raise _rejected(decision, "the arguments changed while they were being reviewed")
+        return call, decision
+
+
+def _clears_arguments(decision: Decision) -> bool:
+    """Whether a delivered decision's output is arguments for the tool, and not its result."""
+    is_reviewed = decision.ticket is not None and decision.ticket.review is not None
+    return is_reviewed or decision.shadow or decision.action == "accept" or is_rewritten(decision)
+
+
+def _rejected(decision: Decision, reason: str) -> Rejected:
+    return Rejected(replace(decision, reason=reason, output=None, delivered=False))
 
 
 def _conversation_around(injected: Mapping[str, Any]) -> Mapping[str, Any]:

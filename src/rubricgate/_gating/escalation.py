@@ -22,7 +22,7 @@ from .._scoring import (
     as_context,
     criterion_results,
     is_control_flow,
-    is_credential,
+    is_hidden_argument,
     safe_reason,
     stamp_of,
     with_credentials,
@@ -145,7 +145,8 @@ def _visible_schema(schema: dict[str, Any] | None, attempt: Attempt) -> dict[str
     whole, visible = attempt.output, attempt.result.response
     if schema is None or not (isinstance(whole, Mapping) and isinstance(visible, Mapping)):
         return schema
-    if not (hidden := {name for name in whole.keys() - visible.keys() if is_credential(name)}):
+    absent = whole.keys() - visible.keys()
+    if not (hidden := {name for name in absent if is_hidden_argument(name, whole[name])}):
         return schema
     return schema | {
         "properties": {k: v for k, v in schema.get("properties", {}).items() if k not in hidden},
@@ -245,6 +246,7 @@ async def _meanwhile(call: Call, decision: Decision, action: Escalate, mode: Mod
 async def _reviewed_output(call: Call, decision: Decision, review: Review, mode: Mode) -> Any:
     """What an approval or an edit delivers. Raises `UnusableReview` if it may not."""
     settings, attempt = call.settings, decision.attempt
+    inner, bound = call.binding_inner_calls(), []  # Their gates never see an edit made here.
     if review.action == "approve":
         output = attempt.output
         is_whole = decision.stage == "tool_call" and settings.extract is None
@@ -253,12 +255,15 @@ async def _reviewed_output(call: Call, decision: Decision, review: Review, mode:
         try:
             output = await _typed_edit(call, decision, review.output, mode)
             answer = settings.binding_scorer and _scored_part(settings, decision, output)
+            bound = [(each, _scored_part(each.settings, decision, output)) for each in inner]
         except Exception as error:
             safe = without_output(decision, "the edit", error).reason
             raise UnusableReview(safe, f"The edit does not fit: {_first_cause(error)}") from error
     if settings.binding_scorer is not None:
         context = call.context or as_context(decision.context)
         await _require_binding(settings, decision, answer, context, mode)
+    for inner_call, scored in bound:
+        await _require_binding(inner_call.settings, decision, scored, inner_call.context, mode)
     return output
 
 

@@ -1,20 +1,28 @@
 """Streams that are let out while they are read: `@gate.live`, and any stream in shadow mode."""
 
 import inspect
+import re
 from collections import deque
 from collections.abc import AsyncIterator, Iterable, Iterator
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any, Self
 
 from .._base import ASYNC, SYNC, Mode, RubricError, run_sync, seconds_until, uncancellable
-from .._scoring import Context, Criterion, Unscorable, pass_at_of
+from .._scoring import Context, Criterion, RubricResult, Scorer, Unscorable, needs_model, pass_at_of
 from ..checks._search import Watch, has_windows, windows_of
 from . import runner
+from .actions import Fallback, Reject
 from .attempts import Collector, Held, replay
 from .call import CURRENT, Call
-from .decision import Decision
+from .decision import Attempt, Decision
 from .publishing import warn
+from .readers import TOOL_TURN, read_reply
 from .routing import LiveText
 from .settings import GateSettings
+
+_WHOLE_WORDS = re.compile(r".*[\s\u2e80-\ud7ff]", re.DOTALL)  # East Asian text has no spaces.
+_WORD_BY_WORD = 1000
 
 
 def is_watchable(check: object) -> bool:
@@ -42,6 +50,68 @@ def watched_criteria(settings: GateSettings) -> list[Criterion]:
                 "the stream"
             )
     return watched
+
+
+class RuleWatch:
+    """Holds text back while quick checks would have the gate withhold the answer so far.
+
+    It serves the checks that cannot tell where a fault begins, such as `word_count` or a user's
+    own. Text that fails now may pass once more has come, so it never cuts the stream.
+    """
+
+    def __init__(self, settings: GateSettings, scorer: Scorer) -> None:
+        self._settings, self._scorer = settings, scorer
+        self._read = self._word_end = self._checked = self._cleared = 0
+
+    async def read(
+        self, more: str, stream: Collector, call: Call, mode: Mode, *, is_last: bool
+    ) -> int:
+        """Take more of the stream, and return the offset up to which it may go out."""
+        if whole_words := _WHOLE_WORDS.match(more):
+            self._word_end = self._read + whole_words.end()
+        self._read += len(more)
+        # Growing steps keep the cost linear, and the calls of a user's own check few.
+        is_cheap = self._checked < _WORD_BY_WORD and not self._scorer.has_own_checks
+        if is_last or self._word_end > self._checked * (1 if is_cheap else 1.1):
+            self._checked = self._read if is_last else self._word_end
+            if await self._passes(stream.held(), call, mode):
+                self._cleared = self._checked
+        return self._cleared
+
+    async def _passes(self, held: Held, call: Call, mode: Mode) -> bool:
+        try:
+            answer = read_reply(held, self._settings.extract).answer
+        except Exception:
+            return False
+        if answer is TOOL_TURN:
+            return False
+        deadline = call.scoring_deadline()
+        result = await self._scorer.score(answer, call.context, mode, deadline=deadline)
+        return not _is_withheld(result, self._settings)
+
+
+@lru_cache(maxsize=128)
+def _rule_scorer(settings: GateSettings) -> Scorer | None:
+    """Scores the quick checks that cut no stream, and gives all other criteria full marks.
+
+    `None` if no answer would be withheld even if it failed them all.
+    """
+    watched = [criterion.name for criterion in watched_criteria(settings)]
+    criteria = settings.rubric.criteria
+    rules = {c.name for c in criteria if not (c.name in watched or c.tools or needs_model(c))}
+
+    def fixed(criterion: Criterion, mark: bool) -> Criterion:
+        return replace(criterion, check=mark, pass_at=None, field=None)
+
+    worst = settings.scorer.with_criteria(fixed(c, c.name not in rules) for c in criteria)
+    if not rules or not _is_withheld(run_sync(worst.score("", Context(), SYNC)), settings):
+        return None
+    return settings.scorer.with_criteria(c if c.name in rules else fixed(c, True) for c in criteria)
+
+
+def _is_withheld(result: RubricResult, settings: GateSettings) -> bool:
+    action, _, _ = settings.router.route([Attempt(1, None, result)], last=True)
+    return isinstance(action, Reject | Fallback)
 
 
 class Watches:
@@ -74,6 +144,10 @@ class Tail:
     def __init__(self) -> None:
         self._chunks: deque[tuple[Any, int]] = deque()
         self.read = self._released = 0
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._chunks
 
     def add(self, chunk: Any, size: int) -> None:
         self._chunks.append((chunk, size))
@@ -112,6 +186,7 @@ class LiveStream:
         self._is_shadow = call.settings.shadow
         self._collector = self._new_collector()
         self._watches: Watches | None = Watches((), call.context)
+        self._rules: RuleWatch | None = None
         self._watched_context: object = None
         self._tail = Tail()
         self._ready: deque[Any] = deque()
@@ -184,13 +259,19 @@ class LiveStream:
         if self._watches is not None:
             deadline = self._call.scoring_deadline()
             cleared = await self._watches.read(text, self._mode, deadline, is_last=self._is_read)
-            self._ready += self._tail.release(min(cleared, default=self._tail.read))
+            if self._rules is not None:
+                stream, call, mode = self._collector, self._call, self._mode
+                cleared += [await self._rules.read(text, stream, call, mode, is_last=self._is_read)]
+            if not self._collector.ends_in_call:
+                self._ready += self._tail.release(min(cleared, default=self._tail.read))
             if self._watches.must_cut:
                 await self._cut()
 
     def _watch_from_the_start(self) -> str:
         """Make the watches, anew after an `add_context`. Gives the text that they must read."""
         context = self._watched_context = self._call.context
+        if (scorer := _rule_scorer(self._call.settings)) is not None:
+            self._rules = RuleWatch(self._call.settings, scorer)
         try:
             self._watches = Watches(self._watched or (), context)
         except Unscorable:  # The context lacks what a check needs, so all is held for now.
@@ -203,7 +284,7 @@ class LiveStream:
 
     async def _decide(self) -> None:
         held = self._collector.held()
-        is_sent = self._watches is not None and not self._is_cut
+        is_sent = self._watches is not None and not self._is_cut and self._tail.is_empty
         output = (await self._submit(held, is_sent=is_sent)).unwrap()
         if output is held:
             self._ready += self._tail.release(self._tail.read)

@@ -16,8 +16,8 @@ from .._scoring import Context, is_control_flow
 from .actions import Accept, Escalate, Fallback, Retry, chain_of, name_of, pause_before
 from .attempts import attempt_by_fallback, fall_back, make_attempt, own_copy
 from .call import CURRENT, PUBLISHED, Call
-from .decision import Decision, Rejected, is_rewritten
-from .escalation import claim, escalate
+from .decision import Decision
+from .escalation import escalate
 from .feedback import clip
 from .publishing import log_decision, publish, publish_interrupted, warn
 from .readers import Reply
@@ -122,20 +122,6 @@ async def recheck(call: Call, value: Any, mode: Mode) -> Decision:
         call.state.add_fallback(await attempt_by_fallback(call, decision, action, mode), action)
         action, attempt, reason = call.state.rule(True)
     return call.decision("accept" if isinstance(action, Accept) else "reject", attempt, reason)
-
-
-async def may_run(call: Call, decision: Decision, mode: Mode) -> bool:
-    """Whether a delivered decision's output is arguments to run a tool with, and not its result.
-
-    An approval is used up here. Raises `Rejected` if that cannot be done.
-    """
-    ticket = decision.ticket
-    if ticket is None or ticket.review is None:
-        return decision.shadow or decision.action == "accept" or is_rewritten(decision)
-    if await claim(ticket.id, call.settings.recorder, mode):
-        return True
-    reason = "the approval could not be claimed, so another caller may have used it"
-    raise Rejected(replace(decision, reason=reason, output=None, delivered=False))
 
 
 async def fail(

@@ -7,7 +7,17 @@ from functools import cached_property
 from typing import Any, Protocol, TypeAlias, cast, get_args
 
 from .._base import RubricError, suggest
-from .._scoring import Context, Rubric, Scorer, scorer_of, tool_names
+from .._scoring import (
+    Context,
+    Criterion,
+    Rubric,
+    Scorer,
+    is_built_in,
+    needs_model,
+    scorer_of,
+    tool_names,
+)
+from ..checks._search import has_windows
 from .actions import Action, Escalate
 from .decision import Decision, Review, Stage, Ticket
 from .routing import Router
@@ -119,11 +129,28 @@ class GateSettings:
 
     @cached_property
     def required_scorer(self) -> Scorer | None:
-        return self.scorer.only(c for c in self.rubric.criteria if c.required)
+        return self._only(lambda criterion: criterion.required)
 
     @cached_property
     def binding_scorer(self) -> Scorer | None:
-        return self.scorer.only(c for c in self.rubric.criteria if c.binding)
+        return self._only(lambda criterion: criterion.binding)
+
+    @cached_property
+    def forbidding_scorer(self) -> Scorer | None:
+        """For the criteria that may forbid what a step of the caller's own tool loop holds."""
+
+        def may_forbid(criterion: Criterion) -> bool:
+            if criterion.field or criterion.tools or needs_model(criterion):
+                return False
+            if is_built_in(criterion.check):
+                return has_windows(criterion.check)
+            return criterion.required or criterion.name in self.on_fail
+
+        return self._only(may_forbid)
+
+    def _only(self, is_wanted: Callable[[Criterion], bool]) -> Scorer | None:
+        wanted = [replace(each, weight=1) for each in self.rubric.criteria if is_wanted(each)]
+        return self.scorer.with_criteria(wanted) if wanted else None
 
     @cached_property
     def in_foreground(self) -> "GateSettings":

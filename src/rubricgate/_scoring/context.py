@@ -133,6 +133,15 @@ _SOMETIMES = r"pass(word|wd|phrase)|secret(?!ar)(_?key)?|token(_?(value|\d+))?$"
 _CREDENTIAL = re.compile(f"{_ALWAYS}|{_SOMETIMES}")
 _ENDS_ALWAYS, _ENDS_SOMETIMES = (re.compile(f"({words})$") for words in (_ALWAYS, _SOMETIMES))
 _SHORTEST_KEY = 16
+# These are kept from judges and tickets too. They are apart, as the words above move fingerprints.
+_PASSWORD = re.compile(
+    r"(pass(words?|wd|phrase|code)|secret|(^|_)(otp|pin|cv[cv]2?))"
+    r"(_?(again|confirm|confirmation|hash|repeat))?$"
+)
+_MAY_BE_KEY = re.compile(r"(^|_)(key|pass|pat|session(_id)?|sid|sig|signature|token)$")
+_RANDOM = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[\w+=-]{12,}")
+_REDACTED = "[redacted secret]"
+_LONGEST_NAME = 60
 _SHORTEST_SECRET = 10  # With its label or its URL's scheme.
 
 _SCALARS = (str, int, float, type(None), Decimal, date, time, UUID, Enum)
@@ -175,6 +184,10 @@ def holds_credential(name: str, value: object) -> bool:
     return value is None or value == "" or hasattr(value, "get_secret_value")
 
 
+def _is_secret(name: str, value: object) -> bool:
+    return is_credential(name) or is_hidden_argument(name, value)
+
+
 def shared(context: Mapping[str, Any], share: Collection[str] | None) -> dict[str, Any]:
     """What a judge sees: as `kept`, but the standard keys beyond the turn only if `share` says."""
     if share is None:
@@ -189,7 +202,7 @@ def kept(context: Mapping[str, Any], share: Collection[str] | None) -> dict[str,
             str(key): value
             for key, value in context.items()
             if key != "deps"
-            and not is_credential(str(key))
+            and not _is_secret(str(key), value)
             and not (key in DERIVED_KEYS and _is_derivable(key, context))
         }
     else:
@@ -225,24 +238,48 @@ def _visible(plain: Any, share: Collection[str]) -> Any:
     if isinstance(plain, dict):
         return {
             name: _visible(part, ())
-            for name, part in plain.items()
-            if name in share or not _is_hidden(name, part)
+            for name, part in _without_labelled_secret(plain).items()
+            if name in share or not is_hidden_argument(name, part)
         }
     if isinstance(plain, list):
-        return [_visible(part, ()) for part in plain]
+        return [_visible(part, ()) for part in _without_labelled_secret(plain)]
     return _redacted(plain) if isinstance(plain, str) else plain
 
 
-def _is_hidden(name: str, value: object) -> bool:
+def is_hidden_argument(name: str, value: object) -> bool:
     """A reviewer must see what decides the call, such as `token="ETH"` or `reset_password=True`."""
-    if isinstance(value, bool) or not is_credential(name):
+    if isinstance(value, bool) or not _may_be_secret(name):
         return False
-    if _words(name).endswith(("password", "passwd", "passphrase", "secret", "otp")):
+    if _PASSWORD.search(_words(name)):
+        return True
+    if isinstance(value, str) and _RANDOM.fullmatch(value):
         return True
     is_address = isinstance(value, str) and "://" in value  # Only its password is redacted.
-    return not (is_address or isinstance(value, int | float | None)) and holds_credential(
-        name, value
-    )
+    is_number = isinstance(value, int | float | None)
+    return is_credential(name) and not (is_address or is_number) and holds_credential(name, value)
+
+
+@lru_cache(maxsize=4096)
+def _may_be_secret(name: str) -> bool:
+    words = _words(name)
+    is_named = _ENDS_ALWAYS.search(words) or _ENDS_SOMETIMES.search(words)
+    return bool(is_named or _PASSWORD.search(words) or _MAY_BE_KEY.search(words))
+
+
+def _without_labelled_secret(pair: Any) -> Any:
+    """Headers and environments also come as `(name, value)` or `{"name": ..., "value": ...}`."""
+    if isinstance(pair, dict):
+        name, value = pair.get("name", pair.get("key")), pair.get("value")
+    elif isinstance(pair, list | tuple) and len(pair) == 2:
+        name, value = pair
+    else:
+        return pair
+    is_text = isinstance(name, str) and isinstance(value, str)
+    if not (is_text and len(name) <= _LONGEST_NAME and len(value) >= _SHORTEST_SECRET):
+        return pair
+    if " " in name or not is_hidden_argument(name, value):
+        return pair
+    return pair | {"value": _REDACTED} if isinstance(pair, dict) else [name, _REDACTED]
 
 
 def with_credentials(reviewed: Any, arguments: Any, share: Collection[str] | None = None) -> Any:
@@ -364,13 +401,11 @@ class _Copier:
                 self._has_repeats = True
                 continue
             is_list = isinstance(value, list | tuple | set | frozenset)
-            parts = (
-                root
-                if value is root
-                else dict(enumerate(value))
-                if is_list
-                else self._fields(value)
-            )
+            parts: dict[Any, Any] | None
+            if is_list:
+                parts = dict(enumerate(_without_labelled_secret(value)))
+            else:
+                parts = root if value is root else self._fields(value)
             if parts is None:
                 self._texts[id(value)] = _redacted(str(value)) if self._objects else _WITHHELD
                 continue
@@ -385,7 +420,9 @@ class _Copier:
             fields = fields_of(value)
         if fields is None:
             return None
-        return {str(key): part for key, part in fields.items() if not is_credential(str(key))}
+        named = {str(key): part for key, part in fields.items() if not _is_secret(str(key), part)}
+        safe: dict[str, Any] = _without_labelled_secret(named)
+        return safe
 
     def _allowance_for_repeats(self) -> int:
         """Ample for data that merely shares parts, and small where there are back references."""

@@ -211,6 +211,11 @@ def needs_judge(criterion: Criterion) -> bool:
     return isinstance(check, Anchored) or getattr(check, "uses_judge", False) is True
 
 
+def needs_model(criterion: Criterion) -> bool:
+    """Whether the criterion is too slow to run freely, since it runs a model or the judge."""
+    return needs_judge(criterion) or getattr(criterion.check, "uses_model", False) is True
+
+
 def require_check(check: object, where: str) -> None:
     """Raises `RubricError` unless `check` can be called with an output and a context."""
     if not callable(check):

@@ -231,6 +231,7 @@ class Step:
         check: The criterion's check, as a function.
         run: A function of `(output, context)`, which picks the criterion's field itself.
         submit: A model check's way to start work and give a future, if it has one.
+        is_own: It calls a user's code.
         may_block: It calls a user's sync code, which can take any time.
         reads_conversation: It is a rule about the conversation, or about its sources.
         source_keys: The context keys that it searches as sources.
@@ -245,6 +246,7 @@ class Step:
         self.run = self.check if field is None else _OnField(self.check, field)
         self.submit: Callable[..., Any] | None = None if field else getattr(check, "submit", None)
         parts = list(_parts_of(check))
+        self.is_own = not all(map(is_built_in, parts))
         self.may_block = any(
             not (is_built_in(part) or is_kind(inspect.iscoroutinefunction, part)) for part in parts
         )

@@ -6,15 +6,14 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from concurrent import futures
-from dataclasses import replace
 from decimal import Decimal
-from itertools import groupby
 from typing import Any
 
 from .._base import ASYNC, Mode, RubricError, discard, leaves, seconds_until
+from .._conversation import is_standard
 from .context import Context, Unscorable, shared, stage_of, tool_of, without_credentials
 from .criterion import Anchored, Criterion, is_on_scale
-from .grading import Grader, Step
+from .grading import Grader, Step, select
 from .judging import AskJudge, JudgeFunction, JudgeRequest, NoVerdict, ask
 from .result import CriterionResult, JudgeUsage, RubricResult, Stamp, Status
 
@@ -39,6 +38,7 @@ class Scorer:
     Attributes:
         stamp: The rubric's name, version and fingerprint.
         reads_conversation: Whether a built-in check needs the standard context keys.
+        has_own_checks: Whether any check is a user's own.
     """
 
     def __init__(
@@ -52,11 +52,10 @@ class Scorer:
         steps = [Step(index, criterion) for index, criterion in enumerate(criteria)]
         self._graders = [step.grader for step in steps]
         self._cheap_steps = [step for step in steps if not step.uses_model]
-        # In the rubric's order, since one check may leave a value in the context for the next.
-        self._batches = [
-            (may_block, list(batch))
-            for may_block, batch in groupby(self._cheap_steps, lambda step: step.may_block)
-        ]
+        # They run in the rubric's order, since a check may leave a value in the context for the
+        # next. So all from the first that may block to the last go to a thread together.
+        blocking = [at for at, step in enumerate(self._cheap_steps) if step.may_block]
+        self._blocking = slice(blocking[0], blocking[-1] + 1) if blocking else None
         self._grounding_steps = [step for step in steps if step.source_keys]
         self._model_steps = [step for step in steps if step.uses_model]
         self._scales = {
@@ -67,6 +66,7 @@ class Scorer:
         self._not_run = [grader.unknown("skipped", _MODEL_NOT_RUN) for grader in self._graders]
         self._is_by_tool = any(grader.criterion.tools for grader in self._graders)
         self.reads_conversation = any(step.reads_conversation for step in steps)
+        self.has_own_checks = any(step.is_own for step in steps)
         self.stamp = stamp
         self._judge = judge
         self._share = share
@@ -109,10 +109,15 @@ class Scorer:
         until = deadline and max(deadline, time.monotonic() + _LEAST_SECONDS_FOR_CHECKS)
         pending: dict[Step, Awaitable[Any]] = {}
         try:
-            if not mode.needs_thread(until):
-                self._run_checks(self._cheap_steps, output, context, results, pending)
-            else:
-                await self._run_batches(output, context, results, pending, size, mode, until)
+            steps = self._cheap_steps
+            slow = slice(0, None) if size > _LARGE_INPUT and steps else self._blocking
+            if slow is not None and mode.needs_thread(until):
+                self._run_checks(steps[: slow.start], output, context, results, pending)
+                is_large = size > _LARGE_INPUT
+                await self._run_on_thread(
+                    steps[slow], output, context, results, pending, mode, until, is_large
+                )
+            self._run_checks(steps, output, context, results, pending)
         except BaseException:
             for awaitable in pending.values():
                 discard(awaitable)
@@ -132,11 +137,9 @@ class Scorer:
             result = RubricResult(output, tuple(results), self.stamp, _total(costs))
         return result
 
-    def only(self, criteria: Iterable[Criterion]) -> "Scorer | None":
-        """A scorer for some of the rubric's criteria; `None` if there are none."""
-        if not (chosen := [replace(criterion, weight=1) for criterion in criteria]):
-            return None
-        return Scorer(chosen, self.stamp, self._judge, self._share, self._max_chars)
+    def with_criteria(self, criteria: Iterable[Criterion]) -> "Scorer":
+        """A scorer with the same rubric's judge and limits, for other criteria."""
+        return Scorer(criteria, self.stamp, self._judge, self._share, self._max_chars)
 
     def unscored(self, output: Any, status: Status, reason: str) -> RubricResult:
         """A result in which every criterion is an error, or is skipped, for one reason."""
@@ -151,7 +154,7 @@ class Scorer:
         """Mark the criteria that are not to be run. Gives the size of the largest sources."""
         largest = 0
         for step in self._grounding_steps:
-            size = sum(_source_size(context.get(key)) for key in step.source_keys)
+            size = sum(_source_size(context, key) for key in step.source_keys)
             if size > MAX_SOURCE_CHARS:
                 results[step.index] = step.grader.unknown("error", _TOO_MANY_SOURCES)
             largest = max(largest, size)
@@ -172,7 +175,7 @@ class Scorer:
         """Fills in `results`, and in `pending` what async checks return."""
         for step in steps:
             index, grader = step.index, step.grader
-            if results[index] is not self._not_run[index]:
+            if results[index] is not self._not_run[index] or step in pending:
                 continue
             try:
                 returned = step.run(output, context)
@@ -187,23 +190,6 @@ class Scorer:
             except (Exception, asyncio.CancelledError) as error:
                 results[index] = grader.raised(error)
 
-    async def _run_batches(
-        self,
-        output: Any,
-        context: Context,
-        results: list[CriterionResult],
-        pending: dict[Step, Awaitable[Any]],
-        size: int,
-        mode: Mode,
-        deadline: float | None,
-    ) -> None:
-        """`_run_checks`, with all that may be slow on a thread."""
-        for may_block, batch in self._batches:
-            if may_block or size > _LARGE_INPUT:
-                await self._run_on_thread(batch, output, context, results, pending, mode, deadline)
-            else:
-                self._run_checks(batch, output, context, results, pending)
-
     async def _run_on_thread(
         self,
         steps: list[Step],
@@ -213,8 +199,9 @@ class Scorer:
         pending: dict[Step, Awaitable[Any]],
         mode: Mode,
         deadline: float | None,
+        is_large: bool,
     ) -> None:
-        """`_run_checks` with one change of thread. Those that finish in time keep their marks."""
+        """`_run_checks` on a thread. If time runs out, quick checks are left for the caller."""
         # The thread has its own copies, since it may go on after the caller has left.
         found, awaitables, queued = results.copy(), dict[Step, Awaitable[Any]](), steps.copy()
         try:
@@ -226,11 +213,12 @@ class Scorer:
                 found,
                 awaitables,
                 timeout=_time_left(deadline),
-                pool_of=steps[0].check,
+                pool_of=next((step for step in steps if step.may_block), steps[0]).check,
             )
         except Exception as error:
             for step in steps:
-                if found[step.index] is self._not_run[step.index] and step not in awaitables:
+                is_left = found[step.index] is self._not_run[step.index] and step not in awaitables
+                if is_left and (step.may_block or is_large):
                     results[step.index] = _errored(step.grader, error, deadline)
         finally:
             queued.clear()
@@ -403,12 +391,14 @@ def _size(output: object, limit: int) -> int:
     return size
 
 
-def _source_size(sources: object) -> int:
-    """Looks only at the top level, so that a long conversation's results cost nothing here."""
-    if isinstance(sources, str):
-        return len(sources)
-    if not isinstance(sources, list | tuple | dict):
-        return 0
-    parts = sources.values() if isinstance(sources, dict) else sources
-    texts = (part if type(part) is str else getattr(part, "page_content", part) for part in parts)
-    return sum(len(text) if isinstance(text, str) else _RECORD_CHARS for text in texts)
+def _source_size(context: Context, key: str) -> int:
+    """The characters under a context key or path, counted until they pass the limit."""
+    root = key if key in context else key.partition(".")[0]
+    if is_standard(root, standard := context.get(root)) and not isinstance(standard, str):
+        # A model has read these, so they are bounded, and a long conversation is not walked again.
+        return sum(len(part) if isinstance(part, str) else _RECORD_CHARS for part in standard)
+    try:
+        parts = [context[key]] if key in context else [part for _, part in select(context, key)]
+    except LookupError:
+        return 0  # The check reports it.
+    return _size(parts, MAX_SOURCE_CHARS)

@@ -15,11 +15,7 @@ def read_anthropic(value: Any, turn: Turn) -> bool:
     """Read a message, a block of its content, or an event of its stream."""
     kind = kind_of(value)
     if kind == "message" and hasattr(value, "stop_reason"):
-        turn.request += 1
-        for index, block in enumerate(each(value, "content")):
-            _read_block(block, index, turn)
-        turn.end(value.stop_reason)
-        _count(value, turn)
+        _read_message(value, turn)
         return True
     if type(value).__name__.endswith("Block") and is_a(value, "anthropic", "BaseModel"):
         _read_block(value, len(turn.calls), turn)
@@ -27,6 +23,22 @@ def read_anthropic(value: Any, turn: Turn) -> bool:
     if is_a(value, "anthropic", *_MANAGERS):
         raise Unfinished("the stream is not open; gate a generator that yields inside its `with`")
     return turn.is_stream and (_read_event(value, kind, turn) or _read_repeat(value, kind, turn))
+
+
+def read_anthropic_json(value: Any, turn: Turn) -> bool:
+    """Read a message that is a dict, as from `response.json()`."""
+    is_message = kind_of(value) == "message" and "stop_reason" in value
+    if is_message := is_message and isinstance(value.get("content"), list):
+        _read_message(value, turn)
+    return is_message
+
+
+def _read_message(message: Any, turn: Turn) -> None:
+    turn.request += 1
+    for index, block in enumerate(each(message, "content")):
+        _read_block(block, index, turn)
+    turn.end(get(message, "stop_reason"))
+    _count(message, turn)
 
 
 def _read_event(event: Any, kind: str, turn: Turn) -> bool:

@@ -8,10 +8,17 @@ from typing import Any, NamedTuple
 
 from ..._scoring import Unscorable
 from ..decision import Usage
-from .anthropic_replies import read_anthropic, read_bedrock, read_strands
+from .anthropic_replies import read_anthropic, read_anthropic_json, read_bedrock, read_strands
 from .framework_replies import read_langchain, read_llama_index, read_mcp, read_pydantic_ai
 from .gemini_replies import read_gemini
-from .openai_replies import read_agents_sdk, read_chat, read_mistral, read_ollama, read_responses
+from .openai_replies import (
+    read_agents_sdk,
+    read_chat,
+    read_mistral,
+    read_ollama,
+    read_openai_json,
+    read_responses,
+)
 from .turn import TOOL_TURN, StreamText, Turn, Unfinished
 
 Extract = Callable[[Any], Any] | None
@@ -65,6 +72,7 @@ class Reply(NamedTuple):
         usage: The tokens, if the reply has them.
         id: The provider's id of the reply.
         is_truncated: A token limit, a filter or the early end of its stream cut the reply off.
+        has_calls: It calls tools, and `answer` is only its text, or `TOOL_TURN`.
     """
 
     answer: Any
@@ -72,6 +80,7 @@ class Reply(NamedTuple):
     usage: Usage | None = None
     id: str | None = None
     is_truncated: bool = False
+    has_calls: bool = False
 
 
 def read_reply(returned: Any, extract: Extract = None) -> Reply:
@@ -90,13 +99,17 @@ def read_reply(returned: Any, extract: Extract = None) -> Reply:
         _refuse_unknown(returned)
         return Reply(returned)
     turn.require_answer()
+    has_calls = False
     if not (extract and is_users):
         answer = turn.answer(with_calls=extract is tool_arguments)
+        has_calls = turn.ends_in_call if turn.is_stream else bool(turn.calls)
+        has_calls &= not (turn.values or turn.is_paused or extract is tool_arguments)
     elif not isinstance(returned, StreamText):
         answer = extract(returned)
     else:  # Chunks that are not strings have been through `extract` one by one.
         answer = extract(str(returned)) if returned.is_plain else str(returned)
-    return Reply(answer, turn.finish_reason(), turn.usage(), turn.id, turn.is_truncated())
+    reason, usage = turn.finish_reason(), turn.usage()
+    return Reply(answer, reason, usage, turn.id, turn.is_truncated(), has_calls)
 
 
 def usage_in(returned: Any) -> Usage | None:
@@ -174,7 +187,7 @@ def read_into(turn: Turn, value: Any) -> bool:
 @lru_cache(maxsize=512)
 def _readers_for(kind: type) -> tuple[Reader, ...]:
     if issubclass(kind, Mapping):
-        return read_langchain, read_bedrock
+        return read_langchain, read_bedrock, read_openai_json, read_anthropic_json
     if kind in (list, tuple, int, float, bool, type(None)) or issubclass(kind, str):
         return ()
     packages = dict.fromkeys(str(base.__module__).partition(".")[0] for base in kind.__mro__)

@@ -32,6 +32,18 @@ def read_chat(value: Any, turn: Turn) -> bool:
     return True
 
 
+def read_openai_json(value: Any, turn: Turn) -> bool:
+    """Read a completion, a chunk or a response that is a dict, as from `response.json()`."""
+    kind = kind_of(value, "object")
+    if kind.startswith(("chat.completion", "text_completion")) and "choices" in value:
+        read_completion(value, turn)
+    elif kind == "response" and isinstance(value.get("output"), list):
+        _read_response(value, turn, turn.add_text)
+    else:
+        return False
+    return True
+
+
 def is_completion(value: Any) -> bool:
     """Whether `value` says that it is a completion or a chunk of one."""
     kind = kind_of(value, "object")
@@ -292,6 +304,7 @@ def _read_run(result: Any, turn: Turn) -> None:
         raise Unfinished("the run is not finished; gate a generator of its `stream_events()`")
     for approval in each(result, "interruptions"):
         turn.add_call(get(approval, "raw_item", "arguments"))
+        turn.is_paused = True
     if not turn.calls:
         turn.add_output(result.final_output)
     model = get(result, "last_agent", "model")

@@ -93,13 +93,15 @@ class Turn:
         has_deltas: The provider's own events are in the stream, so a helper's events repeat them.
         is_local: The model ran on the user's own machine.
         awaits_ending: Text has come from a provider that always says why it stopped.
+        ends_in_call: No text has followed the latest tool call. It does in an agent's stream.
+        is_paused: The provider or the framework will go on with the turn when asked to.
         needs_valid_calls: A tool call that does not parse makes the turn unscorable.
         request: Counts the requests of a stream that spans several.
         snapshot: The text so far, as a helper's latest event gave it.
     """
 
     is_stream = awaits_ending = has_deltas = needs_valid_calls = False
-    has_audio = has_transcript = is_refusal = is_paused = is_local = False
+    has_audio = has_transcript = is_refusal = is_paused = is_local = ends_in_call = False
     failure: str | None = None
     id: str | None = None
     request = 0
@@ -118,6 +120,7 @@ class Turn:
         """Add to the text of a choice."""
         if text:
             self.pieces.append(((choice, track), text))
+            self.ends_in_call = False
 
     def add_unless_seen(self, text: str | None) -> None:
         """Add the text of an event that sums up earlier ones, which the stream may have lacked."""
@@ -149,7 +152,7 @@ class Turn:
 
     def add_call(self, arguments: Any, key: Hashable = None, *, is_json: bool = True) -> None:
         """Add a tool call, or more text to the arguments of the call that has this key."""
-        self._has_open_call = True
+        self._has_open_call = self.ends_in_call = True
         call = self.calls.setdefault(len(self.calls) if key is None else key, Arguments())
         call.is_json &= is_json
         if isinstance(arguments, str):
