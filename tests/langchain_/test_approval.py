@@ -298,3 +298,19 @@ def test_a_call_that_paused_before_its_gate_had_a_store_still_resumes(run, store
     run(agent_of(ran, pausing(store), saver=saver), Command(resume={"action": "approve"}), THREAD)
 
     assert (ran, store.tickets()) == ([900], [])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("review", [Review.approve(), Review.edit("paid")], ids=["approve", "edit"])
+def test_the_model_is_told_of_an_edit_after_a_pause_on_the_result(store, order, review):
+    ran, model = [], refunding(900)
+    calls_gate = refund_gate(Escalate(lambda ticket: Review.edit({"amount": 45})), store=store)
+    results_gate = gate_with(Escalate(), store=store, stage="tool_result")
+    gates = [GateMiddleware(calls_gate), GateMiddleware(results_gate, interrupt=True)]
+    agent = agent_of(ran, *gates[::order], model=model)
+
+    [ticket] = tickets_in(agent.invoke(QUESTION, THREAD))
+    store.resolve(ticket, review)
+    agent.invoke(None, THREAD)
+
+    assert (ran, '"amount": 45' in model.requests[-1][-1].text) == ([45], True)

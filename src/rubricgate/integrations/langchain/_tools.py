@@ -265,10 +265,10 @@ async def gate_result(
             verdict = await run.gates.after_tool(call, _text_of(messages), hooks=[hook])
         if verdict.action == "proceed" and error is not None:
             raise error
-        if verdict.action in ("proceed", "wait"):
-            return replace(verdict, reply=result)
-        note = next(filter(None, (m.response_metadata.get(EDIT_NOTE) for m in messages)), "")
-        return replace(verdict, note=note)
+        if verdict.action not in ("proceed", "wait"):
+            return verdict
+        # The note is saved with the result, since the tool does not run again after a pause.
+        return replace(verdict, reply=_with_note(result, verdict.note) if verdict.note else result)
 
     async def resume(case: dict[str, Any], review: Review | None) -> Verdict:
         go_on = partial(gated.resume, case, review, conform_edit=as_result)
@@ -280,7 +280,9 @@ async def gate_result(
     if verdict.action == "proceed" and not verdict.is_edited and verdict.reply is not None:
         return verdict.reply
     message = _in_place_of_result(call, verdict, "tool_result")
-    return _with_note(message, verdict.note) if verdict.note else message
+    notes = (each.response_metadata.get(EDIT_NOTE) for each in messages_from_tool(verdict.reply))
+    note = verdict.note or next(filter(None, notes), "")
+    return _with_note(message, note) if note else message
 
 
 async def _result_or_error(
