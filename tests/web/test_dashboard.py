@@ -1,3 +1,4 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -6,6 +7,7 @@ import pytest
 from rubricgate import Accept, Criterion, Fallback, Retry, Review, Rubric, analysis, checks
 from rubricgate.store import Store
 from rubricgate.testing import ScriptedAgent
+from rubricgate.web import _app, _calibration
 from tests.web.helpers import (
     NOON,
     audit,
@@ -111,6 +113,14 @@ def test_a_drop_raises_an_alarm_for_its_own_revision(store, client):
     assert "No drift alarm" in words(client.get("/dashboard"))
 
 
+def test_slow_statistics_are_no_outage(store, client, monkeypatch):
+    record(store, 1, ["good"])
+    risk = analysis.risk
+    monkeypatch.setattr(_app, "PATIENCE", 1.5)
+    monkeypatch.setattr(analysis, "risk", lambda *a, **k: time.sleep(1.6) or risk(*a, **k))
+    assert client.get("/dashboard").status_code == 200
+
+
 def test_shadow_calls_are_called_so(store, client):
     record(store, 1, ["bad"], policy={0.8: Accept(), 0: Retry()}, shadow=True)
     assert "In shadow mode it changes nothing" in words(client.get("/dashboard"))
@@ -163,6 +173,16 @@ def test_calibration_plots_reviewers_against_the_machine(store, client):
         assert [len(listed(page, "decisions")) for page in opened] == trace["text"]
     pearson = analysis.calibrate(store=store).overall.pearson
     assert f"Correlation (Pearson) {pearson:.2f}" in words(response)
+
+
+def test_calibration_reads_only_the_latest_reviews(store, client, monkeypatch):
+    monkeypatch.setattr(_calibration, "MOST_REVIEWS", 3)
+    for age in range(5, 0, -1):
+        [id] = record(store, age, ["good"], audit=1.0)
+        store.resolve(id, Review.approve() if age < 4 else Review.reject())
+    shown = words(client.get("/calibration"))
+    assert "the latest 3 reviewed calls" in shown
+    assert "3 good, 0 bad" in shown
 
 
 @on_both_databases

@@ -75,7 +75,7 @@ def test_a_tool_ticket_opens_with_the_call_the_reason_and_the_request(store, cli
         r"The agent wants to run refund .* amount 489 Why it was stopped "
         r"Rule small: Refunds are limited\. ?"
         r"amount: too high; at most 100 What the user last said "
-        r"Yes\. In reply to the agent’s Shall I\? "
+        r"Yes\. In reply to the agent Shall I\? "
         r"Before that, latest first Just the jug\. The jug is cracked\. ",
         words(client.get(f"/tickets/{id}")),
     )

@@ -3,6 +3,7 @@
 import re
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import anyio
@@ -18,6 +19,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..store import Store, StoreError
+from ..store._browsing import gate_names
 from ..store._internal import NotFound
 from . import _api, _calibration, _call_pages, _dashboard, _ticket_pages
 from ._access import Authenticate, HostAccess, TokenAccess, set_cookie
@@ -47,6 +49,9 @@ _VIEWS: list[tuple[str, str, Callable[[Visit], Response]]] = [
     ("GET", "/api/tickets/{id}", _api.ticket),
     ("POST", "/api/tickets/{id}/review", _api.review),
 ]
+
+# On a busy machine their statistics can take a while, which is no outage.
+_MAY_BE_SLOW = (_dashboard.dashboard, _calibration.calibration)
 
 _HEADERS = {
     "Content-Security-Policy": (
@@ -115,13 +120,29 @@ def create_app(
 
 async def _answer(view: Callable[[Visit], Response], visit: Visit) -> Response:
     """No driver's timeout covers a database that has frozen, so its thread is left behind."""
-    error: Exception = StoreError(f"the store did not answer within {PATIENCE} seconds")
-    with anyio.move_on_after(PATIENCE):
+    answer: Response | Exception = StoreError(f"the store did not answer in {PATIENCE} seconds")
+    async with anyio.create_task_group() as group:
+        group.cancel_scope.deadline = anyio.current_time() + PATIENCE
+        if view in _MAY_BE_SLOW:
+            group.start_soon(_extend_while_answering, group.cancel_scope, visit.store)
         try:
-            return await anyio.to_thread.run_sync(view, visit, abandon_on_cancel=True)
-        except (NotFound, StoreError) as raised:
-            error = raised
-    return failure(visit.request, error, visit.body)
+            answer = await anyio.to_thread.run_sync(view, visit, abandon_on_cancel=True)
+        except Exception as error:  # The task group would wrap it in an ExceptionGroup.
+            answer = error
+        group.cancel_scope.cancel()
+    if isinstance(answer, NotFound | StoreError):
+        return failure(visit.request, answer, visit.body)
+    if isinstance(answer, Exception):
+        raise answer
+    return answer
+
+
+async def _extend_while_answering(scope: anyio.CancelScope, store: Store) -> None:
+    with suppress(StoreError):
+        while True:
+            await anyio.sleep(PATIENCE / 4)
+            await anyio.to_thread.run_sync(gate_names, store, abandon_on_cancel=True)
+            scope.deadline = anyio.current_time() + PATIENCE
 
 
 def _access_for(token: str | None, authenticate: Authenticate | None) -> TokenAccess | HostAccess:

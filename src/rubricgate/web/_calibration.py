@@ -14,12 +14,16 @@ from ..store._browsing import (
     deployment_revisions,
     fetch_calls,
     latest_call,
+    start_of_latest_reviews,
 )
 from . import _charts as charts
 from ._rendering import page
 from ._visit import Visit, chosen_deployment, whole_number
 
 PAGE = 50
+MOST_REVIEWS = 1000
+"""The page reads only this many of the latest, since its time grows with their number."""
+
 _PRESETS = {"7": "7 days", "30": "30 days", "all": "All time"}
 
 
@@ -27,7 +31,7 @@ def calibration(visit: Visit) -> Response:
     """The figures of `calibrate`, for a deployment's current revision unless another is chosen."""
     gates, known, deployment = chosen_deployment(visit)
     days = visit.choice("days", _PRESETS) or "all"
-    revisions, current, revision, found = [], None, None, None
+    revisions, current, revision, found, cut = [], None, None, None, None
     scope: dict[str, Any] = {"gate": visit.param("gate")}
     if deployment is not None:
         revisions = deployment_revisions(visit.store, deployment)
@@ -35,7 +39,7 @@ def calibration(visit: Visit) -> Response:
         if latest := latest_call(visit.store, CallFilter(**deployment._asdict())):
             current = by_id[str(latest.revision)]
         if revision := by_id.get(visit.param("revision") or "", current):
-            found = _calibrate(visit, deployment, revision, days)
+            found, cut = _calibrate(visit, deployment, revision, days)
         scope = deployment._asdict() | {"revision": revision and revision.id, "days": days}
     agreements: dict[str | None, analysis.Agreement] = {}
     if found is not None:
@@ -62,21 +66,25 @@ def calibration(visit: Visit) -> Response:
         revision=revision,
         is_retired=revision != current,
         found=found,
+        cut=cut,
+        most_reviews=MOST_REVIEWS,
         plots=plots,
     )
 
 
 def _calibrate(
     visit: Visit, deployment: Deployment, revision: Revision, days: str
-) -> analysis.Calibration | None:
-    """`None` if the revision has no review in the period."""
+) -> tuple[analysis.Calibration | None, datetime | None]:
+    """The findings, if there is a review, and where the period was cut short, if it was."""
     since = None if days == "all" else datetime.now(UTC) - timedelta(days=int(days))
+    named = deployment._asdict()
+    scope = CallFilter(**named, revision=revision.id, since=since)
+    cut = start_of_latest_reviews(visit.store, scope, MOST_REVIEWS)
     try:
-        return analysis.calibrate(
-            store=visit.store, **deployment._asdict(), fingerprint=revision.fingerprint, since=since
-        )
+        options = {"fingerprint": revision.fingerprint, "since": cut or since}
+        return analysis.calibrate(store=visit.store, **named | options), cut
     except ValueError:
-        return None
+        return None, cut
 
 
 def _reviews(visit: Visit, ids: list[str], scope: dict[str, Any]) -> Response:

@@ -31,6 +31,7 @@ from .trends import (
     deployment_revisions,
     rulings,
     score_groups,
+    start_of_latest_reviews,
     tallies,
     timeline_of,
 )
@@ -69,6 +70,7 @@ __all__ = [
     "reviewer_names",
     "rulings",
     "score_groups",
+    "start_of_latest_reviews",
     "tallies",
     "timeline_of",
     "view_ticket",

@@ -265,6 +265,20 @@ def rulings(store: Store, scope: CallFilter, step: timedelta | None = None) -> l
     return [Rulings(from_micros(at), kind, *map(int, counts)) for at, kind, *counts in rows]
 
 
+def start_of_latest_reviews(store: Store, scope: CallFilter, count: int) -> datetime | None:
+    """The time from which `count` calls have a review, or `None` if no more than that have one."""
+    query = (
+        select(tickets.c.at)
+        .join_from(tickets, decisions, decisions.c.id == tickets.c.id)
+        .where(*within(scope, tickets.c), *conditions(scope, CALL_COLUMNS, ()))
+        .where(tickets.c.review_action.is_not(None))
+        .order_by(tickets.c.at.desc())
+    )
+    with queries_of(store).read() as connection:
+        times = connection.scalars(query.offset(count - 1).limit(2)).all()
+    return from_micros(times[0]) if len(times) == 2 else None
+
+
 class BackfillPoint(NamedTuple):
     """The calls of one slot that `revision` scored again, with their mean then and now.
 
