@@ -20,6 +20,7 @@ from rubricgate import (
     add_context,
     capture,
     checks,
+    drop_marked,
 )
 
 LOCAL_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -37,11 +38,13 @@ QUESTIONS = [
 rubric = Rubric(
     [
         Criterion("true", 0.7, checks.grounded("sources"), required=True),
-        Criterion("answers", 0.3, checks.relevant("question"), required=True),
+        Criterion("answers", 0.3, checks.relevant(), required=True),
     ],
     name="handbook-answer",
 )
-gate = Gate(rubric, {0.5: Accept(), 0: Retry(2, then=Fallback("Sorry, I can't answer that."))})
+# If the retries fail too, the best draft is offered without its unsupported sentences.
+trimmed = Fallback(using=drop_marked, then=Fallback("Sorry, I can't answer that."))
+gate = Gate(rubric, {0.5: Accept(), 0: Retry(2, then=trimmed)})
 console = Console(highlight=False, markup=False, emoji=False)
 
 
@@ -52,7 +55,7 @@ def search(question):
 def make_agent(chat):
     @gate
     def answer(question, feedback=None):
-        add_context(sources=(passages := search(question)))
+        add_context(prompt=question, sources=(passages := search(question)))
         prompt = f"Context: {' '.join(passages)}\n\nQuestion: {question}"
         if feedback:  # A model this small follows what comes last.
             prompt = (
@@ -99,11 +102,16 @@ def show(question, decision):
     console.print(Rule(question, align="left"))
     console.print(f"Sources: {' '.join(search(question))}", style="dim")
     for attempt in decision.attempts:
+        if attempt.error:
+            continue
         draft = Text(plain(attempt.output))
         failed = [part for part in attempt.result.criteria.values() if part.status != "passed"]
         for start, end in (span for part in failed for span in part.spans):
             draft.stylize("red underline", start, end)
-        console.print(f"\nAttempt {attempt.number}:", draft)
+        title = (
+            "Without the marked sentences" if attempt.from_fallback else f"Attempt {attempt.number}"
+        )
+        console.print(f"\n{title}:", draft)
         for part in failed:
             console.print(f"  STOPPED by {part.name!r}: {plain(part.reason)}", style="red")
         if not failed:

@@ -192,6 +192,8 @@ def _is_plainly_wrong(comparison: Comparison, reading: Reading | None) -> bool:
         return reading.doubt > _CLEAR_DOUBT and (
             is_invented or (is_plain and reading.seen >= _MOSTLY_SEEN)
         )
+    if comparison.claim.is_bare:
+        return bool(signals.flipped or signals.new_words or signals.against_field)
     is_reversed = signals.flipped and not signals.new_words and signals.scattered < 0.2
     is_altered = signals.new_number or signals.only_in_field or is_reversed
     return is_invented or bool(is_plain and is_altered)

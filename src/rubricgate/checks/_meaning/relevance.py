@@ -11,7 +11,7 @@ from .._text import PLAIN, answer_of, lazy, source_texts, strings_in
 from .claims import claims_in
 from .reading import sentences_in
 from .talk import claim_of, is_only_courtesy, is_question, is_request
-from .words import LINKING_STEMS, content_stems, stem
+from .words import LINKING_STEMS, content_stems, stems_in
 from .worker import PASS_MARK, Input, ModelCheck, ModelKey, ModelUnavailable, Steps, Vector, sigmoid
 
 if TYPE_CHECKING:
@@ -28,13 +28,16 @@ _SHORT_PROMPT = 300
 _CONVINCING = 0.95
 _FITTING_REPLY = 0.9
 _SHARED_WORDS = 0.4
+_COVERED = 0.6
 _WORDS_OF_A_BRIEF_REPLY = 12
+_WORDS_OF_A_LONG_REPLY = 20
 
 # For `on_topic`: the similarity that earns 0.5, and how fast the mark moves from there.
 _BORDER = 0.37
 _STEEPNESS = 20
 _WORDS_OF_A_FRAGMENT = 3
 
+_POLITE = frozenset(stems_in("assist else anything sorry thank let not feel free hi"))
 _ASKS = lazy(r"(?i)(?:wh(?:at|en|ere|ich|o|y)|how|can|could|do|does|did|is|are|will|should)\b")
 _WISH = lazy(r"(?i)i(?: want| need| would like|'d like) to |(?:please )?help me (?:to )?")
 _TELL_ME = lazy(r"(?i)(?:please )?(?:tell me|explain|describe|list|give me|show me)(?: about)? ")
@@ -124,13 +127,20 @@ class Relevant(ModelCheck):
                 f"the model {self._key.name!r} gives several labels; relevant needs a "
                 "cross-encoder that gives one score for a question and an answer"
             )
-        if _is_fitting_reply(output, given):
+        own, asked = _subjects(whole_text(output)), _subjects(given.prompt)
+        # The model misreads long answers, whose words show well enough what they are about.
+        covers = len(own) > _WORDS_OF_A_LONG_REPLY and len(own & asked) > _COVERED * len(asked)
+        if covers or _is_fitting_reply(output, given):
             return Outcome(_FITTING_REPLY)
+        strays = len(own) > _WORDS_OF_A_BRIEF_REPLY and _is_unrelated(own, given)
+        lenience = -_LENIENCE if strays else _LENIENCE
         pairs = _pairs(model, _questions(given), output)
         mark, done = 0.0, 0
+        if strays:  # Of many tries, one would pass by chance.
+            del pairs[_MOST_QUESTIONS:]
         while done < len(pairs) and mark < _CONVINCING:  # The first pair most often settles it.
             logits = yield pairs[done : 2 * done + 1]
-            mark = max(mark, *(sigmoid(row[0] + _LENIENCE) for row in logits))
+            mark = max(mark, *(sigmoid(row[0] + lenience) for row in logits))
             done += len(logits)
         reason = "the output does not answer the question; answer what was asked"
         return Outcome(mark, reason if mark < PASS_MARK else "")
@@ -146,11 +156,6 @@ def _before(turns: list[Turn], latest: str) -> list[Turn]:
 def _subjects(text: str) -> set[str]:
     """The stems that say what a text is about."""
     return set(content_stems(text[-_RECENT_CHARACTERS:])) - LINKING_STEMS - _POLITE
-
-
-_POLITE = frozenset(
-    map(stem, ["assist", "else", "anything", "sorry", "thank", "let", "not", "feel", "free", "hi"])
-)
 
 
 def _specific_requests(text: str) -> list[str]:
@@ -186,6 +191,13 @@ def _is_fitting_reply(output: object, exchange: _Exchange) -> bool:
     return _is_mostly_in(stated, known) or (
         len(stated) <= _WORDS_OF_A_BRIEF_REPLY and bool(stated & discussed)
     )
+
+
+def _is_unrelated(stems: set[str], exchange: _Exchange) -> bool:
+    """Whether a reply has next to no words in common with the question or the turns before it."""
+    asked = _subjects(exchange.prompt)
+    discussed = asked | _subjects(" ".join(turn.text for turn in exchange.earlier[-4:]))
+    return 3 * len(stems & asked) < len(asked) and 8 * len(stems & discussed) < len(stems)
 
 
 def _is_mostly_in(stems: set[str], known: set[str]) -> bool:

@@ -32,6 +32,10 @@ _CALCULATES = lazy(
     r"|comes to|balance|sav(?:e|ing)|\beach\b|\bfor (?:\d|two|three|all)|[=×+]"
 )
 _NO_FIGURES = KnownFigures([])
+_YES_OR_NO_QUESTION = lazy(
+    r"(?i)(?:^|[.,!?:] )(?:is|are|was|were|do|does|did|will|has|have|should|can(?! you))\b"
+    r"|, (?:right|correct)\?"
+)
 _COUNT = lazy(r"\d (?!(?:percent|minute|hour|day|week|month|year)s?\b)[a-z]")
 _TOP_OF_A_SCALE = lazy(r"(?: out of |(?<=\.\d)/)(?:5|10)(?:\.0)?\b")
 _DAY = r"(?:mon|tues|wednes|thurs|fri|satur|sun)day"
@@ -111,7 +115,8 @@ class Comparer:
     def __init__(self, evidence: Evidence, question: str, said: str) -> None:
         self.evidence = evidence
         self._user_texts = [question, said]
-        self._asked = set(stems_in(question))
+        # What a yes-or-no question asks about is just what the sources must bear out.
+        self._asked = set() if _YES_OR_NO_QUESTION.search(question) else set(stems_in(question))
         self._said = set(stems_in(" ".join(self._user_texts)))
 
     def compare(self, claims: Sequence[Claim]) -> list[Comparison]:
@@ -156,7 +161,7 @@ class Comparer:
         content = {each for each in content if each in holders or not each[0].isdigit()}
         content = content - LINKING_STEMS or content
         known = {each for each in content if each in holders}
-        new = content - known - (set() if claim.is_bare else self._asked)
+        new = content - known - self._asked
         pairs = set(pairwise(stems))
         closest = next(self.evidence.ranked(claim.standalone), None)
         fields = [each for each in self.evidence.switches if _goes_against(text, each)]

@@ -55,8 +55,8 @@ _LINKING_WORDS = """
     regard relate remain report result reveal review second see seem serve several show significant
     similar since situate source specific specifically start state step structured successfully
     suggest suitable summarize summary take tell term text therefore thing though through throughout
-    thus together type typically ultimately under unfortunately unique use usually variety various
-    way whether
+    thus together total type typically ultimately under unfortunately unique use usually variety
+    various way whether
 """
 
 
