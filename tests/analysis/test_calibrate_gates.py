@@ -6,7 +6,18 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from scipy import stats
 
-from rubricgate import Accept, Anchored, Criterion, Escalate, Gate, Retry, Review, Rubric, checks
+from rubricgate import (
+    Accept,
+    Anchored,
+    Criterion,
+    Escalate,
+    Fallback,
+    Gate,
+    Retry,
+    Review,
+    Rubric,
+    checks,
+)
 from rubricgate.analysis import calibrate
 from rubricgate.store import Store
 from tests.store.helpers import record_at
@@ -244,3 +255,11 @@ def test_a_judge_that_went_wrong_last_week_is_noticed(store, lately, verdict):
     gate.store.close()
     assert calibrate(store=store).verdict == verdict
     assert calibrate(store=store, until=start + timedelta(days=53)).verdict == "trusted"
+
+
+def test_a_review_of_a_fallbacks_answer_is_no_label_for_the_draft(store):
+    policy = {1: Accept(), 0: Fallback(using=lambda decision: "Made up.")}
+    gate = Gate(Rubric([RULE], normalize=True), policy, store=store, audit=1)
+    review(gate, answers(LABELS["good"], 3, 2))
+    found = calibrate(store=store)
+    assert (found.good, found.bad, found.bad_delivered) == (3, 0, 2)

@@ -90,6 +90,7 @@ def test_a_new_definition_starts_afresh(store):
         (1, False, True),
         (2, True, False),
     ]
+    assert drift(store, revision=found.revisions[0].revision).revisions == found.revisions[:1]
     assert not found.alarm
 
 

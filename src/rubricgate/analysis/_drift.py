@@ -99,6 +99,7 @@ def drift(
     gate: str | None = None,
     stage: str | None = None,
     mode: str | None = None,
+    revision: int | None = None,
     since: datetime | None = None,
     window: int = _WINDOW,
     floor: float | None = None,
@@ -115,6 +116,7 @@ def drift(
         gate: Watch only the gate of this name.
         stage: Watch only this stage.
         mode: Watch only `live`, `shadow` or `replayed` calls. By default, the first two.
+        revision: Watch only the revision with this id, as an earlier result gave it.
         since: Forget the calls before this time, which makes the level since then the usual one.
         window: How many of each revision's latest calls to watch.
         floor: The mean score to expect, in place of that of the earlier calls.
@@ -128,7 +130,9 @@ def drift(
     if type(window) is not int or window < 1:
         raise ValueError(f"window must be a number of calls, 1 or more, not {window!r}")
     require_fraction("floor", 0 if floor is None else floor)
-    return watch(store, named_streams(store, gate, stage, mode, since), since, window, floor)
+    return watch(
+        store, named_streams(store, gate, stage, mode, since), since, window, floor, revision
+    )
 
 
 def named_streams(
@@ -147,11 +151,13 @@ def watch(
     since: datetime | None,
     window: int = _WINDOW,
     floor: float | None = None,
+    only: int | None = None,
 ) -> Drift:
     """`drift`, on streams that `report` has listed already."""
     revisions = tuple(
         _revision(store, stream, since, window, floor, _is_current(store, stream, found))
         for stream in found
+        if only in (None, stream.revision)
     )
     current = [revision for revision in revisions if revision.current]
     return Drift(

@@ -25,7 +25,7 @@ from ._batches import (
 
 if TYPE_CHECKING:
     from ..store import Store
-    from ..store._monitoring import Deployment
+    from ..store._monitoring import ReviewedCall
 
 
 OVERALL = "overall"
@@ -244,14 +244,6 @@ class Scope(NamedTuple):
     until: datetime | None
 
 
-class _Review(NamedTuple):
-    ticket: Ticket
-    deployment: "Deployment"
-    is_delivered: bool
-    is_of_scored: bool
-    """False for the audit of a fallback's answer, whose scores are those of the draft."""
-
-
 @dataclass
 class Evidence:
     """Labelled rows under one revision of a rubric.
@@ -312,14 +304,15 @@ class Evidence:
             evidence.warnings.append(f"this is about {gate}, the gate with the most reviews.")
         return evidence
 
-    def _count_delivered(self, reviews: Sequence[_Review], mode: str) -> None:
+    def _count_delivered(self, reviews: Sequence["ReviewedCall"], mode: str) -> None:
         self.bad_delivered = sum(
-            each.is_delivered and each.deployment.mode == mode and not _rated(each.ticket).good
+            each.is_delivered and each.deployment.mode == mode and not _is_approved(each.ticket)
             for each in reviews
         )
 
-    def _add_recorded(self, review: _Review) -> None:
-        if review.is_of_scored:
+    def _add_recorded(self, review: "ReviewedCall") -> None:
+        # The audit of a fallback's answer reviews one text, and has the scores of another.
+        if review.ticket.about != "fallback":
             self.rows.append(row := _rated(review.ticket))
             self.errors += row.score is None
 
@@ -362,7 +355,7 @@ class Evidence:
                 used_by.add(review.deployment)
             elif ticket.output is None:
                 textless += 1
-            elif review.is_of_scored:
+            elif ticket.about != "fallback":
                 again.append(calibration_row(ticket))
                 if ticket.id not in self.before[None]:
                     self._remember(ticket.id, _rated(ticket).score, result.per_criterion)
@@ -405,15 +398,16 @@ def _has_label(row: Row) -> bool:
     return bool(row.human) or row.good is not None
 
 
-def _reviews(store: "Store", scope: Scope) -> list[_Review]:
-    from ..store._internal import reviewed_tickets
+def _reviews(store: "Store", scope: Scope) -> list["ReviewedCall"]:
     from ..store._monitoring import reviewed_calls
 
-    calls = reviewed_calls(store, *scope)
-    tickets = (t for t in reviewed_tickets(store, gate=scope.gate) if t.attempt.error is None)
-    if reviews := [_Review(ticket, *calls[ticket.id]) for ticket in tickets if ticket.id in calls]:
-        return reviews
+    if found := [each for each in reviewed_calls(store, *scope) if not each.ticket.attempt.error]:
+        return found
     raise ValueError("the store has no reviews yet; draw audits with Gate(audit=), and review them")
+
+
+def _is_approved(ticket: Ticket) -> bool:
+    return ticket.review is not None and ticket.review.action == "approve"
 
 
 def _rated(ticket: Ticket) -> Rated:
@@ -423,7 +417,7 @@ def _rated(ticket: Ticket) -> Rated:
         ticket.id,
         ticket.attempt.result,
         ticket.review.scores,
-        good=ticket.review.action == "approve",
+        good=_is_approved(ticket),
         is_random=ticket.audited,
         conversation=None if conversation is None else str(conversation),
         tool=ticket.tool,

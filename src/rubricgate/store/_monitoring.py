@@ -20,9 +20,9 @@ from sqlalchemy import (
 )
 
 from .._base import suggest
-from .._gating import Gate, Stage, settings_of
+from .._gating import Gate, Stage, Ticket, settings_of
 from .._scoring import Stamp, definition_of
-from ._database import require_choice
+from ._database import in_chunks, require_choice
 from ._drift_history import (
     IS_DELIVERED,
     Deployment,
@@ -35,7 +35,7 @@ from ._drift_history import (
     observations,
     start_of,
 )
-from ._history import within
+from ._history import LIVE, within
 from ._rows import Policy
 from ._schema import (
     MODE,
@@ -315,6 +315,14 @@ def _count_up_to(connection: Connection, where: Sequence[ColumnElement[bool]], l
     return connection.scalar(select(func.count()).select_from(found)) or 0
 
 
+class ReviewedCall(NamedTuple):
+    """A reviewed ticket. `is_delivered` means that its caller got the output with no review."""
+
+    ticket: Ticket
+    deployment: Deployment
+    is_delivered: bool
+
+
 def reviewed_calls(
     store: Store,
     gate: str | None,
@@ -322,21 +330,23 @@ def reviewed_calls(
     mode: str | None,
     since: datetime | None,
     until: datetime | None,
-) -> dict[str, tuple[Deployment, bool, bool]]:
-    """By id: the deployment, whether the output went out, and whether it is the scored one."""
-    is_out = case((IS_DELIVERED, 1), else_=0)
+) -> Iterator[ReviewedCall]:
+    """In the order of their reviews. `since` and `until` go by the time of the call."""
     named = [key == name for key, name in ((_calls.stage, stage), (MODE, mode)) if name]
     query = (
-        select(_calls.id, _calls.gate, _calls.stage, MODE, is_out, tickets.c.about)
+        select(tickets.c.resolution, _calls.id, case((IS_DELIVERED, 1), else_=0))
         .join_from(tickets, decisions, _calls.id == tickets.c.id)
         .where(tickets.c.review_action.is_not(None), *named, *within(tickets, gate, since, until))
     )
     with queries_of(store).read() as connection:
-        rows = connection.execute(query)
-        return {
-            id: (Deployment(*names), bool(out), about != "fallback")
-            for id, *names, out, about in rows
-        }
+        # Sorted here, since ORDER BY would have the database walk every review of every gate.
+        delivered = {id: bool(is_out) for _, id, is_out in sorted(connection.execute(query))}
+    for ids in in_chunks(list(delivered)):
+        calls = {c.id: c for c in queries_of(store).reader.fetch(LIVE.where(_calls.id.in_(ids)))}
+        for call in filter(None, map(calls.get, ids)):
+            if call.ticket is not None and call.ticket.review is not None:
+                deployment = Deployment(call.gate, call.stage, call.mode)
+                yield ReviewedCall(call.ticket, deployment, delivered[call.id])
 
 
 class Stream(NamedTuple):
