@@ -53,10 +53,10 @@ ANSWERS = {
 }
 PAGES = {
     "Overview": "/",
-    "Dashboard, 30 days": "/dashboard",
-    "Dashboard, all time": "/dashboard?days=all",
-    "Dashboard, 24 hours": "/dashboard?days=1",
-    "Calibration": "/calibration",
+    "Dashboard, 30 days": "/dashboard?gate=reply",
+    "Dashboard, all time": "/dashboard?gate=reply&days=all",
+    "Dashboard, 24 hours": "/dashboard?gate=reply&days=1",
+    "Calibration": "/calibration?gate=reply",
     "Calls of all gates": "/decisions",
     "Search for a word in one call": "/decisions?q=B-{number}",
     "Search for a word in every call": "/decisions?q=order",

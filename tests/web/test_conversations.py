@@ -103,6 +103,20 @@ def test_the_rule_that_stops_the_most_leads_to_its_conversations(store, client):
     )
 
 
+def test_a_second_replay_takes_the_place_of_the_first(store, client):
+    for word, policy in [("stupid", Reject()), ("refund", Reject()), ("refund", Escalate())]:
+        rubric = Rubric([("polite", 1, checks.excludes([word]))], name="answers")
+        gate = Gate(rubric, {1: Accept(), 0: policy})
+        analysis.replay([gate], [{"id": "jug", "messages": MESSAGES}], store=store)
+        if (word, policy) == ("refund", Reject()):
+            assert "Would stop 1 of 2 answers" in words(client.get("/"))
+            assert "Calls 2 " in words(client.get("/dashboard"))
+    shown = steps(client.get("/conversation?name=jug"))
+    assert len(shown) == 9
+    assert re.match("Agent Shall I .* Would reject .* Would escalate", shown[3])
+    assert "Would reject" not in shown[7]
+
+
 def test_a_replay_keeps_the_messages_that_no_gate_scored(store, client):
     analysis.replay(gates()[1:2], [{"id": "jug", "messages": MESSAGES}], store=store)
     assert steps(client.get("/conversation?name=jug"))[-2:] == [

@@ -173,6 +173,10 @@ def test_json_is_for_what_no_form_can_hold(store, client):
     )
 
 
+def test_a_whole_number_with_no_stated_type_can_become_a_fraction(store, client):
+    assert "mistakes" not in check(client, escalate(store, {"amount": 489}), output__amount="45.50")
+
+
 def test_a_recursive_type_has_a_form_of_bounded_size(store, client):
     class Node(BaseModel):
         name: str

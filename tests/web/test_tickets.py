@@ -2,10 +2,12 @@
 
 import json
 import re
+import shutil
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import datetime, time
 from decimal import Decimal
+from pathlib import Path
 from uuid import UUID
 
 import pytest
@@ -15,6 +17,7 @@ from starlette.testclient import TestClient
 
 from rubricgate import Accept, Criterion, Escalate, Escalated, Outcome, Review, Rubric, checks
 from rubricgate.cli._review_commands import review
+from rubricgate.store import Store
 from rubricgate.web import create_app
 from tests.web.helpers import (
     BEARER,
@@ -244,6 +247,21 @@ def test_sources_are_numbered_documents(store, client):
     assert "\\n" not in response.text
     assert re.findall(r"<summary><b>(\d)</b>", response.text) == list("12345")
     assert "page: 7 Shipping takes a week." in words(response)
+
+
+@pytest.mark.parametrize("format", [1, 2])
+def test_the_pages_of_an_older_store_open(tmp_path, format):
+    fixture = Path(__file__).parents[1] / "fixtures" / f"store_format_{format}.sqlite"
+    with Store(shutil.copy(fixture, tmp_path)) as store:
+        client, calls = (
+            TestClient(create_app(store, token=TOKEN), headers=BEARER),
+            store.decisions(),
+        )
+        paths = {"/?days=all", "/inbox", "/inbox?status=resolved", "/decisions"}
+        paths |= {f"/{'tickets' if call.ticket else 'decisions'}/{call.id}" for call in calls}
+        for page in ("dashboard", "calibration"):
+            paths |= {f"/{page}?days=all&gate={call.gate}" for call in calls}
+        assert {client.get(path).status_code for path in paths} == {200}
 
 
 def test_review_list_gives_the_ruling_reviewer_and_time(store, url):

@@ -47,10 +47,15 @@ def decision(visit: Visit) -> Response:
 
 
 def conversation(visit: Visit) -> Response:
-    """The calls of all gates that have one `conversation` tag, among the messages."""
+    """The calls of all gates that have one `conversation` tag, among the messages.
+
+    Of a gate's replays, only that with the latest rubric is shown.
+    """
     name = visit.param("name") or ""
     if not (calls := queries_of(visit.store).conversation(name)):
         raise HTTPException(404, f"the store has no conversation {name!r}; it may have been pruned")
+    latest = {call.gate: call.result.fingerprint for call in calls if call.replayed}
+    calls = [c for c in calls if not c.replayed or c.result.fingerprint == latest[c.gate]]
     steps = transcript(calls)
     in_order = [call for step in steps for call in step.calls]
     return page(

@@ -16,7 +16,6 @@ from ..store._browsing import (
     BINS,
     BackfillPoint,
     CallGroup,
-    Deployment,
     Revision,
     Rulings,
     ScoreGroup,
@@ -44,11 +43,11 @@ class CallLinks(NamedTuple):
     """
 
     visit: Visit
-    deployment: Deployment
+    scope: Mapping[str, Any]
 
     def to(self, path: str = "/decisions", **filters: Any) -> str:
         """The list of the deployment's calls, or tickets, that pass these filters."""
-        return self.visit.link(path, **self.deployment._asdict(), **filters)
+        return self.visit.link(path, **{**self.scope, **filters})
 
 
 class Incident(NamedTuple):

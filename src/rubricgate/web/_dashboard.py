@@ -32,11 +32,20 @@ def overview(visit: Visit) -> Response:
     """Every gate by stage, with what it stops and the rules that do it."""
     days = visit.choice("days", _PRESETS) or "30"
     since = None if days == "all" else datetime.now(UTC) - timedelta(days=int(days))
+    store, known = visit.store, browsing.deployments(visit.store)
+    tallies, replayed = browsing.tallies(store, CallFilter(since=since)), {}
+    # Each replay scores the same conversations again, so adding them up would count those twice.
+    for each in (each for each in known if each.mode == "replayed"):
+        scope = CallFilter(**each._asdict(), since=since)
+        if (latest := browsing.latest_call(store, scope)) is not None:
+            replayed[each] = latest.revision
+            tallies |= browsing.tallies(store, replace(scope, revision=latest.revision))
     return page(
         visit.request,
         "overview",
-        deployments=browsing.deployments(visit.store),
-        tallies=browsing.tallies(visit.store, CallFilter(since=since)),
+        deployments=known,
+        tallies=tallies,
+        replayed=replayed,
         waiting=browsing.open_ticket_counts(visit.store),
         presets=_PRESETS,
         days=days,
@@ -95,7 +104,10 @@ def _values(
     if last is None:
         return values
 
-    earlier = _period_before(scope, since, timeline)
+    earlier = None if is_replay else _period_before(scope, since, timeline)
+    if is_replay:
+        scope = replace(scope, revision=revision.id)
+        groups = [group for group in groups if group.revision == revision.id]
     periods = Periods(groups, browsing.call_groups(store, earlier) if earlier else [])
     earlier = earlier if periods.before else None
     backfilled = browsing.backfill_points(store, scope, timeline.step)
@@ -103,16 +115,17 @@ def _values(
     backfills = {each.id: each for each in browsing.gate_revisions(store, deployment.gate, ids)}
     rulings = browsing.rulings(store, scope, timeline.step)
     tallies = browsing.tallies(store, CallFilter(gate=deployment.gate, since=since, until=until))
-    links = charts.CallLinks(visit, deployment)
+    links = charts.CallLinks(visit, deployment._asdict() | {"revision": scope.revision})
     marks = list(charts.policy_changes(revisions.values()))
     marks += _went_live(store, deployment, known, first_call)
     score_groups = browsing.score_groups(store, scope, revision)
     return values | {
         **_tiles(periods, revisions, is_live=deployment.mode == "live"),
         **_before(store, deployment, earlier, periods, revisions),
-        "period": {"since": timeline.since, "until": until},
+        "period": {"since": timeline.since, "until": until, "revision": scope.revision},
         "is_before_whole": earlier is not None and _length(earlier) == _length(scope),
         "tallies": tallies,
+        "tally": browsing.tallies(store, scope)[deployment] if is_replay else tallies[deployment],
         "revision_tally": browsing.tallies(store, replace(scope, revision=revision.id))[deployment],
         "rulings": _by_kind(rulings),
         "cost": cost_of(store, deployment, timeline.since, until),

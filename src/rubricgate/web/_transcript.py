@@ -211,8 +211,9 @@ def _is_scored_by(step: Step, call: StoredDecision, subject: Step) -> bool:
     if (step.role, step.tool) != (subject.role, subject.tool):
         return False
     alike = (call.gate, call.stage, call.mode)
-    is_repeated = any((each.gate, each.stage, each.mode) == alike for each in step.calls)
-    if is_repeated and not (call.replayed and step.status is not None):
+    earlier = [each for each in step.calls if (each.gate, each.stage, each.mode) == alike]
+    # A second replay scores the same place again, under the same key.
+    if any(not call.replayed or each.key != call.key for each in earlier):
         return False
     if call.stage == "tool_result" and step.value is None:
         has_run = all(each.delivered or not is_stopped(each) for each in step.calls)
