@@ -10,6 +10,7 @@ from markupsafe import Markup
 from pydantic import BaseModel, field_validator
 
 from rubricgate import Accept, Criterion, Escalate, Escalated, Review, Rubric, checks
+from rubricgate.store import Store
 from tests.web.helpers import audit, escalate, gate_on, on_both_databases, words
 
 SMALL = Criterion("small", 1, checks.in_range(max=100), field="amount")
@@ -110,8 +111,9 @@ def test_an_auditor_learns_nothing_of_the_rules_from_an_edit(store, client):
     assert check(client, audit(store), output="bad")["summary"] == "good → bad"
 
 
-def test_a_binding_rule_cannot_be_overridden(store, client):
-    id = held_refund(store, Criterion("cap", 1, SMALL.check, field="amount", binding=True))
+def test_a_binding_rule_cannot_be_overridden(url, client):
+    with Store(url) as elsewhere:  # So that the app's own store does not know the gate.
+        id = held_refund(elsewhere, Criterion("cap", 1, SMALL.check, field="amount", binding=True))
     page = client.get(f"/tickets/{id}")
     assert "No review can override cap" in words(page)
     assert re.search(r'value="approve"[^>]* disabled', page.text)

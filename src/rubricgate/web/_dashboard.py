@@ -285,9 +285,8 @@ def _mean_score(groups: Sequence[CallGroup]) -> float | None:
 
 def _incidents(store: Store, deployment: Deployment, revision: Revision) -> list[Incident]:
     """From all of the revision's calls, so that the period shown cannot hide one."""
-    watched = analysis.drift(store, **deployment._asdict()).revisions
-    own = (part for part in watched if part.revision == revision.id)
-    alarms = [alarm for part in own for alarm in (*part.alarms, *part.recovered)]
+    watched = analysis.drift(store, **deployment._asdict(), revision=revision.id).revisions
+    alarms = [alarm for part in watched for alarm in (*part.alarms, *part.recovered)]
     found: list[Incident] = []
     for alarm in sorted(alarms, key=lambda alarm: alarm.began):
         kind = "score" if alarm.kind == "criterion" else alarm.kind
