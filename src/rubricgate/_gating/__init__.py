@@ -1,23 +1,17 @@
-"""Acting on scores: policies, the loop that every call goes through, and its drivers."""
+"""Acting on scores: policies, the loop that every call goes through, and the ways into it."""
 
-from .actions import (
-    UNSET,
-    Accept,
-    Action,
-    Escalate,
-    Fallback,
-    Reject,
-    Retry,
-    chain_of,
-    last_resort,
-    name_of,
-)
-from .attempts import Held
+from .._replies import TOOL_TURN, Held, Usage, read_reply, reply_text, tool_arguments
+from . import runner
 from .call import (
+    CURRENT,
     SCOPE,
+    Call,
+    CurrentAttempt,
+    RunningCall,
     Scope,
     add_context,
     capture,
+    conformed,
     current_attempt,
     current_context,
     id_for_key,
@@ -36,22 +30,48 @@ from .decision import (
     Review,
     Stage,
     Ticket,
-    Usage,
     is_rewritten,
     require_usable,
 )
 from .decorators import undecorated
 from .drop_marked import drop_marked
-from .escalation import binding_fault
+from .escalation import (
+    STORE_TIMEOUT,
+    after_review,
+    binding_fault,
+    claim,
+    from_checkpoint,
+    from_ticket,
+    resolve,
+    ticket_for,
+    to_checkpoint,
+    with_stored_review,
+    withdraw,
+)
 from .feedback import refusal_message
-from .gate import Episode, Gate, GateSelector, Replayer, gate_of, settings_of
-from .publishing import warn
-from .readers import TOOL_TURN, Reply, answer_in, read_reply, reply_text, tool_arguments
-from .routing import CallState, Router
-from .settings import DecisionStore, GateSettings, Recorder
+from .gate import Episode, Gate, GateSelector, Replayer, chosen_gate, gate_of, settings_of
+from .policy import (
+    UNSET,
+    Accept,
+    Action,
+    CallState,
+    Escalate,
+    Fallback,
+    Reject,
+    Retry,
+    Router,
+    chain_of,
+    last_resort,
+    name_of,
+)
+from .publishing import publish_interrupted, warn
+from .runner import Malformed, Raised, Unreadable, Unscored
+from .settings import DecisionStore, GateSettings, Recorder, as_stage, as_tool_names
 
 __all__ = [
+    "CURRENT",
     "SCOPE",
+    "STORE_TIMEOUT",
     "TOOL_TURN",
     "UNSET",
     "Accept",
@@ -59,7 +79,9 @@ __all__ = [
     "ActionName",
     "AlreadyResolved",
     "Attempt",
+    "Call",
     "CallState",
+    "CurrentAttempt",
     "Decision",
     "DecisionStore",
     "Episode",
@@ -71,40 +93,58 @@ __all__ = [
     "GateSettings",
     "Held",
     "KeyTaken",
+    "Malformed",
     "NotAccepted",
+    "Raised",
     "Recorder",
     "Reject",
     "Rejected",
     "Replayer",
-    "Reply",
     "Retry",
     "Review",
     "Router",
+    "RunningCall",
     "Scope",
     "Stage",
     "Ticket",
+    "Unreadable",
+    "Unscored",
     "Usage",
     "add_context",
-    "answer_in",
+    "after_review",
+    "as_stage",
+    "as_tool_names",
     "binding_fault",
     "capture",
     "chain_of",
+    "chosen_gate",
+    "claim",
+    "conformed",
     "current_attempt",
     "current_context",
     "drop_marked",
+    "from_checkpoint",
+    "from_ticket",
     "gate_of",
     "id_for_key",
     "is_rewritten",
     "last_resort",
     "name_of",
+    "publish_interrupted",
     "read_reply",
     "refusal_message",
     "reply_text",
     "require_usable",
+    "resolve",
+    "runner",
     "scoped",
     "settings_of",
+    "ticket_for",
+    "to_checkpoint",
     "tool_arguments",
     "undecorated",
     "warn",
     "with_default_tags",
+    "with_stored_review",
+    "withdraw",
 ]

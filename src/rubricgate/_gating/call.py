@@ -1,27 +1,29 @@
 """One gated call: its identity, context and progress, and what code around and inside it sees."""
 
 import asyncio
+import copy
 import hashlib
+import inspect
 import json
 import random
 import sys
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from types import MappingProxyType
 from typing import Any, Protocol, TypeAlias
 
-from .._base import RubricError, after_fork, to_plain
-from .._scoring import Context, FinishReason, RubricResult, kept
+from .._base import Mode, RubricError, after_fork, to_plain
+from .._replies import Reply
+from .._scoring import Context, FinishReason, RubricResult, kept, without_credentials
 from .decision import ActionName, Attempt, Decision, Stage, Ticket
 from .feedback import feedback_for
-from .readers import Reply
-from .routing import CallState
-from .settings import GateSettings
+from .policy import CallState
+from .settings import GateSettings, SettingsSource
 
 _MAX_KEY_LENGTH = 500
 
@@ -58,6 +60,8 @@ def as_key(key: object) -> str:
 
 @dataclass(frozen=True, slots=True)
 class Scope:
+    """What the `capture` and `gates_off` blocks around a call have set."""
+
     collectors: tuple[list[Decision], ...] = ()
     tags: Mapping[str, Any] = field(default_factory=dict)
     off: bool = False
@@ -118,11 +122,11 @@ class RunningCall(Protocol):
     """What code inside a gated call can reach of it.
 
     Attributes:
-        is_shared_inward: A call that begins directly inside it is about the same work, as under
-            two stacked gates, so what is added to that call's context is added to this one's.
+        receives_inner_context: What is added to the context of a call directly inside it is added
+            to its own too, since both are about the same work, as under two stacked gates.
     """
 
-    is_shared_inward: bool
+    receives_inner_context: bool
 
     def current_attempt(self) -> CurrentAttempt | None: ...
 
@@ -192,7 +196,7 @@ RUNNING, DECIDED, LOGGED, PUBLISHED = range(4)
 class Call:
     """One use of a gate, which the runner moves from attempt to attempt until it is decided.
 
-    A driver, such as the decorator or the kit, may set these:
+    The decorators and the kit may set these:
 
     Attributes:
         conform: Fits a fallback or a `meanwhile` value to what the caller expects.
@@ -200,9 +204,9 @@ class Call:
         schema: The JSON schema that an edit must fit, if the output's own will not do.
         function: The gated function, whose return annotation gives an edit's type.
         on_escalate: Is called just before the case is handed to a person.
-        may_repeat: Its key is the caller's own, so an earlier call may have had it.
-        may_resume: The driver may go on after an exception, and ends the call itself if not.
-        is_shared_inward: See `RunningCall`.
+        may_be_repeat: Its key is the caller's own, so an earlier call may have had it.
+        may_resume: The framework may go on after an exception, and ends the call itself if not.
+        receives_inner_context: See `RunningCall`.
     """
 
     conform: Conform | None = None
@@ -210,34 +214,37 @@ class Call:
     schema: dict[str, Any] | None = None
     function: Callable[..., Any] | None = None
     on_escalate: Callable[[], object] | None = None
-    may_repeat = may_resume = is_shared_inward = False
+    may_be_repeat = may_resume = receives_inner_context = False
 
     progress = RUNNING
     retry: Decision | None = None  # The latest decision that asked for another attempt.
     show_draft = False  # Whether its `Retry` shows the model the failed draft.
     feedback_was_read = False
     earlier_ticket: Ticket | None = None  # About the same output, under the same key.
-    handing_over: asyncio.Future[Any] | None = None  # Commits the ticket and tells the handler.
+    ticket_task: asyncio.Future[Any] | None = None  # Commits the ticket and tells the handler.
     final: Decision | None = None
     inner: "Call | None" = None  # The latest call of a gate that is stacked inside this one.
     _added: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(
         self,
-        settings: GateSettings,
+        settings: SettingsSource,
         context: Context,
         stage: Stage = "output",
         tool: str | None = None,
         key: object = None,
     ) -> None:
-        self.settings, self.context, self.stage, self.tool = settings, context, stage, tool
+        if not isinstance(settings, GateSettings):
+            settings = settings(context)
+        self.settings: GateSettings = settings
+        self.context, self.stage, self.tool = context, stage, tool
         self.scope = SCOPE.get()
         self.key = None if key is None else as_key(key)
         self.id = new_id() if self.key is None else id_for_key(settings.name, stage, self.key)
         self.state = CallState(settings.router, stage == "tool_call")
         self.began = self.attempt_began = time.monotonic()
         outer = CURRENT.get()
-        self._outer = outer if outer is not None and outer.is_shared_inward else None
+        self._outer = outer if outer is not None and outer.receives_inner_context else None
         if isinstance(self._outer, Call) and self._outer.stage == stage:
             self._outer.inner = self
         if "temporalio" in sys.modules or "dbos" in sys.modules:
@@ -296,6 +303,15 @@ class Call:
         left = self.time_left()
         return None if left is None else time.monotonic() + left
 
+    def recordable(self, answer: Any) -> Any:
+        """What tickets and records hold of an answer. A tool's arguments lose their credentials."""
+        settings = self.settings
+        is_kept = settings.recorder is not None or settings.can_escalate or settings.log_text
+        if self.stage == "tool_call" and is_kept:
+            with suppress(RecursionError):  # What holds itself has no plain form, and is not kept.
+                return without_credentials(answer, settings.rubric.share)
+        return answer
+
     def new_attempt(
         self,
         output: Any,
@@ -346,3 +362,20 @@ def current_context() -> Context | None:
     """The context of the innermost call that is making an attempt. It is never changed in place."""
     call = CURRENT.get()
     return call.context if isinstance(call, Call) else None
+
+
+def private_copy(value: Any) -> Any:
+    """A value that no other caller holds, so that one caller's changes never reach the next."""
+    kind: Any = type(value)
+    if kind.__eq__ is object.__eq__ and not getattr(value, "__dict__", None):  # A sentinel.
+        return value
+    try:
+        return copy.deepcopy(value)
+    except Exception:  # It holds a lock, a socket or the like, and is meant to be shared.
+        return value
+
+
+async def conformed(output: Any, conform: Conform | None, mode: Mode) -> Any:
+    """A fallback, a `meanwhile` value or an edit, in the type that the caller expects."""
+    output = output if conform is None else conform(output)
+    return await mode.wait(output) if inspect.isawaitable(output) else output

@@ -13,15 +13,15 @@ from typing import Any, TypeAlias
 
 from .._base import ASYNC, SYNC, Mode, adaptable, is_kind, run_sync, to_plain, to_type
 from .._conversation import chat_context
+from .._replies import Held, areplay, hold, replay
 from .._scoring import Context
 from . import runner
-from .attempts import Collector, Held, areplay, hold, replay
 from .call import Call, current_context
 from .decision import Decision, Rejected, is_rewritten
 from .escalation import claim
-from .live import END, LiveStream, passing_through, watched_criteria
+from .live import END, LiveStream, shadow_stream, watched_criteria
 from .runner import Unscored
-from .settings import ChooseSettings
+from .settings import SettingsSource
 
 Args: TypeAlias = tuple[Any, ...]
 Kwargs: TypeAlias = dict[str, Any]
@@ -74,7 +74,7 @@ class Parameters:
         return (*args[:index], feedback, *args[index + 1 :]), kwargs
 
 
-def wrapping(wrapper: Any, fn: Any) -> Any:
+def _with_metadata_of(wrapper: Any, fn: Any) -> Any:
     """Give `wrapper` the name, docstring and signature of `fn`."""
     # A callable object's attributes are its own state, and a copy of them would go stale.
     updated = ("__dict__",) if inspect.isroutine(fn) else ()
@@ -189,8 +189,8 @@ def _is_injected(annotation: Any) -> bool:
 class GatedFunction:
     """A function whose return values are the attempts of a call."""
 
-    def __init__(self, choose: ChooseSettings, fn: Callable[..., Any]) -> None:
-        self._choose, self._fn = choose, fn
+    def __init__(self, source: SettingsSource, fn: Callable[..., Any]) -> None:
+        self._source, self._fn = source, fn
         self._parameters = Parameters(fn)
         self._wraps_a_gate = hasattr(fn, GATED_BY)
 
@@ -208,7 +208,7 @@ class GatedFunction:
         produce = partial(self._attempt, call, args, kwargs, mode, not call.settings.shadow)
         decision = await runner.run(call, produce, mode)
         if isinstance(decision, Unscored):
-            return passing_through(decision.reply, call)
+            return shadow_stream(decision.reply, call)
         output = decision.unwrap()
         if is_generator:
             return replay(output) if mode is SYNC else areplay(output)
@@ -219,8 +219,8 @@ class GatedFunction:
 
     def _begin(self, args: Args, kwargs: Kwargs) -> Call:
         context = self._parameters.context(args, kwargs)
-        call = Call(self._choose(context), context)
-        call.function, call.is_shared_inward = self._fn, self._wraps_a_gate
+        call = Call(self._source, context)
+        call.function, call.receives_inner_context = self._fn, self._wraps_a_gate
         return call
 
     async def _attempt(
@@ -237,7 +237,7 @@ class GatedFunction:
             warnings.warn(
                 f"{getattr(self._fn, '__qualname__', 'a gated function')} was retried without its "
                 "feedback. Give it a parameter `feedback=None`, read current_attempt(), "
-                "or choose Retry(feedback=False)",
+                "or source Retry(feedback=False)",
                 stacklevel=1,
             )
         return returned
@@ -256,19 +256,19 @@ async def _finished(call: Call, returned: Any, mode: Mode, holds_streams: bool) 
         return returned
     if not holds_streams:
         return Unscored(returned)
-    return await hold(returned, Collector(call.settings), mode)
+    return await hold(returned, call.settings.new_collector(), mode)
 
 
-def decorate(gate: object, choose: ChooseSettings, fn: Any) -> Any:
+def decorate(gate: object, source: SettingsSource, fn: Any) -> Any:
     """`@gate`."""
     if isinstance(fn, staticmethod | classmethod):
-        return type(fn)(decorate(gate, choose, fn.__func__))
-    wrapper = _like(fn, GatedFunction(choose, fn).answer)
+        return type(fn)(decorate(gate, source, fn.__func__))
+    wrapper = _wrapper_like(fn, GatedFunction(source, fn).answer)
     setattr(wrapper, GATED_BY, (gate, wrapper))
     return wrapper
 
 
-def _like(fn: Any, answer: Callable[[Args, Kwargs, Mode, bool], Any]) -> Any:
+def _wrapper_like(fn: Any, answer: Callable[[Args, Kwargs, Mode, bool], Any]) -> Any:
     """A function of the same kind as `fn` that gives `answer(args, kwargs, mode, is_generator)`."""
 
     def function(*args: Any, **kwargs: Any) -> Any:
@@ -290,7 +290,9 @@ def _like(fn: Any, answer: Callable[[Args, Kwargs, Mode, bool], Any]) -> Any:
         inspect.isgeneratorfunction: generator,
         inspect.isasyncgenfunction: async_generator,
     }
-    return wrapping(next((w for test, w in wrappers.items() if is_kind(test, fn)), function), fn)
+    return _with_metadata_of(
+        next((w for test, w in wrappers.items() if is_kind(test, fn)), function), fn
+    )
 
 
 def undecorated(gate: object, fn: Any) -> Any:
@@ -301,16 +303,16 @@ def undecorated(gate: object, fn: Any) -> Any:
     return inner.__wrapped__ if inner is fn else inner.__wrapped__.__get__(fn.__self__)
 
 
-def decorate_before(choose: ChooseSettings, fn: Any) -> Any:
+def decorate_before(source: SettingsSource, fn: Any) -> Any:
     """`@gate.before`. Stacked gates share a wrapper, so that each rules on the final arguments."""
     if isinstance(fn, staticmethod | classmethod):
-        return type(fn)(decorate_before(choose, fn.__func__))
+        return type(fn)(decorate_before(source, fn.__func__))
     inner, inner_wrapper = getattr(fn, _GATED_TOOL, (None, None))
     if inner is not None and inner_wrapper is fn:
-        tool = GatedTool([choose, *inner.gates], inner.fn)
+        tool = GatedTool([source, *inner.gates], inner.fn)
     else:
-        tool = GatedTool([choose], fn)
-    wrapper = _like(fn, tool.answer)
+        tool = GatedTool([source], fn)
+    wrapper = _wrapper_like(fn, tool.answer)
     setattr(wrapper, _GATED_TOOL, (tool, wrapper))
     return wrapper
 
@@ -318,15 +320,15 @@ def decorate_before(choose: ChooseSettings, fn: Any) -> Any:
 class GatedTool:
     """A function that runs only with arguments that all of its gates have cleared."""
 
-    def __init__(self, gates: list[ChooseSettings], fn: Any) -> None:
+    def __init__(self, gates: list[SettingsSource], fn: Any) -> None:
         self.gates, self.fn = gates, fn
         self._arguments, self._name = Arguments(fn), getattr(fn, "__name__", type(fn).__name__)
 
     async def answer(self, args: Args, kwargs: Kwargs, mode: Mode, is_generator: bool) -> Any:
         given, injected = self._arguments.by_name(args, kwargs)
         scored, edits = given, 0
-        cleared: dict[ChooseSettings, tuple[Call, Decision]] = {}
-        while gate := next((gate for gate in self.gates if gate not in cleared), None):
+        cleared: dict[SettingsSource, tuple[Call, Decision]] = {}
+        while gate := next((each for each in self.gates if each not in cleared), None):
             call, decision = await self._rule(gate, scored, injected, mode)
             output = decision.unwrap()
             if not _clears_arguments(decision):
@@ -347,10 +349,10 @@ class GatedTool:
         return returned if mode is SYNC or is_generator else await returned
 
     async def _rule(
-        self, choose: ChooseSettings, scored: Kwargs, injected: Kwargs, mode: Mode
+        self, source: SettingsSource, scored: Kwargs, injected: Kwargs, mode: Mode
     ) -> tuple[Call, Decision]:
         context = Context({"tool": self._name, **injected, **scored})
-        call = Call(choose(context), context, "tool_call", self._name)
+        call = Call(source, context, "tool_call", self._name)
         if call.settings.scorer.reads_conversation:
             call.context = Context({**_conversation_around(injected), **context})
         call.conform_edit = partial(self._arguments.edited, scored)
@@ -386,16 +388,16 @@ def _conversation_around(injected: Mapping[str, Any]) -> Mapping[str, Any]:
     return {key: outer[key] for key in _STANDARD_KEYS if key in outer}
 
 
-def decorate_live(choose: ChooseSettings, fn: Any) -> Any:
+def decorate_live(source: SettingsSource, fn: Any) -> Any:
     """`@gate.live`."""
     if isinstance(fn, staticmethod | classmethod):
-        return type(fn)(decorate_live(choose, fn.__func__))
+        return type(fn)(decorate_live(source, fn.__func__))
     parameters = Parameters(fn)
 
     def begin(args: Args, kwargs: Kwargs, mode: Mode) -> LiveStream:
         context = parameters.context(args, kwargs)
-        call = Call(choose(context), context)
-        call.is_shared_inward = hasattr(fn, GATED_BY)
+        call = Call(source, context)
+        call.receives_inner_context = hasattr(fn, GATED_BY)
         return LiveStream(call, fn(*args, **kwargs), watched_criteria(call.settings), mode)
 
     def generator(*args: Any, **kwargs: Any) -> Iterator[Any]:
@@ -414,7 +416,7 @@ def decorate_live(choose: ChooseSettings, fn: Any) -> Any:
         finally:
             await stream.close()
 
-    wrapper = wrapping(async_generator if _is_async_generator(fn) else generator, fn)
+    wrapper = _with_metadata_of(async_generator if _is_async_generator(fn) else generator, fn)
     setattr(wrapper, GATED_BY, None)
     return wrapper
 

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from .._base import ASYNC, SYNC, Mode, adaptable, run_sync, start_task, to_plain, to_type
+from .._replies import read_reply
 from .._scoring import (
     Context,
     CriterionResult,
@@ -26,37 +27,67 @@ from .._scoring import (
     safe_reason,
     stamp_of,
     with_credentials,
+    with_response,
 )
-from .actions import UNSET, Escalate
-from .attempts import conformed, own_copy, without_output
-from .call import Call
+from .call import Call, conformed, private_copy
 from .decision import AlreadyResolved, Attempt, Decision, KeyTaken, Review, Ticket
 from .feedback import clip, refusal_message
-from .publishing import log_final, warn
-from .readers import read_reply
+from .policy import UNSET, Escalate
+from .publishing import log_final, warn, with_failed_substitute
 from .settings import GateSettings, Recorder
 
 # A database that has frozen must not hold a caller for ever.
 STORE_TIMEOUT = 15.0
+_LOOKUP_TIMEOUT = 5.0
+
+# The fields that a decision, its ticket and its checkpoint all have.
+_CALL = ("id", "gate", "tags", "audited", "stage", "tool", "key")
+
+
+async def result_on_ticket(call: Call, answer: Any, mode: Mode) -> RubricResult | None:
+    """How the same answer scored when this key escalated. Sets the call's `earlier_ticket`.
+
+    A judge that changed its mind, or a new rubric, would otherwise overrule the person.
+    """
+    settings = call.settings
+    if settings.recorder is None or settings.shadow or not settings.can_escalate:
+        return None
+    visible = call.recordable(answer)
+    unscored = call.new_attempt(answer, settings.scorer.unscored(visible, "skipped", ""))
+    # Half of the time is left for scoring, so that a store's outage does not stop good answers.
+    timeout = min(_LOOKUP_TIMEOUT, (call.time_left() or math.inf) / 2)
+    try:
+        recalled = settings.recorder.recall(call.decision("escalate", unscored, ""))
+        ticket = await mode.result(recalled, timeout)
+    except Exception as error:
+        warn("rubricgate.poll_failed", id=call.id, error=type(error).__name__)
+        if call.stage == "tool_call":  # A person may have said no, and a tool cannot be undone.
+            return settings.scorer.broken(error, "the store")
+        ticket = None
+    call.may_be_repeat = ticket is not None
+    if ticket is None or ticket.tool != call.tool or ticket.output != to_plain(visible):
+        return None
+    call.earlier_ticket = ticket
+    return with_response(ticket.attempt.result, visible)
 
 
 async def escalate(call: Call, decision: Decision, action: Escalate, mode: Mode) -> Decision:
-    """Hand the case over, wait as long as the action says, and deliver what came of it."""
+    """Open a ticket, wait as long as the action says, and deliver what the review allows."""
     wait_until = time.monotonic() + min(action.timeout or 0, action.expires or math.inf)
     if call.on_escalate is not None:
         call.on_escalate()
     new = ticket_for(decision, action.expires)
     if call.earlier_ticket is not None:
-        new = with_review(new, call.earlier_ticket)
+        new = with_stored_review(new, call.earlier_ticket)
     call.final = decision = replace(decision, ticket=new, output_type=_edit_type(call, decision))
     if call.earlier_ticket is not None:
         log_final(call, decision)
     elif mode is ASYNC:
         # A ticket that is being committed must be announced, even if the caller has gone.
-        call.handing_over = start_task(_hand_over(call, decision, action, mode))
-        decision = await asyncio.shield(call.handing_over)
+        call.ticket_task = start_task(_open_ticket(call, decision, action, mode))
+        decision = await asyncio.shield(call.ticket_task)
     else:
-        decision = await _hand_over(call, decision, action, mode)
+        decision = await _open_ticket(call, decision, action, mode)
     ticket, recorder = decision.ticket, call.settings.recorder
     while ticket is not None:
         if recorder is not None and ticket.status == "open":
@@ -93,24 +124,15 @@ def ticket_for(decision: Decision, expires: float | None = None) -> Ticket:
         return decision.ticket
     now = datetime.now(UTC)
     return Ticket(
-        id=decision.id,
-        gate=decision.gate,
-        reason=decision.reason,
+        **{name: getattr(decision, name) for name in (*_CALL, "reason", "attempt", "attempts")},
         output=decision.result.response,
         context=decision.context,
-        attempt=decision.attempt,
-        attempts=decision.attempts,
         created_at=now,
         expires_at=None if expires is None else now + timedelta(seconds=expires),
-        tags=decision.tags,
-        audited=decision.audited,
-        stage=decision.stage,
-        tool=decision.tool,
-        key=decision.key,
     )
 
 
-async def _hand_over(call: Call, decision: Decision, action: Escalate, mode: Mode) -> Decision:
+async def _open_ticket(call: Call, decision: Decision, action: Escalate, mode: Mode) -> Decision:
     """Commit the ticket and tell the handler. If nobody got it, the call is rejected."""
     ticket, recorder, is_new = decision.ticket, call.settings.recorder, True
     assert ticket is not None
@@ -128,11 +150,11 @@ async def _hand_over(call: Call, decision: Decision, action: Escalate, mode: Mod
             ticket, is_new = None, False
         else:
             if is_new or (stored.tool, stored.output) == (ticket.tool, to_plain(ticket.output)):
-                ticket = with_review(ticket, stored)
+                ticket = with_stored_review(ticket, stored)
             else:
                 ticket, reason = None, "this id has a ticket already, about a different output"
     if is_new and ticket is not None:
-        ticket = await _tell_handler(call, ticket, action, mode)
+        ticket = await _call_handler(call, ticket, action, mode)
     if ticket is None:
         decision = replace(decision, action="reject", reason=reason)
     call.final = decision = replace(decision, ticket=ticket)
@@ -154,7 +176,7 @@ def _visible_schema(schema: dict[str, Any] | None, attempt: Attempt) -> dict[str
     }
 
 
-async def _tell_handler(call: Call, ticket: Ticket, action: Escalate, mode: Mode) -> Ticket | None:
+async def _call_handler(call: Call, ticket: Ticket, action: Escalate, mode: Mode) -> Ticket | None:
     """`None` if the handler failed, and no store has the ticket either."""
     if action.to is None:
         return ticket
@@ -182,8 +204,8 @@ async def resolve(ticket: Ticket, review: Review, recorder: Recorder | None, mod
     try:
         stored = await mode.result(recorder.resolve(ticket.id, review), STORE_TIMEOUT)
     except AlreadyResolved as lost:
-        return with_review(ticket, lost.ticket)
-    return replace(with_review(ticket, stored), review=review)
+        return with_stored_review(ticket, lost.ticket)
+    return replace(with_stored_review(ticket, stored), review=review)
 
 
 async def after_review(call: Call, decision: Decision, action: Escalate, mode: Mode) -> Decision:
@@ -237,9 +259,9 @@ async def _meanwhile(call: Call, decision: Decision, action: Escalate, mode: Mod
     if action.meanwhile is UNSET:
         return decision
     try:
-        output = await conformed(own_copy(action.meanwhile), call.conform, mode)
+        output = await conformed(private_copy(action.meanwhile), call.conform, mode)
     except Exception as error:
-        return without_output(decision, "meanwhile", error)
+        return with_failed_substitute(decision, "meanwhile", error)
     return replace(decision, output=output, delivered=True)
 
 
@@ -257,7 +279,7 @@ async def _reviewed_output(call: Call, decision: Decision, review: Review, mode:
             answer = settings.binding_scorer and _scored_part(settings, decision, output)
             bound = [(each, _scored_part(each.settings, decision, output)) for each in inner]
         except Exception as error:
-            safe = without_output(decision, "the edit", error).reason
+            safe = with_failed_substitute(decision, "the edit", error).reason
             raise UnusableReview(safe, f"The edit does not fit: {_first_cause(error)}") from error
     if settings.binding_scorer is not None:
         context = call.context or as_context(decision.context)
@@ -342,7 +364,7 @@ async def _reopen(ticket: Ticket, why: str, recorder: Recorder | None, mode: Mod
         warn("rubricgate.reopen_failed", id=ticket.id, error=type(error).__name__)
         return None
     stands = stored.review is not None and stored.cursor == ticket.cursor
-    return None if stands else with_review(ticket, stored)
+    return None if stands else with_stored_review(ticket, stored)
 
 
 async def claim(ticket_id: str, recorder: Recorder | None, mode: Mode) -> bool:
@@ -361,7 +383,7 @@ async def _wait_for_review(ticket: Ticket, recorder: Recorder, wait: float, mode
         return ticket
     review = recorder.watch(ticket.id)
     try:
-        return with_review(ticket, await mode.result(review, timeout=wait))
+        return with_stored_review(ticket, await mode.result(review, timeout=wait))
     except TimeoutError:
         return ticket
     except Exception as error:
@@ -371,7 +393,7 @@ async def _wait_for_review(ticket: Ticket, recorder: Recorder, wait: float, mode
         review.cancel()
 
 
-def with_review(ticket: Ticket, stored: Ticket) -> Ticket:
+def with_stored_review(ticket: Ticket, stored: Ticket) -> Ticket:
     # The stored copy has plain data where this one has the caller's own objects.
     return replace(
         ticket,
@@ -393,18 +415,7 @@ async def withdraw(ticket_id: str, recorder: Recorder | None, mode: Mode) -> Non
             warn("rubricgate.withdraw_failed", id=ticket_id, error=type(error).__name__)
 
 
-_DECISION = (
-    "id",
-    "gate",
-    "action",
-    "reason",
-    "tags",
-    "audited",
-    "feedback",
-    "stage",
-    "tool",
-    "key",
-)
+_DECISION = (*_CALL, "action", "reason", "feedback")
 _CRITERION = ("name", "status", "value", "weight", "required", "reason", "level", "spread")
 
 
@@ -449,19 +460,10 @@ def from_checkpoint(saved: Mapping[str, Any]) -> Decision:
 def from_ticket(ticket: Ticket) -> Decision:
     """The decision that opened a stored ticket."""
     return Decision(
-        id=ticket.id,
-        gate=ticket.gate,
+        **{name: getattr(ticket, name) for name in (*_CALL, "reason", "attempt", "attempts")},
         action="escalate",
-        reason=ticket.reason,
-        attempt=ticket.attempt,
-        attempts=ticket.attempts,
-        tags=ticket.tags,
-        _share=dict(ticket.context).copy,
         ticket=ticket,
-        audited=ticket.audited,
-        stage=ticket.stage,
-        tool=ticket.tool,
-        key=ticket.key,
+        _share=dict(ticket.context).copy,
     )
 
 

@@ -2,8 +2,8 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field, fields, replace
 from types import TracebackType
 from typing import Any, ParamSpec, Self, TypeAlias, TypeVar
 from uuid import UUID
@@ -17,10 +17,9 @@ from .._scoring import (
     needs_judge,
     scorer_of,
     tool_of,
+    with_response,
 )
 from . import runner
-from .actions import Action, Reject, as_seconds, name_of
-from .attempts import make_attempt, visible_result
 from .call import CURRENT, Call
 from .decision import Decision, Stage
 from .decorators import (
@@ -32,9 +31,16 @@ from .decorators import (
     undecorated,
 )
 from .live import watched_criteria
+from .policy import Router, as_seconds, name_of
 from .publishing import publish, publish_interrupted
-from .routing import Router
-from .settings import ChooseSettings, DecisionStore, GateSettings, as_stage, as_tool_names
+from .settings import (
+    DecisionStore,
+    GateOptions,
+    GateSettings,
+    SettingsSource,
+    as_stage,
+    as_tool_names,
+)
 
 
 class Episode:
@@ -111,9 +117,11 @@ Key: TypeAlias = str | int | UUID | None
 
 
 class EntryPoints(ABC):
+    """The ways to use a gate, which `Gate` and `GateSelector` share."""
+
     @abstractmethod
-    def _chooser(self, require: Callable[[GateSettings], object]) -> ChooseSettings:
-        """How to find a call's settings. `require` validates them as soon as they are known."""
+    def _source(self, require: Callable[[GateSettings], object]) -> SettingsSource:
+        """Where a call's settings come from. `require` validates them as soon as they are known."""
 
     def __call__(self, fn: Callable[P, R]) -> Callable[P, R]:
         """Gate what a function returns.
@@ -125,7 +133,7 @@ class EntryPoints(ABC):
         Returns:
             A function with the same signature, which raises `NotAccepted` if there is no answer.
         """
-        gated: Callable[P, R] = decorate(self, self._chooser(_require_output_gate), fn)
+        gated: Callable[P, R] = decorate(self, self._source(_require_output_gate), fn)
         return gated
 
     def live(self, fn: Callable[P, R]) -> Callable[P, R]:
@@ -142,7 +150,7 @@ class EntryPoints(ABC):
         Raises:
             RubricError: A required criterion cannot be enforced before the text is out.
         """
-        gated: Callable[P, R] = decorate_live(self._chooser(_require_live_gate), fn)
+        gated: Callable[P, R] = decorate_live(self._source(_require_live_gate), fn)
         return gated
 
     def before(self, fn: Callable[P, R]) -> Callable[P, R]:
@@ -160,7 +168,7 @@ class EntryPoints(ABC):
         Returns:
             A function with the same signature, which raises `NotAccepted` if it may not run.
         """
-        gated: Callable[P, R] = decorate_before(self._chooser(_require_tool_call_gate), fn)
+        gated: Callable[P, R] = decorate_before(self._source(_require_tool_call_gate), fn)
         return gated
 
     def run(self, fn: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Decision:
@@ -214,11 +222,13 @@ class EntryPoints(ABC):
         return Episode(self._call(context, id))
 
     def _gated(self, fn: Callable[..., Any]) -> GatedFunction:
-        return GatedFunction(self._chooser(_require_output_gate), undecorated(self, fn))
+        return GatedFunction(self._source(_require_output_gate), undecorated(self, fn))
 
     def _call(self, values: Mapping[str, Any] | None, key: Key) -> Call:
         context: Context = as_context(values)
-        settings = self._chooser(GateSettings.require_reviewer)(context)
+        settings = self._source(GateSettings.require_reviewer)
+        if not isinstance(settings, GateSettings):
+            settings = settings(context)
         # With no stage of its own, a gate whose criteria name tools is about a tool's call.
         is_tool_call = settings.needs_tool and context.get("tool") is not None
         stage = settings.stage or ("tool_call" if is_tool_call else "output")
@@ -226,7 +236,7 @@ class EntryPoints(ABC):
             settings.require_stage(stage)
         tool = context.get("tool") if stage.startswith("tool") else None
         call = Call(settings, context, stage, None if tool is None else str(tool), key)
-        call.may_repeat = key is not None
+        call.may_be_repeat = key is not None
         return call
 
 
@@ -249,7 +259,7 @@ _FLAGS = ("shadow", "background", "lazy_judge", "log_text", "accept_truncated")
 
 
 @dataclass(frozen=True, eq=False)
-class Gate(EntryPoints):
+class Gate(GateOptions, EntryPoints):
     """Scores each output and acts on the score. One instance serves all threads and tasks.
 
     Args:
@@ -277,24 +287,8 @@ class Gate(EntryPoints):
         RubricError: An option is wrong. The message names it and the remedy.
     """
 
-    rubric: Rubric
-    policy: Mapping[float, Action]
     _: KW_ONLY
-    name: str | None = None
-    on_fail: Mapping[str, Action] | None = None
-    on_error: Action = field(default_factory=Reject)
-    extract: Callable[[Any], Any] | None = None
     store: DecisionStore | None = None
-    audit: float = 0.0
-    shadow: bool = False
-    background: bool = False
-    deadline: float | None = None
-    lazy_judge: bool = False
-    hooks: Iterable[Callable[[Decision], Any]] = ()
-    log_text: bool = False
-    stage: Stage | None = None
-    tools: Iterable[str] | None = None
-    accept_truncated: bool = False
     _settings: GateSettings = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -302,40 +296,21 @@ class Gate(EntryPoints):
         if callable(self.hooks):
             raise RubricError("hooks must be a list, as in hooks=[hook]")
         router = Router(self.rubric, self.policy, self.on_fail or {}, self.on_error)
-        name, tools = self.name or self.rubric.name, as_tool_names(self.tools, self.stage)
         vars(self).update(
             {option: flag(option, getattr(self, option)) for option in _FLAGS},
-            name=name,
+            name=self.name or self.rubric.name,
             policy=dict(self.policy),
             on_fail=dict(self.on_fail or {}),
             hooks=tuple(self.hooks),
             deadline=as_seconds("deadline", self.deadline),
-            tools=tools,
+            tools=as_tool_names(self.tools, self.stage),
         )
         self._validate_options()
-        settings = GateSettings(
-            name=name,
-            rubric=self.rubric,
-            router=router,
-            on_fail=self.on_fail or {},
-            on_error=self.on_error,
-            extract=self.extract,
-            audit=self.audit,
-            shadow=self.shadow,
-            background=self.background,
-            lazy_judge=self.lazy_judge,
-            log_text=self.log_text,
-            deadline=self.deadline,
-            stage=self.stage,
-            tools=tools,
-            hooks=tuple(self.hooks),
-            accept_truncated=self.accept_truncated,
-        )
+        options = {option.name: getattr(self, option.name) for option in fields(GateOptions)}
+        settings = GateSettings(**options, router=router)
         if self.stage is not None:
             settings.require_stage(as_stage(self.stage))
-        if self.store is not None:
-            settings = replace(settings, recorder=self.store._recorder_for(settings))
-        vars(self)["_settings"] = settings
+        vars(self)["_settings"] = settings.recording_to(self.store)
 
     def _validate_options(self) -> None:
         if not all(map(callable, [*self.hooks, self.extract or str])):
@@ -351,10 +326,9 @@ class Gate(EntryPoints):
         if self.deadline == 0:
             raise RubricError("deadline must be more than 0 seconds; for no deadline, pass None")
 
-    def _chooser(self, require: Callable[[GateSettings], object]) -> ChooseSettings:
-        settings = self._settings
-        require(settings)
-        return lambda context: settings
+    def _source(self, require: Callable[[GateSettings], object]) -> SettingsSource:
+        require(self._settings)
+        return self._settings
 
 
 class GateSelector(EntryPoints):
@@ -376,7 +350,7 @@ class GateSelector(EntryPoints):
             )
         self._choose = choose
 
-    def _chooser(self, require: Callable[[GateSettings], object]) -> ChooseSettings:
+    def _source(self, require: Callable[[GateSettings], object]) -> SettingsSource:
         def choose(context: Context) -> GateSettings:
             require(settings := settings_of(chosen_gate(self, context)))
             return settings
@@ -443,9 +417,7 @@ class Replayer:
             hooks=(),
             recorder=None,
         )
-        if store is not None:
-            settings = replace(settings, recorder=store._recorder_for(settings))
-        self._settings = settings
+        self._settings = settings.recording_to(store)
         self.stage: Stage = settings.stage or "output"
 
     def covers(self, tool: str | None) -> bool:
@@ -455,7 +427,7 @@ class Replayer:
     def score(self, value: Any, context: Mapping[str, Any]) -> RubricResult | None:
         """Score a value without recording it; `None` for a reply that only calls tools."""
         call = self._call(context, None)
-        attempt = run_sync(make_attempt(call, value, SYNC))
+        attempt = run_sync(runner.make_attempt(call, value, SYNC))
         return None if attempt is None else attempt.result
 
     def rule(
@@ -483,8 +455,9 @@ class Replayer:
         if not self.covers(call.tool):
             return None
         if result is not None:
-            call.state.add(call.new_attempt(value, visible_result(call, result)))
-        elif (made := run_sync(make_attempt(call, value, SYNC))) is not None:
+            result = with_response(result, call.recordable(result.response))
+            call.state.add(call.new_attempt(value, result))
+        elif (made := run_sync(runner.make_attempt(call, value, SYNC))) is not None:
             call.state.add(made)
         else:
             return None

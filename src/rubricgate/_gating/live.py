@@ -1,4 +1,4 @@
-"""Streams that are let out while they are read: `@gate.live`, and any stream in shadow mode."""
+"""Streams that go out while they are read: `@gate.live`, and any stream in shadow mode."""
 
 import inspect
 import re
@@ -9,16 +9,14 @@ from functools import lru_cache
 from typing import Any, Self
 
 from .._base import ASYNC, SYNC, Mode, RubricError, run_sync, seconds_until, uncancellable
+from .._replies import TOOL_TURN, Collector, Held, read_reply, replay
 from .._scoring import Context, Criterion, RubricResult, Scorer, Unscorable, needs_model, pass_at_of
 from ..checks._search import Watch, has_windows, windows_of
 from . import runner
-from .actions import Fallback, Reject
-from .attempts import Collector, Held, replay
 from .call import CURRENT, Call
 from .decision import Attempt, Decision
+from .policy import Fallback, LiveText, Reject
 from .publishing import warn
-from .readers import TOOL_TURN, read_reply
-from .routing import LiveText
 from .settings import GateSettings
 
 _WHOLE_WORDS = re.compile(r".*[\s\u2e80-\ud7ff]", re.DOTALL)  # East Asian text has no spaces.
@@ -31,7 +29,7 @@ def is_watchable(check: object) -> bool:
 
 
 def watched_criteria(settings: GateSettings) -> list[Criterion]:
-    """Those that cut a live stream: all that can, if failing one alone is enough to stop it."""
+    """The criteria that cut a live stream: each that can, if failing it alone is not accepted."""
     criteria = [criterion for criterion in settings.rubric.criteria if criterion.tools is None]
     total, watched = sum(criterion.weight for criterion in criteria), []
     for criterion in criteria:
@@ -115,7 +113,7 @@ def _is_withheld(result: RubricResult, settings: GateSettings) -> bool:
 
 
 class Watches:
-    """Those of one stream. Raises `Unscorable` if the context lacks what a check needs."""
+    """Searches one stream for what cuts it. Raises `Unscorable` if the context lacks a key."""
 
     def __init__(self, criteria: Iterable[Criterion], context: Context) -> None:
         self._of_matches: list[Watch] = []
@@ -141,6 +139,8 @@ class Watches:
 
 
 class Tail:
+    """The chunks that have been read and not yet released."""
+
     def __init__(self) -> None:
         self._chunks: deque[tuple[Any, int]] = deque()
         self.read = self._released = 0
@@ -184,7 +184,7 @@ class LiveStream:
     ) -> None:
         self._call, self._source, self._watched, self._mode = call, source, watched, mode
         self._is_shadow = call.settings.shadow
-        self._collector = self._new_collector()
+        self._collector = call.settings.new_collector()
         self._watches: Watches | None = Watches((), call.context)
         self._rules: RuleWatch | None = None
         self._watched_context: object = None
@@ -305,16 +305,13 @@ class LiveStream:
         return await uncancellable(scoring, self._mode)
 
     def _sent_text(self) -> Held:
-        sent = self._new_collector()
+        sent = self._call.settings.new_collector()
         for chunk in self._sent:
             sent.add(chunk)
         return sent.held()
 
-    def _new_collector(self) -> Collector:
-        return Collector(self._call.settings)
 
-
-def passing_through(source: Iterator[Any] | AsyncIterator[Any], call: Call) -> Any:
+def shadow_stream(source: Iterator[Any] | AsyncIterator[Any], call: Call) -> Any:
     """`source`, with its chunks scored once it ends or is closed."""
     if isinstance(source, Iterator) and isinstance(source, AsyncIterator):
         return _EitherStream(source, call)
@@ -322,6 +319,8 @@ def passing_through(source: Iterator[Any] | AsyncIterator[Any], call: Call) -> A
 
 
 class _Stream:
+    """Stands in for a shadow gate's stream, and passes on its other attributes."""
+
     def __init__(self, source: Any, call: Call) -> None:
         self._source, self._call = source, call
         self._live: LiveStream | None = None

@@ -24,7 +24,7 @@ from .._base import (
     threads_can_wake_loop,
     to_plain,
 )
-from .._scoring import RubricResult, criterion_results, safe_reason, stamp_of
+from .._scoring import RubricResult, criterion_results, is_control_flow, safe_reason, stamp_of
 from .call import LOGGED, PUBLISHED, Call
 from .decision import Attempt, Decision
 
@@ -49,6 +49,19 @@ def warn(event: str, **fields: Any) -> None:
             logger.warning(event, **fields)
         else:
             _log_standard(logging.WARNING, event, **fields)
+
+
+def with_failed_substitute(decision: Decision, what: str, error: Exception) -> Decision:
+    """The decision for a fallback, a `meanwhile` value or an edit that raised `error`."""
+    report_substitute(decision, error)
+    return replace(decision, reason=f"{what} could not be used: it raised {type(error).__name__}")
+
+
+def report_substitute(decision: Decision, error: Exception) -> None:
+    """Log that a fallback, a `meanwhile` value or an edit raised."""
+    if is_control_flow(error):
+        raise error
+    warn("rubricgate.substitute_failed", id=decision.id, error=type(error).__name__)
 
 
 def _info_sink() -> Callable[..., Any] | None:
@@ -156,7 +169,10 @@ def log_final(call: Call, decision: Decision) -> None:
 
 
 async def publish(call: Call, decision: Decision, mode: Mode) -> None:
-    """Tell everyone. A caller that is cancelled meanwhile only stops waiting."""
+    """Log and store a final decision, and run the hooks.
+
+    A caller that is cancelled meanwhile only stops waiting.
+    """
     hooks = iter(call.settings.hooks)
     stored = _record(call, decision)
     try:
@@ -174,12 +190,12 @@ async def publish(call: Call, decision: Decision, mode: Mode) -> None:
 
 
 def publish_interrupted(call: Call, error: BaseException | None) -> None:
-    """Put on record a call that ends by an exception or a cancellation. No loop waits for it."""
+    """Record a call that ends by an exception or a cancellation. No loop waits for it."""
     call.end()
     if call.progress == PUBLISHED or not call.state.attempts:
         return
-    if call.handing_over is not None and not call.handing_over.done():
-        call.handing_over.add_done_callback(lambda _: publish_interrupted(call, error))
+    if call.ticket_task is not None and not call.ticket_task.done():
+        call.ticket_task.add_done_callback(lambda _: publish_interrupted(call, error))
         return
     # Once there is a ticket the call has escalated, whether or not its caller is still there.
     decision = call.final

@@ -1,4 +1,4 @@
-"""The one loop: make an attempt, score it, and do what the call's state rules.
+"""The one loop: make an attempt, score it, and take the action that the policy gives.
 
 The decorator, `@gate.live`, episodes and every framework hook come through here.
 """
@@ -6,22 +6,38 @@ The decorator, `@gate.live`, episodes and every framework hook come through here
 import copy
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent import futures
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from .._base import ASYNC, Mode, after_fork, finish_before_exit, spawn
-from .._scoring import Context, is_control_flow
-from .actions import Accept, Escalate, Fallback, Retry, chain_of, name_of, pause_before
-from .attempts import attempt_by_fallback, fall_back, make_attempt, own_copy
-from .call import CURRENT, PUBLISHED, Call
-from .decision import Decision
-from .escalation import escalate
+from .._base import ASYNC, Mode, after_fork, finish_before_exit, seconds_until, spawn
+from .._replies import TOOL_TURN, Reply, hold_until, read_reply, tool_result_text, usage_in
+from .._scoring import Context, MissingContext, Scorer, StageContext, is_control_flow, with_response
+from .call import CURRENT, PUBLISHED, Call, conformed, private_copy
+from .decision import Attempt, Decision
+from .escalation import escalate, result_on_ticket
 from .feedback import clip
-from .publishing import log_decision, publish, publish_interrupted, warn
-from .readers import Reply
-from .routing import Ruling
+from .policy import (
+    Accept,
+    Escalate,
+    Fallback,
+    Retry,
+    Route,
+    chain_of,
+    clears_vetoes,
+    name_of,
+    pause_before,
+)
+from .publishing import (
+    log_decision,
+    publish,
+    publish_interrupted,
+    report_substitute,
+    warn,
+    with_failed_substitute,
+)
+from .tool_turns import answer_with_calls, note_unscored_turn
 
 
 class Malformed(Exception):
@@ -29,6 +45,10 @@ class Malformed(Exception):
 
     It is a failed attempt whatever `Retry(on=)` lists, and is never raised to the caller.
     """
+
+
+class Truncated(Exception):
+    """Names the error of an attempt whose tool call was cut off, and so has nothing to approve."""
 
 
 class Unscored(NamedTuple):
@@ -104,7 +124,7 @@ async def submit(call: Call, output: Any, mode: Mode, last: bool = False) -> Dec
         raise
 
 
-async def screen(call: Call, text: Any, mode: Mode) -> Decision:
+async def rule_on_side_text(call: Call, text: Any, mode: Mode) -> Decision:
     """Rule on text beside a tool call. It is accepted or rejected, and nothing else is done."""
     call.state.accepts_or_rejects = True
     return await submit(call, text, mode, True)
@@ -155,6 +175,83 @@ async def abandon(call: Call, reason: str | None, mode: Mode) -> None:
         await publish(call, call.decision("reject", call.state.rule(True)[1], reason), mode)
 
 
+async def make_attempt(
+    call: Call,
+    output: Any,
+    mode: Mode,
+    ending: Reply | None = None,
+    *,
+    scorer: Scorer | None = None,
+    is_fallback: bool = False,
+) -> Attempt | None:
+    """Read and score an output. `None` for a reply that only calls tools, and is no attempt.
+
+    `ending` tells how the reply ended and what it cost, where the output does not show that.
+    """
+    settings = call.settings
+    scorer = scorer or settings.scorer
+    try:
+        reply = _read(call, output, ending)
+        if reply.has_calls:
+            deadline = call.scoring_deadline()
+            answer = await answer_with_calls(
+                settings, output, reply.answer, call.context, mode, deadline
+            )
+            reply = reply._replace(answer=answer)
+    except Exception as error:
+        cost = Reply(None, usage=(ending and ending.usage) or usage_in(output))
+        return call.new_attempt(output, scorer.broken(error, "reading the output"), None, cost)
+    if (answer := reply.answer) is TOOL_TURN:
+        if not reply.is_truncated or settings.accept_truncated:
+            note_unscored_turn(settings)
+            return None
+        unscored = scorer.unscored(None, "skipped", "the reply was cut off")
+        return call.new_attempt(
+            None if output is TOOL_TURN else output, unscored, Truncated(), reply
+        )
+    settings.unscored_turns.count = -1
+    call.set_finish_reason(reply.finish_reason)
+    result = None
+    if call.may_be_repeat and scorer is settings.scorer:
+        result = await result_on_ticket(call, answer, mode)
+    if result is None:
+        is_settled = settings.router.is_settled if settings.lazy_judge and not is_fallback else None
+        context = call.context
+        if call.stage != "output":
+            context = StageContext(context, call.stage, call.tool)
+        deadline = settings.deadline and call.scoring_deadline()
+        result = await scorer.score(answer, context, mode, is_settled, deadline=deadline)
+        if call.stage == "tool_call":
+            result = with_response(result, call.recordable(answer))
+    return call.new_attempt(output, result, None, reply)
+
+
+def _read(call: Call, output: Any, ending: Reply | None) -> Reply:
+    extract = call.settings.extract
+    if call.stage != "output":
+        if call.tool is None and call.stage != "input" and call.settings.needs_tool:
+            raise MissingContext("tool")
+        # Arguments and results are data, however much they may look like an SDK's reply.
+        if extract is not None:
+            return Reply(extract(output))
+        return Reply(tool_result_text(output) if call.stage == "tool_result" else output)
+    if type(output) is str and extract is None and ending is None:
+        return Reply(output)
+    if output is TOOL_TURN and ending is not None:
+        return ending
+    reply = read_reply(output, extract)
+    if ending is None:
+        return reply
+    return Reply(
+        reply.answer,
+        ending.finish_reason or reply.finish_reason,
+        ending.usage or reply.usage,
+        ending.id or reply.id,
+        ending.is_truncated or reply.is_truncated,
+        reply.answer is TOOL_TURN,
+    )
+
+
 def _interrupt(call: Call, error: BaseException) -> None:
     may_go_on = call.may_resume and not call.is_over and isinstance(error, Exception)
     if not may_go_on:
@@ -174,17 +271,17 @@ def _retry_covering(call: Call, error: BaseException) -> Retry | None:
 
 async def _act(call: Call, mode: Mode, last: bool, error: Exception | None) -> Decision:
     is_shadow = call.settings.shadow
-    action, attempt, reason = ruling = _rule(call, last and not is_shadow)
+    action, attempt, reason = route = _rule(call, last and not is_shadow)
     while not is_shadow:
         if isinstance(action, Retry):
             if (pause := _pause(call, action, error)) is not None:
                 return await _ask_for_retry(call, action, reason, pause, error, mode)
             last = True
         elif isinstance(action, Fallback) and action.then is not None:
-            await _try_fallback(call, action, ruling, mode)
+            await _try_fallback(call, action, route, mode)
         else:
             break
-        action, attempt, reason = ruling = _rule(call, last)
+        action, attempt, reason = route = _rule(call, last)
     call.end()
     decision = call.decision(name_of(action), attempt, reason)
     if isinstance(action, Fallback) and not is_shadow:
@@ -197,10 +294,10 @@ async def _act(call: Call, mode: Mode, last: bool, error: Exception | None) -> D
     return decision
 
 
-def _rule(call: Call, last: bool) -> Ruling:
+def _rule(call: Call, last: bool) -> Route:
     if (ticket := call.earlier_ticket) is None:
         return call.state.rule(last)
-    # A person has the case already, and their ruling stands whatever the rubric now says.
+    # A person has the case already, and their route stands whatever the rubric now says.
     router, attempt = call.settings.router, call.state.attempts[-1]
     action = None
     if attempt.result.fingerprint == call.settings.rubric.fingerprint:
@@ -229,12 +326,78 @@ async def _ask_for_retry(
     return decision
 
 
-async def _try_fallback(call: Call, action: Fallback, ruling: Ruling, mode: Mode) -> None:
-    _, attempt, reason = ruling
+async def _try_fallback(call: Call, action: Fallback, route: Route, mode: Mode) -> None:
+    _, attempt, reason = route
     call.retry = decision = call.decision("fallback", attempt, reason)
     # In the log, every action but `retry` is final, and this attempt is not the last.
     log_decision(replace(decision, action="retry"), call.settings.log_text)
     call.state.add_fallback(await attempt_by_fallback(call, decision, action, mode), action)
+
+
+async def fall_back(call: Call, decision: Decision, action: Fallback, mode: Mode) -> Decision:
+    """Deliver a fallback that has no `then`."""
+    is_made, scorer, attempt = action.using is not None, call.settings.required_scorer, None
+    try:
+        output, ending = await _make_fallback(call, decision, action, mode)
+        # At the other stages a fallback is an answer or a result, which the rubric is not about.
+        if is_made and scorer is not None and call.stage in ("output", "tool_result"):
+            attempt = await make_attempt(
+                call, output, mode, ending, scorer=scorer, is_fallback=True
+            )
+    except Exception as error:
+        return replace(with_failed_substitute(decision, "the fallback", error), action="reject")
+    result = None if attempt is None else attempt.result
+    decision = replace(decision, fallback_result=result)
+    if ending is not None and ending.is_truncated and not call.settings.accept_truncated:
+        return replace(decision, action="reject", reason="the fallback's reply was cut off")
+    if result is not None and not clears_vetoes(result):
+        return replace(decision, action="reject", reason="the fallback failed a required criterion")
+    return replace(decision, output=output, delivered=True, from_fallback_function=is_made)
+
+
+async def attempt_by_fallback(
+    call: Call, decision: Decision, action: Fallback, mode: Mode
+) -> Attempt:
+    """The further attempt that a fallback with a `then` makes."""
+    scorer = call.settings.scorer
+    call.attempt_began = time.monotonic()
+    try:
+        output, ending = await _make_fallback(call, decision, action, mode)
+    except Exception as error:
+        report_substitute(decision, error)
+        attempt = call.new_attempt(None, scorer.broken(error, "the fallback"), error)
+    else:
+        made = await make_attempt(call, output, mode, ending, is_fallback=True)
+        attempt = made or call.new_attempt(
+            output, scorer.unscored(None, "error", "the fallback only called tools")
+        )
+    return replace(attempt, from_fallback=True)
+
+
+async def _make_fallback(
+    call: Call, decision: Decision, action: Fallback, mode: Mode
+) -> tuple[Any, Reply | None]:
+    """What the fallback gives, in the caller's type, and how it ended if it is a model's reply."""
+    deadline, token = call.scoring_deadline(), CURRENT.set(call)
+    try:
+        if action.using is None:
+            output = private_copy(action.value)
+        else:
+            output = await mode.call(action.using, decision, timeout=seconds_until(deadline))
+        if isinstance(output, Iterator | AsyncIterator):
+            output = await hold_until(deadline, output, call.settings.new_collector(), mode)
+    finally:
+        CURRENT.reset(token)
+    ending = None
+    if action.using is not None and call.stage == "output":
+        try:  # Conforming leaves only the answer, so the rest of an SDK's reply is read first.
+            ending = read_reply(output)
+        except Exception:
+            if call.conform is not None:
+                raise
+    # With a `then`, a fallback stands for what was scored, as a reviewer's edit does.
+    conform = call.conform if action.then is None else call.conform_edit or call.conform
+    return await conformed(output, conform, mode), ending
 
 
 def _pass_unscored(call: Call, output: Any, reason: str) -> Decision:
@@ -248,7 +411,7 @@ def _pass_unscored(call: Call, output: Any, reason: str) -> Decision:
 MAX_WAITING = 1000
 """The most calls of background shadow gates that wait to be scored in one process."""
 
-_EXIT_PATIENCE = 30.0
+_EXIT_TIMEOUT = 30.0
 
 _waiting: set[futures.Future[Any]] = set()
 after_fork(_waiting.clear)
@@ -266,7 +429,7 @@ def _score_later(call: Call, output: Any, ending: Reply | None) -> bool:
     later.settings, later.state = call.settings.in_foreground, copy.copy(call.state)
     later.context = Context({key: _snapshot(value) for key, value in call.context.items()})
     release = finish_before_exit(finish_waiting)
-    output = output if isinstance(output, str) else own_copy(output)
+    output = output if isinstance(output, str) else private_copy(output)
     scoring = spawn(submit(later, ending._replace(answer=output) if ending else output, ASYNC))
     _waiting.add(scoring)
     scoring.add_done_callback(_waiting.discard)
@@ -282,6 +445,6 @@ def _snapshot(value: Any) -> Any:
 def finish_waiting() -> None:
     """Wait for the queued calls, for as long as they keep finishing."""
     while waiting := {scoring for scoring in _waiting.copy() if not scoring.done()}:
-        if not futures.wait(waiting, _EXIT_PATIENCE, futures.FIRST_COMPLETED).done:
+        if not futures.wait(waiting, _EXIT_TIMEOUT, futures.FIRST_COMPLETED).done:
             _waiting.difference_update(waiting)
             warn("rubricgate.background_dropped", count=len(waiting))

@@ -1,12 +1,13 @@
 """A gate's validated options, and what it needs of a store."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol, TypeAlias, cast, get_args
 
 from .._base import RubricError, suggest
+from .._replies import Collector
 from .._scoring import (
     Context,
     Criterion,
@@ -18,9 +19,8 @@ from .._scoring import (
     tool_names,
 )
 from ..checks._search import has_windows
-from .actions import Action, Escalate
 from .decision import Decision, Review, Stage, Ticket
-from .routing import Router
+from .policy import Action, Escalate, Reject, Router
 
 
 class Recorder(Protocol):
@@ -92,36 +92,58 @@ def as_tool_names(tools: object, stage: Stage | None) -> tuple[str, ...] | None:
     return tool_names("tools=", tools)
 
 
-@dataclass(eq=False)
-class GateSettings:
-    """What a gate's calls need: its validated options, and what is worked out from them once.
+@dataclass(frozen=True, eq=False)
+class GateOptions:
+    """The options of a `Gate`, which says what each means."""
 
-    `Gate` says what each option means.
+    rubric: Rubric
+    policy: Mapping[float, Action]
+    _: KW_ONLY
+    name: str | None = None
+    on_fail: Mapping[str, Action] | None = None
+    on_error: Action = field(default_factory=Reject)
+    extract: Callable[[Any], Any] | None = None
+    audit: float = 0.0
+    shadow: bool = False
+    background: bool = False
+    deadline: float | None = None
+    lazy_judge: bool = False
+    hooks: Iterable[Callable[[Decision], Any]] = ()
+    log_text: bool = False
+    stage: Stage | None = None
+    tools: Iterable[str] | None = None
+    accept_truncated: bool = False
+
+
+@dataclass
+class UnscoredTurns:
+    """How many of a gate's replies only called tools; -1 once any reply has been scored."""
+
+    count: int = 0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GateSettings(GateOptions):
+    """A gate's validated options, and what its calls need that is worked out from them once.
 
     Attributes:
         replayed: The calls are from recorded conversations.
-        unscored_turns: How many replies only called tools; -1 once any reply has been scored.
     """
 
     name: str
-    rubric: Rubric
-    router: Router
     on_fail: Mapping[str, Action]
-    on_error: Action
-    extract: Callable[[Any], Any] | None
-    audit: float
-    shadow: bool
-    background: bool
-    lazy_judge: bool
-    log_text: bool
-    accept_truncated: bool
-    deadline: float | None
-    stage: Stage | None
-    tools: tuple[str, ...] | None
-    hooks: tuple[Callable[[Decision], Any], ...]
+    hooks: tuple[Callable[[Decision], Any], ...] = ()
+    tools: tuple[str, ...] | None = None
+    router: Router
     recorder: Recorder | None = None
     replayed: bool = False
-    unscored_turns: int = 0
+    unscored_turns: UnscoredTurns = field(default_factory=UnscoredTurns)
+
+    def recording_to(self, store: DecisionStore | None) -> "GateSettings":
+        return self if store is None else replace(self, recorder=store._recorder_for(self))  # noqa: SLF001
+
+    def new_collector(self) -> Collector:
+        return Collector(self.extract, self.rubric.max_chars)
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -196,5 +218,5 @@ class GateSettings:
             )
 
 
-ChooseSettings: TypeAlias = Callable[[Context], GateSettings]
-"""Gives the settings for a call from its input."""
+SettingsSource: TypeAlias = GateSettings | Callable[[Context], GateSettings]
+"""A gate's settings, or a selector's function that gives them from a call's context."""

@@ -6,16 +6,18 @@ is a step, which passes unless it holds something that the rubric forbids.
 """
 
 import re
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
 from .._base import Mode, fields_of, leaves, to_type
 from .._conversation import Message, read_messages
+from .._replies import TOOL_TURN, read_reply, tool_arguments
 from .._scoring import Context, CriterionResult, Rubric, Unscorable, criterion_results, select
-from .readers import TOOL_TURN, read_reply, tool_arguments
 from .settings import GateSettings
 
+_UNSCORED_TURNS_BEFORE_WARNING = 3
 _NOT_ALPHANUMERIC = re.compile(r"[\W_]+")
 
 
@@ -46,6 +48,18 @@ async def answer_with_calls(
     if not await _is_forbidden(written, conversation, settings, context, mode, deadline):
         return text
     return written if text is TOOL_TURN else f"{text}\n\n{written}"
+
+
+def note_unscored_turn(settings: GateSettings) -> None:
+    """Warn once if a gate's first replies all passed as steps, as forced calls may."""
+    if settings.unscored_turns.count >= 0:
+        settings.unscored_turns.count += 1
+        if settings.unscored_turns.count == _UNSCORED_TURNS_BEFORE_WARNING:
+            warnings.warn(
+                f"gate {settings.name!r} has scored nothing, since every reply only called tools. "
+                "If the tool call is the answer, write Gate(extract=rubricgate.tool_arguments)",
+                stacklevel=1,
+            )
 
 
 def _requests_in(context: Mapping[str, Any]) -> Iterator[Mapping[str, Any]]:

@@ -48,7 +48,7 @@ from .judging import (
     Verdicts,
 )
 from .result import DIGITS, CriterionResult, JudgeUsage, RubricResult, Stamp, Status
-from .rubric import Rubric, criterion_results, definition_of, scorer_of, stamp_of
+from .rubric import Rubric, criterion_results, definition_of, scorer_of, stamp_of, with_response
 from .scorer import Scorer
 
 __all__ = [
@@ -108,5 +108,6 @@ __all__ = [
     "tool_names",
     "tool_of",
     "with_credentials",
+    "with_response",
     "without_credentials",
 ]

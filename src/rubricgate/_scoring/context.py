@@ -274,10 +274,9 @@ def _without_labelled_secret(pair: Any) -> Any:
         name, value = pair
     else:
         return pair
-    is_text = isinstance(name, str) and isinstance(value, str)
-    if not (is_text and len(name) <= _LONGEST_NAME and len(value) >= _SHORTEST_SECRET):
+    if not (isinstance(name, str) and isinstance(value, str) and len(value) >= _SHORTEST_SECRET):
         return pair
-    if " " in name or not is_hidden_argument(name, value):
+    if len(name) > _LONGEST_NAME or " " in name or not is_hidden_argument(name, value):
         return pair
     return pair | {"value": _REDACTED} if isinstance(pair, dict) else [name, _REDACTED]
 

@@ -82,6 +82,7 @@ AWAITS_JUDGE = object()
 _CONVERSATION_RULES = ("called_tool", "tool_call_count", "comes_from", "confirmed")
 _REMEDIES = get_args(Remedy)
 _NOT_ASKED = "the judge was not asked, since no verdict could change the outcome"
+_MODEL_NOT_RUN = "the model was not run, since no mark could change the outcome"
 
 
 class MissingField(NamedTuple):
@@ -135,17 +136,42 @@ def _mark(value: Any) -> bool | float:
     return mark
 
 
-class Grader:
-    """Makes the results of one criterion. The two commonest are made once and reused."""
+class Step:
+    """One criterion of a rubric, ready to be run, and the maker of its results.
 
-    def __init__(self, criterion: Criterion) -> None:
-        self.criterion = criterion
+    Attributes:
+        check: The criterion's check, as a function.
+        run: A function of `(output, context)`, which picks the criterion's field itself.
+        submit: A model check's way to start work and give a future, if it has one.
+        is_own: It calls a user's code.
+        may_block: It calls a user's sync code, which can take any time.
+        reads_conversation: It is a rule about the conversation, or about its sources.
+        source_keys: The context keys that it searches as sources.
+        true, false, not_run, not_applicable: The commonest results, which are made once.
+    """
+
+    def __init__(self, index: int, criterion: Criterion) -> None:
+        check, field = criterion.check, criterion.field
+        self.index, self.criterion = index, criterion
+        self.uses_model = any(getattr(check, n, 0) is True for n in ("uses_model", "uses_judge"))
+        self.check = check if callable(check) else _constant(check)
+        self.run = self.check if field is None else _OnField(self.check, field)
+        self.submit: Callable[..., Any] | None = None if field else getattr(check, "submit", None)
+        parts = list(_parts_of(check))
+        self.is_own = not all(map(is_built_in, parts))
+        self.may_block = any(
+            not (is_built_in(part) or is_kind(inspect.iscoroutinefunction, part)) for part in parts
+        )
+        self.source_keys = {key for part in parts for key in _source_keys(part)}
+        self.reads_conversation = bool(self.source_keys) or any(
+            is_built_in(part) and part.name in _CONVERSATION_RULES for part in parts
+        )
         self._pass_mark = 1.0
         if (pass_at := pass_at_of(criterion)) is not None:
-            scale = criterion.check
-            mark = level_as_mark(scale, pass_at) if isinstance(scale, Anchored) else pass_at
+            mark = level_as_mark(check, pass_at) if isinstance(check, Anchored) else pass_at
             self._pass_mark = round(mark, DIGITS)
         self._not_asked = self.unknown("skipped", _NOT_ASKED)
+        self.not_run = self.unknown("skipped", _MODEL_NOT_RUN)
         self.not_applicable = self.unknown("not_applicable", "")
         self.true = self.marked(True)
         self.false = self.marked(False)
@@ -157,18 +183,15 @@ class Grader:
         if type(returned) is MissingField:
             return self._result("failed", False, returned.reason)
         outcome = as_outcome(returned, self.criterion.check)
-        status, spans = self._status(outcome.value), tuple(outcome.spans)
+        value, details = outcome.value, {"spans": tuple(outcome.spans), "remedy": outcome.remedy}
         return self._result(
-            status,
-            outcome.value,
-            safe_reason(outcome),
-            outcome.reason,
-            spans=spans,
-            remedy=outcome.remedy,
+            self._status(value), value, safe_reason(outcome), outcome.reason, **details
         )
 
-    def judged(self, scale: Anchored, verdict: Any, spread: float | None) -> CriterionResult:
+    def judged(self, verdict: Any, spread: float | None) -> CriterionResult:
         """The result for a judge's `(level, rationale)`."""
+        scale = self.criterion.check
+        assert isinstance(scale, Anchored)
         if not isinstance(verdict, tuple | list) or len(verdict) != 2:
             return self.unknown("error", "the judge gave no (level, rationale) for this criterion")
         level, rationale = verdict
@@ -177,7 +200,9 @@ class Grader:
                 "error", f"the judge's level is not a number from {scale.lowest} to {scale.highest}"
             )
         value = round(level_as_mark(scale, level), DIGITS)
-        return self._result(self._status(value), value, "", str(rationale or ""), level, spread)
+        return self._result(
+            self._status(value), value, "", str(rationale or ""), level=level, spread=spread
+        )
 
     def unknown(self, status: Status, reason: str) -> CriterionResult:
         """A result with no mark: an error, or skipped."""
@@ -196,64 +221,11 @@ class Grader:
         return "passed" if value >= self._pass_mark else "failed"
 
     def _result(
-        self,
-        status: Status,
-        value: bool | float | None,
-        safe_reason: str,
-        reason: str = "",
-        level: float | None = None,
-        spread: float | None = None,
-        spans: tuple[tuple[int, int], ...] = (),
-        remedy: Remedy = "fix",
+        self, status: Status, value: float | None, summary: str, reason: str = "", **details: Any
     ) -> CriterionResult:
         c = self.criterion
-        reason = reason or safe_reason
-        return CriterionResult(
-            c.name,
-            status,
-            value,
-            c.weight,
-            bool(c.required),
-            reason,
-            level,
-            spread,
-            safe_reason,
-            spans,
-            remedy,
-            c.binding,
-        )
-
-
-class Step:
-    """One criterion of a rubric, ready to be run.
-
-    Attributes:
-        check: The criterion's check, as a function.
-        run: A function of `(output, context)`, which picks the criterion's field itself.
-        submit: A model check's way to start work and give a future, if it has one.
-        is_own: It calls a user's code.
-        may_block: It calls a user's sync code, which can take any time.
-        reads_conversation: It is a rule about the conversation, or about its sources.
-        source_keys: The context keys that it searches as sources.
-    """
-
-    def __init__(self, index: int, criterion: Criterion) -> None:
-        check, field = criterion.check, criterion.field
-        self.index = index
-        self.grader = Grader(criterion)
-        self.uses_model = any(getattr(check, n, 0) is True for n in ("uses_model", "uses_judge"))
-        self.check = check if callable(check) else _constant(check)
-        self.run = self.check if field is None else _OnField(self.check, field)
-        self.submit: Callable[..., Any] | None = None if field else getattr(check, "submit", None)
-        parts = list(_parts_of(check))
-        self.is_own = not all(map(is_built_in, parts))
-        self.may_block = any(
-            not (is_built_in(part) or is_kind(inspect.iscoroutinefunction, part)) for part in parts
-        )
-        self.source_keys = {key for part in parts for key in _source_keys(part)}
-        self.reads_conversation = bool(self.source_keys) or any(
-            is_built_in(part) and part.name in _CONVERSATION_RULES for part in parts
-        )
+        head = c.name, status, value, c.weight, bool(c.required), reason or summary
+        return CriterionResult(*head, _safe_reason=summary, binding=c.binding, **details)
 
 
 def _constant(check: Anchored | bool) -> Check:

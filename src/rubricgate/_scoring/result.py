@@ -48,18 +48,8 @@ class CriterionResult:
 
     def _spec(self) -> dict[str, Any]:
         # Listed, so that a new field moves no released fingerprint.
-        names = [
-            "name",
-            "status",
-            "value",
-            "weight",
-            "required",
-            "reason",
-            "level",
-            "spread",
-            "_safe_reason",
-        ]
-        return {name: getattr(self, name) for name in names}
+        marks = ["name", "status", "value", "weight", "required", "reason", "level", "spread"]
+        return {name: getattr(self, name) for name in [*marks, "_safe_reason"]}
 
 
 @dataclass(frozen=True, slots=True)

@@ -216,3 +216,10 @@ def criterion_results(result: RubricResult) -> tuple[CriterionResult, ...]:
 def stamp_of(result: RubricResult) -> Stamp:
     """The name, version and fingerprint of the rubric that gave the result."""
     return result._stamp  # noqa: SLF001
+
+
+def with_response(result: RubricResult, response: Any) -> RubricResult:
+    """The same marks, for another form of what was scored."""
+    if response is result.response:
+        return result
+    return RubricResult(response, criterion_results(result), stamp_of(result), result.judge)

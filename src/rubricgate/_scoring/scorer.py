@@ -13,18 +13,17 @@ from .._base import ASYNC, Mode, RubricError, discard, leaves, seconds_until
 from .._conversation import is_standard
 from .context import Context, Unscorable, shared, stage_of, tool_of, without_credentials
 from .criterion import Anchored, Criterion, is_on_scale
-from .grading import Grader, Step, select
-from .judging import AskJudge, JudgeFunction, JudgeRequest, NoVerdict, ask
+from .grading import Step, select
+from .judging import AskJudge, JudgeFunction, JudgeRequest, NoVerdict, Verdicts, ask
 from .result import CriterionResult, JudgeUsage, RubricResult, Stamp, Status
 
 MAX_SOURCE_CHARS = 10_000_000
 """The most text that a grounding check searches: over twice the largest context windows."""
 
-_MODEL_NOT_RUN = "the model was not run, since no mark could change the outcome"
 _TOO_MANY_SOURCES = (
     f"the sources are over {MAX_SOURCE_CHARS:,} characters; pass only what the model was given"
 )
-# An answer that comes late can still be accepted on the word of instant checks.
+# An answer that comes late can still be accepted if instant checks pass it.
 _LEAST_SECONDS_FOR_CHECKS = 0.1
 # On less text than this, built-in checks take a few milliseconds at most, and run inline.
 _LARGE_INPUT = 20_000
@@ -49,28 +48,19 @@ class Scorer:
         share: Collection[str] | None,
         max_chars: int,
     ) -> None:
-        steps = [Step(index, criterion) for index, criterion in enumerate(criteria)]
-        self._graders = [step.grader for step in steps]
+        self.stamp, self._judge, self._share, self._max_chars = stamp, judge, share, max_chars
+        self._steps = steps = [Step(index, criterion) for index, criterion in enumerate(criteria)]
+        self._not_run = [step.not_run for step in steps]
         self._cheap_steps = [step for step in steps if not step.uses_model]
-        # They run in the rubric's order, since a check may leave a value in the context for the
+        self._model_steps = [step for step in steps if step.uses_model]
+        self._judged_steps = [step for step in steps if isinstance(step.criterion.check, Anchored)]
+        self._conditional_steps = [s for s in steps if s.source_keys or s.criterion.tools]
+        # Checks run in the rubric's order, since one may leave a value in the context for the
         # next. So all from the first that may block to the last go to a thread together.
         blocking = [at for at, step in enumerate(self._cheap_steps) if step.may_block]
         self._blocking = slice(blocking[0], blocking[-1] + 1) if blocking else None
-        self._grounding_steps = [step for step in steps if step.source_keys]
-        self._model_steps = [step for step in steps if step.uses_model]
-        self._scales = {
-            index: grader.criterion.check
-            for index, grader in enumerate(self._graders)
-            if isinstance(grader.criterion.check, Anchored)
-        }
-        self._not_run = [grader.unknown("skipped", _MODEL_NOT_RUN) for grader in self._graders]
-        self._is_by_tool = any(grader.criterion.tools for grader in self._graders)
         self.reads_conversation = any(step.reads_conversation for step in steps)
         self.has_own_checks = any(step.is_own for step in steps)
-        self.stamp = stamp
-        self._judge = judge
-        self._share = share
-        self._max_chars = max_chars
 
     def require_judge(self) -> JudgeFunction:
         """The rubric's judge. Raises `RubricError` if it has none."""
@@ -103,38 +93,32 @@ class Scorer:
         if size > self._max_chars:
             limit = f"the output is over {self._max_chars:,} characters; raise Rubric(max_chars=)"
             return self.unscored(output, "error", limit)
-        results = self._not_run.copy()
-        if self._is_by_tool or self._grounding_steps:
-            size += self._leave_out(context, results)
+        scoring = _Scoring(output, context, self._not_run.copy(), mode, deadline)
+        if self._conditional_steps:
+            size += scoring.leave_out(self._conditional_steps)
+        steps = self._cheap_steps
         until = deadline and max(deadline, time.monotonic() + _LEAST_SECONDS_FOR_CHECKS)
-        pending: dict[Step, Awaitable[Any]] = {}
         try:
-            steps = self._cheap_steps
-            slow = slice(0, None) if size > _LARGE_INPUT and steps else self._blocking
+            is_large = size > _LARGE_INPUT
+            slow = slice(0, None) if is_large and steps else self._blocking
             if slow is not None and mode.needs_thread(until):
-                self._run_checks(steps[: slow.start], output, context, results, pending)
-                is_large = size > _LARGE_INPUT
-                await self._run_on_thread(
-                    steps[slow], output, context, results, pending, mode, until, is_large
-                )
-            self._run_checks(steps, output, context, results, pending)
+                scoring.run_checks(steps[: slow.start])
+                await scoring.run_on_thread(steps[slow], until, is_large)
+            scoring.run_checks(steps)
         except BaseException:
-            for awaitable in pending.values():
+            for awaitable in scoring.pending.values():
                 discard(awaitable)
             raise
-        costs: list[JudgeUsage] = []
-        if pending:
-            await _await_checks(pending, results, mode, until)
-        result = RubricResult(output, tuple(results), self.stamp)
+        if scoring.pending:
+            await scoring.await_checks(until)
+        result = RubricResult(output, tuple(scoring.results), self.stamp)
         if self._model_steps and not (is_settled and is_settled(result)):
-            marks = await self._run_model_checks(output, context, results, mode, deadline)
-            for step, mark in marks.items():
-                results[step.index] = await self._conclude(step, mark, costs, mode, deadline)
-            result = RubricResult(output, tuple(results), self.stamp, _total(costs))
-        if self._scales and not (is_settled and is_settled(result)):
-            usage = await self._run_judge(output, context, results, mode, deadline)
-            costs += [usage] if usage else []
-            result = RubricResult(output, tuple(results), self.stamp, _total(costs))
+            for step, mark in (await scoring.run_model_checks(self._model_steps)).items():
+                await scoring.conclude(step, mark, self.require_judge)
+            result = scoring.result(self.stamp)
+        if self._judged_steps and not (is_settled and is_settled(result)):
+            await scoring.run_judge(self._judged_steps, self.require_judge(), self._share)
+            result = scoring.result(self.stamp)
         return result
 
     def with_criteria(self, criteria: Iterable[Criterion]) -> "Scorer":
@@ -143,104 +127,126 @@ class Scorer:
 
     def unscored(self, output: Any, status: Status, reason: str) -> RubricResult:
         """A result in which every criterion is an error, or is skipped, for one reason."""
-        results = tuple(grader.unknown(status, reason) for grader in self._graders)
-        return RubricResult(output, results, self.stamp)
+        return RubricResult(
+            output, tuple(s.unknown(status, reason) for s in self._steps), self.stamp
+        )
 
     def broken(self, error: Exception, who: str) -> RubricResult:
         """A result in which every criterion is an error, because `who` raised `error`."""
-        return RubricResult(None, tuple(g.raised(error, who) for g in self._graders), self.stamp)
+        return RubricResult(None, tuple(s.raised(error, who) for s in self._steps), self.stamp)
 
-    def _leave_out(self, context: Context, results: list[CriterionResult]) -> int:
-        """Mark the criteria that are not to be run. Gives the size of the largest sources."""
-        largest = 0
-        for step in self._grounding_steps:
-            size = sum(_source_size(context, key) for key in step.source_keys)
-            if size > MAX_SOURCE_CHARS:
-                results[step.index] = step.grader.unknown("error", _TOO_MANY_SOURCES)
-            largest = max(largest, size)
-        tool = tool_of(context)
-        for index, grader in enumerate(self._graders):
-            if (tools := grader.criterion.tools) is not None and tool not in tools:
-                results[index] = grader.not_applicable
-        return largest
 
-    def _run_checks(
+class _Scoring:
+    """One output, while it is being scored.
+
+    Attributes:
+        results: Each criterion's result, which is its step's `not_run` until it has another.
+        pending: What async checks returned, to be awaited together.
+    """
+
+    __slots__ = ("_context", "_costs", "_deadline", "_mode", "_output", "pending", "results")
+
+    def __init__(
         self,
-        steps: Iterable[Step],
         output: Any,
         context: Context,
         results: list[CriterionResult],
-        pending: dict[Step, Awaitable[Any]],
+        mode: Mode,
+        deadline: float | None,
     ) -> None:
-        """Fills in `results`, and in `pending` what async checks return."""
+        self._output, self._context, self.results = output, context, results
+        self._mode, self._deadline = mode, deadline
+        self.pending: dict[Step, Awaitable[Any]] = {}
+        self._costs: tuple[JudgeUsage, ...] = ()
+
+    def result(self, stamp: Stamp) -> RubricResult:
+        return RubricResult(self._output, tuple(self.results), stamp, _total(self._costs))
+
+    def leave_out(self, steps: Iterable[Step]) -> int:
+        """Mark the criteria that are not to be run. Returns the size of the largest sources."""
+        largest, tool = 0, tool_of(self._context)
         for step in steps:
-            index, grader = step.index, step.grader
-            if results[index] is not self._not_run[index] or step in pending:
+            if step.criterion.tools is not None and tool not in step.criterion.tools:
+                self.results[step.index] = step.not_applicable
+                continue
+            size = sum(_source_size(self._context, key) for key in step.source_keys)
+            if size > MAX_SOURCE_CHARS:
+                self.results[step.index] = step.unknown("error", _TOO_MANY_SOURCES)
+            largest = max(largest, size)
+        return largest
+
+    def run_checks(self, steps: Iterable[Step]) -> None:
+        """Call each of these checks that has not been called yet."""
+        output, context, results, pending = self._output, self._context, self.results, self.pending
+        for step in steps:
+            if results[step.index] is not step.not_run or step in pending:
                 continue
             try:
                 returned = step.run(output, context)
                 if returned is True:
-                    results[index] = grader.true
+                    results[step.index] = step.true
                 elif returned is False:
-                    results[index] = grader.false
+                    results[step.index] = step.false
                 elif inspect.isawaitable(returned):
                     pending[step] = returned
                 else:
-                    results[index] = grader.marked(returned)
+                    results[step.index] = step.marked(returned)
             except (Exception, asyncio.CancelledError) as error:
-                results[index] = grader.raised(error)
+                results[step.index] = step.raised(error)
 
-    async def _run_on_thread(
-        self,
-        steps: list[Step],
-        output: Any,
-        context: Context,
-        results: list[CriterionResult],
-        pending: dict[Step, Awaitable[Any]],
-        mode: Mode,
-        deadline: float | None,
-        is_large: bool,
-    ) -> None:
-        """`_run_checks` on a thread. If time runs out, quick checks are left for the caller."""
+    async def run_on_thread(self, steps: list[Step], until: float | None, is_large: bool) -> None:
+        """`run_checks` on a thread. If time runs out, quick checks are left for the caller."""
         # The thread has its own copies, since it may go on after the caller has left.
-        found, awaitables, queued = results.copy(), dict[Step, Awaitable[Any]](), steps.copy()
+        other = _Scoring(self._output, self._context, self.results.copy(), self._mode, until)
+        queued, failure = steps.copy(), None
+        pool_of = next((step for step in steps if step.may_block), steps[0]).check
         try:
-            await mode.in_thread(
-                self._run_checks,
-                queued,
-                output,
-                context,
-                found,
-                awaitables,
-                timeout=_time_left(deadline),
-                pool_of=next((step for step in steps if step.may_block), steps[0]).check,
-            )
+            timeout = _time_left(until)
+            await self._mode.in_thread(other.run_checks, queued, timeout=timeout, pool_of=pool_of)
         except Exception as error:
-            for step in steps:
-                is_left = found[step.index] is self._not_run[step.index] and step not in awaitables
-                if is_left and (step.may_block or is_large):
-                    results[step.index] = _errored(step.grader, error, deadline)
+            failure = error
         finally:
             queued.clear()
-            pending.update(awaitables.copy())
+            self.pending.update(other.pending.copy())
         for step in steps:
-            if results[step.index] is self._not_run[step.index]:
-                results[step.index] = found[step.index]
+            self.results[step.index] = found = other.results[step.index]
+            is_left = found is step.not_run and step not in self.pending
+            if failure is not None and is_left and (step.may_block or is_large):
+                self.results[step.index] = _errored(step, failure, until)
 
-    async def _run_model_checks(
-        self,
-        output: Any,
-        context: Context,
-        results: list[CriterionResult],
-        mode: Mode,
-        deadline: float | None,
-    ) -> dict[Step, object]:
-        """Gives what the checks returned. All that can be are submitted before any is awaited."""
-        steps = [s for s in self._model_steps if results[s.index] is self._not_run[s.index]]
+    async def await_checks(self, until: float | None) -> None:
+        """Await async checks together. Those that finish in time keep their marks."""
+        finished: dict[Step, CriterionResult] = {}
+        steps, unstarted = list(self.pending), self.pending
+
+        async def await_one(step: Step) -> None:
+            try:
+                finished[step] = step.marked(await ASYNC.wait(unstarted.pop(step)))
+            except Exception as error:
+                finished[step] = step.raised(error)
+
+        async def await_all() -> None:
+            await (await_one(*steps) if len(steps) == 1 else asyncio.gather(*map(await_one, steps)))
+
+        try:
+            await self._mode.wait(await_all(), seconds_until(until))
+        except (TimeoutError, futures.CancelledError) as error:
+            for step in steps:
+                finished.setdefault(step, _errored(step, error, until))
+        finally:
+            for step in steps:
+                discard(unstarted.pop(step, None))
+        for step in steps:
+            self.results[step.index] = finished[step]
+
+    async def run_model_checks(self, steps: Iterable[Step]) -> dict[Step, object]:
+        """Returns what the checks returned. All that can be are submitted before any is awaited."""
+        output, context, mode, deadline = self._output, self._context, self._mode, self._deadline
+        to_run = [step for step in steps if self.results[step.index] is step.not_run]
         marks: dict[Step, object] = {}
         submitted: dict[Step, futures.Future[Any]] = {}
         try:
-            for step in sorted(steps, key=lambda step: step.submit is None):
+            for step in sorted(to_run, key=lambda step: step.submit is None):
                 try:
                     timeout = _time_left(deadline)
                     if step.submit is not None:
@@ -248,97 +254,62 @@ class Scorer:
                     else:
                         marks[step] = await mode.call(step.run, output, context, timeout=timeout)
                 except Exception as error:
-                    results[step.index] = _errored(step.grader, error, deadline)
+                    self._fail(step, error)
             for step, future in submitted.items():
                 try:
                     marks[step] = await mode.result(future, seconds_until(deadline))
                 except Exception as error:
-                    results[step.index] = _errored(step.grader, error, deadline)
+                    self._fail(step, error)
         finally:
             for future in submitted.values():
                 future.cancel()  # Work that nobody waits for must not hold up later calls.
         return marks
 
-    async def _conclude(
-        self, step: Step, mark: object, costs: list[JudgeUsage], mode: Mode, deadline: float | None
-    ) -> CriterionResult:
-        """The result of a model check, once the judge has answered any questions that it has."""
+    async def conclude(self, step: Step, mark: object, judge: Callable[[], JudgeFunction]) -> None:
+        """Set a model check's result, once the judge has answered any questions that it has."""
         try:
             while isinstance(mark, AskJudge):
                 try:
-                    verdicts = await ask(
-                        self.require_judge(), mark.request, mode, _time_left(deadline)
-                    )
+                    verdicts = await self._ask(judge(), mark.request)
                 except Exception as error:
-                    costs += [error.usage] if isinstance(error, NoVerdict) and error.usage else []
-                    return _errored(step.grader, error, deadline, "the judge")
-                costs.append(verdicts.usage)
+                    self._fail(step, error, "the judge")
+                    return
                 _require_levels(mark.request, verdicts)
                 mark = mark.conclude(verdicts)
-            return step.grader.marked(mark)
+            self.results[step.index] = step.marked(mark)
         except Exception as error:
-            return _errored(step.grader, error, deadline)
+            self._fail(step, error)
 
-    async def _run_judge(
-        self,
-        output: Any,
-        context: Context,
-        results: list[CriterionResult],
-        mode: Mode,
-        deadline: float | None,
-    ) -> JudgeUsage | None:
-        judge = self.require_judge()
-        asked = {i: self._graders[i] for i in self._scales if results[i].status == "skipped"}
-        if not asked:
-            return None
+    async def run_judge(
+        self, steps: Iterable[Step], judge: JudgeFunction, share: Collection[str] | None
+    ) -> None:
+        if not (asked := [step for step in steps if self.results[step.index].status == "skipped"]):
+            return
         try:
-            criteria = tuple(grader.criterion for grader in asked.values())
-            if stage_of(context) == "tool_call":
-                output = without_credentials(output, self._share)
-            request = JudgeRequest(output, shared(context, self._share), criteria)
-            verdicts = await ask(judge, request, mode, _time_left(deadline))
+            output, criteria = self._output, tuple(step.criterion for step in asked)
+            if stage_of(self._context) == "tool_call":
+                output = without_credentials(output, share)
+            request = JudgeRequest(output, shared(self._context, share), criteria)
+            verdicts = await self._ask(judge, request)
         except Exception as error:
-            for index, grader in asked.items():
-                results[index] = _errored(grader, error, deadline, "the judge")
-            return error.usage if isinstance(error, NoVerdict) else None
-        for index, grader in asked.items():
-            name = grader.criterion.name
-            scale = self._scales[index]
-            results[index] = grader.judged(scale, verdicts.get(name), verdicts.spread.get(name))
-        return verdicts.usage
+            for step in asked:
+                self._fail(step, error, "the judge")
+            return
+        for step in asked:
+            name = step.criterion.name
+            self.results[step.index] = step.judged(verdicts.get(name), verdicts.spread.get(name))
 
-
-async def _await_checks(
-    pending: Mapping[Step, Awaitable[Any]],
-    results: list[CriterionResult],
-    mode: Mode,
-    deadline: float | None,
-) -> None:
-    """Await async checks together. Those that finish by the deadline keep their marks."""
-    finished: dict[Step, CriterionResult] = {}
-    unstarted = dict(pending)
-
-    async def await_one(step: Step) -> None:
+    async def _ask(self, judge: JudgeFunction, request: JudgeRequest) -> Verdicts:
         try:
-            finished[step] = step.grader.marked(await ASYNC.wait(unstarted.pop(step)))
-        except Exception as error:
-            finished[step] = step.grader.raised(error)
+            verdicts = await ask(judge, request, self._mode, _time_left(self._deadline))
+        except NoVerdict as error:
+            self._costs += (error.usage,) if error.usage else ()
+            raise
+        self._costs += (verdicts.usage,)
+        return verdicts
 
-    async def await_all() -> None:
-        await (
-            await_one(*pending) if len(pending) == 1 else asyncio.gather(*map(await_one, pending))
-        )
-
-    try:
-        await mode.wait(await_all(), seconds_until(deadline))
-    except (TimeoutError, futures.CancelledError) as error:
-        for step in pending:
-            finished.setdefault(step, _errored(step.grader, error, deadline))
-    finally:
-        for step in pending:
-            discard(unstarted.pop(step, None))
-    for step in pending:
-        results[step.index] = finished[step]
+    def _fail(self, step: Step, error: Exception, who: str = "the check") -> None:
+        self.results[step.index] = _errored(step, error, self._deadline, who)
 
 
 def _require_levels(request: JudgeRequest, verdicts: Mapping[str, Any]) -> None:
@@ -349,7 +320,7 @@ def _require_levels(request: JudgeRequest, verdicts: Mapping[str, Any]) -> None:
             raise Unscorable("the judge gave no (level, rationale) for one of the questions")
 
 
-def _total(costs: list[JudgeUsage]) -> JudgeUsage | None:
+def _total(costs: tuple[JudgeUsage, ...]) -> JudgeUsage | None:
     if len(costs) < 2:
         return costs[0] if costs else None
     return JudgeUsage(
@@ -368,12 +339,12 @@ def _time_left(deadline: float | None) -> float | None:
 
 
 def _errored(
-    grader: Grader, error: BaseException, deadline: float | None, who: str = "the check"
+    step: Step, error: BaseException, deadline: float | None, who: str = "the check"
 ) -> CriterionResult:
     # A timer may fire a little before its time.
     if isinstance(error, TimeoutError) and deadline and time.monotonic() > deadline - 0.02:
         error = Unscorable(f"{who} had not finished by the gate's deadline")
-    return grader.raised(error, who)
+    return step.raised(error, who)
 
 
 def _size(output: object, limit: int) -> int:
@@ -394,7 +365,8 @@ def _size(output: object, limit: int) -> int:
 def _source_size(context: Context, key: str) -> int:
     """The characters under a context key or path, counted until they pass the limit."""
     root = key if key in context else key.partition(".")[0]
-    if is_standard(root, standard := context.get(root)) and not isinstance(standard, str):
+    standard: Any = context.get(root)
+    if is_standard(root, standard) and not isinstance(standard, str):
         # A model has read these, so they are bounded, and a long conversation is not walked again.
         return sum(len(part) if isinstance(part, str) else _RECORD_CHARS for part in standard)
     try:

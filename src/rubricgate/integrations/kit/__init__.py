@@ -6,9 +6,8 @@ rest: the context, the retries, validation, reviews and approvals, shadow mode, 
 
 from ..._base import run_sync, to_plain, to_type
 from ..._conversation import STATUS_KEY, Message, ToolCall, ToolResult, read_messages, sources_in
-from ..._gating import TOOL_TURN, Stage
-from ..._gating._internal import Malformed
-from ..._gating.readers import standard_finish_reason, tool_result_text
+from ..._gating import TOOL_TURN, Malformed, Stage
+from ..._replies import standard_finish_reason, tool_result_text
 from ..._scoring import Unscorable
 from ._agent import AgentGates
 from ._arguments import PendingCall, faults_in, validate_arguments

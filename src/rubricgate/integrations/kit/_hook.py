@@ -4,8 +4,7 @@ from collections.abc import Hashable, Iterable
 from functools import partial
 
 from ..._base import ForkSafeLock, RubricError, flag, run_sync, suggest
-from ..._gating import Gate, GateSelector, Stage, settings_of
-from ..._gating._internal import as_stage, as_tool_names, chosen_gate
+from ..._gating import Gate, GateSelector, Stage, as_stage, as_tool_names, chosen_gate, settings_of
 from ._run import ExtraContext, GatedRun, GatherContext, with_extra
 
 MAX_OPEN_RUNS = 10_000

@@ -10,56 +10,49 @@ from typing import Any, TypeAlias
 from ..._base import ASYNC, SYNC, ForkSafeLock, Mode, to_plain, to_type
 from ..._conversation import DID_NOT_RUN
 from ..._gating import (
+    CURRENT,
     SCOPE,
-    TOOL_TURN,
+    STORE_TIMEOUT,
     UNSET,
     Attempt,
+    Call,
+    CurrentAttempt,
     Decision,
     Escalate,
     Gate,
-    Reply,
-    Review,
-    Stage,
-    answer_in,
-    is_rewritten,
-    refusal_message,
-    require_usable,
-    settings_of,
-    warn,
-    with_default_tags,
-)
-from ..._gating._internal import (
-    CURRENT,
-    STORE_TIMEOUT,
-    Call,
-    CurrentAttempt,
     Raised,
+    Review,
     RunningCall,
+    Stage,
     Unreadable,
     Unscored,
     after_review,
-    as_visible,
     claim,
     conformed,
     from_checkpoint,
     from_ticket,
+    is_rewritten,
     publish_interrupted,
+    refusal_message,
+    require_usable,
     resolve,
     runner,
+    settings_of,
     ticket_for,
-    with_review,
+    warn,
+    with_default_tags,
+    with_stored_review,
     withdraw,
 )
+from ..._replies import TOOL_TURN, Reply, answer_in
 from ..._scoring import (
     Context,
     FinishReason,
-    RubricResult,
     Unscorable,
     as_context,
-    criterion_results,
     is_control_flow,
-    stamp_of,
     with_credentials,
+    with_response,
 )
 from ._step import Correction, ModelStep, Verdict, as_text
 
@@ -277,7 +270,7 @@ class GatedRun:
             ticket = await resolve(ticket, review, recorder, mode)
         elif recorder is not None:
             stored = await mode.result(recorder.ticket(ticket.id), STORE_TIMEOUT)
-            ticket = with_review(ticket, stored)
+            ticket = with_stored_review(ticket, stored)
         self._fill_context(call, context)
         return await self._after_review(call, replace(decision, ticket=ticket), value)
 
@@ -312,7 +305,7 @@ class GatedRun:
             return True
         call = self._call(None, None)
         self._fill_context(call, context)
-        return (await runner.screen(call, text, self._mode)).delivered
+        return (await runner.rule_on_side_text(call, text, self._mode)).delivered
 
     async def recheck(self, text: str, context: GatherContext) -> str | None:
         """Rule again on an input of an earlier turn, with no record and no ticket.
@@ -433,12 +426,12 @@ class GatedRun:
             if self._settings.binding_scorer is not None and isinstance(seen, dict | list):
                 with suppress(Exception):
                     typed = answer_in(await conformed(seen, call.conform_edit, self._mode))
-                    result = RubricResult(typed, criterion_results(result), stamp_of(result))
+                    result = with_response(result, typed)
             return replace(attempt, result=result), False
         if pending is not UNSET:
             # A ticket of an older release has the credentials too.
             scored = extract(pending) if extract else pending
-            if seen in (to_plain(as_visible(call, scored)), to_plain(scored)):
+            if seen in (to_plain(call.recordable(scored)), to_plain(scored)):
                 return replace(attempt, output=pending), False
         if seen is None or (extract is not None and call.stage == "tool_call"):
             raise Unscorable("the ticket does not hold the whole of it")
@@ -482,7 +475,7 @@ class AnswerLoop:
         self._replies: dict[int, Any] = {}
         self._tool_turns = 0
         # Another gate on the same agent asks the model from inside this one's attempt.
-        call.is_shared_inward = True
+        call.receives_inner_context = True
 
     async def take(self, step: ModelStep, mode: Mode) -> Verdict:
         """Run the loop until there is an answer or a turn of tool calls."""
@@ -507,8 +500,10 @@ class AnswerLoop:
                 raise
             answer = Raised(error)
         # A tool call that was cut off may still parse, with half of its arguments.
-        refuses_half = self._is_enforcing and not call.settings.accept_truncated
-        if answer is TOOL_TURN and not (refuses_half and step.finish_reason(reply) in _CUT_OFF):
+        refuses_truncated = self._is_enforcing and not call.settings.accept_truncated
+        if answer is TOOL_TURN and not (
+            refuses_truncated and step.finish_reason(reply) in _CUT_OFF
+        ):
             return Unscored(reply)
         ending = Reply(answer)
         if reply is not None:
@@ -577,7 +572,7 @@ class RefusedCalls:
             self._refusals.pop(tool, None)
 
     def over_limit(self, besides: Hashable = None) -> Decision | None:
-        """The latest refusal of a tool that the model will not leave alone."""
+        """The latest refusal of a tool that the model keeps calling."""
         with _lock:
             for refusals in self._refusals.values():
                 if len(refusals) - (besides in refusals) >= MAX_REFUSED_TURNS:
@@ -594,7 +589,7 @@ def with_extra(standard: Mapping[str, Any], extra: ExtraContext) -> Context:
 class AddedContext:
     """Catches `add_context` in a run's tools, and passes it on to the other gates around them."""
 
-    is_shared_inward = False
+    receives_inner_context = False
 
     def __init__(self, values: dict[str, Any], outer: RunningCall | None) -> None:
         self._values, self._outer = values, outer

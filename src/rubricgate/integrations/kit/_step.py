@@ -9,9 +9,8 @@ from typing import Any, Literal
 
 from ..._base import to_plain
 from ..._conversation import read_messages
-from ..._gating import Decision, Ticket, Usage, read_reply
-from ..._gating._internal import to_checkpoint, usage_in
-from ..._gating.readers import tool_result_text
+from ..._gating import Decision, Ticket, Usage, read_reply, to_checkpoint
+from ..._replies import tool_result_text, usage_in
 
 
 @dataclass(frozen=True)

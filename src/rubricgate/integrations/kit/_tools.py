@@ -23,7 +23,7 @@ from ..._conversation import (
     result_context,
 )
 from ..._gating import Review, Stage, settings_of
-from ..._gating.readers import tool_result_text
+from ..._replies import tool_result_text
 from ._arguments import PendingCall, faults_in, json_schema, validated
 from ._gates import MAX_RULINGS, Around, Hooks, Progress, RunGates
 from ._history import split_at_reply

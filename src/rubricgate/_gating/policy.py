@@ -1,23 +1,214 @@
-"""The rules that turn scored attempts into an action. Nothing here does I/O."""
+"""A gate's policy: the five actions, and the rules that choose one. Nothing here does I/O."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from datetime import timedelta
+from enum import Enum
+from typing import Any, NamedTuple, TypeAlias
 
-from .._base import RubricError, require_fraction, suggest
+from .._base import RubricError, flag, is_number, require_fraction, suggest
 from .._scoring import DIGITS, Anchored, Rubric, RubricResult, criterion_results
-from .actions import (
-    Accept,
-    Action,
-    Escalate,
-    Fallback,
-    Reject,
-    Retry,
-    chain_of,
-    last_resort,
-    require_action,
-)
-from .decision import Attempt
+from .decision import ActionName, Attempt, Decision, Ticket
+
+
+class _Unset(Enum):
+    UNSET = "unset"
+
+    def __repr__(self) -> str:
+        return "<unset>"
+
+
+UNSET = _Unset.UNSET
+
+
+@dataclass(frozen=True)
+class Accept:
+    """Return the original object, untouched."""
+
+
+@dataclass(frozen=True)
+class Reject:
+    """Raise `Rejected`."""
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """Give another answer: a fixed value, or what a function returns.
+
+    Args:
+        value: The answer. Each caller gets a copy of its own.
+        using: A sync or async function of the `Decision`, such as a stronger model. With no
+            `then`, its answer is delivered if it passes the required criteria.
+        then: Makes the function's answer a further attempt. It is scored in full and delivered
+            only if its band accepts it; otherwise this action is taken.
+    """
+
+    value: Any = UNSET
+    _: KW_ONLY
+    using: Callable[[Decision], Any] | None = None
+    then: "Action | None" = None
+
+    def __post_init__(self) -> None:
+        if (self.value is UNSET) == (self.using is None):
+            raise RubricError("write either Fallback(value) or Fallback(using=function)")
+        if callable(self.value):
+            raise RubricError("to have the function called, write Fallback(using=function)")
+        if self.using is not None and not callable(self.using):
+            raise RubricError(
+                "Fallback(using=) takes a function; for a value write Fallback(value)"
+            )
+        if self.then is not None:
+            require_action("Fallback(then=)", self.then)
+            if self.using is None:
+                raise RubricError(
+                    "a fixed value is always delivered, so Fallback(then=) would never act; "
+                    "write Fallback(using=function, then=...)"
+                )
+
+
+@dataclass(frozen=True)
+class Escalate:
+    """Hand the case to a person, through a handler, the gate's store, or both.
+
+    Args:
+        to: A sync or async function of the `Ticket`. It may return a `Review`.
+        timeout: How many seconds the call waits for a review. By default it does not wait.
+        meanwhile: What the call returns while there is no review. Without it, the call raises
+            `Escalated`. Each caller gets a copy of its own.
+        expires: Seconds until the ticket closes as `expired`. Nothing runs on it afterwards.
+    """
+
+    to: Callable[[Ticket], Any] | None = None
+    _: KW_ONLY
+    timeout: float | None = None
+    meanwhile: Any = UNSET
+    expires: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.to is not None and not callable(self.to):
+            raise RubricError(
+                "Escalate(to=) takes a function of a ticket; a store goes to the Gate"
+            )
+        object.__setattr__(self, "timeout", as_seconds("Escalate(timeout=)", self.timeout))
+        object.__setattr__(self, "expires", as_seconds("Escalate(expires=)", self.expires))
+        if self.expires == 0:
+            raise RubricError("Escalate(expires=) must be more than 0 seconds, or None for never")
+
+
+@dataclass(frozen=True)
+class Retry:
+    """Ask again.
+
+    Args:
+        retries: How many more attempts the call may make.
+        then: The action once no retry is left.
+        feedback: Tell the next attempt what failed. `False` asks again with no hint.
+        show_draft: Whether a framework hook shows the model its failed draft with the feedback.
+        wait: The time between attempts: seconds, a `timedelta` or a tenacity wait strategy.
+        within: No retry starts later than this many seconds after the call began.
+        on: Exception types that count as a failed attempt. All others propagate.
+    """
+
+    retries: int = 2
+    _: KW_ONLY
+    then: Accept | Fallback | Escalate | Reject = field(default_factory=Reject)
+    feedback: bool = True
+    show_draft: bool = True
+    wait: float | timedelta | Callable[[Any], float] | None = None
+    within: float | None = None
+    on: type[Exception] | tuple[type[Exception], ...] = ()
+
+    def __post_init__(self) -> None:
+        if type(self.retries) is not int or self.retries < 0:
+            raise RubricError(f"retries must be a whole number, 0 or more, not {self.retries!r}")
+        if isinstance(require_action("Retry(then=)", self.then), Retry):
+            raise RubricError("Retry(then=) cannot be another Retry; raise `retries` instead")
+        kinds = tuple(self.on) if isinstance(self.on, tuple | list) else (self.on,)
+        if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
+            raise RubricError("Retry(on=) takes Exception types, as in on=(TimeoutError,)")
+        vars(self).update(
+            wait=self.wait if callable(self.wait) else as_seconds("Retry(wait=)", self.wait),
+            within=as_seconds("Retry(within=)", self.within),
+            on=kinds,
+            feedback=flag("Retry(feedback=)", self.feedback),
+            show_draft=flag("Retry(show_draft=)", self.show_draft),
+        )
+
+
+Action: TypeAlias = Accept | Retry | Fallback | Escalate | Reject
+
+_NAMES: dict[type, ActionName] = {
+    Accept: "accept",
+    Retry: "retry",
+    Fallback: "fallback",
+    Escalate: "escalate",
+    Reject: "reject",
+}
+
+
+def name_of(action: Action) -> ActionName:
+    return _NAMES.get(type(action)) or next(_NAMES[k] for k in _NAMES if isinstance(action, k))
+
+
+def require_action(where: str, action: object) -> Action:
+    if isinstance(action, Action):
+        return action
+    if isinstance(action, type) and issubclass(action, Action):
+        raise RubricError(f"{where}: write {action.__name__}(), with the parentheses")
+    raise RubricError(
+        f"{where} must be Accept(), Retry(), Fallback(...), Escalate() or Reject(), not {action!r}"
+    )
+
+
+def chain_of(action: Action) -> list[Action]:
+    """The action, its `then`, that one's `then`, and so on."""
+    following = action.then if isinstance(action, Retry | Fallback) else None
+    return [action] if following is None else [action, *chain_of(following)]
+
+
+def last_resort(action: Action) -> Accept | Fallback | Escalate | Reject:
+    """The action that runs once no retry is left."""
+    return action.then if isinstance(action, Retry) else action
+
+
+def as_seconds(where: str, value: object) -> float | None:
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    if value is None or (is_number(value) and value >= 0):
+        return value
+    raise RubricError(f"{where} must be a number of seconds, 0 or more, not {value!r}")
+
+
+def pause_before(
+    retry: Retry, attempts: int, elapsed: float, deadline: float | None, error: Exception | None
+) -> float | None:
+    """Seconds to wait before the next attempt; `None` if it would start too late."""
+    pause = _wait(retry, attempts, elapsed, error)
+    limits = (limit for limit in (retry.within, deadline) if limit is not None)
+    return None if any(elapsed + pause >= limit for limit in limits) else pause
+
+
+def _wait(retry: Retry, attempts: int, elapsed: float, error: Exception | None) -> float:
+    if not callable(retry.wait):
+        return as_seconds("Retry(wait=)", retry.wait) or 0.0
+    import tenacity
+
+    state = tenacity.RetryCallState(tenacity.Retrying(), None, (), {})
+    state.attempt_number = attempts
+    state.start_time -= elapsed
+    # Strategies may read the outcome, such as a Retry-After header on the exception.
+    if error is None:
+        state.set_result(None)
+    else:
+        state.set_exception((type(error), error, error.__traceback__))
+    try:
+        return as_seconds("the wait that Retry(wait=) gave", retry.wait(state)) or 0.0
+    except RuntimeError as fault:
+        # tenacity.wait_exception says how long to wait after an exception, and a low score is none.
+        if error is None and "exception is None" in str(fault):
+            return 0.0
+        raise
+
 
 _CLEAR = ("passed", "not_applicable")
 
@@ -29,11 +220,13 @@ class Band:
     reason: str
 
 
-Ruling: TypeAlias = tuple[Action, Attempt, str]
+Route: TypeAlias = tuple[Action, Attempt, str]
 """An action, the attempt that it is about, and the reason."""
 
 
 class Router:
+    """Chooses the action for a call's attempts, by the routing rules in docs/gating.md."""
+
     def __init__(
         self,
         rubric: Rubric,
@@ -53,24 +246,24 @@ class Router:
             self.retries, key=lambda retry: retry.retries, default=no_retry
         )
 
-    def route(self, answered: Sequence[Attempt], made: int = 0, last: bool = False) -> Ruling:
-        """Rule on the attempts that gave an output, out of `made` in all.
+    def route(self, answered: Sequence[Attempt], made: int = 0, last: bool = False) -> Route:
+        """Route the attempts that gave an output. `made` also counts those that raised.
 
-        `last` means that no more can be made.
+        `last` means that the agent cannot be asked again.
         """
         if answered[-1].truncated and self._best(answered) is not None:
-            ruling = self._by_score(answered)  # As when a later attempt raises.
+            route = self._by_score(answered)  # As when a later attempt raises.
         else:
-            ruling = self._by_fault(answered[-1]) or self._by_score(answered)
-        return self._enforce_limits(*ruling, made or len(answered), last)
+            route = self._before_score(answered[-1]) or self._by_score(answered)
+        return self._enforce_limits(*route, made or len(answered), last)
 
     def retry_on(self, error: Exception) -> Retry | None:
         return next((retry for retry in self.retries if isinstance(error, retry.on)), None)
 
     def route_failure(
         self, retry: Retry, is_malformed: bool, attempt: Attempt, made: int, last: bool
-    ) -> Ruling:
-        """Rule when every reply was malformed, or raised an exception that `retry` covers."""
+    ) -> Route:
+        """Route a call whose every attempt was malformed, or raised what `retry` covers."""
         action: Action = retry
         if last or made > retry.retries:
             # A person can answer in place of a model, but an outage is the application's to handle.
@@ -81,8 +274,8 @@ class Router:
 
     def route_fallback(
         self, then: Action, attempts: Sequence[Attempt], made: int, last: bool
-    ) -> Ruling:
-        """Rule after a `Fallback(using=, then=)` has made the last of `attempts`."""
+    ) -> Route:
+        """Route a call whose latest attempt was made by a `Fallback(using=, then=)`."""
         latest = attempts[-1]
         if latest.error is None and self._accepts(latest):
             return Accept(), latest, "the fallback's answer was accepted"
@@ -100,7 +293,7 @@ class Router:
         for index, _ in self._on_fail:
             if criterion_results(result)[index].status not in _CLEAR:
                 return criterion_results(result)[index].status == "failed"
-        if self._is_open(result):
+        if self._unknowns_matter(result):
             return False
         action = self.band(result, result.score).action
         if not isinstance(action, Retry):
@@ -110,17 +303,17 @@ class Router:
         return isinstance(then, Reject) or (isinstance(then, Fallback) and then.using is None)
 
     def _accepts(self, attempt: Attempt) -> bool:
-        action, _, _ = self._by_fault(attempt) or self._by_score([attempt])
+        action, _, _ = self._before_score(attempt) or self._by_score([attempt])
         return isinstance(action, Accept) and clears_vetoes(attempt.result)
 
     def _enforce_limits(
         self, action: Action, attempt: Attempt, reason: str, made: int, last: bool
-    ) -> Ruling:
+    ) -> Route:
         """No retry is made past the limit, and no veto is accepted."""
         result = attempt.result
         if isinstance(action, Retry) and (last or made > action.retries):
             action, reason = action.then, f"{reason}, and no retry is left"
-            if isinstance(action, Accept) and self._in_doubt(result):
+            if isinstance(action, Accept) and self._error_matters(result):
                 action = last_resort(self.band(result, result.ceiling).action)
         if isinstance(action, Accept) and attempt.truncated:
             return Reject(), attempt, reason
@@ -128,28 +321,24 @@ class Router:
             return Reject(), attempt, "a required criterion did not pass"
         return action, attempt, reason
 
-    def _by_fault(self, attempt: Attempt) -> Ruling | None:
+    def _before_score(self, attempt: Attempt) -> Route | None:
         """What comes before the score: `on_fail`, a reply that was cut off, and `on_error`."""
         result = attempt.result
         for index, action in self._on_fail:
-            if criterion_results(result)[index].status == "failed":
-                return (
-                    action,
-                    attempt,
-                    f"criterion {criterion_results(result)[index].name!r} failed",
-                )
+            if (part := criterion_results(result)[index]).status == "failed":
+                return action, attempt, f"criterion {part.name!r} failed"
         if attempt.truncated:
             may_retry = self.retries and not result.vetoed
             action = self.retry_with_highest_limit if may_retry else self.bands[-1].action
             return action, attempt, "the reply was cut off"
-        if result.complete or not self._in_doubt(result):
+        if result.complete or not self._error_matters(result):
             return None
         action = self._on_error
         if isinstance(action, Accept):
             action = self.band(result, result.ceiling).action
         return action, attempt, "the output could not be fully scored"
 
-    def _by_score(self, answered: Sequence[Attempt]) -> Ruling:
+    def _by_score(self, answered: Sequence[Attempt]) -> Route:
         """The best attempt so far takes its band's action."""
         best = answered[-1]
         if len(answered) > 1:
@@ -162,7 +351,7 @@ class Router:
     def _best(self, answered: Sequence[Attempt]) -> Attempt | None:
         """On a tie, the first."""
         return max(
-            (attempt for attempt in answered if self._by_fault(attempt) is None),
+            (attempt for attempt in answered if self._before_score(attempt) is None),
             key=lambda attempt: (not attempt.result.vetoed, attempt.result.score),
             default=None,
         )
@@ -180,13 +369,12 @@ class Router:
         action = next(band.action for band in self.bands if round(score, DIGITS) >= band.floor)
         return isinstance(last_resort(action), Accept)
 
-    def _in_doubt(self, result: RubricResult) -> bool:
+    def _error_matters(self, result: RubricResult) -> bool:
         """Whether a check could not run, and its result could change the action."""
-        return any(part.status == "error" for part in criterion_results(result)) and self._is_open(
-            result
-        )
+        has_error = any(part.status == "error" for part in criterion_results(result))
+        return has_error and self._unknowns_matter(result)
 
-    def _is_open(self, result: RubricResult) -> bool:
+    def _unknowns_matter(self, result: RubricResult) -> bool:
         """Whether knowing the unknown criteria could change the action."""
         watched = {index for index, _ in self._on_fail}
         for index, part in enumerate(criterion_results(result)):
@@ -263,15 +451,15 @@ class LiveText(NamedTuple):
         results = attempt.result.criteria
         return self.is_sent and all(results[name].status == "passed" for name in self.watched)
 
-    def limit(self, ruling: Ruling) -> Ruling:
+    def limit(self, route: Route) -> Route:
         """Text that was cut cannot be accepted, and nobody waits for text that is out."""
-        action, attempt, reason = ruling
+        action, attempt, reason = route
         if attempt.from_fallback:
-            return ruling
+            return route
         if isinstance(action, Accept):
-            return (Reject(), attempt, "the stream was cut") if self.is_cut else ruling
+            return (Reject(), attempt, "the stream was cut") if self.is_cut else route
         if not self.was_sent_and_passed(attempt):
-            return ruling
+            return route
         if isinstance(action, Escalate):
             return Escalate(action.to, expires=action.expires), attempt, reason
         reason = f"{reason}; the text was already out"
@@ -279,10 +467,9 @@ class LiveText(NamedTuple):
 
 
 class CallState:
-    """A call's attempts so far. Add one, and then ask for the ruling.
+    """A call's attempts so far. Add one, and then call `rule` for the next action.
 
-    A ruling of `Retry`, or of a `Fallback` that has a `then`, asks for a further attempt. Any
-    other is final.
+    A `Retry`, or a `Fallback` that has a `then`, asks for a further attempt. Others are final.
 
     Args:
         latest_only: Rule on the latest attempt and never an earlier, better one, as a tool call
@@ -292,18 +479,6 @@ class CallState:
         accepts_or_rejects: Every other action becomes `Reject`, as for text beside a tool call.
         live: What became of the text, if it was a live stream.
     """
-
-    __slots__ = (
-        "_answered",
-        "_failure",
-        "_latest_only",
-        "_made",
-        "_router",
-        "_then",
-        "accepts_or_rejects",
-        "attempts",
-        "live",
-    )
 
     def __init__(self, router: Router, latest_only: bool = False) -> None:
         self._router, self._latest_only = router, latest_only
@@ -335,7 +510,7 @@ class CallState:
         self.attempts += (attempt,)
         self._then = fallback.then
 
-    def rule(self, last: bool = False) -> Ruling:
+    def rule(self, last: bool = False) -> Route:
         """What to do now. `last` means that the agent cannot be asked again."""
         router, made = self._router, self._made
         if self.accepts_or_rejects:
@@ -346,9 +521,9 @@ class CallState:
             attempts = self.attempts
             if self._latest_only:
                 attempts = attempts[max(a.number for a in attempts if not a.from_fallback) - 1 :]
-            ruling = router.route_fallback(self._then, attempts, made, last)
+            route = router.route_fallback(self._then, attempts, made, last)
         elif self._answered or self._failure is None:
-            ruling = router.route(self._answered, made, last)
+            route = router.route(self._answered, made, last)
         else:
-            ruling = router.route_failure(*self._failure, self.attempts[-1], made, last)
-        return ruling if self.live is None else self.live.limit(ruling)
+            route = router.route_failure(*self._failure, self.attempts[-1], made, last)
+        return route if self.live is None else self.live.limit(route)

@@ -3,30 +3,23 @@
 Each family of SDKs has a module of readers, which add a reply or a chunk to a `Turn`.
 """
 
-from .dispatch import (
-    Extract,
-    Reply,
-    answer_in,
-    is_users_own,
-    read_into,
-    read_reply,
-    reply_text,
-    tool_arguments,
-    usage_in,
-)
+from .dispatch import Reply, answer_in, read_reply, reply_text, tool_arguments, usage_in
 from .framework_replies import tool_result_text
-from .turn import TOOL_TURN, StreamText, Turn, standard_finish_reason
+from .streams import Collector, areplay, hold, hold_until, replay
+from .turn import TOOL_TURN, Held, Usage, standard_finish_reason
 
 __all__ = [
     "TOOL_TURN",
-    "Extract",
+    "Collector",
+    "Held",
     "Reply",
-    "StreamText",
-    "Turn",
+    "Usage",
     "answer_in",
-    "is_users_own",
-    "read_into",
+    "areplay",
+    "hold",
+    "hold_until",
     "read_reply",
+    "replay",
     "reply_text",
     "standard_finish_reason",
     "tool_arguments",

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from itertools import takewhile
 from typing import Any
 
-from ..._base import to_plain
+from .._base import to_plain
 from .openai_replies import is_completion, read_ending
 from .turn import INVALID_CALL, PAUSES, Turn, Unfinished, each, get, is_a, kind_of, text_in
 

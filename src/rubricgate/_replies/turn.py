@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from ..._scoring import Unscorable
-from ..decision import Usage
+from .._scoring import Unscorable
 
 ERROR, OTHER = "error", "other"
 
@@ -55,6 +54,27 @@ TOOL_TURN = object()
 _PRINTED = "printed"
 
 INVALID_CALL = "the arguments of a tool call are not valid JSON"
+
+
+@dataclass(frozen=True)
+class Usage:
+    """The tokens of one answer, as its provider reported them.
+
+    Attributes:
+        input_tokens: Tokens sent, including those read from or written to a prompt cache.
+        output_tokens: Tokens generated, including those of reasoning.
+        model: The model's name, where the reply gives it.
+        cache_read_tokens: The part of `input_tokens` that was read from a prompt cache.
+        cache_write_tokens: The part of `input_tokens` that was written to one.
+        local: The model ran on the user's own machine, and so has no price.
+    """
+
+    input_tokens: int
+    output_tokens: int
+    model: str | None = None
+    cache_read_tokens: int = field(default=0, repr=False)
+    cache_write_tokens: int = field(default=0, repr=False)
+    local: bool = field(default=False, repr=False)
 
 
 class Unfinished(Unscorable):
@@ -269,12 +289,22 @@ class Turn:
         return usage if sent or generated else None
 
 
-class StreamText(str):
-    """A stream's whole text, with the rest of what its chunks said."""
+class Held(str):
+    """A stream's whole text, which remembers its chunks.
 
+    Attributes:
+        turn: What the chunks said besides text.
+        is_plain: Every chunk was a string.
+        is_cut: It was too long to hold.
+        is_partial: The gate or the reader stopped it, so the provider did not end it early.
+    """
+
+    chunks: list[Any]
     turn: Turn
     is_plain: bool
-    """Whether every chunk was a string."""
+    is_async: bool
+    is_cut: bool
+    is_partial: bool
 
 
 def total(*counts: Any) -> int | None:
