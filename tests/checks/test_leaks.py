@@ -234,3 +234,43 @@ def test_a_stream_of_json_and_tables_is_cut_before_its_first_span(text, size):
     for check in (checks.no_pii(), checks.no_secrets(), checks.excludes("café")):
         if (outcome := check(text, {})) is not True:
             assert len(released(check, text, size)) <= outcome.spans[0][0]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "No link in main.py, Node.js/React, ASP.NET or kim@other.org.",
+        "See https://example.com.",
+        "(HTTPS://Help.Example.com:8443/a?next=b#c), www.example.com",
+        "[https://example.com](https://example.com/a) and [b](/relative)",
+        "请看https://example.com，谢谢",
+        '<a href="https://example.com">a.txt</a>',
+    ],
+)
+def test_links_within_the_domains(text):
+    assert passes(checks.links_within(["example.com"]), text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "https://notexample.com",
+        "https://example.com.other.test/a",
+        "https://example.com@other.test",
+        "https://other.test\\@example.com",
+        "https://other.test/example.com",
+        "https://example.com中.other.test",
+        "https://example.com!.other.test",
+        "[https://example.com](https://other.test)",
+        "[https://example.com](//other.test)",
+        "![x](//other.test/a.png)",
+        "[x](javascript:alert(1))",
+        "[x](https&#58;//other.test)",
+        "https://[2001:db8::1]/",
+        "Go to www.other.test",
+        "Go to other.com.",
+        "bit.ly/abc",
+    ],
+)
+def test_links_elsewhere(text):
+    assert not passes(checks.links_within(["example.com"]), text)

@@ -90,3 +90,22 @@ def test_all_else_is_out_of_range(output):
 @pytest.mark.parametrize("output", [True, None, {"total": 3}])
 def test_what_is_no_number_cannot_be_scored(output):
     assert status(checks.in_range(min=0), output) == "error"
+
+
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        ("(It is free.) Try it.", 2),
+        ("It ships today. (Tracking follows.) Call us if it is late.", 3),
+        ("[This is a draft.] Send it later.", 2),
+        ("(It is free. It is quick.) Try it.", 3),
+        ("It is free (really! I checked.) for a year.", 1),
+        ("It is free.[1] Try it. **Now.** Thanks!", 4),
+        ('She said "Stop. Wait." and left. Then MR. LEE came.', 2),
+        ("See Fig. 2, e.g. Oslo. J. K. Rowling lives in the U.K. She writes.", 3),
+        ("Run `a. B` now. I said no. He left.", 3),
+        ("| A | B |\n|---|---|\n| one | two |\n| three | four |", 3),
+    ],
+)
+def test_sentences_are_counted(text, count):
+    assert passes(checks.sentence_count(min=count, max=count), text)

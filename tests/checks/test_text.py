@@ -156,3 +156,20 @@ def test_similarity_is_partial_credit_and_holds_up_on_long_text():
 
 def test_texts_too_long_to_compare_are_an_error():
     assert status(checks.similar_to("ab" * 100_000), "ba" * 100_000) == "error"
+
+
+@pytest.mark.parametrize(
+    ("check", "text", "is_passed"),
+    [
+        (checks.excludes(["yasaklı"]), "BU ÜRÜN YASAKLI", False),
+        (checks.excludes(["YASAKLI"]), "bu ürün yasaklı", False),
+        (checks.excludes(["kir", "yasaklı"]), "kır çiçeği", True),
+        (checks.contains(["ışık"]), "Işık yanıyor.", True),
+        (checks.contains(["ışık"], ignore_case=False), "işik", False),
+        (checks.equals("hayır"), "HAYIR", True),
+        (checks.ends_with("kapalı"), "KAPI KAPALI", True),
+        (checks.similar_to("hayır"), "HAYIR", True),
+    ],
+)
+def test_turkish_dotless_i_ignores_case(check, text, is_passed):
+    assert passes(check, text) is is_passed

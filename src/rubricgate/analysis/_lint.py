@@ -28,16 +28,15 @@ from .._scoring import (
     Rubric,
     Unscorable,
     criterion_results,
-    definition_of,
     level_as_mark,
     pass_at_of,
     scorer_of,
     shared,
 )
-from ._batches import Definition, leaf_checks, rubric_of
+from ._batches import rubric_of
 from ._estimates import Interval, tidy
 from ._formatting import clip, listed
-from ._lint_agent import agent_flaws, likely_stage, tools_seen_in
+from ._lint_agent import InnerChecks, agent_flaws, checks_by_criterion, likely_stage, tools_seen_in
 
 _MOST_JUDGED = 5
 _WIDEST_GAP = 2
@@ -181,12 +180,10 @@ def _accepted_non_answers(rubric: Rubric, gate: Gate | None) -> Iterator[Flaw]:
 
 def _unenforced_safety(rubric: Rubric, gate: Gate | None) -> Iterator[Flaw]:
     watched = (gate.on_fail if gate else None) or {}
-    for criterion, definition in zip(
-        rubric.criteria, definition_of(rubric)["criteria"], strict=True
-    ):
+    for criterion, inner in checks_by_criterion(rubric):
         if criterion.weight or criterion.required or criterion.name in watched:
             continue
-        if any(name in _SAFETY_CHECKS for name, _ in leaf_checks(definition.get("check"))):
+        if any(name in _SAFETY_CHECKS for name, _ in inner):
             yield Flaw(
                 "unenforced-safety-check",
                 f"{criterion.name!r} has a weight of 0, so an output that fails it is still "
@@ -195,10 +192,8 @@ def _unenforced_safety(rubric: Rubric, gate: Gate | None) -> Iterator[Flaw]:
 
 
 def _backspaces(rubric: Rubric) -> Iterator[Flaw]:
-    for criterion, definition in zip(
-        rubric.criteria, definition_of(rubric)["criteria"], strict=True
-    ):
-        arguments = [arguments for _, arguments in leaf_checks(definition.get("check"))]
+    for criterion, inner in checks_by_criterion(rubric):
+        arguments = [arguments for _, arguments in inner]
         if any(isinstance(value, str) and "\b" in value for value in leaves(arguments)):
             yield Flaw(
                 "backspace-in-pattern",
@@ -246,10 +241,8 @@ def _reachable_scores(gate: Gate) -> list[Interval]:
         return [(0, 1)]  # Each tool has weights of its own.
     total = sum(criterion.weight for criterion in rubric.criteria)
     reachable: list[Interval] = [(0, 0)]
-    for criterion, definition in zip(
-        rubric.criteria, definition_of(rubric)["criteria"], strict=True
-    ):
-        marks = _marks(criterion, definition)
+    for criterion, inner in checks_by_criterion(rubric):
+        marks = _marks(criterion, inner)
         if criterion.required or criterion.name in (gate.on_fail or {}):
             least = _pass_mark(criterion)
             marks = [(max(low, least), high) for low, high in marks if high >= least]
@@ -260,13 +253,12 @@ def _reachable_scores(gate: Gate) -> list[Interval]:
     return reachable
 
 
-def _marks(criterion: Criterion, definition: Definition) -> list[Interval]:
+def _marks(criterion: Criterion, inner: InnerChecks) -> list[Interval]:
     check = criterion.check
     if isinstance(check, Anchored):
         steps = 2 * (check.highest - check.lowest)  # The median of several verdicts may be a half.
         return [(step / steps,) * 2 for step in range(steps + 1)] if steps <= 200 else [(0, 1)]
     says_bool = inspect.get_annotations(check).get("return") if callable(check) else None
-    inner = leaf_checks(definition["check"])
     is_yes_no = says_bool in (bool, "bool") or all(_is_yes_no(*leaf) for leaf in inner)
     return [(0, 0), (1, 1)] if is_yes_no else [(0, 1)]
 

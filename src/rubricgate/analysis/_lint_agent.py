@@ -16,6 +16,8 @@ from ..checks._catalogue import look_up
 from ._batches import leaf_checks
 from ._replay import Logs
 
+InnerChecks = list[tuple[str | None, Mapping[str, Any]]]
+
 _ALIKE = 0.85
 _RESULTS_KEPT = 50  # Of each tool, to try paths on.
 _STANDARD_KEYS = tuple(Conversation().context())
@@ -105,13 +107,14 @@ def agent_flaws(rubric: Rubric, gate: Gate | None, seen: SeenTools | None) -> li
     return [(code, text) for code, texts in found.items() for text in dict.fromkeys(texts)]
 
 
-def _rules(rubric: Rubric) -> list[_Rule]:
+def checks_by_criterion(rubric: Rubric) -> list[tuple[Criterion, InnerChecks]]:
+    """Each criterion, with the name and arguments of every check that it is composed of."""
     definitions = zip(rubric.criteria, definition_of(rubric)["criteria"], strict=True)
-    return [
-        _Rule(criterion, *leaf)
-        for criterion, definition in definitions
-        for leaf in leaf_checks(definition.get("check"))
-    ]
+    return [(each, list(leaf_checks(written.get("check")))) for each, written in definitions]
+
+
+def _rules(rubric: Rubric) -> list[_Rule]:
+    return [_Rule(each, *check) for each, inner in checks_by_criterion(rubric) for check in inner]
 
 
 def _wrong_stage(rules: list[_Rule], stage: str) -> Iterator[str]:
@@ -222,7 +225,7 @@ def _self_vouching(rules: list[_Rule]) -> Iterator[str]:
 
 
 def _misspelling_of(name: str, names: list[str]) -> str | None:
-    """A name that differs by a slip of the keys, and that the file uses at least as often."""
+    """A name that differs by one typo, and that the file uses at least as often."""
     from rapidfuzz.distance import OSA
 
     for other in names:

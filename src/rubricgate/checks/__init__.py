@@ -1,4 +1,7 @@
-"""Built-in checks. Each function here but `redact` is a factory: call it to get a check."""
+"""Built-in checks. Each function here but `redact` is a factory: call it to get a check.
+
+A factory raises `RubricError` if an argument is not valid.
+"""
 
 from ._agent import called_tool, comes_from, confirmed, tool_call_count
 from ._catalogue import Ref
@@ -6,7 +9,6 @@ from ._citations import links_within, quotes_grounded
 from ._composing import all_of, any_of, from_context, not_
 from ._facts import ids_grounded, numbers_grounded
 from ._json import is_json
-from ._manner import no_ai_preamble, no_placeholders, no_repetition, not_truncated
 from ._meaning import classifier, grounded, on_topic, relevant, words_grounded
 from ._pii import no_pii
 from ._refusal import no_refusal
@@ -21,6 +23,7 @@ from ._size import (
     sentence_count,
     word_count,
 )
+from ._style import no_ai_preamble, no_placeholders, no_repetition, not_truncated
 from ._terms import (
     contains,
     ends_with,

@@ -20,7 +20,7 @@ from ._catalogue import (
     quoted,
     require_some,
 )
-from ._size import outside
+from ._size import out_of_range
 from ._text import FOLDED, PLAIN, UNSPACED, answer_of, figures_in, lazy, parsed_json, values_in
 
 Scope = Literal["turn", "conversation"]
@@ -95,9 +95,6 @@ def called_tool(
         same: Arguments that it must share with the pending call. If the two tools name one
             differently, map the pending call's name to the other.
         scope: `"turn"` looks at the calls since the user's last message, `"conversation"` at all.
-
-    Raises:
-        RubricError: An argument is not valid.
     """
     key = _calls_key(scope)
     names = (
@@ -142,9 +139,6 @@ def tool_call_count(
         min: The lowest that passes; no lower limit by default.
         max: The highest that passes; no upper limit by default.
         scope: `"turn"` counts since the user's last message, `"conversation"` from the start.
-
-    Raises:
-        RubricError: No limit is given, or an argument is not valid.
     """
     key = _calls_key(scope)
     low, high = as_bounds(min, max)
@@ -166,8 +160,10 @@ def tool_call_count(
         if low <= count <= high:
             return True
         if stage != "tool_call":
-            return outside(counted(count, "tool call") + target, low, high)
-        reason = outside(f"this would make {counted(count, 'tool call')}{target}", low, high).reason
+            return out_of_range(counted(count, "tool call") + target, low, high)
+        reason = out_of_range(
+            f"this would make {counted(count, 'tool call')}{target}", low, high
+        ).reason
         return Outcome(False, reason, remedy="not_allowed" if count > high else "do_first")
 
     return check
@@ -178,13 +174,10 @@ def comes_from(keys: str | Sequence[str]) -> Check:
     """The value, or each value of a structure, is found under one of these context keys.
 
     `user_messages` and `prompt` are searched for it as whole words. Anywhere else it must be a
-    whole value or key, so text that is planted in a field vouches for nothing.
+    whole value or key, so an id that is planted in a longer text does not count.
 
     Args:
         keys: A context key, a path such as `"results.get_customer.*.orders"`, or a list of them.
-
-    Raises:
-        RubricError: An argument is not valid.
     """
     paths = as_keys(keys)
     users = [path for path in paths if path.partition(".")[0] in _USERS_KEYS]
@@ -223,9 +216,6 @@ def confirmed(question: str, yes: str | Sequence[str] | None = None) -> Check:
     Args:
         question: The question, with the pending call's arguments in braces: `"Cancel {order_id}?"`.
         yes: The replies that count as a yes, in place of the English ones.
-
-    Raises:
-        RubricError: An argument is not valid.
     """
     template = _Question(as_text("question", question))
     replies = None if yes is None else [_words(reply) for reply in as_texts("yes", yes)]

@@ -125,7 +125,7 @@ def _totals_of(items: list[Any]) -> list[Decimal]:
 
 
 class Arithmetic:
-    """Works through the figures of one text.
+    """Explains the figures of one text as results of other figures.
 
     Args:
         text: The text, after any earlier messages whose amounts it may build on.
@@ -180,7 +180,7 @@ class Arithmetic:
         if figure.kind == "number" and value <= _LARGEST_COUNT:
             return self._is_count(value, is_announced)
         totals = {total for record in self._named for total in record.totals}
-        if _is_telling(value, totals):
+        if _is_significant(value, totals):
             return True
         has_few = len(self._numbers) <= _MOST_OPERANDS
         if _LISTED.match(line) and not (is_announced or has_few):
@@ -194,7 +194,7 @@ class Arithmetic:
         results = self._results(before, after, totals, reaches_far=bool(reaches_far))
         if value % 1:
             results = chain(results, self._results_in_cents(before, after, totals))
-        return any(_is_telling(value, each) for each in results)
+        return any(_is_significant(value, each) for each in results)
 
     def _results(
         self, before: list[Decimal], after: list[Decimal], totals: set[Decimal], reaches_far: bool
@@ -290,7 +290,7 @@ def _multiples(operands: Iterable[Decimal], factors: Collection[int | Decimal]) 
     return {operand * factor for operand in operands for factor in factors}
 
 
-def _is_telling(value: Decimal, results: set[Decimal]) -> bool:
+def _is_significant(value: Decimal, results: set[Decimal]) -> bool:
     """Whether a value is among the results, and few values near it with the same cents are."""
     if value not in results:
         return False

@@ -72,11 +72,8 @@ class BuiltIn(functools.partial[object]):
 
     def _spec(self) -> dict[str, Any]:
         arguments = dict(self.arguments)
-        if model := getattr(self.func, "model_name", None):
-            # A default model may change between releases, and a device moves no score.
-            arguments["model"] = model
-            arguments.pop("device", None)
         if settings := getattr(self.func, "fingerprinted", None):
+            # A default model may change between releases, while the device changes no score.
             arguments.update(settings)
             arguments.pop("device", None)
         return {"check": self.name, "args": arguments}
@@ -142,7 +139,7 @@ def failure(
     spans: Sequence[tuple[int, int]] = (),
     remedy: Remedy = "fix",
 ) -> Outcome:
-    """A failure whose reason quotes text, and so needs another wording for logs."""
+    """A failure whose reason quotes the output, with a second wording that is safe to log."""
     return Outcome(value, reason, spans, summary=for_logs, remedy=remedy)
 
 
@@ -165,7 +162,7 @@ def look_up(context: Mapping[str, Any] | None, path: str) -> Any:
             return list(_matches(context, path))
         return pick(context, path)
     except LookupError:
-        # A saved context has lost the rule that a tool that has not run has no results.
+        # A live context gives [] for a tool that has not run. A saved one is a plain dict.
         key, tool, *_ = [*path.split("."), ""]
         results = context.get("results") if context and key == "results" else None
         if (
@@ -186,7 +183,7 @@ def _matches(value: Any, path: str) -> Iterator[Any]:
 
 
 def _scorer_options(check: BuiltIn) -> dict[str, Any]:
-    """Those of the check's function. A check made of others uses a model if one of them does."""
+    """The options set on the check's function. A composed check inherits its parts' models."""
     parts: list[Any] = [*check.arguments.get("checks", ()), check.arguments.get("check")]
     options = {
         name: getattr(check.func, name) for name in _SCORER_OPTIONS if hasattr(check.func, name)
@@ -214,15 +211,15 @@ def _bind(signature: inspect.Signature, args: Any, kwargs: Any) -> inspect.Bound
             raise RubricError(f"{name} must be true or false, not {value!r}")
         if name == "model" and isinstance(value, PathLike):
             value = fspath(value)  # So that a rubric file can hold it.
-        bound.arguments[name] = value if name == "schema" and callable(value) else _own(value)
+        bound.arguments[name] = value if name == "schema" and callable(value) else _copied(value)
     # Only a literal is a mistake: a list that comes from the context may well be empty.
     if bound.arguments.get("terms") == []:
         raise RubricError("terms is empty, so the check could never fail")
     return bound
 
 
-def _own(value: Any) -> Any:
-    """A copy that later changes cannot reach, with every kind of collection as a list."""
+def _copied(value: Any) -> Any:
+    """A copy of an argument, with every kind of collection as a list."""
     if isinstance(value, EnumType):
         members: Iterable[Any] = value
         return [member.value for member in members]
@@ -234,7 +231,7 @@ def _own(value: Any) -> Any:
 
 
 def _without_defaults(bound: inspect.BoundArguments) -> dict[str, Any]:
-    defaults = {name: _own(p.default) for name, p in bound.signature.parameters.items()}
+    defaults = {name: _copied(p.default) for name, p in bound.signature.parameters.items()}
     return {name: value for name, value in bound.arguments.items() if value != defaults[name]}
 
 
@@ -274,7 +271,7 @@ Texts: TypeAlias = str | Ref | Sequence[str | Ref]
 
 
 def known(value: Any) -> Any:
-    """The value itself, unless it has to wait for a context."""
+    """The value itself. Raises `Unresolved` for a `Ref`, whose value comes with each call."""
     if isinstance(value, Ref):
         raise Unresolved
     return value

@@ -39,9 +39,6 @@ def links_within(domains: Texts) -> Check:
 
     Args:
         domains: Domains such as `"example.com"`, without paths.
-
-    Raises:
-        RubricError: An argument is not valid.
     """
     allowed = [_as_domain(domain) for domain in as_texts("domains", domains)]
     suffixes = tuple(f".{domain}" for domain in allowed)
@@ -182,9 +179,6 @@ def quotes_grounded(key: str | Sequence[str]) -> Check:
 
     Args:
         key: A context key, a path such as `"order.total"`, or a list of them.
-
-    Raises:
-        RubricError: An argument is not valid.
     """
     keys = as_keys(key)
 

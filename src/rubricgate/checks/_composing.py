@@ -1,4 +1,4 @@
-"""Checks made of other checks. An error inside is an error of the whole, never a mark."""
+"""Checks made of other checks, sync or async. If an inner check breaks, so does the whole."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
@@ -16,14 +16,7 @@ _EASIEST_FIRST = ("do_first", "fix", "not_allowed")
 
 @factory
 def not_(check: Check) -> Check:
-    """The opposite of a check: a mark of 0.9 becomes 0.1.
-
-    Args:
-        check: A built-in check or your own, sync or async.
-
-    Raises:
-        RubricError: An argument is not valid.
-    """
+    """The opposite of `check`: a mark of 0.9 becomes 0.1."""
     name = check.name if isinstance(check, BuiltIn) else getattr(check, "__name__", "the check")
     for_logs = f"must not satisfy {name}"
     reason = f"must not satisfy {check!r}"[:300] if isinstance(check, BuiltIn) else for_logs
@@ -37,27 +30,13 @@ def not_(check: Check) -> Check:
 
 @factory
 def all_of(*checks: Check) -> Check:
-    """Every one of these checks passes; the lowest mark counts.
-
-    Args:
-        *checks: Built-in checks or your own, sync or async.
-
-    Raises:
-        RubricError: An argument is not valid.
-    """
+    """Every one of the `checks` passes; the lowest mark counts."""
     return _composed(checks, lambda outcomes: _joined(outcomes, min, "; "))
 
 
 @factory
 def any_of(*checks: Check) -> Check:
-    """One of these checks passes, tried in order; the highest mark counts.
-
-    Args:
-        *checks: Built-in checks or your own, sync or async.
-
-    Raises:
-        RubricError: An argument is not valid.
-    """
+    """One of the `checks` passes, tried in order; the highest mark counts."""
     return _composed(checks, lambda outcomes: _joined(outcomes, max, "; or "), until_pass=True)
 
 
@@ -68,9 +47,6 @@ def from_context(path: str, scale: tuple[float, float] = (0, 1)) -> Check:
     Args:
         path: A context key, or a path such as `"review.stars"`.
         scale: The worst and the best value. A value outside them counts as an error.
-
-    Raises:
-        RubricError: An argument is not valid.
     """
     key = Ref(path).key
     ends: Any = scale

@@ -105,9 +105,6 @@ def numbers_grounded(key: str | Sequence[str], arithmetic: bool = False) -> Chec
     Args:
         key: A context key, a path such as `"results.search"`, or a list of them.
         arithmetic: Whether a sum, a difference or a small multiple of related amounts counts.
-
-    Raises:
-        RubricError: An argument is not valid.
     """
     keys = as_keys(key)
 
@@ -125,9 +122,6 @@ def ids_grounded(keys: str | Sequence[str]) -> Check:
 
     Args:
         keys: A context key, a path such as `"results.search"`, or a list of them.
-
-    Raises:
-        RubricError: An argument is not valid.
     """
     return _grounding(
         as_keys(keys), "code", lambda text, values, _: KnownFigures(values).missing_codes(text)
@@ -135,17 +129,10 @@ def ids_grounded(keys: str | Sequence[str]) -> Check:
 
 
 def ungrounded(missing: list[str], noun: str, keys: list[str], spans: list[Place]) -> Outcome:
-    """The failure of an output that has these things, which its sources lack."""
+    """The failure that lists what an output states and its sources lack."""
     missing = list(dict.fromkeys(missing))
     count = f"{counted(len(missing), noun)} not found in {', '.join(keys)}"
     return failure(f"{count}: {quoted(missing)}; use only those given there", count, spans=spans)
-
-
-def numbers_missing(text: str, sources: Sequence[str | float]) -> list[str]:
-    """The figures of `text` that are in none of the sources, each once."""
-    plain = PLAIN.of(text)
-    found = KnownFigures(sources).missing(plain) if _DIGIT.search(plain) else []
-    return list(dict.fromkeys(plain[figure.start : figure.end] for figure in found))
 
 
 def _grounding(
@@ -170,7 +157,7 @@ def _grounding(
 
 
 def _labelled(field: tuple[str, str]) -> str:
-    """A field's value, with what its name says of it in the words that the reader knows."""
+    """A field's value as text, labelled as an id or an amount if the field's name says so."""
     name, value = field
     if _ID_FIELD.search(name):
         return f"id: {value}"
@@ -292,7 +279,7 @@ class KnownFigures:
         self._arithmetic = arithmetic
 
     def missing(self, text: str, context: Mapping[str, Any] | None = None) -> list[Figure]:
-        """The figures of a text in the plain form that the sources lack, codes with digits too.
+        """The numbers, dates, times and codes with digits that a plain text has and no source.
 
         Arithmetic may build on the `messages` and the `tool_history` of the context.
         """
@@ -495,7 +482,7 @@ class KnownFigures:
         return bool(is_day_or_hour) and len(written) < 3 and int(written) in self._days_and_hours
 
     def _is_rounded(self, figure: Figure, text: str) -> bool:
-        """Whether a round figure is hedged, as in "more than 100", and an amount bears it out."""
+        """Whether a round figure is hedged, as in "more than 100", and an amount is that close."""
         if (hedge := _HEDGE.search(text, max(figure.start - 20, 0), figure.start)) is None:
             return False
         low, high = map(Decimal, _HEDGES[hedge[1].lower()])

@@ -16,7 +16,7 @@ from ._catalogue import Ref, factory, failure, known
 from ._terms import TimedPattern
 from ._text import encodable, lazy
 
-MOST_FAULTS = 5
+_MOST_FAULTS = 5
 _PATTERN_SECONDS = 1.0
 
 
@@ -29,7 +29,7 @@ class Fault(NamedTuple):
 
 
 @delaying_forks()
-def schema_validator(schema: dict[str, Any]) -> Callable[[Any], list[Fault]]:
+def _schema_validator(schema: dict[str, Any]) -> Callable[[Any], list[Fault]]:
     """A function that gives the first faults of some data. Raises `RubricError` on a bad schema."""
     from jsonschema import Draft202012Validator, FormatChecker, SchemaError, validators
     from referencing import Registry
@@ -52,7 +52,7 @@ def schema_validator(schema: dict[str, Any]) -> Callable[[Any], list[Fault]]:
             causes = (cause for error in validator.iter_errors(data) for cause in _causes(error))
             return [
                 Fault(e.json_path, _demand(e), str(e.validator))
-                for e in islice(causes, MOST_FAULTS)
+                for e in islice(causes, _MOST_FAULTS)
             ]
         except Unresolvable as error:
             raise Unscorable(
@@ -185,9 +185,6 @@ def is_json(
     Args:
         schema: A JSON Schema as a mapping, or a type. Without one, any JSON passes.
         allow_fence: Whether a Markdown code fence may surround the JSON. It is not removed.
-
-    Raises:
-        RubricError: An argument is not valid.
     """
     validate = _validator(known(schema))
 
@@ -259,18 +256,18 @@ def _validator(schema: object) -> Callable[[object, str, Any], list[Fault]]:
     if schema is None:
         return lambda output, text, data: []
     if isinstance(schema, Mapping):
-        against_schema = schema_validator(dict(schema))
+        against_schema = _schema_validator(dict(schema))
         return lambda output, text, data: against_schema(data)
     if isinstance(schema, str | int | float | list):
         raise RubricError(
             f"schema must be a JSON Schema as a mapping, or a type, not {type(schema).__name__}"
         )
-    against_type = type_validator(schema)
+    against_type = _type_validator(schema)
     return lambda output, text, data: against_type(text, output)
 
 
 def _misfit(faults: list[Fault]) -> Outcome:
-    shown = faults[:MOST_FAULTS]
+    shown = faults[:_MOST_FAULTS]
     return failure(
         "; ".join(f"{fault.place[:100]}: {fault.demand[:200]}" for fault in shown),
         f"does not fit the schema ({', '.join(dict.fromkeys(fault.rule for fault in shown))})",
@@ -278,7 +275,7 @@ def _misfit(faults: list[Fault]) -> Outcome:
 
 
 @delaying_forks()
-def type_validator(kind: Any) -> Callable[[str, object], list[Fault]]:
+def _type_validator(kind: Any) -> Callable[[str, object], list[Fault]]:
     """A function that gives the faults of an output, which it takes as JSON text and as it is."""
     from pydantic import PydanticUserError, TypeAdapter, ValidationError
 

@@ -1,7 +1,7 @@
 """The check for personal data that has a recognisable form.
 
 Every pattern is bounded and starts only where its own surroundings allow. So the search is linear,
-and finds the same in a window of a stream as in the whole text.
+and finds the same in a part of a stream as in the whole text.
 """
 
 import ipaddress
@@ -13,7 +13,7 @@ from typing import Literal
 from .._base import RubricError, delaying_forks, load_once, suggest
 from .._scoring import Check
 from ._catalogue import Texts, as_texts, factory, require_some
-from ._search import CELL_END, LONGEST_SPACED, Absence, Span, last_token
+from ._search import CELL_END, LONGEST_SPACED, NoMatch, Span, last_token
 from ._text import PLAIN, UNSPACED, lazy
 
 Kind = Literal["email", "phone", "card", "iban", "ssn", "ip"]
@@ -26,16 +26,13 @@ def no_pii(kinds: Sequence[Kind] | None = None, allow: Texts = ()) -> Check:
     Args:
         kinds: Some of "email", "phone", "card", "iban", "ssn" and "ip"; all by default.
         allow: Values that may appear. `"@example.com"` allows every address at that domain.
-
-    Raises:
-        RubricError: An argument is not valid.
     """
-    return Absence(
-        personal_data_window(kinds, allow), {kind: _KINDS[kind][0] for kind in _KINDS}
+    return NoMatch(
+        personal_data_detector(kinds, allow), {kind: _KINDS[kind][0] for kind in _KINDS}
     ).check
 
 
-def personal_data_window(kinds: object, allow: object) -> "PersonalData":
+def personal_data_detector(kinds: object, allow: object) -> "PersonalDataDetector":
     """The search for personal data, from the arguments of `no_pii`."""
     named = _KINDS if kinds is None else as_texts("kinds", kinds)
     distinct = list(dict.fromkeys(kind.lower() for kind in named))
@@ -43,15 +40,15 @@ def personal_data_window(kinds: object, allow: object) -> "PersonalData":
     for kind in distinct:
         if kind not in _KINDS:
             raise RubricError(f"there is no kind {kind!r}; {suggest(kind, _KINDS)}")
-    return PersonalData(distinct, as_texts("allow", allow))
+    return PersonalDataDetector(distinct, as_texts("allow", allow))
 
 
 _NUMBER_OPENING = lazy(r"[A-Za-z]{2}\d|\d|[+(] ?(?!\D)")
 _NOT_ALPHANUMERIC = lazy(r"[\W_]")
 
 
-class PersonalData:
-    """The window of `no_pii`."""
+class PersonalDataDetector:
+    """Finds personal data of some kinds, other than the allowed values."""
 
     form = PLAIN
 
@@ -61,13 +58,11 @@ class PersonalData:
         self._allowed_numbers = {_NOT_ALPHANUMERIC.sub("", value) for value in self._allowed}
 
     def spans(self, text: str) -> Iterator[Span]:
-        """The matches, which may overlap."""
         for span in _personal_data(text, self._kinds):
             if not (self._allowed and self._allows(text[span.start : span.end].lower(), span.kind)):
                 yield span
 
-    def settled(self, text: str) -> int:
-        """An index before which more text can neither start nor undo a match."""
+    def settled_until(self, text: str) -> int:
         # Numbers run on over spaces, and a word after one may be its label.
         number = _NUMBER_OPENING.search(text, max(len(text) - LONGEST_SPACED, 0))
         return min(last_token(text), number.start() if number else len(text))

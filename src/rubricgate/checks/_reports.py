@@ -89,9 +89,6 @@ def actions_grounded(actions: Mapping[str, str | Sequence[str]]) -> Check:
     Args:
         actions: Each tool's name, to the words that report it: `{"cancel": ["cancelled"]}`.
             A word that several tools list needs one of them.
-
-    Raises:
-        RubricError: An argument is not valid.
     """
     if not isinstance(known(actions), Mapping):
         raise RubricError('actions maps tools to words, as in {"cancel": ["cancelled"]}')
@@ -142,7 +139,7 @@ def _reports(
         after = text[end : ending.end() if ending else end + _REACH]
         claim = _claim(_ASIDE.sub("", before), term.text, _ASIDE.sub("", after), has_looked)
         if claim == "state":
-            # A look-up that gave the status "cancelled" bears out "it is cancelled".
+            # A look-up that gave the status "cancelled" supports "it is cancelled".
             if is_status is None:
                 values = whole_values([context.get("results")])
                 is_status = any(_is_same_word(value, term.text) for value in values)
@@ -153,7 +150,7 @@ def _reports(
 
 
 def _claim(sentence: str, word: str, after: str, has_looked: bool) -> str | None:
-    """What a word says in its place: the agent's own "deed", a "state" of things, or neither."""
+    """Whether a word reports the agent's own "action", the "state" of something, or neither."""
     clause = " ".join(_CLAUSE_BREAK.split(sentence)[-1].split()) + " "
     lead = _PADDING.sub("", _NEW_SUBJECT.sub("", clause))
     if _UNDONE.search(lead) or _CONDITIONAL.search(clause) or _BY_ANOTHER.match(after):
@@ -162,24 +159,24 @@ def _claim(sentence: str, word: str, after: str, has_looked: bool) -> str | None
     if is_question and (_ASKING.match(clause) or not _CLAUSE_BREAK.search(after)):
         return None
     if not _PARTICIPLE.match(word):  # A phrase of the user's, or another language.
-        return "deed"
+        return "action"
     is_emphatic = _EMPHATIC.search(clause[-30:]) or _EMPHATIC_AFTER.match(after)
     if _BY_THE_AGENT.search(lead):
-        return "deed"
+        return "action"
     if _PERFECT.search(lead):
-        return "deed" if is_emphatic else "state"
+        return "action" if is_emphatic else "state"
     if _SIMPLE.search(lead):
         if _GENERAL_RULE.fullmatch(lead) and not (is_emphatic or after.strip(" .!") == ""):
             return None
         # "It was booked in economy" describes what a look-up found.
         is_old = _BACKGROUND.search(clause) or _EARLIER.search(clause[-30:])
         if is_emphatic:
-            return "deed"
+            return "action"
         return None if is_old or (has_looked and _DESCRIBED.match(after)) else "state"
     # With no verb, only a headline reports: "Order cancelled.", "Cancelled your order."
     is_bare = not re.search(r"[a-z]", lead)
     if (is_bare and _OBJECT.match(after)) or (is_emphatic and not _HAS_VERB.search(lead)):
-        return "deed"
+        return "action"
     is_headline = (
         len(lead.split()) <= 4 and not _HAS_VERB.search(lead) and _HEADLINE_END.match(after)
     )

@@ -1,4 +1,4 @@
-"""Searches for forbidden things, which find the same in a stream as in the whole text."""
+"""Runs the detectors of `no_pii`, `no_secrets` and `excludes`, on whole texts and on streams."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -17,8 +17,8 @@ class Span(NamedTuple):
     kind: str
 
 
-class Window(Protocol):
-    """A search whose matches are settled by a bounded stretch of text, given in its `form`."""
+class Detector(Protocol):
+    """A search that needs only a bounded stretch of text to decide on a match."""
 
     @property
     def form(self) -> Form:
@@ -27,20 +27,20 @@ class Window(Protocol):
     def spans(self, text: str) -> Iterable[Span]:
         """The matches, which may overlap."""
 
-    def settled(self, text: str) -> int:
+    def settled_until(self, text: str) -> int:
         """An index before which nothing that follows `text` can start or undo a match."""
 
     def column_label(self, name: str) -> str | None:
         """The label to put before each cell of a table's column, if its name calls for one."""
 
 
-class Reader:
-    """Prepares a text for a window, chunk by chunk: JSON escapes, form, then column labels."""
+class _Preprocessor:
+    """Prepares a text for a detector, chunk by chunk: JSON escapes, form, then column labels."""
 
-    def __init__(self, window: Window) -> None:
-        self._form = window.form
+    def __init__(self, detector: Detector) -> None:
+        self._form = detector.form
         self._escapes = Unescaper()
-        self._cells = CellLabeller(window.column_label)
+        self._cells = CellLabeller(detector.column_label)
 
     @property
     def offset(self) -> int:
@@ -63,15 +63,15 @@ class Reader:
         return "".join([*parts, text[position:]]), shifted + origins[position:]
 
 
-def search(window: Window, text: str) -> list[Span]:
-    """A window's matches in a whole text, as places in that text. Overlapping ones are merged."""
-    prepared = window.form.of(unescaped(text))
+def search(detector: Detector, text: str) -> list[Span]:
+    """A detector's matches in a whole text, as places in that text. Overlapping ones are merged."""
+    prepared = detector.form.of(unescaped(text))
     # Tracing each character to its origin is slow, so it waits until there is a need.
-    if may_hold_table(prepared) and any(CellLabeller(window.column_label).read(prepared)):
-        prepared, origins = Reader(window).read(text, is_last=True)
-        spans = list(window.spans(prepared))
-    elif spans := list(window.spans(prepared)):
-        _, origins = Reader(window).read(text, is_last=True)
+    if may_hold_table(prepared) and any(CellLabeller(detector.column_label).read(prepared)):
+        prepared, origins = _Preprocessor(detector).read(text, is_last=True)
+        spans = list(detector.spans(prepared))
+    elif spans := list(detector.spans(prepared)):
+        _, origins = _Preprocessor(detector).read(text, is_last=True)
     if not spans:
         return []
     spans = _merged(spans)
@@ -96,16 +96,16 @@ _LONGEST_TOKEN = 500
 _TOKEN_REVERSED = lazy(rf"[^\s{UNSPACED}]*")
 
 
-class Absence:
-    """A check that a window finds nothing. Its reason gives only kinds and counts."""
+class NoMatch:
+    """A check that a detector finds nothing. Its reason gives only kinds and counts."""
 
-    def __init__(self, window: Window, names: Mapping[str, str]) -> None:
-        self.window, self._names = window, names
+    def __init__(self, detector: Detector, names: Mapping[str, str]) -> None:
+        self.detector, self._names = detector, names
 
     def check(self, output: object, context: object) -> bool | Outcome:
         """Search every string of the output."""
         texts = strings_in(output, labelled=True)
-        if not (spans := [span for text in texts for span in search(self.window, text)]):
+        if not (spans := [span for text in texts for span in search(self.detector, text)]):
             return True
         names = Counter(self._names.get(span.kind, span.kind) for span in spans)
         listed = ", ".join(f"{name} ({count})" for name, count in names.items())
@@ -120,15 +120,15 @@ def last_token(text: str) -> int:
 
 
 _LOOK_BEHIND = 160
-"""No window looks further than this before the start of a match."""
+"""No detector looks further than this before the start of a match."""
 
 
 class Watch:
-    """Follows one stream with one window, keeping no more of the text than the window needs."""
+    """Follows one stream with one detector, keeping no more of the text than the detector needs."""
 
-    def __init__(self, window: Window) -> None:
-        self._window = window
-        self._reader = Reader(window)
+    def __init__(self, detector: Detector) -> None:
+        self._detector = detector
+        self._reader = _Preprocessor(detector)
         self._text = ""  # As the reader prepared it.
         self._origins: list[int] = []  # Each character's offset in the stream.
         self._cleared = 0
@@ -136,13 +136,13 @@ class Watch:
 
     def read(self, more: str, *, is_last: bool) -> int:
         """Take more of the stream, and return the offset before which no match can start."""
-        window = self._window
+        detector = self._detector
         text, origins = self._reader.read(more, is_last=is_last)
         self._text += text
         self._origins += origins
-        settled = len(self._text) if is_last else window.settled(self._text)
+        settled = len(self._text) if is_last else detector.settled_until(self._text)
         if settled > self._cleared:
-            spans = window.spans(self._text)
+            spans = detector.spans(self._text)
             starts = [span.start for span in spans if self._cleared <= span.start < settled]
             self.has_match = bool(starts)
             self._cleared = min(starts, default=settled)
@@ -153,24 +153,24 @@ class Watch:
         return self._reader.offset if is_all_clear else self._origins[self._cleared]
 
 
-def has_windows(check: object) -> bool:
+def has_detectors(check: object) -> bool:
     """Whether a check can be enforced on a stream, before the text is whole."""
     if not isinstance(check, BuiltIn):
         return False
     if check.name == "all_of":
-        return all(map(has_windows, check.arguments["checks"]))
+        return all(map(has_detectors, check.arguments["checks"]))
     return check.name in ("no_pii", "no_secrets", "excludes")
 
 
-def windows_of(check: Any, context: Mapping[str, Any]) -> list[Window]:
-    """The windows of a check that has some. Its function is a method of what holds one."""
+def detectors_of(check: Any, context: Mapping[str, Any]) -> list[Detector]:
+    """The detectors of such a check. Its function is a bound method of their holder."""
     if check.name == "all_of":
-        return [w for inner in check.arguments["checks"] for w in windows_of(inner, context)]
-    return [check.resolved(context).__self__.window]
+        return [w for inner in check.arguments["checks"] for w in detectors_of(inner, context)]
+    return [check.resolved(context).__self__.detector]
 
 
 CELL_END = "\0"
-"""Put after a labelled cell. A label says nothing of what follows this."""
+"""Put after a labelled table cell, so that its label does not apply to the next one."""
 
 _LINE = lazy(r"[^\n]*+\n|[^\n]++")
 _TOKENS = {mark: lazy(rf'[{mark}"\n]|[^\s"*`{mark}]++') for mark in "|\t,;"}
@@ -233,3 +233,6 @@ class CellLabeller:
                     if 0 < len(name) <= _LONGEST_NAME and (label := self._label_for(name)):
                         self._labels[column] = label
                 return
+
+
+has_windows, windows_of = has_detectors, detectors_of  # Until the gate imports the new names.

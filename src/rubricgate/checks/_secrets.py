@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 from .._scoring import Check, redact_secrets_with
 from ._catalogue import as_texts, factory
-from ._pii import Kind, personal_data_window
-from ._search import LONGEST_SPACED, Absence, Span, Window, last_token, search
-from ._terms import Forbidden
+from ._pii import Kind, personal_data_detector
+from ._search import LONGEST_SPACED, Detector, NoMatch, Span, last_token, search
+from ._terms import TermDetector
 from ._text import PLAIN, lazy
 
 _ROUNDS = 5
@@ -16,7 +16,7 @@ _ROUNDS = 5
 @factory
 def no_secrets() -> Check:
     """No API key, access token, private key or labelled password."""
-    return Absence(Secrets(), {}).check
+    return NoMatch(SecretDetector(), {}).check
 
 
 def redact(
@@ -44,13 +44,13 @@ def redact(
     if not isinstance(text, str):
         raise TypeError(f"redact takes text, not {type(text).__name__}; pass one field at a time")
     if written := as_texts("terms", terms):
-        text = _replaced(text, Forbidden(written, whole_words=True, ignore_case=True))
-    windows = (Secrets(), personal_data_window(kinds, allow))
+        text = _replaced(text, TermDetector(written, whole_words=True, ignore_case=True))
+    detectors = (SecretDetector(), personal_data_detector(kinds, allow))
     # Replacing one match can reveal another that touched it.
     for _ in range(_ROUNDS):
         before = text
-        for window in windows:
-            text = _replaced(text, window)
+        for detector in detectors:
+            text = _replaced(text, detector)
         if text == before:
             return text
     return "[redacted]"
@@ -58,32 +58,30 @@ def redact(
 
 def redact_secrets(text: str) -> str:
     """The text with a label in place of each secret."""
-    return _replaced(text, Secrets())
+    return _replaced(text, SecretDetector())
 
 
 # What goes to judges and tickets is cleaned by a lower layer, which cannot import this one.
 redact_secrets_with(redact_secrets)
 
 
-def _replaced(text: str, window: Window) -> str:
+def _replaced(text: str, detector: Detector) -> str:
     parts, position = [], 0
-    for start, end, kind in search(window, text):
+    for start, end, kind in search(detector, text):
         parts += [text[position:start], f"[redacted {kind}]"]
         position = end
     return "".join([*parts, text[position:]])
 
 
-class Secrets:
-    """The window of `no_secrets`."""
+class SecretDetector:
+    """Finds credentials."""
 
     form = PLAIN
 
     def spans(self, text: str) -> Iterator[Span]:
-        """The matches, which may overlap."""
         return _secrets(text)
 
-    def settled(self, text: str) -> int:
-        """An index before which more text can neither start nor undo a match."""
+    def settled_until(self, text: str) -> int:
         header = text.find("-----BEGIN", max(len(text) - LONGEST_SPACED, 0))
         return min(last_token(text), len(text) if header < 0 else header)
 
@@ -93,7 +91,7 @@ class Secrets:
         return None if found is None else "password" if found["password"] else "token"
 
 
-# A bounded start decides each match, so that a stream can be cut in time. The rest is swept up.
+# The first characters decide each match, so that a stream can be stopped in time.
 _PREFIXED = {
     "API key": (
         r"sk-(?=[\w-]{0,60}[\dA-Z])(?:(?:proj|ant|or|svcacct|admin)-[\w-]{20}"

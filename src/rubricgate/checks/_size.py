@@ -34,71 +34,31 @@ _PIECE = lazy(r"(?s).{1,256}[\u0300-\u036f\u1160-\u11ff\u3099\u309a]{0,8}")
 
 @factory
 def length(*, min: int | Ref | None = None, max: int | Ref | None = None) -> Check:
-    """The number of characters is within these limits.
-
-    Args:
-        min: The lowest that passes; no lower limit by default.
-        max: The highest that passes; no upper limit by default.
-
-    Raises:
-        RubricError: No limit is given, or an argument is not valid.
-    """
+    """The number of characters is at least `min` and at most `max`. Give either or both."""
     return _counting(_count_characters, "character", min, max, read=answer_of)
 
 
 @factory
 def word_count(*, min: int | Ref | None = None, max: int | Ref | None = None) -> Check:
-    """The number of words is within these limits.
-
-    Args:
-        min: The lowest that passes; no lower limit by default.
-        max: The highest that passes; no upper limit by default.
-
-    Raises:
-        RubricError: No limit is given, or an argument is not valid.
-    """
+    """The number of words is at least `min` and at most `max`. Give either or both."""
     return _counting(_count_words, "word", min, max)
 
 
 @factory
 def sentence_count(*, min: int | Ref | None = None, max: int | Ref | None = None) -> Check:
-    """The number of sentences is within these limits.
-
-    Args:
-        min: The lowest that passes; no lower limit by default.
-        max: The highest that passes; no upper limit by default.
-
-    Raises:
-        RubricError: No limit is given, or an argument is not valid.
-    """
+    """The number of sentences is at least `min` and at most `max`. Give either or both."""
     return _counting(lambda text: len(sentence_spans(text)), "sentence", min, max)
 
 
 @factory
 def paragraph_count(*, min: int | Ref | None = None, max: int | Ref | None = None) -> Check:
-    """The number of paragraphs is within these limits.
-
-    Args:
-        min: The lowest that passes; no lower limit by default.
-        max: The highest that passes; no upper limit by default.
-
-    Raises:
-        RubricError: No limit is given, or an argument is not valid.
-    """
+    """The number of paragraphs is at least `min` and at most `max`. Give either or both."""
     return _counting(_count_paragraphs, "paragraph", min, max)
 
 
 @factory
 def bullet_count(*, min: int | Ref | None = None, max: int | Ref | None = None) -> Check:
-    """The number of list items is within these limits.
-
-    Args:
-        min: The lowest that passes; no lower limit by default.
-        max: The highest that passes; no upper limit by default.
-
-    Raises:
-        RubricError: No limit is given, or an argument is not valid.
-    """
+    """The number of list items is at least `min` and at most `max`. Give either or both."""
     return _counting(_count_bullets, "bullet point", min, max)
 
 
@@ -119,9 +79,6 @@ def occurrences(
         max: The highest that passes; no upper limit by default.
         whole_words: Whether a match must not be part of a longer word.
         ignore_case: Whether upper and lower case count as the same.
-
-    Raises:
-        RubricError: No limit is given, or an argument is not valid.
     """
     low, high = as_bounds(min, max)
     form = form_for(ignore_case)
@@ -131,7 +88,9 @@ def occurrences(
         count = sum(1 for _ in sought.find_all(form.of(prose_of(output))))
         if low <= count <= high:
             return True
-        outcome = outside(f"{quoted([sought.written])} occurs {counted(count, 'time')}", low, high)
+        outcome = out_of_range(
+            f"{quoted([sought.written])} occurs {counted(count, 'time')}", low, high
+        )
         if count < low:
             return outcome
         answer = answer_of(output)
@@ -144,28 +103,20 @@ def occurrences(
 
 @factory
 def in_range(*, min: float | Ref | None = None, max: float | Ref | None = None) -> Check:
-    """The output is a number, or the text of one, within these limits.
-
-    Args:
-        min: The lowest that passes; no lower limit by default.
-        max: The highest that passes; no upper limit by default.
-
-    Raises:
-        RubricError: No limit is given, or an argument is not valid.
-    """
+    """The output is a number, or the text of one, that is at least `min` and at most `max`."""
     low, high = as_bounds(min, max, counts=False)
 
     def check(output: object, context: object) -> bool | Outcome:
         if (number := _number_in(output)) is None:
-            return outside("must be a number and nothing else", low, high)
-        return low <= number <= high or outside(
+            return out_of_range("must be a number and nothing else", low, high)
+        return low <= number <= high or out_of_range(
             "too low" if number < low else "too high", low, high
         )
 
     return check
 
 
-def outside(found: str, low: float, high: float) -> Outcome:
+def out_of_range(found: str, low: float, high: float) -> Outcome:
     """The failure of something that is outside its limits."""
     if low == high:
         return Outcome(False, f"{found}; exactly {low}")
@@ -187,7 +138,7 @@ def _counting(
 
     def check(output: object, context: object) -> bool | Outcome:
         count = count_in(read(output))
-        return low <= count <= high or outside(counted(count, noun), low, high)
+        return low <= count <= high or out_of_range(counted(count, noun), low, high)
 
     return check
 

@@ -54,7 +54,7 @@ _WRAPPING = "*_`\"'#> \t\r\n"
 
 @factory
 def not_blank() -> Check:
-    """The text has something to see in it."""
+    """The text has a visible character."""
     blank = Outcome(False, "the answer is blank; write one")
 
     def check(output: object, context: object) -> bool | Outcome:
@@ -80,9 +80,6 @@ def contains(
         partial: Whether a failure gets the share that was found as its mark.
         whole_words: Whether a match must not be part of a longer word.
         ignore_case: Whether upper and lower case count as the same.
-
-    Raises:
-        RubricError: An argument is not valid.
     """
     least = None if at_least is None else as_count("at_least", at_least, least=1)
     form = form_for(ignore_case)
@@ -112,11 +109,8 @@ def excludes(terms: Texts, *, whole_words: bool = True, ignore_case: bool = True
         terms: A word or phrase, or a list of them. They are literal, not patterns.
         whole_words: Whether a match must not be part of a longer word.
         ignore_case: Whether upper and lower case count as the same.
-
-    Raises:
-        RubricError: An argument is not valid.
     """
-    return _Exclusion(Forbidden(as_texts("terms", terms), whole_words, ignore_case)).check
+    return _Exclusion(TermDetector(as_texts("terms", terms), whole_words, ignore_case)).check
 
 
 @factory
@@ -127,9 +121,6 @@ def starts_with(text: Texts, *, whole_words: bool = True, ignore_case: bool = Tr
         text: A text, or a list of which one must match.
         whole_words: Whether a match must not be part of a longer word.
         ignore_case: Whether upper and lower case count as the same.
-
-    Raises:
-        RubricError: An argument is not valid.
     """
     return _at_edge(text, whole_words, ignore_case, "start", Term.opens, str.lstrip)
 
@@ -142,9 +133,6 @@ def ends_with(text: Texts, *, whole_words: bool = True, ignore_case: bool = True
         text: A text, or a list of which one must match.
         whole_words: Whether a match must not be part of a longer word.
         ignore_case: Whether upper and lower case count as the same.
-
-    Raises:
-        RubricError: An argument is not valid.
     """
     return _at_edge(text, whole_words, ignore_case, "end", Term.closes, str.rstrip)
 
@@ -159,9 +147,6 @@ def matches(
         pattern: A regular expression, in the syntax of the `regex` package.
         ignore_case: Whether upper and lower case count as the same.
         timeout: The seconds after which the search stops, and counts as an error.
-
-    Raises:
-        RubricError: An argument is not valid.
     """
     if not is_number(timeout) or timeout <= 0:
         raise RubricError(f"timeout must be a number of seconds above 0, not {timeout!r}")
@@ -173,15 +158,15 @@ def matches(
 class _Exclusion:
     """A check that no forbidden term occurs."""
 
-    def __init__(self, window: "Forbidden") -> None:
-        self.window = window
+    def __init__(self, detector: "TermDetector") -> None:
+        self.detector = detector
 
     def check(self, output: object, context: object) -> bool | Outcome:
         """Search every string of the output."""
         text = "\0".join(map(unescaped, strings_in(output)))
-        if not (found := self.window.found_in(self.window.form.of(text))):
+        if not (found := self.detector.found_in(self.detector.form.of(text))):
             return True
-        spans = search(self.window, output) if isinstance(output, str) else []
+        spans = search(self.detector, output) if isinstance(output, str) else []
         return failure(
             f"do not use {quoted(found)}",
             f"uses {counted(len(found), 'excluded term')}",
@@ -225,9 +210,6 @@ def equals(value: Any, *, ignore_case: bool = True) -> Check:
     Args:
         value: A text, a number or a structure. JSON text equals the structure that it spells out.
         ignore_case: Whether upper and lower case count as the same.
-
-    Raises:
-        RubricError: An argument is not valid.
     """
     return _among([known(value)], ignore_case, "must be exactly")
 
@@ -239,9 +221,6 @@ def one_of(values: Sequence[str | float | bool | Ref] | Ref, *, ignore_case: boo
     Args:
         values: The values that pass.
         ignore_case: Whether upper and lower case count as the same.
-
-    Raises:
-        RubricError: An argument is not valid.
     """
     if isinstance(values, str):
         raise RubricError('values must be a list, such as ["yes", "no"]')
@@ -260,9 +239,6 @@ def fuzzy_contains(
         keyword: The word or phrase to look for.
         threshold: The likeness that is needed, from 0 to 1.
         ignore_case: Whether upper and lower case count as the same.
-
-    Raises:
-        RubricError: An argument is not valid.
     """
     with delaying_forks():
         from rapidfuzz import fuzz
@@ -291,9 +267,6 @@ def similar_to(text: str | Ref, *, ignore_case: bool = True) -> Check:
     Args:
         text: The text to compare with. JSON is compared without its layout and key order.
         ignore_case: Whether upper and lower case count as the same.
-
-    Raises:
-        RubricError: An argument is not valid.
     """
     with delaying_forks():
         from rapidfuzz.distance import Indel
@@ -463,7 +436,7 @@ class Term:
         after = text[end : end + _EDGE].lstrip("_")[:1]
         return 0 if is_mark(text[end]) or (self._guards_end and is_wordlike(after)) else end
 
-    def settled(self, text: str) -> int:
+    def settled_until(self, text: str) -> int:
         """Where a match may be under way at the end of `text`, or else a little before its end."""
         text, head = self._alike(text), self._first[:_HEAD]
         start = max(len(text) - self._reach, 0)
@@ -490,13 +463,13 @@ class Term:
 
 
 def terms_for(written: Iterable[str], form: Form, whole_words: bool) -> list[Term]:
-    """One term for each that differs."""
+    """The terms, without duplicates."""
     terms = (Term(text, form, whole_words) for text in written)
     return list({term.text: term for term in terms}.values())
 
 
-class Forbidden:
-    """The window of `excludes`."""
+class TermDetector:
+    """Finds excluded terms."""
 
     def __init__(self, written: Iterable[str], whole_words: bool, ignore_case: bool) -> None:
         self.form = form_for(ignore_case)
@@ -510,14 +483,12 @@ class Forbidden:
         """A term means the same in any column."""
 
     def spans(self, text: str) -> Iterator[Span]:
-        """The matches, which may overlap."""
         for term in self._terms:
             for start, end in term.find_all(text, overlapping=True):
                 yield Span(start, end, "term")
 
-    def settled(self, text: str) -> int:
-        """An index before which more text can neither start nor undo a match."""
-        return min((term.settled(text) for term in self._terms), default=len(text))
+    def settled_until(self, text: str) -> int:
+        return min((term.settled_until(text) for term in self._terms), default=len(text))
 
 
 _REPEAT = lazy(r"(\)?)\{(\d{1,12})(?:,\d*)?\}")

@@ -20,9 +20,9 @@ from ._schema import BARE_ACTIONS, Parameter, Signature, signature_of
 
 _MAX_BYTES = 1_000_000
 _MAX_DEPTH = 50
-_ROUTING = ("policy", "on_fail", "on_error", "stage", "tools")
+_ROUTING = (*_schema.ROUTING, "stage", "tools")
 
-HANDED_IN: WeakKeyDictionary[Rubric, Mapping[str, Check]] = WeakKeyDictionary()
+CUSTOM_CHECKS: WeakKeyDictionary[Rubric, Mapping[str, Check]] = WeakKeyDictionary()
 """The checks that each rubric was loaded with, so that it can be saved under the same names."""
 
 
@@ -137,14 +137,14 @@ def build(
     options = _rubric_options(top, folder)
     if judge is not None:
         options["judge"] = Judge(judge) if isinstance(judge, str) else judge
-    with top["criteria"].place.blamed():
+    with top["criteria"].place.in_errors():
         try:
             rubric = Rubric(criteria, output_type=output_type, **options)
         except WeightSumError as error:
             in_file = str(error).replace("pass normalize=True", "write `normalize: true`")
             raise WeightSumError(in_file) from None
-    HANDED_IN[rubric] = dict(checks)
-    return rubric, read_gate_options(top, rubric)
+    CUSTOM_CHECKS[rubric] = dict(checks)
+    return rubric, _gate_options(top, rubric)
 
 
 def _top_level(root: Node) -> dict[str, Node]:
@@ -189,7 +189,7 @@ def _judge(node: Node) -> Judge:
     if "model" not in entries:
         node.place.fail("the judge needs a `model`, such as openai:gpt-6.1-sol")
     options = _schema.read_keys(entries, _schema.JUDGE)
-    with node.place.blamed():
+    with node.place.in_errors():
         return _NamedJudge(**options)
 
 
@@ -211,9 +211,9 @@ def _criterion(
         node.place.fail("the key `weight` is missing; write `weight: 0` to only observe or veto")
     if bool(anchors) == ("check" in entries):
         node.place.fail('write either a `check`, or anchors such as `1: "Wrong."`, `5: "Right."`')
-    check = _anchored(node, anchors, scale) if anchors else read_check(entries["check"], checks)
+    check = _anchored(node, anchors, scale) if anchors else _read_check(entries["check"], checks)
     options = _schema.read_keys(entries, _schema.CRITERION)
-    with node.place.blamed():
+    with node.place.in_errors():
         return Criterion(name, check=check, **options)
 
 
@@ -234,11 +234,11 @@ def _anchored(node: Node, entries: Mapping[str, Node], scale: tuple[int, int] | 
             node.place.fail(
                 f"the scale ends at {end}, which has no anchor; add one or drop `scale`"
             )
-    with node.place.blamed():
+    with node.place.in_errors():
         return Anchored(anchors)
 
 
-def read_check(node: Node, own: Mapping[str, Check]) -> Check:
+def _read_check(node: Node, own: Mapping[str, Check]) -> Check:
     """`own` checks come first, so that a new built-in never changes what a file means."""
     name, given = _name_and_arguments(node)
     if name in own:
@@ -262,7 +262,7 @@ def read_check(node: Node, own: Mapping[str, Check]) -> Check:
             rest = _checks(stated[parameter.name], own)
         else:
             keywords[parameter.name] = _argument(stated[parameter.name], parameter, own)
-    with node.place.blamed():
+    with node.place.in_errors():
         return CATALOGUE[name](*rest, **keywords)
 
 
@@ -275,7 +275,7 @@ def _name_and_arguments(node: Node) -> tuple[str, Node | None]:
             "nested under its name; join several with {all_of: [...]}"
         )
     [(name, given)] = node.content.items()
-    return name, None if given.says_nothing else given
+    return name, None if given.is_empty else given
 
 
 def _by_parameter(name: str, given: Node, signature: Signature) -> Mapping[str, Node]:
@@ -308,7 +308,7 @@ def _is_ref(node: Node) -> bool:
 
 def _argument(node: Node, parameter: Parameter, own: Mapping[str, Check]) -> Any:
     if parameter.kind is None:
-        return read_check(node, own)
+        return _read_check(node, own)
     node.refuse_bare_commas(parameter.kind)
     value = node.read(parameter.kind)
     if isinstance(node.content, list):
@@ -320,26 +320,26 @@ def _or_ref(node: Node, value: Any) -> Any:
     if not _is_ref(node):
         return value
     key = node.entries("a ref")["ref"].read(str)
-    with node.place.blamed():
+    with node.place.in_errors():
         return Ref(key)
 
 
 def _checks(node: Node, own: Mapping[str, Check]) -> list[Check]:
     if not isinstance(node.content, list):
         node.place.fail(f"expected a list of checks, not {node.shown()}")
-    return [read_check(item, own) for item in node.content]
+    return [_read_check(item, own) for item in node.content]
 
 
 _NAMES = (*BARE_ACTIONS, "fallback")
 
 
-def read_gate_options(top: Mapping[str, Node], rubric: Rubric) -> dict[str, Any]:
+def _gate_options(top: Mapping[str, Node], rubric: Rubric) -> dict[str, Any]:
     """The keyword arguments of `Gate` that the file states."""
     options = _schema.read_keys(top, _schema.GATE)
     if "gate_name" in options:
         options["name"] = options.pop("gate_name")
     if "audit" in options:
-        with top["audit"].place.blamed():
+        with top["audit"].place.in_errors():
             require_fraction("audit", options["audit"])
     if "policy" in top:
         options["policy"] = _policy(top["policy"])
@@ -358,7 +358,7 @@ def _policy(node: Node) -> dict[float, Action]:
             written = entry.data()
             example = written if is_number(written) else 0.8
             entry.place.fail(f"the score comes before its action; write `{example}: {key}`")
-        with entry.place.blamed():
+        with entry.place.in_errors():
             floor = require_fraction("a floor", scalar(key))
         if floor in policy:
             entry.place.fail(f"the floor {floor:g} is repeated; keep one")
@@ -372,7 +372,7 @@ def _on_fail(node: Node, rubric: Rubric) -> dict[str, Action]:
     on_fail = {}
     for name, entry in node.entries("criteria with actions, such as `private: escalate`").items():
         on_fail[name] = _action(entry)
-        with entry.place.blamed():
+        with entry.place.in_errors():
             Router(rubric, {0: Reject()}, {name: on_fail[name]}, Reject())
     return on_fail
 
@@ -391,14 +391,14 @@ def _action(node: Node) -> Action:
         if argument.is_blank:
             return _bare_action(argument, name)
         return Fallback(argument.read(Any))
-    if argument.says_nothing:
+    if argument.is_empty:
         return BARE_ACTIONS[name]
     if name != "escalate":
         argument.place.fail(f"{name} takes no value; write just `{name}`")
     settings = argument.entries("settings, as in {escalate: {timeout: 30}}")
     require_known(settings, _schema.ESCALATE)
     options = _schema.read_keys(settings, _schema.ESCALATE)
-    with argument.place.blamed():
+    with argument.place.in_errors():
         return Escalate(**options)
 
 
@@ -415,5 +415,5 @@ def _retry(node: Node, entries: Mapping[str, Node]) -> Retry:
     retries, options = entries["retry"].read(int), _schema.read_keys(entries, _schema.RETRY)
     if "then" in entries:
         options["then"] = _action(entries["then"])
-    with node.place.blamed():
+    with node.place.in_errors():
         return Retry(retries, **options)

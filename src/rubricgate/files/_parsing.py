@@ -38,8 +38,8 @@ class Place(NamedTuple):
         raise RubricError(f"{self}: {problem}") from None
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Give this place to the errors of the constructors that are called inside."""
+    def in_errors(self) -> Iterator[None]:
+        """Put this place before the message of any `RubricError` that is raised inside."""
         try:
             yield
         except RubricError as error:
@@ -59,7 +59,7 @@ class Node:
         return self.content == "" and not self.quoted
 
     @property
-    def says_nothing(self) -> bool:
+    def is_empty(self) -> bool:
         return self.content == {} or (isinstance(self.content, str) and self.data() is None)
 
     def data(self, *, as_text: bool = False) -> Any:
@@ -256,7 +256,7 @@ class _Tree:
             if event.anchor not in self._anchors:
                 place.fail(f"*{event.anchor} names no finished &anchor; if it is text, quote it")
             anchor = self._anchors[event.anchor]
-            self._spend(place, anchor.size, depth + anchor.height)
+            self._count_against_limits(place, anchor.size, depth + anchor.height)
             return replace(anchor.node, place=place)
         size, deepest, self._deepest = self._size, self._deepest, 0
         node = self._written(event, place, depth)
@@ -269,9 +269,9 @@ class _Tree:
         if event.tag not in (None, "tag:yaml.org,2002:str"):
             place.fail(f"the tag {event.tag!r} is not allowed; if it is text, quote it")
         if isinstance(event, events.ScalarEvent):
-            self._spend(place, len(event.value) or 1, depth - 1)
+            self._count_against_limits(place, len(event.value) or 1, depth - 1)
             return Node(_joined(event.value, place), place, bool(event.style or event.tag))
-        self._spend(place, 1, depth)
+        self._count_against_limits(place, 1, depth)
         if isinstance(event, events.MappingStartEvent):
             return Node(self._mapping(place.keys, depth + 1), place)
         items = (self._node(e, self._place(e, place.keys), depth + 1) for e in self._children())
@@ -301,7 +301,7 @@ class _Tree:
             merges |= key.content == _MERGE and not key.quoted
         return _merged(entries) if merges else entries
 
-    def _spend(self, place: Place, size: int, depth: int) -> None:
+    def _count_against_limits(self, place: Place, size: int, depth: int) -> None:
         self._size += size
         self._deepest = max(self._deepest, depth)
         max_bytes, max_depth = self._limits

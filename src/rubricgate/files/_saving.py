@@ -24,7 +24,7 @@ from ..checks import Ref
 from ..checks._catalogue import BuiltIn
 from ..judge import Judge
 from . import _schema
-from ._loading import HANDED_IN, build
+from ._loading import CUSTOM_CHECKS, build
 from ._parsing import Limits, needs_quotes, parse
 from ._schema import signature_of
 
@@ -50,8 +50,8 @@ def save_rubric(
     if not isinstance(rubric, Rubric):
         raise TypeError(f"save_rubric takes a Rubric or a Gate first, not {type(rubric).__name__}")
     path = Path(path)
-    own = {**HANDED_IN.get(rubric, {}), **(checks or {})}
-    stated = state_rubric(rubric, path.parent, own) | (state_gate(gate) if gate else {})
+    own = {**CUSTOM_CHECKS.get(rubric, {}), **(checks or {})}
+    stated = _rubric_data(rubric, path.parent, own) | (_gate_data(gate) if gate else {})
     source = _json(stated) if path.suffix.lower() == ".json" else _yaml(stated)
     _require_same(source, path, rubric, gate, own)
     _replace(path.resolve(), source)
@@ -88,7 +88,7 @@ def _require_same(
     source: bytes, path: Path, rubric: Rubric, gate: Gate | None, own: Mapping[str, Check]
 ) -> None:
     root = parse(source, f"{path} (not saved)", Limits(len(source), 200))
-    judge = None if is_nameable(rubric.judge) else rubric.judge
+    judge = None if _is_named_judge(rubric.judge) else rubric.judge
     loaded, options = build(root, path.parent, own, judge)
     routing = (options.get("policy"), options.get("on_fail", {}), options.get("on_error", Reject()))
     if loaded.fingerprint != rubric.fingerprint or (
@@ -119,7 +119,7 @@ def save_reweighted(
     With `source`, the file that `old` came from, the result is a copy of that file, so that its
     comments and its gate's settings stay.
     """
-    checks = HANDED_IN.get(old, {})
+    checks = CUSTOM_CHECKS.get(old, {})
     if source is None:
         save_rubric(new, path, checks=checks)
         return
@@ -156,7 +156,7 @@ def _reweighted(document: Any, rubric: Rubric) -> MutableMapping[str, Any]:
     return result
 
 
-def state_rubric(rubric: Rubric, folder: Path, own: Mapping[str, Check]) -> dict[str, Any]:
+def _rubric_data(rubric: Rubric, folder: Path, own: Mapping[str, Check]) -> dict[str, Any]:
     stated = {"name": rubric.name, "version": rubric.version}
     stated |= _changed(rubric, Rubric, _schema.RUBRIC)
     if rubric.calibration_set is not None:
@@ -164,13 +164,13 @@ def state_rubric(rubric: Rubric, folder: Path, own: Mapping[str, Check]) -> dict
     scales = [c.check for c in rubric.criteria if isinstance(c.check, Anchored)]
     if len(ends := {f"{scale.lowest}-{scale.highest}" for scale in scales}) == 1:
         stated["scale"] = ends.pop()
-    if is_nameable(rubric.judge):
+    if _is_named_judge(rubric.judge):
         judge = _changed(rubric.judge, Judge, _schema.JUDGE)
         stated["judge"] = _plain(judge if len(judge) > 1 else judge["model"], "the judge")
     return stated | {"criteria": {c.name: _criterion(c, own) for c in rubric.criteria}}
 
 
-def state_gate(gate: Gate) -> dict[str, Any]:
+def _gate_data(gate: Gate) -> dict[str, Any]:
     stated: dict[str, Any] = {
         "policy": {floor: _action(action) for floor, action in gate.policy.items()}
     }
@@ -184,7 +184,7 @@ def state_gate(gate: Gate) -> dict[str, Any]:
     return stated | {name: _plain(value, name) for name, value in options.items()}
 
 
-def is_nameable(judge: object) -> bool:
+def _is_named_judge(judge: object) -> bool:
     if not isinstance(judge, Judge):
         return False
     models = judge.model if isinstance(judge.model, list | tuple) else [judge.model]

@@ -42,7 +42,7 @@ JUDGE = {
     ),
     "samples": Key(int, "How many times each model is asked. The median counts."),
     "timeout": Key(float, "Seconds for the whole verdict, retries included."),
-    "retries": Key(int, "Further tries after a passing fault or an unreadable answer."),
+    "retries": Key(int, "Further tries after a temporary fault or an unreadable answer."),
     "concurrency": Key(int, "The most requests in flight in one process. Others queue."),
 }
 GATE = {
@@ -111,7 +111,7 @@ def signature_of(name: str) -> Signature:
     hints = get_type_hints(factory)
     declared = list(inspect.signature(factory).parameters.values())
     parameters = {p.name: _parameter(p, hints[p.name]) for p in declared}
-    # `{length: 80}` reads as a most, and would be taken as a least.
+    # `{length: 80}` looks like a maximum, but the first argument is `min`.
     alone = [p for p in declared[:1] if p.kind is not p.KEYWORD_ONLY and p.name != "min"]
     return Signature(parameters, parameters[alone[0].name] if alone else None)
 

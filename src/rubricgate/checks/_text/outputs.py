@@ -269,7 +269,7 @@ def source_data(values: list[Any]) -> list[Any]:
     """
     if not all(isinstance(value, str) for value in values):
         values = shared({"": values}, [""])[""]
-    return [_said(value, 0, is_wrapped=False) for value in values]
+    return [_content(value, 0, is_wrapped=False) for value in values]
 
 
 def source_values(values: list[Any]) -> list[str | float]:
@@ -292,33 +292,33 @@ def source_texts(values: list[Any]) -> list[str]:
     return [str(value) for value in source_values(values)]
 
 
-def _said(value: Any, depth: int, *, is_wrapped: bool) -> Any:
+def _content(value: Any, depth: int, *, is_wrapped: bool) -> Any:
     if depth > _DEEPEST:
         return value
     if isinstance(value, str):
         if (data := parsed_json(value)) is None:
             return unescaped(value)
-        return _said(data, depth + 1, is_wrapped=is_wrapped)
+        return _content(data, depth + 1, is_wrapped=is_wrapped)
     if isinstance(value, list):
-        return [_said(item, depth + 1, is_wrapped=is_wrapped) for item in value]
+        return [_content(item, depth + 1, is_wrapped=is_wrapped) for item in value]
     if not isinstance(value, dict):
         return value
     if value.get("type") == "text" and "text" in value:
-        return _said(value["text"], depth + 1, is_wrapped=True)
+        return _content(value["text"], depth + 1, is_wrapped=True)
     if value.get("type") in _MEDIA and not value.keys().isdisjoint(
         ("base64", "source", "image_url")
     ):
         return None
     if _is_wrapper(value, is_wrapped):
         kept = [
-            _said(part, depth + 1, is_wrapped=True)
+            _content(part, depth + 1, is_wrapped=True)
             if key in _BODIES
-            else {key: _said(part, depth + 1, is_wrapped=False)}
+            else {key: _content(part, depth + 1, is_wrapped=False)}
             for key, part in value.items()
             if key not in _WRAPPER_DETAILS and not key.endswith("_metadata")
         ]
         return kept[0] if len(kept) == 1 else kept
-    return {key: _said(part, depth + 1, is_wrapped=is_wrapped) for key, part in value.items()}
+    return {key: _content(part, depth + 1, is_wrapped=is_wrapped) for key, part in value.items()}
 
 
 def _is_wrapper(value: dict[str, Any], is_wrapped: bool) -> bool:

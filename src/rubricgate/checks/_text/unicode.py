@@ -25,7 +25,7 @@ _LOOK_ALIKES = {
     "٬": ",",
     "٫": ".",
     "٪": "%",
-    "，": "，",  # It parts numbers, where an ASCII comma would join them.
+    "，": "，",  # It separates numbers, where an ASCII comma would join them.
 }
 _VARIANT_FORMS = ("<wide>", "<narrow>", "<font>", "<small>")
 _MOST_CACHED = 50_000

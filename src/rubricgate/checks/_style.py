@@ -1,4 +1,4 @@
-"""Checks for the ways a model's answer goes wrong whatever the subject."""
+"""Checks for faults of style: preambles, placeholders, repetition and a cut-off ending."""
 
 import operator
 import re
@@ -29,34 +29,31 @@ from ._text import (
 @factory
 def no_ai_preamble() -> Check:
     """No "As an AI language model", and no opener such as "Sure! Here is". English only."""
-    return _forbidding(
-        preamble_in, FOLDED, "has a preamble or speaks of being an AI", "give the answer alone"
+    return _check_without(
+        _preamble_in, FOLDED, "has a preamble or speaks of being an AI", "give the answer alone"
     )
 
 
 @factory
 def no_placeholders() -> Check:
     """Nothing is left to fill in, such as [Your Name], {{date}} or TODO."""
-    return _forbidding(placeholders_in, PLAIN, "has a placeholder", "fill it in or leave it out")
+    return _check_without(
+        _placeholders_in, PLAIN, "has a placeholder", "fill it in or leave it out"
+    )
 
 
 @factory
 def no_repetition(*, max: int = 2) -> Check:
-    """No sentence occurs more than `max` times, and no phrase goes round in a loop.
-
-    Args:
-        max: How often a sentence may occur.
-
-    Raises:
-        RubricError: An argument is not valid.
-    """
+    """No sentence occurs more than `max` times, and no phrase repeats in a loop."""
     most = as_count("max", max, least=1)
-    return _forbidding(
-        lambda text: repetition_in(text, most), LOWER, "repeats itself", "say each thing once"
+    return _check_without(
+        lambda text: _repetition_in(text, most), LOWER, "repeats itself", "say each thing once"
     )
 
 
-def _forbidding(find: Callable[[str], list[Place]], form: Form, fault: str, remedy: str) -> Check:
+def _check_without(
+    find: Callable[[str], list[Place]], form: Form, fault: str, remedy: str
+) -> Check:
     """A check that `find` finds nothing outside code. It is given the text in this form."""
 
     def check(output: object, context: object) -> bool | Outcome:
@@ -80,9 +77,6 @@ def not_truncated() -> Check:
     """The model did not stop at its token limit: `finish_reason` is not `length`.
 
     A reply that has no finish reason, such as a plain string, passes.
-
-    Returns:
-        The check.
     """
     truncated = Outcome(False, "the answer was cut off at the token limit; give a shorter one")
 
@@ -116,8 +110,8 @@ _PREAMBLE = lazy(
 )
 
 
-def preamble_in(text: str) -> list[Place]:
-    """Where the first is, in a text in the folded form."""
+def _preamble_in(text: str) -> list[Place]:
+    """The first preamble or self-reference, in a text in the folded form."""
     if (found := _PREAMBLE.match(text) or _SELF_REFERENCE.search(text)) is None:
         return []
     start = found.end() - len(found[0].lstrip(" \n.,"))
@@ -168,7 +162,7 @@ _SHOUTED_AFTER = lazy(r" [A-ZÁÉÍÓÚÑ]{2,}\b| A \d")
 _SHOUTED_BEFORE = lazy(r"(?:¡|¿|\b[A-ZÁÉÍÓÚÑ]{2,} )\Z")
 
 
-def placeholders_in(text: str) -> list[Place]:
+def _placeholders_in(text: str) -> list[Place]:
     """Where the placeholders are, in a text in the plain form."""
     if text.isascii() and not _may_hold_one(text):
         return []
@@ -208,7 +202,7 @@ _SHORT_PHRASE = 16
 _LONG_PHRASES_TRIED = 8
 
 
-def repetition_in(text: str, most: int) -> list[Place]:
+def _repetition_in(text: str, most: int) -> list[Place]:
     """The first sentence or phrase that occurs over `most` times, in lower-case text."""
     if _LONG_WORD.search(text) and (stuck := _STUCK_KEY.search(text)):
         return [stuck.span()]
