@@ -21,6 +21,7 @@ _LARGEST_COUNT = 20
 _MOST_OPERANDS = 16
 _MOST_RELATED = 8
 _MOST_FIGURES = 200
+_MOST_FAILURES = 25  # Each is slow to rule out, and the text has failed by then.
 _DEEPEST = 20
 
 _NAME_FIELDS = ("name", "title", "product", "merchant", "description", "type")
@@ -159,12 +160,15 @@ class Arithmetic:
         known = [f for f in self._figures if f.start not in starts and _value(f)]
         worked_out: set[Decimal] = set()
         for _ in range(2):  # A total may come before its parts.
+            failures = 0
             for figure in [f for f in missing if _value(f)][:_MOST_FIGURES]:
                 place = bisect_left(known, figure.start, key=lambda each: each.start)
                 if _value(figure) in worked_out or self._follows(figure, known, place):
                     known.insert(place, figure)
                     worked_out.add(_value(figure))
                     starts.remove(figure.start)
+                elif (failures := failures + 1) == _MOST_FAILURES:
+                    break
             before, missing = missing, [f for f in missing if f.start in starts]
             if len(before) == len(missing):
                 break
