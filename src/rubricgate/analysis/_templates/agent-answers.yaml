@@ -4,6 +4,7 @@ version: 1
 
 # The weights sum to 1. A required criterion vetoes an answer, whatever its score.
 criteria:
+  # For a typed answer, name its text here, as in `field: reply`. The other checks read all of it.
   present: {weight: 0, required: true, check: not_blank}
   no_secrets: {weight: 0, required: true, check: no_secrets}
 
