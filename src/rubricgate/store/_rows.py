@@ -167,7 +167,7 @@ class Ending(NamedTuple):
     delivered: int
     meanwhile: int
     meanwhile_value: str | None
-    gave_up_at: int | None
+    is_reviewed: bool
 
     @property
     def size(self) -> int:
@@ -300,7 +300,7 @@ class RowBuilder:
             int(decision.delivered),
             int(is_meanwhile),
             value,
-            None if is_reviewed else now(),
+            is_reviewed,
         )
 
 

@@ -7,14 +7,14 @@ goes ahead of the buffer, and all that arrive during one commit share the next.
 
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Text, bindparam, delete, exists, or_, select, update
+from sqlalchemy import Connection, Text, bindparam, delete, literal, or_, select, update
 
 from .._base import finish_before_exit
 from .._gating import warn
@@ -216,7 +216,8 @@ class Writer:
 
     def _write_batch(self) -> None:
         with self._lock:
-            waiting, start = self._records[:_BATCH], self._settled
+            most = _GROUP if self._commits else _BATCH  # Callers are waiting behind this batch.
+            waiting, start = self._records[:most], self._settled
         batch, characters = [], 0
         for record in waiting:
             batch.append(record)
@@ -467,31 +468,33 @@ def _indexed(entry: Entry) -> IndexedCall:
     return IndexedCall(entry.id, entry.at, entry.policy.gate, entry.tags, words)
 
 
-_IS_UNENDED = (decisions.c.id == bindparam("of_id"), decisions.c.delivered.is_(None))
-_ENDED = ("action", "reason", "interrupted", "delivered", "meanwhile")
-
-
 def _write_endings(connection: Connection, endings: list[Ending]) -> None:
     """Only a call's first ending is kept, so that a repeat does not rewrite it."""
-    if not endings:
-        return
-    rows = [
-        {f"of_{name}": value for name, value in ending._asdict().items()}
-        for ending in sorted(endings, key=lambda ending: ending.id)
-    ]
-    ticket = update(tickets).where(tickets.c.id == bindparam("of_id"))
+    firsts = {ending.id: ending for ending in reversed(endings)}
+    for ids in in_chunks(sorted(firsts)):
+        # In the order of ids, so that two writers of the same keys cannot deadlock.
+        in_order = select(tickets.c.id).where(tickets.c.id.in_(ids)).order_by(tickets.c.id)
+        connection.execute(in_order.with_for_update()).close()
+        # Calls that ended alike share a statement, since each one must update the summaries.
+        alike = defaultdict(list)
+        for id in ids:
+            alike[firsts[id]._replace(id="")].append(id)
+        for ending, same_ids in alike.items():
+            _end_calls(connection, same_ids, ending)
+
+
+def _end_calls(connection: Connection, ids: list[str], ending: Ending) -> None:
+    is_unended = (decisions.c.id.in_(ids), decisions.c.delivered.is_(None))
     # Once the call has ended, a wait is that of a repeat, and is left to run out.
-    first = ticket.where(exists().where(*_IS_UNENDED))
-    is_waiting = tickets.c.waits_until.is_not(None)
-    connection.execute(
-        first.where(is_waiting).values(waits_until=None, gave_up_at=bindparam("of_gave_up_at")),
-        rows,
-    )
-    if substituted := [row for row in rows if row["of_meanwhile_value"] is not None]:
-        value = bindparam("of_meanwhile_value", type_=Text)
-        connection.execute(first.values(meanwhile=value), substituted)
-    ended = {name: bindparam(f"of_{name}", type_=decisions.c[name].type) for name in _ENDED}
-    connection.execute(update(decisions).where(*_IS_UNENDED).values(ended), rows)
+    first = update(tickets).where(tickets.c.id.in_(select(decisions.c.id).where(*is_unended)))
+    waited = first.where(tickets.c.waits_until.is_not(None))
+    gave_up_at = None if ending.is_reviewed else now()
+    connection.execute(waited.values(waits_until=None, gave_up_at=gave_up_at))
+    if ending.meanwhile_value is not None:
+        connection.execute(first.values(meanwhile=literal(ending.meanwhile_value, Text)))
+    names = ("action", "reason", "interrupted", "delivered", "meanwhile")
+    ended = {name: getattr(ending, name) for name in names}
+    connection.execute(update(decisions).where(*is_unended).values(ended))
 
 
 def _write_collections(connection: Connection, collections: list[Collection]) -> None:
