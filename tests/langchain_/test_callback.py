@@ -269,7 +269,7 @@ def test_it_refuses_a_graph_that_would_save_the_draft(run, is_agent):
     saver, config = InMemorySaver(), {"callbacks": [GateCallback(gate_with(Reject()))], **THREAD}
     agent = create_agent(scripted(BAD), checkpointer=saver)
 
-    with pytest.raises(RubricError, match="saves its answer"):
+    with pytest.raises(RubricError, match="saves the answer"):
         run(agent if is_agent else graph.add_edge(START, "n").compile(saver), QUESTION, config)
     assert BAD not in repr(list(saver.list(None)))
 

@@ -51,6 +51,19 @@ def test_a_summary_within_a_turn_loses_neither_the_prompt_nor_the_results(run):
     assert context["sources"] == [f"{order} left on Monday" for order in orders]
 
 
+def test_a_tool_gate_sees_a_clients_history_that_is_summarised_at_once(run):
+    ran, once = [], checks.tool_call_count("refund", max=1, scope="conversation")
+    gate = Gate(Rubric([Criterion("once", 1, once)]), {1: Accept()}, stage="tool_call")
+    model = scripted(calls("refund", amount=5), GOOD, calls("refund", amount=6), GOOD)
+    middleware = [summarising(), GateMiddleware(gate)]
+    agent = create_agent(model, [refund_tool(ran)], middleware=middleware)
+
+    history = run(agent, QUESTION)["messages"]
+    state = run(agent, {"messages": [*history, ("user", "Once more.")]})
+
+    assert ("So far." in state["messages"][0].text, ran) == (True, [5])
+
+
 def test_summaries_between_turns_lose_nothing_in_another_process(run):
     seen, saver, orders = [], InMemorySaver(), ["A1", "A2", "A3", "A4"]
 

@@ -13,8 +13,9 @@ from langchain.agents.middleware import (
     after_agent,
     after_model,
 )
+from langchain_core.chat_history import InMemoryChatMessageHistory
 from langchain_core.messages import AIMessage
-from langchain_core.runnables import RunnableLambda
+from langchain_core.runnables import RunnableLambda, RunnableParallel, RunnableWithMessageHistory
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.errors import GraphInterrupt
@@ -51,7 +52,13 @@ def test_with_retry_repeats_a_providers_error_and_never_a_ruling(run):
 
 
 @pytest.mark.parametrize(
-    "configure", [lambda m: m, lambda m: m.bind(stop=["x"]), lambda m: m.with_config(tags=["a"])]
+    "configure",
+    [
+        lambda m: m,
+        lambda m: m.bind(stop=["x"]).with_config(tags=["a"]),
+        lambda m: m.with_types(input_type=str),
+        lambda m: m.with_listeners(on_end=lambda run: None),
+    ],
 )
 @pytest.mark.parametrize("first", [BAD, ConnectionError()], ids=["rejected", "down"])
 def test_with_fallbacks_gives_no_answer_that_nothing_scored(run, configure, first):
@@ -105,6 +112,41 @@ def test_middleware_listed_first_does_not_take_a_ruling_for_an_error(run, layer,
     assert run(agent, QUESTION, THREAD)["messages"][-1].text == GOOD
 
 
+@pytest.mark.parametrize(
+    "layer", [ModelRetryMiddleware(initial_delay=0), ModelFallbackMiddleware(scripted(GOOD))]
+)
+@pytest.mark.parametrize("is_callback", [False, True])
+def test_nor_does_it_when_the_gate_is_on_the_agents_model(run, layer, is_callback):
+    gate = gate_with(Reject())
+    model = scripted(BAD, GOOD, callbacks=[GateCallback(gate)] if is_callback else None)
+
+    with pytest.raises(Rejected):
+        run(agent_of(model if is_callback else GatedRunnable(model, gate), layer), QUESTION)
+
+
+def test_with_retry_takes_a_function_of_the_error():
+    gated = GatedRunnable(scripted(BAD, GOOD), gate_with(Reject()))
+
+    with pytest.raises(Rejected):
+        gated.with_retry(retry_if_exception_type=lambda error: True).invoke(PROMPT)
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+@pytest.mark.parametrize("is_callback", [False, True])
+def test_a_message_history_inside_the_gate_is_refused(run, is_callback):
+    history, gate = InMemoryChatMessageHistory(), gate_with(Reject())
+    chat = RunnableWithMessageHistory(scripted(BAD), lambda session_id: history)
+    config = {"configurable": {"session_id": "1"}}
+    if is_callback:
+        config["callbacks"] = [GateCallback(gate)]
+    else:
+        chat = GatedRunnable(RunnableParallel(answer=chat), gate)
+
+    with pytest.raises(RubricError, match=r"before .* score"):
+        run(chat, PROMPT, config)
+    assert history.messages == []
+
+
 def test_what_model_retry_writes_for_a_providers_error_is_scored(run):
     layer, model = ModelRetryMiddleware(max_retries=0), scripted(ConnectionError(BAD))
 
@@ -128,6 +170,14 @@ def test_what_a_hook_writes_over_the_answer_is_scored(run, hook, written, answer
     state = run(agent_of(scripted(GOOD), gate, rewriting(written, hook)), QUESTION)
 
     assert texts(state["messages"]) == [PROMPT, answer]
+
+
+def test_a_hook_that_runs_after_the_gate_may_look_but_not_rewrite(run):
+    gate, looks = GateMiddleware(gate_with(Fallback(SORRY))), after_agent(lambda state, _: None)
+
+    assert run(agent_of(scripted(BAD), looks, gate), QUESTION)["messages"][-1].text == SORRY
+    with pytest.raises(RubricError, match="list that middleware after the gate"):
+        run(agent_of(scripted(GOOD), rewriting(BAD, after_agent), gate), QUESTION)
 
 
 def test_a_rejected_rewrite_raises_and_leaves_the_thread(run):

@@ -299,7 +299,7 @@ def test_a_run_that_ends_outside_the_gate_is_recorded_by_the_next_one(run, stage
     agent = agent_of([refund_tool([])], GateMiddleware(gate), script=script)
 
     with capture() as decisions, pytest.raises(GraphRecursionError):
-        run(agent, QUESTION, {"recursion_limit": 2})
+        run(agent, QUESTION, {"recursion_limit": 3 if stage == "tool_call" else 2})
     gc.collect()
     run(agent, QUESTION)
 

@@ -12,6 +12,7 @@ from typing import Annotated, Any, NotRequired
 from langchain.agents.middleware import AgentState
 from langchain.agents.middleware.types import PrivateStateAttr
 from langchain_core.messages import BaseMessage, ToolMessage
+from langgraph.channels import UntrackedValue
 
 from rubricgate.integrations.kit import AgentGates, GatedRun, GateHook, Verdict, to_plain
 
@@ -34,6 +35,19 @@ Handler = Callable[[Any], Any]
 _CHECKPOINTS_TO_SEARCH = 20
 
 
+class EndOfGraph(UntrackedValue[None]):
+    """A state channel with no value. Only a channel is told that the graph's last node has run."""
+
+    def __init__(self, typ: Any, guard: bool = True) -> None:
+        super().__init__(typ, guard)
+        self.checks: dict[GateHook, Callable[[], None]] = {}
+
+    def finish(self) -> bool:
+        while self.checks:
+            self.checks.popitem()[1]()
+        return False
+
+
 class GateState(AgentState[Any]):
     """What the gates keep in a thread. A caller can neither pass these keys in nor get them back.
 
@@ -42,11 +56,13 @@ class GateState(AgentState[Any]):
         rubricgate_summarized: The id of the history's `summary`, and the `messages` it replaced.
         rubricgate_results: By a reply's id, the results of its calls that had run when a new
             prompt ended a pause. LangGraph drops them from the history.
+        rubricgate_end: Never set; see `EndOfGraph`.
     """
 
     rubricgate_inputs: NotRequired[Annotated[list[str], PrivateStateAttr]]
     rubricgate_summarized: NotRequired[Annotated[dict[str, Any], PrivateStateAttr]]
     rubricgate_results: NotRequired[Annotated[dict[str, list[Any]], PrivateStateAttr]]
+    rubricgate_end: NotRequired[Annotated[None, EndOfGraph, PrivateStateAttr]]
 
 
 class RunEnded(Exception):

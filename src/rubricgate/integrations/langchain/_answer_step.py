@@ -12,7 +12,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig, ensure_config
 
-from rubricgate import RubricError, Usage
+from rubricgate import NotAccepted, RubricError, Usage
 from rubricgate.integrations.kit import (
     AgentGates,
     Correction,
@@ -30,6 +30,7 @@ from rubricgate.integrations.kit import (
 
 from ._messages import as_documents_key, documents_in, messages_in, public, turn_start
 from ._private_api import (
+    LOADS_HISTORY,
     current_checkpointer,
     inherited,
     is_graph_step,
@@ -98,10 +99,25 @@ class Evidence:
         gates.keys = lambda: {k: v for k, v in self.keys().items() if k != "instructions"}
         return gates
 
-    def is_checkpointed(self, run: Mapping[str, Any]) -> bool:
-        """Whether a run that is starting is in a graph inside this one, which saves its state."""
+    def is_saved(self, run: Mapping[str, Any]) -> bool:
+        """Whether a run that is starting shows that this one's answer is saved before it ends."""
+        if run.get("name") == LOADS_HISTORY:
+            return True
         namespace = (run.get("metadata") or {}).get("langgraph_checkpoint_ns")
         return namespace in self.graph_steps and current_checkpointer() is not None
+
+
+def deliverable(verdict: Verdict) -> Any:
+    """`verdict.unwrap()`. In a graph's node, retry policies and middleware let its error pass."""
+    try:
+        return verdict.unwrap()
+    except NotAccepted as error:
+        # A tool's error is the tool's own to handle.
+        if ensure_config()["metadata"].get("langgraph_node") in (None, "tools"):
+            raise
+        from ._pause import past_retry_layers  # It needs LangGraph, which is running.
+
+        raise past_retry_layers(error) from None
 
 
 def start_gates(hook: GateHook, evidence: Evidence, ids: Mapping[str, Any]) -> AgentGates:

@@ -31,7 +31,7 @@ from rubricgate.integrations.kit import (
 from ._agent_run import AgentRun, GateState, Handler, find_run
 from ._input import gate_input, send_input
 from ._messages import is_gate_notice, with_every_call_answered, with_results
-from ._output import DirectToolCall, ModelCall, RewrittenAnswer
+from ._output import DirectToolCall, ModelCall, RewrittenAnswer, refuse_later_rewrites
 from ._pause import UnsafeSetup, is_pause, past_retry_layers, require_checkpointer
 from ._private_api import inherited, with_handler
 from ._tools import RefuseHostedTools, gate_call, gate_result, withdraw_abandoned_calls
@@ -84,10 +84,11 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
             taken = set(_selector_numbers.values())
             _selector_numbers[gate] = next(number for number in count() if number not in taken)
         # The agent gains a node for each hook of the class, so a gate has only those that it needs.
+        acts = not (isinstance(gate, Gate) and gate.shadow)
         kind: type = type(self)
-        if self._hook.stage == "input":
-            self.__class__ = _with_hooks(kind, _InputHooks)
-        elif not (isinstance(gate, Gate) and gate.shadow):
+        if self._hook.stage == "input" or (acts and self._hook.stage == "tool_call"):
+            self.__class__ = _with_hooks(kind, _StartAndEndHooks)
+        elif acts:
             self.__class__ = _with_hooks(kind, _EndHooks)
 
     @property
@@ -236,6 +237,7 @@ class _EndHooks(GateMiddleware):
 
     async def _end(self, state: Any, runtime: Any, *, sync: bool) -> dict[str, Any] | None:
         run = await self._join(state, runtime, sync=sync)
+        # A node that raises changes no state, so an earlier one has removed what was refused.
         if run.ending is not None and run.ending[0] is self._hook:
             run.ending[1].unwrap()
         if run.ending is not None or not run.gates.run_of(self._hook).is_enforcing:
@@ -249,32 +251,25 @@ class _EndHooks(GateMiddleware):
             return {"jump_to": "model"}
         if self._hook.stage != "output":
             return None
+        refuse_later_rewrites(run, self._hook, state)
         return await RewrittenAnswer(run, self._hook, state).gated()
 
 
-class _InputHooks(GateMiddleware):
-    """A node that raises changes no state, so one removes a refused input and another raises."""
+class _StartAndEndHooks(_EndHooks):
+    """Scores the input, and sees the whole history before middleware can summarise it."""
 
     @hook_config(can_jump_to=["end"])
     def before_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return run_sync(self._gate_input(state, runtime, sync=True))
+        return run_sync(self._start(state, runtime, sync=True))
 
     @hook_config(can_jump_to=["end"])
     async def abefore_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return await self._gate_input(state, runtime, sync=False)
+        return await self._start(state, runtime, sync=False)
 
-    def after_agent(self, state: Any, runtime: Any) -> None:
-        run_sync(self._end(state, runtime, sync=True))
-
-    async def aafter_agent(self, state: Any, runtime: Any) -> None:
-        await self._end(state, runtime, sync=False)
-
-    async def _end(self, state: Any, runtime: Any, *, sync: bool) -> None:
-        run = await find_run(state, runtime, sync=sync)
-        if run.ending is not None and run.ending[0] is self._hook:
-            run.ending[1].unwrap()
-
-    async def _gate_input(self, state: Any, runtime: Any, *, sync: bool) -> dict[str, Any] | None:
+    async def _start(self, state: Any, runtime: Any, *, sync: bool) -> dict[str, Any] | None:
+        if self._hook.stage != "input":
+            await find_run(state, runtime, sync=sync)
+            return None
         run = await self._join(state, runtime, sync=sync)
         run.ending = None  # A subgraph that keeps its own history can be called again.
         return await gate_input(run, self._hook, self.name, state)

@@ -23,7 +23,7 @@ from rubricgate.integrations.kit import (
     answer_in,
 )
 
-from ._answer_step import AnswerStep, Evidence, Recorder, arguments_of, start_gates
+from ._answer_step import AnswerStep, Evidence, Recorder, arguments_of, deliverable, start_gates
 from ._messages import includes_raw, is_agent_state
 from ._private_api import (
     enclosing_run_id,
@@ -168,7 +168,7 @@ class GateCallback(Recorder):
         started = self._root(input, run) if parent is None else parent._replace(is_root=False)
         if parent is None and (is_streamed() or is_inside_a_stream()):
             self._refuse_stream(started.gated)
-        if started.evidence.is_checkpointed(run):
+        if started.evidence.is_saved(run):
             self._refuse_checkpointer(started.gated)
         self._runs.add(run["run_id"], started)
         return started.evidence
@@ -214,7 +214,7 @@ class GateCallback(Recorder):
         if verdict.decision and review and review.action == "edit":
             reason = f"a callback cannot apply an edit; {_REMEDY}"
             raise Rejected(replace(verdict.decision, reason=reason))
-        verdict.unwrap()
+        deliverable(verdict)
 
     def _refuse_stream(self, gated: GatedRun) -> None:
         if gated.is_enforcing and _SCORING.get() is not self:
@@ -226,9 +226,9 @@ class GateCallback(Recorder):
     def _refuse_checkpointer(self, gated: GatedRun) -> None:
         if gated.is_enforcing and _SCORING.get() is not self:
             raise RubricError(
-                "a graph saves its answer to the thread before GateCallback can score it, and "
-                f"shows it to the next turn; {_REMEDY}. If the graph has no checkpointer, give it "
-                "no thread_id. To only watch, give the Gate shadow=True"
+                "a checkpointer or a message history saves the answer before GateCallback can "
+                f"score it, and shows it to the next turn; {_REMEDY}. If a graph has no "
+                "checkpointer, give it no thread_id. To only watch, give the Gate shadow=True"
             )
 
 

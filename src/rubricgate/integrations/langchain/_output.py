@@ -22,7 +22,7 @@ from rubricgate.integrations.kit import (
     to_plain,
 )
 
-from ._agent_run import AgentRun, Handler
+from ._agent_run import AgentRun, Handler, digest
 from ._answer_step import AnswerStep, Evidence
 from ._messages import (
     as_result,
@@ -31,11 +31,12 @@ from ._messages import (
     is_gate_notice,
     json_schema_of,
     messages_from_tool,
+    messages_in,
     without_reasoning,
     without_text,
 )
-from ._pause import Pausing
-from ._private_api import is_parse_failure, tool_hidden
+from ._pause import Pausing, UnsafeSetup
+from ._private_api import is_parse_failure, live_channels, tool_hidden
 
 
 class _AgentStep(AnswerStep):
@@ -225,6 +226,31 @@ class RewrittenAnswer(_AgentStep):
         if self._is_structured:
             return self._structured
         return "\n\n".join(message.text for message in self._messages)
+
+
+def refuse_later_rewrites(run: AgentRun, hook: GateHook, state: Mapping[str, Any]) -> None:
+    """`after_agent` hooks that are listed before the gate run after it, and may only look."""
+    channels = live_channels()
+    if "rubricgate_end" not in channels:  # A test calls the middleware directly.
+        return
+    seen = {digest(part) for part in _answer_parts(state)}
+
+    def check() -> None:
+        keys = channels.keys() & {"messages", "structured_response"}
+        final = {key: channels[key].get() for key in keys if channels[key].is_available()}
+        if not all(digest(part) in seen or run.is_delivered(part) for part in _answer_parts(final)):
+            raise UnsafeSetup(
+                "an after_agent hook changed the answer after the gate had scored it; list that "
+                "middleware after the gate, which then scores what it writes"
+            )
+
+    channels["rubricgate_end"].checks[hook] = check
+
+
+def _answer_parts(state: Mapping[str, Any]) -> list[Any]:
+    texts = [message.text for message in _last_answer(messages_in(state))]
+    structured = state.get("structured_response")
+    return texts if structured is None else [*texts, structured]
 
 
 def _last_answer(messages: Sequence[BaseMessage]) -> list[BaseMessage]:

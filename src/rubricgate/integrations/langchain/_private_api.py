@@ -24,9 +24,10 @@ from rubricgate.integrations.kit import run_sync
 PARENT_STREAM = "__pregel_stream"
 # Where LangGraph puts a run's checkpointer, its own or its parent's.
 CHECKPOINTER = "__pregel_checkpointer"
-
-# How a node starts a task.
-START_TASK = "__pregel_call"
+# How a node starts a task, and how it reads the graph's state.
+START_TASK, READ_STATE = "__pregel_call", "__pregel_read"
+# The name of the first step of a `RunnableWithMessageHistory`.
+LOADS_HISTORY = "load_history"
 
 _DISPATCHER = "langchain_core.callbacks.manager"
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
@@ -41,6 +42,12 @@ def feeds_a_stream(handler: BaseCallbackHandler) -> bool:
 def current_checkpointer() -> Any:
     """The checkpointer of the graph whose node is running, or `None`."""
     return ensure_config()["configurable"].get(CHECKPOINTER)
+
+
+def live_channels() -> Mapping[str, Any]:
+    """The state channels of the graph whose node is running. They stay current after it ends."""
+    arguments = getattr(ensure_config()["configurable"].get(READ_STATE), "args", ())
+    return next((each for each in arguments if isinstance(each, Mapping)), {})
 
 
 def is_graph_step(run: Mapping[str, Any]) -> bool:

@@ -40,7 +40,15 @@ from rubricgate.integrations.kit import (
     to_plain,
 )
 
-from ._answer_step import AnswerStep, Evidence, Recorder, arguments_of, is_forced, start_gates
+from ._answer_step import (
+    AnswerStep,
+    Evidence,
+    Recorder,
+    arguments_of,
+    deliverable,
+    is_forced,
+    start_gates,
+)
 from ._callback import GateCallback
 from ._messages import (
     as_schema,
@@ -55,7 +63,7 @@ from ._messages import (
     without_reasoning,
     without_text,
 )
-from ._private_api import inherited, is_parse_failure, with_handler
+from ._private_api import LOADS_HISTORY, inherited, is_parse_failure, with_handler
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
@@ -198,8 +206,19 @@ class GatedRunnable(Runnable[Input, Output]):
         self, config: RunnableConfig | None = None, **kwargs: Any
     ) -> Runnable[Input, Output]:
         """Bind a `config`, or its keys as `kwargs`, as for any runnable."""
-        merged: Any = {**(config or {}), **kwargs}
-        return _Configured(bound=self, config=merged, kwargs={})
+        return _rebound(super().with_config(config, **kwargs))
+
+    def with_types(self, **types: Any) -> Runnable[Input, Output]:
+        """Bind input and output `types`, as for any runnable."""
+        return _rebound(super().with_types(**types))
+
+    def with_listeners(self, **listeners: Any) -> Runnable[Input, Output]:
+        """Bind `listeners`, as for any runnable."""
+        return _rebound(super().with_listeners(**listeners))
+
+    def with_alisteners(self, **listeners: Any) -> Runnable[Input, Output]:
+        """Bind async `listeners`, as for any runnable."""
+        return _rebound(super().with_alisteners(**listeners))
 
     def with_retry(self, **kwargs: Any) -> Runnable[Input, Output]:
         """Retry the runnable's errors inside the gate, so that a ruling is never retried.
@@ -299,15 +318,19 @@ class GatedRunnable(Runnable[Input, Output]):
         return with_handler(config, GateCallback(gate, context=self._context))
 
 
-class _Configured(RunnableBinding[Any, Any]):
+class _Binding(RunnableBinding[Any, Any]):
     """A `GatedRunnable` with a config. LangChain's own binding would put fallbacks outside."""
 
     def with_fallbacks(self, fallbacks: Sequence[AnyRunnable], **kwargs: Any) -> Any:
         return self.model_copy(update={"bound": self.bound.with_fallbacks(fallbacks, **kwargs)})
 
 
-class _RefuseCheckpointer(BaseCallbackHandler):
-    """Stops a graph that has a checkpointer out of sight: within a chain, or from its parent."""
+def _rebound(binding: Any) -> _Binding:
+    return _Binding(**dict(binding))
+
+
+class _RefuseSavedDrafts(BaseCallbackHandler):
+    """Stops a history or a checkpointer that is out of sight: deep in a chain, or inherited."""
 
     raise_error = run_inline = True
 
@@ -315,7 +338,11 @@ class _RefuseCheckpointer(BaseCallbackHandler):
         self._evidence = evidence
 
     def on_chat_model_start(self, serialized: Any, messages: Any, **run: Any) -> None:
-        if self._evidence.is_checkpointed(run):
+        if self._evidence.is_saved(run):
+            raise RubricError(_SAVES_DRAFTS)
+
+    def on_chain_start(self, serialized: Any, inputs: Any, **run: Any) -> None:
+        if run.get("name") == LOADS_HISTORY:
             raise RubricError(_SAVES_DRAFTS)
 
 
@@ -362,7 +389,7 @@ class _RunnableStep(AnswerStep):
         config = with_handler(None, Recorder(evidence))
         opts_out = any(getattr(step, "checkpointer", None) is False for step in _steps_of(runnable))
         if self.run.is_enforcing and not opts_out:
-            config = with_handler(config, _RefuseCheckpointer(evidence))
+            config = with_handler(config, _RefuseSavedDrafts(evidence))
         try:
             with inherited(config):
                 if self.run.sync:
@@ -406,7 +433,7 @@ class _RunnableStep(AnswerStep):
 
     def deliver(self, verdict: Verdict) -> Any:
         """What the caller gets. Raises `NotAccepted` if there is nothing."""
-        value = verdict.unwrap()
+        value = deliverable(verdict)
         if verdict.action != "substitute":
             is_kept = verdict.action == "tool_turn" and value and not is_agent_state(verdict.reply)
             if is_kept or not self.run.is_enforcing:
@@ -514,8 +541,10 @@ def _has_code(tool: Any) -> bool:
     return isinstance(tool, BaseTool) or (callable(tool) and not isinstance(tool, type))
 
 
-def _names_a_ruling(exceptions: Sequence[type[BaseException]]) -> bool:
-    return any(issubclass(kind, NotAccepted) for kind in exceptions)
+def _names_a_ruling(exceptions: Any) -> bool:
+    """`exceptions` is a class, a tuple of classes, or a function of the exception."""
+    kinds = exceptions if isinstance(exceptions, Sequence) else [exceptions]
+    return any(isinstance(kind, type) and issubclass(kind, NotAccepted) for kind in kinds)
 
 
 def _steps_of(runnable: AnyRunnable) -> Sequence[AnyRunnable]:
