@@ -62,7 +62,6 @@ class Driver:
             `call.output_type`.
         output_types: The kinds of output that it can carry.
         changes_answers: `False` if it can only let the first answer through or raise.
-        leaks: The channels that keep a rejected draft. Each is in the docs' table of exceptions.
         scenarios: The names of those to run, where the shipped suite covers the rest.
     """
 
@@ -70,5 +69,4 @@ class Driver:
     run: Callable
     output_types: tuple = (str, Answer)
     changes_answers: bool = True
-    leaks: tuple = ()
     scenarios: tuple | None = None

@@ -62,7 +62,7 @@ def test_decides_logs_and_withholds_alike(driver, output_type, scenario, logs):
     assert hooked == decisions
     assert_decided(decisions, scenario, call)
     assert_logged(logs, scenario, decisions[0])
-    assert_withheld(scenario, driver, {**call.shown, "outcome": [outcome]})
+    assert_withheld(scenario, {**call.shown, "outcome": [outcome]})
     assert comparable(logs) == comparable(logs_of_a_bare_episode(scenario, call))
 
 
@@ -101,13 +101,13 @@ def assert_logged(logs, scenario, decision):
     assert "DRAFT" not in repr(logs)
 
 
-def assert_withheld(scenario, driver, shown):
+def assert_withheld(scenario, shown):
     markers = [draft.split()[0] for draft in SCORES if draft != scenario.ends_in]
     leaked = {
         (channel, marker)
         for channel, things in shown.items()
         for marker in markers
-        if marker in repr(things) and channel not in driver.leaks
+        if marker in repr(things)
     }
     assert not leaked
 
@@ -144,4 +144,4 @@ def test_an_exception_of_the_model_propagates(driver, output_type, scenario):
     with pytest.raises(LookupError, match="down"):
         outcome_of(driver, scenario.gate(call.typed), call)
     assert len(call.requests) == len(scenario.drafts)
-    assert_withheld(scenario, driver, call.shown)
+    assert_withheld(scenario, call.shown)

@@ -111,6 +111,15 @@ def gemini():
     ]
 
 
+def adk_events():
+    events = pytest.importorskip("google.adk.events")
+    system, *contents = gemini()
+    authors = ["user" if each.role == "user" and each.parts[0].text else "a" for each in contents]
+    made = [events.Event(author=a, content=c) for a, c in zip(authors, contents, strict=True)]
+    made.insert(2, events.Event(author="a"))
+    return [system, *(event.model_dump(mode="json", by_alias=True) for event in made)]
+
+
 def opentelemetry():
     def saying(role, text):
         return {"role": role, "parts": [{"type": "text", "content": text}]}
@@ -168,6 +177,7 @@ def pydantic_ai():
 FORMATS = {
     **{f.__name__: f for f in (openai_chat, openai_responses, anthropic, gemini, langchain)},
     "opentelemetry": opentelemetry,
+    "adk_events": adk_events,
     "pydantic_ai": pydantic_ai,
     "pydantic_ai_json": lambda: json.loads(pai.ModelMessagesTypeAdapter.dump_json(pydantic_ai())),
     "langchain_dicts": lambda: lc.messages_to_dict(langchain()),
@@ -266,6 +276,13 @@ PLAIN_ORDER = {"id": "A1", "total": "9.50", "due": "2030-01-02"}
 )
 def test_a_result_that_python_printed_is_read_as_data(returned, read):
     assert with_result(str(returned))["results"]["get"] == [read]
+
+
+def test_a_status_that_an_adapter_noted_on_the_call_is_read():
+    *before, call, result = openai_responses()[:5]
+    call["provider_data"] = {"rubricgate": {"status": "refused"}}
+    context = chat_context([*before, call, result])
+    assert (context["tool_history"][0]["status"], context["sources"]) == ("refused", [])
 
 
 def test_repeated_ids_and_sibling_results_are_told_apart():

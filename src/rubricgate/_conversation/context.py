@@ -2,14 +2,12 @@
 
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
-from .formats import is_answer, read_messages, texts_in
+from .formats import is_answer, is_framework_call, read_messages, texts_in
 from .message import Message, ToolCall, ToolResult
 from .printed import parse_json
-
-# ADK asks its caller for these through tool calls that no model made.
-_FRAMEWORK_CALLS = frozenset({"adk_request_confirmation", "adk_request_credential"})
 
 
 class Sources(list[str]):
@@ -87,9 +85,9 @@ class Conversation:
         if message.role == "user":
             self._user_messages.append(message.text)
             self._turn_calls, self._turn_results = [], []
-        self._open_calls += (call for call in message.calls if call.name not in _FRAMEWORK_CALLS)
-        results = (result for result in message.results if result.name not in _FRAMEWORK_CALLS)
-        answered = [(self._take_call(result), result) for result in results]
+        self._open_calls += (call for call in message.calls if not is_framework_call(call.name))
+        results = (result for result in message.results if not is_framework_call(result.name))
+        answered = [_as_noted(self._take_call(result), result) for result in results]
         answered = [pair for pair in answered if self._add_result(*pair)]
         if message.role == "assistant" and self._open_calls:
             self._pending_text = message.text
@@ -164,6 +162,10 @@ class Conversation:
         if self._pending_text:
             self._said.append({"role": "assistant", "content": self._pending_text})
             self._pending_text = ""
+
+
+def _as_noted(call: ToolCall, result: ToolResult) -> tuple[ToolCall, ToolResult]:
+    return call, result if call.status is None else replace(result, status=call.status, texts=None)
 
 
 def result_context(context: dict[str, Any], call: ToolCall) -> dict[str, Any]:

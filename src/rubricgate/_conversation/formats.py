@@ -1,7 +1,7 @@
 """Reads the messages of providers and frameworks by their shape, so that none is imported.
 
 It knows OpenAI's Chat Completions and Responses, Anthropic, Gemini, Bedrock, LangChain,
-pydantic-ai and OpenTelemetry's GenAI messages, as objects and as their JSON.
+pydantic-ai, ADK's events and OpenTelemetry's GenAI messages, as objects and as their JSON.
 """
 
 import base64
@@ -80,6 +80,8 @@ def read_message(native: Any, position: int) -> list[Message]:
     fields = _fields(item)
     if fields.get("kind") in ("request", "response") and "parts" in fields:
         return _read_pydantic_ai(fields, position, native)
+    if "author" in fields and "actions" in fields:
+        return _read_adk_event(fields, position, native)
     kind = fields.get("type")
     sender = fields.get("role") or kind
     role = _ROLES.get(sender.lower().removesuffix("chunk")) if isinstance(sender, str) else None
@@ -246,7 +248,8 @@ def _read_response_item(
         return parts.messages("tool", position, origin)
     if kind.endswith("_call"):
         arguments = item.get("arguments", item.get("input", item.get("action")))
-        parts.calls.append(_call(name, arguments, id))
+        noted = _first(_first(item, "provider_data"), "rubricgate").get("status", "")
+        parts.calls.append(replace(_call(name, arguments, id), status=_STATUSES.get(noted)))
         if item.get("call_id") is None:  # The provider ran it, and the item holds the result.
             found = [_fields(each).get("text") or "" for each in item.get("results") or ()]
             status = "failed" if item.get("error") else _status(item)
@@ -254,6 +257,30 @@ def _read_response_item(
     elif kind != "reasoning":
         return []
     return parts.messages("assistant", position, origin)
+
+
+def _read_adk_event(event: Mapping[str, Any], position: int, origin: Any) -> list[Message]:
+    parts, is_users = _Parts(_first(event, "content").get("parts")), event["author"] == "user"
+    notes = _first(_first(event, "custom_metadata", "customMetadata"), "rubricgate")
+    statuses = {} if is_users else notes.get("statuses", {})  # A client can send metadata too.
+    names = ("requested_tool_confirmations", "requestedToolConfirmations")
+    paused = _first(_first(event, "actions"), *names)  # Their results come after the pause.
+    has_results = bool(parts.results)
+    parts.results = [
+        replace(result, status=statuses[result.id], texts=None) if result.id in statuses else result
+        for result in parts.results
+        if result.id not in paused and not is_framework_call(result.name)
+    ]
+    parts.calls = [call for call in parts.calls if not is_framework_call(call.name)]
+    if not (parts.texts or parts.documents or parts.calls or parts.results):
+        return []
+    role: Role = "user" if is_users else "tool" if has_results else "assistant"
+    return parts.messages(role, position, origin)
+
+
+def is_framework_call(name: str | None) -> bool:
+    """ADK asks its caller for confirmations and credentials by calls that no model made."""
+    return (name or "").startswith("adk_request_")
 
 
 def _read_pydantic_ai(message: Mapping[str, Any], position: int, origin: Any) -> list[Message]:

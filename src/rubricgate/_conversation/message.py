@@ -25,11 +25,13 @@ class ToolCall:
         name: The tool's name.
         args: The arguments, as the model wrote them.
         id: The provider's id for the call, which may repeat.
+        status: What became of it, if an adapter noted that on the call and not on its result.
     """
 
     name: str
     args: dict[str, Any] = field(default_factory=dict, repr=False)
     id: str | None = None
+    status: Status | None = None
 
 
 @dataclass(frozen=True, slots=True)
