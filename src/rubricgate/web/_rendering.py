@@ -17,7 +17,7 @@ from starlette.responses import HTMLResponse, Response
 
 from .._base import counted
 from ..store import StoreError
-from ..store._internal import as_text, tag_text
+from ..store._internal import tag_text
 from . import _wording
 from ._access import TokenNeeded
 from ._review_form import changes_by_review, read_form
@@ -73,7 +73,6 @@ _templates.tests.update(
 )
 _templates.filters.update(
     age=lambda moment: _wording.duration(datetime.now(UTC) - moment),
-    as_text=as_text,
     at_most=_wording.at_most,
     changes=changes_by_review,
     counted=counted,

@@ -1,10 +1,9 @@
 """The queries behind the web app and the terminal review: lists, search and trends."""
 
-from .._monitoring import Deployment, choose_deployment, deployments, gate_names
+from .._monitoring import Deployment, deployments, gate_names
 from .._summaries import BINS
-from .call_filters import STATUSES, CallFilter, Policy, Revision, definitions_of, gate_revisions
+from .call_filters import STATUSES, CallFilter, Revision, definitions_of, gate_revisions
 from .call_lists import (
-    Listing,
     backfills_of,
     fetch_calls,
     find_calls,
@@ -17,14 +16,12 @@ from .call_lists import (
     reviewer_names,
     view_ticket,
     viewed_by_others,
-    waiting_callers,
 )
 from .trends import (
     BackfillPoint,
     CallGroup,
     Rulings,
     ScoreGroup,
-    Tally,
     Timeline,
     backfill_points,
     call_groups,
@@ -43,17 +40,13 @@ __all__ = [
     "CallFilter",
     "CallGroup",
     "Deployment",
-    "Listing",
-    "Policy",
     "Revision",
     "Rulings",
     "ScoreGroup",
-    "Tally",
     "Timeline",
     "backfill_points",
     "backfills_of",
     "call_groups",
-    "choose_deployment",
     "definitions_of",
     "deployment_revisions",
     "deployments",
@@ -75,5 +68,4 @@ __all__ = [
     "timeline_of",
     "view_ticket",
     "viewed_by_others",
-    "waiting_callers",
 ]

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, Select, and_, delete, exists, func, or_, sele
 from sqlalchemy.dialects import postgresql, sqlite
 
 from .._database import NotFound, in_chunks
-from .._history import BACKFILLED, LIVE, StoredDecision, caller_is_waiting, in_conversation
+from .._history import BACKFILLED, LIVE, StoredDecision, in_conversation
 from .._monitoring import choose_deployment, counted_by_risk
 from .._schema import (
     as_key,
@@ -235,14 +235,6 @@ def reviewer_names(store: Store) -> list[str]:
     query = select(_ticket.reviewer).where(_ticket.reviewer.is_not(None)).distinct()
     with queries_of(store).read() as connection:
         return sorted(connection.scalars(query), key=str.casefold)
-
-
-def waiting_callers(store: Store, ids: Sequence[str]) -> dict[str, datetime]:
-    """Those of these open tickets whose caller still waits, each with the time it will give up."""
-    query = select(_ticket.id, _ticket.waits_until).where(_ticket.id.in_(ids), _IS_OPEN)
-    with queries_of(store).read() as connection:
-        rows = connection.execute(query.where(caller_is_waiting()))
-        return {id: from_micros(until) for id, until in rows}
 
 
 def find_tickets(
