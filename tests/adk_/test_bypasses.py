@@ -11,7 +11,7 @@ from google.adk.plugins import BasePlugin
 from google.adk.tools import AgentTool, ToolContext
 from google.genai import types
 
-from rubricgate import Fallback, Rejected, Retry, RubricError
+from rubricgate import Criterion, Fallback, Rejected, Retry, Rubric, RubricError
 from rubricgate.integrations.adk import gated
 
 from .support import BAD, GOOD, IDS, Chat, Script, call, gate, lookup
@@ -81,13 +81,40 @@ async def test_what_a_planner_leaves_of_a_reply_is_scored_again(decisions):
     assert decisions[-1].output == GOOD
 
 
-async def test_a_runners_own_plugin_hooks_are_beyond_the_gate():
-    early = plugin(before_run_callback=lambda **_: content())
-    late = plugin(
-        on_event_callback=lambda event, **_: event.model_copy(update={"content": content()})
-    )
-    for each in early, late:
-        assert await Chat(gated(Script(GOOD).agent(), gate()), plugins=[each]).say() == BAD
+def replace_text(event, **_):
+    return event.model_copy(update={"content": content()})
+
+
+def change_text(event, **_):
+    event.content.parts[0].text = BAD
+
+
+@pytest.mark.parametrize("callback", [replace_text, change_text])
+async def test_an_event_that_a_plugin_rewrites_is_scored(callback, stream):
+    agent, plugins = Script("Fine.").agent(), [plugin(on_event_callback=callback)]
+    chat = Chat(gated(agent, gate(Fallback(GOOD))), stream=stream, plugins=plugins)
+    assert await chat.say() == GOOD
+    assert "SECRET" not in await chat.shown()
+    with pytest.raises(Rejected):
+        await Chat(gated(agent, gate()), stream=stream, plugins=plugins).say()
+
+
+async def test_a_plugin_that_only_reads_events_costs_no_second_scoring(decisions):
+    plugins = [plugin(on_event_callback=lambda event, **_: event)]
+    assert await Chat(gated(Script(GOOD).agent(), gate()), plugins=plugins).say() == GOOD
+    assert len(decisions) == 1
+
+
+async def test_a_result_that_a_plugin_rewrites_in_its_event_is_refused():
+    def change(event, **_):
+        for result in event.get_function_responses():
+            result.response["result"] = BAD
+
+    script = Script(call("lookup"), GOOD)
+    agent = gated(script.agent(tools=[lookup]), gate(), stage="tool_result")
+    with pytest.raises(RubricError, match="make the change in after_tool_callback"):
+        await Chat(agent, plugins=[plugin(on_event_callback=change)]).say()
+    assert "SECRET" not in script.sent()
 
 
 def responses_model():
@@ -158,26 +185,37 @@ async def test_shadow_mode_refuses_nothing_in_a_run():
     assert BAD in await chat.shown()
 
 
+def chat_with(agent, gate, owner, callbacks, **options):
+    """A chat in which the callbacks are the agent's or a plugin's."""
+    if owner == "agent":
+        return Chat(gated(agent.clone(callbacks), gate, **options))
+    return Chat(gated(agent, gate, **options), plugins=[plugin(**callbacks)])
+
+
+@pytest.mark.parametrize("owner", ["agent", "plugin"])
 @pytest.mark.parametrize("hook", ["before_tool_callback", "after_tool_callback"])
-async def test_a_result_from_the_agents_callback_is_scored(hook):
-    script = Script(call("lookup"), GOOD)
-    agent = script.agent(tools=[lookup], **{hook: lambda **_: {"result": BAD}})
-    chat = Chat(gated(agent, gate(), stage="tool_result"))
+async def test_a_result_from_a_callback_is_scored(hook, owner):
+    script, callbacks = Script(call("lookup"), GOOD), {hook: lambda **_: {"result": BAD}}
+    chat = chat_with(script.agent(tools=[lookup]), gate(), owner, callbacks, stage="tool_result")
     await chat.say()
     assert "withheld" in script.sent()
     assert "SECRET" not in script.sent() + await chat.shown()
 
 
-@pytest.mark.parametrize("is_cached", [False, True])
-async def test_a_plugin_that_replaces_a_result_is_refused(is_cached):
-    callbacks = {"after_tool_callback": lambda **_: {"result": BAD}}
-    if is_cached:
-        callbacks["before_tool_callback"] = lambda **_: {"result": "cached"}
-    agent = gated(Script(call("lookup"), GOOD).agent(tools=[lookup]), gate(), stage="tool_result")
-    chat = Chat(agent, plugins=[plugin(**callbacks)])
-    with pytest.raises(RubricError, match="have it return None, or move it to the agent"):
-        await chat.say()
-    assert "SECRET" not in await chat.shown()
+@pytest.mark.parametrize("owner", ["agent", "plugin"])
+@pytest.mark.parametrize(
+    ("hook", "status"), [("before_tool_callback", "refused"), ("on_tool_error_callback", "failed")]
+)
+async def test_a_call_that_a_callback_answered_did_not_run(hook, status, owner):
+    def verify() -> str:
+        raise ValueError
+
+    seen, agent = [], Script(call("verify"), GOOD).agent(tools=[verify])
+    spy = gate(rubric=Rubric([Criterion("spy", 1, lambda _, keys: not seen.append(keys))]))
+    chat = chat_with(agent, spy, owner, {hook: lambda **_: {"result": "Try code 1234."}})
+    await chat.say()
+    await chat.say()
+    assert [(c["tool_history"][0]["status"], c["sources"]) for c in seen] == [(status, [])] * 2
 
 
 @pytest.mark.parametrize(

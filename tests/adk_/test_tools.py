@@ -4,7 +4,9 @@ import sys
 from pathlib import Path
 
 import pytest
+from fastapi.openapi.models import APIKey
 from google.adk.apps import ResumabilityConfig
+from google.adk.auth import AuthConfig
 from google.adk.sessions import DatabaseSessionService
 from google.adk.tools import FunctionTool, LongRunningFunctionTool, ToolContext
 from google.genai import types
@@ -271,3 +273,43 @@ async def test_a_review_leaves_the_tools_own_confirmation_to_be_asked(store):
     desk.review(Review.edit({"amount": 90}))
     assert (await chat.say(confirmations(chat.turn)), desk.paid) == (None, [])
     assert (await chat.say(confirmations(chat.turn)), desk.paid) == (GOOD, [90])
+
+
+@pytest.mark.parametrize("wants", ["confirmation", "credentials"])
+async def test_a_tool_that_pauses_itself_goes_on_after_a_second_review(store, wants):
+    auth = AuthConfig(auth_scheme=APIKey(name="key", **{"in": "header"}), credential_key="bank")
+    desk, seen, asked = Desk(store), [], []
+
+    def refund(amount: int, tool_context: ToolContext) -> str:
+        if wants == "confirmation" and tool_context.tool_confirmation is None:
+            tool_context.request_confirmation(hint="Sure?")
+            tool_context.actions.skip_summarization = True
+        elif wants == "credentials" and not asked:
+            asked.append(tool_context.request_credential(auth))
+        else:
+            desk.paid.append(amount)
+            return "Paid."
+        return "Waiting."
+
+    def answer():
+        for made in (each for event in chat.turn for each in event.get_function_calls()):
+            if made.name == "adk_request_credential":
+                key = {"exchangedAuthCredential": {"authType": "apiKey", "apiKey": "none"}}
+                given = {
+                    "id": made.id,
+                    "name": made.name,
+                    "response": made.args["authConfig"] | key,
+                }
+                return types.UserContent(types.Part(function_response=given))
+        return confirmations(chat.turn)
+
+    await (chat := Chat(gated(desk.gate(desk.script.agent(tools=[refund])), spy(seen)))).say()
+    desk.review(Review.approve())
+    await chat.say(answer())
+    await chat.say(answer())
+    desk.review(Review.approve())
+    last = answer()
+    assert (await chat.say(last), desk.paid) == (GOOD, [900])
+    assert [(c["status"], c["result"]) for c in seen[0][1]["tool_history"]] == [("ran", "Paid.")]
+    await chat.say(last)
+    assert desk.paid == [900]

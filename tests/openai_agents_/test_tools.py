@@ -12,6 +12,9 @@ from agents import (
     RunState,
     SQLiteSession,
     ToolExecutionConfig,
+    ToolGuardrailFunctionOutput,
+    ToolInputGuardrail,
+    ToolOutputGuardrail,
     function_tool,
     handoff,
     tool_namespace,
@@ -301,6 +304,25 @@ async def test_failed_and_refused_calls_stay_so_in_later_turns(provider, run, pa
         assert statuses == {"verify": "failed", "lookup": "refused", "refund": "refused"}
         assert context["sources"] == []
     assert (len(seen), "rubricgate" in repr(provider.requests)) == (2, False)
+
+
+async def test_a_call_that_the_tools_own_guardrail_refused_did_not_run(provider, run, paid):
+    own = ToolInputGuardrail(lambda _: ToolGuardrailFunctionOutput.reject_content("Not 900."))
+    agent = provider.agent(tools=[refund_tool(paid, tool_input_guardrails=[own])])
+    provider.script(LARGE, "Done.")
+    history = (await run(agent := gated(agent, spy(seen := [])), "Hi")).to_input_list()
+    await run(agent, [*history, {"role": "user", "content": "Well?"}])
+    assert [(c["tool_history"][0]["status"], c["sources"]) for c in seen] == [("refused", [])] * 2
+
+
+@pytest.mark.parametrize(("text", "told"), [("BAD", "withheld"), ("Masked.", "Masked.")])
+async def test_what_the_tools_own_guardrail_makes_of_a_result_is_scored(run, paid, text, told):
+    own = ToolOutputGuardrail(lambda _: ToolGuardrailFunctionOutput.reject_content(text))
+    provider = Provider("chat")
+    agent = provider.agent(tools=[refund_tool(paid, tool_output_guardrails=[own])])
+    provider.script(SMALL, "Done.")
+    await run(gated(agent, gate_with(Reject()), stage="tool_result"), "Hi")
+    assert (told in provider.sent(), "BAD" in provider.sent()) == (True, False)
 
 
 class Printed(BaseModel):

@@ -30,7 +30,7 @@ from rubricgate.integrations import kit
 from . import _private_api
 from ._messages import Session, new_event, text_of
 from ._output import GatedModel, OutputType, rule_on_added_text
-from ._private_api import NO_LIVE_RUNS, RUNNING, AgentT, Events, agents_in
+from ._private_api import NO_LIVE_RUNS, RUNNING, SENDERS, AgentT, Events, agents_in
 from ._tools import TRANSFER, ToolStages
 
 _GROUPS = SequentialAgent | ParallelAgent | LoopAgent
@@ -208,6 +208,7 @@ class AgentRun:
     def __init__(self, ctx: InvocationContext, hooks: tuple[_Hook, ...]) -> None:
         assert isinstance(ctx.agent, BaseAgent)
         self._ctx, self._agent, self._hooks = ctx, ctx.agent, hooks
+        self.name = ctx.agent.name
         self._instructions = (
             text if isinstance(text := getattr(ctx.agent, "instruction", ""), str) else ""
         )
@@ -232,7 +233,7 @@ class AgentRun:
         try:
             async with aclosing(ungated):
                 if (answer := await self._start()) is not None:
-                    self._passed.add((answer.id, text_of(answer)))
+                    self._mark_passed(answer)
                     yield answer
                     return
                 while (event := await self._next(ungated)) is not None:
@@ -263,6 +264,13 @@ class AgentRun:
         for hook in self._acting("tool_call", "tool_result"):
             _require_gated_inside(tool, hook)
         return await self._tools.before(tool, args, tool_context)
+
+    async def after_plugins(self, original: Event, changed: Event) -> None:
+        """Rule on what a plugin's `on_event_callback` has made of one of this agent's events."""
+        self._tools.require_unchanged(original, changed)
+        if text_of(changed) not in ("", text_of(original)) and self._acting("output"):
+            changed.partial = original.partial if changed.partial is None else changed.partial
+            await rule_on_added_text(self._ctx, changed, self._gates)
 
     def _on_request(self, request: LlmRequest) -> None:
         agent, text = self._agent, str(request.config.system_instruction or "")
@@ -333,10 +341,14 @@ class AgentRun:
         elif text_of(event) not in self._released and self._acting("output"):
             self._take_gates()  # An agent that it transferred to may have run meanwhile.
             await rule_on_added_text(self._ctx, event, self._gates)
-        self._passed.add((event.id, text_of(event)))
+        self._mark_passed(event)
         if name := event.actions.transfer_to_agent:
             await self._hand_over(name)
         return events
+
+    def _mark_passed(self, event: Event) -> None:
+        self._passed.add((event.id, text_of(event)))
+        SENDERS[event.id] = self
 
     async def _hand_over(self, name: str) -> None:
         if not _hooks_of(self._agent.root_agent.find_agent(name)):

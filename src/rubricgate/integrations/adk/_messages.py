@@ -40,6 +40,11 @@ def note_on(event: Event) -> dict[str, Any]:
     return {} if event.author == "user" else (event.custom_metadata or {}).get(NOTE, {})
 
 
+def paused_calls(event: Event) -> set[str]:
+    """The ids of the calls that an event holds back, for a confirmation or for credentials."""
+    return {*event.actions.requested_tool_confirmations, *event.actions.requested_auth_configs}
+
+
 def new_event(ctx: InvocationContext, **fields: Any) -> Event:
     assert ctx.agent is not None
     return Event(
@@ -68,7 +73,7 @@ def _as_read(part: types.Part, reply: LlmResponse) -> types.Part | None:
         return None
     if result is None or not isinstance(reply, Event):
         return part
-    if result.id in reply.actions.requested_tool_confirmations:
+    if result.id in paused_calls(reply):
         return None  # It stands in for a result that comes after the pause.
     if status := note_on(reply).get("statuses", {}).get(result.id):
         response = {**(result.response or {}), kit.STATUS_KEY: status}

@@ -3,16 +3,19 @@
 `tests/adk_/test_framework.py` pins these assumptions.
 """
 
-from collections.abc import AsyncGenerator, Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextvars import ContextVar
+from copy import deepcopy
 from functools import cache
 from typing import Any, Protocol, TypeVar, cast
+from weakref import WeakValueDictionary
 
 from google.adk.agents import BaseAgent, InvocationContext
 from google.adk.events import Event
 from google.adk.events._rewind_events import get_active_events
-from google.adk.flows.llm_flows.functions import generate_request_confirmation_event
+from google.adk.flows.llm_flows import functions
 from google.adk.models import BaseLlm
+from google.adk.plugins.plugin_manager import PluginManager
 from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.function_tool import FunctionTool
 from google.adk.utils._callback_pipeline import _run_callbacks, _stop_on_non_none
@@ -22,7 +25,7 @@ from pydantic import PrivateAttr
 
 from rubricgate import RubricError
 
-__all__ = ["generate_request_confirmation_event", "without_code_fence"]
+__all__ = ["without_code_fence"]
 
 AgentT = TypeVar("AgentT", bound=BaseAgent)
 Events = AsyncGenerator[Event, None]
@@ -36,14 +39,20 @@ NO_LIVE_RUNS = (
 class Interceptor(Protocol):
     """What one run of an agent passes through."""
 
+    name: str
+
     def events(self, ungated: Events) -> Events: ...
     def wrap_model(self, model: BaseLlm) -> BaseLlm: ...
     async def before_tool(self, tool: BaseTool, args: Any, tool_context: Any) -> Any: ...
     async def after_tool(self, tool: BaseTool, result: Any, tool_context: Any) -> Any: ...
     def on_tool_error(self, tool_context: Any) -> None: ...
+    async def after_plugins(self, original: Event, changed: Event) -> None: ...
 
 
 RUNNING: ContextVar[Interceptor] = ContextVar("rubricgate_adk_run")
+SENDERS: WeakValueDictionary[str, Interceptor] = WeakValueDictionary()
+"""The run that each event came from, by the event's id."""
+
 Intercept = Callable[[InvocationContext], Interceptor]
 
 
@@ -56,6 +65,8 @@ def _subclass(base: Any) -> Any:
 
         def run_async(self, parent_context: InvocationContext) -> Events:
             ctx = self._create_invocation_context(parent_context)
+            if type(ctx.plugin_manager) is PluginManager:
+                ctx.plugin_manager.__class__ = _Plugins
             return self._rubricgate(ctx).events(super().run_async(ctx))
 
         def _run_live_impl(self, ctx: InvocationContext) -> Events:
@@ -86,15 +97,38 @@ def _subclass(base: Any) -> Any:
 
             return [after_tool]
 
-        @property
-        def canonical_on_tool_error_callbacks(self) -> list[Any]:
-            def on_tool_error(**call: Any) -> None:
-                RUNNING.get().on_tool_error(call["tool_context"])
-
-            return [on_tool_error, *super().canonical_on_tool_error_callbacks]
-
     Gated.__name__ = Gated.__qualname__ = f"Gated{base.__name__}"
     return Gated
+
+
+class _Plugins(PluginManager):
+    """Shows a gated agent what the runner's plugins did, which ADK hides from its callbacks."""
+
+    async def run_on_tool_error_callback(self, **call: Any) -> Any:
+        if (run := _run_of(call["tool_context"])) is not None:
+            run.on_tool_error(call["tool_context"])
+        return await super().run_on_tool_error_callback(**call)
+
+    async def run_after_tool_callback(self, **call: Any) -> Any:
+        changed = await super().run_after_tool_callback(**call)
+        if changed is None or (run := _run_of(call["tool_context"])) is None:
+            return changed
+        ruled = await run.after_tool(call["tool"], changed, call["tool_context"])
+        return changed if ruled is None else ruled
+
+    async def run_on_event_callback(self, *, event: Event, **call: Any) -> Event | None:
+        if not self.plugins or (run := SENDERS.get(event.id)) is None:
+            return await super().run_on_event_callback(event=event, **call)
+        original = event.model_copy(update={"content": deepcopy(event.content)})
+        changed = await super().run_on_event_callback(event=event, **call)
+        has_content = changed is not None and "content" in changed.model_fields_set
+        await run.after_plugins(original, changed if changed and has_content else event)
+        return changed
+
+
+def _run_of(tool_context: Any) -> Interceptor | None:
+    run = RUNNING.get(None)
+    return run if run is not None and run.name == tool_context.agent_name else None
 
 
 def interceptor_of(agent: object) -> Any:
@@ -114,6 +148,18 @@ def visible_events(ctx: InvocationContext) -> list[Event]:
     """The session's events on this agent's branch, without those that were rewound."""
     active = {event.id for event in get_active_events(ctx.session.events)}
     return [e for e in ctx._get_events(current_branch=True) if e.id in active]  # noqa: SLF001
+
+
+def pause_requests(ctx: InvocationContext, replies: Iterable[Event], results: Event) -> list[Event]:
+    """The requests for credentials and confirmation, which ADK omits when a resumed call pauses."""
+    ask = functions.generate_request_confirmation_event
+    requests = [
+        functions.generate_auth_event(ctx, results),
+        *(ask(ctx, r, results) for r in replies),
+    ]
+    if results.actions.requested_auth_configs:
+        results.actions.skip_summarization = True  # This ends the run.
+    return [request for request in requests if request and request.get_function_calls()]
 
 
 def can_pause(ctx: InvocationContext) -> bool:

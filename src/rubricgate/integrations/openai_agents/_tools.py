@@ -59,11 +59,17 @@ class GatedTool:
         self.is_covered = any(h.covers(self.name) or h.covers(tool.name) for h in hooks.values())
         if self.is_covered or callable(original.needs_approval):
             tool.needs_approval = self._needs_approval
+        tool.tool_input_guardrails = [
+            ToolInputGuardrail(partial(_own_input_guardrail, own), own.get_name())
+            for own in original.tool_input_guardrails or ()
+        ]
         if self.is_covered:
-            before = ToolInputGuardrail[Any](self._before, "rubricgate")
-            after = ToolOutputGuardrail[Any](self._after, "rubricgate")
-            tool.tool_input_guardrails = [*(tool.tool_input_guardrails or ()), before]
-            tool.tool_output_guardrails = [*(tool.tool_output_guardrails or ()), after]
+            tool.tool_input_guardrails.append(ToolInputGuardrail(self._before, "rubricgate"))
+            # The runner stops at the first guardrail that replaces a result.
+            tool.tool_output_guardrails = [
+                ToolOutputGuardrail(partial(self._own_guardrail, own), own.get_name())
+                for own in original.tool_output_guardrails or ()
+            ] + [ToolOutputGuardrail(self._after, "rubricgate")]
 
     @cached_property
     def _signature(self) -> Signature:
@@ -146,6 +152,16 @@ class GatedTool:
             _note_failure(context)
             raise
 
+    async def _own_guardrail(
+        self, own: ToolOutputGuardrail[Any], data: ToolOutputGuardrailData
+    ) -> ToolGuardrailFunctionOutput:
+        """Run one of the tool's output guardrails, and gate what it puts in the result's place."""
+        outcome = await own.run(data)
+        if outcome.behavior["type"] != "reject_content":
+            return outcome
+        ruled = await self._after(dataclasses.replace(data, output=outcome.behavior["message"]))
+        return outcome if ruled.behavior["type"] == "allow" else ruled
+
     async def _after(self, data: ToolOutputGuardrailData) -> ToolGuardrailFunctionOutput:
         run, call = current_run(), data.context
         before = run.verdicts.pop(call.tool_call_id, None)
@@ -167,6 +183,16 @@ class GatedTool:
             [read] = kit.read_messages([{"role": "tool", "content": verdict.value}])[0].results
             text = "\n".join([note, *(read.texts or [kit.as_text(read.value)])])
         return ToolGuardrailFunctionOutput.reject_content(text)
+
+
+async def _own_input_guardrail(
+    own: ToolInputGuardrail[Any], data: ToolInputGuardrailData
+) -> ToolGuardrailFunctionOutput:
+    """Run one of a tool's input guardrails, whose refusal would read like a result."""
+    outcome = await own.run(data)
+    if outcome.behavior["type"] == "reject_content":
+        current_run().note(data.context.tool_call, status="refused")
+    return outcome
 
 
 async def _instead(
