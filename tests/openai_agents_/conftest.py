@@ -15,11 +15,12 @@ def run(request):
     return run_plain if request.param == "plain" else run_streamed
 
 
-@pytest.fixture(params=["chat", "responses"])
-def provider(request):
+@pytest.fixture
+def provider(run):
+    """Each way of running gets one of the two protocols. test_outputs.py tries all four pairs."""
     from .support import Provider
 
-    return Provider(request.param)
+    return Provider("responses" if run.__name__ == "run_plain" else "chat")
 
 
 @pytest.fixture

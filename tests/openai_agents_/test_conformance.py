@@ -4,7 +4,12 @@ from rubricgate.testing import conformance_cases
 
 from .drivers import plain, streamed, sync
 
-CASES = [case for driver in (plain, streamed, sync) for case in conformance_cases(driver)]
+# `run_sync` wraps `run`. Its driver differs in keeping the history on the client's side.
+CASES = [
+    *conformance_cases(plain),
+    *conformance_cases(streamed),
+    *conformance_cases(sync, stages=["input", "tool_call"]),
+]
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)

@@ -38,6 +38,11 @@ from .support import FAIL, HANG, Call, Provider, gate_with, is_clean, lookup, su
 pytestmark = pytest.mark.anyio
 
 
+@pytest.fixture(params=["chat", "responses"])
+def provider(request):
+    return Provider(request.param)
+
+
 class Aliased(BaseModel):
     order_id: str = Field(alias="orderId")
 

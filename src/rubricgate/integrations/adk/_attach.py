@@ -1,4 +1,4 @@
-"""Copying a tree of agents with a gate on each, running one, and refusing the ways round a gate."""
+"""Copying a tree of agents with a gate on each, running one, and refusing unsafe set-ups."""
 
 import copy
 from collections.abc import Hashable, Iterable
@@ -67,8 +67,8 @@ def gated(
         The copy, to give to a `Runner` or to another agent.
 
     Raises:
-        RubricError: The options do not fit the gate or the agent, or the agent has a way round
-            the gate. The message gives the remedy.
+        RubricError: The options do not fit the gate or the agent, or the agent could
+            bypass the gate. The message gives the remedy.
     """
     hook = _Hook(gate, stage=stage, tools=tools, context=context)
     if not isinstance(agent, BaseAgent):
@@ -107,7 +107,7 @@ class _Hook(kit.GateHook):
 
 @dataclass(frozen=True)
 class _Hooks:
-    """An agent's gates, in the order in which they rule."""
+    """An agent's gates, in the kit's order."""
 
     hooks: tuple[_Hook, ...]
 
@@ -123,7 +123,9 @@ def _hooks_of(agent: object) -> tuple[_Hook, ...]:
 def _copy(agent: AgentT, hook: _Hook) -> AgentT:
     _require_gateable(agent, hook)
     sub_agents = [_copy(sub_agent, hook) for sub_agent in agent.sub_agents]
-    hooks = _hooks_of(agent) if hook.is_on(agent) else (*_hooks_of(agent), hook)
+    hooks = _hooks_of(agent)
+    if not hook.is_on(agent):  # Of output gates, the kit asks the last one first.
+        hooks = (hook, *hooks) if hook.stage == "output" else (*hooks, hook)
     result = _private_api.intercepted(agent, sub_agents, _Hooks(hooks))
     if isinstance(result, LlmAgent):
         hook.unchecked.append(result)
@@ -155,13 +157,13 @@ def _require_gateable(agent: BaseAgent, hook: _Hook) -> None:
         )
     if agent.mode == "task":
         raise RubricError(
-            f"{agent.name!r} has mode='task', and ADK passes a task and its result round the "
+            f"{agent.name!r} has mode='task', and ADK passes a task and its result outside the "
             "gate; use mode='single_turn' or mode='chat'"
         )
     if hook.tools is None and not isinstance(agent.code_executor, BuiltInCodeExecutor | None):
         raise RubricError(
             f"{agent.name!r} has a code_executor, which runs a reply's code and shows its output "
-            "with no ruling; run the code in a function tool instead"
+            "unscored; run the code in a function tool instead"
         )
 
 
@@ -169,7 +171,7 @@ def _require_gated_inside(tool: BaseTool, hook: _Hook) -> None:
     """Each agent that a tool wraps must have the tool gate, or its own calls would go unscored."""
     for top in agents_in(tool):
         models = [agent for agent in _tree(top) if isinstance(agent, LlmAgent)]
-        # A remote agent's tools are its server's affair, as with an MCP server.
+        # A remote agent's tools run on its server, like those of an MCP server.
         if not models and type(top).__name__ != "RemoteA2aAgent":
             raise RubricError(
                 f"the tool {tool.name!r} runs a {type(top).__name__}, inside which a gate cannot "
@@ -209,10 +211,9 @@ class AgentRun:
         assert isinstance(ctx.agent, BaseAgent)
         self._ctx, self._agent, self._hooks = ctx, ctx.agent, hooks
         self.name = ctx.agent.name
-        self._instructions = (
-            text if isinstance(text := getattr(ctx.agent, "instruction", ""), str) else ""
-        )
-        self._released = {""}
+        instruction = getattr(ctx.agent, "instruction", "")
+        self._instructions = instruction if isinstance(instruction, str) else ""
+        self._accepted_texts = {""}
         self._successor: Hashable = None
         # The events of an agent that runs inside this one pass through both.
         outer = RUNNING.get(None)
@@ -224,11 +225,12 @@ class AgentRun:
         self._session = Session(ctx)
         handed_over = _transfers.pop(self._transfer_key(self._agent.name), None)
         self._gates = handed_over or kit.AgentGates((), list, conversation=self._conversation)
+        self._take_gates()
         self._tools = ToolStages(ctx, self._gates)
         self.after_tool, self.on_tool_error = self._tools.after, self._tools.on_error
 
     async def events(self, ungated: Events) -> Events:
-        """The agent's events, unless the input is turned down."""
+        """The agent's events, unless an input gate stops the run."""
         error = None
         try:
             async with aclosing(ungated):
@@ -237,7 +239,7 @@ class AgentRun:
                     yield answer
                     return
                 while (event := await self._next(ungated)) is not None:
-                    for each in await self._vet(event):
+                    for each in await self._check(event):
                         yield each
         except GeneratorExit:  # ADK closes an agent that transfers, and so does a caller's `break`.
             raise
@@ -257,7 +259,7 @@ class AgentRun:
             gates=self._gates,
             ctx=self._ctx,
             on_request=self._on_request,
-            release=self._released.add,
+            on_accept=self._accepted_texts.add,
         )
 
     async def before_tool(self, tool: BaseTool, args: Any, tool_context: Any) -> Any:
@@ -288,10 +290,8 @@ class AgentRun:
         return [hook for hook in hooks if self._gates.run_of(hook).is_enforcing]
 
     def _take_gates(self) -> None:
-        """Of output gates, the kit puts the first outermost, so the last attached goes first."""
-        outputs = [hook for hook in self._hooks if hook.stage == "output"]
-        self._gates.hooks = [*reversed(outputs), *(h for h in self._hooks if h not in outputs)]
-        self._gates.history = self._session.history
+        """Point the run's gates, which a transfer passes on, at this agent."""
+        self._gates.hooks, self._gates.history = [*self._hooks], self._session.history
         self._gates.keys = lambda: {"instructions": self._instructions}
 
     async def _start(self) -> Event | None:
@@ -299,7 +299,6 @@ class AgentRun:
         ctx, gates, session = self._ctx, self._gates, self._session
         if ctx.run_config and ctx.run_config.support_cfc:
             raise RubricError(NO_LIVE_RUNS)
-        self._take_gates()
         for hook in self._hooks:
             _require_gateable(self._agent, hook)  # A clone may differ from what `gated` saw.
             if late := [each.name for each in self._agent.sub_agents if not hook.is_on(each)]:
@@ -331,14 +330,14 @@ class AgentRun:
         finally:
             RUNNING.reset(token)
 
-    async def _vet(self, event: Event) -> list[Event]:
+    async def _check(self, event: Event) -> list[Event]:
         """Callbacks and plugins act after the gate, so each event is checked as it leaves."""
         if event.author != self._agent.name or (event.id, text_of(event)) in self._passed:
             return [event]
         events = [event]
         if event.get_function_responses():
             events = self._tools.to_emit(event)
-        elif text_of(event) not in self._released and self._acting("output"):
+        elif text_of(event) not in self._accepted_texts and self._acting("output"):
             self._take_gates()  # An agent that it transferred to may have run meanwhile.
             await rule_on_added_text(self._ctx, event, self._gates)
         self._mark_passed(event)
@@ -355,9 +354,7 @@ class AgentRun:
             return
         self._successor = self._transfer_key(name)
         _transfers[self._successor] = self._gates
-        if (
-            len(_transfers) > _MAX_TRANSFERS
-        ):  # Its caller stopped reading before the next agent ran.
+        if len(_transfers) > _MAX_TRANSFERS:  # Callers that stop reading leave entries behind.
             await _transfers.pop(next(iter(_transfers))).close(TimeoutError())
 
     def _transfer_key(self, name: str) -> Hashable:

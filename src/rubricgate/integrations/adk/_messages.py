@@ -1,4 +1,4 @@
-"""An agent's conversation as its gates see it, and what they made of the user's messages.
+"""An agent's conversation, and the input gates' rulings on the user's messages.
 
 It is read from the session, since a request rewords what other agents said. ADK stores a message
 before any agent sees it, and a stored event cannot be changed. So each ruling is noted in the
@@ -20,7 +20,7 @@ from ._private_api import visible_events
 NOTE = "rubricgate"
 """The key in an event's `custom_metadata` under which the gates keep what they must remember."""
 
-_ADK_CALLS = ("adk_request_confirmation", "adk_request_credential", "adk_request_input")
+ADK_CALLS = ("adk_request_confirmation", "adk_request_credential", "adk_request_input")
 
 
 def parts_of(reply: LlmResponse) -> list[types.Part]:
@@ -36,7 +36,7 @@ def said(text: str, role: str = "model") -> types.Content:
 
 
 def note_on(event: Event) -> dict[str, Any]:
-    """A client can send an event's metadata, so only an agent's event is believed."""
+    """A client can send an event's metadata, so only an agent's event is trusted."""
     return {} if event.author == "user" else (event.custom_metadata or {}).get(NOTE, {})
 
 
@@ -69,12 +69,12 @@ def messages_in(reply: LlmResponse) -> list[Any]:
 
 def _as_read(part: types.Part, reply: LlmResponse) -> types.Part | None:
     call, result = part.function_call, part.function_response
-    if (call and call.name in _ADK_CALLS) or (result and result.name in _ADK_CALLS):
+    if (call and call.name in ADK_CALLS) or (result and result.name in ADK_CALLS):
         return None
     if result is None or not isinstance(reply, Event):
         return part
     if result.id in paused_calls(reply):
-        return None  # It stands in for a result that comes after the pause.
+        return None  # A placeholder; the real result comes after the pause.
     if status := note_on(reply).get("statuses", {}).get(result.id):
         response = {**(result.response or {}), kit.STATUS_KEY: status}
         return types.Part(function_response=result.model_copy(update={"response": response}))
@@ -104,6 +104,16 @@ class Session:
     def latest_from_user(self) -> Event | None:
         events = (event for event in reversed(visible_events(self._ctx)) if event.author == "user")
         return next(events, None)
+
+    def previous_turn(self, message: Event) -> list[Event]:
+        """The events of earlier runs between a user's message and the one before it."""
+        events = visible_events(self._ctx)
+        start = end = events.index(message)
+        while start and (
+            events[start - 1].author != "user" or events[start - 1].get_function_responses()
+        ):
+            start -= 1
+        return [e for e in events[start:end] if e.invocation_id != self._ctx.invocation_id]
 
     def has_passed(self, event: Event, labels: Collection[str]) -> bool:
         """Whether all these gates have ruled on something that the user sent."""
@@ -150,7 +160,7 @@ class Session:
             return
         for event in (each for each in self._ctx.session.events if each.id == note["event"]):
             parts = [_with_result(part, results or {}) for part in parts_of(event)]
-            if text is not None:  # It stands for the text and the text files. Other files stay.
+            if text is not None:  # It replaces the text and the text files. Other files stay.
                 files = [] if text == kit.WITHHELD else [p for p in parts if not _has_text(p)]
                 parts = [
                     types.Part(text=text),

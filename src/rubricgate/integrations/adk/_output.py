@@ -80,18 +80,18 @@ class OutputType:
 
 
 class GatedModel(BaseLlm):
-    """Serves one request.
+    """Wraps an agent's model for one request.
 
     Attributes:
-        on_request: Is shown the request before it is sent, and may refuse it.
-        release: Is told the text that the gates have passed.
+        on_request: Called with the request before it is sent. It may raise.
+        on_accept: Called with the text that the gates have passed.
     """
 
     inner: BaseLlm
     gates: InstanceOf[kit.AgentGates]
     ctx: InstanceOf[InvocationContext]
     on_request: Callable[[LlmRequest], None]
-    release: Callable[[str], None]
+    on_accept: Callable[[str], None]
 
     async def generate_content_async(
         self, llm_request: LlmRequest, stream: bool = False
@@ -117,7 +117,7 @@ class GatedModel(BaseLlm):
                 "that the ADK session keeps the history"
             )
         reply = step.deliverable(await self.gates.answer(step))
-        self.release(text := text_of(reply))
+        self.on_accept(text := text_of(reply))
         if stream and text:
             yield LlmResponse(content=said(text), partial=True)
         yield reply
@@ -229,7 +229,7 @@ async def rule_on_added_text(ctx: InvocationContext, event: Event, gates: kit.Ag
 
 
 def _ended_early(chunks: list[LlmResponse], model: BaseLlm) -> bool:
-    """Of a reply with no finish reason. ADK's own models give one when their stream is complete."""
+    """Whether a reply with no finish reason was cut off. ADK's own models always give one."""
     gives_reason = type(model).__module__.startswith("google.adk.") and not hasattr(model, "models")
     partial = [bool(chunk.partial) for chunk in chunks]
     return any(partial) and (gives_reason or all(partial)) and not chunks[-1].error_code

@@ -1,7 +1,7 @@
 """The two tool stages, and pausing for a review with ADK's tool confirmation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from google.adk.agents import InvocationContext
@@ -15,13 +15,11 @@ from rubricgate import RubricError
 from rubricgate.integrations import kit
 
 from . import _private_api
-from ._messages import NOTE, Session, note_on, paused_calls, text_of
+from ._messages import ADK_CALLS, NOTE, Session, note_on, paused_calls, text_of
 from ._output import SET_RESPONSE
 
 TRANSFER = "transfer_to_agent"
 _CANCELLED = "The tool did not run. The call was cancelled while it waited for a review."
-_CANNOT_PAUSE = "It needs a person's review, and this run cannot wait for one."
-_RESULT_IS_LOST = "The tool ran, but its result is no longer available."
 
 Response = dict[str, Any] | None
 
@@ -36,8 +34,7 @@ class _Call:
         interruptions: How often the tool has started, and then paused itself.
         is_resumed: It goes on after a pause.
         status: `refused` until the tool starts, then `ran`, `failed` or `interrupted`.
-        is_answered: Its result is a gate's notice or ADK's, and is not scored.
-        edit_note: What to tell the model, if its arguments were edited.
+        is_answered: A gate or ADK has answered in the tool's place, so there is nothing to score.
     """
 
     id: str | None
@@ -47,18 +44,19 @@ class _Call:
     is_resumed: bool = False
     status: str = "refused"
     is_answered: bool = False
-    edit_note: str = ""
 
     @property
     def key(self) -> str:
-        """Some providers use the same ids in every reply. Each start needs its own approval."""
+        """Names its tickets. Providers repeat ids, and each start needs an approval of its own."""
         return f"{self.event.id}:{self.id}" + "+" * self.interruptions
 
-    def as_made(self, name: str, key: str | None = None) -> kit.PendingCall:
-        """The call as the model wrote it, for the gates on its result."""
-        args = next((c.args for c in self.event.get_function_calls() if c.id == self.id), None)
-        key = key or self.key
-        return kit.PendingCall(name, args or {}, id=self.id, key=key, turn=self.event.id)
+    def pending(self, name: str, args: Any = None, schema: Any = None) -> kit.PendingCall:
+        """The call for the gates. By default it has the arguments that the model wrote."""
+        if args is None:
+            args = next((c.args for c in self.event.get_function_calls() if c.id == self.id), None)
+        return kit.PendingCall(
+            name, dict(args or {}), id=self.id, key=self.key, turn=self.event.id, schema=schema
+        )
 
 
 class ToolStages:
@@ -73,65 +71,58 @@ class ToolStages:
         call = self._state_of(context)
         if type(tool) is BaseTool:  # The model made it up, and ADK will say so.
             return None
-        answer = context.tool_confirmation
+        answer, pause = context.tool_confirmation, call.pause
         call.is_resumed = answer is not None or call.interruptions > 0
-        if call.pause is not None:  # The answer is to the gate's pause, and not to the tool's own.
-            own = call.pause.get("confirmation")
+        pending, verdict = self._pending(tool, args, call), None
+        if pause is not None:  # The answer is to the gate's pause, and not to the tool's own.
+            own = pause.get("confirmation")
             context.tool_confirmation = own and ToolConfirmation.model_validate(own)
-        pending = self._pending(tool, args, call)
-        if call.pause is not None and answer is not None and not answer.confirmed:
-            await self._gates.withdraw(call.key)
-            verdict = kit.Verdict("refuse", message=_CANCELLED)
-        elif call.pause is not None and (reviewed := await self._gates.reviewed_result(pending)):
-            verdict = reviewed
-        elif call.pause is not None and call.pause["rubricgate"] == "tool_result":
-            verdict = kit.Verdict("refuse", message=_RESULT_IS_LOST, tool_ran=True)
-        else:
-            verdict = await self._rule_on_call(pending, tool, args, context)
+            if answer is not None and not answer.confirmed:
+                await self._gates.withdraw(call.key)
+                verdict = kit.Verdict("refuse", message=_CANCELLED)
+            else:
+                has_run = pause["rubricgate"] == "tool_result"
+                verdict = await self._gates.reviewed_result(pending, expected=has_run)
+        verdict = verdict or await self._rule_on_call(pending, tool, args, context)
         if verdict.action == "proceed":
             call.status = "refused" if call.is_answered else "ran"
             return None
         call.is_answered, call.status = True, "ran" if verdict.tool_ran else "refused"
-        return await self._instead(verdict, call.key, context)
+        return await self._instead(verdict, pending, context)
 
     async def _rule_on_call(
         self, pending: kit.PendingCall, tool: BaseTool, args: dict[str, Any], context: ToolContext
     ) -> kit.Verdict:
-        hooks, call = self._hooks_for(tool.name), self._state_of(context)
+        hooks = self._hooks_for(tool.name)
         verdict = await self._gates.before_tool(pending, claim=False, hooks=hooks)
         if verdict.action != "proceed" or not any(hook.covers(tool.name) for hook in hooks):
             return verdict
         if self._acts(tool.name, "tool_call"):
             args.clear()
             args.update(verdict.value)
-        answer = context.tool_confirmation
-        is_confirmed = answer is not None and answer.confirmed
+        is_confirmed = context.tool_confirmation and context.tool_confirmation.confirmed
         if not is_confirmed and await tool.check_require_confirmation(args, context) is True:
-            call.is_answered = True  # An approval is spent only when nothing else can hold it.
+            # ADK holds the call back, so its approval is not spent yet.
+            self._state_of(context).is_answered = True
             return verdict
-        call.edit_note = verdict.note
         return await self._gates.before_tool(pending, hooks=hooks)
 
     async def after(self, tool: BaseTool, result: Any, context: ToolContext) -> Response:
         """The result to give in place of `result`, or `None` to keep it."""
         call, hooks = self._state_of(context), self._hooks_for(tool.name)
-        if call.is_answered or (tool.is_long_running and not result):
-            return None
-        if not any(hook.covers(tool.name) for hook in hooks):
+        is_covered = any(hook.covers(tool.name) for hook in hooks)
+        if call.is_answered or not is_covered or (tool.is_long_running and not result):
             return None
         if context.actions.requested_tool_confirmations or context.actions.requested_auth_configs:
             call.status = "interrupted"
             call.interruptions += 1
-        verdict = await self._gates.after_tool(call.as_made(tool.name), result, hooks=hooks)
-        # With `skip_summarization` the result is the answer, and no model will read of an edit.
-        note = "" if context.actions.skip_summarization else call.edit_note
-        if not note or verdict.action in ("refuse", "wait"):
-            is_kept = verdict.action == "proceed"
-            return None if is_kept else await self._instead(verdict, call.key, context)
-        response = {"function_response": {"response": _as_response(verdict.value)}}
-        [read] = kit.read_messages([{"role": "user", "parts": [response]}])[0].results
-        text = "\n".join([note, *(read.texts or [kit.as_text(read.value)])])
-        return {"result" if read.status == "ran" else "error": text}
+        pending = call.pending(tool.name)
+        verdict = await self._gates.after_tool(pending, result, hooks=hooks)
+        if context.actions.skip_summarization:  # The result is the answer, and no model reads it.
+            verdict = replace(verdict, note="")
+        if verdict.action == "proceed" and not verdict.note:
+            return None
+        return await self._instead(verdict, pending, context)
 
     def on_error(self, context: ToolContext) -> None:
         """A callback or a plugin may turn the exception into what reads like a result."""
@@ -142,37 +133,31 @@ class ToolStages:
         message = session.latest_from_user() if labels else None
         if message is None or session.has_passed(message, labels):
             return
-        supplied = [r for r in message.get_function_responses() if not _is_adks(r.name)]
+        supplied = [r for r in message.get_function_responses() if r.name not in ADK_CALLS]
         replaced = {}
         for result in supplied:
-            key = f"{message.id}:{result.id}"
-            call = self._find(result.id).as_made(result.name or "", key)
+            call = self._find(result.id).pending(result.name or "")
+            call = replace(call, key=f"{message.id}:{result.id}")
             response = result.response or {}
             value = response["result"] if list(response) == ["result"] else response
             verdict = await self._gates.after_tool(call, value)
             if verdict.action != "proceed":
-                replaced[result.id] = await self._instead(verdict, key, None)
+                replaced[result.id] = _response(await self._gates.give_up(call, verdict))
         if supplied:
             await session.note(message, labels, results=replaced)
 
     async def withdraw_abandoned_calls(self, session: Session) -> None:
         """If the user has spoken in place of resuming, close the tickets of the last pause."""
-        message = session.latest_from_user()
+        can_pause = self._gates.can_pause("tool_call", "tool_result")
+        message = session.latest_from_user() if can_pause else None
         if message is None or message.get_function_responses():
             return
-        settled, is_before = set(), False
-        for event in reversed(_private_api.visible_events(self._ctx)):
-            if is_before and event.author == "user" and not event.get_function_responses():
-                break
-            is_before |= event is message
-            asked = paused_calls(event)
-            is_earlier = is_before and event.invocation_id != self._ctx.invocation_id
-            for result in event.get_function_responses() if is_earlier else ():
-                if result.id not in asked:
-                    settled.add(result.id)
-                elif result.id not in settled:
-                    settled.add(result.id)
+        settled: set[str | None] = set()
+        for event in reversed(session.previous_turn(message)):
+            for result in event.get_function_responses():
+                if result.id in paused_calls(event) - settled:
                     await self._gates.withdraw(self._find(result.id).key)
+                settled.add(result.id)
 
     def to_emit(self, event: Event) -> list[Event]:
         """An event of results, after any request that a resumed call makes of the client."""
@@ -181,7 +166,7 @@ class ToolStages:
         exits_loop = actions.escalate and not text_of(event)
         is_final = actions.skip_summarization and not (is_paused or exits_loop)
         for result in results if is_final and self._gates.enforces("output") else ():
-            if _says_something(result.response) and not self._acts(result.name, "tool_result"):
+            if any((result.response or {}).values()) and not self._acts(result.name, "tool_result"):
                 raise RubricError(
                     f"skip_summarization made the result of {result.name!r} an unscored answer; "
                     "turn it off, or add a gate with stage='tool_result' on that tool"
@@ -239,31 +224,33 @@ class ToolStages:
             else:  # ADK drops the arguments that a function does not take, and validates none.
                 schema = _model_for(tool.name, parameters)
                 args = {name: value for name, value in args.items() if name in parameters}
-        return kit.PendingCall(
-            tool.name, dict(args), id=call.id, key=call.key, turn=call.event.id, schema=schema
-        )
+        return call.pending(tool.name, args, schema)
 
     async def _instead(
-        self, verdict: kit.Verdict, key: str, context: ToolContext | None
+        self, verdict: kit.Verdict, call: kit.PendingCall, context: ToolContext
     ) -> Response:
         """What the model reads in place of the tool's own result. It may pause the run."""
-        if verdict.action == "substitute":
-            return _as_response(verdict.value)
-        if not verdict.can_resume or verdict.ticket is None:
-            return {"error": verdict.message}
-        if context is None or not _private_api.can_pause(self._ctx):
-            await self._gates.withdraw(key)
-            start = "The tool ran, but its result is withheld."
-            return {
-                "error": f"{start if verdict.tool_ran else 'The tool did not run.'} {_CANNOT_PAUSE}"
-            }
-        stage = "tool_result" if verdict.tool_ran else "tool_call"
-        payload: dict[str, Any] = {"rubricgate": stage, "ticket": verdict.ticket.id}
-        if context.tool_confirmation is not None:  # Kept for the tool, which asked for it.
-            payload["confirmation"] = context.tool_confirmation.model_dump(mode="json")
-        context.request_confirmation(hint=verdict.message, payload=payload)
-        context.actions.skip_summarization = True
-        return {"error": verdict.message}
+        if not _private_api.can_pause(self._ctx):
+            verdict = await self._gates.give_up(call, verdict)
+        if verdict.can_resume and verdict.ticket is not None:
+            stage = "tool_result" if verdict.tool_ran else "tool_call"
+            payload: dict[str, Any] = {"rubricgate": stage, "ticket": verdict.ticket.id}
+            if context.tool_confirmation is not None:  # Kept for the tool, which asked for it.
+                payload["confirmation"] = context.tool_confirmation.model_dump(mode="json")
+            context.request_confirmation(hint=verdict.message, payload=payload)
+            context.actions.skip_summarization = True
+        return _response(verdict)
+
+
+def _response(verdict: kit.Verdict) -> dict[str, Any]:
+    """A verdict as a tool's result in ADK, where an error is told by its key."""
+    if verdict.action in ("refuse", "wait"):
+        return {"error": verdict.text}
+    plain = kit.to_plain(verdict.value)
+    response = plain if isinstance(plain, dict) else {"result": plain}
+    if not verdict.note:
+        return response
+    return {"error" if response.get("error") or response.get("isError") else "result": verdict.text}
 
 
 def _model_for(name: str, parameters: dict[str, tuple[Any, Any]]) -> type[BaseModel]:
@@ -274,16 +261,3 @@ def _model_for(name: str, parameters: dict[str, tuple[Any, Any]]) -> type[BaseMo
     }
     config = ConfigDict(extra="forbid", arbitrary_types_allowed=True)
     return create_model(name, __config__=config, **fields)
-
-
-def _as_response(value: Any) -> dict[str, Any]:
-    plain = kit.to_plain(value)
-    return plain if isinstance(plain, dict) else {"result": plain}
-
-
-def _is_adks(name: str | None) -> bool:
-    return (name or "").startswith("adk_request_")
-
-
-def _says_something(response: Response) -> bool:
-    return any((response or {}).values())

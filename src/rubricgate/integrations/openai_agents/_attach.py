@@ -49,7 +49,7 @@ def gated(
         The agent to give to `Runner`, and to `RunState.from_json`.
 
     Raises:
-        RubricError: The options do not fit the gate, or the agent has a way round it.
+        RubricError: The options do not fit the gate, or the agent could bypass it.
     """
     if not isinstance(agent, Agent):
         raise RubricError(f"expected an agents.Agent and then a gate, not {type(agent).__name__}")
@@ -87,13 +87,13 @@ class _GatedAgent:
         """The runner calls this at the start of each turn, and when it resumes."""
         agent, hooks = cast(Agent[Any], self), self.rubricgate_hooks
         found: list[Tool] = await super().get_all_tools(run_context)  # type: ignore[misc]
-        _require_no_way_round(agent, found, hooks)
+        _refuse_bypasses(agent, found, hooks)
         tools = [GatedTool(t, hooks).tool if isinstance(t, FunctionTool) else t for t in found]
         if (turn := _private_api.calling_turn()) is None:
             return tools
         if turn.config.model is not None:
             raise RubricError(
-                "RunConfig(model=) would go round the gate; "
+                "RunConfig(model=) would bypass the gate; "
                 "use agent.clone(model=...) or RunConfig(model_provider=...)"
             )
         for hook in cast(Iterable[_Hook], hooks.values()):
@@ -118,8 +118,9 @@ class _Copier:
     def agent(self, original: Agent[Any]) -> Agent[Any]:
         if id(original) in self.copies:
             return self.copies[id(original)][1]
-        hooks = dict(_hooks_of(original))
-        hooks.setdefault(self._key, self._hook)
+        hooks, added = _hooks_of(original), {self._key: self._hook}
+        if self._key not in hooks:  # Of output gates, the kit asks the last one first.
+            hooks = added | hooks if self._hook.stage == "output" else hooks | added
         base = getattr(original, "rubricgate_base", type(original))
         members = {"rubricgate_hooks": hooks, "rubricgate_base": base}
         agent: Agent[Any] = object.__new__(type(base.__name__, (_GatedAgent, base), members))
@@ -128,7 +129,7 @@ class _Copier:
         agent.model = original.model
         agent.handoffs = [self._handoff(each) for each in original.handoffs]
         agent.tools = [self._tool(each) for each in original.tools]
-        _require_no_way_round(agent, agent.tools, hooks)
+        _refuse_bypasses(agent, agent.tools, hooks)
         return agent
 
     def _handoff(self, original: Any) -> Any:
@@ -139,7 +140,7 @@ class _Copier:
             if not _hooks_of(original):  # Of nested wrappers, the innermost asks all the gates.
                 arguments = await rule_on_handoff(original, arguments)
             target = await original.on_invoke_handoff(context, arguments)
-            # A target that is made on the spot must not stay in the table for good.
+            # The table is copied, so that a target made for this one run is not kept.
             return _Copier(self._hook, dict(self.copies)).agent(target)
 
         handoff = copy.copy(original)
@@ -153,7 +154,7 @@ class _Copier:
 
     def _tool(self, tool: Tool) -> Tool:
         target = _private_api.target_of(tool)
-        # What an agent is asked as a tool comes from a model, and is no input of the user's.
+        # An agent that serves as a tool gets its input from a model, not from the user.
         if target is None or not isinstance(tool, FunctionTool) or self._hook.stage == "input":
             return tool
         return _private_api.retargeted_tool(tool, self.agent(target))
@@ -163,7 +164,7 @@ def _hooks_of(gated: object) -> Hooks:
     return getattr(gated, "rubricgate_hooks", {})
 
 
-def _require_no_way_round(agent: Agent[Any], tools: list[Tool], hooks: Hooks) -> None:
+def _refuse_bypasses(agent: Agent[Any], tools: list[Tool], hooks: Hooks) -> None:
     stages = {key: hook.stage for key, hook in hooks.items()}
     if "output" in stages.values() and agent.tool_use_behavior != "run_llm_again":
         raise RubricError(

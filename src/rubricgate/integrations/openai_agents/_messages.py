@@ -1,4 +1,4 @@
-"""One call of `Runner` as its gates see it: the conversation, and what they made of its input.
+"""One call of `Runner`: its conversation, and the input gates' rulings on it.
 
 The SDK's history does not say which calls failed or which inputs were edited. Those facts go in
 notes on the model's own items, which sessions and saved states keep.
@@ -18,10 +18,10 @@ from . import _private_api
 from ._private_api import Turn, add_note, note_on
 
 Hooks: TypeAlias = dict[Hashable, kit.GateHook]
-"""An agent's gates, in the order in which they rule. The key keeps one from ruling twice."""
+"""An agent's gates, in the kit's order. The key keeps a gate from being attached twice."""
 
 FOR_RESULT, FOR_CALL = "_review", "_again"
-"""End the id of a call that is made again, to pause for a review of its result or of itself."""
+"""Suffixes for the id of a call that is repeated, so that the run can pause for its review."""
 
 NOT_ITS_AGENT = (
     f"{_private_api.UNSUPPORTED}, with the agent that gated() returned, not a part of it"
@@ -68,11 +68,11 @@ class Run:
         )
 
     def key_for(self, call_id: str, step: str | None = None) -> str:
-        """Some servers number their calls from zero, so an id alone may be another user's too."""
+        """Names a call's tickets. An id alone will not do, as some servers count from zero."""
         return f"{call_id.removesuffix(FOR_RESULT).removesuffix(FOR_CALL)}-{step or self.step}"
 
     def read(self, input: Any) -> None:
-        """Take the runner's input, which has each user's message as it was typed."""
+        """Read the runner's input, and apply the edits of earlier turns, which it does not keep."""
         items: list[Any] = (
             [{"role": "user", "content": input}] if isinstance(input, str) else [*input]
         )
@@ -85,7 +85,7 @@ class Run:
         self.items, self._history = items, _with_statuses(items, self.notes)
 
     async def restore(self) -> None:
-        """Take up a paused run, whose input the gates have passed."""
+        """Restore a paused run, whose input the gates have passed."""
         self.instructions = await self.agent.get_system_prompt(self.turn.context)
         self.read(self.turn.items)
         self._cleared |= _cleared_in(self.items)
@@ -128,7 +128,7 @@ class Run:
         self.annotate(output)
 
     def annotate(self, output: list[Any]) -> None:
-        """Note on a reply what a resumed run, or the next turn, could not know otherwise."""
+        """Save on a reply's items what a resumed run or the next turn needs to know."""
         statuses = {id: each["status"] for id, each in self.notes.items() if "status" in each}
         note = {"inputs": self._new_inputs, "statuses": statuses}
         note = {name: value for name, value in note.items() if value}
@@ -136,23 +136,18 @@ class Run:
         for item in output if note else ():
             if item.type in ("function_call", "message"):
                 add_note(item, note)
-        for call in self.calls if self.has_store("tool_call", "tool_result") else ():
+        for call in self.calls if self.gates.can_pause("tool_call", "tool_result") else ():
             add_note(call, {"step": self.step})
         self.interrupted, self.notes, self._new_inputs = set(), {}, {}
 
     def note(self, call: Any, **note: str) -> None:
-        """Say what became of a call. A resumed call is a copy, so the next reply says it too."""
+        """Record what became of a call. A resumed call is a copy, so the next reply gets it too."""
         self.notes.setdefault(call.call_id, {}).update(note)
         add_note(call, note)
 
-    def has_store(self, *stages: str) -> bool:
-        """Whether a gate that acts at one of these stages can keep a ticket."""
-        runs = (self.gates.run_of(hook) for hook in self.gates.hooks if hook.stage in stages)
-        return any(run.is_enforcing and run.gate.store is not None for run in runs)
-
     async def _withdraw_abandoned_calls(self) -> None:
-        """The runner leaves a call that has no result out of the request, so look at its source."""
-        if not self.has_store("tool_call", "tool_result"):
+        """Close the tickets of calls with no result. Those are in the session, not the request."""
+        if not self.gates.can_pause("tool_call", "tool_result"):
             return
         session, context = self.turn.session, self.turn.context
         items: list[Any] = context.turn_input
@@ -168,7 +163,7 @@ class Run:
                 break
 
     async def _rewrite_session(self, edits: dict[str, str], has_answer: bool) -> None:
-        """The runner saves the input before any hook of an agent can see it."""
+        """Replace the input in the session, where the runner saves it before any hook runs."""
         session, context = self.turn.session, self.turn.context
         if session is None:
             return
@@ -189,9 +184,7 @@ def enter(turn: Turn, agent: Agent[Any], hooks: Hooks) -> Run:
     storage = _private_api.run_storage()
     run: Run = storage.get("run") or storage.setdefault("run", Run(turn, agent))
     run.turn, run.agent = turn, agent
-    # Of output gates, the kit puts the first outermost, so the last to be attached goes first.
-    outputs = [hook for hook in hooks.values() if hook.stage == "output"]
-    run.gates.hooks = [*reversed(outputs), *(h for h in hooks.values() if h not in outputs)]
+    run.gates.hooks = [*hooks.values()]
     return run
 
 
@@ -218,7 +211,7 @@ def latest_calls(items: list[Any]) -> list[Any]:
 
 
 def _with_statuses(items: list[Any], notes: dict[str, dict[str, Any]]) -> list[Any]:
-    """The items with failed and refused results marked, and a call that was made again once."""
+    """The items with failed and refused results marked. A repeated call replaces the first."""
     history: list[Any] = []
     calls: dict[str, int] = {}
     results: dict[str, int] = {}
@@ -269,7 +262,7 @@ def _new_input_at(items: list[Any]) -> int:
 
 
 def _with_edits(items: list[Any], edits: dict[str, str]) -> list[Any]:
-    """An edit stands for a message's text and text files. Its other files stay."""
+    """An edit replaces a message's text and text files. Its other files stay."""
     items = list(items)
     for at, item in enumerate(items):
         if item.get("role") == "user" and (text := edits.get(_digest(_text_in(item)))) is not None:

@@ -219,19 +219,19 @@ class GatedModel(_private_api.ModelBase):
         if getattr(run.agent.model, "inner", None) is not self.inner:
             raise RubricError(NOT_ITS_AGENT)
         if run.failure is not None:
-            raise run.failure  # A retry policy of the user's must not buy more attempts.
+            raise run.failure  # Otherwise the SDK's own retries would add attempts.
         if not isinstance(self.inner, Model):
             options["model_settings"] = _private_api.with_defaults(
                 run.agent, self.inner, model, options
             )
         run.instructions = options["system_instructions"]
         run.read(options["input"])
-        _require_no_way_round(run)
+        _refuse_bypasses(run)
         run.gates.require_progress()
         return run, Request(model, options, is_streamed)
 
 
-def _require_no_way_round(run: Run) -> None:
+def _refuse_bypasses(run: Run) -> None:
     turn, gates = run.turn, run.gates
     if turn.provider_keeps_history and any(gates.run_of(h).is_enforcing for h in gates.hooks):
         raise RubricError(
@@ -246,7 +246,7 @@ def _require_no_way_round(run: Run) -> None:
         )
     if turn.has_error_handlers and gates.enforces("output"):
         raise RubricError(
-            "an answer from error_handlers= would go round the output gate; catch MaxTurnsExceeded "
+            "an answer from error_handlers= would bypass the output gate; catch MaxTurnsExceeded "
             "or ModelRefusalError around Runner.run instead, and give your answer there"
         )
 
@@ -308,7 +308,7 @@ class _Step(kit.ModelStep):
 
     def __init__(self, run: Run, request: Request) -> None:
         self.run, self.request = run, request
-        if request.schema is not None and run.has_store("output"):
+        if request.schema is not None and run.gates.can_pause("output"):
             self.schema = _private_api.answer_schema(request.schema)
         self.streamed: Reply | None = None
         """The reply, if no gate holds it and it has been streamed already."""

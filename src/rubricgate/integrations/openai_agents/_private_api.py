@@ -43,7 +43,7 @@ from pydantic import TypeAdapter
 from rubricgate import RubricError
 
 UNSUPPORTED = "rubricgate cannot follow this run; use Runner, and openai-agents 0.28"
-# Imported, so that a release which renames one fails here, and does not go round the gate.
+# Imported, so that a release which renames one fails here, and does not bypass the gate.
 _RESUMING = resolve_interrupted_turn.__name__
 _TURNS = (run_single_turn.__name__, run_single_turn_streamed.__name__, _RESUMING)
 

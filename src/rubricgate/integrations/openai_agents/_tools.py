@@ -42,7 +42,6 @@ from ._private_api import Signature, needs_own_approval, note_on, parse_argument
 _CANNOT_PAUSE = (
     "The tool did not run. It needs a person's review, and this run cannot wait for one."
 )
-_RESULT_IS_LOST = "The tool ran, but its result is no longer available."
 _SCALARS = str | int | float | Enum | date | time | timedelta | Decimal | UUID | None
 
 
@@ -75,7 +74,7 @@ class GatedTool:
     def _signature(self) -> Signature:
         return Signature(self.original)
 
-    def _call(self, run: Run, call_id: str, text: str) -> kit.PendingCall:
+    def pending(self, run: Run, call_id: str, text: str) -> kit.PendingCall:
         return kit.PendingCall(
             self.name,
             parse_arguments(text or "{}"),
@@ -93,11 +92,10 @@ class GatedTool:
     async def rule(
         self, run: Run, call_id: str, text: str, review: Review | None = None, claim: bool = False
     ) -> kit.Verdict:
-        call = self._call(run, call_id, text)
-        if not call_id.endswith(FOR_RESULT):
-            return await run.gates.before_tool(call, claim=claim, review=review)
-        verdict = await run.gates.reviewed_result(call, review=review)
-        return verdict or kit.Verdict("refuse", message=_RESULT_IS_LOST, tool_ran=True)
+        call = self.pending(run, call_id, text)
+        has_run = call_id.endswith(FOR_RESULT)
+        reviewed = has_run and await run.gates.reviewed_result(call, review=review, expected=True)
+        return reviewed or await run.gates.before_tool(call, claim=claim, review=review)
 
     async def _needs_approval(
         self, context: RunContextWrapper[Any], arguments: dict[str, Any], call_id: str
@@ -123,14 +121,14 @@ class GatedTool:
             return ToolGuardrailFunctionOutput.allow()
         verdict = run.verdicts.pop(id, None)
         if verdict is None or verdict.action == "proceed":
-            # A paused call that goes on unasked had `state.approve`. For any other call, that
-            # means `always_approve`, which is nobody's review of it.
+            # With no verdict, the runner skipped `needs_approval`. For a paused call that means
+            # `state.approve`. For any other it means `always_approve`, which is not a review.
             review = Review.approve() if verdict is None and id in run.interrupted else None
             verdict = await self.rule(run, id, text, review, claim=True)
         if verdict.action == "proceed":
             run.verdicts[id] = verdict
             return ToolGuardrailFunctionOutput.allow()
-        return await _instead(run, call, verdict)
+        return await self._instead(run, call, verdict)
 
     async def invoke(self, context: ToolContext[Any], arguments: str) -> Any:
         run, id = current_run(), context.tool_call_id
@@ -144,7 +142,7 @@ class GatedTool:
                 arguments = context.tool_arguments = kit.as_text(verdict.value)
             self._signature.bind(context, arguments, verdict.value)
         elif not self.is_covered:  # So that rules can count it among the reply's calls.
-            await run.gates.before_tool(self._call(run, id, arguments))
+            await run.gates.before_tool(self.pending(run, id, arguments))
         try:
             with run.gates.collecting_context():
                 return await self._invoke(context, arguments)
@@ -165,24 +163,32 @@ class GatedTool:
     async def _after(self, data: ToolOutputGuardrailData) -> ToolGuardrailFunctionOutput:
         run, call = current_run(), data.context
         before = run.verdicts.pop(call.tool_call_id, None)
-        # If the result is to be the run's answer, no model will read of an edit.
-        note = before.note if before and run.agent.tool_use_behavior == "run_llm_again" else ""
-        if not (note or any(hook.stage == "tool_result" for hook in run.gates.hooks)):
+        is_edited = before is not None and before.is_edited
+        if not (is_edited or any(hook.stage == "tool_result" for hook in run.gates.hooks)):
             return ToolGuardrailFunctionOutput.allow()
         result = data.output
         if not (self.original.output_json_schema or _prints_as_data(result)):
             result = str(result)
-        pending = self._call(run, call.tool_call_id, call.tool_arguments)
+        pending = self.pending(run, call.tool_call_id, call.tool_arguments)
         verdict = await run.gates.after_tool(pending, result)
-        if verdict.action in ("refuse", "wait"):
-            return await _instead(run, call, verdict)
-        if verdict.action == "proceed" and not note:
+        if run.agent.tool_use_behavior != "run_llm_again":  # The result may be the run's answer.
+            verdict = dataclasses.replace(verdict, note="")
+        if verdict.action == "proceed" and not verdict.note:
             return ToolGuardrailFunctionOutput.allow()
-        text = kit.as_text(verdict.value)
-        if note:
-            [read] = kit.read_messages([{"role": "tool", "content": verdict.value}])[0].results
-            text = "\n".join([note, *(read.texts or [kit.as_text(read.value)])])
-        return ToolGuardrailFunctionOutput.reject_content(text)
+        return await self._instead(run, call, verdict)
+
+    async def _instead(
+        self, run: Run, call: ToolContext[Any], verdict: kit.Verdict
+    ) -> ToolGuardrailFunctionOutput:
+        """What the model reads in place of the tool's own result."""
+        id = call.tool_call_id
+        if id.endswith((FOR_CALL, FOR_RESULT)):  # It did not pause, as under `always_approve`.
+            verdict = await run.gates.give_up(self.pending(run, id, call.tool_arguments), verdict)
+        if verdict.can_resume:
+            run.note(call.tool_call, repeat=FOR_RESULT if verdict.tool_ran else FOR_CALL)
+        elif verdict.action == "substitute" and not verdict.tool_ran:
+            run.note(call.tool_call, status="refused")
+        return ToolGuardrailFunctionOutput.reject_content(verdict.text)
 
 
 async def _own_input_guardrail(
@@ -193,26 +199,6 @@ async def _own_input_guardrail(
     if outcome.behavior["type"] == "reject_content":
         current_run().note(data.context.tool_call, status="refused")
     return outcome
-
-
-async def _instead(
-    run: Run, call: ToolContext[Any], verdict: kit.Verdict
-) -> ToolGuardrailFunctionOutput:
-    """What the model reads in place of the tool's own result."""
-    text, id = _text_for(verdict), call.tool_call_id
-    if verdict.can_resume and id.endswith((FOR_CALL, FOR_RESULT)):
-        # The second call did not pause either, as under `always_approve`.
-        await run.gates.withdraw(run.key_for(id))
-        text = _RESULT_IS_LOST if verdict.tool_ran else _CANNOT_PAUSE
-    elif verdict.can_resume:
-        run.note(call.tool_call, repeat=FOR_RESULT if verdict.tool_ran else FOR_CALL)
-    elif verdict.action == "substitute" and not verdict.tool_ran:
-        run.note(call.tool_call, status="refused")
-    return ToolGuardrailFunctionOutput.reject_content(text)
-
-
-def _text_for(verdict: kit.Verdict) -> str:
-    return verdict.message if verdict.action in ("refuse", "wait") else kit.as_text(verdict.value)
 
 
 def _prints_as_data(value: Any) -> bool:
@@ -283,9 +269,7 @@ async def rule_on_handoff(handoff: Handoff[Any, Any], text: str) -> str:
         return kit.as_text(verdict.value) if text and verdict.value != call.arguments else text
     if made is not None:
         run.note(made, status="refused")
-    if verdict.can_resume:  # The runner cannot pause at a handoff.
-        await run.gates.withdraw(run.key_for(id))
-    raise _RefusedHandoff(_CANNOT_PAUSE if verdict.can_resume else _text_for(verdict))
+    raise _RefusedHandoff((await run.gates.give_up(call, verdict)).text)  # It cannot pause.
 
 
 def transfer_message(handoff: Handoff[Any, Any], agent: Any) -> str:
@@ -331,7 +315,7 @@ async def calls_to_repeat(run: Run, tools: list[Any]) -> list[Any]:
 
 
 def refuse_unreadable_calls(run: Run, tools: list[Any], output: list[Any]) -> None:
-    """The runner would pause for these without asking the gates, and no ticket would say why."""
+    """Refuse arguments that are not JSON. The runner would pause for them, with no ticket."""
     for call in output:
         if call.type == "function_call" and _gated_tool(call, tools):
             call.arguments = call.arguments.strip() or "{}"
@@ -342,7 +326,7 @@ def refuse_unreadable_calls(run: Run, tools: list[Any], output: list[Any]) -> No
 
 
 async def apply_reviews(run: Run, tools: list[Any]) -> None:
-    """A resumed run looks only at the SDK's own approvals, so match those and the tickets."""
+    """Bring the SDK's approvals and the tickets into line, since a resumed run reads the first."""
     context = run.turn.context
     for item in run.turn.state.get_interruptions():
         call: Any = item.raw_item
@@ -354,24 +338,12 @@ async def apply_reviews(run: Run, tools: list[Any]) -> None:
             if not id.endswith(FOR_RESULT):
                 run.note(call, status="refused")
             if tool is not None:
-                await _record_rejection(run, tool, call)
+                await run.gates.reject(tool.pending(run, id, call.arguments))
         elif is_approved is None and tool and not await tool.must_pause(run, id, call.arguments):
             if (verdict := run.verdicts[id]).action == "proceed":
                 context.approve_tool(item)
                 continue
-            # An approval that stayed in the state could later pass for a person's.
-            context.reject_tool(item, rejection_message=_text_for(verdict))
+            # An approval that stayed in the state could later be taken for a person's.
+            context.reject_tool(item, rejection_message=verdict.text)
             if not verdict.tool_ran:
                 run.note(call, status="refused")
-
-
-async def _record_rejection(run: Run, tool: GatedTool, call: Any) -> None:
-    """`state.reject` answers an open ticket, and no approval of the call is left to be used."""
-    stage = "tool_result" if call.call_id.endswith(FOR_RESULT) else "tool_call"
-    key = run.key_for(call.call_id)
-    for hook in (hook for hook in run.gates.hooks if hook.stage == stage):
-        name = tool.name if hook.covers(tool.name) else tool.original.name
-        verdict = await (gate := run.gates.run_of(hook)).recall(key, tool=name)
-        if verdict is not None and verdict.action == "wait":
-            await gate.resume(verdict.checkpoint(), Review.reject())
-    await run.gates.withdraw(key)
