@@ -165,6 +165,12 @@ async def test_a_call_has_the_sessions_tag_and_the_agents_own_instructions(decis
     )
 
 
+async def test_an_instruction_beside_a_static_one_is_among_the_instructions():
+    agent, seen = Script(GOOD).agent(static_instruction="Be brief.", instruction="Fee: 18."), []
+    await Chat(gated(agent, spy(seen))).say()
+    assert seen[0][1]["instructions"].split() == ["Be", "brief.", "Fee:", "18."]
+
+
 async def test_a_filtered_reply_could_not_be_scored(stream):
     with pytest.raises(Rejected) as raised:
         await Chat(gated(Script({"finishReason": "SAFETY"}).agent(), gate()), stream=stream).say()

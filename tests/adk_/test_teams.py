@@ -7,7 +7,17 @@ from google.adk.tools import AgentTool, exit_loop, google_search
 from google.adk.tools.base_toolset import BaseToolset
 from pydantic import BaseModel
 
-from rubricgate import Escalate, Fallback, Rejected, Retry, Review, RubricError
+from rubricgate import (
+    Criterion,
+    Escalate,
+    Fallback,
+    Rejected,
+    Retry,
+    Review,
+    Rubric,
+    RubricError,
+    checks,
+)
 from rubricgate.integrations.adk import gated
 
 from .support import BAD, GOOD, SMALL, Chat, Script, call, confirmations, gate, lookup, transfer
@@ -93,6 +103,19 @@ async def test_an_agent_tools_answer_is_a_result_and_not_an_output(decisions):
         ("output", "accept"),
     ]
     assert "SECRET" not in script.sent()
+
+
+@pytest.mark.parametrize("kind", ["tool", "single_turn"])
+async def test_what_a_model_asks_of_an_agent_is_not_the_users_word(kind, decisions):
+    inner = Script(call("lookup", order="B22"), call("lookup", order="A17"), "Done.")
+    outer = Script(call("expert", request="Find B22."), GOOD)
+    if kind == "tool":
+        agent = outer.agent(tools=[AgentTool(inner.agent("expert", tools=[lookup]))])
+    else:
+        agent = outer.agent(sub_agents=[inner.agent("expert", tools=[lookup], mode=kind)])
+    named = Rubric([Criterion("named", 1, checks.comes_from("user_messages"), field="order")])
+    await Chat(gated(agent, gate(rubric=named), stage="tool_call", tools=["lookup"])).say("A17?")
+    assert [decision.action for decision in decisions] == ["reject", "accept"]
 
 
 async def test_a_gated_agent_serves_as_a_tool():

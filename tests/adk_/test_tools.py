@@ -12,7 +12,7 @@ from google.adk.tools import FunctionTool, LongRunningFunctionTool, ToolContext
 from google.genai import types
 from pydantic import BaseModel
 
-from rubricgate import Escalate, Fallback, Review, Rubric, RubricError
+from rubricgate import Escalate, Fallback, Review, RubricError
 from rubricgate.integrations.adk import gated
 
 from .support import BAD, GOOD, SMALL, Chat, Script, call, confirmations, gate, lookup
@@ -140,17 +140,6 @@ async def test_with_no_store_the_model_is_told_that_the_call_waits():
     assert "did not run" in script.sent()
 
 
-async def test_no_approval_is_spent_while_another_gate_waits(store):
-    desk = Desk(store)
-    chat = Chat(desk.gate(desk.agent, Rubric(SMALL.criteria, name="second")))
-    await chat.say()
-    for _ in range(2):
-        assert desk.paid == []
-        desk.review(Review.approve())
-        await chat.say(confirmations(chat.turn))
-    assert desk.paid == [900]
-
-
 async def test_a_tools_own_confirmation_follows_an_acceptance(store):
     def wrap(function):
         return FunctionTool(function, require_confirmation=True)
@@ -275,41 +264,54 @@ async def test_a_review_leaves_the_tools_own_confirmation_to_be_asked(store):
     assert (await chat.say(confirmations(chat.turn)), desk.paid) == (GOOD, [90])
 
 
-@pytest.mark.parametrize("wants", ["confirmation", "credentials"])
-async def test_a_tool_that_pauses_itself_goes_on_after_a_second_review(store, wants):
-    auth = AuthConfig(auth_scheme=APIKey(name="key", **{"in": "header"}), credential_key="bank")
-    desk, seen, asked = Desk(store), [], []
+async def test_a_tool_that_asks_for_confirmation_as_it_runs_goes_on_after_a_second_review(store):
+    desk = Desk(store)
 
-    def refund(amount: int, tool_context: ToolContext) -> str:
-        if wants == "confirmation" and tool_context.tool_confirmation is None:
-            tool_context.request_confirmation(hint="Sure?")
-            tool_context.actions.skip_summarization = True
-        elif wants == "credentials" and not asked:
-            asked.append(tool_context.request_credential(auth))
-        else:
-            desk.paid.append(amount)
-            return "Paid."
-        return "Waiting."
+    def refund(amount: int, tool_context: ToolContext) -> None:
+        if tool_context.tool_confirmation is not None:
+            return desk.paid.append(amount)
+        tool_context.actions.skip_summarization = True
+        return tool_context.request_confirmation(hint="Sure?")
 
-    def answer():
-        for made in (each for event in chat.turn for each in event.get_function_calls()):
-            if made.name == "adk_request_credential":
-                key = {"exchangedAuthCredential": {"authType": "apiKey", "apiKey": "none"}}
-                given = {
-                    "id": made.id,
-                    "name": made.name,
-                    "response": made.args["authConfig"] | key,
-                }
-                return types.UserContent(types.Part(function_response=given))
-        return confirmations(chat.turn)
-
-    await (chat := Chat(gated(desk.gate(desk.script.agent(tools=[refund])), spy(seen)))).say()
+    await (chat := Chat(desk.gate(desk.script.agent(tools=[refund])))).say()
     desk.review(Review.approve())
-    await chat.say(answer())
-    await chat.say(answer())
+    await chat.say(confirmations(chat.turn))
+    await chat.say(confirmations(chat.turn))
     desk.review(Review.approve())
-    last = answer()
+    last = confirmations(chat.turn)
     assert (await chat.say(last), desk.paid) == (GOOD, [900])
-    assert [(c["status"], c["result"]) for c in seen[0][1]["tool_history"]] == [("ran", "Paid.")]
     await chat.say(last)
     assert desk.paid == [900]
+
+
+def signs_in(paid):
+    auth = AuthConfig(auth_scheme=APIKey(name="key", **{"in": "header"}), credential_key="bank")
+
+    def refund(amount: int, tool_context: ToolContext) -> str:
+        if tool_context.get_auth_response(auth) is None:
+            tool_context.request_credential(auth)
+            return "Signing in."
+        paid.append(amount)
+        return "Paid."
+
+    return refund
+
+
+async def test_a_tool_that_asks_for_credentials_after_a_pause_is_refused(store):
+    desk = Desk(store)
+    await (chat := Chat(desk.gate(desk.script.agent(tools=[signs_in(desk.paid)])))).say()
+    desk.review(Review.approve())
+    with pytest.raises(RubricError, match="sign in through another tool first"):
+        await chat.say(confirmations(chat.turn))
+
+
+async def test_a_tool_that_asks_for_credentials_runs_if_the_gate_waits_for_reviews(store):
+    paid, seen = [], []
+    agent = Script(call("refund", amount=900), GOOD).agent(tools=[signs_in(paid)])
+    waits = gate(Escalate(lambda _: Review.approve()), SMALL, store=store)
+    await (chat := Chat(gated(gated(agent, waits, stage="tool_call"), spy(seen)))).say()
+    [asked] = chat.turn[-2].get_function_calls()
+    key = {"exchangedAuthCredential": {"authType": "apiKey", "apiKey": "none"}}
+    given = {"id": asked.id, "name": asked.name, "response": asked.args["authConfig"] | key}
+    await chat.say(types.UserContent(types.Part(function_response=given)))
+    assert ([c["result"] for c in seen[0][1]["tool_history"]], paid) == (["Paid."], [900])

@@ -11,7 +11,19 @@ from agents import (
     handoff,
 )
 
-from rubricgate import Escalate, Fallback, Reject, Review, RubricError, capture
+from rubricgate import (
+    Accept,
+    Criterion,
+    Escalate,
+    Fallback,
+    Gate,
+    Reject,
+    Review,
+    Rubric,
+    RubricError,
+    capture,
+    checks,
+)
 from rubricgate.integrations.openai_agents import gated
 
 from .drivers import CONFIG
@@ -71,6 +83,20 @@ async def test_an_agent_as_a_tool_is_gated_and_keeps_its_options(provider, run, 
     provider.script(ASK_BILLING, "BAD", "Done.")
     await run(agent, "Hi")
     assert "BAD" in provider.sent()
+
+
+async def test_what_a_model_asks_of_an_agent_is_not_the_users_word(provider, run):
+    expert = provider.agent("expert", tools=[lookup]).as_tool("expert", "Ask.")
+    named = Rubric([Criterion("named", 1, checks.comes_from("user_messages"), field="order")])
+    gate = Gate(named, {1: Accept()}, stage="tool_call", tools=["lookup"])
+    calls = [Call("lookup", {"order": order}) for order in ("B22", "A17")]
+    provider.script(Call("expert", {"input": "Find B22."}), *calls, "Done.")
+    config = RunConfig(group_id="chat", tracing_disabled=True)
+    with capture() as decisions:
+        await run(gated(provider.agent(tools=[expert]), gate), "A17?", run_config=config)
+    assert [(d.action, d.tags) for d in decisions] == [
+        (action, {"conversation": "chat"}) for action in ("reject", "accept")
+    ]
 
 
 async def test_a_call_of_a_handoffs_target_pauses_and_runs_once(provider, run, store):

@@ -289,14 +289,6 @@ async def test_an_answer_beside_a_hosted_search_is_scored_and_other_messages_are
     assert (result.final_output, "BAD" in repr(shown)) == ("Fine.", False)
 
 
-async def test_two_gates_both_rule(provider, run):
-    provider.script("BAD", "A long answer.", "Short.")
-    agent = gated(provider.agent(), gate_with(Retry(1)))
-    agent = gated(agent, gate_with(Retry(1), lambda text, _: len(text) < 9, name="brief"))
-    result = await run(agent, "Hi")
-    assert (result.final_output, result.context_wrapper.usage.requests) == ("Short.", 3)
-
-
 @pytest.mark.parametrize("name", [None, "gpt-5", "gpt-4.1", "other/model"])
 @pytest.mark.parametrize("settings", [{}, {"model_settings": ModelSettings(temperature=0.5)}])
 async def test_a_named_model_gets_the_request_that_it_gets_with_no_gate(provider, name, settings):

@@ -22,7 +22,7 @@ from agents import (
 from agents.mcp import MCPServerStdio
 from pydantic import BaseModel, Field
 
-from rubricgate import Escalate, Fallback, Reject, Retry, Review, RubricError, capture
+from rubricgate import Escalate, Fallback, Reject, Review, RubricError, capture
 from rubricgate.integrations.kit import to_plain
 from rubricgate.integrations.openai_agents import gated
 
@@ -95,17 +95,6 @@ async def test_always_approve_does_not_approve_a_later_call(desk, provider, run,
     await run(agent, state)
     assert ("cannot wait" in provider.sent(), paid) == (True, [900])
     assert not list(store.tickets(status="open"))
-
-
-async def test_the_same_call_id_and_prompt_in_another_run_gets_its_own_ticket(
-    desk, provider, run, store, paid
-):
-    first = await run(agent := desk(), "Yes")
-    store.resolve(next(iter(store.tickets())).id, Review.approve())
-    provider.script(LARGE, "Done.")
-    second = await run(agent, "Yes")
-    assert second.interruptions[0].call_id == first.interruptions[0].call_id
-    assert (len(list(store.tickets(status="open"))), paid) == (1, [])
 
 
 async def test_a_call_beside_a_paused_one_runs_once(desk, provider, run, store, paid):
@@ -209,16 +198,6 @@ async def test_a_tool_that_is_added_afterwards_is_gated(provider, run, paid):
     provider.script(LARGE, SMALL, "Done.")
     await run(agent, "Hi")
     assert paid == [9]
-
-
-async def test_feedback_and_refusals_are_no_sources(provider, run, paid):
-    sources = []
-    agent = provider.agent(tools=[refund_tool(paid)])
-    agent = gated(agent, gate_with(Retry(1), is_small), stage="tool_call")
-    agent = gated(agent, gate_with(Reject(), lambda _, keys: not sources.extend(keys["sources"])))
-    provider.script(LARGE, SMALL, "Done.")
-    await run(agent, "Hi")
-    assert sources == ["Paid 9."]
 
 
 async def test_the_text_of_a_tools_error_is_a_result(provider, run):

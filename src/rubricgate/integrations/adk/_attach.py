@@ -205,28 +205,32 @@ def _hosted_tool_error(name: str) -> RubricError:
 
 
 class AgentRun:
-    """One run of one agent, with all of its gates."""
+    """One run of one agent, with all of its gates.
+
+    Attributes:
+        outer: The run that this one is inside. Its events pass through that one too.
+        caller: The run whose model called this agent as a tool, and wrote its input.
+        passed: The id and text of each event that this run or an inner one has checked.
+    """
 
     def __init__(self, ctx: InvocationContext, hooks: tuple[_Hook, ...]) -> None:
         assert isinstance(ctx.agent, BaseAgent)
-        self._ctx, self._agent, self._hooks = ctx, ctx.agent, hooks
-        self.name = ctx.agent.name
+        self._ctx, self._agent, self.name, self.hooks = ctx, ctx.agent, ctx.agent.name, hooks
         instruction = getattr(ctx.agent, "instruction", "")
-        self._instructions = instruction if isinstance(instruction, str) else ""
-        self._accepted_texts = {""}
+        self._instructions = self._written = instruction if isinstance(instruction, str) else ""
+        self._session, self._accepted_texts = Session(ctx), {""}
         self._successor: Hashable = None
-        # The events of an agent that runs inside this one pass through both.
-        outer = RUNNING.get(None)
-        self._outer = outer if isinstance(outer, AgentRun) else None
-        self._passed: set[tuple[str, str]] = self._outer._passed if self._outer else set()  # noqa: SLF001
-        self._conversation: str = ctx.session.id
-        if self._outer is not None and not _private_api.can_pause(ctx):
-            self._conversation = self._outer._conversation  # noqa: SLF001
-        self._session = Session(ctx)
-        handed_over = _transfers.pop(self._transfer_key(self._agent.name), None)
-        self._gates = handed_over or kit.AgentGates((), list, conversation=self._conversation)
+        self.outer = outer = cast("AgentRun | None", RUNNING.get(None))
+        self.passed: set[tuple[str, str]] = outer.passed if outer else set()
+        is_tool = not _private_api.can_pause(ctx) or getattr(ctx.agent, "mode", "") == "single_turn"
+        handed_over = _transfers.pop(self._transfer_key(self.name), None)
+        self.caller: AgentRun | None = outer if is_tool else None
+        if outer is not None and outer.gates is handed_over:
+            self.caller = outer.caller
+        self.tag: str = self.caller.tag if self.caller else ctx.session.id
+        self.gates: kit.AgentGates = handed_over or kit.AgentGates((), list, conversation=self.tag)
         self._take_gates()
-        self._tools = ToolStages(ctx, self._gates)
+        self._tools = ToolStages(ctx, self.gates)
         self.after_tool, self.on_tool_error = self._tools.after, self._tools.on_error
 
     async def events(self, ungated: Events) -> Events:
@@ -249,14 +253,14 @@ class AgentRun:
             raise
         finally:
             if error is not None or self._successor is None:
-                await self._gates.close(error)
+                await self.gates.close(error)
 
     def wrap_model(self, model: BaseLlm) -> BaseLlm:
-        self._gates.require_progress()
+        self.gates.require_progress()
         return GatedModel(
             model=model.model,
             inner=model,
-            gates=self._gates,
+            gates=self.gates,
             ctx=self._ctx,
             on_request=self._on_request,
             on_accept=self._accepted_texts.add,
@@ -272,12 +276,14 @@ class AgentRun:
         self._tools.require_unchanged(original, changed)
         if text_of(changed) not in ("", text_of(original)) and self._acting("output"):
             changed.partial = original.partial if changed.partial is None else changed.partial
-            await rule_on_added_text(self._ctx, changed, self._gates)
+            await rule_on_added_text(self._ctx, changed, self.gates)
 
     def _on_request(self, request: LlmRequest) -> None:
         agent, text = self._agent, str(request.config.system_instruction or "")
         about = f' The description about you is "{agent.description}".' if agent.description else ""
         identity = f'You are an agent. Your internal name is "{agent.name}".{about}'
+        if getattr(agent, "static_instruction", None):  # ADK then sends `instruction` as a message.
+            text += f"\n\n{self._written}"
         self._instructions = text.replace(identity, "").strip()
         if any(hook.tools is None for hook in self._acting("tool_call", "tool_result")):
             for tool in request.config.tools or ():
@@ -286,20 +292,26 @@ class AgentRun:
                     raise _hosted_tool_error(min(hosted))
 
     def _acting(self, *stages: str) -> list[_Hook]:
-        hooks = (hook for hook in self._hooks if hook.stage in stages)
-        return [hook for hook in hooks if self._gates.run_of(hook).is_enforcing]
+        hooks = (hook for hook in self.hooks if hook.stage in stages)
+        return [hook for hook in hooks if self.gates.run_of(hook).is_enforcing]
 
     def _take_gates(self) -> None:
         """Point the run's gates, which a transfer passes on, at this agent."""
-        self._gates.hooks, self._gates.history = [*self._hooks], self._session.history
-        self._gates.keys = lambda: {"instructions": self._instructions}
+        self.gates.hooks, self.gates.history = [*self.hooks], self._session.history
+        self.gates.keys = self._keys
+
+    def _keys(self) -> dict[str, Any]:
+        keys = {"instructions": self._instructions}
+        if self.caller is not None:
+            keys["user_messages"] = self.caller.gates.context()["user_messages"]
+        return keys
 
     async def _start(self) -> Event | None:
         """Check the set-up and the input. Gives the answer, if the agent is not to run."""
-        ctx, gates, session = self._ctx, self._gates, self._session
+        ctx, gates, session = self._ctx, self.gates, self._session
         if ctx.run_config and ctx.run_config.support_cfc:
             raise RubricError(NO_LIVE_RUNS)
-        for hook in self._hooks:
+        for hook in self.hooks:
             _require_gateable(self._agent, hook)  # A clone may differ from what `gated` saw.
             if late := [each.name for each in self._agent.sub_agents if not hook.is_on(each)]:
                 raise RubricError(
@@ -310,8 +322,8 @@ class AgentRun:
                 found = [await agent.canonical_tools(ReadonlyContext(ctx)) for agent in agents]
                 hook.check_names([tool for tools in found for tool in tools])
         # What a gated parent asks of its sub-agent is not the user's input.
-        done = self._outer._hooks if self._outer else ()  # noqa: SLF001
-        new = [hook for hook in self._hooks if hook not in done]
+        done = self.outer.hooks if self.outer else ()
+        new = [hook for hook in self.hooks if hook not in done]
         if any(hook.stage.startswith("tool") for hook in new):
             await self._tools.withdraw_abandoned_calls(session)
             labels = [hook.label for hook in new if hook.stage == "tool_result"]
@@ -325,35 +337,35 @@ class AgentRun:
         """Context variables are set for one step at a time, so none leaks to the consumer."""
         token = RUNNING.set(self)
         try:
-            with self._gates.collecting_context():
+            with self.gates.collecting_context():
                 return await anext(events, None)
         finally:
             RUNNING.reset(token)
 
     async def _check(self, event: Event) -> list[Event]:
         """Callbacks and plugins act after the gate, so each event is checked as it leaves."""
-        if event.author != self._agent.name or (event.id, text_of(event)) in self._passed:
+        if event.author != self.name or (event.id, text_of(event)) in self.passed:
             return [event]
         events = [event]
         if event.get_function_responses():
             events = self._tools.to_emit(event)
         elif text_of(event) not in self._accepted_texts and self._acting("output"):
             self._take_gates()  # An agent that it transferred to may have run meanwhile.
-            await rule_on_added_text(self._ctx, event, self._gates)
+            await rule_on_added_text(self._ctx, event, self.gates)
         self._mark_passed(event)
         if name := event.actions.transfer_to_agent:
             await self._hand_over(name)
         return events
 
     def _mark_passed(self, event: Event) -> None:
-        self._passed.add((event.id, text_of(event)))
+        self.passed.add((event.id, text_of(event)))
         SENDERS[event.id] = self
 
     async def _hand_over(self, name: str) -> None:
         if not _hooks_of(self._agent.root_agent.find_agent(name)):
             return
         self._successor = self._transfer_key(name)
-        _transfers[self._successor] = self._gates
+        _transfers[self._successor] = self.gates
         if len(_transfers) > _MAX_TRANSFERS:  # Callers that stop reading leave entries behind.
             await _transfers.pop(next(iter(_transfers))).close(TimeoutError())
 

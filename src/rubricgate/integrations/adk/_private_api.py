@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 from google.adk.agents import BaseAgent, InvocationContext
 from google.adk.events import Event
 from google.adk.events._rewind_events import get_active_events
-from google.adk.flows.llm_flows import functions
+from google.adk.flows.llm_flows.functions import generate_request_confirmation_event
 from google.adk.models import BaseLlm
 from google.adk.plugins.plugin_manager import PluginManager
 from google.adk.tools.base_tool import BaseTool
@@ -147,18 +147,14 @@ def intercepted(agent: AgentT, sub_agents: list[BaseAgent], intercept: Intercept
 def visible_events(ctx: InvocationContext) -> list[Event]:
     """The session's events on this agent's branch, without those that were rewound."""
     active = {event.id for event in get_active_events(ctx.session.events)}
-    return [e for e in ctx._get_events(current_branch=True) if e.id in active]  # noqa: SLF001
+    events = [e for e in ctx._get_events(current_branch=True) if e.id in active]  # noqa: SLF001
+    # While a single-turn agent runs, its input is among the events as a user's, from no invocation.
+    return [e for e in events if e.invocation_id or e.branch in (None, ctx.branch)]
 
 
 def pause_requests(ctx: InvocationContext, replies: Iterable[Event], results: Event) -> list[Event]:
-    """The requests for credentials and confirmation, which ADK omits when a resumed call pauses."""
-    ask = functions.generate_request_confirmation_event
-    requests = [
-        functions.generate_auth_event(ctx, results),
-        *(ask(ctx, r, results) for r in replies),
-    ]
-    if results.actions.requested_auth_configs:
-        results.actions.skip_summarization = True  # This ends the run.
+    """The requests for confirmation, which ADK omits when a resumed call pauses again."""
+    requests = (generate_request_confirmation_event(ctx, reply, results) for reply in replies)
     return [request for request in requests if request and request.get_function_calls()]
 
 

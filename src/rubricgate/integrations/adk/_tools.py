@@ -113,6 +113,12 @@ class ToolStages:
         is_covered = any(hook.covers(tool.name) for hook in hooks)
         if call.is_answered or not is_covered or (tool.is_long_running and not result):
             return None
+        if context.actions.requested_auth_configs and call.pause is not None:
+            # ADK keeps new credentials for one run, and a second review would end that run.
+            raise RubricError(
+                f"{tool.name!r} asked for credentials after its approval was spent; have the user "
+                "sign in through another tool first, or wait for reviews with Escalate(timeout=)"
+            )
         if context.actions.requested_tool_confirmations or context.actions.requested_auth_configs:
             call.status = "interrupted"
             call.interruptions += 1
@@ -175,9 +181,7 @@ class ToolStages:
         if statuses := {call.id: call.status for call in calls if call.status != "ran"}:
             event.custom_metadata = {**(event.custom_metadata or {}), NOTE: {"statuses": statuses}}
         resumed = {call.event.id: call.event for call in calls if call.is_resumed}.values()
-        return (
-            [*_private_api.pause_requests(self._ctx, resumed, event), event] if resumed else [event]
-        )
+        return [*_private_api.pause_requests(self._ctx, resumed, event), event]
 
     def require_unchanged(self, original: Event, changed: Event) -> None:
         """Refuse a result that a plugin has rewritten after the gates passed it."""
@@ -212,7 +216,7 @@ class ToolStages:
                 interruptions += note_on(event).get("statuses", {}).get(id) == "interrupted"
             if any(call.id == id for call in event.get_function_calls()):
                 break
-        pause = payloads[0] if payloads else None
+        pause: Any = payloads[0] if payloads else None
         is_ours = isinstance(pause, dict) and "rubricgate" in pause
         return _Call(id, event, pause if is_ours else None, interruptions)
 

@@ -6,6 +6,7 @@ notes on the model's own items, which sessions and saved states keep.
 
 import hashlib
 from collections.abc import Callable, Hashable, Iterator
+from contextvars import ContextVar
 from typing import Any, TypeAlias
 from uuid import uuid4
 
@@ -27,6 +28,9 @@ NOT_ITS_AGENT = (
     f"{_private_api.UNSUPPORTED}, with the agent that gated() returned, not a part of it"
 )
 _SESSION_TAIL = 50
+
+CALLER: ContextVar["Run | None"] = ContextVar("rubricgate_openai_caller", default=None)
+"""Inside a tool, the run that called it."""
 
 
 class Run:
@@ -60,12 +64,17 @@ class Run:
         self._cleared: set[str] = set()
         self._new_inputs: dict[str, str | None] = {}
         self._is_first_request = not turn.is_resuming
-        self.gates = kit.AgentGates(
-            (),
-            lambda: self._history,
-            keys=lambda: {"deps": self.turn.context.context, "instructions": self.instructions},
-            conversation=turn.conversation,
+        self._caller: Run | None = CALLER.get()
+        self._tag: Any = turn.conversation or (self._caller and self._caller._tag)  # noqa: SLF001
+        self.gates: kit.AgentGates = kit.AgentGates(
+            (), lambda: self._history, keys=self._keys, conversation=self._tag
         )
+
+    def _keys(self) -> dict[str, Any]:
+        keys = {"deps": self.turn.context.context, "instructions": self.instructions}
+        if self._caller is not None:  # A model wrote this run's input, so it vouches for nothing.
+            keys["user_messages"] = self._caller.gates.context()["user_messages"]
+        return keys
 
     def key_for(self, call_id: str, step: str | None = None) -> str:
         """Names a call's tickets. An id alone will not do, as some servers count from zero."""

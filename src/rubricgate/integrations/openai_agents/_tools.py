@@ -36,7 +36,7 @@ from rubricgate import Review
 from rubricgate.integrations import kit
 
 from . import _private_api
-from ._messages import FOR_CALL, FOR_RESULT, Hooks, Run, current_run, latest_calls, running
+from ._messages import CALLER, FOR_CALL, FOR_RESULT, Hooks, Run, current_run, latest_calls, running
 from ._private_api import Signature, needs_own_approval, note_on, parse_arguments
 
 _CANNOT_PAUSE = (
@@ -143,12 +143,15 @@ class GatedTool:
             self._signature.bind(context, arguments, verdict.value)
         elif not self.is_covered:  # So that rules can count it among the reply's calls.
             await run.gates.before_tool(self.pending(run, id, arguments))
+        token = CALLER.set(run)
         try:
             with run.gates.collecting_context():
                 return await self._invoke(context, arguments)
         except BaseException:  # The runner turns a timeout's cancellation into a result.
             _note_failure(context)
             raise
+        finally:
+            CALLER.reset(token)
 
     async def _own_guardrail(
         self, own: ToolOutputGuardrail[Any], data: ToolOutputGuardrailData
