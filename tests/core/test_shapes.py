@@ -161,6 +161,7 @@ def test_a_stream_that_ends_before_its_last_event_is_a_failed_attempt():
 
 HISTORY = {"messages": [{"role": "user", "content": "I am Kim@example.org"}]}
 STRANGER = {"messages": [{"role": "user", "content": "Who runs the shop?"}]}
+LOOP = {"messages": [*STRANGER["messages"], {"role": "assistant", "tool_calls": [CALL]}]}
 FORCED = HISTORY | {"request": {"tool_choice": {"type": "tool", "name": "f"}}}
 LEAKING = USE | {"input": {"text": "Ask kim@example.org"}}
 
@@ -175,6 +176,8 @@ LEAKING = USE | {"input": {"text": "Ask kim@example.org"}}
         (None, {"question": "Who?", "passages": ["Kim is kim@example.org."]}, "reject"),
         (None, STRANGER, "reject"),
         ("reply", HISTORY, "accept"),
+        (None, LOOP, "accept"),
+        (None, {"ids": [1, None], "tools": [print], **HISTORY}, "accept"),
         (None, HISTORY | {"tools": [{}, {}], "tool_choice": "required"}, "accept"),
         (None, {"self": SimpleNamespace(history=HISTORY["messages"])}, "accept"),
     ],

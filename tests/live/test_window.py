@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rubricgate import Accept, Gate, Rejected, Rubric
-from rubricgate.checks._search import windows_of
+from rubricgate.checks._search import detectors_of
 from tests.checks.samples import LABELLED_SECRETS, PERSONAL, SECRETS
 
 from .support import PROSE, SAFE, Run
@@ -53,7 +53,7 @@ def test_however_it_is_chunked_no_part_of_a_match_gets_out_and_clean_text_does(t
     done = Run(ONLY_SAFE, [text[start:end] for start, end in pairwise(edges)])
     starts = [
         window.form.origins(text)[span.start]
-        for window in windows_of(SAFE, {})
+        for window in detectors_of(SAFE, {})
         for span in window.spans(window.form.of(text))
     ]
     assert bool(starts) is not bool(SAFE(text, {}))

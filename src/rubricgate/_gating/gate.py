@@ -139,7 +139,8 @@ class EntryPoints(ABC):
     def live(self, fn: Callable[P, R]) -> Callable[P, R]:
         """Gate a stream without holding it, and so without retries.
 
-        Required checks cut the stream before a match is out; the rest is scored at the end.
+        A forbidden match cuts the stream before it is out, and text waits while other quick checks
+        would have it withheld. A judge's and other models' criteria are scored at the end.
 
         Args:
             fn: A sync or async generator function that yields text chunks.
@@ -159,7 +160,7 @@ class EntryPoints(ABC):
         It cannot retry, so a `Retry`'s `then` action runs. A fallback is returned in place of
         running the function, unless it has a `then`: it then gives new arguments. An escalated call
         runs once, with the approved or edited arguments, if its review comes within
-        `Escalate(timeout=)`.
+        `Escalate(timeout=)`. Stacked gates all rule again on arguments that one of them changed.
 
         Args:
             fn: Any function, such as a tool. The context has its name under `tool`. Rules

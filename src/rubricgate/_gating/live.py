@@ -11,7 +11,7 @@ from typing import Any, Self
 from .._base import ASYNC, SYNC, Mode, RubricError, run_sync, seconds_until, uncancellable
 from .._replies import TOOL_TURN, Collector, Held, read_reply, replay
 from .._scoring import Context, Criterion, RubricResult, Scorer, Unscorable, needs_model, pass_at_of
-from ..checks._search import Watch, has_windows, windows_of
+from ..checks._search import Watch, detectors_of, has_detectors
 from . import runner
 from .call import CURRENT, Call
 from .decision import Attempt, Decision
@@ -25,7 +25,7 @@ _WORD_BY_WORD = 1000
 
 def is_watchable(check: object) -> bool:
     """Whether a check can be enforced before the text is whole."""
-    return has_windows(check) or hasattr(check, "watch_sentences")
+    return has_detectors(check) or hasattr(check, "watch_sentences")
 
 
 def watched_criteria(settings: GateSettings) -> list[Criterion]:
@@ -35,7 +35,7 @@ def watched_criteria(settings: GateSettings) -> list[Criterion]:
     for criterion in criteria:
         if criterion.field is None and is_watchable(criterion.check):
             # The highest mark that fails.
-            mark = 0 if has_windows(criterion.check) else (pass_at_of(criterion) or 1) - 1e-9
+            mark = 0 if has_detectors(criterion.check) else (pass_at_of(criterion) or 1) - 1e-9
             best = 1 - (1 - mark) * criterion.weight / total if total else 1
             stops = criterion.required or criterion.name in settings.on_fail
             if stops or not settings.router.accepts_score(best):
@@ -122,7 +122,7 @@ class Watches:
             if watch_sentences := getattr(criterion.check, "watch_sentences", None):
                 self._of_sentences.append(watch_sentences(context, pass_at_of(criterion)))
             else:
-                self._of_matches += map(Watch, windows_of(criterion.check, context))
+                self._of_matches += map(Watch, detectors_of(criterion.check, context))
 
     @property
     def must_cut(self) -> bool:

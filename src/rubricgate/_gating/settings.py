@@ -18,7 +18,7 @@ from .._scoring import (
     scorer_of,
     tool_names,
 )
-from ..checks._search import has_windows
+from ..checks._search import has_detectors
 from .decision import Decision, Review, Stage, Ticket
 from .policy import Action, Escalate, Reject, Router
 
@@ -165,7 +165,7 @@ class GateSettings(GateOptions):
             if criterion.field or criterion.tools or needs_model(criterion):
                 return False
             if is_built_in(criterion.check):
-                return has_windows(criterion.check)
+                return has_detectors(criterion.check)
             return criterion.required or criterion.name in self.on_fail
 
         return self._only(may_forbid)

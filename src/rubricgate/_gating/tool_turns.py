@@ -2,7 +2,7 @@
 
 Few providers say that a call was forced, and a step cannot be held to what an answer must have.
 So the arguments are the answer if the request or the rubric shows that they are. Any other call
-is a step, which passes unless it holds something that the rubric forbids.
+may be a step, and passes unless it brings in something that the rubric forbids.
 """
 
 import re
@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from .._base import Mode, fields_of, leaves, to_type
+from .._base import Mode, fields_of, to_type
 from .._conversation import Message, read_messages
 from .._replies import TOOL_TURN, read_reply, tool_arguments
 from .._scoring import Context, CriterionResult, Rubric, Unscorable, criterion_results, select
@@ -30,11 +30,11 @@ async def answer_with_calls(
     deadline: float | None,
 ) -> Any:
     """What to score of a reply that calls tools. `text` is what it says besides, or `TOOL_TURN`."""
-    rubric, conversation = settings.rubric, _conversation_in(context)
+    rubric = settings.rubric
     is_structured = rubric.output_type is not None or any(c.field for c in rubric.criteria)
     # Without the conversation, the function could not hand a tool's result back to the model.
-    cannot_loop = not conversation and "self" not in context
-    if text is TOOL_TURN and (_is_forced(reply, context) or (is_structured and cannot_loop)):
+    is_one_shot = is_structured and "self" not in context and not _conversation_in(context)
+    if text is TOOL_TURN and (_is_forced(reply, context) or is_one_shot):
         return read_reply(reply, tool_arguments).answer
     try:
         arguments = read_reply(reply, tool_arguments).answer
@@ -45,7 +45,7 @@ async def answer_with_calls(
     elif arguments is TOOL_TURN or (is_structured and _fits(arguments, rubric)):
         return arguments
     written = "\n".join(_lines(arguments))
-    if not await _is_forbidden(written, conversation, settings, context, mode, deadline):
+    if not await _is_forbidden(written, settings, context, mode, deadline):
         return text
     return written if text is TOOL_TURN else f"{text}\n\n{written}"
 
@@ -73,7 +73,7 @@ def _conversation_in(context: Mapping[str, Any]) -> list[Message]:
     for request in _requests_in(context):
         for value in request.values():
             if isinstance(value, list | tuple):
-                with suppress(ValueError):
+                with suppress(Exception):  # It is a list of something else.
                     messages = read_messages(value)
                     if any(message.role == "user" for message in messages):
                         return messages
@@ -115,7 +115,6 @@ def _lines(value: Any, label: str = "") -> Iterator[str]:
 
 async def _is_forbidden(
     text: str,
-    conversation: list[Message],
     settings: GateSettings,
     context: Context,
     mode: Mode,
@@ -126,20 +125,16 @@ async def _is_forbidden(
         return False
     result = await scorer.score(text, context, mode, deadline=deadline)
     failed = [part for part in criterion_results(result) if part.status == "failed"]
-    if failed and conversation:
-        given = _given_to_model(conversation)
+    if failed and (conversation := _conversation_in(context)):
+        if any(message.calls for message in conversation):
+            return False  # The caller has run a tool before, so this is its loop.
+        # A step may pass on what the model was given, as in a look-up by the user's email.
+        given = " ".join(_squeezed(message.full_text) for message in conversation)
         failed = [part for part in failed if _marks_new_text(part, text, given)]
     if not failed:
         return False
     on_empty = (await scorer.score("", context, mode, deadline=deadline)).criteria
     return any(on_empty[part.name].status == "passed" for part in failed)
-
-
-def _given_to_model(conversation: list[Message]) -> str:
-    """What the user and the tools said, which a step may pass on, as in a look-up by email."""
-    said = [message.full_text for message in conversation if message.role == "user"]
-    results = [result.value for message in conversation for result in message.results]
-    return " ".join(_squeezed(str(part)) for part in leaves([said, results]))
 
 
 def _marks_new_text(part: CriterionResult, text: str, given: str) -> bool:

@@ -30,7 +30,8 @@ class Rubric:
         share: The context keys that judges, stores and handlers see. By default, all plain data
             but `deps` and credentials. Of the standard keys, a judge sees only `prompt`,
             `messages`, `tool_calls` and `tool_results` unless more are named here.
-        output_type: The type that rows from a file or a store are turned back into.
+        output_type: The type of a structured output. Stored rows are turned back into it, and
+            edits must fit it.
         calibration_set: A data file of people's scores, for `calibrate`.
         max_chars: A longer output is not scored; its criteria are errors.
 

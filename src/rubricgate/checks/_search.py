@@ -233,6 +233,3 @@ class CellLabeller:
                     if 0 < len(name) <= _LONGEST_NAME and (label := self._label_for(name)):
                         self._labels[column] = label
                 return
-
-
-has_windows, windows_of = has_detectors, detectors_of  # Until the gate imports the new names.
