@@ -190,9 +190,11 @@ def conditions(
     wanted: CallFilter, columns: Columns, revisions: Sequence[Revision]
 ) -> Iterator[Condition]:
     """The conditions that the summaries can answer, apart from the gate and the period."""
-    for name in ("action", "revision", "stage", "mode", "tool", "bin", "retried"):
+    for name in ("action", "revision", "stage", "tool", "bin", "retried"):
         if (value := getattr(wanted, name)) is not None:
             yield columns[name] == (int(value) if isinstance(value, bool) else value)
+    if wanted.mode is not None:  # PostgreSQL plans better with a plain column than with `mode`.
+        yield columns["shadow"] == 0 if wanted.mode == "live" else columns["mode"] == wanted.mode
     if wanted.stopped is not None:
         is_accepted = columns["action"] == "accept"
         yield ~is_accepted if wanted.stopped else is_accepted

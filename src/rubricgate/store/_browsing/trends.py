@@ -253,13 +253,8 @@ def rulings(store: Store, scope: CallFilter, step: timedelta | None = None) -> l
     slot = ticket.at * 0 if step is None else ticket.at - ticket.at % (step // _MICROSECOND)
     counts = (func.sum(_flag(ticket.review_action == a)) for a in ("approve", "edit", "reject"))
     keys = [slot.label("slot"), ticket.kind]
-    query = (
-        select(*keys, *counts)
-        .join_from(tickets, decisions, decisions.c.id == ticket.id)
-        .where(*within(scope, ticket), *conditions(scope, CALL_COLUMNS, ()))
-        .where(ticket.review_action.is_not(None))
-        .where((ticket.kind == "escalation") | (decisions.c.action == "accept"))
-    )
+    is_counted = (ticket.kind == "escalation") | (decisions.c.action == "accept")
+    query = select(*keys, *counts).where(*_reviewed(scope, is_counted))
     with queries_of(store).read() as connection:
         rows = connection.execute(query.group_by(*keys).order_by(*keys)).all()
     return [Rulings(from_micros(at), kind, *map(int, counts)) for at, kind, *counts in rows]
@@ -267,16 +262,18 @@ def rulings(store: Store, scope: CallFilter, step: timedelta | None = None) -> l
 
 def start_of_latest_reviews(store: Store, scope: CallFilter, count: int) -> datetime | None:
     """The time from which `count` calls have a review, or `None` if no more than that have one."""
-    query = (
-        select(tickets.c.at)
-        .join_from(tickets, decisions, decisions.c.id == tickets.c.id)
-        .where(*within(scope, tickets.c), *conditions(scope, CALL_COLUMNS, ()))
-        .where(tickets.c.review_action.is_not(None))
-        .order_by(tickets.c.at.desc())
-    )
+    query = select(tickets.c.at).where(*_reviewed(scope)).order_by(tickets.c.at.desc())
     with queries_of(store).read() as connection:
         times = connection.scalars(query.offset(count - 1).limit(2)).all()
     return from_micros(times[0]) if len(times) == 2 else None
+
+
+def _reviewed(scope: CallFilter, *of_call: Condition) -> list[Condition]:
+    """The conditions on the reviewed tickets whose calls pass a filter."""
+    # With a join or EXISTS, PostgreSQL reads every decision instead of looking these up.
+    own = select(decisions.c.id).where(decisions.c.id == tickets.c.id, *of_call)
+    own = own.where(*conditions(scope, CALL_COLUMNS, ())).correlate(tickets).scalar_subquery()
+    return [*within(scope, tickets.c), tickets.c.review_action.is_not(None), own.is_not(None)]
 
 
 class BackfillPoint(NamedTuple):
