@@ -16,7 +16,7 @@ from rubricgate import checks
 from rubricgate.checks._meaning import marks
 from rubricgate.checks._meaning.signals import Signals
 
-GOOD_PASSED = 0.855
+GOOD_PASSED = 0.875  # Over the 85% that is wanted, since fewer pass on sources not fitted on.
 CLAIM_LABELS = 0.5  # Their weight, beside 1 for an answer's label.
 RIDGE = 0.3
 # RAGTruth's answers have the weight 1. Words cannot tell most of the other sets' answers apart.

@@ -1,7 +1,7 @@
 """`grounded` and `words_grounded`: from a call's context to a mark, by words, model and judge."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from copy import copy
 from functools import cached_property
@@ -312,7 +312,7 @@ def _ask_judge(local: Assessment, grounds: Grounds, doubt: float) -> Outcome | A
     return AskJudge(request, conclude)
 
 
-def _for_the_judge(claims: list[Claim], at: int) -> str:
+def _for_the_judge(claims: Sequence[Claim], at: int) -> str:
     text = claims[at].standalone or claims[at].quote
     if at and starts_with_pronoun(text):
         return f"(It follows, and may refer to: {claims[at - 1].quote}) {text}"

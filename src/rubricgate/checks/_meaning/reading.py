@@ -161,7 +161,7 @@ def _cells(text: str, row: Block) -> list[Sentence]:
     """Each cell becomes a sentence about the row's first cell."""
     columns = [without_markup(text[slice(*cell)])[:_LONGEST_LABEL] for cell in row.header]
     cells = [
-        (column, Sentence(without_markup(text[slice(*place)]), *place, "cell"))
+        (column, Sentence(without_markup(text[slice(*place)]), place[0], place[1], "cell"))
         for column, place in zip_longest(columns, row.cells)
         if place
     ]
