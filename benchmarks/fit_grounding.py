@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from rubricgate import checks
 from rubricgate.checks._meaning import marks
-from rubricgate.checks._meaning.signals import Signals
+from rubricgate.checks._meaning.marks import Signals
 
 GOOD_PASSED = 0.875  # Over the 85% that is wanted, since fewer pass on sources not fitted on.
 CLAIM_LABELS = 0.5  # Their weight, beside 1 for an answer's label.

@@ -189,7 +189,7 @@ def test_a_models_own_pooling_is_followed_or_refused(save_model):
 def test_the_packed_forward_pass_gives_the_librarys_logits(local):
     import torch
 
-    from rubricgate.checks._meaning.deberta import PackedDeberta, is_deberta_v3
+    from rubricgate.checks._meaning.models import PackedDeberta, is_deberta_v3
 
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "vocab_size": 20}
     config = local.DebertaV2Config(

@@ -13,8 +13,18 @@ from ..._scoring import is_credential
 from .._facts import KnownFigures
 from .._text import number_from_text, source_data
 from .claims import starts_with_pronoun, with_antecedent
-from .reading import LONGEST_SENTENCE, Field, fields_in, sentences_in, with_dates_spelled
-from .words import FUNCTION_WORDS, content_stems, stem, stems_in, words_in
+from .reading import (
+    FUNCTION_WORDS,
+    LONGEST_SENTENCE,
+    Field,
+    content_stems,
+    fields_in,
+    sentences_in,
+    stem,
+    stems_in,
+    with_dates_spelled,
+    words_in,
+)
 
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 

@@ -1,4 +1,4 @@
-"""Turns what is known about each claim into one calibrated mark for the whole answer.
+"""Compares each claim with the sources, and makes one calibrated mark for the whole answer.
 
 Two logistic regressions give a claim's chance of being unsupported: one from its words alone, and
 one from its words and the model's doubt. `benchmarks/fit_grounding.py` fits and prints them.
@@ -6,14 +6,321 @@ one from its words and the model's doubt. `benchmarks/fit_grounding.py` fits and
 
 import heapq
 import math
+import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import accumulate, groupby, islice, pairwise
 from typing import NamedTuple
 
 from ..._base import counted
 from ..._scoring import Outcome
-from .claims import Claim
-from .signals import Comparison
+from .._facts import KnownFigures
+from .._text import PLAIN, Figure, lazy
+from .claims import Claim, admits_not_knowing, without_greeting
+from .evidence import WEEKDAYS, Evidence, Passage, Switch
+from .reading import FUNCTION_WORDS, LINKING_STEMS, NEGATIONS, stem, stems_in, words_in
 from .worker import PASS_MARK, sigmoid
+
+_HYPHENATED = lazy(r"\b(\w+)-(\w+)\b")
+_CAPITALISED = lazy(r"(?<=[a-z,;] )[A-Z][a-z]{2,}(?: [A-Z][a-z]{2,})*")
+_LABEL = lazy(r"^[^:.]{1,60}:")  # It is often in title case.
+_NOT_NAMES = frozenset(
+    stems_in("English Spanish French German Portuguese Chinese Celsius Fahrenheit")
+)
+_CLAUSE_END = lazy(
+    r"(?i)[;.]\s|\b(?:but|however|although|though|while|whereas|yet|except)\b"
+    r"|,? and (?=(?:it|they|the|there|is|are|has|have|does|do|offers?|provides?)\b)"
+    r"|, (?=(?:it|they|the|there)\b)"
+)
+_MAY_HOLD_A_FIGURE = lazy(r"[\d@]|\w\.\w|[A-Z]{5}")
+_CALCULATES = lazy(
+    r"(?i)total|\bsum\b|differ|remain|refund|extra|addition|combined|altogether|in all|\bboth\b"
+    r"|comes to|balance|sav(?:e|ing)|\beach\b|\bfor (?:\d|two|three|all)|[=×+]"
+)
+_NO_FIGURES = KnownFigures([])
+_YES_OR_NO_QUESTION = lazy(
+    r"(?i)(?:^|[.,!?:] )(?:is|are|was|were|do|does|did|will|has|have|should|can(?! you))\b"
+    r"|, (?:right|correct)\?"
+)
+_COUNT = lazy(r"\d (?!(?:percent|minute|hour|day|week|month|year)s?\b)[a-z]")
+_TOP_OF_A_SCALE = lazy(r"(?: out of |(?<=\.\d)/)(?:5|10)(?:\.0)?\b")
+_DAY = r"(?:mon|tues|wednes|thurs|fri|satur|sun)day"
+_CLOCK = r"(\d\d?)(?::(\d\d))? ?(?:[ap]\.?m\.?)?"
+_DAYS_OR_HOURS = lazy(
+    rf"(?P<first>{_DAY})s?(?: ?(?:to|through|-|–) ?(?P<last>{_DAY}))?|(?P<some>weekday|weekend)"
+    rf"|(?:seven|7) days a week|every ?day|daily|(?P<hours>{_CLOCK} ?(?:to|until|-|–) ?{_CLOCK})"
+)
+_HOURS = lazy(rf"{_CLOCK} ?(?:to|until|-|–) ?{_CLOCK}")
+_OTHER_TIME = lazy(r"\d ?[ap]\.?m\b|\d:\d|midnight|noon|happy hour")
+_EXCEPTION = lazy(r"\b(?:closed|except|not)\b")
+_DENIED_AFTER = lazy(r"\b(?:(?:is|are|was|were) (?:\w+ )?(?:not|unavailable)|(?:no|false|none)$)\b")
+_NAME_OR_IDIOM = lazy(r"\b[A-Z\d]\w* Street\b|\b[Ll]ots? of\b")
+_REPEATS_THE_USER = lazy(
+    r"(?i)\byou(?:'d| would|'ve| have)? (?:like|want|wish|said|mention|ask|request|prefer|cho)"
+)
+
+
+class Signals(NamedTuple):
+    """What counts against a claim. Each is 0 for a claim that is copied from the sources.
+
+    Attributes:
+        new_share: The share of its content words that the sources lack.
+        new_words: The logarithm of one more than their number.
+        new_pairs: The share of its pairs of neighbouring words that the sources lack.
+        scattered: The share of its content words that the sources have, but not in the closest
+            passage or record.
+        new_names: How many capitalised names the sources lack, up to two.
+        new_number: Whether they lack one of its plain numbers or times.
+        flipped: Whether it negates a word that the closest passage affirms, or the reverse.
+        against_field: Whether it goes against a yes-or-no field, or fills in a null one.
+        only_in_field: Whether no prose in the sources has the words of such a field.
+        wrong_hours: Whether it gives a day of the week other times than that day's field does.
+    """
+
+    new_share: float = 0
+    new_words: float = 0
+    new_pairs: float = 0
+    scattered: float = 0
+    new_names: float = 0
+    new_number: float = 0
+    flipped: float = 0
+    against_field: float = 0
+    only_in_field: float = 0
+    wrong_hours: float = 0
+
+    @property
+    def is_mostly_new(self) -> bool:
+        return self.new_share > 0.6 and self.new_words > math.log1p(1)
+
+
+class Comparison(NamedTuple):
+    """How a claim compares with the sources.
+
+    Attributes:
+        length: How many content words it has.
+        verdict: Whether it is supported, where its words settle that.
+        is_calculated: Whether it gives a sum that has been checked, which a model cannot do.
+    """
+
+    claim: Claim
+    signals: Signals = Signals()
+    length: int = 0
+    verdict: bool | None = None
+    is_calculated: bool = False
+
+
+class Comparer:
+    """Compares claims with one call's sources.
+
+    Args:
+        question: The user's last message.
+        said: What the user has said. It supports no claim, but its names, codes and dates
+            are no inventions of the model's, and nor are the words of an open question.
+    """
+
+    def __init__(self, evidence: Evidence, question: str, said: str) -> None:
+        self.evidence = evidence
+        self._user_texts = [question, said]
+        # What a yes-or-no question asks about is just what the sources must bear out.
+        self._asked = set() if _YES_OR_NO_QUESTION.search(question) else set(stems_in(question))
+        self._said = set(stems_in(" ".join(self._user_texts)))
+
+    def compare(self, claims: Sequence[Claim]) -> list[Comparison]:
+        return list(map(self._compare, claims, self._new_figures(claims)))
+
+    def _compare(self, claim: Claim, kinds: set[str]) -> Comparison:
+        figures = kinds - {"sum"}
+        if claim.text and not figures and self.evidence.has_verbatim(claim.standalone):
+            return Comparison(claim, verdict=True)
+        if figures - ({"count", "number", "time"} if claim.text else {"count"}):
+            return Comparison(claim, verdict=False)
+        if not claim.text:
+            return self._compare_talk(claim, has_new_number=bool(figures))
+        if not (self.evidence.passages and claim.standalone):
+            return Comparison(claim, verdict=False)
+        found = self._by_words(claim, has_new_number=bool(figures))
+        return found._replace(is_calculated="sum" in kinds or self._gives_a_result(claim.text))
+
+    def _gives_a_result(self, text: str) -> bool:
+        if not _CALCULATES.search(text):
+            return False
+        plain = PLAIN.of(text)
+        return len(self.evidence.results.missing(plain)) < len(_NO_FIGURES.missing(plain))
+
+    def _compare_talk(self, claim: Claim, *, has_new_number: bool) -> Comparison:
+        """Talk that brings in a name or a count is a claim after all, as is a new lead-in."""
+        text = claim.standalone or claim.quote
+        has_new_name = not (claim.is_title or admits_not_knowing(text)) and self._new_names(text)
+        if has_new_number or has_new_name or claim.standalone:
+            as_claim = claim._replace(text=text, standalone=text)
+            found = self._by_words(as_claim, has_new_number=has_new_number)
+            if has_new_number or has_new_name or found.signals.is_mostly_new:
+                return found if self.evidence.passages else Comparison(as_claim, verdict=False)
+        return Comparison(claim, verdict=True)
+
+    def _by_words(self, claim: Claim, *, has_new_number: bool) -> Comparison:
+        holders = self.evidence.holders
+        text = _HYPHENATED.sub(self._as_in_sources, claim.text)
+        words = words_in(text)
+        stems = list(map(stem, words))
+        content = {stem(w) for w in words if w not in FUNCTION_WORDS and w not in NEGATIONS}
+        content = {each for each in content if each in holders or not each[0].isdigit()}
+        content = content - LINKING_STEMS or content
+        known = {each for each in content if each in holders}
+        new = content - known - self._asked
+        pairs = set(pairwise(stems))
+        closest = next(self.evidence.ranked(claim.standalone), None)
+        fields = [each for each in self.evidence.switches if _goes_against(text, each)]
+        length = max(len(content), 1)
+        signals = Signals(
+            new_share=len(new) / length,
+            new_words=math.log1p(len(new)),
+            new_pairs=sum(pair not in holders for pair in pairs) / max(len(pairs), 1),
+            scattered=(len(known) - self._most_together(known, claim.standalone)) / length,
+            new_names=min(self._new_names(text), 2),
+            new_number=has_new_number,
+            flipped=closest is not None and _is_flipped(claim, self.evidence.passages[closest]),
+            against_field=bool(fields),
+            only_in_field=any(not each.mentions for each in fields),
+            wrong_hours=_has_wrong_hours(text, self.evidence.weekly_hours),
+        )
+        return Comparison(claim, signals, length)
+
+    def _as_in_sources(self, hyphenated: re.Match[str]) -> str:
+        joined = hyphenated[1] + hyphenated[2]
+        return joined if joined.lower() in self.evidence.words else hyphenated[0]
+
+    def _most_together(self, stems: set[str], text: str) -> int:
+        """The most of these stems that one sentence or one record holds."""
+        passages, holds = self.evidence.passages, self.evidence.holds
+        together: dict[int, set[str]] = {}
+        for position in islice(self.evidence.ranked(text), 12):
+            unit = passages[position].section if passages[position].field else position + 1
+            together.setdefault(unit, set()).update(s for s in stems if holds(position, s))
+        return max(map(len, together.values()), default=0)
+
+    def _new_names(self, text: str) -> int:
+        return sum(
+            any(
+                each not in self.evidence.holders and each not in self._said
+                for each in set(stems_in(name)) - _NOT_NAMES - LINKING_STEMS
+            )
+            for name in _CAPITALISED.findall(_LABEL.sub("", without_greeting(text)))
+        )
+
+    def _new_figures(self, claims: Sequence[Claim]) -> list[set[str]]:
+        """For each claim, the kinds of its figures that no source states.
+
+        The claims are read together, since a total may be the sum of amounts in the others.
+        """
+        lines = [PLAIN.of(claim.text if claim.is_bare else claim.quote) + "\n" for claim in claims]
+        lines = [_TOP_OF_A_SCALE.sub("", line) for line in lines]
+        text, ends = "".join(lines), list(accumulate(map(len, lines)))
+        kinds: list[set[str]] = [set() for _ in claims]
+        if not (
+            _MAY_HOLD_A_FIGURE.search(text) and (missing := _missing(self.evidence.figures, text))
+        ):
+            return kinds
+        unsaid = {figure.start for figure in _missing(self._user_figures, text)}
+        no_sums = {figure.start for figure in _missing(self.evidence.figures_with_sums, text)}
+        for figure in missing:
+            claim, kind = claims[at := bisect_right(ends, figure.start)], str(figure.kind)
+            repeats = not claim.text or _REPEATS_THE_USER.search(claim.quote)
+            if figure.start not in unsaid and (repeats or not (claim.is_bare or kind == "amount")):
+                continue
+            if figure.start not in no_sums:
+                # With no word of a sum, it may be twice some figure by chance.
+                kind = "sum" if _CALCULATES.search(claim.quote) else "number"
+            is_count = kind == "number" and _COUNT.match(text, figure.start)
+            kinds[at].add("count" if is_count else kind)
+        return kinds
+
+    @cached_property
+    def _user_figures(self) -> KnownFigures:
+        return KnownFigures(self._user_texts)
+
+
+def _missing(known: KnownFigures, text: str) -> list[Figure]:
+    return [*known.missing(text), *known.missing_codes(text)]
+
+
+def _goes_against(text: str, switch: Switch) -> bool:
+    """Whether a clause of a text names a field, with a sense that none of its values has."""
+    wanted = set(map(stem, switch.words))
+    names = {*wanted, stem("".join(switch.words))}
+    for clause in _CLAUSE_END.split(text):
+        # Neither "Main Street" nor "a lot of" names a field.
+        words = words_in(_NAME_OR_IDIOM.sub(" ", clause))
+        stems = set(map(stem, words))
+        is_named = wanted <= stems or (switch.words[1:] and "".join(switch.words) in words)
+        if is_named and not admits_not_knowing(text):
+            named_at = next((at for at, word in enumerate(words) if stem(word) in names), 0)
+            # A negation reaches forward, and back only as in "WiFi is not available".
+            after = " ".join(words[named_at:])
+            is_denied = not NEGATIONS.isdisjoint(words[:named_at]) or _DENIED_AFTER.search(after)
+            if (not is_denied) not in switch.values:
+                return True
+    return False
+
+
+def _has_wrong_hours(text: str, week: Mapping[str, set[str]]) -> bool:
+    """Pairs each run of days in a text with the hours beside it, and looks those days up."""
+    if not week or _OTHER_TIME.search(_HOURS.sub("", text.lower())):
+        return False
+    said, *exception = _EXCEPTION.split(text.lower(), maxsplit=1)
+    excepted = _days_in(list(_DAYS_OR_HOURS.finditer("".join(exception))))
+    found = _DAYS_OR_HOURS.finditer(said)
+    runs = [list(run) for _, run in groupby(found, key=lambda each: bool(each["hours"]))]
+    if len(runs) == 1 and "open" in said:
+        return not _days_in(runs[0]) - excepted <= week.keys()
+    if len(runs) % 2:
+        return False
+    stated: dict[str, set[object]] = {}
+    for pair in zip(runs[::2], runs[1::2], strict=False):
+        hours, days = pair if pair[0][0]["hours"] else pair[::-1]
+        # A later mention of a day overrides "every day".
+        stated |= dict.fromkeys(_days_in(days) - excepted, _hours_in(hours[0][0]))
+    return any(
+        not hours <= _hours_in(" ".join(week.get(day, ())).lower()) for day, hours in stated.items()
+    )
+
+
+def _days_in(mentions: list[re.Match[str]]) -> set[str]:
+    days: set[str] = set()
+    for each in mentions:
+        if each["first"]:
+            first, last = map(WEEKDAYS.index, (each["first"], each["last"] or each["first"]))
+            days.update((WEEKDAYS * 2)[first : first + (last - first) % 7 + 1])
+        elif not each["hours"]:
+            days.update(
+                {"weekday": WEEKDAYS[:5], "weekend": WEEKDAYS[5:]}.get(each["some"], WEEKDAYS)
+            )
+    return days
+
+
+def _hours_in(text: str) -> set[object]:
+    """Each range of times, on a 12-hour clock."""
+    return {
+        (int(hour) % 12, int(minute or 0), int(last_hour) % 12, int(last_minute or 0))
+        for hour, minute, last_hour, last_minute in _HOURS.findall(text)
+    }
+
+
+def _is_flipped(claim: Claim, passage: Passage) -> bool:
+    """Whether only one of two texts is negated, and it negates a word that they share."""
+    ours, theirs = words_in(claim.text), words_in(passage.text)
+    if NEGATIONS.isdisjoint(ours) == NEGATIONS.isdisjoint(theirs):
+        return False
+    if claim.is_bare or passage.field:  # `_goes_against` reads fields better.
+        return claim.is_bare
+    negated, plain = (theirs, ours) if NEGATIONS.isdisjoint(ours) else (ours, theirs)
+    content = [word for word in negated if word not in FUNCTION_WORDS]
+    affirmed = set(map(stem, plain))
+    return any(
+        word in NEGATIONS and stem(following) in affirmed for word, following in pairwise(content)
+    )
+
 
 BY_WORDS = {
     "base": -1.01,

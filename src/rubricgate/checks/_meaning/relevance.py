@@ -8,10 +8,8 @@ from ..._conversation import read_messages
 from ..._scoring import Outcome, Unscorable, shared
 from .._catalogue import look_up
 from .._text import PLAIN, answer_of, lazy, source_texts, strings_in
-from .claims import claims_in
-from .reading import sentences_in
-from .talk import claim_of, is_only_courtesy, is_question, is_request
-from .words import LINKING_STEMS, content_stems, stems_in
+from .claims import claim_of, claims_in, is_only_courtesy, is_question, is_request
+from .reading import LINKING_STEMS, content_stems, sentences_in, stems_in
 from .worker import PASS_MARK, Input, ModelCheck, ModelKey, ModelUnavailable, Steps, Vector, sigmoid
 
 if TYPE_CHECKING:
