@@ -32,7 +32,7 @@ def main():
         torch.cpu.get_capabilities = dict
     chosen = {"true": checks.words_grounded() if options.words else checks.grounded()}
     chosen |= {"answers": checks.relevant()} if options.relevant else {}
-    rubric = Rubric([Criterion(name, 1, check) for name, check in chosen.items()])
+    rubric = Rubric([Criterion(name, 1, check) for name, check in chosen.items()], normalize=True)
     rubric.warm_up()
     cases = random.Random(0).sample(sets.ragtruth(), options.answers)
     started = time.process_time()
