@@ -11,7 +11,19 @@ from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from sqlalchemy import ColumnElement, Connection, Text, case, cast, func, or_, select, tuple_
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    ScalarSelect,
+    Table,
+    Text,
+    case,
+    cast,
+    func,
+    or_,
+    select,
+    tuple_,
+)
 
 from ._schema import MODE, baselines, decisions, pruned_days, summaries, tickets, to_micros
 from ._summaries import DAY
@@ -54,7 +66,20 @@ class Observation(NamedTuple):
 def in_deployment(deployment: Deployment, row: Any = _calls) -> list[ColumnElement[bool]]:
     """The conditions that pick its calls, from the decisions or from the columns of `facts`."""
     gate, stage, mode = deployment
-    return [row.gate == gate, row.stage == stage, (MODE if row is _calls else row.mode) == mode]
+    if row is not _calls:
+        in_mode = row.mode == mode
+    else:  # PostgreSQL guesses that few rows match a CASE, and then reads the whole table.
+        in_mode = _calls.shadow == 0 if mode == "live" else mode == MODE
+    return [row.gate == gate, row.stage == stage, in_mode]
+
+
+def of_its_call(value: Any, *where: ColumnElement[bool]) -> ScalarSelect[Any]:
+    """For a query on tickets: a value from each one's call, or null unless it meets `where`.
+
+    A join would let PostgreSQL read every call, where this looks up a few by their key.
+    """
+    query = select(value).select_from(decisions).where(_calls.id == tickets.c.id, *where)
+    return query.correlate(tickets).scalar_subquery()
 
 
 def first_score(row: Any = _calls) -> ColumnElement[Any]:
@@ -77,25 +102,36 @@ def start_of(connection: Connection, gate: str, since: datetime | None) -> int:
 
 
 def observations(
-    connection: Connection, series: Series, where: Sequence[Any], limit: int, *, latest: bool
+    connection: Connection,
+    series: Series,
+    deployment: Deployment,
+    where: Sequence[ColumnElement[bool]],
+    limit: int,
+    *,
+    latest: bool,
 ) -> list[Observation]:
-    """The first or the latest `limit` calls that meet the conditions, oldest first."""
-    table = _calls if series == "calls" else tickets.c
-    order = [table.at.desc(), table.id.desc()] if latest else [table.at, table.id]
-    if series == "calls":
-        # As text, since one call to the JSON parser is many times quicker than one a row.
-        columns = first_score(), _calls.first_statuses, cast(_calls.first_values, Text)
-        query = select(_calls.at, _calls.id, *columns)
-    else:
-        query = select(_calls.at, _calls.id, tickets.c.review_action)
-        query = query.join_from(tickets, decisions, _calls.id == tickets.c.id)
-        query = query.where(tickets.c.kind == "audit", tickets.c.review_action.is_not(None))
-        # Naming the gate again lets the database start from its few tickets.
-        query = query.where(IS_DELIVERED, tickets.c.gate == _calls.gate)
-    rows = connection.execute(query.where(*where).order_by(*order).limit(limit)).all()
-    rows = rows[::-1] if latest else rows
+    """The deployment's first or latest `limit` calls that meet the conditions, oldest first."""
+
+    def read(table: Table, *columns: Any, where: Sequence[Any]) -> Sequence[Any]:
+        keys = [table.c.at, table.c.id]
+        order = [key.desc() if latest else key.asc() for key in keys]
+        query = select(*keys, *columns).where(*where).order_by(*order).limit(limit)
+        return connection.execute(query).all()[:: -1 if latest else 1]
+
+    own, ticket = [*in_deployment(deployment), *where], tickets.c
     if series == "rulings":
-        return [Observation(at, id, float(ruling == "approve"), []) for at, id, ruling in rows]
+        reviewed = (
+            ticket.gate == deployment.gate,
+            ticket.kind == "audit",
+            ticket.review_action.is_not(None),
+        )
+        is_own = of_its_call(_calls.id, *own, IS_DELIVERED).is_not(None)
+        rulings = read(tickets, ticket.review_action, where=[*reviewed, is_own])
+        return [Observation(at, id, float(ruling == "approve"), []) for at, id, ruling in rulings]
+    # As text, since one call to the JSON parser is many times quicker than one a row.
+    rows = read(
+        decisions, first_score(), _calls.first_statuses, cast(_calls.first_values, Text), where=own
+    )
     parsed = json.loads(f"[{','.join([row[4] for row in rows])}]")
     return [
         Observation(at, id, score if is_scored(statuses) else None, values)
@@ -131,13 +167,14 @@ class History:
 
     def _stored(self, limit: int, before: Position, *, latest: bool) -> list[Observation]:
         where = [
-            *in_deployment(self._deployment),
             _calls.revision.in_(self._revisions),
             _calls.at.between(self._start, before[0]),
             tuple_(_calls.at, _calls.id) < before,
         ]
         with self._read() as connection:
-            return observations(connection, self._series, where, limit, latest=latest)
+            return observations(
+                connection, self._series, self._deployment, where, limit, latest=latest
+            )
 
     @cached_property
     def _pruned(self) -> list[Observation]:
@@ -164,15 +201,16 @@ def keep_baselines(connection: Connection, before: int) -> None:
         is_its_row = [*in_deployment(deployment, baselines.c), baselines.c.revision == revision]
         old = connection.execute(select(baselines).where(*is_its_row)).mappings().first()
         start = start_of(connection, deployment.gate, None)
-        own = [*in_deployment(deployment), _calls.revision == revision, _calls.at < before]
+        own = [_calls.revision == revision, _calls.at < before]
         kept: dict[Series, list[Any]] = {"calls": [], "rulings": []}
         for series, calls in kept.items():
             calls += (old and old[series]) or []
             later = _calls.at >= max(start, calls[-1][0] + 1 if calls else 0)
             room = _BASELINE_SIZE - len(calls)
-            found = observations(connection, series, [*own, later], room, latest=False)
+            found = observations(connection, series, deployment, [*own, later], room, latest=False)
             calls += [[call.at, call.score, call.values] for call in found]
         connection.execute(baselines.delete().where(*is_its_row))
+        key = {**deployment._asdict(), "revision": revision}
         connection.execute(
-            baselines.insert(), {**deployment._asdict(), "revision": revision, **kept}
+            baselines.insert().values(**key, calls=kept["calls"], rulings=kept["rulings"])
         )

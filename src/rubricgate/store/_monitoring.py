@@ -1,8 +1,10 @@
 """Read-only queries for `report`, `drift`, `risk` and `calibrate`."""
 
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from functools import reduce
 from itertools import groupby
 from typing import Any, NamedTuple, get_args
 
@@ -33,6 +35,7 @@ from ._drift_history import (
     in_deployment,
     is_scored,
     observations,
+    of_its_call,
     start_of,
 )
 from ._history import LIVE, within
@@ -213,6 +216,7 @@ class Audits(NamedTuple):
 def audits(store: Store, setup: Setup, since: datetime | None) -> Audits:
     """The audits of the calls made under a setup, by the models that are in use."""
     deployment, about = setup.deployment, tickets.c.about
+    gives_answers = deployment.stage in ("output", "tool_result") and deployment.mode == "live"
     with queries_of(store).read() as connection:
         start = start_of(connection, deployment.gate, since)
         own, models = _made_under(connection, setup, start)
@@ -221,29 +225,23 @@ def audits(store: Store, setup: Setup, since: datetime | None) -> Audits:
             IS_DELIVERED,
             or_(_calls.from_fallback == 1, about == "fallback"),
             and_(_calls.attempt_count == 1, or_(about.is_(None), about != "fallback")),
-            and_(_calls.action == "fallback", about.is_(None), _calls.shadow == 0),
+            and_(_calls.action == "fallback", about.is_(None)),
         )
-        query = (
-            select(tickets.c.at, tickets.c.review_action, *(case((f, 1), else_=0) for f in flags))
-            .join_from(tickets, decisions, _calls.id == tickets.c.id)
-            .where(tickets.c.gate == deployment.gate, tickets.c.at >= start)
-            .where(*in_deployment(deployment), _calls.audited == 1)
-        )
+        # One text of 0s and 1s, so that each call is looked up once.
+        digits = reduce(operator.add, (case((flag, "1"), else_="0") for flag in flags))
+        of_call = of_its_call(digits, *in_deployment(deployment), _calls.audited == 1)
+        query = select(tickets.c.at, tickets.c.review_action, of_call)
+        query = query.where(tickets.c.gate == deployment.gate, tickets.c.at >= start)
         drawn = connection.execute(query.order_by(tickets.c.at, tickets.c.id)).all()
-    gives_answers = deployment.stage in ("output", "tool_result")
-    counted = [
-        Audit(
-            at,
-            ruling and ruling == "approve",
-            bool(out),
-            bool(fell),
-            bool(first),
-            bool(old and not out and gives_answers),
-        )
-        for at, ruling, is_own, out, fell, first, old in drawn
-        if is_own
-    ]
-    return Audits(counted, sum(out and not is_own for _, _, is_own, out, *_ in drawn), models)
+    counted, others = [], 0
+    for at, ruling, marks in filter(lambda row: row[2], drawn):
+        is_own, is_out, is_fallback, is_first, is_old = (mark == "1" for mark in marks)
+        others += is_out and not is_own
+        if is_own:
+            is_good = None if ruling is None else ruling == "approve"
+            is_hidden = is_old and gives_answers and not is_out
+            counted.append(Audit(at, is_good, is_out, is_fallback, is_first, is_hidden))
+    return Audits(counted, others, models)
 
 
 def counted_by_risk(store: Store, deployment: Deployment) -> list[ColumnElement[bool]]:
@@ -406,15 +404,21 @@ def _spans(
             )
 
 
-def _in_stream(stream: Stream) -> list[ColumnElement[bool]]:
+def _under(stream: Stream) -> list[ColumnElement[bool]]:
     span = _calls.at.between(to_micros(stream.first_at), to_micros(stream.last_at))
-    return [*in_deployment(stream.deployment), _calls.revision == stream.revision, span]
+    return [_calls.revision == stream.revision, span]
+
+
+def _in_stream(stream: Stream) -> list[ColumnElement[bool]]:
+    return [*in_deployment(stream.deployment), *_under(stream)]
 
 
 def latest(store: Store, series: Series, stream: Stream, limit: int) -> list[Observation]:
     """The stream's last `limit` calls or rulings, oldest first."""
     with queries_of(store).read() as connection:
-        return observations(connection, series, _in_stream(stream), limit, latest=True)
+        return observations(
+            connection, series, stream.deployment, _under(stream), limit, latest=True
+        )
 
 
 def history(store: Store, series: Series, stream: Stream, since: datetime | None) -> History:
