@@ -5,6 +5,7 @@ import logging
 import os
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import structlog
@@ -39,12 +40,16 @@ def by_hand(question):
 
 
 def awaited(rubric, loop):
-    """`BATCH` calls by an async caller, whose own sync checks run on a thread."""
+    """Calls by an async caller, whose own sync checks run on a thread."""
 
     @Gate(rubric, {1: Accept(), 0: Retry()})
     async def reply(question):
         return model(question)
 
+    return in_batches(reply, loop)
+
+
+def in_batches(reply, loop):
     async def batch(question):
         for _ in range(BATCH):
             await reply(question)
@@ -67,7 +72,7 @@ def log_json():
 
 def import_ms(modules):
     program = (
-        f"import time; t = time.perf_counter(); import {modules}; print(time.perf_counter() - t)"
+        f"import time; t = time.process_time(); import {modules}; print(time.process_time() - t)"
     )
     # An installed package has bytecode, so the checkout must be allowed to write its own.
     command, env = [sys.executable, "-c", program], os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
@@ -83,9 +88,13 @@ if __name__ == "__main__":
     times = side_by_side({"bare": bare, "gated": gated})
     report("the bare checks, logging off", times["gated"], times["bare"], "µs")
     loop, built_in = asyncio.new_event_loop(), Rubric([("short", 1, checks.word_count(max=40))])
-    times = side_by_side({"own": awaited(rubric, loop), "built-in": awaited(built_in, loop)})
-    for kind, micros in times.items():
-        print(f"an async caller with {kind} checks, logging off: {micros / BATCH:.0f} µs")
+    calls = {
+        "own sync checks": awaited(rubric, loop),
+        "a built-in check": awaited(built_in, loop),
+        "no gate, and asyncio.to_thread": in_batches(partial(asyncio.to_thread, bare), loop),
+    }
+    for kind, micros in side_by_side(calls).items():
+        print(f"an async caller with {kind}, logging off: {micros / BATCH:.0f} µs")
     log_json()
     times = side_by_side({"by hand": by_hand, "gated": gated})
     report(

@@ -36,7 +36,7 @@ def model(question):
 
 
 def side_by_side(calls, rounds=30, seconds=0.02):
-    """The least time a call, in microseconds, over rounds that take turns."""
+    """The least CPU time a call, in microseconds, over rounds that take turns."""
     sizes = {name: max(1, int(seconds / _time(call, 20))) for name, call in calls.items()}
     best = dict.fromkeys(calls, float("inf"))
     for _ in range(rounds):
@@ -47,7 +47,7 @@ def side_by_side(calls, rounds=30, seconds=0.02):
 
 def _time(call, times):
     call(QUESTION)
-    started = time.perf_counter()
+    started = time.process_time()
     for _ in range(times):
         call(QUESTION)
-    return (time.perf_counter() - started) / times
+    return (time.process_time() - started) / times

@@ -248,7 +248,7 @@ def _read(call: Call, output: Any, ending: Reply | None) -> Reply:
         ending.usage or reply.usage,
         ending.id or reply.id,
         ending.is_truncated or reply.is_truncated,
-        reply.answer is TOOL_TURN,
+        reply.has_calls and reply.answer is TOOL_TURN,
     )
 
 
@@ -297,7 +297,7 @@ async def _act(call: Call, mode: Mode, last: bool, error: Exception | None) -> D
 def _rule(call: Call, last: bool) -> Route:
     if (ticket := call.earlier_ticket) is None:
         return call.state.rule(last)
-    # A person has the case already, and their route stands whatever the rubric now says.
+    # A person has the case already, and their review stands whatever the rubric now says.
     router, attempt = call.settings.router, call.state.attempts[-1]
     action = None
     if attempt.result.fingerprint == call.settings.rubric.fingerprint:

@@ -153,7 +153,7 @@ def read_pydantic_ai(value: Any, turn: Turn) -> bool:
 
 
 def _read_run(result: Any, turn: Turn) -> None:
-    if type(result.output).__name__ == "DeferredToolRequests":
+    if is_deferred := type(result.output).__name__ == "DeferredToolRequests":
         for call in (*result.output.calls, *result.output.approvals):
             turn.add_call(call.args)
     else:
@@ -162,6 +162,7 @@ def _read_run(result: Any, turn: Turn) -> None:
         responses = (m for m in reversed(result.all_messages()) if m.kind == "response")
         _read_response_ending(last := next(responses, None), turn)
         _count_response(result.usage, last, turn)
+    turn.is_paused |= is_deferred
 
 
 def _read_parts(response: Any, turn: Turn) -> None:
@@ -265,7 +266,7 @@ def read_mcp(value: Any, turn: Turn) -> bool:
 
 
 def tool_result_text(result: Any) -> Any:
-    """What a tool said, without the envelope that MCP or a framework put round it.
+    """A tool's `result`, without the envelope that MCP or a framework put round it.
 
     That is the text of its content blocks, followed by any structured content that the text does
     not repeat. Structured content with no text, and any other value, is returned as it is.

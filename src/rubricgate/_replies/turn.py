@@ -42,7 +42,7 @@ def _word_for(reason: Any) -> str:
 
 
 def standard_finish_reason(reason: Any) -> str:
-    """Any provider's reason as one of the five that checks see, or `error`, or `other`."""
+    """Any provider's `reason` as one of the five that checks see, or `error`, or `other`."""
     if getattr(reason, "name", reason) == "OTHER":
         return ERROR  # Gemini's word for an abnormal stop. In lower case it only means "unknown".
     return _STANDARD.get(_word_for(reason), OTHER)
