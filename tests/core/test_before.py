@@ -1,6 +1,7 @@
 """`@gate.before`: nothing runs with arguments that were neither accepted nor approved."""
 
 import asyncio
+import functools
 import inspect
 import threading
 import time
@@ -217,3 +218,22 @@ def test_gates_that_keep_editing_run_nothing():
     with pytest.raises(Rejected, match="keep changing"):
         pay(500)
     assert paid == []
+
+
+def test_another_decorator_between_two_gates_hides_no_change():
+    def amount(**limits):
+        return Rubric([Criterion("amount", 1, checks.in_range(**limits), field="amount")])
+
+    def traced(fn):
+        return functools.wraps(fn)(lambda *args, **kwargs: fn(*args, **kwargs))
+
+    cap = Fallback(using=lambda decision: {"amount": 100}, then=Reject())
+
+    @Gate(amount(min=200), {1: Accept()}).before
+    @traced
+    @Gate(amount(max=100), {1: Accept(), 0: cap}).before
+    def pay(amount: int):
+        return amount
+
+    with pytest.raises(Rejected):
+        pay(500)

@@ -5,8 +5,9 @@ import inspect
 import re
 import typing
 import warnings
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeAlias
@@ -31,6 +32,11 @@ GATED_BY = "_rubricgate_gated_by"
 
 _GATED_TOOL = "_rubricgate_gated_tool"
 _MAX_EDITS = 5
+
+# The gated tool that is about to be called, and the gates around it that must see its edits.
+_OUTER_GATES = ContextVar[tuple[object, Sequence[SettingsSource]]](
+    "rubricgate.outer_gates", default=(None, ())
+)
 
 
 class Parameters:
@@ -309,33 +315,39 @@ def decorate_before(source: SettingsSource, fn: Any) -> Any:
         return type(fn)(decorate_before(source, fn.__func__))
     inner, inner_wrapper = getattr(fn, _GATED_TOOL, (None, None))
     if inner is not None and inner_wrapper is fn:
-        tool = GatedTool([source, *inner.gates], inner.fn)
+        tool = GatedTool([source, *inner.gates], inner.fn, inner.inner)
     else:
-        tool = GatedTool([source], fn)
+        tool = GatedTool([source], fn, inner)
     wrapper = _wrapper_like(fn, tool.answer)
     setattr(wrapper, _GATED_TOOL, (tool, wrapper))
     return wrapper
 
 
 class GatedTool:
-    """A function that runs only with arguments that all of its gates have cleared."""
+    """A function that runs only with arguments that all of its gates have cleared.
 
-    def __init__(self, gates: list[SettingsSource], fn: Any) -> None:
-        self.gates, self.fn = gates, fn
+    Attributes:
+        inner: The gated tool that `fn` wraps, where another decorator stands between the gates.
+    """
+
+    def __init__(self, gates: list[SettingsSource], fn: Any, inner: "GatedTool | None") -> None:
+        self.gates, self.fn, self.inner = gates, fn, inner
         self._arguments, self._name = Arguments(fn), getattr(fn, "__name__", type(fn).__name__)
 
     async def answer(self, args: Args, kwargs: Kwargs, mode: Mode, is_generator: bool) -> Any:
         given, injected = self._arguments.by_name(args, kwargs)
-        scored, edits = given, 0
+        scored, edits, gates = given, 0, self.gates
+        target, outer_gates = _OUTER_GATES.get()
+        all_gates = [*outer_gates, *gates] if target is self else gates
         cleared: dict[SettingsSource, tuple[Call, Decision]] = {}
-        while gate := next((each for each in self.gates if each not in cleared), None):
+        while gate := next((each for each in gates if each not in cleared), None):
             call, decision = await self._rule(gate, scored, injected, mode)
             output = decision.unwrap()
             if not _clears_arguments(decision):
                 return (replay if mode is SYNC else areplay)(output) if is_generator else output
             if output is not scored and to_plain(output) != to_plain(scored):
                 cleared.clear()  # The other gates have not seen these arguments.
-                scored, edits = output, edits + 1
+                scored, edits, gates = output, edits + 1, all_gates
                 if edits > _MAX_EDITS:
                     raise _rejected(decision, "the gates keep changing the arguments")
             cleared[gate] = call, decision
@@ -345,8 +357,12 @@ class GatedTool:
                 raise _rejected(decision, reason)
         if scored is not given:
             args, kwargs = self._arguments.for_call({**injected, **scored})
-        returned = self.fn(*args, **kwargs)
-        return returned if mode is SYNC or is_generator else await returned
+        token = _OUTER_GATES.set((self.inner, all_gates))
+        try:
+            returned = self.fn(*args, **kwargs)
+            return returned if mode is SYNC or is_generator else await returned
+        finally:
+            _OUTER_GATES.reset(token)
 
     async def _rule(
         self, source: SettingsSource, scored: Kwargs, injected: Kwargs, mode: Mode
