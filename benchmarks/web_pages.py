@@ -158,16 +158,17 @@ def replay_long_conversation(store):
 
 def measure(store, count):
     values = {"number": count // 3, "ticket": store.tickets(limit=1)[0].id}
-    print("| Page | First time | Median of 5 |\n|---|---|---|")
+    print("| Page | First time | Median of 5 | CPU of this process |\n|---|---|---|---|")
     with TestClient(create_app(store, token="x"), headers={"Authorization": "Bearer x"}) as client:
         for name, path in PAGES.items():
-            seconds = []
+            seconds, cpu = [], []
             for _ in range(6):
-                began = time.perf_counter()
+                began, used = time.perf_counter(), time.process_time()
                 client.get(path.format(**values)).raise_for_status()
                 seconds.append(time.perf_counter() - began)
-            first, median = seconds[0] * 1000, statistics.median(seconds[1:]) * 1000
-            print(f"| {name} | {first:,.0f} ms | {median:,.0f} ms |", flush=True)
+                cpu.append(time.process_time() - used)
+            times = (seconds[0], statistics.median(seconds[1:]), statistics.median(cpu[1:]))
+            print(f"| {name} |", *(f"{each * 1000:,.0f} ms |" for each in times), flush=True)
 
 
 def main():

@@ -272,8 +272,9 @@ def _reviewed(scope: CallFilter, *of_call: Condition) -> list[Condition]:
     """The conditions on the reviewed tickets whose calls pass a filter."""
     # With a join or EXISTS, PostgreSQL reads every decision instead of looking these up.
     own = select(decisions.c.id).where(decisions.c.id == tickets.c.id, *of_call)
-    own = own.where(*conditions(scope, CALL_COLUMNS, ())).correlate(tickets).scalar_subquery()
-    return [*within(scope, tickets.c), tickets.c.review_action.is_not(None), own.is_not(None)]
+    own = own.where(*conditions(scope, CALL_COLUMNS, ())).correlate(tickets)
+    has_call = own.scalar_subquery().is_not(None)
+    return [*within(scope, tickets.c), tickets.c.review_action.is_not(None), has_call]
 
 
 class BackfillPoint(NamedTuple):
