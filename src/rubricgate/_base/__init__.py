@@ -15,7 +15,14 @@ from .concurrency import (
     threads_can_wake_loop,
     uncancellable,
 )
-from .process import ForkSafeLock, after_fork, delaying_forks, finish_before_exit, load_once
+from .process import (
+    ForkSafeLock,
+    after_fork,
+    delaying_forks,
+    finish_before_exit,
+    load_once,
+    reset_in_children,
+)
 from .values import (
     RubricError,
     adaptable,
@@ -55,6 +62,7 @@ __all__ = [
     "pick",
     "printable",
     "require_fraction",
+    "reset_in_children",
     "run_sync",
     "seconds_until",
     "spawn",

@@ -14,7 +14,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
 T = TypeVar("T")
@@ -30,12 +30,24 @@ def after_fork(reset: Callable[[], object]) -> None:
         os.register_at_fork(after_in_child=reset)
 
 
+class Resettable(Protocol):
+    def reset(self) -> object: ...
+
+
+_to_reset: WeakSet[Resettable] = WeakSet()
+
+
+def reset_in_children(holder: Resettable) -> None:
+    """Call `holder.reset()` in every child process, for as long as the holder lives."""
+    _to_reset.add(holder)
+
+
 class ForkSafeLock:
     """A lock for `with` statements that is free in a child process, whoever held it before."""
 
     def __init__(self) -> None:
         self.reset()
-        _locks.add(self)
+        reset_in_children(self)
 
     def reset(self) -> None:
         """Replace the lock with one that nobody holds."""
@@ -49,7 +61,6 @@ class ForkSafeLock:
             self._lock.release()
 
 
-_locks: WeakSet[ForkSafeLock] = WeakSet()
 _changed = threading.Condition()
 _delaying_threads: list[int] = []
 
@@ -91,8 +102,8 @@ def _reset_in_child() -> None:
     global _changed
     _changed = threading.Condition()
     _delaying_threads.clear()
-    for lock in _locks:
-        lock.reset()
+    for holder in list(_to_reset):
+        holder.reset()
 
 
 if hasattr(os, "register_at_fork"):

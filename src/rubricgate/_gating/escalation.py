@@ -240,11 +240,14 @@ async def after_review(call: Call, decision: Decision, action: Escalate, mode: M
 
 
 class UnusableReview(Exception):
-    """Its message quotes no text. `detail` may, and is for the reviewer."""
+    """Its message quotes no text. `detail` may, and is for the reviewer.
 
-    def __init__(self, message: str, detail: str) -> None:
+    `is_failure` says that a binding criterion ran and failed.
+    """
+
+    def __init__(self, message: str, detail: str, *, is_failure: bool = False) -> None:
         super().__init__(message)
-        self.detail = detail
+        self.detail, self.is_failure = detail, is_failure
 
 
 def _refused(call: Call, decision: Decision, reason: str) -> Decision:
@@ -330,16 +333,23 @@ async def _require_binding(
         context = StageContext(context, case.stage, case.tool)
     deadline = settings.deadline and time.monotonic() + settings.deadline
     result = await settings.binding_scorer.score(answer, context, mode, deadline=deadline)
-    for part in criterion_results(result):
-        if part.status not in ("passed", "not_applicable"):
-            what = "fails" if part.status == "failed" else "could not be checked against"
-            fault = f"{what} the binding criterion {part.name!r}"
-            detail = ": ".join(filter(None, [f"It {fault}", clip(part.reason)]))
-            raise UnusableReview(f"the reviewed output {fault}", detail)
+    unmet = [p for p in criterion_results(result) if p.status not in ("passed", "not_applicable")]
+    if unmet:
+        part = next((part for part in unmet if part.status == "failed"), unmet[0])
+        is_failure = part.status == "failed"
+        what = "fails" if is_failure else "could not be checked against"
+        fault = f"{what} the binding criterion {part.name!r}"
+        detail = ": ".join(filter(None, [f"It {fault}", clip(part.reason)]))
+        raise UnusableReview(f"the reviewed output {fault}", detail, is_failure=is_failure)
 
 
-def binding_fault(settings: GateSettings, ticket: Ticket) -> str | None:
-    """Why a stored ticket's edit may not be used, for code that acts on reviews by itself."""
+def binding_fault(
+    settings: GateSettings, ticket: Ticket, *, failures_only: bool = False
+) -> str | None:
+    """Why a stored ticket's edit may not be used, for code that acts on reviews by itself.
+
+    With `failures_only`, an edit that does not fit or could not be checked here has no fault.
+    """
     review = ticket.review
     if settings.binding_scorer is None or review is None or review.action != "edit":
         return None
@@ -348,9 +358,9 @@ def binding_fault(settings: GateSettings, ticket: Ticket) -> str | None:
         answer = to_type(answer, settings.rubric.output_type)
         run_sync(_require_binding(settings, ticket, answer, as_context(ticket.context), SYNC))
     except UnusableReview as fault:
-        return fault.detail
+        return fault.detail if fault.is_failure or not failures_only else None
     except Exception as error:
-        return f"The edit does not fit: {_first_cause(error)}"
+        return None if failures_only else f"The edit does not fit: {_first_cause(error)}"
     return None
 
 

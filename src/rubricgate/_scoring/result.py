@@ -61,12 +61,16 @@ class JudgeUsage:
         model: The names of the models that replied.
         input_tokens: The tokens sent, over all requests, those that gave no verdict included.
         output_tokens: The tokens received, likewise.
+        cache_read_tokens: The part of `input_tokens` that was read from a prompt cache.
+        cache_write_tokens: The part of `input_tokens` that was written to one.
     """
 
     seconds: float
     model: str | None = None
     input_tokens: int | None = None
     output_tokens: int | None = None
+    cache_read_tokens: int = field(default=0, repr=False)
+    cache_write_tokens: int = field(default=0, repr=False)
 
 
 class Stamp(NamedTuple):

@@ -328,6 +328,8 @@ def _total(costs: tuple[JudgeUsage, ...]) -> JudgeUsage | None:
         next((cost.model for cost in costs if cost.model), None),
         sum(cost.input_tokens or 0 for cost in costs) or None,
         sum(cost.output_tokens or 0 for cost in costs) or None,
+        sum(cost.cache_read_tokens for cost in costs),
+        sum(cost.cache_write_tokens for cost in costs),
     )
 
 
