@@ -21,7 +21,7 @@ from rubricgate import (
 from rubricgate.store import Store, _history, _tickets, calibration_set
 from rubricgate.store._internal import queries_of
 
-from .helpers import escalate, escalation, followed, gate_on, recorder_on, sql, until
+from .helpers import escalate, escalation, everything_in, followed, gate_on, recorder_on, sql, until
 
 EXPIRING = {0: Escalate(expires=3600)}
 
@@ -140,9 +140,45 @@ def test_a_review_that_cannot_be_used_is_kept_and_its_ticket_opens_again(store):
 @pytest.mark.parametrize("options", [{"keep_text": "none"}, {"scrub": checks.redact}])
 def test_the_reason_for_reopening_counts_as_text(options):
     with Store(":memory:", **options) as store:
-        ticket = store.resolve(escalate(store).id, Review.edit("better"))
+        ticket = store.resolve(escalate(store).id, Review.edit("ana@acme.com"))
         again = recorder_on(store).reopen(ticket.id, ticket.cursor, "not ana@acme.com").result(30)
-    assert (again.status, "ana@" in again.reopened) == ("open", False)
+        assert (again.status, "ana@" in everything_in(store)) == ("open", False)
+
+
+@pytest.mark.parametrize("ending", ["rejected", "expired", "withdrawn", "edited"])
+def test_an_output_is_scrubbed_once_no_approval_can_deliver_it(store, url, ending):
+    with Store(url, scrub=checks.redact) as service:
+        id = escalate(service, "Ask ana@acme.com", policy=EXPIRING).id
+    assert store.ticket(id).output == "Ask ana@acme.com"  # The reviewer's store has no `scrub`.
+    if ending == "rejected":
+        store.resolve(id, Review.reject())
+    elif ending == "edited":
+        store.claim(store.resolve(id, Review.edit("Ask us")).id)
+    else:
+        store.withdraw(id) if ending == "withdrawn" else an_hour_passes(store)
+    assert store.ticket(id).output == "Ask [redacted email]"
+    assert "acme" not in everything_in(store) + str(sql(store, "SELECT * FROM rubricgate_search"))
+
+
+def test_under_scrub_a_repeat_gets_its_review_and_an_approval_delivers_the_original(url):
+    with Store(url, scrub=checks.redact) as store:
+        gate, output = gate_on(store), "Ask ana@acme.com"
+        rejected, approved, edited = (gate.decide(output, id=key).id for key in "abc")
+        store.resolve(rejected, Review.reject())
+        store.claim(store.resolve(approved, Review.approve()).id)
+        store.resolve(edited, Review.edit("Ask us"))
+        assert gate.decide(output, id="a").reason == "a reviewer rejected it"
+        assert store.ticket(approved).final_output == output
+        assert gate.decide(output, id="c").output == "Ask us"
+        assert store.decision(edited).ticket.output == "Ask [redacted email]"
+        assert gate.decide(output, id="c").output == "Ask us"
+
+
+def test_an_approval_that_was_just_delivered_is_not_withdrawn(store):
+    gate = gate_on(store)
+    id = store.resolve(gate.decide("bad", id="a").id, Review.approve()).id
+    assert gate.decide("bad", id="a").delivered
+    assert store.withdraw(id).status == "resolved"
 
 
 def test_an_edit_that_fails_a_binding_criterion_cannot_be_claimed(store, url):
@@ -156,7 +192,7 @@ def test_an_edit_that_fails_a_binding_criterion_cannot_be_claimed(store, url):
         store.resolve(id, Review.edit({"amount": 9000}))
     with Store(url) as inbox:  # It has no gate to ask.
         inbox.resolve(id, Review.edit({"amount": 9000}))
-    assert not store.claim(id)
+    assert [store.claim(id), store.claim(id)] == [False, False]  # Two workers saw the edit.
     assert "capped" in store.ticket(id).reopened
     store.resolve(id, Review.edit({"amount": 90}))
     assert store.claim(id)

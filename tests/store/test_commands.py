@@ -26,6 +26,15 @@ def run(url):
     return invoke
 
 
+def test_json_hides_an_audits_scores_until_it_is_reviewed(store, run):
+    id = gate_on(store, audit=1).decide("good").id
+    store.flush()
+    [listed] = json.loads(run("review", "list", "--json").stdout)
+    assert listed == json.loads(run("review", "show", id, "--json").stdout)
+    assert [listed[name] for name in ("score", "reason", "attempts")] == [None, None, []]
+    assert json.loads(run("review", "approve", id, "--json").stdout)["score"] == 1
+
+
 def test_tickets_are_listed_shown_and_ruled_on(store, run):
     with capture(tags={"team": "a"}):
         first = escalate(store, "bad one", {"question": "why?"})

@@ -156,7 +156,7 @@ def test_bad_settings_are_explained_before_anything_is_sent(store, receiver, not
     for failed, why in [
         (notify(secret=None), "RUBRICGATE_WEBHOOK_SECRET"),
         (notify(secret="whsec_!!"), "base64"),
-        (notify(secret="my-own-words"), "base64"),
+        (notify(secret=" "), "empty"),
         (notify(to=receiver.url.removeprefix("http://")), "https://host/path"),
         (notify("--link", "https://review.test/?token=1"), "token"),
     ]:
@@ -171,6 +171,14 @@ def test_a_secret_with_no_prefix_is_read_as_the_standards_libraries_read_it(
     notify(secret=(secret := SECRET.removeprefix("whsec_")))
     [(headers, body)] = receiver.requests
     assert Webhook(secret).verify(body, dict(headers))["type"] == "ticket.opened"
+
+
+@pytest.mark.parametrize("secret", ["my own wörds", "supersecret1", "my/pass1", "9f" * 32])
+def test_a_passphrase_or_hex_secret_is_its_own_key(store, receiver, notify, secret):
+    escalate(store)
+    notify(secret=secret)
+    [(headers, body)] = receiver.requests
+    assert Webhook(secret.encode()).verify(body, dict(headers))["type"] == "ticket.opened"
 
 
 def test_an_open_audit_stays_blind(store, receiver, notify):

@@ -63,6 +63,14 @@ def test_scrub_covers_every_output_but_the_one_that_waits_for_approval(tmp_path)
     assert (b"eve@" in stored, b"ana@" in stored) == (False, False)
 
 
+def test_scrub_covers_keys_that_are_data():
+    balances = {"ana@acme.com": 1, "bob@acme.com": 2}
+    with Store(":memory:", scrub=checks.redact) as store:
+        id = gate_on(store, policy={0: Accept()}, audit=1).decide(balances, {"owed": balances}).id
+        assert list(store.ticket(id).context["owed"].values()) == [1, 2]
+        assert "acme" not in everything_in(store)
+
+
 def test_the_reason_of_a_users_own_check_is_text():
     rubric = Rubric([("own", 1, lambda output, context: Outcome(False, f"remove {output}"))])
     for keep_text in ("none", "tickets"):

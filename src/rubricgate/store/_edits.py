@@ -89,7 +89,9 @@ class UnfitEdit(ValueError):
         return f"the edit does not fit the output's type: {'; '.join(map(str, self.problems[:10]))}"
 
 
-def output_schema(decision: Decision, rubric: Rubric, *, keeps_text: bool) -> dict[str, Any] | None:
+def output_schema(
+    decision: Decision, rubric: Rubric, *, keeps_text: bool, scrubs: bool
+) -> dict[str, Any] | None:
     """The JSON Schema that an edit must fit, if one can be told."""
     attempt, declared = decision.attempt, decision.output_type or rubric.output_type
     if attempt.error is not None and declared is not None:
@@ -103,7 +105,8 @@ def output_schema(decision: Decision, rubric: Rubric, *, keeps_text: bool) -> di
     kind = declared or _type_of(scored)
     if kind in (dict, list) and keeps_text:  # A dict's keys may be text of the call.
         with suppress(RecursionError):
-            return {RULES: {}} | _schema_like(scored)
+            if not scrubs or all(str(key).isidentifier() for key, _ in _pairs_in(scored)):
+                return {RULES: {}} | _schema_like(scored)
     return _schema_of(kind)
 
 

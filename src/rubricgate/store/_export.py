@@ -27,16 +27,20 @@ def is_blind(ticket: Ticket) -> bool:
 
 
 def as_data(ticket: Ticket) -> dict[str, Any]:
+    """A ticket as JSON-ready data, without the scores of an open audit."""
     call = ("id", "gate", "kind", "audited", "reason", "created_at", "tags", "context", "output")
     source = ("stage", "tool", "key", "about")
     ruling = ("status", "final_output", "resolved_at", "cursor", "expires_at", "reopened")
-    return {
+    data = {
         **{name: to_plain(getattr(ticket, name)) for name in (*call, *source, *ruling)},
         "review": None if ticket.review is None else ticket.review.to_dict(),
         "score": ticket.attempt.result.score,
         "attempt": ticket.attempt.number,
         "attempts": [_attempt_data(attempt) for attempt in ticket.attempts],
     }
+    if is_blind(ticket):
+        data |= {"reason": None, "score": None, "attempt": None, "attempts": []}
+    return data
 
 
 def _attempt_data(attempt: Attempt) -> dict[str, Any]:

@@ -333,7 +333,7 @@ _TICKET = (
     *tickets.c["kind", "resolution", "resolved_at", "review_action", "reviewer", "note"],
     *tickets.c["message", "about", "expires_at", "closed_as", "closed_at", "collected_at"],
     *tickets.c["claimed_at", "waits_until", "seen_at", "gave_up_at"],
-    *map(_unparsed, tickets.c["scores", "edit", "reopenings"]),
+    *map(_unparsed, tickets.c["scores", "edit", "reopenings", "unscrubbed"]),
     _unparsed(tickets.c.meanwhile, "meanwhile_value"),
 )
 
@@ -358,6 +358,7 @@ BACKFILLED = select(
     *backfills.c["revision", "scored_at"],
     null().label("kind"),
     null().label("meanwhile_value"),
+    null().label("unscrubbed"),
     *map(_unparsed, (backfills.c.attempts, texts.c.content, _rescored.c.reasons)),
 ).select_from(
     backfills.join(decisions, decisions.c.id == backfills.c.id)
@@ -398,7 +399,11 @@ def in_conversation(tag: Any) -> ColumnElement[bool]:
 
 
 def _content(row: Row[Any]) -> dict[str, Any]:
-    return {**(_parsed(row.content) or {})}
+    content = {**(_parsed(row.content) or {})}
+    if content and row.unscrubbed is not None:
+        content["outputs"][row.attempt - 1] = load(row.unscrubbed)
+        content["scrubbed"].remove(row.attempt)
+    return content
 
 
 def _read(row: Row[Any], read: Callable[[], T]) -> T | None:

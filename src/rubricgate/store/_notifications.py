@@ -21,6 +21,8 @@ from ._schema import key_of
 from ._store import Store, parts_of
 from ._tickets import TicketEvent
 
+_MAKE_SECRET = "echo whsec_$(openssl rand -base64 32)"
+_SHORTEST_BASE64 = 24  # Characters, as in `openssl rand -base64 16`.
 _SLACK_SECTION = 2900  # Slack refuses a section of more than 3,000 characters.
 _SLACK_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _RULINGS = {"approve": "approved", "edit": "edited", "reject": "rejected"}
@@ -79,15 +81,22 @@ class Webhook:
 
 
 def _signing_key(secret: str) -> bytes:
-    """The library skips characters that are not base64, and so would sign with a weaker key."""
-    encoded = secret.strip().removeprefix("whsec_")
-    with suppress(ValueError):
-        if key := base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True):
-            return key
-    raise ValueError(
-        "the secret must be base64, with or without whsec_ in front; make one with "
-        "`openssl rand -base64 32`, or encode your own with `printf %s SECRET | base64`"
-    )
+    """Decode a secret that is clearly base64. A passphrase or hex string is its own key.
+
+    The library would decode those too, skipping the characters that base64 does not have.
+    """
+    secret = secret.strip()
+    if not (encoded := secret.removeprefix("whsec_")):
+        raise ValueError(f"the secret is empty; make one with `{_MAKE_SECRET}`")
+    if encoded != secret:
+        with suppress(ValueError):
+            if key := base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True):
+                return key
+        raise ValueError(f"what follows whsec_ must be base64; make a secret with `{_MAKE_SECRET}`")
+    if len(secret) >= _SHORTEST_BASE64 and not secret.isalnum():
+        with suppress(ValueError):
+            return base64.b64decode(secret, validate=True)
+    return secret.encode()
 
 
 class Slack:

@@ -261,8 +261,12 @@ class RowBuilder:
     def _add_ticket(self, entry: Entry, decision: Decision, escalation: Escalation | None) -> None:
         wait, schema = escalation or Escalation()
         if not schema:
-            keeps_text = self._keep_text != "none"
-            schema = output_schema(decision, self._settings.rubric, keeps_text=keeps_text)
+            schema = output_schema(
+                decision,
+                self._settings.rubric,
+                keeps_text=self._keep_text != "none",
+                scrubs=self._scrubber is not None,
+            )
         expiry = decision.ticket.expires_at if escalation and decision.ticket else None
         expires_at = None if expiry is None else to_micros(expiry)
         entry.is_escalation = escalation is not None

@@ -338,6 +338,8 @@ tickets = Table(
     Column("closes_at", BigInteger),  # The same, but null once the ticket can no longer expire.
     Column("seen_at", BigInteger),  # When the waiting caller last showed that it is alive.
     Column("about", Text),  # "fallback" if an audit shows a fallback's answer, and not the draft.
+    # The output as it was, if `scrub` changed it. Erased once no approval can deliver it.
+    Column("unscrubbed", AnyJson),
     Column("message", AnyText),  # The reviewer's words for the model.
     Column("closed_as", Text),  # "expired" or "withdrawn".
     Column("closed_at", BigInteger),

@@ -125,10 +125,10 @@ class StoreRecorder:
         return ticket if ticket is not None and ticket.kind == "escalation" else None
 
     def _stored_ticket(self, decision: Decision) -> Ticket | None:
-        """The ticket with the decision's id. With no text kept, a digest recognises its output."""
+        """The ticket with the decision's id. A digest recognises a scrubbed or dropped output."""
         queue = self._parts.queue
-        if (ticket := queue.find(decision.id)) is None or ticket.output is not None:
-            return ticket
+        if (ticket := queue.find(decision.id)) is None:
+            return None
         digest = output_digest(decision)
         if digest is not None and digest == queue.row(ticket.id).output_digest:
             return replace(ticket, output=to_plain(decision.result.response))
@@ -219,11 +219,12 @@ class Parts:
         return ticket
 
     def reopen(self, id: str, cursor: int | None, reason: str) -> Ticket:
-        """The reason may quote the call, so it is kept as the call's other text is."""
-        kept = None if self.keep_text == "none" else reason
-        if kept is not None and self.scrubber is not None:
-            kept = self.scrubber.apply(kept, id)
-        return self.queue.reopen(id, cursor, kept or "The application refused it.")
+        return self.queue.reopen(id, cursor, reason, partial(self._storable, id))
+
+    def _storable(self, id: str, plain: Any) -> Any:
+        if self.keep_text == "none":
+            return None
+        return plain if self.scrubber is None else self.scrubber.apply(plain, id)
 
     def check_binding(self, id: str, review: Review) -> None:
         """Refuse at once an edit that the gate would refuse later, if it is in this process."""
@@ -330,8 +331,8 @@ class Store:
         buffer: How many decisions may wait in memory to be written. With 0, each is committed
             before its call returns.
         create: `False` refuses a location that holds no store yet.
-        scrub: Takes each text of a call, and returns what to store for it. Only the output that
-            an escalation asks a person to approve is stored as it is.
+        scrub: Takes each text of a call, and returns what to store for it. An escalated output
+            is also kept as it is, for as long as an approval can deliver it.
 
     Raises:
         StoreError: The location cannot be used as a store.
@@ -451,6 +452,7 @@ class Store:
         Raises:
             KeyError: There is no such ticket.
         """
+        self.flush()  # The record that a caller has collected the approval may be in the buffer.
         return self._parts.withdraw(ticket_id)
 
     def claim(self, ticket_id: str) -> bool:
@@ -458,7 +460,8 @@ class Store:
 
         Returns:
             `True` for the first caller in any process, and `False` ever after. It is always
-            `False` for an expired or withdrawn ticket, and for an audit, whose call is over.
+            `False` for an expired or withdrawn ticket, for a reopened one until its next review,
+            and for an audit, whose call is over.
 
         Raises:
             KeyError: There is no such ticket.

@@ -37,7 +37,7 @@ class Scrubber:
         )
 
     def apply(self, plain: Any, id: str) -> Any:
-        """`plain` with each string value scrubbed; `None` if that fails."""
+        """`plain` with its strings scrubbed; `None` if that fails."""
         try:
             return self._values(plain)
         except BaseException as error:  # Even SystemExit must not end the writer's thread.
@@ -46,7 +46,12 @@ class Scrubber:
 
     def _values(self, plain: Any) -> Any:
         if isinstance(plain, dict):
-            return {key: self._values(value) for key, value in plain.items()}
+            clean: dict[str, Any] = {}
+            for key, value in plain.items():
+                # A key that is not a field's name may be data, such as an email address.
+                name = key if key.isidentifier() else self._text(key)
+                clean[f"{name} ({len(clean)})" if name in clean else name] = self._values(value)
+            return clean
         if isinstance(plain, list):
             return [self._values(item) for item in plain]
         return self._text(plain) if isinstance(plain, str) else plain
@@ -78,6 +83,7 @@ class Text:
     Attributes:
         lists: The items of each long list that `prepare` took out of the context.
         words: What `prepare` found to index.
+        unscrubbed: An escalation's output, if `scrub` changed it, for an approval to deliver.
     """
 
     def __init__(
@@ -94,6 +100,7 @@ class Text:
         self.size = len(self.content or "") + len(self.reasons or "")
         self.lists: list[list[Item]] = []
         self.words: list[str] = []
+        self.unscrubbed: str | None = None
         self._id, self._scrubber = decision.id, scrubber
         self._under_review = decision.attempt.number if is_escalation else None
         self._has_ticket = is_escalation or decision.audited
@@ -127,11 +134,11 @@ class Text:
         for part in content.keys() & ("fallback", "fallback_scored"):
             content[part] = scrubber.apply(content[part], self._id)
         for number, output in enumerate(content["outputs"], 1):
-            # An approval delivers this very output, so its reviewer must see it as it is.
-            if number != self._under_review:
-                clean = content["outputs"][number - 1] = scrubber.apply(output, self._id)
-                if clean != output:
-                    content.setdefault("scrubbed", []).append(number)
+            clean = content["outputs"][number - 1] = scrubber.apply(output, self._id)
+            if clean != output:
+                content.setdefault("scrubbed", []).append(number)
+                if number == self._under_review:
+                    self.unscrubbed = dump(output)
 
     def _take_out_lists(self, content: dict[str, Any]) -> None:
         for part in content.keys() & ("context", "transcript"):

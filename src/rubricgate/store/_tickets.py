@@ -62,12 +62,12 @@ IS_OPEN = tickets.c.resolution.is_(None)
 IS_REVIEWED = and_(tickets.c.review_action.is_not(None), tickets.c.closed_as.is_(None))
 
 _call = decisions.alias("call")
-_IS_TOOL_CALL = exists().where(_call.c.id == tickets.c.id, _call.c.stage == "tool_call")
+IS_TOOL_CALL = exists().where(_call.c.id == tickets.c.id, _call.c.stage == "tool_call")
 # An answer is used when a caller collects it, and a tool call only when it is claimed.
 _IS_UNUSED_APPROVAL = and_(
     tickets.c.review_action.in_(["approve", "edit"]),
     tickets.c.claimed_at.is_(None),
-    or_(_IS_TOOL_CALL, tickets.c.collected_at.is_(None)),
+    or_(IS_TOOL_CALL, tickets.c.collected_at.is_(None)),
 )
 _IS_PENDING = and_(
     tickets.c.kind == "escalation", tickets.c.closed_as.is_(None), or_(IS_OPEN, _IS_UNUSED_APPROVAL)
@@ -190,9 +190,7 @@ class Queue:
     def _save_review(self, id: str, review: Review, edit: Any) -> bool:
         is_in_time = or_(tickets.c.closes_at.is_(None), tickets.c.closes_at > now())
         # An approved tool call goes stale like an open one, until it runs.
-        closes_at = (
-            None if review.action == "reject" else case((_IS_TOOL_CALL, tickets.c.closes_at))
-        )
+        closes_at = None if review.action == "reject" else case((IS_TOOL_CALL, tickets.c.closes_at))
         with self._reader.database.write() as connection:
             connection.execute(update(resolutions).values(latest=resolutions.c.latest + 1))
             resolve = update(tickets).where(tickets.c.id == id, IS_OPEN, is_in_time)
@@ -206,6 +204,7 @@ class Queue:
                 message=review.message,
                 edit=edit,
                 closes_at=closes_at,
+                unscrubbed=None if review.action == "reject" else tickets.c.unscrubbed,
             )
             if not connection.execute(resolve).rowcount:
                 connection.rollback()
@@ -213,12 +212,22 @@ class Queue:
             connection.execute(delete(open_tags).where(open_tags.c.id == id))
         return True
 
-    def reopen(self, id: str, cursor: int | None, reason: str) -> Ticket:
-        """Take back the review at `cursor`, unless it has been used, and keep it on record."""
+    def reopen(
+        self, id: str, cursor: int | None, reason: str, storable: Callable[[Any], Any]
+    ) -> Ticket:
+        """Undo the review at `cursor`, unless it has been used, and keep it on record.
+
+        `storable` gives what may be kept of the reason and the edit, which may quote the call.
+        """
         ticket = self.get(id)
         if ticket.review is None or ticket.cursor != cursor:
             return ticket
-        refused = {"at": now(), "reason": reason, "review": ticket.review.to_dict()}
+        review = ticket.review.to_dict()
+        refused = {
+            "at": now(),
+            "reason": storable(reason) or "The application refused it.",
+            "review": review | {"output": storable(review["output"])},
+        }
         reopen = update(tickets).where(
             tickets.c.id == id,
             tickets.c.resolution == cursor,
@@ -261,6 +270,7 @@ class Queue:
             closed_as=closed_as,
             closed_at=tickets.c.expires_at if closed_as == "expired" else now(),
             closes_at=None,
+            unscrubbed=None,
         )
         with self._reader.database.write() as connection:
             connection.execute(update(resolutions).values(latest=resolutions.c.latest + len(ids)))
@@ -271,15 +281,22 @@ class Queue:
 
     def claim(self, id: str) -> bool:
         """An audit cannot be claimed: its call has had its answer, or has run, already."""
-        is_stale = and_(tickets.c.expires_at <= now(), or_(IS_OPEN, _IS_TOOL_CALL))
+        is_stale = and_(tickets.c.expires_at <= now(), or_(IS_OPEN, IS_TOOL_CALL))
         unclaimed = update(tickets).where(
             tickets.c.id == as_key(id),
             tickets.c.kind == "escalation",
             tickets.c.claimed_at.is_(None),
             tickets.c.closed_as.is_(None),
             or_(tickets.c.expires_at.is_(None), ~is_stale),
+            # Whoever claims a reopened ticket is acting on the review that was refused.
+            or_(~IS_OPEN, tickets.c.reopenings.is_(None)),
         )
-        claim = unclaimed.values(claimed_at=now(), closes_at=case((IS_OPEN, tickets.c.closes_at)))
+        is_deliverable = or_(IS_OPEN, tickets.c.review_action == "approve")
+        claim = unclaimed.values(
+            claimed_at=now(),
+            closes_at=case((IS_OPEN, tickets.c.closes_at)),
+            unscrubbed=case((is_deliverable, tickets.c.unscrubbed)),
+        )
         with self._reader.database.write() as connection:
             is_won = connection.execute(claim).rowcount == 1
         if not is_won and self.row(id).expires_at is not None:  # `row` raises if there is none.

@@ -179,6 +179,7 @@ _REVIEW_TEXT = (
     "meanwhile",
     "output_digest",
     "output_schema",
+    "unscrubbed",
 )
 
 

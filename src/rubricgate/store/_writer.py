@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, Text, bindparam, delete, literal, or_, select, update
+from sqlalchemy import Connection, Text, and_, bindparam, case, delete, literal, or_, select, update
 
 from .._base import finish_before_exit
 from .._gating import warn
@@ -33,6 +33,7 @@ from ._schema import backfills, decisions, events, now, open_tags, texts, ticket
 from ._search import IndexedCall, add_to_index, remove_from_index, words_in
 from ._texts import delete_lists, write_lists
 from ._threads import Repeater, fail, reset_in_children, succeed
+from ._tickets import IS_TOOL_CALL
 
 T = TypeVar("T")
 
@@ -457,7 +458,8 @@ def _write_details(connection: Connection, entries: list[Entry]) -> None:
     ]
     insert(connection, texts, text_rows)
     write_lists(connection, {entry.id: entry.text for entry in entries if entry.text})
-    insert(connection, tickets, [entry.ticket for entry in entries if entry.ticket])
+    ticket_rows = [(*e.ticket, e.text and e.text.unscrubbed) for e in entries if e.ticket]
+    insert(connection, tickets, ticket_rows)
     insert(connection, open_tags, [(e.id, tag, e.at) for e in entries for tag in e.tag_keys])
     searchable = [entry for entry in entries if entry.text or entry.tags != "{}"]
     add_to_index(connection, map(_indexed, searchable))
@@ -502,4 +504,11 @@ def _write_collections(connection: Connection, collections: list[Collection]) ->
         first = (tickets.c.id == bindparam("of_id"), tickets.c.collected_at.is_(None))
         collect = update(tickets).where(*first, tickets.c.review_action.is_not(None))
         rows = [{"of_id": each.id, "of_at": each.at} for each in sorted(collections)]
-        connection.execute(collect.values(collected_at=bindparam("of_at"), closes_at=None), rows)
+        # A tool call's edit may still be refused, and the original approved, until it is claimed.
+        is_replaced = and_(tickets.c.review_action == "edit", ~IS_TOOL_CALL)
+        collect = collect.values(
+            collected_at=bindparam("of_at"),
+            closes_at=None,
+            unscrubbed=case((~is_replaced, tickets.c.unscrubbed)),
+        )
+        connection.execute(collect, rows)

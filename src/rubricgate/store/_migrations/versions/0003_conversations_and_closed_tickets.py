@@ -131,7 +131,7 @@ def _conversation(tags: str) -> str | None:
 def _widen_tickets() -> None:
     _add("tickets", expires_at=BIG, closes_at=BIG, seen_at=BIG, about=TEXT, message=TEXT)
     _add("tickets", closed_as=TEXT, closed_at=BIG, gave_up_at=BIG, collected_at=BIG)
-    _add("tickets", reopenings=TEXT)
+    _add("tickets", reopenings=TEXT, unscrubbed=TEXT)
     op.execute(
         "UPDATE rubricgate_tickets SET collected_at = resolved_at WHERE kind = 'escalation' AND "
         "EXISTS (SELECT 1 FROM rubricgate_decisions d WHERE d.id = rubricgate_tickets.id "
