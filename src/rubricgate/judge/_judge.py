@@ -11,7 +11,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from importlib import import_module
 from threading import Thread
-from typing import Any, NamedTuple
+from typing import Any
 
 from anyio import to_thread
 
@@ -60,25 +60,18 @@ class _PanelModel:
         self._model = model
         self._is_langchain = _is_instance(model, "langchain_core", "BaseChatModel")
         self._built_in_process = os.getpid()
-        self.identity = self._identify()
-
-    def _identify(self) -> dict[str, Any]:
-        if isinstance(self._model, str) and self._model.strip():
-            if "://" in self._model:
-                raise RubricError('name a model as "provider:model", not by its URL')
-            return {"name": self._model}
-        if self._is_langchain:
-            from . import _langchain
-
-            return _langchain.identity(self._model)
-        if _is_instance(self._model, "pydantic_ai", "Model"):
-            from . import _pydantic_ai
-
-            return _pydantic_ai.identity(self._model)
-        raise RubricError(
-            'a judge\'s model is a name such as "openai:gpt-6.1-sol", a pydantic-ai model or a '
-            f"LangChain chat model (not bound or wrapped); got {type(self._model).__name__}"
-        )
+        if isinstance(model, str) and "://" in model:
+            raise RubricError('name a model as "provider:model", not by its URL')
+        if isinstance(model, str) and model.strip():
+            self.identity: dict[str, Any] = {"name": model}
+        elif self._is_langchain or _is_instance(model, "pydantic_ai", "Model"):
+            backend = "._langchain" if self._is_langchain else "._pydantic_ai"
+            self.identity = import_module(backend, __package__).identity(model)
+        else:
+            raise RubricError(
+                'a judge\'s model is a name such as "openai:gpt-6.1-sol", a pydantic-ai model or a '
+                f"LangChain chat model (not bound or wrapped); got {type(model).__name__}"
+            )
 
     def connect(self) -> Backend:
         """Make a client for this process. Raises `Unscorable`."""
@@ -127,16 +120,15 @@ class _Connection:
             return self._backend
 
 
-class _Connections(NamedTuple):
-    models: list[_Connection]
-    slots: asyncio.Semaphore
+_Pool = tuple[list[_Connection], asyncio.Semaphore]
+"""A judge's connections in one process, and the bound on their requests in flight."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Judge(KeepsOwnTimeout):
     """Scores all of a rubric's anchored criteria in one request to a model.
 
-    After five calls in a row fail, a model is not asked again until a probe finds it back.
+    After five calls in a row fail, a model is not asked again until a probe succeeds.
 
     Args:
         model: A pydantic-ai model or its name, a LangChain chat model, or a list of them (a
@@ -160,7 +152,7 @@ class Judge(KeepsOwnTimeout):
     concurrency: int = 64
     _panel: tuple[_PanelModel, ...] = field(init=False)
     # By process, since a forked child cannot use its parent's connections.
-    _connections: dict[int, _Connections] = field(init=False, default_factory=dict)
+    _connections: dict[int, _Pool] = field(init=False, default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, least in (("samples", 1), ("retries", 0), ("concurrency", 1)):
@@ -168,19 +160,12 @@ class Judge(KeepsOwnTimeout):
                 raise RubricError(f"{name} must be a whole number, {least} or more, not {value!r}")
         if not is_number(self.timeout) or self.timeout <= 0:
             raise RubricError(f"timeout must be a number of seconds above 0, not {self.timeout!r}")
-        if not self._models:
+        models = self.model if isinstance(self.model, list | tuple) else [self.model]
+        if not models:
             raise RubricError("a panel needs at least one model")
-        object.__setattr__(self, "_panel", tuple(map(_PanelModel, self._models)))
-        self._require_extra()
-
-    @property
-    def _models(self) -> list[Any]:
-        return list(self.model) if isinstance(self.model, list | tuple) else [self.model]
-
-    def _require_extra(self) -> None:
-        """Import pydantic-ai now if a name needs it, which spares the first call a second."""
-        if any(isinstance(model, str) for model in self._models):
-            import_module("._pydantic_ai", __package__)
+        object.__setattr__(self, "_panel", tuple(map(_PanelModel, models)))
+        if any(isinstance(model, str) for model in models):
+            import_module("._pydantic_ai", __package__)  # It would cost the first call a second.
 
     async def __call__(self, request: JudgeRequest) -> Verdicts:
         """Ask for a verdict. A rubric calls this, and turns a failure into `error` criteria.
@@ -214,10 +199,10 @@ class Judge(KeepsOwnTimeout):
             {n: max(given)[0] - min(given)[0] for n, given in marks.items() if len(samples) > 1},
         )
 
-    def _connections_in_this_process(self) -> _Connections:
+    def _connections_in_this_process(self) -> _Pool:
         if (process := os.getpid()) not in self._connections:
             models = [_Connection(model, self.concurrency) for model in self._panel]
-            self._connections[process] = _Connections(models, asyncio.Semaphore(self.concurrency))
+            self._connections[process] = models, asyncio.Semaphore(self.concurrency)
         return self._connections[process]
 
     def _spec(self) -> dict[str, Any]:

@@ -28,11 +28,7 @@ def identity(model: BaseChatModel) -> dict[str, Any]:
         del settings["thinking_level"]
     settings["effort"] = (getattr(model, "output_config", None) or {}).get("effort")
     stated = {name: value for name, value in settings.items() if value is not None}
-    return {"name": f"{_kind(model)}:{_name(model)}", **stated}
-
-
-def _kind(model: BaseChatModel) -> str:
-    return model._llm_type
+    return {"name": f"{model._llm_type}:{_name(model)}", **stated}
 
 
 def _name(model: BaseChatModel) -> str:
@@ -58,7 +54,7 @@ class LangChain:
             raise RubricError(f"{model.get_name()} has no structured output; use a model that has")
         # A cache would give every sample, and every second try, the same reply.
         changes: dict[str, Any] = {"cache": False, "disable_streaming": True}
-        if is_gemini := _kind(model) == "chat-google-generative-ai":
+        if is_gemini := model._llm_type == "chat-google-generative-ai":
             changes["max_retries"] = 1  # It counts attempts, and takes 0 for its default.
         self._model = model.model_copy(update=changes)
         self._is_openai = bool(getattr(model, "root_client", None))
@@ -136,7 +132,7 @@ def _is_transient(error: BaseException) -> bool:
 
 def _sdk_client(model: BaseChatModel, *, is_forked: bool) -> Any:
     """The model's OpenAI or Anthropic client, or `None` for other SDKs."""
-    name = "_client" if _kind(model) == "anthropic-chat" else "root_client"
+    name = "_client" if model._llm_type == "anthropic-chat" else "root_client"
     if not hasattr(client := getattr(model, name, None), "with_options"):
         return None
     own_transport = ("http_client", "openai_proxy", "anthropic_proxy")

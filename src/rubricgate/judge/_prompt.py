@@ -34,7 +34,7 @@ The output is everything after this line:
 
 # The strictest provider's rule for the names in a schema.
 _PORTABLE_KEY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
-_MOST_LISTED_LEVELS = 101
+_MAX_LISTED_LEVELS = 101
 _RATIONALE_CHARS = 200
 _FENCED = re.compile(
     r"(`{3,}+|~{3,}+)[ \t]*+(?:json[5c]?)?\s*+(?P<verdict>\{.*\})\s*+\1", re.DOTALL | re.IGNORECASE
@@ -60,7 +60,7 @@ class Question:
     def read(self, reply: str | Mapping[str, Any]) -> Answer:
         """Raises `ValueError` unless the reply is exactly one verdict on every criterion.
 
-        The frameworks' own readers mend truncated JSON or search prose for an object, and so
+        The frameworks' own readers repair truncated JSON or search prose for an object, and so
         can take a verdict that the judge merely quoted.
         """
         text = _unwrapped(reply) if isinstance(reply, str) else json.dumps(reply)
@@ -129,7 +129,7 @@ def _form(scales: tuple[tuple[str, int, int], ...]) -> type[BaseModel]:
 @lru_cache(maxsize=256)
 def _mark(lowest: int, highest: int) -> type[BaseModel]:
     schema: dict[str, Any] = {"type": "integer"}
-    if highest - lowest < _MOST_LISTED_LEVELS:
+    if highest - lowest < _MAX_LISTED_LEVELS:
         # More servers enforce a list of values than a minimum and a maximum.
         schema["enum"] = list(range(lowest, highest + 1))
     level = Annotated[int, Field(ge=lowest, le=highest), WithJsonSchema(schema)]

@@ -20,25 +20,25 @@ from .._scoring import Answer, Unscorable
 from ._prompt import Question
 
 _FAILURES_TO_OPEN = 5
-_FIRST_PROBE_SECONDS, _LONGEST_PROBE_SECONDS = 1.0, 10.0
-_LONGEST_RETRY_AFTER = 60.0
+_FIRST_PROBE_SECONDS, _MAX_PROBE_SECONDS = 1.0, 10.0
+_MAX_RETRY_AFTER = 60.0
 
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 8.0
-_FIRST_GAP_SECONDS, _LONGEST_GAP_SECONDS = 0.01, 2.0
+_FIRST_PAUSE_SECONDS, _MAX_PAUSE_SECONDS = 0.05, 8.0
+_FIRST_GAP_SECONDS, _MAX_GAP_SECONDS = 0.01, 2.0
 _DECREASE = 0.7
-_STEEPEST_DECREASE = 0.3  # One burst of 429s says little about the provider's capacity.
+_MAX_DECREASE = 0.3  # One burst of 429s says little about the provider's capacity.
 _REPLIES_TO_INCREASE = 20  # So at most one request in 20 is spent on testing for more capacity.
 _SECONDS_TO_FORGET_A_LIMIT = 60.0
 
 _BACKOFF = wait_random_exponential(multiplier=0.5, max=8)
-_MOST_FREE_RETRIES = 10
+_MAX_FREE_RETRIES = 10
 # One output can cause these, by being too long for example, so they are no sign of an outage.
 _BAD_REQUEST_STATUSES = (400, 413, 422)
 
 _POLL_SECONDS = 0.25
-_FEWEST_POLLS = 10  # A stall costs a request one poll, which must be a small part of its timeout.
+_MIN_POLLS = 10  # A stall costs a request one poll, which must be a small part of its timeout.
 _NORMAL_LAG_SECONDS = 0.05
-_MOST_EXCUSED_SECONDS = 60.0
+_MAX_STALL_SECONDS = 60.0
 
 SAMPLING = (
     *("temperature", "top_p", "top_k", "seed"),
@@ -147,7 +147,7 @@ class CircuitBreaker:
     def open(self, cause: str, seconds: float) -> None:
         """Refuse requests, with the first probe after `seconds`."""
         self._cause = cause
-        self._next_probe = time.monotonic() + min(seconds, _LONGEST_RETRY_AFTER)
+        self._next_probe = time.monotonic() + min(seconds, _MAX_RETRY_AFTER)
 
     @property
     def is_open(self) -> bool:
@@ -160,7 +160,7 @@ class CircuitBreaker:
             return
         if (now := time.monotonic()) < self._next_probe:
             raise CircuitOpen(f"it is not being asked until it recovers; lately {self._cause}")
-        self._probe_interval = min(2 * self._probe_interval, _LONGEST_PROBE_SECONDS)
+        self._probe_interval = min(2 * self._probe_interval, _MAX_PROBE_SECONDS)
         self._next_probe = now + self._probe_interval
 
 
@@ -188,7 +188,7 @@ class RateLimiter:
         self._refusing_since: float | None = None
 
     @property
-    def has_replied_lately(self) -> bool:
+    def has_replied_recently(self) -> bool:
         """If so, a 429 means a busy provider, whose limit other processes may be using up."""
         return time.monotonic() - self._last_reply < _SECONDS_TO_FORGET_A_LIMIT
 
@@ -244,7 +244,7 @@ class RateLimiter:
         if self._refusing_since is None:
             self._refusing_since = now
         refused_for = now - self._refusing_since
-        if retry_after > timeout or refused_for > max(timeout, _LONGEST_PAUSE_SECONDS):
+        if retry_after > timeout or refused_for > max(timeout, _MAX_PAUSE_SECONDS):
             self.breaker.open("it answered HTTP 429", max(retry_after, _FIRST_PROBE_SECONDS))
         else:
             self._next_start = max(self._next_start, now + retry_after)
@@ -253,17 +253,17 @@ class RateLimiter:
             if slowdowns_when_sent >= self.slowdowns - 1:
                 # The requests that got no 429 show the capacity, which saves further rounds.
                 self._refused += 1
-                capacity = max(self._sent - self._refused, int(self._sent * _STEEPEST_DECREASE), 1)
+                capacity = max(self._sent - self._refused, int(self._sent * _MAX_DECREASE), 1)
                 self._limit = min(self._limit, capacity)
         self._resize()
 
     def _slow_down(self, now: float) -> None:
         self._sent, self._refused = self.in_flight, 0
         if self._limit == 1 and 0 < self._replies_since_slowdown < _REPLIES_TO_INCREASE:
-            self._gap = min(max(2 * self._gap, _FIRST_GAP_SECONDS), _LONGEST_GAP_SECONDS)
+            self._gap = min(max(2 * self._gap, _FIRST_GAP_SECONDS), _MAX_GAP_SECONDS)
         self._limit = max(1, int(min(self._limit, self.in_flight) * _DECREASE))
         self._next_start = max(self._next_start, now + self._pause)
-        self._pause = min(2 * self._pause, _LONGEST_PAUSE_SECONDS)
+        self._pause = min(2 * self._pause, _MAX_PAUSE_SECONDS)
         self.slowdowns += 1
         self._last_slowdown, self._replies_since_slowdown = now, 0
 
@@ -296,8 +296,8 @@ class Sample:
     def __init__(self, call: JudgeCall, backend: Backend, limiter: RateLimiter) -> None:
         self._call, self._backend, self._limiter = call, backend, limiter
         self._seconds_left, self._retries_left = call.timeout, call.retries
-        self._free_retries_left = _MOST_FREE_RETRIES
-        self._excusable_seconds = _MOST_EXCUSED_SECONDS
+        self._free_retries_left = _MAX_FREE_RETRIES
+        self._stall_allowance = _MAX_STALL_SECONDS
         self._replies_when_sent = self._replies_at_last_failure = limiter.replies
 
     async def answer(self) -> Answer:
@@ -353,16 +353,16 @@ class Sample:
         loop = call.caller if backend.uses_callers_loop else asyncio.get_running_loop()
         try:
             while self._seconds_left > 0 and not request.done():
-                step = min(self._seconds_left, _POLL_SECONDS, call.timeout / _FEWEST_POLLS)
+                step = min(self._seconds_left, _POLL_SECONDS, call.timeout / _MIN_POLLS)
                 started = time.monotonic()
                 await asyncio.wait([request], timeout=step)
                 if not request.done():
-                    await _catch_up(loop, request, self._excusable_seconds)
+                    await _wait_for_loop(loop, request, self._stall_allowance)
                 elapsed = time.monotonic() - started
                 lag = elapsed - step
-                excused = min(lag, self._excusable_seconds) if lag > _NORMAL_LAG_SECONDS else 0.0
-                self._excusable_seconds -= excused
-                self._seconds_left -= elapsed - excused
+                stalled = min(lag, self._stall_allowance) if lag > _NORMAL_LAG_SECONDS else 0.0
+                self._stall_allowance -= stalled
+                self._seconds_left -= elapsed - stalled
         finally:
             is_unfinished = request.cancel()
         # An SDK that was given the same timeout may raise its own error first.
@@ -384,7 +384,7 @@ class Sample:
 
     def _is_free_retry(self, error: BaseException) -> bool:
         """A 429 from a provider that is answering others costs none of the call's retries."""
-        is_busy = self._rate_limit_delay(error) is not None and self._limiter.has_replied_lately
+        is_busy = self._rate_limit_delay(error) is not None and self._limiter.has_replied_recently
         return is_busy and self._free_retries_left > 0
 
     def _delay(self, state: RetryCallState) -> float:
@@ -419,7 +419,7 @@ def _error_of(state: RetryCallState) -> BaseException:
     return error
 
 
-async def _catch_up(
+async def _wait_for_loop(
     loop: asyncio.AbstractEventLoop, request: asyncio.Future[Reply], timeout: float
 ) -> None:
     """Wait until `loop` has run all that is now queued on it, or the request has ended."""
