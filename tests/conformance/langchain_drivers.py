@@ -130,14 +130,22 @@ def driver(subject, way, **options):
     return Driver(name, arun if inspect.iscoroutinefunction(way) else run, **options)
 
 
-CALLS = [invoke, ainvoke, batch, abatch]
+def drivers(subject, in_full, *ways, **options):
+    """The way of calling changes no decision, so all ways but the first get a few scenarios."""
+    few = ("reject", "retry-accept", "fallback", "shadow", "feedback")
+    return [
+        driver(subject, in_full, **options),
+        *(driver(subject, way, scenarios=few, **options) for way in ways),
+    ]
+
+
 DRIVERS = [
-    *(driver(gated_model, way) for way in [*CALLS, stream, astream, astream_events]),
-    *(driver(gated_with_raw, way, output_types=(Answer,)) for way in [invoke, ainvoke]),
-    *(driver(gated_in_a_pipe, way) for way in [stream, astream_events]),
-    *(driver(gated_chain, way) for way in [invoke, astream_events]),
-    *(driver(gated_agent, way) for way in [invoke, astream_events]),
-    *(driver(watched_model, way, changes_answers=False) for way in CALLS),
-    *(driver(watched_chain, way, changes_answers=False) for way in [invoke, abatch]),
-    *(driver(watched_agent, w, changes_answers=False) for w in CALLS[:2]),
+    *drivers(gated_model, invoke, ainvoke, batch, abatch, stream, astream, astream_events),
+    *drivers(gated_with_raw, ainvoke, invoke, output_types=(Answer,)),
+    *drivers(gated_in_a_pipe, astream_events, stream),
+    *drivers(gated_chain, invoke, astream_events),
+    *drivers(gated_agent, invoke, astream_events),
+    *drivers(watched_model, invoke, ainvoke, batch, abatch, changes_answers=False),
+    *drivers(watched_chain, abatch, invoke, changes_answers=False),
+    *drivers(watched_agent, ainvoke, invoke, changes_answers=False),
 ]

@@ -89,16 +89,6 @@ def test_the_models_own_plan_is_no_source():
     assert seen[0][1]["sources"] == []
 
 
-def test_a_refused_input_that_the_client_sends_back_reaches_no_model(run):
-    model = scripted(GOOD)
-    agent = create_agent(model, middleware=[private_input(Fallback(SORRY))])
-
-    state = run(agent, {"messages": [("user", CARD), ("ai", SORRY), ("user", PROMPT)]})
-
-    assert state["messages"][-1].text == GOOD
-    assert CARD not in repr([model.requests, state])
-
-
 def test_a_thread_remembers_the_inputs_that_passed_or_were_approved(run):
     seen, saver, model = [], InMemorySaver(), scripted(GOOD)
 

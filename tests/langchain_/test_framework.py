@@ -25,9 +25,9 @@ from rubricgate.integrations.langchain._private_api import (
     PARENT_STREAM,
     START_TASK,
     feeds_a_stream,
-    inherited,
     invocation_of,
     is_streamed,
+    using_config,
     with_methods,
     without_streams,
 )
@@ -67,7 +67,7 @@ def test_hiding_knows_how_a_subgraph_reaches_its_parents_stream():
 
 def test_hiding_reaches_a_model_that_is_given_no_config():
     def ask(_):
-        with inherited(without_streams()):
+        with using_config(without_streams()):
             scripted("DRAFT").invoke(PROMPT)
 
     assert "DRAFT" not in repr(drain(RunnableLambda(ask).astream_events(PROMPT)))

@@ -1,5 +1,7 @@
 """The input and tool_result stages, and the docs' table of what can still be seen."""
 
+import copy
+
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ToolRetryMiddleware, before_model
@@ -93,15 +95,15 @@ def test_a_new_prompt_does_not_carry_a_waiting_input_past_the_gate(run):
     assert agent.get_state(THREAD).values["messages"] == []
 
 
-def test_a_subclass_can_gate_input():
+def test_a_subclass_and_a_copy_can_gate_input():
     class Mine(GateMiddleware):
         pass
 
     mine = Mine(gate_with(Reject()), stage="input")
 
-    assert isinstance(mine, Mine)
-    with pytest.raises(Rejected):
-        create_agent(scripted(GOOD), middleware=[mine]).invoke(UNSAFE)
+    for middleware in (mine, copy.copy(GateMiddleware(gate_with(Reject()), stage="input"))):
+        with pytest.raises(Rejected):
+            create_agent(scripted(GOOD), middleware=[middleware]).invoke(UNSAFE)
 
 
 def test_a_refused_input_stays_in_older_checkpoints_and_the_first_values():

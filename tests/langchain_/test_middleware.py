@@ -76,12 +76,6 @@ class TestResponseFormat:
 
         return answer
 
-    def test_a_reply_that_does_not_fit_is_a_failed_attempt(self, answer):
-        assert answer(gate_with(), BAD, Answer(text=BAD), Answer(text=GOOD)) == Answer(text=GOOD)
-
-    def test_a_fallback_takes_the_type(self, answer):
-        assert answer(gate_with(Fallback({"text": SORRY})), Answer(text=BAD)) == Answer(text=SORRY)
-
     def test_a_fallback_of_another_type_is_a_rejection(self, answer):
         with pytest.raises(Rejected, match="fallback could not be used"):
             answer(gate_with(Fallback(SORRY)), Answer(text=BAD))

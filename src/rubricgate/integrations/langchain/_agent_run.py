@@ -22,14 +22,15 @@ from ._messages import (
     documents_in,
     is_summary,
     messages_in,
-    public,
     with_results,
+    without_drafts,
 )
-from ._pause import Pausing, Resume, Rule
+from ._pause import PausableRuling, Resume, Rule
 from ._private_api import current_checkpointer, invocation_of
 
 Handler = Callable[[Any], Any]
 """The rest of an agent's middleware. In an async run it returns an awaitable."""
+StateUpdate = dict[str, Any] | None
 
 # Each `before_agent` and `before_model` hook adds a checkpoint ahead of the first model call.
 _CHECKPOINTS_TO_SEARCH = 20
@@ -112,12 +113,12 @@ class AgentRun:
         return None if self.thread is None else digest([self.thread, *parts])
 
     async def around(
-        self, gated: GatedRun, rule: Rule, resume: Resume, pausing: Pausing | None = None
+        self, gated: GatedRun, rule: Rule, resume: Resume, pausing: PausableRuling | None = None
     ) -> Verdict:
         """One gate's ruling. If that gate can pause the graph, it waits for the review."""
         can_pause = any(self.gates.run_of(hook) is gated for hook in list(self.pausing))
         if can_pause and gated.is_enforcing:
-            return await (pausing or Pausing())(gated, rule, resume)
+            return await (pausing or PausableRuling())(gated, rule, resume)
         return await rule()
 
     def mark_delivered(self, *answers: Any) -> None:
@@ -127,7 +128,7 @@ class AgentRun:
     def is_delivered(self, answer: Any) -> bool:
         return digest(answer) in self._delivered
 
-    async def follow(self, state: Any, runtime: Any) -> None:
+    async def update_history(self, state: Any, runtime: Any) -> None:
         """Show the gates the conversation as it is now, with whatever a summary has replaced."""
         messages, deps = messages_in(state), getattr(runtime, "context", None)
         self.unsaved = {}
@@ -137,7 +138,7 @@ class AgentRun:
         await self._recover_results(whole, state.get("rubricgate_results") or {})
         self.messages = messages
         # These must not hold the runtime, whose end is how the end of the run is noticed.
-        said = cache(lambda: public(with_results(whole, self.recovered)))
+        said = cache(lambda: without_drafts(with_results(whole, self.recovered)))
         self.gates.history = lambda: [*self.system_prompt, *said()]
         self.gates.keys = lambda: {"deps": deps, "documents": as_documents_key(documents_in(whole))}
 
@@ -223,7 +224,7 @@ async def find_run(state: Mapping[str, Any], runtime: Any, *, sync: bool) -> Age
             namespace, AgentRun(None if thread is None else str(thread), namespace)
         )
     run.gates.sync = sync
-    await run.follow(state, runtime)
+    await run.update_history(state, runtime)
     return run
 
 

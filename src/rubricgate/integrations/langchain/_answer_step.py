@@ -1,7 +1,7 @@
-"""What the three classes share: asking with streams switched off, and recording what led there."""
+"""Shared by the three classes: a model request with streams off, and a record of its context."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +12,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 from langchain_core.outputs import LLMResult
 from langchain_core.runnables import RunnableConfig, ensure_config
 
-from rubricgate import NotAccepted, RubricError, Usage
+from rubricgate import Gate, RubricError, Usage
 from rubricgate.integrations.kit import (
     AgentGates,
     Correction,
@@ -28,19 +28,21 @@ from rubricgate.integrations.kit import (
     to_plain,
 )
 
-from ._messages import as_documents_key, documents_in, messages_in, public, turn_start
+from ._messages import as_documents_key, documents_in, messages_in, turn_start, without_drafts
 from ._private_api import (
     LOADS_HISTORY,
     current_checkpointer,
-    inherited,
     is_graph_step,
+    using_config,
     with_handler,
     without_streams,
 )
 
+WRONG_FORMAT = "The reply was not in the required format. Answer again, using it."
+
 
 @dataclass
-class Evidence:
+class RunRecord:
     """What one run of a model, a chain or an agent was given, and what it looked up.
 
     Attributes:
@@ -63,8 +65,8 @@ class Evidence:
 
     def history(self) -> list[Any]:
         """The conversation, and then what was looked up outside of it."""
-        given = public(messages_in(self.input))
-        messages = public(self.messages) or given
+        given = without_drafts(messages_in(self.input))
+        messages = without_drafts(self.messages) or given
         history: list[Any] = list(messages)
         known = {getattr(each, "tool_call_id", None) for each in messages[turn_start(messages) :]}
         for run_id, call in list(self.tool_calls.items()):
@@ -79,7 +81,7 @@ class Evidence:
     def keys(self) -> dict[str, Any]:
         """The context keys besides those of the conversation."""
         keys = dict(self.input) if isinstance(self.input, Mapping) else {}
-        given = public(messages_in(self.input))
+        given = without_drafts(messages_in(self.input))
         if given or self.messages:
             keys.pop("messages", None)
             keys.pop("prompt", None)
@@ -109,59 +111,62 @@ class Evidence:
 
 def deliverable(verdict: Verdict) -> Any:
     """`verdict.unwrap()`. In a graph's node, retry policies and middleware let its error pass."""
-    try:
+    is_accepted = verdict.action not in ("refuse", "wait")
+    # A tool's error is the tool's own to handle.
+    if is_accepted or ensure_config()["metadata"].get("langgraph_node") in (None, "tools"):
         return verdict.unwrap()
-    except NotAccepted as error:
-        # A tool's error is the tool's own to handle.
-        if ensure_config()["metadata"].get("langgraph_node") in (None, "tools"):
-            raise
-        from ._pause import past_retry_layers  # It needs LangGraph, which is running.
+    from ._pause import not_retried  # It needs LangGraph, which is running.
 
-        raise past_retry_layers(error) from None
+    with not_retried():
+        return verdict.unwrap()
 
 
-def start_gates(hook: GateHook, evidence: Evidence, ids: Mapping[str, Any]) -> AgentGates:
+def actions_of(gate: Gate) -> list[Any]:
+    return [*gate.policy.values(), *(gate.on_fail or {}).values(), gate.on_error]
+
+
+def start_gates(hook: GateHook, record: RunRecord, ids: Mapping[str, Any]) -> AgentGates:
     """The gate of one run of a runnable. `ids` is its `configurable` or its `metadata`."""
     conversation = ids.get("thread_id", ids.get("session_id"))
-    return evidence.attach(AgentGates([hook], list, conversation=conversation))
+    return record.attach(AgentGates([hook], list, conversation=conversation))
 
 
 class Recorder(BaseCallbackHandler):
-    """Gathers the evidence of a run and of the runs inside it."""
+    """Gathers the record of a run and of the runs inside it."""
 
     run_inline = True
 
-    def __init__(self, evidence: Evidence | None = None) -> None:
-        self._evidence = evidence or Evidence()
+    def __init__(self, record: RunRecord | None = None) -> None:
+        self._record = record or RunRecord()
 
-    def _started(self, input: Any, run: Mapping[str, Any]) -> Evidence:
-        """The evidence that a run adds to. `run` holds the event's keyword arguments."""
-        return self._evidence
+    def _started(self, input: Any, run: Mapping[str, Any]) -> RunRecord:
+        """The record that a run adds to. `run` holds the event's keyword arguments."""
+        return self._record
 
-    def _evidence_of(self, run: Mapping[str, Any]) -> Evidence:
-        return self._evidence
+    def _record_of(self, run: Mapping[str, Any]) -> RunRecord:
+        return self._record
 
-    def _ended(self, run: Mapping[str, Any]) -> Evidence:
-        return self._evidence
+    def _ended(self, run: Mapping[str, Any]) -> RunRecord:
+        return self._record
 
     def on_chain_start(self, serialized: Any, inputs: Any, **run: Any) -> None:
-        evidence = self._started(inputs, run)
+        record = self._started(inputs, run)
         if is_graph_step(run):
-            evidence.graph_steps.add(run["metadata"].get("langgraph_checkpoint_ns", ""))
+            record.graph_steps.add(run["metadata"].get("langgraph_checkpoint_ns", ""))
 
     def on_chat_model_start(
         self, serialized: Any, messages: list[list[BaseMessage]], **run: Any
     ) -> None:
-        evidence = self._started(messages[0], run)
-        evidence.messages = messages[0]
-        evidence.is_call_forced = is_forced((run.get("invocation_params") or {}).get("tool_choice"))
+        record = self._started(messages[0], run)
+        record.messages = messages[0]
+        record.is_call_forced = is_forced((run.get("invocation_params") or {}).get("tool_choice"))
 
     def on_llm_start(self, serialized: Any, prompts: list[str], **run: Any) -> None:
         self._started(prompts[0], run).messages = [HumanMessage(prompts[0])]
 
     def on_llm_end(self, response: LLMResult, **run: Any) -> None:
         choices = response.generations[0] if response.generations else []
-        self._evidence_of(run).replies += [c.message for c in choices[:1] if hasattr(c, "message")]
+        self._record_of(run).replies += [c.message for c in choices[:1] if hasattr(c, "message")]
 
     def on_retriever_end(self, documents: Sequence[Document], **run: Any) -> None:
         self._ended(run).documents += documents
@@ -172,13 +177,13 @@ class Recorder(BaseCallbackHandler):
         self._started(input_str, run).tool_calls[str(run["run_id"])] = call
 
     def on_tool_end(self, output: Any, **run: Any) -> None:
-        evidence, run_id = self._ended(run), str(run["run_id"])
-        if call := evidence.tool_calls.get(run_id):
+        record, run_id = self._ended(run), str(run["run_id"])
+        if call := record.tool_calls.get(run_id):
             if not isinstance(output, ToolMessage):
                 output = ToolMessage(
                     as_text(output), name=call.name, tool_call_id=call.id or run_id
                 )
-            evidence.tool_results[run_id] = output
+            record.tool_results[run_id] = output
 
 
 def is_forced(tool_choice: Any) -> bool:
@@ -197,35 +202,47 @@ def arguments_of(calls: Sequence[Mapping[str, Any]]) -> Any:
 
 def scoring() -> AbstractContextManager[None]:
     """A judge's messages belong in neither a stream nor the checks' context."""
-    return inherited(without_streams(None, Recorder))
+    return using_config(without_streams(None, Recorder))
 
 
-class _RefuseServerHistory(BaseCallbackHandler):
-    """Stops a request whose reply OpenAI would add to a conversation before it is scored."""
+class OnStart(BaseCallbackHandler):
+    """Calls `check(event)` before a chat model, a chain or a tool runs. It may raise to stop it."""
 
     raise_error = run_inline = True
 
-    def on_chat_model_start(self, serialized: Any, messages: Any, **run: Any) -> None:
-        options = run.get("invocation_params") or {}
-        if options.get("conversation") or (options.get("extra_body") or {}).get("conversation"):
-            raise RubricError(
-                "with conversation=, OpenAI stores each draft before the gate has scored it, and "
-                "shows it to later turns; keep the history in a checkpointer, with or without "
-                "use_previous_response_id=True"
-            )
+    def __init__(self, check: Callable[[Mapping[str, Any]], None]) -> None:
+        self._check = check
+
+    def on_chat_model_start(self, serialized: Any, *inputs: Any, **run: Any) -> None:
+        self._check(run)
+
+    on_chain_start = on_chat_model_start
+
+    def on_tool_start(self, serialized: dict[str, Any], *inputs: Any, **run: Any) -> None:
+        self._check({**run, "tool": serialized.get("name", "")})
+
+
+def _refuse_server_history(run: Mapping[str, Any]) -> None:
+    options = run.get("invocation_params") or {}
+    if options.get("conversation") or (options.get("extra_body") or {}).get("conversation"):
+        raise RubricError(
+            "with conversation=, OpenAI stores each draft before the gate has scored it, and "
+            "shows it to later turns; keep the history in a checkpointer, with or without "
+            "use_previous_response_id=True"
+        )
 
 
 class AnswerStep(ModelStep):
     """One gate's request for an answer.
 
     Attributes:
-        evidence: What led to the latest reply.
+        record: What led to the latest reply.
         is_retry: The latest request came after a failed attempt.
         follows_feedback: It also had messages that the history will not have.
     """
 
-    def __init__(self, gates: AgentGates, hook: GateHook, evidence: Evidence) -> None:
-        self.gates, self.hook, self.run, self.evidence = gates, hook, gates.run_of(hook), evidence
+    def __init__(self, gates: AgentGates, hook: GateHook, record: RunRecord) -> None:
+        self.gates, self.hook, self.run, self.record = gates, hook, gates.run_of(hook), record
         self.is_retry = self.follows_feedback = False
         self._config: RunnableConfig = {}
 
@@ -236,7 +253,7 @@ class AnswerStep(ModelStep):
     async def decide(self) -> Verdict:
         self._config = ensure_config()
         if self.run.is_enforcing:
-            self._config = without_streams(with_handler(None, _RefuseServerHistory()))
+            self._config = without_streams(with_handler(None, OnStart(_refuse_server_history)))
         try:
             with scoring():
                 return await self.gates.answer(self, hooks=[self.hook])
@@ -246,30 +263,30 @@ class AnswerStep(ModelStep):
     async def ask(self, correction: Correction | None) -> Any:
         self.is_retry = correction is not None
         self.follows_feedback = correction is not None and correction.feedback is not None
-        with inherited(self._config):
+        with using_config(self._config):
             return await self.request(correction)
 
     def require_readable(self, reply: Any) -> None:
         """Raise `Unscorable` if a parser has made empty text of a filtered or invalid reply."""
-        if isinstance(reply, str) and not reply and self.evidence.replies:
-            answer_in(self.evidence.replies[-1])
+        if isinstance(reply, str) and not reply and self.record.replies:
+            answer_in(self.record.replies[-1])
 
     def messages(self, reply: Any) -> list[BaseMessage]:
         return [reply] if isinstance(reply, AIMessage) else []
 
     def context(self, reply: Any) -> Mapping[str, Any]:
-        variables = self.evidence.input if isinstance(self.evidence.input, Mapping) else {}
+        variables = self.record.input if isinstance(self.record.input, Mapping) else {}
         return {name: variables[name] for name in variables.keys() & {"instructions"}}
 
     def finish_reason(self, reply: Any) -> str | None:
         # A parser's output no longer says why the model stopped.
-        replies = self.evidence.replies
+        replies = self.record.replies
         return super().finish_reason(reply) or super().finish_reason(replies and replies[-1])
 
     def usage(self, reply: Any) -> Usage | None:
-        replies = self.evidence.replies
+        replies = self.record.replies
         return super().usage(replies[0] if len(replies) == 1 else reply)
 
     def response_id(self, reply: Any) -> str | None:
-        replies = self.evidence.replies
+        replies = self.record.replies
         return super().response_id(replies[-1] if replies else reply)

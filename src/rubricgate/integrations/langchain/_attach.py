@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Awaitable, Callable, Iterable
-from functools import cache
 from itertools import count, takewhile
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -20,21 +19,16 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
-from rubricgate import Escalate, Gate, GateSelector, NotAccepted, RubricError
-from rubricgate.integrations.kit import (
-    ExtraContext,
-    GateHook,
-    Stage,
-    run_sync,
-)
+from rubricgate import Escalate, Gate, GateSelector, RubricError
+from rubricgate.integrations.kit import ExtraContext, GateHook, Stage, run_sync
 
-from ._agent_run import AgentRun, GateState, Handler, find_run
+from ._agent_run import AgentRun, GateState, Handler, StateUpdate, find_run
+from ._answer_step import actions_of
 from ._input import gate_input, send_input
 from ._messages import is_gate_notice, with_every_call_answered, with_results
 from ._output import DirectToolCall, ModelCall, RewrittenAnswer, refuse_later_rewrites
-from ._pause import UnsafeSetup, is_pause, past_retry_layers, require_checkpointer
-from ._private_api import inherited, with_handler
-from ._tools import RefuseHostedTools, gate_call, gate_result, withdraw_abandoned_calls
+from ._pause import UnsafeSetup, is_pause, not_retried, require_checkpointer
+from ._tools import gate_call, gate_result, refusing_hosted_tools, withdraw_abandoned_calls
 
 # A middleware's name is also a node's, which must be the same in every process.
 _selector_numbers = WeakKeyDictionary[GateSelector, int]()
@@ -63,6 +57,15 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
 
     state_schema = GateState
 
+    def __new__(cls, gate: Any = None, *args: Any, **options: Any) -> "GateMiddleware":
+        """An agent gains a node for each hook of the class, so pick one with no needless hook."""
+        stage = options.get("stage") or getattr(gate, "stage", None)
+        if cls is not GateMiddleware or gate is None or stage == "input":  # A copy has no gate yet.
+            return super().__new__(cls)
+        if isinstance(gate, Gate) and gate.shadow:
+            return super().__new__(_WithoutNodes)
+        return super().__new__(cls if stage == "tool_call" else _WithoutStartNode)
+
     def __init__(
         self,
         gate: Gate | GateSelector,
@@ -83,13 +86,6 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         elif gate not in _selector_numbers:
             taken = set(_selector_numbers.values())
             _selector_numbers[gate] = next(number for number in count() if number not in taken)
-        # The agent gains a node for each hook of the class, so a gate has only those that it needs.
-        acts = not (isinstance(gate, Gate) and gate.shadow)
-        kind: type = type(self)
-        if self._hook.stage == "input" or (acts and self._hook.stage == "tool_call"):
-            self.__class__ = _with_hooks(kind, _StartAndEndHooks)
-        elif acts:
-            self.__class__ = _with_hooks(kind, _EndHooks)
 
     @property
     def name(self) -> str:
@@ -103,6 +99,26 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
             label = ",".join([label, stage, *(self._hook.tools or ())])
         # A node's name may hold neither character.
         return f"GateMiddleware[{label}]".replace(":", "_").replace("|", "_")
+
+    @hook_config(can_jump_to=["end"])
+    def before_agent(self, state: Any, runtime: Any) -> StateUpdate:
+        """LangChain's hook at the start of a run, where the input is scored."""
+        return run_sync(self._start(state, runtime, sync=True))
+
+    @hook_config(can_jump_to=["end"])
+    async def abefore_agent(self, state: Any, runtime: Any) -> StateUpdate:
+        """`before_agent` for an async run."""
+        return await self._start(state, runtime, sync=False)
+
+    @hook_config(can_jump_to=["model"])
+    def after_agent(self, state: Any, runtime: Any) -> StateUpdate:
+        """LangChain's hook at the end of a run, where other middleware's answer is scored."""
+        return run_sync(self._end(state, runtime, sync=True))
+
+    @hook_config(can_jump_to=["model"])
+    async def aafter_agent(self, state: Any, runtime: Any) -> StateUpdate:
+        """`after_agent` for an async run."""
+        return await self._end(state, runtime, sync=False)
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
         """LangChain's hook around a model call: `handler` sends `request` on."""
@@ -131,6 +147,34 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
             run.pausing.add(self._hook)
         return run
 
+    async def _start(self, state: Any, runtime: Any, *, sync: bool) -> StateUpdate:
+        if self._hook.stage != "input":
+            # The run notes the history now, before middleware can summarize it.
+            await find_run(state, runtime, sync=sync)
+            return None
+        run = await self._join(state, runtime, sync=sync)
+        run.ending = None  # A subgraph that keeps its own history can be called again.
+        return await gate_input(run, self._hook, self.name, state)
+
+    async def _end(self, state: Any, runtime: Any, *, sync: bool) -> StateUpdate:
+        run = await self._join(state, runtime, sync=sync)
+        # A node that raises changes no state, so an earlier one has removed what was refused.
+        if run.ending is not None and run.ending[0] is self._hook:
+            run.ending[1].unwrap()
+        if run.ending is not None or not run.gates.run_of(self._hook).is_enforcing:
+            return None
+        # A `return_direct` tool ends the run with whatever stands for its result.
+        results = takewhile(lambda message: message.type == "tool", reversed(run.messages))
+        notice = next(filter(is_gate_notice, results), None)
+        is_answered = state.get("structured_response") is not None
+        if notice is not None and notice.id != run.sent_back_at and not is_answered:
+            run.sent_back_at = notice.id
+            return {"jump_to": "model"}
+        if self._hook.stage != "output":
+            return None
+        refuse_later_rewrites(run, self._hook, state)
+        return await RewrittenAnswer(run, self._hook, state).gated()
+
     async def _step(
         self, work: Callable[..., Awaitable[Any]], request: Any, handler: Handler, *, sync: bool
     ) -> Any:
@@ -152,7 +196,7 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         if system != run.system_prompt:  # An equal copy would make the kit read all again.
             run.system_prompt = system
         update = dict(run.unsaved) if self._hook is run.gates.hooks[0] else {}
-        try:
+        with not_retried():
             if run.ending is not None:
                 run.ending[1].unwrap()
             if self._hook.stage == "output":
@@ -161,8 +205,6 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
                 reply = await send_input(run, self._hook, self.name, request, handler, update)
             else:
                 reply = await self._model_call_under_tool_gate(run, request, handler)
-        except NotAccepted as error:
-            raise past_retry_layers(error) from None
         if _is_answer(reply):
             await run.gates.run_of(self._hook).close()
         return ExtendedModelResponse(reply, Command(update=update)) if update else reply
@@ -179,23 +221,20 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         if self._can_pause:
             require_checkpointer()
             self._require_store(gated.gate)
-        if self._can_pause and is_first_request:
-            await withdraw_abandoned_calls(run)
+            if is_first_request:
+                await withdraw_abandoned_calls(run)
         gated.require_progress()
-        (hosted := RefuseHostedTools(hook)).check(request.tools)
         messages: list[Any] = with_every_call_answered(
             with_results(request.messages, run.recovered)
         )
-        with inherited(with_handler(None, hosted)):
+        with refusing_hosted_tools(hook, request.tools):
             return await run.call(handler, request.override(messages=messages))
 
     async def _tool_call(self, run: AgentRun, request: ToolCallRequest, handler: Handler) -> Any:
         hook = self._hook
         if hook.stage == "output" and request.tool is not None and request.tool.return_direct:
-            try:
+            with not_retried():
                 return await DirectToolCall(run, hook, request, handler).gated()
-            except NotAccepted as error:
-                raise past_retry_layers(error) from None
         self._require_tools(run, request)
         if hook.stage == "tool_call":
             return await gate_call(run, hook, request, handler)
@@ -216,69 +255,19 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
 
     def _require_store(self, gate: Gate) -> None:
         pauses_calls = self._can_pause and self._hook.stage == "tool_call" and not gate.shadow
-        actions = [*gate.policy.values(), *(gate.on_fail or {}).values(), gate.on_error]
-        if pauses_calls and gate.store is None and any(map(_escalates, actions)):
+        if pauses_calls and gate.store is None and any(map(_escalates, actions_of(gate))):
             raise UnsafeSetup(
                 f"gate {gate.name!r} has no store, so an approved tool would run again each time "
                 "the graph is resumed; give the Gate store=Store(...)"
             )
 
 
-class _EndHooks(GateMiddleware):
-    """Looks at what the run is about to end with, which other middleware may have written."""
-
-    @hook_config(can_jump_to=["model"])
-    def after_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return run_sync(self._end(state, runtime, sync=True))
-
-    @hook_config(can_jump_to=["model"])
-    async def aafter_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return await self._end(state, runtime, sync=False)
-
-    async def _end(self, state: Any, runtime: Any, *, sync: bool) -> dict[str, Any] | None:
-        run = await self._join(state, runtime, sync=sync)
-        # A node that raises changes no state, so an earlier one has removed what was refused.
-        if run.ending is not None and run.ending[0] is self._hook:
-            run.ending[1].unwrap()
-        if run.ending is not None or not run.gates.run_of(self._hook).is_enforcing:
-            return None
-        # A `return_direct` tool ends the run with whatever stands for its result.
-        results = takewhile(lambda message: message.type == "tool", reversed(run.messages))
-        notice = next(filter(is_gate_notice, results), None)
-        is_answered = state.get("structured_response") is not None
-        if notice is not None and notice.id != run.sent_back_at and not is_answered:
-            run.sent_back_at = notice.id
-            return {"jump_to": "model"}
-        if self._hook.stage != "output":
-            return None
-        refuse_later_rewrites(run, self._hook, state)
-        return await RewrittenAnswer(run, self._hook, state).gated()
+class _WithoutStartNode(GateMiddleware):
+    before_agent, abefore_agent = AgentMiddleware.before_agent, AgentMiddleware.abefore_agent
 
 
-class _StartAndEndHooks(_EndHooks):
-    """Scores the input, and sees the whole history before middleware can summarise it."""
-
-    @hook_config(can_jump_to=["end"])
-    def before_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return run_sync(self._start(state, runtime, sync=True))
-
-    @hook_config(can_jump_to=["end"])
-    async def abefore_agent(self, state: Any, runtime: Any) -> dict[str, Any] | None:
-        return await self._start(state, runtime, sync=False)
-
-    async def _start(self, state: Any, runtime: Any, *, sync: bool) -> dict[str, Any] | None:
-        if self._hook.stage != "input":
-            await find_run(state, runtime, sync=sync)
-            return None
-        run = await self._join(state, runtime, sync=sync)
-        run.ending = None  # A subgraph that keeps its own history can be called again.
-        return await gate_input(run, self._hook, self.name, state)
-
-
-@cache
-def _with_hooks(kind: type, hooks: type) -> type[Any]:
-    """`kind` may be a user's subclass."""
-    return type(kind.__name__, (hooks, kind), {"__doc__": kind.__doc__})
+class _WithoutNodes(_WithoutStartNode):
+    after_agent, aafter_agent = AgentMiddleware.after_agent, AgentMiddleware.aafter_agent
 
 
 def _is_answer(reply: ModelResponse[Any]) -> bool:

@@ -23,26 +23,39 @@ from rubricgate.integrations.kit import (
     answer_in,
 )
 
-from ._answer_step import AnswerStep, Evidence, Recorder, arguments_of, deliverable, start_gates
+from ._answer_step import (
+    AnswerStep,
+    Recorder,
+    RunRecord,
+    actions_of,
+    arguments_of,
+    deliverable,
+    start_gates,
+)
 from ._messages import includes_raw, is_agent_state
 from ._private_api import (
     enclosing_run_id,
-    in_either_mode,
     is_graph_step,
     is_inside_a_stream,
     is_streamed,
+    sync_or_async_hook,
 )
 
 _REMEDY = "use GatedRunnable(runnable, gate), or GateMiddleware(gate) in create_agent"
+_STREAMS = "GateCallback cannot hold a stream back until it is scored, and this run may be one"
+_SAVES = (
+    "a checkpointer or a message history saves the answer before GateCallback can score it, and "
+    "shows it to the next turn (a graph with no checkpointer must be given no thread_id)"
+)
 _NO_MEANWHILE = Escalate().meanwhile
-_MOST_TEXT_IDS = 2000
+_MAX_TEXT_IDS = 2000
 
 # A judge may call the very model that the handler is attached to.
 _SCORING = ContextVar[object]("rubricgate.scoring", default=None)
 
 
 class _Run(NamedTuple):
-    evidence: Evidence
+    record: RunRecord
     gates: AgentGates
     is_root: bool
 
@@ -63,7 +76,7 @@ class _Runs:
 
     def add(self, id: Any, run: _Run) -> None:
         self._table(id)[id] = run
-        if len(self._by_text) > _MOST_TEXT_IDS:
+        if len(self._by_text) > _MAX_TEXT_IDS:
             self._by_text.popitem(last=False)
 
     def get(self, id: Any) -> _Run | None:
@@ -82,7 +95,7 @@ class _FinishedRun(AnswerStep):
     can_retry = False
 
     def __init__(self, run: _Run, output: Any) -> None:
-        super().__init__(run.gates, run.gates.hooks[0], run.evidence)
+        super().__init__(run.gates, run.gates.hooks[0], run.record)
         self._output = output
 
     async def request(self, correction: Correction | None) -> Any:
@@ -90,7 +103,7 @@ class _FinishedRun(AnswerStep):
 
     async def read(self, reply: Any) -> Any:
         self.require_readable(reply)
-        if isinstance(reply, AIMessage) and reply.tool_calls and self.evidence.is_call_forced:
+        if isinstance(reply, AIMessage) and reply.tool_calls and self.record.is_call_forced:
             return arguments_of(reply.tool_calls)
         if includes_raw(reply) and not self.run.gate.extract:
             return reply["raw"].text if reply["parsed"] is None else reply["parsed"]
@@ -129,7 +142,7 @@ class GateCallback(Recorder):
         metadata = run.get("metadata") or {}
         is_agent = metadata.get("ls_integration") == "langchain_create_agent"
         if is_graph_step(run) and "thread_id" in metadata and not is_agent:
-            self._refuse_checkpointer(self._known(run).gated)
+            self._refuse(self._known(run), _SAVES)
 
     def on_retriever_start(self, serialized: Any, query: str, **run: Any) -> None:
         """Note a retriever's query."""
@@ -137,13 +150,13 @@ class GateCallback(Recorder):
 
     def on_llm_new_token(self, token: Any, **run: Any) -> None:
         """Refuse a stream, unless the gate only watches."""
-        self._refuse_stream(self._known(run).gated)
+        self._refuse(self._known(run), _STREAMS)
 
     def on_stream_event(self, event: Any, **run: Any) -> None:
         """Refuse a stream of events, unless the gate only watches."""
-        self._refuse_stream(self._known(run).gated)
+        self._refuse(self._known(run), _STREAMS)
 
-    @in_either_mode
+    @sync_or_async_hook
     async def on_llm_end(self, result: LLMResult, run: Mapping[str, Any], sync: bool) -> None:
         """Score a model's reply, if the model is the root run."""
         Recorder.on_llm_end(self, result, **run)
@@ -152,7 +165,7 @@ class GateCallback(Recorder):
             replies = ["\n\n".join(one.text for one in result.generations[0])]
         await self._finished(replies[0] if replies else "", run, sync)
 
-    @in_either_mode
+    @sync_or_async_hook
     async def on_chain_end(self, output: Any, run: Mapping[str, Any], sync: bool) -> None:
         """Score a chain's output, if the chain is the root run."""
         await self._finished(output, run, sync)
@@ -163,19 +176,19 @@ class GateCallback(Recorder):
 
     on_llm_error = on_tool_error = on_retriever_error = on_chain_error
 
-    def _started(self, input: Any, run: Mapping[str, Any]) -> Evidence:
+    def _started(self, input: Any, run: Mapping[str, Any]) -> RunRecord:
         parent = self._runs.get(run.get("parent_run_id")) or self._runs.get(enclosing_run_id())
         started = self._root(input, run) if parent is None else parent._replace(is_root=False)
         if parent is None and (is_streamed() or is_inside_a_stream()):
-            self._refuse_stream(started.gated)
-        if started.evidence.is_saved(run):
-            self._refuse_checkpointer(started.gated)
+            self._refuse(started, _STREAMS)
+        if started.record.is_saved(run):
+            self._refuse(started, _SAVES)
         self._runs.add(run["run_id"], started)
-        return started.evidence
+        return started.record
 
     def _root(self, input: Any, run: Mapping[str, Any]) -> _Run:
-        evidence = Evidence(input)
-        root = _Run(evidence, start_gates(self._hook, evidence, run.get("metadata") or {}), True)
+        record = RunRecord(input)
+        root = _Run(record, start_gates(self._hook, record, run.get("metadata") or {}), True)
         _refuse_changed_answers(root.gated.gate)
         return root
 
@@ -186,24 +199,24 @@ class GateCallback(Recorder):
         parent = self._runs.get(run.get("parent_run_id"))
         return self._root(None, run) if parent is None else parent._replace(is_root=False)
 
-    def _evidence_of(self, run: Mapping[str, Any]) -> Evidence:
+    def _record_of(self, run: Mapping[str, Any]) -> RunRecord:
         known = self._runs.get(run["run_id"])
-        return Evidence() if known is None else known.evidence
+        return RunRecord() if known is None else known.record
 
-    def _ended(self, run: Mapping[str, Any]) -> Evidence:
+    def _ended(self, run: Mapping[str, Any]) -> RunRecord:
         known = self._runs.pop(run["run_id"])
-        return Evidence() if known is None else known.evidence
+        return RunRecord() if known is None else known.record
 
     async def _finished(self, output: Any, run: Mapping[str, Any], sync: bool) -> None:
         known = self._known(run)
         self._ended(run)
         if not known.is_root or _SCORING.get() is self:
             return
-        is_forced = isinstance(output, AIMessage) and known.evidence.is_call_forced
+        is_forced = isinstance(output, AIMessage) and known.record.is_call_forced
         if not is_forced and _has_no_answer(output):
             return
         if "inputs" in run:  # A streamed chain learns its input last.
-            known.evidence.input = run["inputs"]
+            known.record.input = run["inputs"]
         known.gates.sync = sync
         token = _SCORING.set(self)
         try:
@@ -216,20 +229,9 @@ class GateCallback(Recorder):
             raise Rejected(replace(verdict.decision, reason=reason))
         deliverable(verdict)
 
-    def _refuse_stream(self, gated: GatedRun) -> None:
-        if gated.is_enforcing and _SCORING.get() is not self:
-            raise RubricError(
-                "GateCallback cannot hold a stream back until it is scored, and this run is or "
-                f"may be one; {_REMEDY}. To only watch, give the Gate shadow=True"
-            )
-
-    def _refuse_checkpointer(self, gated: GatedRun) -> None:
-        if gated.is_enforcing and _SCORING.get() is not self:
-            raise RubricError(
-                "a checkpointer or a message history saves the answer before GateCallback can "
-                f"score it, and shows it to the next turn; {_REMEDY}. If a graph has no "
-                "checkpointer, give it no thread_id. To only watch, give the Gate shadow=True"
-            )
+    def _refuse(self, run: _Run, reason: str) -> None:
+        if run.gated.is_enforcing and _SCORING.get() is not self:
+            raise RubricError(f"{reason}; {_REMEDY}. To only watch, give the Gate shadow=True")
 
 
 def _has_no_answer(output: Any) -> bool:
@@ -244,8 +246,7 @@ def _has_no_answer(output: Any) -> bool:
 
 
 def _refuse_changed_answers(gate: Gate) -> None:
-    actions = [*gate.policy.values(), *(gate.on_fail or {}).values(), gate.on_error]
-    for action in () if gate.shadow else actions:
+    for action in () if gate.shadow else actions_of(gate):
         has_meanwhile = isinstance(action, Escalate) and action.meanwhile is not _NO_MEANWHILE
         if has_meanwhile or isinstance(action, Retry | Fallback):
             name = "Escalate(meanwhile=)" if has_meanwhile else type(action).__name__

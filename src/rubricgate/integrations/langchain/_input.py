@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, Remove
 
 from rubricgate.integrations.kit import WITHHELD, GateHook, Verdict, as_text, read_messages
 
-from ._agent_run import AgentRun, Handler
+from ._agent_run import AgentRun, Handler, StateUpdate
 from ._answer_step import scoring
 from ._messages import as_schema, turn_start
 
@@ -19,7 +19,7 @@ _EDITED_BY = "rubricgate_edited_by"
 
 async def gate_input(
     run: AgentRun, hook: GateHook, name: str, state: Mapping[str, Any]
-) -> dict[str, Any] | None:
+) -> StateUpdate:
     """The change to the agent's state that the verdict of the gate of this `name` calls for."""
     passed = set(state.get("rubricgate_inputs") or ())
     verdict, replaced = await _rule(run, hook, name, passed)

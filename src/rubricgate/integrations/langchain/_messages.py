@@ -133,7 +133,7 @@ def as_result(substitute: Any) -> str:
     return as_text(as_schema(substitute, None))
 
 
-def stamped(message: M, key: str, value: Any) -> M:
+def with_metadata(message: M, key: str, value: Any) -> M:
     """A copy with one more key in its `response_metadata`."""
     return message.model_copy(
         update={"response_metadata": {**message.response_metadata, key: value}}
@@ -147,12 +147,12 @@ def for_retry(messages: Sequence[BaseMessage], correction: Correction) -> list[B
         draft = [AIMessage(correction.draft)] if (correction.draft or "").strip() else []
         private: list[BaseMessage] = [*draft, HumanMessage(correction.feedback)]
         at = correction.position(sent)
-        sent[at:at] = [stamped(message, _PRIVATE, True) for message in private]
+        sent[at:at] = [with_metadata(message, _PRIVATE, True) for message in private]
     # Model caches key on this metadata, so no retry is served a draft from before.
-    return [*sent[:-1], *(stamped(last, "rubricgate", uuid4().hex) for last in sent[-1:])]
+    return [*sent[:-1], *(with_metadata(last, "rubricgate", uuid4().hex) for last in sent[-1:])]
 
 
-def public(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
+def without_drafts(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
     """Without rejected drafts and their feedback, which only the model may see."""
     return [message for message in messages if _PRIVATE not in message.response_metadata]
 
@@ -230,7 +230,7 @@ def without_text(message: AIMessage) -> AIMessage:
             follows_text = True
         else:
             blocks += _without_reasoning([block]) if follows_text else [block]
-    return _unlinked(message, content=blocks or "")
+    return _without_response_id(message, content=blocks or "")
 
 
 def without_reasoning(message: AIMessage) -> AIMessage:
@@ -243,7 +243,7 @@ def without_reasoning(message: AIMessage) -> AIMessage:
         for emptied in _without_reasoning([reasoning]):
             extras["reasoning"] = emptied
     content = content if isinstance(content, str) else _without_reasoning(content) or ""
-    return _unlinked(message, content=content, additional_kwargs=extras)
+    return _without_response_id(message, content=content, additional_kwargs=extras)
 
 
 def _without_reasoning(blocks: list[Any]) -> list[Any]:
@@ -261,7 +261,7 @@ def _without_reasoning(blocks: list[Any]) -> list[Any]:
     return kept
 
 
-def _unlinked(message: AIMessage, **changes: Any) -> AIMessage:
+def _without_response_id(message: AIMessage, **changes: Any) -> AIMessage:
     """A changed reply. `use_previous_response_id` must not go on from OpenAI's copy of it."""
     metadata = dict(message.response_metadata)
     if str(metadata.get("id")).startswith("resp_"):

@@ -1,6 +1,6 @@
 """The `output` stage: a model's answer, a tool that returns directly, and what hooks rewrite."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from itertools import takewhile
 from typing import Any, get_args
@@ -22,8 +22,8 @@ from rubricgate.integrations.kit import (
     to_plain,
 )
 
-from ._agent_run import AgentRun, Handler, digest
-from ._answer_step import AnswerStep, Evidence
+from ._agent_run import AgentRun, Handler, StateUpdate, digest
+from ._answer_step import WRONG_FORMAT, AnswerStep, RunRecord
 from ._messages import (
     as_result,
     as_schema,
@@ -35,22 +35,22 @@ from ._messages import (
     without_reasoning,
     without_text,
 )
-from ._pause import Pausing, UnsafeSetup
-from ._private_api import is_parse_failure, live_channels, tool_hidden
+from ._pause import PausableRuling, UnsafeSetup
+from ._private_api import is_parse_failure, live_channels, tool_without_streams
 
 
 class _AgentStep(AnswerStep):
     """A step whose reply can be the agent's answer."""
 
     def __init__(self, run: AgentRun, hook: GateHook, output_type: Any = None) -> None:
-        super().__init__(run.gates, hook, Evidence())
+        super().__init__(run.gates, hook, RunRecord())
         self._agent_run, self._output_type = run, output_type
         self.schema = json_schema_of(output_type or str)
 
     def conform(self, substitute: Any) -> Any:
         return as_schema(substitute, self._output_type or str)
 
-    async def verdict(self, pausing: Pausing) -> Verdict:
+    async def verdict(self, pausing: PausableRuling) -> Verdict:
         async def resume(case: dict[str, Any], review: Review | None) -> Verdict:
             context = self.gates.context
             return await self.run.resume(case, review, conform_edit=self.conform, context=context)
@@ -69,7 +69,7 @@ class ModelCall(_AgentStep):
     async def gated(self) -> ModelResponse[Any]:
         """What the agent gets. Raises `NotAccepted` if there is nothing."""
         try:
-            verdict = await self.verdict(Pausing(False, self._pack, self._unpack))
+            verdict = await self.verdict(PausableRuling(False, self._pack, self._unpack))
         finally:
             del self._request, self._handler  # The run must not keep its graph's call alive.
         value, reply = verdict.unwrap(), verdict.reply
@@ -77,15 +77,14 @@ class ModelCall(_AgentStep):
             message = AIMessage(as_text(value), name=self._agent_name)
             reply = ModelResponse([message], None if self._output_type is None else value)
         elif self.run.is_enforcing and not (verdict.action == "tool_turn" and value):
-            kept = [without_text(m) if isinstance(m, AIMessage) else m for m in reply.result]
-            reply = ModelResponse(kept, reply.structured_response)
+            reply = _map_replies(reply, without_text)
         if self.run.is_enforcing and verdict.action != "tool_turn":
             texts = [message.text for message in reply.result]
             self._agent_run.mark_delivered(reply.structured_response, *texts)
         return reply  # type: ignore[no-any-return]
 
     async def request(self, correction: Correction | None) -> ModelResponse[Any]:
-        request, self.evidence.replies = self._request, []
+        request, self.record.replies = self._request, []
         if correction is not None:
             sent: list[Any] = for_retry(request.messages, correction)
             request = request.override(messages=sent)
@@ -96,10 +95,7 @@ class ModelCall(_AgentStep):
                 raise Malformed(f"{error} Answer again.") from None
             raise
         self._note_reply(reply)
-        if not self.follows_feedback:
-            return reply
-        kept = [without_reasoning(m) if isinstance(m, AIMessage) else m for m in reply.result]
-        return ModelResponse(kept, reply.structured_response)
+        return _map_replies(reply, without_reasoning) if self.follows_feedback else reply
 
     async def read(self, reply: ModelResponse[Any]) -> Any:
         if reply.structured_response is not None:
@@ -112,7 +108,7 @@ class ModelCall(_AgentStep):
         if said and all(message.tool_calls for message in said):
             return TOOL_TURN
         if self._output_type is not None:
-            raise Malformed("The reply was not in the required format. Answer again, using it.")
+            raise Malformed(WRONG_FORMAT)
         answers = [answer_in(message) for message in said if not message.tool_calls]
         texts = [as_text(answer) for answer in answers if answer is not TOOL_TURN]
         return TOOL_TURN if answers and not texts else "\n\n".join(texts)
@@ -132,9 +128,14 @@ class ModelCall(_AgentStep):
         return reply
 
     def _note_reply(self, reply: ModelResponse[Any]) -> None:
-        self.evidence.replies = self.messages(reply)
-        for message in self.evidence.replies[:1]:
+        self.record.replies = self.messages(reply)
+        for message in self.record.replies[:1]:
             self._agent_name = message.name
+
+
+def _map_replies(reply: ModelResponse[Any], change: Callable[[Any], Any]) -> ModelResponse[Any]:
+    messages = [change(each) if isinstance(each, AIMessage) else each for each in reply.result]
+    return ModelResponse(messages, reply.structured_response)
 
 
 class DirectToolCall(_AgentStep):
@@ -152,7 +153,7 @@ class DirectToolCall(_AgentStep):
         """What the agent gets. Raises `NotAccepted` if there is nothing."""
         call = self._request.tool_call
         try:
-            verdict = await self.verdict(Pausing())
+            verdict = await self.verdict(PausableRuling())
         finally:
             del self._request, self._handler
         value, reply = verdict.unwrap(), verdict.reply
@@ -170,7 +171,7 @@ class DirectToolCall(_AgentStep):
 
     async def request(self, correction: Correction | None) -> Any:
         config = self._request.runtime.config
-        with tool_hidden(config) if self.run.is_enforcing else nullcontext():
+        with tool_without_streams(config) if self.run.is_enforcing else nullcontext():
             return await self._agent_run.call(self._handler, self._request)
 
     async def read(self, reply: Any) -> Any:
@@ -198,13 +199,13 @@ class RewrittenAnswer(_AgentStep):
         answer = (m for m in _last_answer(run.messages) if structured is None or m.type == "ai")
         self._messages = [message for message in answer if not run.is_delivered(message.text)]
 
-    async def gated(self) -> dict[str, Any] | None:
+    async def gated(self) -> StateUpdate:
         """The change to the agent's state that the verdict calls for."""
         if not (self._is_structured or self._messages):
             return None
         answer, history = {id(each) for each in self._messages}, list(self.gates.history())
         self.gates.history = lambda: [each for each in history if id(each) not in answer]
-        verdict = await self.verdict(Pausing(saves_all=False))
+        verdict = await self.verdict(PausableRuling(saves_all=False))
         if verdict.action == "proceed":
             return None
         update: dict[str, Any] = {"messages": [_withdrawn(each) for each in self._messages]}

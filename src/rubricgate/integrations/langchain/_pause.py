@@ -7,7 +7,8 @@ again, so the ruling is made inside one, and so is the question to the reviewer.
 
 import base64
 import zlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -42,9 +43,14 @@ class UnsafeSetup(RubricError, GraphBubbleUp):
     """The agent is put together so that a gate cannot guard it."""
 
 
-def past_retry_layers(error: NotAccepted) -> NotAccepted:
-    """The same ruling, as an exception that no retry or fallback middleware catches."""
-    return (Escalated if isinstance(error, rubricgate.Escalated) else Rejected)(error.decision)
+@contextmanager
+def not_retried() -> Iterator[None]:
+    """Raise a rejection or an escalation as one that no retry or fallback middleware catches."""
+    try:
+        yield
+    except NotAccepted as error:
+        kind = Escalated if isinstance(error, rubricgate.Escalated) else Rejected
+        raise kind(error.decision) from None
 
 
 def is_pause(error: BaseException) -> bool:
@@ -64,7 +70,7 @@ def _same(reply: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class Pausing:
+class PausableRuling:
     """Makes one gate's ruling so that the graph can pause on it.
 
     Attributes:
@@ -81,17 +87,17 @@ class Pausing:
     async def __call__(self, run: GatedRun, rule: Rule, resume: Resume) -> Verdict:
         require_checkpointer()
         outcomes: list[Verdict | Exception] = []
-        frozen = None
+        saved = None
         # A replayed task that saved nothing has left nothing to go on, so the next one rules anew.
-        while frozen is None and not outcomes:
-            frozen = await _once(partial(self._first_ruling, rule, outcomes), run)
+        while saved is None and not outcomes:
+            saved = await _as_task(partial(self._first_ruling, rule, outcomes), run)
         for outcome in outcomes:
             if isinstance(outcome, Exception):
                 raise outcome
             if outcome.action != "wait":
                 return outcome
         try:
-            return await self._from_checkpoint(_thaw(str(frozen)), run, rule, resume)
+            return await self._from_checkpoint(_deserialize(str(saved)), run, rule, resume)
         except KeyError:  # The store has no such ticket.
             if outcomes:
                 raise
@@ -105,7 +111,9 @@ class Pausing:
                 raise
             outcomes.append(error)  # It is raised outside the task, where middleware can see it.
             return None
-        return _freeze(verdict, self.pack) if self.saves_all or verdict.action == "wait" else None
+        return (
+            _serialize(verdict, self.pack) if self.saves_all or verdict.action == "wait" else None
+        )
 
     async def _from_checkpoint(
         self, case: dict[str, Any], run: GatedRun, rule: Rule, resume: Resume
@@ -129,7 +137,7 @@ async def _reviewed(case: dict[str, Any], run: GatedRun, resume: Resume) -> Verd
         verdicts.append(verdict)
         return review.to_dict()
 
-    review = Review.from_dict(await _once(ask, run))
+    review = Review.from_dict(await _as_task(ask, run))
     if verdicts:
         return verdicts[0]
     return await resume(case, review if run.gate.store is None else None)
@@ -177,7 +185,7 @@ def _question(ticket: Ticket) -> dict[str, Any]:
     return question | {"output": ticket.output, "criteria": criteria, "context": ticket.context}
 
 
-async def _once(work: Callable[[], Awaitable[Any]], run: GatedRun) -> Any:
+async def _as_task(work: Callable[[], Awaitable[Any]], run: GatedRun) -> Any:
     """Run `work` as a task, or give what that task returned before the graph was paused."""
     fresh: list[Any] = []
 
@@ -189,11 +197,11 @@ async def _once(work: Callable[[], Awaitable[Any]], run: GatedRun) -> Any:
     if run.sync:
         with tasks_on_their_own_threads():
             return as_task(lambda: run_sync(awaited()))().result()
-    saved = await as_task(awaited)()
-    return fresh[-1] if fresh else saved  # Under `astream_events`, LangGraph 1.2 gives `None`.
+    result = await as_task(awaited)()
+    return fresh[-1] if fresh else result  # Under `astream_events`, LangGraph 1.2 gives `None`.
 
 
-def _freeze(verdict: Verdict, pack: Callable[[Any], Any]) -> str:
+def _serialize(verdict: Verdict, pack: Callable[[Any], Any]) -> str:
     """A verdict and its reply. Compressed, so that the stream of task results shows no text."""
     if verdict.action == "wait":
         case = verdict.checkpoint()
@@ -206,7 +214,7 @@ def _freeze(verdict: Verdict, pack: Callable[[Any], Any]) -> str:
     return f"{kind}:{base64.b64encode(zlib.compress(data)).decode()}"
 
 
-def _thaw(frozen: str) -> dict[str, Any]:
-    kind, data = frozen.split(":")
+def _deserialize(saved: str) -> dict[str, Any]:
+    kind, data = saved.split(":")
     case: dict[str, Any] = _SERDE.loads_typed((kind, zlib.decompress(base64.b64decode(data))))
     return case

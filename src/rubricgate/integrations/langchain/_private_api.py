@@ -106,7 +106,7 @@ def without_streams(config: RunnableConfig | None = None, *also: type) -> Runnab
 
 
 @contextmanager
-def inherited(config: RunnableConfig) -> Iterator[None]:
+def using_config(config: RunnableConfig) -> Iterator[None]:
     """Runnables merge this config into the one that they are passed, or use it if given none."""
     token = var_child_runnable_config.set(config)
     try:
@@ -138,9 +138,9 @@ def tool_config(config: RunnableConfig, changed: RunnableConfig) -> Iterator[Non
 
 
 @contextmanager
-def tool_hidden(config: RunnableConfig) -> Iterator[None]:
+def tool_without_streams(config: RunnableConfig) -> Iterator[None]:
     """Keep a tool, and the models inside it, out of the caller's streams."""
-    with tool_config(config, without_streams(config)), inherited(without_streams()):
+    with tool_config(config, without_streams(config)), using_config(without_streams()):
         yield
 
 
@@ -155,7 +155,7 @@ def tasks_on_their_own_threads() -> AbstractContextManager[None]:
     start = config["configurable"].get(START_TASK)
     if isinstance(start, partial) and "submit" in start.keywords:
         config["configurable"][START_TASK] = partial(start, submit=lambda: _submit)
-    return inherited(config)
+    return using_config(config)
 
 
 def _submit(fn: Callable[..., Any], *args: Any, **kwargs: Any) -> Future[Any]:
@@ -190,7 +190,7 @@ def is_streamed() -> bool:
     return not (reader is not None and is_graph and _returns_whole(reader))
 
 
-class in_either_mode:
+class sync_or_async_hook:
     """Makes `method(self, output, run, sync)` an async hook in async runs, and else a sync one.
 
     A hook that is always sync would block the event loop while a judge or a person answers.

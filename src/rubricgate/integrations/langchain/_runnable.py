@@ -4,10 +4,9 @@ import copy
 import warnings
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar, get_args
+from typing import Any, NamedTuple, TypeVar, get_args
 from uuid import uuid4
 
-from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.exceptions import OutputParserException
 from langchain_core.messages import AIMessage, AIMessageChunk, AnyMessage, BaseMessage
 from langchain_core.prompt_values import ChatPromptValueConcrete, PromptValue
@@ -41,9 +40,11 @@ from rubricgate.integrations.kit import (
 )
 
 from ._answer_step import (
+    WRONG_FORMAT,
     AnswerStep,
-    Evidence,
+    OnStart,
     Recorder,
+    RunRecord,
     arguments_of,
     deliverable,
     is_forced,
@@ -57,13 +58,13 @@ from ._messages import (
     is_agent_state,
     json_schema_of,
     messages_in,
-    public,
-    stamped,
     turn_start,
+    with_metadata,
+    without_drafts,
     without_reasoning,
     without_text,
 )
-from ._private_api import LOADS_HISTORY, inherited, is_parse_failure, with_handler
+from ._private_api import is_parse_failure, using_config, with_handler
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")
@@ -72,13 +73,22 @@ Extend = Callable[[list[BaseMessage]], list[BaseMessage]]
 
 # A retry that calls tools goes on in the next `invoke`, which would otherwise renew its budget.
 _AWAITING_TOOL_RESULTS = OrderedDict[tuple[object, str], AgentGates]()
-_MOST_AWAITING = 2000
+_MAX_AWAITING = 2000
 _RUN_KEY = "rubricgate_runs"
 
+_UNPARSED = "The reply could not be parsed. Answer again."
 _SAVES_DRAFTS = (
     "this runnable would save each draft before the gate has scored it. Gate the model inside it, "
     "use GateMiddleware(gate) in create_agent, or give a subgraph checkpointer=False"
 )
+
+
+class _Format(NamedTuple):
+    """What `with_structured_output` and `bind_tools` have asked of the model."""
+
+    schema: Any
+    tools: dict[str, Any]
+    is_call_forced: bool
 
 
 # Not a RunnableBinding: its stream, batch and bind_tools go straight to the bound runnable.
@@ -112,9 +122,7 @@ class GatedRunnable(Runnable[Input, Output]):
         self._hook = GateHook(gate, stage="output", context=context)
         self.runnable, self.gate = runnable, gate
         self._context = context
-        self._schema: Any = None
-        self._tools: dict[str, Any] = {}
-        self._is_call_forced = False
+        self._format = _Format(None, {}, False)
         self._refuse_saved_drafts(runnable)
 
     def invoke(self, input: Input, config: RunnableConfig | None = None, **kwargs: Any) -> Output:
@@ -178,12 +186,9 @@ class GatedRunnable(Runnable[Input, Output]):
             with no code behind it is an answer.
         """
         model: Any = self.runnable
-        return self._around(
-            model.bind_tools(tools, **kwargs),
-            _schema=None,
-            _tools={_name_of(tool): tool for tool in tools},
-            _is_call_forced=is_forced(kwargs.get("tool_choice")),
-        )
+        by_name = {_name_of(tool): tool for tool in tools}
+        wanted = _Format(None, by_name, is_forced(kwargs.get("tool_choice")))
+        return self._wrapping(model.bind_tools(tools, **kwargs), _format=wanted)
 
     def with_structured_output(self, schema: Any = None, **kwargs: Any) -> Runnable[Input, Any]:
         """Have the model answer in a schema, under the same gate.
@@ -196,11 +201,12 @@ class GatedRunnable(Runnable[Input, Output]):
             A gated runnable, whose checks get the parsed value.
         """
         model: Any = self.runnable
-        return self._around(model.with_structured_output(schema, **kwargs), _schema=schema)
+        wanted = self._format._replace(schema=schema)
+        return self._wrapping(model.with_structured_output(schema, **kwargs), _format=wanted)
 
     def bind(self, **kwargs: Any) -> Runnable[Input, Output]:
         """Bind `kwargs` to the runnable, under the same gate."""
-        return self._around(self.runnable.bind(**kwargs))
+        return self._wrapping(self.runnable.bind(**kwargs))
 
     def with_config(
         self, config: RunnableConfig | None = None, **kwargs: Any
@@ -229,7 +235,7 @@ class GatedRunnable(Runnable[Input, Output]):
         """
         if _names_a_ruling(kwargs.get("retry_if_exception_type", ())):
             return super().with_retry(**kwargs)
-        return self._around(self.runnable.with_retry(**kwargs))
+        return self._wrapping(self.runnable.with_retry(**kwargs))
 
     def with_fallbacks(  # type: ignore[override]
         self, fallbacks: Sequence[Runnable[Input, Output]], **kwargs: Any
@@ -249,7 +255,7 @@ class GatedRunnable(Runnable[Input, Output]):
         ]
         for spare in spares:
             self._refuse_saved_drafts(spare)
-        return self._around(self.runnable.with_fallbacks(spares, **kwargs))
+        return self._wrapping(self.runnable.with_fallbacks(spares, **kwargs))
 
     @property
     def InputType(self) -> type[Input]:
@@ -274,7 +280,7 @@ class GatedRunnable(Runnable[Input, Output]):
         """The runnable's configurable fields."""
         return self.runnable.config_specs
 
-    def _around(self, runnable: Runnable[Input, Any], **changes: Any) -> Runnable[Input, Any]:
+    def _wrapping(self, runnable: Runnable[Input, Any], **changes: Any) -> Runnable[Input, Any]:
         gated = copy.copy(self)
         vars(gated).update(runnable=runnable, **changes)
         return gated
@@ -289,14 +295,12 @@ class GatedRunnable(Runnable[Input, Output]):
         for key in turns[-1].response_metadata.get(_RUN_KEY, ()) if turns else ():
             gates = gates or _AWAITING_TOOL_RESULTS.pop((self.gate, key), None)
         if gates is None:
-            gates = start_gates(self._hook, Evidence(input), ensure_config(config)["configurable"])
+            gates = start_gates(self._hook, RunRecord(input), ensure_config(config)["configurable"])
         gates.sync = sync
         return gates
 
     async def _answer(self, gates: AgentGates, input: Input, kwargs: dict[str, Any]) -> Any:
-        step = _RunnableStep(
-            gates, self.runnable, input, kwargs, self._schema, self._tools, self._is_call_forced
-        )
+        step = _RunnableStep(gates, self.runnable, self._format, input, kwargs)
         try:
             verdict = await step.decide()
         except BaseException as error:
@@ -304,10 +308,10 @@ class GatedRunnable(Runnable[Input, Output]):
             raise
         if verdict.action == "tool_turn" and step.is_retry and isinstance(verdict.reply, AIMessage):
             _AWAITING_TOOL_RESULTS[self.gate, key := uuid4().hex] = gates
-            if len(_AWAITING_TOOL_RESULTS) > _MOST_AWAITING:
+            if len(_AWAITING_TOOL_RESULTS) > _MAX_AWAITING:
                 await _AWAITING_TOOL_RESULTS.popitem(last=False)[1].close(TimeoutError())
             keys = [*verdict.reply.response_metadata.get(_RUN_KEY, ()), key]
-            return stamped(step.deliver(verdict), _RUN_KEY, keys)
+            return with_metadata(step.deliver(verdict), _RUN_KEY, keys)
         await gates.close()
         return step.deliver(verdict)
 
@@ -329,45 +333,21 @@ def _rebound(binding: Any) -> _Binding:
     return _Binding(**dict(binding))
 
 
-class _RefuseSavedDrafts(BaseCallbackHandler):
-    """Stops a history or a checkpointer that is out of sight: deep in a chain, or inherited."""
-
-    raise_error = run_inline = True
-
-    def __init__(self, evidence: Evidence) -> None:
-        self._evidence = evidence
-
-    def on_chat_model_start(self, serialized: Any, messages: Any, **run: Any) -> None:
-        if self._evidence.is_saved(run):
-            raise RubricError(_SAVES_DRAFTS)
-
-    def on_chain_start(self, serialized: Any, inputs: Any, **run: Any) -> None:
-        if run.get("name") == LOADS_HISTORY:
-            raise RubricError(_SAVES_DRAFTS)
-
-
 class _RunnableStep(AnswerStep):
     """One call of a `GatedRunnable`, whose runnable may return a message, a state or any value."""
 
     def __init__(
-        self,
-        gates: AgentGates,
-        runnable: AnyRunnable,
-        input: Any,
-        kwargs: dict[str, Any],
-        schema: Any,
-        tools: dict[str, Any],
-        is_call_forced: bool,
+        self, gates: AgentGates, runnable: AnyRunnable, wanted: _Format, input: Any, kwargs: Any
     ) -> None:
-        super().__init__(gates, gates.hooks[0], Evidence(input))
+        super().__init__(gates, gates.hooks[0], RunRecord(input))
         self._runnable, self._input, self._kwargs = runnable, input, kwargs
-        self._schema, self._tools, self._is_call_forced = schema, tools, is_call_forced
+        self._schema, self._tools, self._is_call_forced = wanted
         self._latest_reply: list[Any] = []
         self._answer_calls: list[Any] = []
-        self.schema = None if schema is None else json_schema_of(schema)
+        self.schema = None if self._schema is None else json_schema_of(self._schema)
 
     async def request(self, correction: Correction | None) -> Any:
-        told = correction and _extended(
+        told = correction and _with_feedback(
             self._runnable, self._input, lambda messages: for_retry(messages, correction)
         )
         reply = await self._invoke(*(told or (self._runnable, self._input)))
@@ -379,54 +359,59 @@ class _RunnableStep(AnswerStep):
                 stacklevel=1,
             )
         if correction and is_agent_state(reply):
-            reply = {**reply, "messages": public(reply["messages"])}
+            reply = {**reply, "messages": without_drafts(reply["messages"])}
         self._latest_reply = [reply]
-        return _changed(reply, without_reasoning) if self.follows_feedback else reply
+        return _map_replies(reply, without_reasoning) if self.follows_feedback else reply
 
     async def _invoke(self, runnable: AnyRunnable, input: Any) -> Any:
-        self.evidence = evidence = Evidence(self._input)
-        evidence.attach(self.gates)
-        config = with_handler(None, Recorder(evidence))
+        self.record = record = RunRecord(self._input)
+        record.attach(self.gates)
+        config = with_handler(None, Recorder(record))
         opts_out = any(getattr(step, "checkpointer", None) is False for step in _steps_of(runnable))
         if self.run.is_enforcing and not opts_out:
-            config = with_handler(config, _RefuseSavedDrafts(evidence))
+            config = with_handler(config, OnStart(self._refuse_saved_drafts))
         try:
-            with inherited(config):
+            with using_config(config):
                 if self.run.sync:
                     return runnable.invoke(input, config, **self._kwargs)
                 return await runnable.ainvoke(input, config, **self._kwargs)
         except Exception as error:
-            if self.run.is_enforcing and _is_about_the_reply(error, evidence):
-                raise Malformed(f"The reply could not be parsed. Answer again. {error}") from None
+            if self.run.is_enforcing and _is_about_the_reply(error, record):
+                raise Malformed(f"{_UNPARSED} {error}") from None
             raise
+
+    def _refuse_saved_drafts(self, run: Mapping[str, Any]) -> None:
+        """Stop a history or a checkpointer that is deep in a chain, or inherited from a parent."""
+        if self.record.is_saved(run):
+            raise RubricError(_SAVES_DRAFTS)
 
     async def read(self, reply: Any) -> Any:
         self.require_readable(reply)
         if includes_raw(reply) and (error := reply["parsing_error"]):
-            raise Malformed(f"The reply could not be parsed. Answer again. {error}")
+            raise Malformed(f"{_UNPARSED} {error}")
         value = reply["parsed"] if includes_raw(reply) else reply
         if value is None and (includes_raw(reply) or self._schema is not None):
-            raise Malformed("The reply was not in the required format. Answer again, using it.")
+            raise Malformed(WRONG_FORMAT)
         if isinstance(reply, AIMessage) and (calls := self._answers_in(reply)):
             self._answer_calls = calls
             return self._parsed(calls)
-        if _calls_tools(reply) and not (is_agent_state(reply) and _structured(reply)):
+        if _calls_tools(reply):
             return TOOL_TURN
         return reply if self.run.gate.extract else value
 
     def _answers_in(self, reply: AIMessage) -> list[Any]:
         """The calls that are answers: the model had to make one, and no code will run for them."""
-        if not (self._is_call_forced or self.evidence.is_call_forced):
+        if not (self._is_call_forced or self.record.is_call_forced):
             return []
         return [call for call in reply.tool_calls if not _has_code(self._tools.get(call["name"]))]
 
     def _parsed(self, calls: list[Any]) -> Any:
         try:
-            return arguments_of([{"args": self._fitted(call, call["args"])} for call in calls])
+            return arguments_of([{"args": self._validated(call, call["args"])} for call in calls])
         except ValueError as error:
-            raise Malformed(f"The reply could not be parsed. Answer again. {error}") from None
+            raise Malformed(f"{_UNPARSED} {error}") from None
 
-    def _fitted(self, call: Mapping[str, Any], answer: Any) -> Any:
+    def _validated(self, call: Mapping[str, Any], answer: Any) -> Any:
         tool = self._tools.get(call["name"])
         schema = tool.args_schema if isinstance(tool, BaseTool) else tool
         return as_schema(answer, dict if isinstance(tool, Mapping | None) else schema)
@@ -438,19 +423,19 @@ class _RunnableStep(AnswerStep):
             is_kept = verdict.action == "tool_turn" and value and not is_agent_state(verdict.reply)
             if is_kept or not self.run.is_enforcing:
                 return verdict.reply
-            return _changed(verdict.reply, without_text)
+            return _map_replies(verdict.reply, without_text)
         if self._answer_calls:
             call = {**self._answer_calls[0], "args": to_plain(value)}
             return AIMessage("", tool_calls=[call])
-        like = self._a_reply()
+        like = self._example_reply()
         is_bare = includes_raw(like) and not includes_raw(value)
-        return self._around(value, like) if is_bare else value
+        return self._as_reply(value, like) if is_bare else value
 
     def conform(self, substitute: Any) -> Any:
         """The substitute in the shape of the runnable's own replies."""
         if self._answer_calls:
-            return self._fitted(self._answer_calls[0], substitute)
-        like = self._a_reply()
+            return self._validated(self._answer_calls[0], substitute)
+        like = self._example_reply()
         if includes_raw(substitute):
             substitute = substitute["parsed"]
         if substitute is None:
@@ -459,11 +444,10 @@ class _RunnableStep(AnswerStep):
             text = as_schema(substitute, str)
             return substitute if isinstance(substitute, BaseMessage) else AIMessage(text)
         answer = as_schema(substitute, self._schema or self._type_of(like))
-        return (
-            self._around(answer, like) if self.run.gate.extract or is_agent_state(like) else answer
-        )
+        is_whole = self.run.gate.extract or is_agent_state(like)
+        return self._as_reply(answer, like) if is_whole else answer
 
-    def _around(self, answer: Any, like: Any) -> Any:
+    def _as_reply(self, answer: Any, like: Any) -> Any:
         message = AIMessage(as_text(answer))
         if includes_raw(like):
             return {"raw": message, "parsed": answer, "parsing_error": None}
@@ -479,7 +463,7 @@ class _RunnableStep(AnswerStep):
             return str
         return self.run.gate.rubric.output_type or (None if value is None else type(value))
 
-    def _a_reply(self) -> Any:
+    def _example_reply(self) -> Any:
         """The latest reply, or a blank one if every attempt raised."""
         if self._latest_reply:
             return self._latest_reply[0]
@@ -491,16 +475,16 @@ class _RunnableStep(AnswerStep):
             return None
 
 
-def _changed(reply: Any, change: Callable[[AIMessage], AIMessage]) -> Any:
+def _map_replies(reply: Any, change: Callable[[AIMessage], AIMessage]) -> Any:
     """A reply with `change` applied to each message that the model wrote for it."""
     if includes_raw(reply):
-        return {**reply, "raw": _changed(reply["raw"], change)}
+        return {**reply, "raw": _map_replies(reply["raw"], change)}
     if not is_agent_state(reply):
         return change(reply) if isinstance(reply, AIMessage) else reply
     messages, turn = reply["messages"], []
     start = turn_start(messages)
     for message in messages[start:]:
-        turn.append(_changed(message, change))
+        turn.append(_map_replies(message, change))
         if turn[-1] is not message and change is without_text:
             # The agent sent this message whole, so later reasoning is signed over the dropped text.
             change = _without_text_or_reasoning
@@ -511,20 +495,17 @@ def _without_text_or_reasoning(message: AIMessage) -> AIMessage:
     return without_reasoning(without_text(message))
 
 
-def _is_about_the_reply(error: Exception, evidence: Evidence) -> bool:
+def _is_about_the_reply(error: Exception, record: RunRecord) -> bool:
     if isinstance(error, ValidationError):  # Until a model is called, it is about the input.
-        return bool(evidence.messages)
+        return bool(record.messages)
     return is_parse_failure(error) or isinstance(error, OutputParserException)
 
 
-def _structured(state: Mapping[str, Any]) -> bool:
-    return state.get("structured_response") is not None
-
-
 def _calls_tools(reply: Any) -> bool:
-    """Whether a message, or the last in an agent's state, asks for tools."""
-    message = reply["messages"][-1] if is_agent_state(reply) else reply
-    return isinstance(message, AIMessage) and bool(message.tool_calls)
+    """Whether a message, or an agent's state that has no answer yet, asks for tools."""
+    if is_agent_state(reply):
+        return reply.get("structured_response") is None and _calls_tools(reply["messages"][-1])
+    return isinstance(reply, AIMessage) and bool(reply.tool_calls)
 
 
 def _name_of(tool: Any) -> str:
@@ -565,7 +546,9 @@ def _as_chunk(output: Any) -> Any:
     return AIMessageChunk(**fields, chunk_position="last")
 
 
-def _extended(runnable: AnyRunnable, input: Any, extend: Extend) -> tuple[AnyRunnable, Any] | None:
+def _with_feedback(
+    runnable: AnyRunnable, input: Any, extend: Extend
+) -> tuple[AnyRunnable, Any] | None:
     """A runnable and an input that apply `extend` to the last model's messages, if any can."""
     if rebuilt := _with_step_inside(runnable, extend):
         return rebuilt, input

@@ -7,7 +7,6 @@ from functools import lru_cache, partial
 from typing import Any
 
 from langchain.agents.middleware.types import ToolCallRequest
-from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
@@ -28,10 +27,23 @@ from rubricgate.integrations.kit import (
 )
 
 from ._agent_run import AgentRun, Handler
-from ._answer_step import scoring
-from ._messages import EDIT_NOTE, FROM_GATE, abandoned_calls, as_result, messages_from_tool, stamped
+from ._answer_step import OnStart, scoring
+from ._messages import (
+    EDIT_NOTE,
+    FROM_GATE,
+    abandoned_calls,
+    as_result,
+    messages_from_tool,
+    with_metadata,
+)
 from ._pause import UnsafeSetup, is_pause
-from ._private_api import tool_config, tool_hidden, with_handler, with_methods
+from ._private_api import (
+    tool_config,
+    tool_without_streams,
+    using_config,
+    with_handler,
+    with_methods,
+)
 
 _MEDIA = ("image", "image_url", "audio", "input_audio", "video", "file")
 # Tools given as dicts that the application runs, and the search among those tools.
@@ -113,7 +125,7 @@ def _pending_call(
     return PendingCall(*own, id=call["id"], key=key, turn=turn, conform_result=as_result, **options)
 
 
-def _in_place_of_result(call: PendingCall, verdict: Verdict, stage: str) -> ToolMessage:
+def _substitute_result(call: PendingCall, verdict: Verdict, stage: str) -> ToolMessage:
     is_error = verdict.action in ("refuse", "wait")
     metadata = {FROM_GATE: stage} | ({STATUS_KEY: "refused"} if stage == "tool_call" else {})
     return ToolMessage(
@@ -146,7 +158,7 @@ async def gate_call(
         claim = is_guarded and tool is None
         verdict = await run.gates.before_tool(call, claim=claim, hooks=hooks, around=run.around)
     if verdict.action != "proceed":
-        return _in_place_of_result(call, verdict, "tool_call")
+        return _substitute_result(call, verdict, "tool_call")
     if not is_enforcing:
         return await run.call(handler, request)
     guard = None
@@ -155,16 +167,17 @@ async def gate_call(
         request = request.override(tool_call=sent)
     if is_guarded and tool is not None:
         found: object = tool.invoke
-        guard = found if isinstance(found, _Guard) else _Guard(run, tool, call, arguments)
+        guard = (
+            found if isinstance(found, _GatedInvoke) else _GatedInvoke(run, tool, call, arguments)
+        )
         guard.sent = request.tool_call["args"]
         request = request.override(tool=with_methods(tool, invoke=guard, ainvoke=guard.ainvoke))
     with _refusing_other_tools(request, hook, guard) if tool is not None else nullcontext():
         result = await run.call(handler, request)
-    note = verdict.note if guard is None else guard.note
-    return _with_note(result, note) if note else result
+    return _with_note(result, verdict.note if guard is None else guard.note)
 
 
-class _Guard:
+class _GatedInvoke:
     """Stands in for a tool's `invoke`, which comes after every middleware, whatever their order.
 
     The gates rule again if the arguments have changed, and only now is an approval spent.
@@ -183,18 +196,18 @@ class _Guard:
         self.is_running, self.note = False, ""
 
     def __call__(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        cleared = run_sync(self._cleared(input))
-        if isinstance(cleared, ToolMessage):
-            return cleared
-        return self._tool.invoke(cleared, config, **kwargs)
+        checked = run_sync(self._checked(input))
+        if isinstance(checked, ToolMessage):
+            return checked
+        return self._tool.invoke(checked, config, **kwargs)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        cleared = await self._cleared(input)
-        if isinstance(cleared, ToolMessage):
-            return cleared
-        return await self._tool.ainvoke(cleared, config, **kwargs)
+        checked = await self._checked(input)
+        if isinstance(checked, ToolMessage):
+            return checked
+        return await self._tool.ainvoke(checked, config, **kwargs)
 
-    async def _cleared(self, input: dict[str, Any]) -> Any:
+    async def _checked(self, input: dict[str, Any]) -> Any:
         """The input to run the tool with, or the refusal."""
         is_tool_call = input.get("type") == "tool_call"
         arrived = input["args"] if is_tool_call else input
@@ -203,47 +216,40 @@ class _Guard:
         with scoring():
             verdict = await self._run.gates.before_tool(call, around=self._run.around)
         if verdict.action != "proceed":
-            return _in_place_of_result(call, verdict, "tool_call")
+            return _substitute_result(call, verdict, "tool_call")
         self.is_running, self.note = True, verdict.note
         injected = {name: value for name, value in arrived.items() if name not in given}
         arguments = injected | self._arguments.to_send(given, verdict)
         return {**input, "args": arguments} if is_tool_call else arguments
 
 
-class _RefuseOtherTool(BaseCallbackHandler):
-    """Stops a gated tool that later middleware has put in place of the one that was ruled on."""
+def _refusing_other_tools(
+    request: ToolCallRequest, hook: GateHook, guard: _GatedInvoke | None
+) -> AbstractContextManager[None]:
+    """Stop a gated tool that later middleware has put in place of the one that was scored."""
 
-    raise_error = run_inline = True
-
-    def __init__(self, call_id: str | None, hook: GateHook, guard: _Guard | None) -> None:
-        self._call_id, self._hook, self._guard = call_id, hook, guard
-
-    def on_tool_start(self, serialized: dict[str, Any], input_str: str, **run: Any) -> None:
-        if run.get("tool_call_id") != self._call_id or (self._guard and self._guard.is_running):
-            return
-        if self._hook.covers(name := serialized.get("name", "")):
+    def check(run: Mapping[str, Any]) -> None:
+        is_this_call = "tool" in run and run.get("tool_call_id") == request.tool_call["id"]
+        if is_this_call and hook.covers(run["tool"]) and not (guard and guard.is_running):
             raise UnsafeSetup(
-                f"middleware that is listed after a tool gate swapped in the tool {name!r}, so it "
-                "would run unscored; list that middleware before the gate"
+                f"middleware that is listed after a tool gate swapped in the tool {run['tool']!r}, "
+                "so it would run unscored; list that middleware before the gate"
             )
 
-
-def _refusing_other_tools(
-    request: ToolCallRequest, hook: GateHook, guard: _Guard | None
-) -> AbstractContextManager[None]:
     config = request.runtime.config
-    handler = _RefuseOtherTool(request.tool_call["id"], hook, guard)
-    return tool_config(config, {"callbacks": with_handler(config, handler)["callbacks"]})
+    return tool_config(config, {"callbacks": with_handler(config, OnStart(check))["callbacks"]})
 
 
 def _with_note(result: Any, note: str) -> Any:
     """A tool's result, marked so that the model is told of the edit."""
+    if not note:
+        return result
     if isinstance(result, list):
         return [_with_note(part, note) for part in result]
     if isinstance(result, Command) and isinstance(result.update, Mapping):
         noted = {"messages": _with_note(messages_from_tool(result), note)}
         return replace(result, update={**result.update, **noted})
-    return stamped(result, EDIT_NOTE, note) if isinstance(result, ToolMessage) else result
+    return with_metadata(result, EDIT_NOTE, note) if isinstance(result, ToolMessage) else result
 
 
 async def gate_result(
@@ -256,7 +262,7 @@ async def gate_result(
     async def rule() -> Verdict:
         if known := await run.gates.reviewed_result(call, hooks=[hook]):
             return known
-        with tool_hidden(request.runtime.config) if gated.is_enforcing else nullcontext():
+        with tool_without_streams(request.runtime.config) if gated.is_enforcing else nullcontext():
             result, error = await _result_or_error(run, request, handler)
         messages = messages_from_tool(result)
         if messages and all(m.response_metadata.get(FROM_GATE) == "tool_call" for m in messages):
@@ -268,7 +274,7 @@ async def gate_result(
         if verdict.action not in ("proceed", "wait"):
             return verdict
         # The note is saved with the result, since the tool does not run again after a pause.
-        return replace(verdict, reply=_with_note(result, verdict.note) if verdict.note else result)
+        return replace(verdict, reply=_with_note(result, verdict.note))
 
     async def resume(case: dict[str, Any], review: Review | None) -> Verdict:
         go_on = partial(gated.resume, case, review, conform_edit=as_result)
@@ -279,10 +285,9 @@ async def gate_result(
     verdict = await run.around(gated, rule, resume)
     if verdict.action == "proceed" and not verdict.is_edited and verdict.reply is not None:
         return verdict.reply
-    message = _in_place_of_result(call, verdict, "tool_result")
+    message = _substitute_result(call, verdict, "tool_result")
     notes = (each.response_metadata.get(EDIT_NOTE) for each in messages_from_tool(verdict.reply))
-    note = verdict.note or next(filter(None, notes), "")
-    return _with_note(message, note) if note else message
+    return _with_note(message, verdict.note or next(filter(None, notes), ""))
 
 
 async def _result_or_error(
@@ -316,26 +321,23 @@ async def withdraw_abandoned_calls(run: AgentRun) -> None:
             await run.gates.withdraw(key)
 
 
-class RefuseHostedTools(BaseCallbackHandler):
-    """Stops a request with a gated tool that the provider would run on its own side."""
+def refusing_hosted_tools(hook: GateHook, tools: Sequence[Any]) -> AbstractContextManager[None]:
+    """Stop a model request with a gated tool that the provider would run on its own side."""
 
-    raise_error = run_inline = True
+    def refuse(tools: Iterable[Any]) -> None:
+        for name in filter(hook.covers, filter(None, map(_hosted_name, tools))):
+            raise UnsafeSetup(
+                f"the provider runs the tool {name!r} on its own side, where no gate can see "
+                "it; name the tools to gate with tools=[...], or use one that runs locally"
+            )
 
-    def __init__(self, hook: GateHook) -> None:
-        self._hook = hook
+    def check(run: Mapping[str, Any]) -> None:
+        # Later middleware may have added one. By now the tools are in the provider's format.
+        sent = (run.get("invocation_params") or {}).get("tools") or ()
+        refuse(tool for tool in sent if isinstance(tool, Mapping) and "type" in tool)
 
-    def check(self, tools: Sequence[Any]) -> None:
-        for tool in tools:
-            if (name := _hosted_name(tool)) and self._hook.covers(name):
-                raise UnsafeSetup(
-                    f"the provider runs the tool {name!r} on its own side, where no gate can see "
-                    "it; name the tools to gate with tools=[...], or use one that runs locally"
-                )
-
-    def on_chat_model_start(self, serialized: Any, messages: Any, **run: Any) -> None:
-        """Later middleware may have added one. By now the tools are in the provider's format."""
-        tools = (run.get("invocation_params") or {}).get("tools") or ()
-        self.check([tool for tool in tools if isinstance(tool, Mapping) and "type" in tool])
+    refuse(tools)
+    return using_config(with_handler(None, OnStart(check)))
 
 
 def _hosted_name(tool: Any) -> str | None:
