@@ -159,3 +159,22 @@ def test_a_call_that_ran_beside_a_paused_one_counts_after_a_new_prompt(run, stor
         "success",
         "error",
     ]
+
+
+def test_a_call_whose_result_was_under_review_counts_after_a_new_prompt(run, store):
+    seen, model = [], scripted(calls("lookup", order="A1"), GOOD)
+    held = GateMiddleware(gate_with(Escalate(), store=store), stage="tool_result", interrupt=True)
+    middleware = [GateMiddleware(gate_with(seen=seen)), held]
+    agent = create_agent(
+        model, [lookup_tool([])], middleware=middleware, checkpointer=InMemorySaver()
+    )
+
+    run(agent, QUESTION, THREAD)
+    run(agent, {"messages": [("user", "Never mind.")]}, THREAD)
+
+    [(_, context)] = seen
+    assert ([call["status"] for call in context["tool_history"]], context["sources"]) == (
+        ["ran"],
+        [],
+    )
+    assert "Monday" not in repr(model.requests)

@@ -17,16 +17,18 @@ from langgraph.channels import UntrackedValue
 from rubricgate.integrations.kit import AgentGates, GatedRun, GateHook, Verdict, to_plain
 
 from ._messages import (
+    FROM_GATE,
     abandoned_calls,
     as_documents_key,
     documents_in,
     is_summary,
+    messages_from_tool,
     messages_in,
     with_results,
     without_drafts,
 )
-from ._pause import PausableRuling, Resume, Rule
-from ._private_api import current_checkpointer, invocation_of
+from ._pause import PausableRuling, Resume, Rule, saved_reply
+from ._private_api import TASK_RESULT, current_checkpointer, invocation_of
 
 Handler = Callable[[Any], Any]
 """The rest of an agent's middleware. In an async run it returns an awaitable."""
@@ -34,6 +36,7 @@ StateUpdate = dict[str, Any] | None
 
 # Each `before_agent` and `before_model` hook adds a checkpoint ahead of the first model call.
 _CHECKPOINTS_TO_SEARCH = 20
+_UNREVIEWED = "The tool ran, but its result was withheld."
 
 
 class EndOfGraph(UntrackedValue[None]):
@@ -171,18 +174,15 @@ class AgentRun:
         recovered = saved | self.recovered
         replies = (str(messages[at].id) for at, _ in abandoned_calls(messages))
         for reply in [reply for reply in replies if reply not in recovered]:
-            written = (
-                message
+            writes = [
+                write
                 for history, writes in await self._latest_checkpoints()
                 if history and history[-1].id == reply
-                for _, channel, value in writes
-                if channel == "messages"
-                for message in messages_in(value)
-            )
+                for write in writes
+            ]
             recovered[reply] = [
-                message.model_copy(update={"id": f"{reply}-{at}"})
-                for at, message in enumerate(written)
-                if isinstance(message, ToolMessage)
+                result.model_copy(update={"id": f"{reply}-{at}"})
+                for at, result in enumerate(_results_in(writes))
             ]
         self.recovered = recovered
         if self.thread is not None and recovered.keys() != saved.keys():
@@ -201,6 +201,18 @@ class AgentRun:
             (messages_in(each.checkpoint["channel_values"]), each.pending_writes or [])
             for each in found
         ]
+
+
+def _results_in(writes: list[Any]) -> list[ToolMessage]:
+    """A result for each call that had run when its step paused. One under review is withheld."""
+    written = (messages_in(value) for _, channel, value in writes if channel == "messages")
+    results = {m.tool_call_id: m for each in written for m in each if isinstance(m, ToolMessage)}
+    replies = (saved_reply(value) for _, channel, value in writes if channel == TASK_RESULT)
+    for held in (message for reply in replies for message in messages_from_tool(reply)):
+        if isinstance(held, ToolMessage) and held.response_metadata.get(FROM_GATE) != "tool_call":
+            notice = ToolMessage(_UNREVIEWED, name=held.name, tool_call_id=held.tool_call_id)
+            results.setdefault(held.tool_call_id, notice)
+    return list(results.values())
 
 
 _runs = weakref.WeakKeyDictionary[object, dict[str, AgentRun]]()

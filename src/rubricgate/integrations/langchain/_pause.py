@@ -8,7 +8,7 @@ again, so the ruling is made inside one, and so is the question to the reviewer.
 import base64
 import zlib
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -212,6 +212,13 @@ def _serialize(verdict: Verdict, pack: Callable[[Any], Any]) -> str:
     case["reply"] = None if verdict.reply is None else pack(verdict.reply)
     kind, data = _SERDE.dumps_typed(case)
     return f"{kind}:{base64.b64encode(zlib.compress(data)).decode()}"
+
+
+def saved_reply(returned: Any) -> Any:
+    """The reply in what a gate's task returned, or `None` if it is another task's value."""
+    with suppress(ValueError, NotImplementedError, zlib.error):
+        return _deserialize(returned)["reply"] if isinstance(returned, str) else None
+    return None
 
 
 def _deserialize(saved: str) -> dict[str, Any]:

@@ -26,6 +26,8 @@ PARENT_STREAM = "__pregel_stream"
 CHECKPOINTER = "__pregel_checkpointer"
 # How a node starts a task, and how it reads the graph's state.
 START_TASK, READ_STATE = "__pregel_call", "__pregel_read"
+# The channel under which a checkpoint keeps what a task returned.
+TASK_RESULT = "__return__"
 # The name of the first step of a `RunnableWithMessageHistory`.
 LOADS_HISTORY = "load_history"
 
