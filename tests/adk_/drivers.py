@@ -51,7 +51,7 @@ async def drive(trial, mode, sessions=None, message=None):
 
 
 async def resume(trial, mode, saved, answers):
-    sessions = InMemorySessionService()
+    sessions = trial.state["sessions"] = InMemorySessionService()
     sessions.sessions = copy.deepcopy(saved)
     return await drive(trial, mode, sessions, answers)
 

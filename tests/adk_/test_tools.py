@@ -100,6 +100,20 @@ async def test_a_conversation_that_moves_on_withdraws_its_paused_call(store):
     assert desk.paid == []
 
 
+@pytest.mark.parametrize("moves_on", [False, True])
+async def test_a_tool_whose_result_paused_has_run_once_in_later_turns(store, moves_on):
+    seen, agent = [], Script(call("lookup", order=BAD), GOOD).agent(tools=[lookup])
+    agent = gated(agent, gate(Escalate(), store=store), stage="tool_result")
+    await (chat := Chat(gated(agent, spy(seen)))).say()
+    if not moves_on:
+        store.resolve(next(iter(store.tickets())).id, Review.approve())
+        await chat.say(confirmations(chat.turn))
+    await chat.say("Never mind.")
+    context = seen[-1][1]
+    assert [each["status"] for each in context["tool_history"]] == ["ran"]
+    assert len(context["sources"]) == (not moves_on)
+
+
 async def test_a_clients_payload_is_no_review(store):
     desk = Desk(store)
     await (chat := Chat(desk.agent)).say()

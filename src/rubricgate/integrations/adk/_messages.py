@@ -20,8 +20,6 @@ from ._private_api import visible_events
 NOTE = "rubricgate"
 """The key in an event's `custom_metadata` under which the gates keep what they must remember."""
 
-ADK_CALLS = ("adk_request_confirmation", "adk_request_credential", "adk_request_input")
-
 
 def parts_of(reply: LlmResponse) -> list[types.Part]:
     return (reply.content and reply.content.parts) or []
@@ -45,6 +43,13 @@ def paused_calls(event: Event) -> set[str]:
     return {*event.actions.requested_tool_confirmations, *event.actions.requested_auth_configs}
 
 
+def gate_pause(event: Event, id: str | None) -> dict[str, Any] | None:
+    """If a gate paused a call in this event, the payload of its request for confirmation."""
+    request = event.actions.requested_tool_confirmations.get(id or "")
+    payload = request.payload if request and event.author != "user" else None
+    return payload if isinstance(payload, dict) and "rubricgate" in payload else None
+
+
 def new_event(ctx: InvocationContext, **fields: Any) -> Event:
     assert ctx.agent is not None
     return Event(
@@ -52,33 +57,12 @@ def new_event(ctx: InvocationContext, **fields: Any) -> Event:
     )
 
 
-def messages_in(reply: LlmResponse) -> list[Any]:
-    """A reply or an event in a form that the kit reads, with the documents that it retrieved."""
-    is_users = getattr(reply, "author", None) == "user"
-    parts = [each for part in parts_of(reply) if (each := _as_read(part, reply))]
-    role = "user" if is_users or any(part.function_response for part in parts) else "model"
+def documents_in(reply: LlmResponse) -> list[kit.Message]:
+    """What the provider retrieved for a reply, as a message, if it retrieved anything."""
     chunks = (reply.grounding_metadata and reply.grounding_metadata.grounding_chunks) or ()
     found = (chunk.retrieved_context and chunk.retrieved_context.text for chunk in chunks)
     documents = tuple(text for text in found if text)
-    messages: list[Any] = [kit.Message("tool", documents=documents)] if documents else []
-    content = reply.content
-    if content is None or content.role != role or content.parts != parts:
-        content = types.Content(role=role, parts=parts)
-    return [*messages, content] if parts else messages
-
-
-def _as_read(part: types.Part, reply: LlmResponse) -> types.Part | None:
-    call, result = part.function_call, part.function_response
-    if (call and call.name in ADK_CALLS) or (result and result.name in ADK_CALLS):
-        return None
-    if result is None or not isinstance(reply, Event):
-        return part
-    if result.id in paused_calls(reply):
-        return None  # A placeholder; the real result comes after the pause.
-    if status := note_on(reply).get("statuses", {}).get(result.id):
-        response = {**(result.response or {}), kit.STATUS_KEY: status}
-        return types.Part(function_response=result.model_copy(update={"response": response}))
-    return part
+    return [kit.Message("tool", documents=documents)] if documents else []
 
 
 class Session:
@@ -92,12 +76,27 @@ class Session:
         for event in ctx.session.events:
             if "event" in (note := note_on(event)):
                 self._apply(note)
+        self._count_abandoned_results()
+
+    def _count_abandoned_results(self) -> None:
+        """A tool whose result was under review when the user moved on has still run."""
+        waiting: dict[str | None, Event] = {}
+        for event in self._ctx.session.events:
+            results = event.get_function_responses()
+            for result in results:
+                waiting.pop(result.id, None)
+                if (gate_pause(event, result.id) or {}).get("rubricgate") == "tool_result":
+                    waiting[result.id] = event
+            while waiting and event.author == "user" and not results:
+                id, paused = waiting.popitem()
+                [copy] = self._read.setdefault(paused.id, [paused.model_copy(deep=True)])
+                del copy.actions.requested_tool_confirmations[id]
 
     def history(self) -> list[Any]:
         events = visible_events(self._ctx)
         for event in events:
-            if event.id not in self._read:
-                self._read[event.id] = messages_in(event)
+            if event.id not in self._read:  # A copy, so that the kit notices a later edit.
+                self._read[event.id] = [*documents_in(event), event.model_copy()]
         self._events = [event for event in events for _ in self._read[event.id]]
         return [message for event in events for message in self._read[event.id]]
 

@@ -18,7 +18,7 @@ from pydantic_core import to_json
 from rubricgate import RubricError, reply_text
 from rubricgate.integrations import kit
 
-from ._messages import messages_in, parts_of, said, text_of
+from ._messages import documents_in, parts_of, said, text_of
 from ._private_api import keeps_history, without_code_fence
 
 SET_RESPONSE = "set_model_response"
@@ -168,7 +168,7 @@ class _Step(kit.ModelStep):
         return self._output.is_text or call.name != SET_RESPONSE
 
     def messages(self, reply: LlmResponse) -> list[Any]:
-        return messages_in(reply)
+        return [*documents_in(reply), types.Content(role="model", parts=parts_of(reply))]
 
     def conform(self, substitute: Any) -> Any:
         return self._output.conform(substitute)

@@ -15,7 +15,7 @@ from rubricgate import RubricError
 from rubricgate.integrations import kit
 
 from . import _private_api
-from ._messages import ADK_CALLS, NOTE, Session, note_on, paused_calls, text_of
+from ._messages import NOTE, Session, gate_pause, note_on, paused_calls, text_of
 from ._output import SET_RESPONSE
 
 TRANSFER = "transfer_to_agent"
@@ -139,7 +139,8 @@ class ToolStages:
         message = session.latest_from_user() if labels else None
         if message is None or session.has_passed(message, labels):
             return
-        supplied = [r for r in message.get_function_responses() if r.name not in ADK_CALLS]
+        results = message.get_function_responses()
+        supplied = [each for each in results if not (each.name or "").startswith("adk_request_")]
         replaced = {}
         for result in supplied:
             call = self._find(result.id).pending(result.name or "")
@@ -208,17 +209,14 @@ class ToolStages:
 
     def _find(self, id: str | None) -> _Call:
         """Read the session back to the reply that made a call."""
-        payloads, interruptions = [], 0
+        pauses, interruptions = [], 0
         for event in reversed(self._ctx.session.events):
             if event.author != "user" and id in paused_calls(event):
-                request = event.actions.requested_tool_confirmations.get(id)
-                payloads.append(request and request.payload)
+                pauses.append(gate_pause(event, id))
                 interruptions += note_on(event).get("statuses", {}).get(id) == "interrupted"
             if any(call.id == id for call in event.get_function_calls()):
                 break
-        pause: Any = payloads[0] if payloads else None
-        is_ours = isinstance(pause, dict) and "rubricgate" in pause
-        return _Call(id, event, pause if is_ours else None, interruptions)
+        return _Call(id, event, pauses[0] if pauses else None, interruptions)
 
     def _pending(self, tool: BaseTool, args: dict[str, Any], call: _Call) -> kit.PendingCall:
         schema: Any = None

@@ -241,7 +241,6 @@ def _with_statuses(items: list[Any], notes: dict[str, dict[str, Any]]) -> list[A
                 history[calls.pop(first)] = history[results.pop(first)] = None
         elif kind == "function_call_output" and id in calls:
             results[id] = len(history) - 1
-            mark(id, note_on(history[calls[id]]).get("status"))
     for id, note in notes.items():
         mark(id, note.get("status"))
     return [item for item in history if item is not None]
