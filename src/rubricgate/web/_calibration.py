@@ -80,9 +80,9 @@ def _calibrate(
     named = deployment._asdict()
     scope = CallFilter(**named, revision=revision.id, since=since)
     cut = start_of_latest_reviews(visit.store, scope, MOST_REVIEWS)
+    options: dict[str, Any] = {**named, "fingerprint": revision.fingerprint, "since": cut or since}
     try:
-        options = {"fingerprint": revision.fingerprint, "since": cut or since}
-        return analysis.calibrate(store=visit.store, **named | options), cut
+        return analysis.calibrate(store=visit.store, **options), cut
     except ValueError:
         return None, cut
 
