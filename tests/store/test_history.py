@@ -7,11 +7,23 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from rubricgate import Accept, Criterion, Fallback, Gate, Retry, Review, Rubric, capture
+from rubricgate._scoring import JudgeUsage, RubricResult, scorer_of
 from rubricgate.store import Store
 from rubricgate.store._schema import dump, escape, load, unescape
 from rubricgate.testing import ScriptedAgent
 
-from .helpers import RUBRIC, escalate, events, everything_in, gate_on, judged, record_at
+from .helpers import (
+    RUBRIC,
+    escalate,
+    escalation,
+    events,
+    everything_in,
+    gate_on,
+    judged,
+    record_at,
+    recorder_on,
+    sql,
+)
 
 AWKWARD = "nul\0 lone\ud800 split\ud83d\ude00 \x1a back\\slash 'q\" %s ? :x é😀\n"
 THEN = datetime(2025, 1, 1, tzinfo=UTC)
@@ -171,3 +183,14 @@ def test_a_record_that_is_written_again_is_stored_once(store):
             record_at(store, decision, gate, datetime.now(UTC))
         assert store.flush()
     assert len(store.decisions()) == 30
+
+
+def test_a_judges_cached_tokens_are_stored_and_summed(store):
+    decision, usage = escalation(), JudgeUsage(0.5, "gpt-4o-mini", 100, 7, 60, 20)
+    criteria, stamp = tuple(decision.result.criteria.values()), scorer_of(RUBRIC).stamp
+    result = RubricResult("bad", criteria, stamp, usage)
+    attempt = replace(decision.attempt, result=result)
+    recorder_on(store).record(replace(decision, ticket=None, attempt=attempt, attempts=(attempt,)))
+    assert store.decision(decision.id).result.judge == usage
+    sums = "SELECT judge_cache_read_tokens, judge_cache_write_tokens FROM rubricgate_summaries"
+    assert sql(store, sums) == [(60, 20)] * 2

@@ -210,6 +210,7 @@ class RowBuilder:
         conversation = decision.tags.get("conversation")
         id = self._replayed_id(decision) if decision.replayed and decision.key else decision.id
         costs, cache_tokens = _cost_cells(decision.attempts)
+        cache_tokens += _cached(_judge_usages(decision.attempts, decision.fallback_result))
         row = (
             id,
             at,
@@ -338,12 +339,10 @@ def score_cells(
     first, result = attempts[0].result, attempts[chosen - 1].result
     ordered = [_in_stored_order(attempt, revision) for attempt in attempts]
     described = list(map(_describe_attempt, attempts, ordered))
-    judged = [usage for attempt in attempts if (usage := attempt.result.judge) is not None]
     if fallback is not None:
         described[-1]["fallback_result"] = _describe_fallback(fallback)
-        judged += [fallback.judge] if fallback.judge else []
     seconds, tokens_in, tokens_out = 0.0, 0, 0
-    for usage in judged:
+    for usage in _judge_usages(attempts, fallback):
         seconds += usage.seconds
         tokens_in += usage.input_tokens or 0
         tokens_out += usage.output_tokens or 0
@@ -362,6 +361,11 @@ def score_cells(
         tokens_out,
         dump(described),
     )
+
+
+def _judge_usages(attempts: Sequence[Attempt], fallback: RubricResult | None) -> list[JudgeUsage]:
+    usages = [usage for attempt in attempts if (usage := attempt.result.judge) is not None]
+    return usages if fallback is None or fallback.judge is None else [*usages, fallback.judge]
 
 
 def statuses_of(attempt: Attempt, revision: Revision) -> str:
@@ -401,7 +405,7 @@ def _cost_cells(attempts: Sequence[Attempt]) -> tuple[Row, Row]:
     return costs, (*_cached(first), *_cached(retry), *_cached(fallback))
 
 
-def _cached(usages: list[Usage]) -> Row:
+def _cached(usages: Sequence[Usage | JudgeUsage]) -> Row:
     if not usages:
         return None, None
     return sum(u.cache_read_tokens for u in usages), sum(u.cache_write_tokens for u in usages)
@@ -455,7 +459,9 @@ def _describe_fallback(result: RubricResult) -> dict[str, Any]:
 
 
 def _describe_judge(usage: JudgeUsage) -> dict[str, Any]:
-    names = ("seconds", "model", "input_tokens", "output_tokens")
+    names = ["seconds", "model", "input_tokens", "output_tokens"]
+    if usage.cache_read_tokens or usage.cache_write_tokens:
+        names += ["cache_read_tokens", "cache_write_tokens"]
     return {name: getattr(usage, name) for name in names}
 
 

@@ -234,9 +234,9 @@ class Parts:
         ticket = self.once_written(lambda: self.queue.get(id))
         if review.action == "edit" and ticket.kind == "escalation" and ticket.gate in self._gates:
             edited = replace(review, output=self.queue.check(id, review))
-            fault = binding_fault(self._gates[ticket.gate], replace(ticket, review=edited))
+            settings, ticket = self._gates[ticket.gate], replace(ticket, review=edited)
             # A criterion that could not be checked here may be checked by the waiting call.
-            if fault is not None and fault.startswith("It fails"):
+            if fault := binding_fault(settings, ticket, failures_only=True):
                 raise ValueError(f"the edit cannot be used. {fault}")
 
     def claim(self, id: str) -> bool:
