@@ -263,8 +263,12 @@ def _read_adk_event(event: Mapping[str, Any], position: int, origin: Any) -> lis
     parts, is_users = _Parts(_first(event, "content").get("parts")), event["author"] == "user"
     notes = _first(_first(event, "custom_metadata", "customMetadata"), "rubricgate")
     statuses = {} if is_users else notes.get("statuses", {})  # A client can send metadata too.
-    names = ("requested_tool_confirmations", "requestedToolConfirmations")
-    paused = _first(_first(event, "actions"), *names)  # Their results come after the pause.
+    # A call that waits for a confirmation or a sign-in has a placeholder in place of its result.
+    actions = _first(event, "actions")
+    paused = {
+        *_first(actions, "requested_tool_confirmations", "requestedToolConfirmations"),
+        *_first(actions, "requested_auth_configs", "requestedAuthConfigs"),
+    }
     has_results = bool(parts.results)
     parts.results = [
         replace(result, status=statuses[result.id], texts=None) if result.id in statuses else result
@@ -345,7 +349,7 @@ def _gemini_result(result: Mapping[str, Any]) -> ToolResult:
     response = dict(result.get("response") or {})
     status = _STATUSES.get(response.pop(STATUS_KEY, None), "ran")
     content: Any = response
-    if response.get("error"):
+    if response.get("error") or response.get("status") == "error":
         status = "failed" if status == "ran" else status
     if len(response) == 1 and response.keys() <= {"result", "output", "error"}:
         [content] = response.values()
