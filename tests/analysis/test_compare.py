@@ -118,3 +118,13 @@ def test_a_criterion_is_compared_only_where_it_applies():
     a = [{"tool": "refund", "small": 1}, {"tool": "lookup"}]
     found = compare(rubric, a, [{"tool": "refund", "small": 0.5}, a[1]])
     assert (list(found.criteria), found.criteria["small"].difference) == (["small"], -0.5)
+
+
+@pytest.mark.parametrize("paired", [True, False])
+def test_the_rows_of_one_conversation_count_as_one(paired):
+    a, b = rated(*[0.2] * 40), rated(*[0.9] * 40)
+    assert compare(RUBRIC, a, b, paired=paired).verdict == "better"
+    a, b = ([row | {"conversation": n % 2} for n, row in enumerate(side)] for side in (a, b))
+    found = compare(RUBRIC, a, b, paired=paired)
+    assert (found.verdict, found.difference) == ("inconclusive", 0.7)
+    assert "on 2 conversations" in found.advice

@@ -1,10 +1,11 @@
+import random
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
 
-from rubricgate import Accept, Escalate, Fallback, Gate, Retry, Review, Rubric, checks
+from rubricgate import Accept, Escalate, Fallback, Gate, Retry, Review, Rubric, capture, checks
 from rubricgate.analysis import risk
 from rubricgate.analysis._risk import tightest
 from rubricgate.store import Store
@@ -213,3 +214,24 @@ def test_an_audit_from_before_format_3_does_not_vouch_for_a_fallback(store):
         database.execute("UPDATE rubricgate_tickets SET about = NULL")
     found = risk(store)
     assert (found.reviewed, found.unreviewed, "2 older audits" in found.warnings[0]) == (1, 2, True)
+
+
+def test_the_audits_of_one_conversation_count_as_one(store):
+    gate = gate_on(store)
+    for conversation in range(10):
+        with capture({"conversation": conversation}):
+            serve(gate, "+" * 9)
+    found = risk(store, max=0.05)
+    assert found.upper == found.stopped_upper == tightest([True] * 10, 0.95)[0]
+    assert (found.reviewed, found.certified, found.reviews_needed > 600) == (90, False, True)
+    assert "90 of them count as about 10" in found.warnings[0]
+
+
+def test_the_bound_holds_when_whole_conversations_go_wrong():
+    rng, too_low, too_low_as_independent = random.Random(0), 0, 0
+    for _ in range(100):
+        calls = [[(rng.random() > 0.1, str(name))] * rng.randint(1, 30) for name in range(30)]
+        labels, conversations = zip(*(call for each in calls for call in each), strict=True)
+        too_low += tightest(labels, 0.95, conversations)[0] < 0.1
+        too_low_as_independent += tightest(labels, 0.95)[0] < 0.1
+    assert too_low <= 5 < too_low_as_independent

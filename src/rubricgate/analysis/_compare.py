@@ -1,7 +1,9 @@
 """Is B better than A?"""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Literal, TypeAlias, Unpack
 
 from .._base import counted
@@ -67,8 +69,11 @@ class _Side:
     def __init__(self, name: str, rubric: Rubric, batch: Batch, data: Data) -> None:
         self.name = name
         self.summary, self.sheet = Summary(rubric), Sheet(1 + len(rubric.criteria))
+        self.conversations: dict[str, str] = {}
         for row, result in batch.run(data):
             self.summary.add(row, result)
+            if row.conversation is not None:
+                self.conversations[str(row.id)] = row.conversation
             if result.complete:
                 score, *marks = values_of(result)
                 self.sheet.add(row.id, [0.0 if result.vetoed else score, *marks])
@@ -94,7 +99,7 @@ def compare(
     """Test whether B's mean score differs from A's.
 
     A vetoed row scores 0, and B is worse whenever it is shown to fail a required criterion more
-    often.
+    often. The rows of one `conversation` are averaged, since they are not independent.
 
     Args:
         rubric: The rubric, or a gate whose rubric is used.
@@ -124,19 +129,26 @@ def compare(
             "or compare them unpaired (--unpaired)"
         )
     fault = first.fault or second.fault
+    either = second.conversations | first.conversations
+    groups_a = _groups(ids_a, either if paired else first.conversations)
+    groups_b = _groups(ids_b, either if paired else second.conversations)
+    is_grouped = len(groups_a) < len(ids_a) or len(groups_b) < len(ids_b)
 
     def differ(index: int, tests: int) -> Difference | None:
-        old, new = _known(
-            first.sheet.column(index, ids_a), second.sheet.column(index, ids_b), paired
-        )
-        if not old or not new:
+        old, new = first.sheet.column(index, ids_a), second.sheet.column(index, ids_b)
+        if paired:
+            old, new = _where_known(old, new), _where_known(new, old)
+        means_a, means_b = _means(old, groups_a), _means(new, groups_b)
+        if not means_a or not means_b:
             return None  # The criterion is about tools that these rows do not call.
-        test = (paired_test if paired else unpaired_test)(old, new, 1 - (1 - confidence) / tests)
+        test = (paired_test if paired else unpaired_test)(
+            means_a, means_b, 1 - (1 - confidence) / tests
+        )
         verdict = "inconclusive" if fault else _verdict(test.interval)
         return Difference(
             verdict=verdict,
-            mean_a=tidy(sum(old) / len(old)),
-            mean_b=tidy(sum(new) / len(new)),
+            mean_a=tidy(fmean(means_a)),
+            mean_b=tidy(fmean(means_b)),
             difference=test.difference,
             interval=test.interval,
             p_value=min(1.0, test.p_value * tests),
@@ -147,7 +159,9 @@ def compare(
     assert overall is not None
     found = {c.name: differ(i, len(rubric.criteria)) for i, c in enumerate(rubric.criteria, 1)}
     criteria = {name: part for name, part in found.items() if part is not None}
-    advice = _advice(overall, min(len(ids_a), len(ids_b)))
+    advice = _advice(
+        overall, min(len(groups_a), len(groups_b)), "conversation" if is_grouped else "row"
+    )
     required = (c.name for c in rubric.criteria if c.required and c.name in criteria)
     if second.veto_rate > first.veto_rate:
         if broken := [name for name in required if criteria[name].verdict == "worse"]:
@@ -163,25 +177,35 @@ def compare(
         errors=first.summary.errors + second.summary.errors,
         confidence=confidence,
         criteria=criteria,
-        warnings=tuple(_warnings(first, second, len(ids_a) if paired else None)),
+        warnings=tuple(_warnings(first, second, len(ids_a) if paired else None, is_grouped)),
         advice=fault or advice,
     )
 
 
-def _known(
-    old: list[float | None], new: list[float | None], paired: bool
-) -> tuple[list[float], list[float]]:
-    if not paired:
-        return [a for a in old if a is not None], [b for b in new if b is not None]
-    pairs = [(a, b) for a, b in zip(old, new, strict=True) if a is not None and b is not None]
-    return [a for a, _ in pairs], [b for _, b in pairs]
+def _groups(ids: list[str], conversations: dict[str, str]) -> list[list[int]]:
+    """The positions of each conversation's rows. A row with no conversation stands alone."""
+    groups: defaultdict[str | int, list[int]] = defaultdict(list)
+    for position, row_id in enumerate(ids):
+        groups[conversations.get(row_id, position)].append(position)
+    return list(groups.values())
+
+
+def _where_known(marks: list[float | None], others: list[float | None]) -> list[float | None]:
+    return [None if other is None else mark for mark, other in zip(marks, others, strict=True)]
+
+
+def _means(marks: list[float | None], groups: list[list[int]]) -> list[float]:
+    known = ([mark for row in group if (mark := marks[row]) is not None] for group in groups)
+    return [fmean(values) for values in known if values]
 
 
 def _verdict(interval: Interval) -> Verdict:
     return "better" if interval[0] > 0 else "worse" if interval[1] < 0 else "inconclusive"
 
 
-def _warnings(first: _Side, second: _Side, pairs: int | None) -> Iterator[str]:
+def _warnings(first: _Side, second: _Side, pairs: int | None, is_grouped: bool) -> Iterator[str]:
+    if is_grouped:
+        yield "rows that share a conversation were averaged, so each conversation counts once."
     for side in (first, second):
         if pairs is not None and (alone := len(side.sheet) - pairs):
             yield f"left out {counted(alone, 'id')} of {side.name} with no partner."
@@ -194,16 +218,16 @@ def _warnings(first: _Side, second: _Side, pairs: int | None) -> Iterator[str]:
         )
 
 
-def _advice(overall: Difference, rows: int) -> str:
-    found = f"{figure(overall.difference, overall.interval, signed=True)} on {counted(rows, 'row')}"
+def _advice(overall: Difference, size: int, unit: str) -> str:
+    found = f"{figure(overall.difference, overall.interval, signed=True)} on {counted(size, unit)}"
     if overall.verdict == "better":
         return f"B is better ({found}); switch to it."
     if overall.verdict == "worse":
         return f"B is worse ({found}); keep A."
     if overall.rows_needed is None:
         return f"Inconclusive ({found}): nothing here tells A from B; try more or harder rows."
-    size = f"{max(abs(overall.difference), 0.01):.2g}"
+    gap = f"{max(abs(overall.difference), 0.01):.2g}"
     return (
-        f"Inconclusive ({found}); to settle a difference of {size}, "
-        f"compare about {overall.rows_needed:,} fresh rows of each."
+        f"Inconclusive ({found}); to settle a difference of {gap}, "
+        f"compare about {overall.rows_needed:,} fresh {unit}s of each."
     )

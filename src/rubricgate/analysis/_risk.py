@@ -2,14 +2,16 @@
 
 import math
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from itertools import zip_longest
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from .._base import counted
 from .._gating import Gate
-from ._estimates import require_probability, tidy
+from ._estimates import effective_size, require_probability, tidy
 from ._formatting import SUBJECTS, Finding, clip, paragraphs, percent, table, warning_lines
 
 if TYPE_CHECKING:
@@ -87,7 +89,8 @@ def risk(
 
     It covers all that callers got with no person's review, the answers of fallback functions
     included. The bound stays valid if you look after every review, and if reviewers skip the hard
-    audits. A new rubric, judge, policy or model starts the count again.
+    audits. The audits of one conversation count as one. A new rubric, judge, policy or model
+    starts the count again.
 
     Args:
         store: Holds the gate's calls and reviews.
@@ -121,8 +124,9 @@ def risk(
     labels = [audit.is_good if audit.is_delivered else None for audit in delivered]
     bad, unreviewed = labels.count(False), labels.count(None)
     reviewed = len(labels) - unreviewed
-    upper, prefix = tightest(labels, confidence)
-    needed = None if max is None else clean_reviews_needed(labels, max, confidence)
+    conversations = [audit.conversation for audit in delivered]
+    upper, prefix = tightest(labels, confidence, conversations)
+    needed = None if max is None else clean_reviews_needed(labels, max, confidence, conversations)
     result = Risk(
         **deployment._asdict(),
         subject=f"{SUBJECTS[deployment.stage]}s",
@@ -144,7 +148,7 @@ def risk(
         max=max,
         certified=None if max is None else needed == 0,
         reviews_needed=needed,
-        warnings=tuple(_warnings(setup, found, prefix.bad - bad, labels[prefix.size :])),
+        warnings=tuple(_warnings(setup, found, prefix, labels)),
         advice="",
     )
     return replace(result, advice=_advice(result, setup.has_rivals))
@@ -157,28 +161,32 @@ def _stopped_upper(audits: Sequence["Audit"], confidence: float) -> float | None
     """
     if not all(audit.is_first and not audit.hides_fallback for audit in audits):
         return None
-    got_through = [
-        audit.is_delivered if audit.is_good else None
-        for audit in audits
-        if audit.is_good or (audit.is_good is None and not audit.is_delivered)
-    ]
-    return tightest(got_through, confidence)[0] if any(got_through) else None
+    good = [a for a in audits if a.is_good or (a.is_good is None and not a.is_delivered)]
+    got_through = [audit.is_delivered if audit.is_good else None for audit in good]
+    if not any(got_through):
+        return None
+    return tightest(got_through, confidence, [audit.conversation for audit in good])[0]
 
 
 def _warnings(
-    setup: "Setup", found: "Audits", skipped: int, uncounted: Sequence[bool | None]
+    setup: "Setup", found: "Audits", prefix: "Prefix", labels: Sequence["Label"]
 ) -> Iterator[str]:
     if hidden := sum(audit.hides_fallback for audit in found.counted):
         yield (
             f"{counted(hidden, 'older audit')} showed the reviewer a draft and not the fallback "
             "that the caller got, and count as unreviewed; count from after the upgrade."
         )
-    if skipped:
+    if skipped := prefix.bad - labels.count(False):
         yield f"{counted(skipped, 'skipped audit')} had to count as bad; review the oldest first."
-    if later := uncounted.count(True):
+    if later := labels[prefix.size :].count(True):
         yield (
             f"the bound leaves out {counted(later, 'approval')} that came after skipped audits; "
             "review the oldest first."
+        )
+    if prefix.weight < 0.5:
+        yield (
+            f"many audits share a conversation, so {prefix.size:,} of them count as about "
+            f"{round(prefix.size * prefix.weight):,}; review calls from more conversations."
         )
     if setup.has_rivals:
         yield (
@@ -241,15 +249,19 @@ _MOST_REVIEWS = 1_000_000_000
 
 
 class Prefix(NamedTuple):
-    """The first `size` audits, of which `bad` are bad or unreviewed."""
+    """The first `size` audits, of which `bad` are bad or unreviewed.
+
+    Each counts as `weight` independent audits, which is below 1 if some share a conversation.
+    """
 
     size: int
     bad: int
+    weight: float = 1.0
 
 
 def rules_out(share: float, prefix: Prefix, confidence: float) -> bool:
     """Whether these audits show that the true bad share is below `share`."""
-    bad, good = prefix.bad, prefix.size - prefix.bad
+    bad, good = prefix.bad * prefix.weight, (prefix.size - prefix.bad) * prefix.weight
     logs = [
         bad * math.log(fraction) + good * math.log((1 - share * fraction) / (1 - share))
         for fraction in _FRACTIONS
@@ -267,7 +279,7 @@ def upper_bound(prefix: Prefix, confidence: float) -> float:
     )
 
 
-def prefixes(labels: Sequence[Label]) -> list[Prefix]:
+def prefixes(labels: Sequence[Label], conversations: Sequence[str | None]) -> list[Prefix]:
     """The places where the count may stop, given the labels in the order that audits were drawn.
 
     An unreviewed audit before the stop counts as bad, which can only raise the bound. The bound
@@ -275,21 +287,26 @@ def prefixes(labels: Sequence[Label]) -> list[Prefix]:
     answer that is known to be bad.
     """
     found: list[Prefix] = []
-    bad = 0
-    for size, label in enumerate(labels, 1):
+    sizes: Counter[str | None] = Counter()
+    bad = squares = 0
+    for size, (label, conversation) in enumerate(zip_longest(labels, conversations), 1):
         bad += not label
+        squares += 2 * sizes[conversation] + 1  # A running form of `effective_size`.
+        sizes[conversation] += conversation is not None
         if label is False:
             found.clear()
         if label is not None:
             if found and found[-1].bad == bad:
                 found.pop()
-            found.append(Prefix(size, bad))
+            found.append(Prefix(size, bad, size / squares))
     return found
 
 
-def tightest(labels: Sequence[Label], confidence: float) -> tuple[float, Prefix]:
+def tightest(
+    labels: Sequence[Label], confidence: float, conversations: Sequence[str | None] = ()
+) -> tuple[float, Prefix]:
     """The lowest bound that the labels allow, and the audits that it rests on."""
-    *shorter, best = prefixes(labels) or [Prefix(0, 0)]
+    *shorter, best = prefixes(labels, conversations) or [Prefix(0, 0)]
     upper = upper_bound(best, confidence)
     # The lowest observed shares first, so that few of the others need their bound worked out.
     for prefix in sorted(shorter, key=lambda prefix: (prefix.bad + 1) / prefix.size):
@@ -299,18 +316,23 @@ def tightest(labels: Sequence[Label], confidence: float) -> tuple[float, Prefix]
     return upper, best
 
 
-def clean_reviews_needed(labels: Sequence[Label], share: float, confidence: float) -> int | None:
+def clean_reviews_needed(
+    labels: Sequence[Label], share: float, confidence: float, conversations: Sequence[str | None]
+) -> int | None:
     """How many more approvals, of the oldest open audits first, would rule out `share`."""
     waiting = [index for index, label in enumerate(labels) if label is None]
     known_bad = labels.count(False)
+    weight = effective_size(conversations) / len(labels) if labels else 1.0
 
     def is_enough(more: int) -> bool:
         if more >= len(waiting):
-            stops = [Prefix(len(labels) + more - len(waiting), known_bad)]
+            stops = [Prefix(len(labels) + more - len(waiting), known_bad, weight)]
         else:
             approved = [label is not False for label in labels[: waiting[more]]]
-            stops = prefixes([*approved, *labels[waiting[more] :]])
+            stops = prefixes([*approved, *labels[waiting[more] :]], conversations)
         return any(p.bad < share * p.size and rules_out(share, p, confidence) for p in stops)
 
+    if is_enough(0):
+        return 0
     needed = bisect_left(range(_MOST_REVIEWS), True, key=is_enough)
     return needed if needed < _MOST_REVIEWS else None

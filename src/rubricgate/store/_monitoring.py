@@ -203,6 +203,7 @@ class Audit(NamedTuple):
     is_fallback: bool
     is_first: bool
     hides_fallback: bool
+    conversation: str | None
 
 
 class Audits(NamedTuple):
@@ -230,17 +231,21 @@ def audits(store: Store, setup: Setup, since: datetime | None) -> Audits:
         # One text of 0s and 1s, so that each call is looked up once.
         digits = reduce(operator.add, (case((flag, "1"), else_="0") for flag in flags))
         of_call = of_its_call(digits, *in_deployment(deployment), _calls.audited == 1)
-        query = select(tickets.c.at, tickets.c.review_action, of_call)
+        query = select(
+            tickets.c.at, tickets.c.review_action, of_call, of_its_call(_calls.conversation)
+        )
         query = query.where(tickets.c.gate == deployment.gate, tickets.c.at >= start)
         drawn = connection.execute(query.order_by(tickets.c.at, tickets.c.id)).all()
     counted, others = [], 0
-    for at, ruling, marks in filter(lambda row: row[2], drawn):
+    for at, ruling, marks, conversation in filter(lambda row: row[2], drawn):
         is_own, is_out, is_fallback, is_first, is_old = (mark == "1" for mark in marks)
         others += is_out and not is_own
         if is_own:
             is_good = None if ruling is None else ruling == "approve"
             is_hidden = is_old and gives_answers and not is_out
-            counted.append(Audit(at, is_good, is_out, is_fallback, is_first, is_hidden))
+            counted.append(
+                Audit(at, is_good, is_out, is_fallback, is_first, is_hidden, conversation)
+            )
     return Audits(counted, others, models)
 
 
