@@ -263,3 +263,18 @@ def test_a_review_of_a_fallbacks_answer_is_no_label_for_the_draft(store):
     review(gate, answers(LABELS["good"], 3, 2))
     found = calibrate(store=store)
     assert (found.good, found.bad, found.bad_delivered) == (3, 0, 2)
+
+
+@pytest.mark.parametrize("other", [{"stage": "input"}, {"name": "other"}])
+def test_another_gate_with_an_unnamed_rubric_adds_no_reviews(other):
+    with Store("gate.db") as store:
+        own, rival = (
+            Gate(
+                Rubric([(name, 1, checks.not_blank())]), {1: Accept()}, store=store, audit=1, **more
+            )
+            for name, more in (("own", {}), ("rival", other))
+        )
+        for gate in (own, own, rival):
+            store.resolve(gate.decide("text").id, Review.approve())
+        revised = Rubric([("own", 1, checks.no_pii())])
+        assert [calibrate(each, store=store).good for each in (own, revised)] == [2, 2]

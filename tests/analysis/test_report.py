@@ -22,6 +22,7 @@ from rubricgate import (
     checks,
 )
 from rubricgate.analysis import drift, report, risk
+from rubricgate.analysis._cost import _dollars, _Use
 from rubricgate.analysis._internal import cost_of
 from rubricgate.judge import Judge
 from rubricgate.store import Store
@@ -250,3 +251,9 @@ def test_what_a_prune_spared_is_in_no_figure(store):
     (revision,) = report(store).revisions
     assert (revision.calls, revision.actions, revision.cost.delivered) == (1, {"accept": 1}, 1)
     assert (drift(store).revisions[0].calls, risk(store).unreviewed) == (1, 0)
+
+
+@pytest.mark.parametrize(("model", "is_priced"), [("deepseek-r1", True), ("deepseek-r1:7b", False)])
+def test_a_model_with_an_ollama_tag_gets_no_hosted_price(model, is_priced):
+    pytest.importorskip("genai_prices")
+    assert (_dollars(_Use(model, 1000, 100, 0, 0, 1)) is not None) == is_priced

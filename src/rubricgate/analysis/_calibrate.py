@@ -204,7 +204,7 @@ def calibrate(
         source = (
             _source(rubric_of(rubric), data)
             if store is None
-            else evidence.take_reviews(store, scope)
+            else evidence.take_reviews(store, scope, rubric.name)
         )
         evidence.score(rubric, source, options)
     found = measure(evidence)

@@ -1,5 +1,6 @@
 """What a delivered answer costs in tokens, dollars and time."""
 
+import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,9 @@ from ._formatting import listed, table
 if TYPE_CHECKING:
     from ..store import Store
     from ..store._monitoring import Deployment, Spending, Timing
+
+# By its provider, its file, or an Ollama tag such as that of deepseek-r1:7b.
+_LOCAL_MODEL = re.compile(r"^(local|ollama):|\.gguf$|:(latest|[\d.]+b)\b")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,7 +191,7 @@ def _dollars(use: _Use) -> float | None:
     provider, _, name = use.model.partition(":")
     if not use.model or ", " in use.model:  # A panel of judges has one sum for all its models.
         return None
-    if provider in ("local", "ollama") or use.model.endswith(".gguf"):
+    if _LOCAL_MODEL.search(use.model):
         return None  # A host may sell a model of the same name.
     try:
         from genai_prices import Usage, calc_price

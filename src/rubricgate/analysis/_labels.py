@@ -334,18 +334,12 @@ class Evidence:
         if summary.errors:
             self.errors, self.fault = self.errors + summary.errors, summary.fault()
 
-    def take_reviews(self, store: "Store", scope: Scope) -> list[dict[str, Any]]:
+    def take_reviews(self, store: "Store", scope: Scope, name: str | None) -> list[dict[str, Any]]:
         """Add the reviews made under this revision, and return the others as rows to score."""
         from ..store._internal import calibration_row
         from ..store._monitoring import latest_setup
 
-        reviews = [
-            review
-            for review in _reviews(store, scope)
-            if scope.gate is not None
-            or review.ticket.attempt.result.rubric_name == self.stamp.name
-            or review.ticket.attempt.result.fingerprint == self.stamp.fingerprint
-        ]
+        reviews = self._own_reviews(_reviews(store, scope), scope, name)
         again, textless, used_by = [], 0, set()
         for review in reviews:
             ticket = review.ticket
@@ -372,6 +366,25 @@ class Evidence:
             setup = latest_setup(store, deployment, self.stamp.fingerprint)
             self.policy = FirstAttemptPolicy.stored(setup.definition, setup.policy)
         return again
+
+    def _own_reviews(
+        self, reviews: list["ReviewedCall"], scope: Scope, name: str | None
+    ) -> list["ReviewedCall"]:
+        """The reviews of this rubric's versions, without other gates' that share its name."""
+        results = [(review, review.ticket.attempt.result) for review in reviews]
+        used_by = [r.deployment for r, at in results if at.fingerprint == self.stamp.fingerprint]
+        if scope.gate is None:
+            reviews = [
+                review
+                for review, result in results
+                if result.rubric_name == self.stamp.name
+                or result.fingerprint == self.stamp.fingerprint
+            ]
+            if self.stamp.name == "rubric":  # The default name says nothing of whose they are.
+                gates = {each.gate for each in used_by} or {name}
+                reviews = [r for r in reviews if r.deployment.gate in gates] or reviews
+        stages = {each.stage for each in used_by} or {"output"}
+        return [review for review in reviews if review.deployment.stage in stages] or reviews
 
     def take_baseline(self, baseline: Any) -> None:
         """Remember the scores in the saved output of `score` or of `calibrate`."""
