@@ -57,7 +57,7 @@ def at(stage, **options):
 
 def test_each_gate_gets_the_things_of_its_stage():
     found = replay([ANSWERS, WRITES, at("input"), at("tool_result", tools=["lookup"])], LOGS)
-    assert {name: dict(gate.actions) for name, gate in found.gates.items()} == {
+    assert {name: +gate.actions for name, gate in found.gates.items()} == {
         "answers (output)": {"reject": 1, "accept": 1, "retry": 1},  # No retry beside a call.
         "writes": {"accept": 3, "reject": 1},
         "answers (input)": {"accept": 1, "reject": 1},
@@ -91,7 +91,7 @@ def test_a_structured_answer_is_an_output_and_no_tool_call():
         result("f", "Final result processed."),
     ]
     found = replay([ANSWERS, WRITES], [{"messages": messages}])
-    assert (found.gates["answers"].actions, found.gates["writes"].calls) == ({"retry": 1}, 0)
+    assert (+found.gates["answers"].actions, found.gates["writes"].calls) == ({"retry": 1}, 0)
 
 
 def test_a_process_pool_gives_the_same_rows():
@@ -170,3 +170,59 @@ def test_the_store_keeps_one_copy_of_each_call_as_replayed():
         assert {(call.mode, call.tags["conversation"]) for call in calls} == {("replayed", "c1")}
         assert (len(calls), store.tickets()) == (7, [])
         assert calls[-1].transcript["messages"][-1]["content"] == "Bye, al@example.com"
+
+
+def test_a_count_of_zero_is_in_the_json(run, write):
+    logs = write("logs.jsonl", [{"messages": [MESSAGES[1], MESSAGES[8]]}])
+    done = run(f"replay {logs} --gate {write('a.yaml', ANSWERS_FILE)} --json")
+    found = strict_json(done.stdout)["gates"]["answers"]
+    assert (found["actions"]["reject"], found["failed"]) == (0, {"private": 0})
+
+
+def test_two_versions_of_one_gate_can_follow_one_flag(run, write):
+    old, new = (
+        write("a.yaml", ANSWERS_FILE),
+        write("b.yaml", ANSWERS_FILE.replace("reject", "escalate")),
+    )
+    done = run(f"replay {write('logs.jsonl', LOGS)} --gate {old} {new} --json --store gate.db")
+    assert list(strict_json(done.stdout)["gates"]) == ["answers", "answers (gate 2)"]
+    with Store("gate.db") as store:
+        assert len(list(store.decisions())) == 6
+
+
+def test_rows_name_their_gate_as_the_result_does():
+    other = Gate(PRIVATE, {1: Accept()}, name="other")
+    rows = rows_of([ANSWERS, at("input"), other])
+    assert {row["gate"] for row in rows} == {"answers (output)", "answers (input)", "other"}
+    assert len(list(score(ANSWERS, rows))) == 3
+
+
+def test_other_logs_with_no_ids_add_their_own_calls():
+    with Store("gate.db") as store:
+        for question in ("Monday?", "Tuesday?", "Monday?"):
+            messages = [{"role": "user", "content": question}, MESSAGES[8]]
+            replay(ANSWERS, [{"messages": messages}], store=store)
+        assert len({call.tags["conversation"] for call in store.decisions()}) == 2
+
+
+def test_a_store_gets_what_is_new_under_a_known_id():
+    revised = Gate(Rubric(PRIVATE.criteria, name="answers", version=2), {1: Accept()})
+    replays = [
+        (ANSWERS, MESSAGES[:9]),
+        (ANSWERS, MESSAGES),
+        (ANSWERS, MESSAGES[9:]),
+        (revised, MESSAGES),
+    ]
+    with Store("gate.db") as store:
+        counts = []
+        for gate, messages in replays:
+            replay(gate, [{"id": "c1", "messages": messages}], store=store)
+            counts.append(len(list(store.decisions())))
+    assert counts == [2, 3, 4, 7]
+
+
+def test_a_store_gets_the_verdicts_of_a_changed_policy():
+    with Store("gate.db") as store:
+        for gate in (ANSWERS, at("output")):
+            replay(gate, LOGS, store=store)
+        assert len(list(store.decisions())) == 6

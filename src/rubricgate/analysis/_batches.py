@@ -397,8 +397,11 @@ def _own_gate(subject: Rubric | Gate, gates: set[tuple[str, str]]) -> tuple[str,
     """Of the names and stages in a replay, the one that the subject stands for."""
     found = sorted(gates)
     if isinstance(subject, Gate):
-        found = [(name, stage) for name, stage in found if stage == (subject.stage or "output")]
-    found = [gate for gate in found if gate[0] == subject.name] or found
+        at_stage = [(name, stage) for name, stage in found if stage == (subject.stage or "output")]
+        found = at_stage if at_stage or subject.stage else found
+    found = [
+        (n, stage) for n, stage in found if n.removesuffix(f" ({stage})") == subject.name
+    ] or found
     if len(found) != 1:
         names = listed((f"{name} at {stage}" for name, stage in sorted(gates)), 10)
         raise ValueError(

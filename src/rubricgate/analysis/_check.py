@@ -15,7 +15,7 @@ from .._scoring import DIGITS, Rubric, RubricResult
 from ._baselines import SAVE, Baseline, Changes, ScoredRow, Slip, values_of
 from ._batches import Batch, CriterionSummary, Options, RowNote, Summary, rubric_of
 from ._estimates import Interval, tidy
-from ._formatting import Finding, figure, listed, paragraphs, percent, table, warning_lines
+from ._formatting import ACTIONS, Finding, figure, listed, paragraphs, percent, table, warning_lines
 
 
 def score(rubric: Rubric | Gate, data: Data, **options: Unpack[Options]) -> Iterator[ScoredRow]:
@@ -37,9 +37,6 @@ def score(rubric: Rubric | Gate, data: Data, **options: Unpack[Options]) -> Iter
     """
     scored = Batch(rubric, options).run(data)
     return (ScoredRow(row.id, result, row.where) for row, result in scored)
-
-
-_ACTIONS = ("accept", "retry", "fallback", "escalate", "reject")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,7 +194,7 @@ def check_scored(
             "min_accepted (--min-accepted) needs a policy; add one to the rubric file, such as "
             "`policy: {0.8: accept, 0: reject}`, or pass a Gate"
         )
-    counts = Counter(dict.fromkeys(_ACTIONS, 0))
+    counts = Counter(dict.fromkeys(ACTIONS, 0))
     summary, changes = Summary(rubric), Changes(rubric, baseline)
     for row, result in scored:
         summary.add(row, result)

@@ -8,6 +8,8 @@ from rich.cells import cell_len
 from .._base import printable, to_plain
 from ._estimates import Interval
 
+ACTIONS = ("accept", "retry", "fallback", "escalate", "reject")
+
 SUBJECTS = {
     "input": "user message",
     "tool_call": "tool call",

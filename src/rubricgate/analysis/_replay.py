@@ -5,7 +5,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, pairwise
 from os import PathLike
@@ -26,7 +26,7 @@ from .._datasets import AnyCase, Data, Record, Row, from_json, records, row_id
 from .._gating import Accept, Decision, Gate, Replayer, Stage, capture
 from .._scoring import Context, RubricResult, criterion_results, describe, digest
 from ._batches import SHOWN, Job, RowScorer, ScoringPool, hash_of
-from ._formatting import SUBJECTS, Finding, clip, paragraphs, percent, table, warning_lines
+from ._formatting import ACTIONS, SUBJECTS, Finding, clip, paragraphs, percent, table, warning_lines
 
 if TYPE_CHECKING:
     from ..store import Store
@@ -52,8 +52,8 @@ class GateReplay:
 
     Attributes:
         calls: How many things it scored.
-        actions: How many calls ended in each action. Any but `accept` stops the call.
-        failed: How many calls each criterion failed on.
+        actions: How many calls ended in each of the five actions. Any but `accept` stops the call.
+        failed: How many calls each criterion failed on, for every criterion.
         applied: How many calls each criterion gave a mark.
         errors: How many calls could not be scored in full. `first_error` says why one could not.
         stopped_conversations: How many conversations had a call stopped.
@@ -62,9 +62,9 @@ class GateReplay:
 
     stage: str
     calls: int = 0
-    actions: Counter[str] = field(default_factory=Counter)
-    failed: Counter[str] = field(default_factory=Counter)
-    applied: Counter[str] = field(default_factory=Counter)
+    actions: Counter[str]
+    failed: Counter[str]
+    applied: Counter[str]
     errors: int = 0
     first_error: str | None = None
     stopped_conversations: int = 0
@@ -74,6 +74,16 @@ class GateReplay:
     def stopped(self) -> int:
         """How many calls it would not have accepted as they were."""
         return self.calls - self.actions["accept"]
+
+
+def _no_calls(gate: Gate) -> GateReplay:
+    zeros = {criterion.name: 0 for criterion in gate.rubric.criteria}
+    return GateReplay(
+        stage=gate.stage or "output",
+        actions=Counter(dict.fromkeys(ACTIONS, 0)),
+        failed=Counter(zeros),
+        applied=Counter(zeros),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -102,10 +112,13 @@ class Replay(Finding):
 
 
 def _describe(name: str, gate: GateReplay) -> str:
-    actions = ", ".join(f"{action} {count:,}" for action, count in gate.actions.most_common())
+    actions = ", ".join(
+        f"{action} {count:,}" for action, count in gate.actions.most_common() if count
+    )
     criteria = [
         [criterion, f"{gate.failed[criterion]:,}", f"{n:,}", percent(gate.failed[criterion] / n)]
         for criterion, n in gate.applied.items()
+        if n
     ]
     examples = [
         f"{clip(criterion)}: conversation {clip(each.conversation)}, turn {each.turn}\n"
@@ -162,7 +175,7 @@ def replay(
         ValueError: `output` is one of the logs.
     """
     named = _by_name(gates)
-    logs = Logs(data, id_field, encoding, needs_digest=cache is not None)
+    logs = Logs(data, id_field, encoding, needs_digest=cache is not None or store is not None)
     scorers = [_GateScorer(gate.rubric, gate.stage, gate.extract) for gate in named.values()]
     options = {"concurrency": concurrency, "executor": executor, "cache": cache}
     with ExitStack() as resources:
@@ -187,11 +200,13 @@ def _by_name(gates: Gate | Iterable[Gate]) -> dict[str, Gate]:
                 f"{getattr(gate, 'name', gate)!r} is not a gate; pass a Gate, or a rubric file "
                 "with a policy such as `policy: {1: accept, 0: reject}`"
             )
+    for number, gate in enumerate(given, 1):
         name = str(gate.name)
-        if sum(getattr(other, "name", None) == name for other in given) > 1:
+        if len({other.stage or "output" for other in given if other.name == name}) > 1:
             name += f" ({gate.stage or 'output'})"
-        if name in named:
-            raise RubricError(f"two gates are named {name!r}; give each a name of its own")
+        if name in named:  # Such as two versions of one gate, whose calls must stay apart.
+            name = f"{gate.name} (gate {number})"
+            gate = replace(gate, name=name)
         named[name] = gate
     return named
 
@@ -201,6 +216,12 @@ class _Log(NamedTuple):
     where: str
     messages: list[Message]
     digest: str
+    has_id: bool
+
+    @property
+    def tag(self) -> str | int:
+        """Its name in a store, where a row's number would clash with those of other logs."""
+        return self.id if self.has_id else f"{self.id}-{self.digest[:8]}"
 
 
 class Logs:
@@ -256,7 +277,8 @@ class Logs:
         if name is None and self._id_field != "id":
             raise ValueError(f"the row has no field {self._id_field!r} to be its id")
         digest = hash_of([system, given]) if self._needs_digest else ""
-        return _Log(row_id(name, self.count + self.unreadable + 1), record.where, messages, digest)
+        id = row_id(name, self.count + self.unreadable + 1)
+        return _Log(id, record.where, messages, digest, has_id=name not in (None, ""))
 
 
 class _Step(NamedTuple):
@@ -304,6 +326,17 @@ def _steps(messages: Sequence[Message]) -> Iterator[_Step]:
                 )
 
 
+def _keyed_steps(log: _Log) -> Iterator[tuple[_Step, str]]:
+    """Each step with its key in a store, which depends on all the steps up to it.
+
+    So a conversation that has grown adds only its new calls, and one that reuses an id is kept.
+    """
+    key = str(log.tag)
+    for step in _steps(log.messages):
+        key = hash_of([key, step.stage, step.value]) if log.digest else key
+        yield step, key
+
+
 def _structured_answers(messages: Sequence[Message], index: int) -> list[ToolCall]:
     """The calls of a reply that are no tool's, but the agent's answer. Their results say so."""
     calls, found = messages[index].calls, []
@@ -337,6 +370,7 @@ class _Ruled(NamedTuple):
     log: _Log
     step: _Step
     row: Row
+    name: str
     gate: Gate
     decision: Decision
 
@@ -346,36 +380,36 @@ class _Session:
 
     def __init__(self, gates: dict[str, Gate], pool: ScoringPool) -> None:
         self._pool = pool
-        self._gates = list(gates.values())
+        self._names, self._gates = list(gates), list(gates.values())
         self._replayers = list(map(Replayer, self._gates))
         self._extracts = [digest(describe(gate.extract)) for gate in self._gates]
-        self.gates = {
-            name: GateReplay(stage=gate.stage or "output") for name, gate in gates.items()
-        }
+        self.gates = {name: _no_calls(gate) for name, gate in gates.items()}
         self._tallies = list(self.gates.values())
         self._last_stopped: list[_Log | None] = [None] * len(gates)
         # The pool reads ahead and keeps the order, so this holds the steps that are in flight.
-        self._in_flight: deque[tuple[_Log, _Step]] = deque()
+        self._in_flight: deque[tuple[_Log, _Step, str]] = deque()
 
     def play(self, logs: Iterable[_Log], progress: Callable[[], object] | None) -> Iterator[_Ruled]:
         for job, result in self._pool.scored(self._jobs(logs, progress)):
-            log, step = self._in_flight.popleft()
-            with capture({"conversation": log.id}):
+            log, step, key = self._in_flight.popleft()
+            with capture({"conversation": log.tag}):
                 decision = self._replayers[job.scorer].rule(
                     job.row.output,
                     job.row.context,
-                    key=str(job.row.id),
+                    key=key,
                     result=result,
                     beside_tool_call=step.is_beside_call,
                 )
             assert decision is not None
             self._count(job, log, step, decision)
-            yield _Ruled(log, step, job.row, self._gates[job.scorer], decision)
+            yield _Ruled(
+                log, step, job.row, self._names[job.scorer], self._gates[job.scorer], decision
+            )
 
     def _jobs(self, logs: Iterable[_Log], progress: Callable[[], object] | None) -> Iterator[Job]:
         for log in logs:
             pending: list[list[dict[str, Any]]] = []
-            for number, step in enumerate(_steps(log.messages), 1):
+            for number, (step, key) in enumerate(_keyed_steps(log), 1):
                 if step.opens_reply:
                     pending = [[] for _ in self._gates]
                 for index, replayer in enumerate(self._replayers):
@@ -387,7 +421,7 @@ class _Session:
                         job = self._job(index, log, number, step, siblings)
                         if step.has_siblings:
                             job, is_accepted = self._settled(job)
-                        self._in_flight.append((log, step))
+                        self._in_flight.append((log, step, key))
                         yield job
                     if siblings is not None and step.call and is_accepted:
                         siblings.append(
@@ -466,13 +500,13 @@ def _recorded(calls: Iterator[_Ruled], store: "Store") -> Iterator[_Ruled]:
 
 
 def _line(call: _Ruled) -> str:
-    log, step, row, _, decision = call
+    log, step, row, name, _, decision = call
     parts = criterion_results(decision.result)
     fields = {
         "id": row.id,
         "conversation": log.id,
         "turn": step.turn,
-        "gate": decision.gate,
+        "gate": name,
         "stage": step.stage,
         "tool": decision.tool,
         "output": row.output,

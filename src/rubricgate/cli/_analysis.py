@@ -129,6 +129,7 @@ def check(rubric: str, data: str, as_json: bool, **options: Any) -> None:
 
 @click.command()
 @click.argument("logs", type=click.Path(exists=True))
+@click.argument("more_gates", nargs=-1, metavar="--gate GATE...")
 @click.option(
     "--gate",
     "gates",
@@ -144,13 +145,18 @@ def check(rubric: str, data: str, as_json: bool, **options: Any) -> None:
 @click.option("--id-field", default="id", metavar="NAME", help="Holds the conversation's name.")
 @scoring_options
 def replay(
-    logs: str, gates: tuple[str, ...], store_url: str | None, as_json: bool, **options: Any
+    logs: str,
+    gates: tuple[str, ...],
+    more_gates: tuple[str, ...],
+    store_url: str | None,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Say what gates would have done to the conversations in LOGS, a file or a folder.
 
     Each row has `messages`. Exits 2 if a row cannot be read.
     """
-    subjects: list[Any] = list(map(find_subject, gates))
+    subjects: list[Any] = list(map(find_subject, gates + more_gates))
     if store_url is not None:
         from ..store import Store
 
