@@ -117,6 +117,13 @@ async def test_a_result_that_a_plugin_rewrites_in_its_event_is_refused():
     assert "SECRET" not in script.sent()
 
 
+async def test_a_plugin_manager_of_the_users_own_is_refused():
+    chat = Chat(gated(Script(GOOD).agent(), gate()))
+    chat.runner.plugin_manager = type("Own", (type(chat.runner.plugin_manager),), {})()
+    with pytest.raises(RubricError, match="use the Runner's"):
+        await chat.say()
+
+
 def responses_model():
     options = {"api_key": "none", "base_url": "http://127.0.0.1"}
     return OpenAIResponsesLlm(**options, extra_request_args={"conversation": "conv_1"})

@@ -65,8 +65,9 @@ def _subclass(base: Any) -> Any:
 
         def run_async(self, parent_context: InvocationContext) -> Events:
             ctx = self._create_invocation_context(parent_context)
-            if type(ctx.plugin_manager) is PluginManager:
-                ctx.plugin_manager.__class__ = _Plugins
+            if type(ctx.plugin_manager) not in (PluginManager, _Plugins):
+                raise RubricError("a gate cannot follow a custom PluginManager; use the Runner's")
+            ctx.plugin_manager.__class__ = _Plugins
             return self._rubricgate(ctx).events(super().run_async(ctx))
 
         def _run_live_impl(self, ctx: InvocationContext) -> Events:
