@@ -95,8 +95,8 @@ class Session:
     def history(self) -> list[Any]:
         events = visible_events(self._ctx)
         for event in events:
-            if event.id not in self._read:
-                self._read[event.id] = [*documents_in(event), _readable(event)]
+            if event.id not in self._read:  # A copy, so that the kit notices a later edit.
+                self._read[event.id] = [*documents_in(event), event.model_copy()]
         self._events = [event for event in events for _ in self._read[event.id]]
         return [message for event in events for message in self._read[event.id]]
 
@@ -170,14 +170,6 @@ class Session:
             self._read.pop(event.id, None)
             if is_current:
                 self._ctx.user_content = event.content
-
-
-def _readable(event: Event) -> Event:
-    """A copy, so that the kit notices a later edit, without results that wait for credentials."""
-    if not (waiting := event.actions.requested_auth_configs):
-        return event.model_copy()
-    parts = [p for p in parts_of(event) if getattr(p.function_response, "id", "") not in waiting]
-    return event.model_copy(update={"content": types.Content(parts=parts)})
 
 
 def _has_text(part: types.Part) -> bool:
