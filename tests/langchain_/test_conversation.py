@@ -1,9 +1,11 @@
 """What checks know of a conversation that LangChain stores, summarises and sends back."""
 
+import json
+
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import SummarizationMiddleware, TodoListMiddleware
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import HumanMessage, messages_from_dict, messages_to_dict
 from langgraph.checkpoint.memory import InMemorySaver
 
 from rubricgate import Accept, Criterion, Escalate, Fallback, Gate, Reject, Review, Rubric, checks
@@ -51,15 +53,16 @@ def test_a_summary_within_a_turn_loses_neither_the_prompt_nor_the_results(run):
     assert context["sources"] == [f"{order} left on Monday" for order in orders]
 
 
-def test_a_tool_gate_sees_a_clients_history_that_is_summarised_at_once(run):
+def test_a_tool_gate_sees_through_the_summaries_of_a_history_that_the_client_keeps(run):
     ran, once = [], checks.tool_call_count("refund", max=1, scope="conversation")
     gate = Gate(Rubric([Criterion("once", 1, once)]), {1: Accept()}, stage="tool_call")
-    model = scripted(calls("refund", amount=5), GOOD, calls("refund", amount=6), GOOD)
-    middleware = [summarising(), GateMiddleware(gate)]
-    agent = create_agent(model, [refund_tool(ran)], middleware=middleware)
+    middleware, kept = [summarising(), GateMiddleware(gate)], "[]"
 
-    history = run(agent, QUESTION)["messages"]
-    state = run(agent, {"messages": [*history, ("user", "Once more.")]})
+    for amount in range(5, 9):
+        model = scripted(calls("refund", amount=amount), GOOD)
+        agent = create_agent(model, [refund_tool(ran)], middleware=middleware)
+        state = run(agent, {"messages": [*messages_from_dict(json.loads(kept)), PROMPT]})
+        kept = json.dumps(messages_to_dict(state["messages"]))
 
     assert ("So far." in state["messages"][0].text, ran) == (True, [5])
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any, NotRequired
 
 from langchain.agents.middleware import AgentState
 from langchain.agents.middleware.types import PrivateStateAttr
-from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.messages import BaseMessage, ToolMessage, messages_from_dict, messages_to_dict
 from langgraph.channels import UntrackedValue
 
 from rubricgate.integrations.kit import AgentGates, GatedRun, GateHook, Verdict, to_plain
@@ -36,6 +36,7 @@ StateUpdate = dict[str, Any] | None
 
 # Each `before_agent` and `before_model` hook adds a checkpoint ahead of the first model call.
 _CHECKPOINTS_TO_SEARCH = 20
+_REPLACED = "rubricgate_replaced"
 _UNREVIEWED = "The tool ran, but its result was withheld."
 
 
@@ -150,6 +151,9 @@ class AgentRun:
     ) -> list[BaseMessage]:
         saved = state.get("rubricgate_summarized") or {}
         known = self._summarized or saved
+        if not known and _REPLACED in summary.response_metadata:
+            carried = messages_from_dict(summary.response_metadata[_REPLACED])
+            known = {"summary": summary.id, "messages": carried}
         if known.get("summary") != summary.id:
             before = self.messages
             if not before or any(message.id == summary.id for message in before[:3]):
@@ -160,6 +164,10 @@ class AgentRun:
             older = known["messages"] if known and follows_known else []
             known = {"summary": summary.id, "messages": [*older, *gone]}
         self._summarized = known
+        is_new = known["messages"] and _REPLACED not in summary.response_metadata
+        if is_new and current_checkpointer() is None:
+            # The client keeps the history, so only the summary itself reaches the next turn.
+            summary.response_metadata[_REPLACED] = messages_to_dict(known["messages"])
         if known["summary"] != saved.get("summary"):
             self.unsaved["rubricgate_summarized"] = known
         replaced: list[BaseMessage] = known["messages"]
