@@ -102,7 +102,12 @@ def completion(model, reply):
         "created": 1,
         "model": f"{model}-2026",
         "choices": [choice | {"message": {"role": "assistant", "content": None} | fields}],
-        "usage": {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120},
+        "usage": {
+            "prompt_tokens": 100,
+            "completion_tokens": 20,
+            "total_tokens": 120,
+            "prompt_tokens_details": {"cached_tokens": 60},
+        },
     }
 
 

@@ -36,6 +36,7 @@ def test_result_names_the_model_that_answered_and_counts_every_reply(model, serv
     server.replies = ["Cannot say.", verdict(tone=4)]
     usage = judged_by(Judge(model)).score("text").judge
     assert (usage.model, usage.input_tokens, usage.output_tokens) == ("judge-2026", 200, 40)
+    assert usage.cache_read_tokens == 120
     assert usage.seconds > 0
 
 

@@ -277,6 +277,8 @@ def _usage(replies: Sequence[Reply], seconds: float) -> JudgeUsage:
         ", ".join(sorted({reply.model for reply in replies})),
         sum(reply.input_tokens for reply in replies),
         sum(reply.output_tokens for reply in replies),
+        cache_read_tokens=sum(reply.cache_read_tokens for reply in replies),
+        cache_write_tokens=sum(reply.cache_write_tokens for reply in replies),
     )
 
 

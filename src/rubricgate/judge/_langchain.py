@@ -9,6 +9,8 @@ from anyio import CapacityLimiter, to_thread
 
 from .._base import RubricError
 from .._extras import needs_extra
+from .._gating import Usage
+from .._replies import usage_in
 from ._prompt import Question
 from ._requests import SAMPLING, Reply, disable_boto_retries, http_status, is_transient_status
 
@@ -95,12 +97,14 @@ class LangChain:
             tokens = (getattr(reply.usage, n, 0) for n in ("prompt_tokens", "completion_tokens"))
             return Reply("", reply.model or _name(model), *tokens)
         message = result["raw"]
-        calls, usage = message.tool_calls, message.usage_metadata or {}
+        calls, usage = message.tool_calls, usage_in(message) or Usage(0, 0)
         return Reply(
             calls[0]["args"] if len(calls) == 1 else str(message.text),
             message.response_metadata.get("model_name") or _name(model),
-            usage.get("input_tokens", 0),
-            usage.get("output_tokens", 0),
+            usage.input_tokens,
+            usage.output_tokens,
+            usage.cache_read_tokens,
+            usage.cache_write_tokens,
         )
 
     def _for_one_request(self, timeout: float) -> BaseChatModel:

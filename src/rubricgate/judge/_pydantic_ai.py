@@ -79,7 +79,8 @@ class PydanticAI:
         if response.finish_reason == "content_filter":
             content = None
         name = response.model_name or self._model.model_name
-        return Reply(content or "", name, usage.input_tokens, usage.output_tokens)
+        cached = usage.cache_read_tokens, usage.cache_write_tokens
+        return Reply(content or "", name, usage.input_tokens, usage.output_tokens, *cached)
 
     async def _request(self, question: Question) -> ModelResponse:
         if self._native:

@@ -57,6 +57,8 @@ class Reply(NamedTuple):
     model: str
     input_tokens: int
     output_tokens: int
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
 
 
 class Backend(Protocol):
