@@ -165,7 +165,11 @@ class Judge(KeepsOwnTimeout):
             raise RubricError("a panel needs at least one model")
         object.__setattr__(self, "_panel", tuple(map(_PanelModel, models)))
         if any(isinstance(model, str) for model in models):
-            import_module("._pydantic_ai", __package__)  # It would cost the first call a second.
+            self._require_extra()
+
+    def _require_extra(self) -> None:
+        """Import pydantic-ai now, to spare the first call. A rubric file's judge puts this off."""
+        import_module("._pydantic_ai", __package__)
 
     async def __call__(self, request: JudgeRequest) -> Verdicts:
         """Ask for a verdict. A rubric calls this, and turns a failure into `error` criteria.
