@@ -38,7 +38,7 @@ _PAST_TENSE = {"approve": "approved", "edit": "edited", "reject": "rejected"}
 
 
 def quoted(value: Any) -> str:
-    """Every line behind a bar, so that none can pass for the program's own."""
+    """Prefix each line with a bar, so that stored text cannot imitate the program's output."""
     lines = as_text(value).expandtabs(4).split("\n")
     return "\n".join(f"  | {''.join(map(_visible, line))}" for line in lines)
 
@@ -54,7 +54,7 @@ def ruling(review: Review) -> str:
 
 
 def confirmation(store: Store, ticket: Ticket) -> str:
-    """Says that a review is saved, and if nobody is there to get it."""
+    """Says that a review is saved, and whether it came too late for the caller."""
     assert ticket.review is not None
     saved = f"Ticket {ticket.id} {ruling(ticket.review)}."
     is_late = store.decision(ticket.id).outcome == "too_late"
@@ -76,7 +76,7 @@ def summary(ticket: Ticket) -> str:
 
 
 def details(store: Store, id: str) -> str:
-    """A whole ticket, but for the scores of an open audit."""
+    """A whole ticket, except the scores of an open audit."""
     ticket = store.ticket(id)
     blind = is_blind(ticket)
     lines = [
@@ -206,14 +206,14 @@ def draft_of(ticket: Ticket) -> str:
 
 
 def revise(draft: str) -> str | None:
-    """The text after the person's editor has had it; `None` if they saved nothing."""
+    """The text as edited in the user's editor; `None` if they saved nothing."""
     if not sys.stdin.isatty():
         return click.prompt("New output", default="", show_default=False) or None
     edited = click.edit(draft)
     return None if edited is None or not edited.strip() else edited.removesuffix("\n")
 
 
-def explain_loss(lost: AlreadyResolved) -> str:
+def explain_conflict(lost: AlreadyResolved) -> str:
     """Says whose review came first, or that the ticket is closed."""
     if lost.ticket.review is None or lost.ticket.is_void:
         return str(lost)
@@ -268,7 +268,7 @@ class _TicketPrompt:
         try:
             resolved = self.store.resolve(self.ticket.id, review)
         except AlreadyResolved as lost:
-            click.echo(f"Too late: {explain_loss(lost)}.")
+            click.echo(f"Too late: {explain_conflict(lost)}.")
             if output is not None:
                 click.echo(f"Your edit was:\n{quoted(output)}")
             return "skip"
@@ -345,7 +345,7 @@ _filters = (
 _ruling_options = _options(
     click.argument("ticket_id"),
     _reviewer,
-    click.option("--note", help="Why you ruled so. No model sees it."),
+    click.option("--note", help="Your reason. No model sees it."),
     click.option(
         "--score",
         "scores",
@@ -433,7 +433,7 @@ def approve(ticket_id: str, as_json: bool, **options: Any) -> None:
 @_ruling_options
 @click.option("--message", help="What to tell the model, such as what to offer instead.")
 def reject(ticket_id: str, as_json: bool, **options: Any) -> None:
-    """Give a ticket no answer."""
+    """Reject a ticket's output, so that nothing is delivered or run."""
     store, notes = _open(options)
     _resolve(store, ticket_id, Review.reject(**notes), as_json)
 
@@ -481,5 +481,5 @@ def _resolve(store: Store, ticket_id: str, verdict: Review, as_json: bool) -> No
     try:
         ticket = store.resolve(ticket_id, verdict)
     except AlreadyResolved as lost:
-        raise CannotRun(explain_loss(lost)) from None
+        raise CannotRun(explain_conflict(lost)) from None
     click.echo(json.dumps(as_data(ticket)) if as_json else confirmation(store, ticket))

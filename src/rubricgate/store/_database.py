@@ -6,8 +6,7 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from itertools import chain
 from pathlib import Path
@@ -31,12 +30,11 @@ from sqlalchemy import (
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed, wait_random
 
-from .._base import suggest
+from .._base import reset_in_children, suggest
 from .._extras import needs_extra
 from .._gating import warn
 from . import _migrations
 from ._schema import key_of
-from ._threads import reset_in_children
 
 
 class StoreError(OSError):
@@ -80,21 +78,16 @@ _LONGEST_WAIT = 15.0
 
 
 _sqlite_engines: WeakSet[Engine] = WeakSet()
-_entrance = threading.Lock()
+_connect_lock = threading.Lock()
 _returned = threading.Condition()
 _in_use = 0
-
-
-def close_before_forks(engine: Engine) -> None:
-    with _entrance:
-        _sqlite_engines.add(engine)
 
 
 @contextmanager
 def using_sqlite() -> Iterator[None]:
     """Hold while using a SQLite connection."""
     global _in_use
-    with _entrance, _returned:
+    with _connect_lock, _returned:
         _in_use += 1
     try:
         yield
@@ -104,14 +97,6 @@ def using_sqlite() -> Iterator[None]:
             _returned.notify_all()
 
 
-@contextmanager
-def sqlite_closed() -> Iterator[None]:
-    """Close the SQLite connections of every store in this process, and let none open meanwhile."""
-    with _entrance:
-        _close_sqlite()
-        yield
-
-
 def _close_sqlite() -> None:
     with _returned:
         _returned.wait_for(lambda: _in_use <= 0, _LONGEST_WAIT)
@@ -119,19 +104,21 @@ def _close_sqlite() -> None:
         engine.dispose()
 
 
-def _before() -> None:
-    _entrance.acquire()
+def _before_fork() -> None:
+    _connect_lock.acquire()
     _close_sqlite()
 
 
-def _in_child() -> None:
+def _after_fork() -> None:
     global _returned, _in_use
     _returned, _in_use = threading.Condition(), 0
-    _entrance.release()
+    _connect_lock.release()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before, after_in_parent=_entrance.release, after_in_child=_in_child)
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_connect_lock.release, after_in_child=_after_fork
+    )
 
 
 LOCK_POLL = 0.02
@@ -207,7 +194,8 @@ class SqliteFile:
         self.require()
         event.listen(engine, "connect", self._on_connect)
         event.listen(engine, "close", self._on_close)
-        close_before_forks(engine)
+        with _connect_lock:
+            _sqlite_engines.add(engine)
 
     def require(self) -> None:
         """Make the file if it is missing and that is allowed, or say what is wrong."""
@@ -248,9 +236,10 @@ class SqliteFile:
             opened[:] = [was or now for was, now in zip(opened, self._inodes(), strict=True)]
 
     def reopen(self) -> None:
-        """Let go of the old files, so that the next connection opens those at the path."""
+        """Close the old files, so that the next connection opens those at the path."""
         opened = self._opened
-        with sqlite_closed():
+        with _connect_lock:  # No store of this process opens a connection meanwhile.
+            _close_sqlite()
             warn("rubricgate.store_replaced", path=str(self._paths[0]))
             if opened[0] not in (None, _inode(self._paths[0])):
                 self._remove_side_files(opened)
@@ -277,7 +266,7 @@ def _inode(path: Path) -> int | None:
 
 
 _FORMS = "give a file's path, or a URL such as postgresql://user:password@host:5432/database"
-# Also what was meant for a server but is misspelled, lest a password become a file's name.
+# Also matches a misspelled server URL, so that a password never becomes a file name.
 _NOT_A_PATH = re.compile(r"^\s*[\w+]{2,}:/|\b(password|dbname)\s*=|^[^/\\]+:[^/\\]+@")
 
 
@@ -334,6 +323,8 @@ _POSTGRES_DEFAULTS = {
 
 
 class Database:
+    """Gives out connections, and checks the schema before the first and after a failure."""
+
     def __init__(self, url: URL, *, create: bool) -> None:
         self.name = name_of(url)
         self.is_sqlite = url.drivername == "sqlite"
@@ -476,7 +467,7 @@ class Database:
     def _connect(self) -> Iterator[Connection]:
         guard = using_sqlite() if self.is_sqlite else nullcontext()
         try:
-            with guard, self._closing_after_close(), self._engine.connect() as connection:
+            with guard, self._disposing_stale_pool(), self._engine.connect() as connection:
                 yield connection
                 if self._file is not None:
                     self._file.note_open_files()
@@ -487,7 +478,7 @@ class Database:
             raise kind(f"cannot use the store at {self.name}: {self._cause_of(error)}") from None
 
     @contextmanager
-    def _closing_after_close(self) -> Iterator[None]:
+    def _disposing_stale_pool(self) -> Iterator[None]:
         """A connection that is in use during `close` goes back to a pool that nobody will close."""
         pool = self._engine.pool
         try:
@@ -514,7 +505,7 @@ def _kind_of(error: exc.SQLAlchemyError) -> type[StoreError]:
 
 
 def in_chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
-    """`items` in runs that one statement can list."""
+    """`items` in chunks small enough for one statement."""
     return (items[start : start + MOST_IDS] for start in range(0, len(items), MOST_IDS))
 
 
@@ -531,18 +522,10 @@ def _postgres_engine(url: URL) -> Engine:
 
 
 Row: TypeAlias = tuple[Any, ...]
-"""Values in their table's column order, spelled as they are stored."""
+"""Values in their table's column order, encoded as they are stored."""
 
 _MOST_ROWS = 512
 _WORTH_COPYING = 8
-
-
-def insert_each(connection: Connection, rows: Iterable[tuple[Table, Row]]) -> None:
-    by_table = defaultdict(list)
-    for table, row in rows:
-        by_table[table].append(row)
-    for table, listed in by_table.items():
-        insert(connection, table, listed)
 
 
 def insert(connection: Connection, table: Table, rows: Sequence[Row]) -> int:
@@ -577,7 +560,7 @@ def insert(connection: Connection, table: Table, rows: Sequence[Row]) -> int:
 
 
 def _copy(connection: Connection, target: str, rows: Sequence[Row]) -> bool:
-    """PostgreSQL's fast way in. It cannot skip a duplicate, so then it writes nothing."""
+    """Insert with COPY. It cannot skip a duplicate, so then it writes nothing and is `False`."""
     import psycopg
 
     driver: Any = connection.connection.driver_connection

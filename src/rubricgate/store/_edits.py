@@ -92,7 +92,7 @@ class UnfitEdit(ValueError):
 def output_schema(
     decision: Decision, rubric: Rubric, *, keeps_text: bool, scrubs: bool
 ) -> dict[str, Any] | None:
-    """The JSON Schema that an edit must fit, if one can be told."""
+    """The JSON Schema that an edit must fit, if one can be inferred."""
     attempt, declared = decision.attempt, decision.output_type or rubric.output_type
     if attempt.error is not None and declared is not None:
         return _schema_of(declared)
@@ -215,7 +215,7 @@ Errors = Iterator[ValidationError]
 def fitted_edit(edit: Any, schema: Mapping[str, Any] | None, original: Any) -> Any:
     """The edit as plain data; for a structured output, JSON text is parsed. Or `UnfitEdit`."""
     plain = to_plain(edit)
-    # An object of the application's own making has been through its own validation.
+    # An object that the application built has already passed its own validation.
     if schema is None or not isinstance(edit, str | int | float | list | dict):
         return plain
     if (problems := _problems(plain, schema, original)) and isinstance(plain, str):
@@ -277,7 +277,7 @@ def _explained(error: ValidationError) -> Iterator[Problem]:
         for each in options
         if each.validator == "type" and each.absolute_path == error.absolute_path
     ]
-    # Of a value that may have several types, the faults that it has as the type that it is.
+    # For a union, report only the errors of the branch that has the value's type.
     ruled_out = {each.relative_schema_path[0] for each in wrong_types}
     causes = [each for each in error.context or () if each.relative_schema_path[0] not in ruled_out]
     if causes:
@@ -343,7 +343,7 @@ def _check_required(validator: Any, names: Any, value: Any, schema: Any) -> Erro
 def _check_keys(
     originals: dict[int, dict[str, Any]], validator: Any, listed: Any, value: Any, schema: Any
 ) -> Errors:
-    """Finds the slips that a schema allows: a key that is misspelt, misplaced or left out."""
+    """Finds the mistakes that a schema allows: a key that is misspelt, misplaced or left out."""
     yield from _STANDARD["properties"](validator, listed, value, schema)
     if not isinstance(value, dict) or schema.get("type") != "object":
         return

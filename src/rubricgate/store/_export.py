@@ -62,16 +62,8 @@ def _attempt_data(attempt: Attempt) -> dict[str, Any]:
 _RESERVED = ("id", "output", "human", "good", "review_kind", "tags")
 
 
-def reviewed_tickets(store: Store, **filters: Any) -> Iterator[Ticket]:
-    """Every resolved ticket, a page at a time."""
-    cursor = None
-    while page := store.tickets("resolved", after=cursor, limit=PAGE, **filters):
-        yield from page
-        cursor = page[-1].cursor
-
-
 def calibration_row(ticket: Ticket) -> dict[str, Any]:
-    """A resolved ticket as a row of data: the model's output, and what a person made of it."""
+    """A resolved ticket as a row of data: the model's output, and its review."""
     assert ticket.review is not None
     context = {
         f"context.{name}" if name.strip().lower() in _RESERVED else name: value
@@ -101,9 +93,7 @@ def calibration_set(store: Store, *, gate: str | None = None) -> Iterator[dict[s
         Rows with `id`, `output`, the context's keys, `human`, `good` and `review_kind`, and
         any `stage`, `tool` and `tags`.
     """
-    for ticket in reviewed_tickets(store, gate=gate):
-        if ticket.output is not None and ticket.about == "draft":
-            yield calibration_row(ticket)
+    return _rows(store, gate, Counter())
 
 
 class Exported(NamedTuple):
@@ -153,15 +143,19 @@ def export_reviews(
 
 
 def _rows(store: Store, gate: str | None, counts: Counter[str]) -> Iterator[dict[str, Any]]:
-    for ticket in reviewed_tickets(store, gate=gate):
-        if ticket.output is None:
-            counts["no text"] += 1
-        elif ticket.about == "fallback":  # The gate did not rule on what its reviewer saw.
-            counts["fallback"] += 1
-        else:
-            row = calibration_row(ticket)
-            counts[row["review_kind"]] += 1
-            yield row
+    """The rows to export. `counts` tallies them by kind, and the skipped tickets by cause."""
+    cursor = None
+    while page := store.tickets("resolved", after=cursor, limit=PAGE, gate=gate):
+        cursor = page[-1].cursor
+        for ticket in page:
+            if ticket.output is None:
+                counts["no text"] += 1
+            elif ticket.about == "fallback":  # The gate did not score what its reviewer saw.
+                counts["fallback"] += 1
+            else:
+                row = calibration_row(ticket)
+                counts[row["review_kind"]] += 1
+                yield row
 
 
 _FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\n]")

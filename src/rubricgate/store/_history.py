@@ -24,7 +24,6 @@ from sqlalchemy import (
 
 from .._gating import Attempt, Decision, Review, Ticket, Usage, warn
 from .._scoring import CriterionResult, FinishReason, JudgeUsage, RubricResult, Sources, Stamp
-from . import _schema as schema
 from ._database import Database, NotFound, StoreError
 from ._schema import (
     backfills,
@@ -48,7 +47,7 @@ ReviewOutcome: TypeAlias = Literal[
 ]
 
 HEARTBEAT = 5.0
-"""Seconds between a waiting caller's signs of life. After three are missed it counts as gone."""
+"""Seconds between a waiting caller's heartbeats. After three are missed it counts as gone."""
 
 _PLAIN_PASS: dict[str, Any] = {"status": "passed", "value": True}
 
@@ -95,27 +94,9 @@ class StoredRubric(NamedTuple):
     """Sorted, as results are stored."""
 
 
-class Rubrics:
-    """The stored revisions, which never change and so are read once."""
-
-    def __init__(self) -> None:
-        self._read: dict[int, StoredRubric] = {}
-
-    def get(self, connection: Connection, id: int) -> StoredRubric:
-        if id not in self._read:
-            table = schema.revisions
-            row = connection.execute(select(table).where(table.c.id == id)).first()
-            if row is None:
-                raise NotFound("rubric revision", id)
-            names = sorted(criterion["name"] for criterion in row.definition["criteria"])
-            stamp = Stamp(row.name, row.version, row.fingerprint)
-            self._read[id] = StoredRubric(stamp, row.definition, names)
-        return self._read[id]
-
-
 def _decision(row: Row[Any], content: dict[str, Any], rubric: StoredRubric) -> StoredDecision:
     stored = load(row.attempts)
-    for number in content.get("scrubbed", ()):  # The marks would now be on the wrong words.
+    for number in content.get("scrubbed", ()):  # The spans would point at the wrong words.
         for part in stored[number - 1]["criteria"]:
             if part is not True:
                 part.pop("spans", None)
@@ -156,13 +137,13 @@ def _decision(row: Row[Any], content: dict[str, Any], rubric: StoredRubric) -> S
         created_at=from_micros(row.at),
         has_text=bool(content),
         backfilled_at=row.scored_at and from_micros(row.scored_at),
-        **(_progress(row, ticket) if ticket and ticket.kind == "escalation" else {}),
+        **(_review_outcome(row, ticket) if ticket and ticket.kind == "escalation" else {}),
     )
 
 
-def _progress(row: Row[Any], ticket: Ticket) -> dict[str, Any]:
+def _review_outcome(row: Row[Any], ticket: Ticket) -> dict[str, Any]:
     """Whether an escalation's caller is still there, and what came of the review."""
-    is_alive = row.seen_at is None or row.seen_at > _alive_since()
+    is_alive = row.seen_at is None or now() - row.seen_at < 3 * HEARTBEAT * 1e6
     is_waiting = (row.waits_until or 0) > now() and is_alive and not ticket.is_void
     has_waited = row.waits_until is not None or row.gave_up_at is not None
     caller_left = has_waited and not is_waiting and not row.collected_at and ticket.key is None
@@ -185,16 +166,6 @@ def _progress(row: Row[Any], ticket: Ticket) -> dict[str, Any]:
         "waits_until": from_micros(row.waits_until) if is_waiting else None,
         "caller_left": caller_left,
     }
-
-
-def _alive_since() -> int:
-    return now() - int(3 * HEARTBEAT * 1e6)
-
-
-def caller_is_waiting() -> ColumnElement[bool]:
-    """The condition on `tickets` that goes with `StoredDecision.waits_until`."""
-    is_alive = or_(tickets.c.seen_at.is_(None), tickets.c.seen_at > _alive_since())
-    return and_(tickets.c.waits_until > now(), is_alive, tickets.c.closed_as.is_(None))
 
 
 def _parsed(stored: str | None) -> Any:
@@ -312,7 +283,7 @@ def _review(row: Row[Any]) -> Review:
     review = Review.reject(
         reviewer=row.reviewer, note=row.note, scores=_parsed(row.scores), message=row.message
     )
-    # Past the constructor, which would refuse an edit whose text has been pruned.
+    # Bypasses the constructor, which would refuse an edit whose text has been pruned.
     vars(review).update(action=row.review_action, output=_parsed(row.edit))
     return review
 
@@ -386,7 +357,7 @@ def has_tags(tags: Mapping[str, Any] | None) -> list[ColumnElement[bool]]:
     if not isinstance(tags, Mapping | None):
         raise TypeError('tags must be a mapping, as in tags={"tenant": "acme"}')
     stored = type_coerce(decisions.c.tags, Text)
-    # The one substring test that both databases have and that minds letter case.
+    # The only case-sensitive substring test that both databases have.
     return [
         or_(*(func.replace(stored, line, "") != stored for line in tag_spellings(*tag)))
         for tag in (tags or {}).items()
@@ -394,7 +365,7 @@ def has_tags(tags: Mapping[str, Any] | None) -> list[ColumnElement[bool]]:
 
 
 def in_conversation(tag: Any) -> ColumnElement[bool]:
-    """The calls whose tag `conversation` has this value, by their index."""
+    """Matches the calls whose tag `conversation` has this value. It uses an index."""
     return decisions.c.conversation == conversation_name(tag)
 
 
@@ -415,9 +386,22 @@ def _read(row: Row[Any], read: Callable[[], T]) -> T | None:
 
 
 class Reader:
+    """Runs queries for decisions, and decodes their rows."""
+
     def __init__(self, database: Database) -> None:
         self.database = database
-        self.rubrics = Rubrics()
+        self._rubrics: dict[int, StoredRubric] = {}
+
+    def rubric(self, connection: Connection, id: int) -> StoredRubric:
+        """A stored revision. It never changes, so it is read once."""
+        if id not in self._rubrics:
+            row = connection.execute(select(revisions).where(revisions.c.id == id)).first()
+            if row is None:
+                raise NotFound("rubric revision", id)
+            names = sorted(criterion["name"] for criterion in row.definition["criteria"])
+            stamp = Stamp(row.name, row.version, row.fingerprint)
+            self._rubrics[id] = StoredRubric(stamp, row.definition, names)
+        return self._rubrics[id]
 
     def fetch(self, query: Select[Any]) -> list[StoredDecision]:
         """The decisions that a query finds, without any that cannot be read."""
@@ -464,7 +448,7 @@ class Reader:
     ) -> StoredDecision:
         for part, key, end in content.get("lists", ()):
             content[part][key] = lists.ending_at(end)
-        return _decision(row, content, self.rubrics.get(connection, row.revision))
+        return _decision(row, content, self.rubric(connection, row.revision))
 
     def scalar(self, query: Select[Any]) -> Any:
         with self.database.read() as connection:

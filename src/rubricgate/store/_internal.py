@@ -17,7 +17,6 @@ from ._export import (
     export_format,
     export_reviews,
     is_blind,
-    reviewed_tickets,
 )
 from ._history import scored_by, within
 from ._monitoring import gate_names
@@ -59,7 +58,6 @@ __all__ = [
     "record_at",
     "record_replayed",
     "require_choice",
-    "reviewed_tickets",
     "scales_of",
     "scored_by",
     "tag_text",

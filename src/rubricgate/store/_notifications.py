@@ -28,7 +28,7 @@ _SLACK_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _RULINGS = {"approve": "approved", "edit": "edited", "reject": "rejected"}
 
 
-class Wording(NamedTuple):
+class MessageOptions(NamedTuple):
     """`link` is the address of the review app, if messages are to link to it."""
 
     link: str | None = None
@@ -43,8 +43,8 @@ class Wording(NamedTuple):
 class Webhook:
     """JSON, signed as the Standard Webhooks specification says."""
 
-    def __init__(self, secret: str, wording: Wording) -> None:
-        self._signer, self._wording = standardwebhooks.Webhook(_signing_key(secret)), wording
+    def __init__(self, secret: str, options: MessageOptions) -> None:
+        self._signer, self._options = standardwebhooks.Webhook(_signing_key(secret)), options
 
     def body(self, event: TicketEvent) -> dict[str, Any]:
         ticket, is_resolved = event.ticket, event.kind == "resolved"
@@ -54,22 +54,22 @@ class Webhook:
             "reopened": ticket.reopened is not None,
             "score": ticket.attempt.result.score,
             "failed": _failed_criteria(ticket),
-            "url": self._wording.link_to(ticket),
+            "url": self._options.link_to(ticket),
         }
         if is_blind(ticket):
             data |= dict.fromkeys(["reason", "score", "failed"])
-        if self._wording.with_output:
+        if self._options.with_output:
             data["output"] = ticket.output
         if is_resolved and (review := ticket.review) is not None:
             data["review"] = {"action": review.action, "reviewer": review.reviewer}
-            if self._wording.with_output:
+            if self._options.with_output:
                 data["review"] |= {"note": review.note, "message": review.message}
                 data["final_output"] = ticket.final_output
         at = ticket.created_at if event.kind == "opened" else ticket.resolved_at
         return {"type": f"ticket.{event.kind}", "timestamp": to_plain(at), "data": to_plain(data)}
 
     def headers(self, event: TicketEvent, body: bytes) -> dict[str, str]:
-        """Made anew for each try, since a receiver refuses an old timestamp."""
+        """Signed again for each try, since a receiver refuses an old timestamp."""
         id, at = f"{event.ticket.id}_{event.kind}", datetime.now(UTC)
         if event.ticket.reopened is not None:  # It has had an event of this kind before.
             id += f"_{event.position}"
@@ -102,17 +102,17 @@ def _signing_key(secret: str) -> bytes:
 class Slack:
     """A message for an incoming webhook, in which no stored text can mention, link or format."""
 
-    def __init__(self, wording: Wording) -> None:
-        self._wording = wording
+    def __init__(self, options: MessageOptions) -> None:
+        self._options = options
 
     def body(self, event: TicketEvent) -> dict[str, Any]:
         ticket, headline = event.ticket, _headline(event)
         texts = [headline]
         output = ticket.output if event.kind == "opened" else ticket.final_output
-        if self._wording.with_output and output is not None and as_text(output).strip():
+        if self._options.with_output and output is not None and as_text(output).strip():
             texts.append(as_text(output))
         parts = [{"type": "plain_text", "text": _for_slack(t), "emoji": False} for t in texts]
-        if link := self._wording.link_to(ticket):
+        if link := self._options.link_to(ticket):
             parts.append({"type": "mrkdwn", "text": f"<{link}|Open the ticket>"})
         return {
             "text": _for_slack(headline),
@@ -160,16 +160,12 @@ def _for_slack(text: str) -> str:
     return (cut[: cut.rindex("&")] if "&" in cut[-4:] else cut) + "…"
 
 
-def encode(body: dict[str, Any]) -> bytes:
-    return json.dumps(body, separators=(",", ":")).encode()
-
-
 _TIMEOUT = 15.0
 _FIRST_WAIT = 0.5
 _LONGEST_WAIT = 60.0
 _LONGEST_RETRY_AFTER = 3600.0
-_WORTH_RETRYING = (408, 425, 429)
-_ABOUT_THE_MESSAGE = (400, 409, 413, 422)
+_RETRYABLE = (408, 425, 429)
+_BAD_MESSAGE = (400, 409, 413, 422)
 
 
 class NotDelivered(OSError):
@@ -209,15 +205,19 @@ class Receiver:
 
     Args:
         url: The address to post to.
-        form: Makes each message.
-        tries: How often to try one message; `None` is without end.
-        on_retry: Is told why a try failed, and when the next is.
+        formatter: Builds each message.
+        tries: How often to try one message; `None` for no limit.
+        on_retry: Called with the cause of each failure, and the wait before the next try.
     """
 
     def __init__(
-        self, url: str, form: Webhook | Slack, tries: int | None, on_retry: Callable[[str], None]
+        self,
+        url: str,
+        formatter: Webhook | Slack,
+        tries: int | None,
+        on_retry: Callable[[str], None],
     ) -> None:
-        self._url, self._host, self._form = url, host_of(url, "the URL"), form
+        self._url, self._host, self._formatter = url, host_of(url, "the URL"), formatter
         self._connections = _connections_to(url)
         self._retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(_ReceiverDown),
@@ -231,11 +231,12 @@ class Receiver:
 
     def deliver(self, event: TicketEvent) -> None:
         """Returns once the receiver has taken the event, or raises `NotDelivered`."""
-        self._retrying(self._post, event, encode(self._form.body(event)))
+        body = json.dumps(self._formatter.body(event), separators=(",", ":")).encode()
+        self._retrying(self._post, event, body)
 
     def _post(self, event: TicketEvent, body: bytes) -> None:
         headers = {"Content-Type": "application/json", "User-Agent": "rubricgate"}
-        headers |= self._form.headers(event, body)
+        headers |= self._formatter.headers(event, body)
         try:
             # With no retries of its own it follows no redirect, which could pass for a delivery.
             reply = self._connections.request(
@@ -257,13 +258,13 @@ class Receiver:
         reply.close()
         reply.release_conn()
         if not 200 <= reply.status < 300:
-            raise self._explained(reply, event)
+            raise self._error_for(reply, event)
 
-    def _explained(self, reply: urllib3.BaseHTTPResponse, event: TicketEvent) -> NotDelivered:
+    def _error_for(self, reply: urllib3.BaseHTTPResponse, event: TicketEvent) -> NotDelivered:
         said = f"{self._host} answered {reply.status} to ticket {event.ticket.id}"
-        if reply.status in _ABOUT_THE_MESSAGE:
+        if reply.status in _BAD_MESSAGE:
             return Refused(said)
-        if reply.status < 500 and reply.status not in _WORTH_RETRYING:
+        if reply.status < 500 and reply.status not in _RETRYABLE:
             remedy = "give the URL that it redirects to" if reply.status < 400 else None
             return NotDelivered(f"{said}; {remedy or 'check the URL and the secret'}")
         down = _ReceiverDown(said)
@@ -315,7 +316,7 @@ class Notifier:
     def run(self, store: Store, report: Callable[[str], None]) -> Notified:
         """Deliver events in order. One that is not delivered comes first in the next run."""
         tries = _TRIES_IN_ONE_PASS if self.once else None
-        receiver = Receiver(self.url, self._form(), tries, report)
+        receiver = Receiver(self.url, self._formatter(), tries, report)
         name = self.name or f"notify-{key_of(self.url, self.gate, self.kind, self.event):016x}"
         follower = parts_of(store).follower(name, 0 if self.once else None)
         if self.from_now:
@@ -332,20 +333,20 @@ class Notifier:
                 refused += 1
         return Notified(sent, refused)
 
-    def _form(self) -> Webhook | Slack:
+    def _formatter(self) -> Webhook | Slack:
         if self.link is not None:
             host_of(self.link, "--link")
             if "?" in self.link or "#" in self.link:
                 raise ValueError("--link must end before any ? or #, so that it passes on no token")
-        wording = Wording(self.link, self.with_output)
+        options = MessageOptions(self.link, self.with_output)
         if host_of(self.url, "the URL") in _SLACK_HOSTS or self.slack:
-            return Slack(wording)
+            return Slack(options)
         if self.secret is None:
             raise ValueError(
                 "webhooks are signed; set RUBRICGATE_WEBHOOK_SECRET to a secret that the receiver "
                 "knows too, or pass --slack for a Slack message"
             )
-        return Webhook(self.secret, wording)
+        return Webhook(self.secret, options)
 
     def _is_wanted(self, event: TicketEvent) -> bool:
         return (

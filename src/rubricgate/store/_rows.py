@@ -209,7 +209,7 @@ class RowBuilder:
         tags = dump_tags(decision.tags) if decision.tags else "{}"
         conversation = decision.tags.get("conversation")
         id = self._replayed_id(decision) if decision.replayed and decision.key else decision.id
-        costs, cache_tokens = _cost_cells(decision.attempts)
+        costs, cache_tokens = _cost_columns(decision.attempts)
         cache_tokens += _cached(_judge_usages(decision.attempts, decision.fallback_result))
         row = (
             id,
@@ -222,7 +222,7 @@ class RowBuilder:
             int(decision.audited),
             escape(decision.reason),
             tags,
-            *score_cells(decision.attempts, attempt.number, revision, decision.fallback_result),
+            *score_columns(decision.attempts, attempt.number, revision, decision.fallback_result),
             decision.stage,
             int(decision.interrupted),
             decision.tool and escape(decision.tool),
@@ -329,7 +329,7 @@ def output_digest(decision: Decision) -> int | None:
 _NO_USAGE = (None, None, None)
 
 
-def score_cells(
+def score_columns(
     attempts: Sequence[Attempt],
     chosen: int,
     revision: Revision,
@@ -373,7 +373,7 @@ def statuses_of(attempt: Attempt, revision: Revision) -> str:
     return "".join([results[index].status[0] for index in revision.order])
 
 
-def _cost_cells(attempts: Sequence[Attempt]) -> tuple[Row, Row]:
+def _cost_columns(attempts: Sequence[Attempt]) -> tuple[Row, Row]:
     """The columns of a decision from `seconds` to its tokens, and those of its cached tokens."""
     seconds = fallback_seconds = 0.0
     fallbacks = 0
@@ -448,7 +448,7 @@ def _describe_attempt(attempt: Attempt, parts: list[CriterionResult]) -> dict[st
 
 
 def _describe_fallback(result: RubricResult) -> dict[str, Any]:
-    """A fallback is scored on some of the criteria only, so they go by name."""
+    """A fallback is scored on some of the criteria only, so they are stored by name."""
     parts = criterion_results(result)
     described: dict[str, Any] = {
         "criteria": [[part.name, part.weight, _describe_criterion(part)] for part in parts]

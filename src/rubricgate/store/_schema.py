@@ -1,4 +1,4 @@
-"""The tables as queries see them, and how Python's values are spelled in them.
+"""The tables as queries see them, and how Python's values are encoded in them.
 
 Only a migration creates or changes a table. Times are microseconds since 1970 and flags are 0 or 1,
 so that both databases bucket and sum them alike. A plain call is one row of `decisions`; all else
@@ -45,7 +45,7 @@ _ascii_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def escape(text: str) -> str:
-    """Ordinary text as it is. Databases refuse NUL and surrogates, so such text is spelled out."""
+    """Ordinary text as it is. Databases refuse NUL and surrogates, so such text is escaped."""
     if text.isascii() and "\0" not in text and _ESCAPED not in text:
         return text
     return _ESCAPED + text.encode("unicode_escape").decode() if _UNSTORABLE.search(text) else text
@@ -64,7 +64,7 @@ def load(stored: str) -> Any:
 
 
 def key_of(*parts: Any) -> int:
-    """A 63-bit key that every process derives alike, without asking the database."""
+    """A 63-bit key that is the same in every process, without asking the database."""
     return int.from_bytes(hashlib.sha256(_ascii_json(parts).encode()).digest()[:8]) >> 1
 
 
@@ -336,7 +336,7 @@ tickets = Table(
     # From here on, format 3.
     Column("expires_at", BigInteger),
     Column("closes_at", BigInteger),  # The same, but null once the ticket can no longer expire.
-    Column("seen_at", BigInteger),  # When the waiting caller last showed that it is alive.
+    Column("seen_at", BigInteger),  # The waiting caller's last heartbeat.
     Column("about", Text),  # "fallback" if an audit shows a fallback's answer, and not the draft.
     # The output as it was, if `scrub` changed it. Erased once no approval can deliver it.
     Column("unscrubbed", AnyJson),

@@ -101,7 +101,7 @@ _MOST_BYTES = 200_000  # Of distinct words in one call. PostgreSQL refuses a vec
 
 
 class IndexedCall(NamedTuple):
-    """A call's cells, spelled as they are stored, and the words of its text."""
+    """A call's columns, encoded as they are stored, and the words of its text."""
 
     id: str
     at: int
@@ -127,7 +127,7 @@ def remove_text_from_index(connection: Connection, ids: Collection[str]) -> None
     """Leave only the tags of these calls searchable."""
     query = select(decisions.c.id, type_coerce(decisions.c.tags, Text))
     stored = connection.execute(query.where(decisions.c.id.in_(ids)))
-    tagged = {id: words for id, tags in stored if (words := _words_of_stored_tags(tags))}
+    tagged = {id: words for id, tags in stored if (words := _words_of_tags(tags))}
     remove_from_index(connection, set(ids) - tagged.keys())
     if tagged:
         change = update(search).where(search.c.id == bindparam("call"))
@@ -154,7 +154,7 @@ def compact_index(connection: Connection, first: bool = True) -> bool:
 
 
 def _words_of(call: IndexedCall) -> str:
-    words = _words_of_stored_tags(call.tags)
+    words = _words_of_tags(call.tags)
     return _joined(chain(words.split(), call.words)) if call.words else words
 
 
@@ -168,21 +168,12 @@ def words_of_content(content: dict[str, Any], *, with_history: bool) -> list[str
 
 
 @lru_cache(maxsize=1024)
-def _words_of_stored_tags(stored: str) -> str:
-    return _words_of_tags(_loaded(stored))
-
-
-def _loaded(stored: str) -> dict[str, Any]:
-    """A damaged row goes unindexed, and must not stop the others."""
+def _words_of_tags(stored: str) -> str:
     try:
-        value = load(stored)
-    except (ValueError, RecursionError):
-        return {}
-    return value if isinstance(value, dict) else {}
-
-
-def _words_of_tags(tags: dict[str, Any]) -> str:
-    exact = [tag_word(name, value) for name, value in tags.items()]
+        tags = load(stored)
+        exact = [tag_word(name, value) for name, value in tags.items()]
+    except (ValueError, AttributeError, RecursionError):  # A damaged row must not stop the others.
+        return ""
     return _joined(chain(exact, words_in([list(tags), tags])))
 
 

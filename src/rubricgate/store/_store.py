@@ -1,4 +1,4 @@
-"""The `Store`, the parts that it is made of, and a gate's and a query's way into it."""
+"""The public `Store`, and the internal interfaces for gates (`StoreRecorder`) and `Queries`."""
 
 import functools
 import inspect
@@ -57,19 +57,19 @@ class StoreRecorder:
 
     def record(self, decision: Decision) -> Future[None] | None:
         if decision.ticket is not None:
-            return self._keep(self._rows.ending(decision))
+            return self._write(self._rows.ending(decision))
         if self._failed and (failed := self._take_failed(decision.id)) is not None:
             return self._record_rejection(decision, failed)
-        return self._keep(self._rows.entry(decision, now()))
+        return self._write(self._rows.entry(decision, now()))
 
-    def _keep(self, record: Record) -> Future[None] | None:
+    def _write(self, record: Record) -> Future[None] | None:
         parts = self._parts
         if not parts.is_unbuffered:
             return parts.writer.add(record)
         commit, done = Commit(record, lambda is_new: None), Future[None]()
 
         def finish(committed: Future[None]) -> None:
-            if committed.exception() is not None:  # An outage costs the caller no answer.
+            if committed.exception() is not None:  # In an outage, buffer it and let the call go on.
                 parts.writer.add(record)
             succeed(done, None)
 
@@ -164,7 +164,7 @@ class StoreRecorder:
 
 T = TypeVar("T")
 
-USUAL_BUFFER = 20_000
+DEFAULT_BUFFER = 20_000
 
 
 class Parts:
@@ -183,7 +183,7 @@ class Parts:
         self.reader = Reader(self.database)
         self.queue = Queue(self.reader)
         # With `buffer=0` it holds only what an outage has kept from being committed.
-        self.writer = Writer(self.database, buffer or USUAL_BUFFER)
+        self.writer = Writer(self.database, buffer or DEFAULT_BUFFER)
         self.watcher = Watcher(self.database, self.queue)
         self.threads, self.gate_threads = ApplicationThreads(), GateThreads()
         self._gates: dict[str, GateSettings] = {}  # Those with binding criteria, by name.
@@ -207,15 +207,18 @@ class Parts:
     def follower(self, name: str, timeout: float | None) -> Follower:
         return Follower(self.database, self.queue, self.writer.flush, name, timeout)
 
+    def ticket(self, id: str) -> Ticket:
+        return self.retry_after_flush(lambda: self.queue.get(id))
+
     def resolve(self, id: str, review: Review) -> Ticket:
-        ticket = self.once_written(lambda: self.queue.resolve(id, review))
-        self.watcher.tell(ticket)
+        ticket = self.retry_after_flush(lambda: self.queue.resolve(id, review))
+        self.watcher.notify(ticket)
         return ticket
 
     def withdraw(self, id: str) -> Ticket:
-        ticket = self.once_written(lambda: self.queue.withdraw(id))
+        ticket = self.retry_after_flush(lambda: self.queue.withdraw(id))
         if ticket.is_void:
-            self.watcher.tell(ticket)
+            self.watcher.notify(ticket)
         return ticket
 
     def reopen(self, id: str, cursor: int | None, reason: str) -> Ticket:
@@ -231,7 +234,7 @@ class Parts:
         has_whole_context = self.keep_text != "none" and self.scrubber is None
         if not (self._gates and has_whole_context and isinstance(review, Review)):
             return
-        ticket = self.once_written(lambda: self.queue.get(id))
+        ticket = self.ticket(id)
         if review.action == "edit" and ticket.kind == "escalation" and ticket.gate in self._gates:
             edited = replace(review, output=self.queue.check(id, review))
             settings, ticket = self._gates[ticket.gate], replace(ticket, review=edited)
@@ -242,7 +245,7 @@ class Parts:
     def claim(self, id: str) -> bool:
         """The application runs what it claims by itself, so binding criteria are enforced here."""
         if self._gates:
-            ticket = self.once_written(lambda: self.queue.get(id))
+            ticket = self.ticket(id)
             settings = self._gates.get(ticket.gate)
             is_edit = (
                 ticket.status == "resolved" and ticket.review and ticket.review.action == "edit"
@@ -250,10 +253,10 @@ class Parts:
             if is_edit and settings and (fault := binding_fault(settings, ticket)):
                 self.reopen(id, ticket.cursor, fault)
                 return False
-        return self.once_written(lambda: self.queue.claim(id))
+        return self.retry_after_flush(lambda: self.queue.claim(id))
 
-    def once_written(self, use: Callable[[], T]) -> T:
-        """Use a ticket. Only a miss waits for the buffer, where an audit may still be."""
+    def retry_after_flush(self, use: Callable[[], T]) -> T:
+        """Call `use`. If its ticket is not found, it may be a buffered audit: flush and retry."""
         with suppress(NotFound):
             return use()
         self.writer.flush()
@@ -301,7 +304,7 @@ class Queries:
 
     def check_review(self, ticket_id: str, review: Review) -> None:
         """Raise what `Store.resolve` would, and save nothing."""
-        self._parts.once_written(lambda: self._parts.queue.check(ticket_id, review))
+        self._parts.retry_after_flush(lambda: self._parts.queue.check(ticket_id, review))
         self._parts.check_binding(ticket_id, review)
 
 
@@ -309,7 +312,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-def _async_form(
+def _make_async(
     method: Callable[Concatenate["Store", P], R],
 ) -> Callable[Concatenate["Store", P], Coroutine[Any, Any, R]]:
     async def call(self: "Store", /, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -428,7 +431,7 @@ class Store:
 
     def ticket(self, id: str) -> Ticket:
         """The ticket with this `id`. Raises `KeyError` if there is none."""
-        return self._parts.once_written(lambda: self._parts.queue.get(id))
+        return self._parts.ticket(id)
 
     def resolve(self, id: str, review: Review) -> Ticket:
         """Give the ticket with this `id` its `review`, and return it resolved.
@@ -534,16 +537,16 @@ class Store:
         self._parts.writer.close()
         self._parts.database.close()
 
-    adecision = _async_form(decision)
-    atickets = _async_form(tickets)
-    aticket = _async_form(ticket)
-    aresolve = _async_form(resolve)
-    awithdraw = _async_form(withdraw)
-    aclaim = _async_form(claim)
-    abackfill = _async_form(backfill)
-    aprune = _async_form(prune)
-    aflush = _async_form(flush)
-    aclose = _async_form(close)
+    adecision = _make_async(decision)
+    atickets = _make_async(tickets)
+    aticket = _make_async(ticket)
+    aresolve = _make_async(resolve)
+    awithdraw = _make_async(withdraw)
+    aclaim = _make_async(claim)
+    abackfill = _make_async(backfill)
+    aprune = _make_async(prune)
+    aflush = _make_async(flush)
+    aclose = _make_async(close)
 
     async def adecisions(self, **filters: Any) -> list[StoredDecision]:
         """Like `decisions`, but all read at once; on a large store, narrow it with `filters`."""

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from functools import partial
-from typing import Any, Protocol, TypeVar
-from weakref import WeakSet
+from typing import Any, TypeVar
 
-from .._base import after_fork, in_thread
+from .._base import in_thread
 
 T = TypeVar("T")
 
@@ -87,23 +86,3 @@ def fail(future: Future[Any], error: BaseException) -> None:
     """Does nothing to a future that is done or cancelled."""
     with suppress(InvalidStateError):
         future.set_exception(error)
-
-
-class PerProcess(Protocol):
-    def reset(self) -> None:
-        """Start afresh, with new locks and none of the parent's work."""
-
-
-_per_process: WeakSet[PerProcess] = WeakSet()
-
-
-def reset_in_children(state: PerProcess) -> None:
-    _per_process.add(state)
-
-
-def _reset_all() -> None:
-    for state in list(_per_process):
-        state.reset()
-
-
-after_fork(_reset_all)

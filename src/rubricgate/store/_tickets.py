@@ -25,7 +25,7 @@ from sqlalchemy import (
     update,
 )
 
-from .._base import is_number, suggest
+from .._base import is_number, reset_in_children, suggest
 from .._gating import AlreadyResolved, Review, Ticket, require_usable, warn
 from ._database import (
     MOST_IDS,
@@ -51,7 +51,7 @@ from ._schema import (
     tag_key,
     tickets,
 )
-from ._threads import Pool, Repeater, reset_in_children, succeed
+from ._threads import Pool, Repeater, succeed
 
 STATUSES = ("open", "resolved", "expired", "withdrawn")
 KINDS = ("escalation", "audit")
@@ -59,7 +59,6 @@ KINDS = ("escalation", "audit")
 _WITH_CALL = tickets.join(decisions, decisions.c.id == tickets.c.id)
 _TICKETS = select_calls(_WITH_CALL)
 IS_OPEN = tickets.c.resolution.is_(None)
-IS_REVIEWED = and_(tickets.c.review_action.is_not(None), tickets.c.closed_as.is_(None))
 
 _call = decisions.alias("call")
 IS_TOOL_CALL = exists().where(_call.c.id == tickets.c.id, _call.c.stage == "tool_call")
@@ -76,6 +75,8 @@ _REVIEW = ("resolution", "resolved_at", "review_action", "reviewer", "scores", "
 
 
 class Queue:
+    """Reads and changes tickets. Each change is a conditional UPDATE, so only one racer wins."""
+
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
 
@@ -166,7 +167,7 @@ class Queue:
         """The rubric that scored a ticket."""
         revision = self.row(id).revision
         with self._reader.database.read() as connection:
-            return self._reader.rubrics.get(connection, revision).definition
+            return self._reader.rubric(connection, revision).definition
 
     def check(self, id: str, review: Review) -> Any:
         """Raise if the ticket cannot take the review. Returns any edit as it would be stored."""
@@ -189,7 +190,7 @@ class Queue:
 
     def _save_review(self, id: str, review: Review, edit: Any) -> bool:
         is_in_time = or_(tickets.c.closes_at.is_(None), tickets.c.closes_at > now())
-        # An approved tool call goes stale like an open one, until it runs.
+        # An approved tool call can still expire, until it runs.
         closes_at = None if review.action == "reject" else case((IS_TOOL_CALL, tickets.c.closes_at))
         with self._reader.database.write() as connection:
             connection.execute(update(resolutions).values(latest=resolutions.c.latest + 1))
@@ -251,7 +252,7 @@ class Queue:
         return self.get(id)
 
     def expire(self) -> None:
-        """Close the tickets whose time has come. No process is in charge, so every reader does."""
+        """Close overdue tickets. There is no background job for this, so every reader does it."""
         is_due = tickets.c.closes_at <= now()
         while True:
             with self._reader.database.read() as connection:
@@ -261,7 +262,7 @@ class Queue:
             self._close(due, "expired", is_due)
 
     def _close(self, ids: Sequence[str], closed_as: str, condition: ColumnElement[bool]) -> None:
-        """Closing takes a cursor as a review does, so those who watch for reviews see it too."""
+        """A closed ticket gets a cursor, like a reviewed one, so that watchers see it."""
         latest = select(resolutions.c.latest).scalar_subquery()
         close = update(tickets).where(tickets.c.id == bindparam("ticket"), condition)
         close = close.values(
@@ -303,11 +304,11 @@ class Queue:
             self._close([id], "expired", and_(_IS_PENDING, is_stale))
         return is_won
 
-    def note_waiting(self, ids: Sequence[str]) -> None:
-        """Show that the callers of these tickets are still there."""
+    def heartbeat(self, ids: Sequence[str]) -> None:
+        """Record that the callers of these tickets are still waiting."""
         for chunk in in_chunks(sorted(ids)):
             with self._reader.database.write() as connection:
-                # Rows that others are changing are left for the next time, lest the two deadlock.
+                # Locked rows are skipped until the next heartbeat, to avoid a deadlock.
                 free = select(tickets.c.id).where(tickets.c.id.in_(chunk))
                 free = free.with_for_update(skip_locked=True)
                 connection.execute(
@@ -346,11 +347,11 @@ def require_scores(scores: Mapping[str, float], definition: Mapping[str, Any]) -
 
 _POLL = 0.1
 _CHECK_ALL_EVERY = 10.0
-"""Seconds. A restored backup gives out cursors that were seen before, so they alone won't do."""
+"""Seconds between checks of every waiting ticket, since a restored backup reuses cursors."""
 
 
 class Watcher:
-    """A poll asks for the reviews since the last one, so its cost is not that of the waiters."""
+    """Wakes waiting callers. A poll reads only new reviews, however many callers wait."""
 
     def __init__(self, database: Database, queue: Queue) -> None:
         self._database, self._queue = database, queue
@@ -377,7 +378,7 @@ class Watcher:
         self._poller.start()
         return future
 
-    def tell(self, ticket: Ticket) -> None:
+    def notify(self, ticket: Ticket) -> None:
         """Hand a ticket that is no longer open to those who wait for it."""
         with self._lock:
             futures = self._waiters.pop(ticket.id, ())
@@ -401,8 +402,8 @@ class Watcher:
             for ids in in_chunks(self._newly_resolved(unchecked)):
                 for ticket in self._queue.get_many(ids).values():
                     if ticket.status != "open":
-                        self.tell(ticket)
-            self._show_signs_of_life()
+                        self.notify(ticket)
+            self._send_heartbeat()
         except Exception as error:  # The database may be back before the callers give up.
             if not self._is_failing:
                 warn("rubricgate.poll_failed", id=an_id, error=type(error).__name__)
@@ -411,12 +412,12 @@ class Watcher:
         self._is_failing = False
         return _POLL
 
-    def _show_signs_of_life(self) -> None:
+    def _send_heartbeat(self) -> None:
         if time.monotonic() - self._heartbeat_at > HEARTBEAT:
             self._heartbeat_at = time.monotonic()
             with self._lock:
                 waiting = list(self._waiters)
-            self._queue.note_waiting(waiting)
+            self._queue.heartbeat(waiting)
 
     def _newly_resolved(self, unchecked: set[str]) -> list[str]:
         found: set[str] = set()
@@ -543,7 +544,7 @@ class Follower:
             if not self._page:
                 return None
             self._handed_out, ticket = self._page.popleft()
-            # A review that has been taken back is no news: the ticket's next event says so.
+            # Skip a review that was undone. The ticket's next event reports the reopening.
             if ticket is not None and (self._handed_out.kind != "resolved" or ticket.review):
                 return TicketEvent(self._handed_out.kind, ticket, self._handed_out.position)
 

@@ -35,21 +35,22 @@ from ._database import (
     Locked,
     Row,
     insert,
-    insert_each,
     let_others_write,
     locate,
     waiting_briefly,
 )
 from ._drift_history import keep_baselines
 from ._history import PAGE, Decisions, Reader, StoredDecision
-from ._rows import Revision, add_revision, score_cells, statuses_of
+from ._rows import Revision, add_revision, score_columns, statuses_of
 from ._schema import backfills, decisions, escape, now, pruned_days, texts, tickets, to_micros
 from ._search import compact_index, remove_text_from_index
+from ._summaries import DAY
 from ._texts import Scrubber, delete_lists, private_reasons, scrubbed_reasons
 from ._writer import delete_details
 
 Progress: TypeAlias = Callable[[int, int], object]
 Rescored: TypeAlias = tuple[StoredDecision, list[Attempt] | str]
+_Scored: TypeAlias = tuple[Row, Row | None]  # A row of `backfills`, and any row of `texts`.
 
 _SAVE_EVERY = 1.0
 
@@ -111,7 +112,7 @@ class Backfiller:
     def _save_all(
         self, results: Iterable[Rescored], tally: Backfill, total: int, progress: Progress | None
     ) -> Backfill:
-        rows: list[tuple[Table, Row]] = []
+        rows: list[_Scored] = []
         saved_at = time.monotonic()
         try:
             for decision, attempts in results:
@@ -119,33 +120,32 @@ class Backfiller:
                     why = tally.first_error or attempts
                     tally = replace(tally, errors=tally.errors + 1, first_error=why)
                 else:
-                    rows += self._rows(decision, attempts)
+                    rows.append(self._rows(decision, attempts))
                     tally = replace(tally, scored=tally.scored + 1)
                 if progress is not None:
                     progress(tally.scored + tally.errors, total)
                 if len(rows) >= 5 * PAGE or time.monotonic() - saved_at > _SAVE_EVERY:
                     self._save(rows)
                     rows, saved_at = [], time.monotonic()
-        finally:  # What a judge was paid for is kept, also on Ctrl-C.
+        finally:  # Judge calls cost money, so their results are saved on Ctrl-C too.
             self._save(rows)
         return tally
 
-    def _rows(self, decision: StoredDecision, attempts: list[Attempt]) -> list[tuple[Table, Row]]:
+    def _rows(self, decision: StoredDecision, attempts: list[Attempt]) -> _Scored:
         key = (decision.id, self._revision.id, to_micros(decision.created_at))
-        cells = score_cells(attempts, decision.attempt.number, self._revision)
+        scores = score_columns(attempts, decision.attempt.number, self._revision)
         chosen = attempts[decision.attempt.number - 1]
-        cells += (statuses_of(chosen, self._revision), int(chosen.result.vetoed))
-        rows = [(backfills, (*key, escape(decision.gate), now(), *cells))]
+        scores += (statuses_of(chosen, self._revision), int(chosen.result.vetoed))
         reasons = private_reasons(attempts) if self._keep_rationales else None
-        if reasons := scrubbed_reasons(reasons, self._scrubber, decision.id):
-            rows.append((texts, (*key, reasons)))
-        return rows
+        reasons = scrubbed_reasons(reasons, self._scrubber, decision.id)
+        return (*key, escape(decision.gate), now(), *scores), (*key, reasons) if reasons else None
 
-    def _save(self, rows: list[tuple[Table, Row]]) -> None:
+    def _save(self, rows: list[_Scored]) -> None:
         if rows:
             with self._reader.database.write() as connection:
                 add_revision(connection, self._revision, now())
-                insert_each(connection, rows)
+                insert(connection, backfills, [scores for scores, _ in rows])
+                insert(connection, texts, [reasons for _, reasons in rows if reasons])
 
 
 def _rescore(rubric: Rubric, decision: StoredDecision) -> Rescored:
@@ -167,7 +167,6 @@ def _rescore(rubric: Rubric, decision: StoredDecision) -> Rescored:
     return decision, attempts
 
 
-_DAY = 86_400_000_000
 _FIRST_BATCH = 20
 _TRANSACTION_SECONDS = 0.1
 # Without its digest, a repeat of the call cannot be given a review whose edit is gone.
@@ -254,7 +253,7 @@ def _drop_calls(before: int, connection: Connection, ids: Sequence[str]) -> None
     delete_details(connection, ids)
     chosen = decisions.c.id.in_(ids)
     calls = connection.execute(select(decisions.c.gate, decisions.c.at).where(chosen))
-    days = Counter((gate, at - at % _DAY) for gate, at in calls)
+    days = Counter((gate, at - at % DAY) for gate, at in calls)
     connection.execute(delete(decisions).where(chosen))
     column = pruned_days.c
     latest = case((column.pruned_before < before, before), else_=column.pruned_before)
@@ -273,7 +272,7 @@ def _erase_indexed_words(database: Database) -> None:
 
 
 def _empty_write_ahead_log(database: Database) -> None:
-    """The log still has copies of the text. Emptying it blocks writers, so it waits for nobody."""
+    """The log still has copies of the text. Emptying it blocks writers, so each try is brief."""
     for _ in range(5):
         with suppress(Locked), database.read() as connection, waiting_briefly(connection):
             connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)").close()

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Text, and_, bindparam, case, delete, literal, or_, select, update
 
-from .._base import finish_before_exit
+from .._base import finish_before_exit, reset_in_children
 from .._gating import warn
 from ._database import (
     LOCK_TIMEOUT,
@@ -32,7 +32,7 @@ from ._rows import Collection, Ending, Entry, Record, add_policy, missing_polici
 from ._schema import backfills, decisions, events, now, open_tags, texts, tickets
 from ._search import IndexedCall, add_to_index, remove_from_index, words_in
 from ._texts import delete_lists, write_lists
-from ._threads import Repeater, fail, reset_in_children, succeed
+from ._threads import Repeater, fail, succeed
 from ._tickets import IS_TOOL_CALL
 
 T = TypeVar("T")
@@ -47,8 +47,8 @@ _CALLER_PATIENCE = 5.0
 _GROUP = 256
 _BATCH = 4096
 _BATCH_CHARACTERS = 1_000_000
-"""Text is indexed as it is written, and a write that took long would pass for an outage."""
-_MOST_CHARACTERS = 64_000_000
+"""Text is indexed as it is written, and a slow write would look like an outage."""
+_MAX_CHARACTERS = 64_000_000
 _GATHER = 0.1
 _RETRY = 1.0
 
@@ -71,7 +71,7 @@ class Commit:
 
 
 class _CallerGaveUp(Exception):
-    """Rolls a group back, to be written again without those whose callers have been told no."""
+    """Rolls a group back, to be written again without those whose callers have timed out."""
 
 
 class Writer:
@@ -163,7 +163,7 @@ class Writer:
             self._drop_all()
 
     def _is_full(self) -> bool:
-        return len(self._records) >= self._capacity or self._characters >= _MOST_CHARACTERS
+        return len(self._records) >= self._capacity or self._characters >= _MAX_CHARACTERS
 
     def _is_keeping_up(self) -> bool:
         return not self._is_down and not self._has_written_for(_CALLER_PATIENCE)
@@ -331,7 +331,7 @@ class Writer:
 def _write_storable(
     batch: Sequence[T], write: Callable[[Sequence[T]], object]
 ) -> Iterator[tuple[T, Unstorable]]:
-    """Write all that the database takes, by halving, and yield each one that it refuses."""
+    """Write the batch, bisecting it if the database refuses a value. Yields the refused items."""
     try:
         write(batch)
     except Unstorable as error:
@@ -367,7 +367,7 @@ def save(
     while True:
         with database.write() as connection:
             if not (missing := missing_policies(connection, first_seen)):
-                stored = _write_refusing_bad_values(connection, records, entries)
+                stored = _write_records(connection, records, entries)
                 if before_commit is not None:
                     before_commit()
                 return stored
@@ -377,7 +377,7 @@ def save(
                 add_policy(connection, policy, first_seen[policy])
 
 
-def _write_refusing_bad_values(
+def _write_records(
     connection: Connection, records: Sequence[Record], entries: list[Entry]
 ) -> list[Entry]:
     try:
@@ -413,8 +413,8 @@ def _write_decisions(connection: Connection, entries: list[Entry]) -> list[Entry
 def _replace(connection: Connection, entry: Entry, row: Any) -> bool:
     """Put the entry in place of a row of the same id, in the two cases where that is right.
 
-    An escalation that was committed after its caller had been rejected gives way to the rejection.
-    A call that was cut short before it had a ticket gives way to its repeat's escalation.
+    An escalation committed after its caller was rejected is replaced by the rejection.
+    A call that was cut short before it had a ticket is replaced by its repeat's escalation.
     """
     is_undoing = entry.undoes is not None and row.nonce == entry.undoes
     if not is_undoing and not (entry.is_escalation and (row.interrupted or row.ticket_failed)):
@@ -437,7 +437,7 @@ def _replace(connection: Connection, entry: Entry, row: Any) -> bool:
 
 
 def delete_details(connection: Connection, ids: Sequence[str]) -> None:
-    """Delete all that belongs to these calls, but for their rows of `decisions`."""
+    """Delete all that belongs to these calls, except their rows of `decisions`."""
     for table in (texts, backfills, tickets, open_tags, events):
         connection.execute(delete(table).where(table.c.id.in_(ids)))
     delete_lists(connection, ids)
@@ -487,7 +487,7 @@ def _write_endings(connection: Connection, endings: list[Ending]) -> None:
 
 def _end_calls(connection: Connection, ids: list[str], ending: Ending) -> None:
     is_unended = (decisions.c.id.in_(ids), decisions.c.delivered.is_(None))
-    # Once the call has ended, a wait is that of a repeat, and is left to run out.
+    # After the call has ended, any wait belongs to a repeat of it, and is left alone.
     first = update(tickets).where(tickets.c.id.in_(select(decisions.c.id).where(*is_unended)))
     waited = first.where(tickets.c.waits_until.is_not(None))
     gave_up_at = None if ending.is_reviewed else now()
