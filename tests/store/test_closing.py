@@ -90,6 +90,19 @@ def test_of_a_claim_and_a_withdrawal_exactly_one_wins(store):
     assert all(claim.result() != closed.result().is_void for claim, closed in races)
 
 
+def test_a_review_that_races_with_a_withdrawal_leaves_nothing_to_run(store):
+    ids = [tool_ticket(store, policy=EXPIRING).id for _ in range(10)]
+    with ThreadPoolExecutor(4) as pool:
+        races = [
+            (pool.submit(store.resolve, id, Review.approve()), pool.submit(store.withdraw, id))
+            for id in ids
+        ]
+    for id, (review, withdrawal) in zip(ids, races, strict=True):
+        assert isinstance(review.exception(), AlreadyResolved | None)
+        assert (withdrawal.result().is_void, store.claim(id)) == (True, False)
+    assert sorted(id for kind, id in followed(store) if kind == "withdrawn") == sorted(ids)
+
+
 @pytest.mark.parametrize("status", ["expired", "withdrawn"])
 def test_a_waiting_caller_is_released_by_another_process(store, url, status):
     gate = gate_on(store, policy={0: Escalate(timeout=60, expires=3600)})
