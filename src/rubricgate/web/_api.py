@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from .._gating import AlreadyResolved, Review, Ticket
 from ..store._browsing import fetch_calls
-from ..store._internal import KINDS, as_data, is_blind
+from ..store._internal import KINDS, as_data
 from ._rendering import as_json
 from ._visit import Visit
 
@@ -93,8 +93,7 @@ def _described(visit: Visit, found: list[Ticket]) -> list[dict[str, Any]]:
 
 
 def _data(ticket: Ticket, outcome: str | None) -> dict[str, Any]:
-    hidden: dict[str, Any] = {"reason": None, "score": None, "attempt": None, "attempts": []}
-    data = as_data(ticket) | (hidden if is_blind(ticket) else {})
+    data = as_data(ticket)
     data["outcome"] = outcome
     attempts = data["attempts"]
     for part in (data, *attempts, *(c for each in attempts for c in each["criteria"].values())):
