@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks import simulate_drift, simulate_labels, simulate_risk, simulations
-from rubricgate.analysis._risk import tightest
+from rubricgate.analysis._risk import lowest_bound
 
 
 @pytest.mark.parametrize("shape", ["pass or fail", "five levels"])
@@ -59,7 +59,7 @@ def test_the_simulations_shortcut_agrees_with_the_bound_that_users_get():
     most = simulate_risk.most_bad(0.05, 500)
     for size in (84, 200, 500):
         labels = [False] * most[size - 1] + [True] * (size - most[size - 1])
-        assert tightest(labels, 0.95)[0] <= 0.05 < tightest([False, *labels[:-1]], 0.95)[0]
+        assert lowest_bound(labels, 0.95)[0] <= 0.05 < lowest_bound([False, *labels[:-1]], 0.95)[0]
 
 
 def test_calibrate_seldom_trusts_a_weak_score_or_a_random_judge():

@@ -7,7 +7,7 @@ import pytest
 
 from rubricgate import Accept, Escalate, Fallback, Gate, Retry, Review, Rubric, capture, checks
 from rubricgate.analysis import risk
-from rubricgate.analysis._risk import tightest
+from rubricgate.analysis._risk import lowest_bound
 from rubricgate.store import Store
 from tests.postgres import Postgres
 
@@ -186,7 +186,7 @@ def test_the_bound_comes_with_one_on_the_good_answers_that_are_stopped(store):
         serve(gate, "+" * 9)
         serve(gate, "+-", quality=0)
     found = risk(store)
-    assert found.stopped_upper == tightest(([True] * 9 + [False]) * 10, 0.95)[0]
+    assert found.stopped_upper == lowest_bound(([True] * 9 + [False]) * 10, 0.95)[0]
     assert found.advice.endswith("of the good ones are stopped.")
 
 
@@ -222,7 +222,7 @@ def test_the_audits_of_one_conversation_count_as_one(store):
         with capture({"conversation": conversation}):
             serve(gate, "+" * 9)
     found = risk(store, max=0.05)
-    assert found.upper == found.stopped_upper == tightest([True] * 10, 0.95)[0]
+    assert found.upper == found.stopped_upper == lowest_bound([True] * 10, 0.95)[0]
     assert (found.reviewed, found.certified, found.reviews_needed > 600) == (90, False, True)
     assert "90 of them count as about 10" in found.warnings[0]
 
@@ -232,6 +232,6 @@ def test_the_bound_holds_when_whole_conversations_go_wrong():
     for _ in range(100):
         calls = [[(rng.random() > 0.1, str(name))] * rng.randint(1, 30) for name in range(30)]
         labels, conversations = zip(*(call for each in calls for call in each), strict=True)
-        too_low += tightest(labels, 0.95, conversations)[0] < 0.1
-        too_low_as_independent += tightest(labels, 0.95)[0] < 0.1
+        too_low += lowest_bound(labels, 0.95, conversations)[0] < 0.1
+        too_low_as_independent += lowest_bound(labels, 0.95)[0] < 0.1
     assert too_low <= 5 < too_low_as_independent

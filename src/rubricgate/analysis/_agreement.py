@@ -9,23 +9,31 @@ from typing import Any, NamedTuple
 from .._datasets import fold
 from ._batches import UNIT, Definition, Scale, leaf_checks, levels_of
 from ._estimates import (
-    ENOUGH_LABELS,
-    ENOUGH_OF_A_KIND,
-    USEFUL_AUROC,
+    MIN_AUROC,
+    MIN_LABELS,
+    MIN_PER_CLASS,
     Interval,
     PolicyEffect,
     Separation,
     Share,
     Trust,
+    count_non_modal,
     effective_size,
     separation,
     trust_in,
-    unlike_the_rest,
 )
 from ._formatting import listed
-from ._labels import OVERALL, Evidence, Point, Rated, criterion_series, is_narrow, overall_series
+from ._labels import (
+    OVERALL,
+    LabelledRow,
+    LabelledSet,
+    Point,
+    criterion_series,
+    is_narrow,
+    overall_series,
+)
 
-USEFUL_CORRELATION = 0.5
+MIN_CORRELATION = 0.5
 """Published LLM judges reach a rank correlation of about 0.5 to 0.7 with people."""
 
 
@@ -110,12 +118,12 @@ def agreement(
 
 
 def _trust(spearman: Interval | None, human: list[float]) -> Trust:
-    if unlike_the_rest(human) < ENOUGH_OF_A_KIND:
+    if count_non_modal(human) < MIN_PER_CLASS:
         return "unclear"
     # With no correlation, the machine gave one score to outputs that people tell apart.
-    verdict = "untrusted" if spearman is None else trust_in(spearman, USEFUL_CORRELATION)
-    is_early = len(human) < ENOUGH_LABELS and (spearman is None or verdict == "trusted")
-    return "unclear" if is_early else verdict
+    verdict = "untrusted" if spearman is None else trust_in(spearman, MIN_CORRELATION)
+    has_too_few_labels = len(human) < MIN_LABELS and (spearman is None or verdict == "trusted")
+    return "unclear" if has_too_few_labels else verdict
 
 
 def _gaps(machine: list[float], human: list[float], shared: bool) -> list[float]:
@@ -162,7 +170,7 @@ class Contribution:
 
 def contributions(
     criteria: Sequence[Definition],
-    labelled: Sequence[tuple[Rated, float]],
+    labelled: Sequence[tuple[LabelledRow, float]],
     own: Mapping[str, Agreement],
     *,
     binary: bool,
@@ -179,7 +187,7 @@ def contributions(
             marks, [label for _, label in known], interval, own[name].verdict, binary
         )
         if verdict is None and known and is_judged(criterion):
-            verdict = "unclear"  # A rule states a requirement, but a judge must earn its place.
+            verdict = "unclear"  # A rule states a requirement, but a judge must prove useful.
         rest = [_score_without(row, name, weights) for row, _ in labelled]
         found[name] = Contribution(
             weight=criterion["weight"],
@@ -189,7 +197,7 @@ def contributions(
             interval=interval,
             without=_measure(rest, labelled, binary)[0],
             verdict=verdict,
-            varies=unlike_the_rest(marks) >= ENOUGH_OF_A_KIND,
+            varies=count_non_modal(marks) >= MIN_PER_CLASS,
         )
     return found
 
@@ -200,7 +208,7 @@ def is_judged(criterion: Definition) -> bool:
     return levels_of(criterion) is not None or names == ["from_context"]
 
 
-def _score_without(row: Rated, name: str, weights: Mapping[str, float]) -> float:
+def _score_without(row: LabelledRow, name: str, weights: Mapping[str, float]) -> float:
     if row.vetoes - {name}:
         return -1
     parts = row.result.criteria
@@ -210,7 +218,7 @@ def _score_without(row: Rated, name: str, weights: Mapping[str, float]) -> float
 
 
 def _measure(
-    scores: list[float], labelled: Sequence[tuple[Rated, float]], binary: bool
+    scores: list[float], labelled: Sequence[tuple[LabelledRow, float]], binary: bool
 ) -> tuple[float | None, Interval | None]:
     from ._inference import rank_correlation
 
@@ -224,20 +232,20 @@ def _measure(
 def _verdict(
     marks: list[float], labels: list[float], interval: Interval | None, own: Trust, binary: bool
 ) -> Trust | None:
-    from ._inference import rise_together
+    from ._inference import are_correlated
 
-    useful = USEFUL_AUROC if binary else USEFUL_CORRELATION
-    is_measured = interval is not None and unlike_the_rest(labels) >= ENOUGH_OF_A_KIND
+    useful = MIN_AUROC if binary else MIN_CORRELATION
+    is_measured = interval is not None and count_non_modal(labels) >= MIN_PER_CLASS
     if is_measured and interval and interval[0] >= useful:
         return "trusted"
     if own != "unclear":
         return own
-    if (varied := unlike_the_rest(marks)) < ENOUGH_OF_A_KIND:
-        return "trusted" if is_measured and varied >= 5 and rise_together(marks, labels) else None
+    if (varied := count_non_modal(marks)) < MIN_PER_CLASS:
+        return "trusted" if is_measured and varied >= 5 and are_correlated(marks, labels) else None
     if not is_measured:
         return "unclear"
-    # A narrow criterion catches only some bad outputs, and still earns its place.
-    if rise_together(marks, labels):
+    # A narrow criterion catches only some bad outputs, and is still useful.
+    if are_correlated(marks, labels):
         return "trusted"
     return "untrusted" if interval and interval[1] < useful else "unclear"
 
@@ -247,7 +255,7 @@ class Measurements(NamedTuple):
 
     Attributes:
         contributes_by: The figure that `contributions` are given in.
-        escalations: How many of the rows behind `separation` are no random sample.
+        escalations: How many of the rows behind `separation` were not drawn at random.
         unmatched: Names that people scored, and that no criterion has.
         sample: The rows drawn at random, each with whether it is good.
     """
@@ -260,10 +268,10 @@ class Measurements(NamedTuple):
     contributes_by: str
     escalations: int
     unmatched: list[str]
-    sample: list[tuple[Rated, bool]]
+    sample: list[tuple[LabelledRow, bool]]
 
 
-def measure(evidence: Evidence) -> Measurements:
+def measure(evidence: LabelledSet) -> Measurements:
     """Raises `ValueError` if no label is for this rubric."""
     criteria, rows = evidence.definition["criteria"], evidence.rows
     unmatched = unmatched_labels(evidence)
@@ -285,14 +293,14 @@ def measure(evidence: Evidence) -> Measurements:
         if not is_narrow(points, scale, shared):
             binary = [(row, float(label == best)) for row, label in graded]
     random = [each for each in binary if each[0].is_random]
-    if not _separation(random).is_early:
+    if not _separation(random).has_too_few_labels:
         binary = random
     split = _separation(binary) if binary else None
     # A policy acts on what it could not score too, and may let that through.
     is_mixed = any(not row.is_random for row, _ in binary)
     unscored = [r for r in rows if r.score is None and r.good is not None and not evidence.fault]
     judged = binary + [(r, float(bool(r.good))) for r in unscored if r.is_random or is_mixed]
-    is_binary = split is not None and (not split.is_early or overall.auroc is not None)
+    is_binary = split is not None and (not split.has_too_few_labels or overall.auroc is not None)
     labelled = binary if is_binary else graded
     return Measurements(
         overall=overall,
@@ -307,7 +315,7 @@ def measure(evidence: Evidence) -> Measurements:
     )
 
 
-def unmatched_labels(evidence: Evidence) -> list[str]:
+def unmatched_labels(evidence: LabelledSet) -> list[str]:
     """The labels' names that the rubric lacks. Raises `ValueError` if no label is left."""
     names = [OVERALL, *(criterion["name"] for criterion in evidence.definition["criteria"])]
     labelled = {name for row in evidence.rows for name in row.human}
@@ -322,7 +330,7 @@ def unmatched_labels(evidence: Evidence) -> list[str]:
     return unknown
 
 
-def with_overall_labels(evidence: Evidence) -> list[tuple[Rated, float]]:
+def with_overall_labels(evidence: LabelledSet) -> list[tuple[LabelledRow, float]]:
     """Each row that has a label for the whole output, with that label."""
     # By position, since ids may repeat.
     numbered = [row._replace(id=index) for index, row in enumerate(evidence.rows)]
@@ -330,14 +338,14 @@ def with_overall_labels(evidence: Evidence) -> list[tuple[Rated, float]]:
     return [(evidence.rows[int(point.id)], point.human) for point in points]
 
 
-def _separation(binary: list[tuple[Rated, float]]) -> Separation:
-    scores = [-1 if row.vetoes else row.standing for row, _ in binary]
+def _separation(binary: list[tuple[LabelledRow, float]]) -> Separation:
+    scores = [-1 if row.vetoes else row.effective_score for row, _ in binary]
     return separation(
         scores, [bool(label) for _, label in binary], [r.conversation for r, _ in binary]
     )
 
 
-def _effect(evidence: Evidence, binary: list[tuple[Rated, float]]) -> PolicyEffect | None:
+def _effect(evidence: LabelledSet, binary: list[tuple[LabelledRow, float]]) -> PolicyEffect | None:
     if (policy := evidence.policy) is None or not binary:
         return None
     rows = [(bool(label), policy.accepts(row.result), row.conversation) for row, label in binary]

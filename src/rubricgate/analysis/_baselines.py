@@ -70,7 +70,7 @@ def values_of(result: RubricResult) -> list[float | None]:
     return [result.score, *(part.value for part in criterion_results(result))]
 
 
-class Sheet:
+class ScoresById:
     """The score and the criteria's marks for each row id. Rows that share an id are averaged."""
 
     def __init__(self, width: int) -> None:
@@ -184,7 +184,7 @@ class Changes:
 
     def __init__(self, rubric: Rubric, baseline: Baseline | None) -> None:
         self._names = [criterion.name for criterion in rubric.criteria]
-        self.now, self._before = Sheet(1 + len(self._names)), Sheet(1 + len(self._names))
+        self.now, self._before = ScoresById(1 + len(self._names)), ScoresById(1 + len(self._names))
         self.overall, *self.criteria = (Tally(lowest=-1) for _ in range(self.now.width))
         for row in () if baseline is None else saved_rows(baseline):
             if row.fingerprint != rubric.fingerprint:

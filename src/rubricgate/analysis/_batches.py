@@ -74,7 +74,7 @@ def levels_of(criterion: Definition) -> Scale | None:
     return (min(levels), max(levels)) if levels else None
 
 
-def borrowed_scale(criterion: Definition) -> Scale | None:
+def context_scale(criterion: Definition) -> Scale | None:
     """The scale of a criterion that is a plain `from_context`."""
     check = criterion.get("check")
     if not isinstance(check, Mapping) or check.get("check") != "from_context":

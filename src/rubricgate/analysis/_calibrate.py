@@ -14,9 +14,9 @@ from ._baselines import Baseline
 from ._batches import Options, rubric_of
 from ._estimates import Interval, Share, Trust, require_scipy
 from ._formatting import Finding, figure, paragraphs, table, warning_lines
-from ._labels import Evidence, Scope
+from ._labels import LabelledSet, ReviewFilter
 from ._stops import Stops, stops_in, stops_tables
-from ._verdict import Conclusion, conclude, labelled_parts, on_score, warnings
+from ._verdict import Conclusion, assess_score, conclude, labelled_parts, warnings
 
 if TYPE_CHECKING:
     from ..store import Store
@@ -189,11 +189,11 @@ def calibrate(
         raise ValueError(
             "stage, mode, since and until choose among a store's reviews; give a store"
         )
-    scope = Scope(gate, stage or getattr(rubric, "stage", None), mode, since, until)
+    scope = ReviewFilter(gate, stage or getattr(rubric, "stage", None), mode, since, until)
     if rubric is not None:
-        evidence = Evidence.for_subject(rubric)
+        evidence = LabelledSet.for_subject(rubric)
     elif store is not None:
-        evidence = Evidence.as_recorded(store, scope, fingerprint)
+        evidence = LabelledSet.as_recorded(store, scope, fingerprint)
     else:
         raise ValueError("calibrate needs a rubric, or a store with reviews")
     if baseline is not None:
@@ -224,7 +224,7 @@ def _source(rubric: Rubric, data: Data | None) -> Data:
     return source
 
 
-def _calibration(evidence: Evidence, found: Measurements) -> Calibration:
+def _calibration(evidence: LabelledSet, found: Measurements) -> Calibration:
     split, effect = found.separation, found.effect
     intervals = {"auroc": split.interval} if split and split.interval else {}
     shares: dict[str, Share] = {}
@@ -238,7 +238,7 @@ def _calibration(evidence: Evidence, found: Measurements) -> Calibration:
     else:
         findings = conclude(evidence, found)
         if overall.n and overall not in found.criteria.values():
-            overall = replace(overall, verdict=on_score(found).verdict)
+            overall = replace(overall, verdict=assess_score(found).verdict)
     tools = sorted({row.tool for row, _ in found.sample if row.tool})
     labels = (effect.good_accepted.total, effect.bad_refused.total) if effect else split
     return Calibration(
@@ -274,7 +274,7 @@ def _calibration(evidence: Evidence, found: Measurements) -> Calibration:
     )
 
 
-def _sample_warnings(evidence: Evidence, found: Measurements) -> Iterator[str]:
+def _sample_warnings(evidence: LabelledSet, found: Measurements) -> Iterator[str]:
     if escalated := sum(not row.is_random for row in evidence.rows):
         yield (
             f"{escalated:,} of {len(evidence.rows):,} reviews are of escalations, which are no "

@@ -159,12 +159,12 @@ def check(
             "nothing could fail this check; give --min-mean or --baseline, or --min-accepted "
             "(in Python, min_mean, baseline or min_accepted)"
         )
-    bar = Bar(min_mean, baseline, max_drop or 0, min_accepted)
+    bar = Limits(min_mean, baseline, max_drop or 0, min_accepted)
     return check_scored(rubric, Batch(rubric, options).run(data), bar)
 
 
 @dataclass(frozen=True)
-class Bar:
+class Limits:
     """What a data set must reach. `check` explains each attribute."""
 
     min_mean: float | None = None
@@ -184,7 +184,7 @@ class Bar:
 
 
 def check_scored(
-    subject: Rubric | Gate, scored: Iterable[tuple[Row, RubricResult]], bar: Bar
+    subject: Rubric | Gate, scored: Iterable[tuple[Row, RubricResult]], bar: Limits
 ) -> CheckResult:
     """Hold rows to the bar as they are scored."""
     rubric, baseline = rubric_of(subject), bar.baseline
@@ -235,7 +235,7 @@ def check_scored(
 
 
 def _shortfalls(
-    summary: Summary, changes: Changes, actions: dict[str, float] | None, bar: Bar
+    summary: Summary, changes: Changes, actions: dict[str, float] | None, bar: Limits
 ) -> Iterator[str]:
     mean = summary.scores.mean
     if summary.vetoes and not bar.allows_vetoes:
@@ -256,7 +256,7 @@ def _advice(
     shortfalls: list[str],
     criteria: dict[str, CriterionSummary],
     actions: dict[str, float] | None,
-    bar: Bar,
+    bar: Limits,
 ) -> str:
     scores = summary.scores
     if not shortfalls:
@@ -362,7 +362,7 @@ def save_baseline(
             yield row, result
 
     result = _require(
-        check_scored(rubric, scored_and_saved(), Bar(min_mean, min_accepted=min_accepted))
+        check_scored(rubric, scored_and_saved(), Limits(min_mean, min_accepted=min_accepted))
     )
     Path(baseline).write_text("".join(lines), encoding="utf-8")
     return replace(result, advice=f"Saved {counted(len(lines), 'row')} to {baseline}.")

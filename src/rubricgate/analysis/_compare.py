@@ -10,7 +10,7 @@ from .._base import counted
 from .._datasets import Data
 from .._gating import Gate
 from .._scoring import Rubric
-from ._baselines import Sheet, values_of
+from ._baselines import ScoresById, values_of
 from ._batches import Batch, Options, Summary, rubric_of
 from ._estimates import Interval, require_probability, tidy
 from ._formatting import Finding, figure, listed, paragraphs, percent, table, warning_lines
@@ -68,7 +68,7 @@ class Comparison(Difference, Finding):
 class _Side:
     def __init__(self, name: str, rubric: Rubric, batch: Batch, data: Data) -> None:
         self.name = name
-        self.summary, self.sheet = Summary(rubric), Sheet(1 + len(rubric.criteria))
+        self.summary, self.scores = Summary(rubric), ScoresById(1 + len(rubric.criteria))
         self.conversations: dict[str, str] = {}
         for row, result in batch.run(data):
             self.summary.add(row, result)
@@ -76,10 +76,10 @@ class _Side:
                 self.conversations[str(row.id)] = row.conversation
             if result.complete:
                 score, *marks = values_of(result)
-                self.sheet.add(row.id, [0.0 if result.vetoed else score, *marks])
+                self.scores.add(row.id, [0.0 if result.vetoed else score, *marks])
         fault = self.summary.fault()
         self.fault = fault and f"Cannot compare: in {name}, {fault}."
-        if not self.sheet:
+        if not self.scores:
             raise ValueError(self.fault)
 
     @property
@@ -120,9 +120,9 @@ def compare(
     require_probability("confidence", confidence)
     rubric, batch = rubric_of(rubric), Batch(rubric, options)
     first, second = _Side("A", rubric, batch, a), _Side("B", rubric, batch, b)
-    ids_a, ids_b = list(first.sheet), list(second.sheet)
+    ids_a, ids_b = list(first.scores), list(second.scores)
     if paired:
-        ids_a = ids_b = [row_id for row_id in ids_a if row_id in second.sheet]
+        ids_a = ids_b = [row_id for row_id in ids_a if row_id in second.scores]
     if not ids_a:
         raise ValueError(
             "A and B share no id; name the field that they share with id_field (--id-field), "
@@ -135,7 +135,7 @@ def compare(
     is_grouped = len(groups_a) < len(ids_a) or len(groups_b) < len(ids_b)
 
     def differ(index: int, tests: int) -> Difference | None:
-        old, new = first.sheet.column(index, ids_a), second.sheet.column(index, ids_b)
+        old, new = first.scores.column(index, ids_a), second.scores.column(index, ids_b)
         if paired:
             old, new = _where_known(old, new), _where_known(new, old)
         means_a, means_b = _means(old, groups_a), _means(new, groups_b)
@@ -172,8 +172,8 @@ def compare(
     return Comparison(
         **vars(overall),
         pairs=len(ids_a) if paired else 0,
-        rows_a=len(first.sheet),
-        rows_b=len(second.sheet),
+        rows_a=len(first.scores),
+        rows_b=len(second.scores),
         errors=first.summary.errors + second.summary.errors,
         confidence=confidence,
         criteria=criteria,
@@ -207,9 +207,9 @@ def _warnings(first: _Side, second: _Side, pairs: int | None, is_grouped: bool) 
     if is_grouped:
         yield "rows that share a conversation were averaged, so each conversation counts once."
     for side in (first, second):
-        if pairs is not None and (alone := len(side.sheet) - pairs):
+        if pairs is not None and (alone := len(side.scores) - pairs):
             yield f"left out {counted(alone, 'id')} of {side.name} with no partner."
-        if side.sheet.repeats:
+        if side.scores.repeats:
             yield f"rows of {side.name} that share an id were averaged."
     if first.veto_rate or second.veto_rate:
         yield (

@@ -25,10 +25,10 @@ class Spend:
     `cached_tokens` are those of `input_tokens` that were read from a prompt cache.
     """
 
-    input_tokens: float | None
-    output_tokens: float | None
-    cached_tokens: float | None
-    dollars: float | None
+    input_tokens: float | None = None
+    output_tokens: float | None = None
+    cached_tokens: float | None = None
+    dollars: float | None = None
     seconds: float | None
 
 
@@ -74,14 +74,8 @@ class Cost:
             ]
             for name, part in parts.items()
         ]
-        header = [
-            "per delivered answer",
-            "tokens in",
-            "of those cached",
-            "tokens out",
-            "dollars",
-            "seconds",
-        ]
+        tokens = ["tokens in", "of those cached", "tokens out"]
+        header = ["per delivered answer", *tokens, "dollars", "seconds"]
         notes = []
         if self.unmetered and any(p.input_tokens for p in (self.first_attempts, self.retries)):
             notes.append(f"{counted(self.unmetered, 'attempt')} stated no usage, so it is more.")
@@ -134,13 +128,7 @@ def cost_from(groups: Sequence["Spending"], timing: "Timing | None" = None) -> C
     def spend(uses: list[_Use], seconds: float | None) -> Spend:
         known = [use for use in uses if use in prices]
         if not delivered or (uses and not known):
-            return Spend(
-                input_tokens=None,
-                output_tokens=None,
-                cached_tokens=None,
-                dollars=None,
-                seconds=seconds,
-            )
+            return Spend(seconds=seconds)
         dollars = _sum(prices[use] for use in known)
         return Spend(
             input_tokens=sum(use.input for use in known) / delivered,
@@ -178,12 +166,8 @@ def _seconds(timing: "Timing | None") -> list[float | None]:
 
 def _sum(values: Iterable[float | None]) -> float | None:
     """Unknown if any part is."""
-    total = 0.0
-    for value in values:
-        if value is None:
-            return None
-        total += value
-    return total
+    parts = list(values)
+    return None if None in parts else sum(filter(None, parts), 0.0)
 
 
 def _dollars(use: _Use) -> float | None:

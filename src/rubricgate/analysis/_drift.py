@@ -6,14 +6,14 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from .._base import counted, require_fraction
-from ._drops import WARM_UP, Alarm, ReadCalls, ScoredCall, find_alarms, find_review_alarms, time_of
+from ._drops import WARM_UP, Alarm, ReadCalls, find_alarms, find_review_alarms, time_of
 from ._estimates import Tally
 from ._formatting import Finding, clip, figure, paragraphs, percent, table, warning_lines
 
 if TYPE_CHECKING:
     from ..store import Store
     from ..store._drift_history import Series
-    from ..store._monitoring import Stream
+    from ..store._monitoring import Observation, Stream
 
 _WINDOW = 5000
 _LOOK_BACK = timedelta(days=30)
@@ -172,8 +172,8 @@ def _is_current(store: "Store", stream: "Stream", found: Sequence["Stream"]) -> 
     """Two revisions are both in use during a roll-out, and the older alone after a roll-back."""
     from ..store._monitoring import calls_after
 
-    rivals = (other for other in found if other.deployment == stream.deployment)
-    if any(other.first_at > stream.last_at for other in rivals):
+    others = (other for other in found if other.deployment == stream.deployment)
+    if any(other.first_at > stream.last_at for other in others):
         return False
     return calls_after(store, stream, _RETIRED_AFTER) < _RETIRED_AFTER
 
@@ -209,7 +209,7 @@ def _revision(
 
 def _series(
     store: "Store", series: "Series", stream: "Stream", since: datetime | None, window: int
-) -> tuple[Sequence[ScoredCall], Sequence[ScoredCall], ReadCalls]:
+) -> tuple[Sequence["Observation"], Sequence["Observation"], ReadCalls]:
     """The calls to watch, the earlier ones that show what is usual, and a way to read more."""
     from ..store._monitoring import history, latest
 
@@ -221,8 +221,8 @@ def _series(
 def _past_alarms(
     store: "Store",
     stream: "Stream",
-    first_watched: ScoredCall,
-    earlier: Sequence[ScoredCall],
+    first_watched: "Observation",
+    earlier: Sequence["Observation"],
     floor: float | None,
     known: Sequence[Alarm],
 ) -> Iterator[Alarm]:
@@ -240,10 +240,10 @@ def _past_alarms(
         mean = min(max(hour.total / (hour.scored or 1), 0), 1)
         points += [Observation(hour.at, "", mean if n < scored else None, []) for n in range(count)]
     for alarm in find_alarms([], points, earlier, floor):
-        rivals = [each for each in known if (each.kind == "unscored") == (alarm.kind == "unscored")]
+        others = [each for each in known if (each.kind == "unscored") == (alarm.kind == "unscored")]
         if alarm.ended is None or alarm.began >= time_of(first_watched):
             continue
-        if all(alarm.ended < each.began for each in rivals):
+        if all(alarm.ended < each.began for each in others):
             moments = alarm.at, alarm.began, alarm.ended
             raised, began, ended = (first_id_from(store, stream, moment) for moment in moments)
             yield replace(

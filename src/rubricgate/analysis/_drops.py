@@ -1,4 +1,11 @@
-"""Finds the drops in a stream of scores, however often it is looked at, as alarms."""
+"""Finds drops in a stream of scores from 0 to 1, with no more false alarms for looking often.
+
+An e-detector (Shin, Ramdas and Rinaldo) raises the alarm. From every call on, it gathers evidence
+that the values fall short of what is expected, until the evidence reaches a threshold that a stable
+stream takes about that many calls to reach. Likelihood ratios then place the drop's start and end.
+"""
+
+from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -6,17 +13,12 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from itertools import accumulate
-from typing import Literal, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from ._estimates import Interval, Tally, gap_between, tidy
 
-# Finds the drops in a stream of values from 0 to 1, however often it is looked at.
-#
-# An e-detector (Shin, Ramdas and Rinaldo) raises the alarm. From every call on, it gathers evidence
-# that the values fall short of what is expected, until the evidence reaches a threshold that a
-# stable stream takes about that many calls to reach. Likelihood ratios then place the drop's start
-# and its end.
-
+if TYPE_CHECKING:
+    from ..store._monitoring import Observation
 
 CALLS_BETWEEN_FALSE_ALARMS = 100_000
 WARM_UP = 30
@@ -25,7 +27,7 @@ _LAG = 300
 _SLACK = 0.75  # Standard errors, since the usual mean is only an estimate.
 _HIGHEST = 0.99  # One slip after a perfect run is not worth an alarm.
 _RECOVERY_EVIDENCE = math.log(1_000_000)  # A lucky run must not end an alarm.
-_BEYOND_DOUBT = 4  # Standard errors.
+_SIGNIFICANT = 4  # Standard errors.
 
 
 class Drop(NamedTuple):
@@ -57,7 +59,7 @@ def find_drops(
         deeper = _drops(values[offset:], [], threshold)
         if not deeper or (step := deeper[-1]).end is not None:
             break
-        if not _is_beyond_doubt(step, values[offset:]):
+        if not _is_significant(step, values[offset:]):
             break
         drops[-1] = Drop(offset + step.start, offset + step.raised, None, step.before)
     return drops
@@ -67,15 +69,15 @@ def without_drops(values: Sequence[float], threshold: float) -> list[float]:
     """The values outside any clear drop, so that a fault does not become what is usual."""
     kept = list(values)
     for drop in reversed(_drops(values, [], threshold)):
-        if _is_beyond_doubt(drop, values):
+        if _is_significant(drop, values):
             del kept[drop.start : drop.end]
     return kept
 
 
-def _is_beyond_doubt(drop: Drop, values: Sequence[float]) -> bool:
+def _is_significant(drop: Drop, values: Sequence[float]) -> bool:
     before, spread_before = drop.before.padded()
     after, spread_after = Tally.of(values[drop.start : drop.end]).padded()
-    return before - after > _BEYOND_DOUBT * math.sqrt(spread_before + spread_after)
+    return before - after > _SIGNIFICANT * math.sqrt(spread_before + spread_after)
 
 
 def _drops(
@@ -174,26 +176,8 @@ def _log_ratio(total: float, count: int, mean: float, other: float) -> float:
     return total * math.log(mean / other) + (count - total) * math.log((1 - mean) / (1 - other))
 
 
-# Finds where a drop began when that was before the watched calls, without reading them all.
-#
-# It samples blocks of calls ever further back until one is at the usual level, and then bisects.
-
-
-class ScoredCall(Protocol):
-    """A first attempt. `at` is in microseconds, and `None` stands for an unknown value."""
-
-    @property
-    def at(self) -> int: ...
-    @property
-    def id(self) -> str: ...
-    @property
-    def score(self) -> float | None: ...
-    @property
-    def values(self) -> Sequence[float | None]: ...
-
-
-Value: TypeAlias = Callable[[ScoredCall], float | None]
-ReadCalls: TypeAlias = Callable[[int, tuple[int, str]], Sequence[ScoredCall]]
+Value: TypeAlias = Callable[["Observation"], float | None]
+ReadCalls: TypeAlias = Callable[[int, tuple[int, str]], Sequence["Observation"]]
 """Gives up to so many calls, oldest first: the last ones before a time and an id."""
 
 _BLOCK_SIZES = (300, 1000, 3000)
@@ -202,12 +186,14 @@ _BLOCK_SIZES = (300, 1000, 3000)
 def trace_onset(
     read: ReadCalls,
     value: Value,
-    seen: Sequence[ScoredCall],
-    oldest: ScoredCall,
+    seen: Sequence[Observation],
+    oldest: Observation,
     drop: Drop,
     during: Tally,
-) -> ScoredCall | None:
+) -> Observation | None:
     """The first call of the drop, or `None` if it is well inside `seen`.
+
+    It samples blocks of calls ever further back until one is at the usual level, and then bisects.
 
     Args:
         seen: The watched calls, up to the one that raised the alarm.
@@ -220,7 +206,7 @@ def trace_onset(
     if drop.start >= size:
         return None
 
-    def is_low(calls: Sequence[ScoredCall]) -> bool:
+    def is_low(calls: Sequence[Observation]) -> bool:
         mean = Tally.of([mark for mark in map(value, calls) if mark is not None]).mean
         return bool(calls) and (mean is None or mean < (usual + low) / 2)
 
@@ -292,8 +278,8 @@ class _Series(NamedTuple):
 
 def find_alarms(
     names: Sequence[str],
-    calls: Sequence[ScoredCall],
-    earlier: Sequence[ScoredCall] = (),
+    calls: Sequence[Observation],
+    earlier: Sequence[Observation] = (),
     floor: float | None = None,
     read: ReadCalls = lambda limit, before: [],
 ) -> list[Alarm]:
@@ -321,23 +307,23 @@ def find_alarms(
 
 
 def find_review_alarms(
-    audits: Sequence[ScoredCall], earlier: Sequence[ScoredCall], read: ReadCalls
+    audits: Sequence[Observation], earlier: Sequence[Observation], read: ReadCalls
 ) -> list[Alarm]:
     """As `find_alarms`, on audits that score 1 if they were approved and 0 if not."""
     series = _Series("reviews", None, lambda audit: audit.score, CALLS_BETWEEN_FALSE_ALARMS)
     return list(_alarms(series, audits, earlier, read))
 
 
-def _value_at(index: int) -> Callable[[ScoredCall], float | None]:
+def _value_at(index: int) -> Value:
     return lambda call: call.values[index]
 
 
-def _is_scored(call: ScoredCall) -> float:
+def _is_scored(call: Observation) -> float:
     return float(call.score is not None)
 
 
 def _alarms(
-    series: _Series, calls: Sequence[ScoredCall], earlier: Sequence[ScoredCall], read: ReadCalls
+    series: _Series, calls: Sequence[Observation], earlier: Sequence[Observation], read: ReadCalls
 ) -> Iterator[Alarm]:
     marks = list(map(series.value, calls))
     positions = [position for position, mark in enumerate(marks) if mark is not None]
@@ -377,5 +363,5 @@ def _levels(kind: Kind, drop: Drop, during: Tally) -> tuple[float, float, Interv
     return before, after, (low, high)
 
 
-def time_of(call: ScoredCall) -> datetime:
+def time_of(call: Observation) -> datetime:
     return _EPOCH + timedelta(microseconds=call.at)

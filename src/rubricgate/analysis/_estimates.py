@@ -25,7 +25,7 @@ def clamped(low: float, high: float) -> Interval:
     return tidy(max(float(low), -1.0)), tidy(min(float(high), 1.0))
 
 
-def unlike_the_rest(values: Collection[float]) -> int:
+def count_non_modal(values: Collection[float]) -> int:
     """How many values differ from the commonest one. A correlation rests on those alone."""
     return len(values) - max(Counter(values).values(), default=0)
 
@@ -83,11 +83,6 @@ class Tally:
         count, total = self.count + other.count, self.total + other.total
         return Tally(count, total, self.squares + other.squares, self.lowest)
 
-    def include(self, count: int, total: float, squares: float) -> None:
-        self.count += count
-        self.total += total
-        self.squares += squares
-
     def add(self, value: float) -> None:
         self.count += 1
         self.total += value
@@ -129,12 +124,12 @@ def require_scipy() -> None:
 
 Trust: TypeAlias = Literal["trusted", "unclear", "untrusted"]
 
-ENOUGH_LABELS = 30
-ENOUGH_OF_A_KIND = 10
+MIN_LABELS = 30
+MIN_PER_CLASS = 10
 """With fewer bad outputs than this, or fewer good ones, it is too early to say."""
 
-USEFUL_AUROC = 0.75
-USEFUL_SHARE = 0.5
+MIN_AUROC = 0.75
+MIN_SHARE = 0.5
 """A policy must refuse most bad outputs, and accept most good ones."""
 
 
@@ -154,14 +149,14 @@ class Separation(NamedTuple):
     interval: Interval | None = None
 
     @property
-    def is_early(self) -> bool:
-        return min(self.good, self.bad) < ENOUGH_OF_A_KIND or self.good + self.bad < ENOUGH_LABELS
+    def has_too_few_labels(self) -> bool:
+        return min(self.good, self.bad) < MIN_PER_CLASS or self.good + self.bad < MIN_LABELS
 
     @property
     def verdict(self) -> Trust:
-        if self.interval is None or self.is_early:
+        if self.interval is None or self.has_too_few_labels:
             return "unclear"
-        return trust_in(self.interval, USEFUL_AUROC)
+        return trust_in(self.interval, MIN_AUROC)
 
 
 def separation(
@@ -226,8 +221,8 @@ class PolicyEffect(NamedTuple):
         return self.bad_refused.total - self.bad_refused.hits
 
 
-def is_most(share: Share) -> Trust:
+def majority_verdict(share: Share) -> Trust:
     """Whether a share is shown to be more than half."""
-    if share.interval is None or share.total < ENOUGH_OF_A_KIND:
+    if share.interval is None or share.total < MIN_PER_CLASS:
         return "unclear"
-    return trust_in(share.interval, USEFUL_SHARE)
+    return trust_in(share.interval, MIN_SHARE)

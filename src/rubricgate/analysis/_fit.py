@@ -13,9 +13,9 @@ from .._datasets import Data
 from .._gating import Gate
 from .._scoring import Rubric
 from ._batches import Options, rubric_of
-from ._estimates import ENOUGH_LABELS, ENOUGH_OF_A_KIND, Interval, require_scipy, unlike_the_rest
+from ._estimates import MIN_LABELS, MIN_PER_CLASS, Interval, count_non_modal, require_scipy
 from ._formatting import Finding, figure, listed, paragraphs, table, warning_lines
-from ._labels import OVERALL, Evidence, Rated
+from ._labels import OVERALL, LabelledRow, LabelledSet
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +99,7 @@ def fit(
         raise ValueError("a rubric of one criterion has no weights to learn; add more criteria")
     if output is not None:
         _require_savable(subject, current, Path(output), source, data)
-    evidence = Evidence.for_subject(rubric)
+    evidence = LabelledSet.for_subject(rubric)
     evidence.score(subject, data, options)
     rows, labels = _labelled(evidence)
     # A criterion that is about other tools takes the row's score, and so leaves it as it is.
@@ -110,10 +110,8 @@ def fit(
         ]
         for row in rows
     ]
-    vetoed, ids = (
-        [bool(row.vetoes) for row in rows],
-        [row.conversation or str(row.id) for row in rows],
-    )
+    vetoed = [bool(row.vetoes) for row in rows]
+    ids = [row.conversation or str(row.id) for row in rows]
     learned = learn(marks, labels, vetoed, ids, list(current.values()))
     weights = dict(zip(current, learned.weights, strict=True))
     if learned.improved and output is not None:
@@ -136,7 +134,7 @@ def fit(
     return replace(result, advice=_advice(result))
 
 
-def _labelled(evidence: Evidence) -> tuple[list[Rated], list[float]]:
+def _labelled(evidence: LabelledSet) -> tuple[list[LabelledRow], list[float]]:
     """People's overall scores, unless `good` covers more of the rows."""
     if evidence.fault:
         raise ValueError(f"cannot fit: {evidence.fault}")
@@ -149,12 +147,12 @@ def _labelled(evidence: Evidence) -> tuple[list[Rated], list[float]]:
             "add a field `good` that is true or false, or a score in human.overall"
         )
     rows, labels = [row for row, _ in labelled], [label for _, label in labelled]
-    distinct, varied = len({str(row.id) for row in rows}), unlike_the_rest(labels)
-    if distinct < ENOUGH_LABELS or varied < ENOUGH_OF_A_KIND:
+    distinct, varied = len({str(row.id) for row in rows}), count_non_modal(labels)
+    if distinct < MIN_LABELS or varied < MIN_PER_CLASS:
         raise ValueError(
             f"too few labels to fit: {counted(distinct, 'id')}, and {varied:,} labels that differ "
-            f"from the commonest; label at least {ENOUGH_LABELS} outputs with ids of their own, "
-            f"with {ENOUGH_OF_A_KIND} bad and {ENOUGH_OF_A_KIND} good among them"
+            f"from the commonest; label at least {MIN_LABELS} outputs with ids of their own, "
+            f"with {MIN_PER_CLASS} bad and {MIN_PER_CLASS} good among them"
         )
     return rows, labels
 
@@ -166,7 +164,7 @@ def _require_savable(
     source: str | PathLike[str] | None,
     data: Data,
 ) -> None:
-    """Find out before any judge is paid."""
+    """Fail now, before any judge calls are made."""
     if isinstance(data, str | PathLike) and output.exists() and output.samefile(data):
         raise ValueError(f"{output} is the data; name another file for the new rubric")
     with TemporaryDirectory() as folder:
@@ -204,7 +202,7 @@ def _next_version(version: int | str) -> int | str:
 
 
 def _warnings(
-    rubric: Rubric, rows: list[Rated], weights: dict[str, float], unvaried: list[str]
+    rubric: Rubric, rows: list[LabelledRow], weights: dict[str, float], unvaried: list[str]
 ) -> Iterator[str]:
     kept = [c.name for c in rubric.criteria if c.name in unvaried and c.weight]
     if vetoing := [name for name in kept if len({row.values[name] for row in rows}) > 1]:
@@ -218,7 +216,7 @@ def _warnings(
     if names := [criterion.name for criterion in dropped if not criterion.required]:
         yield f"{listed(names)} would count for nothing; make it required if it must hold."
     if escalated := sum(not row.is_random for row in rows):
-        yield f"{counted(escalated, 'row')} of {len(rows):,} are escalations, and no random sample."
+        yield f"{counted(escalated, 'row')} of {len(rows):,} are escalations, which are not random."
 
 
 def _advice(found: Fit) -> str:

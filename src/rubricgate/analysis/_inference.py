@@ -5,14 +5,14 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from .._extras import needs_extra
-from ._estimates import Z95, Interval, clamped, tidy, unlike_the_rest
+from ._estimates import Z95, Interval, clamped, count_non_modal, tidy
 
 with needs_extra("stats"):
     import numpy as np
     from scipy import optimize, stats
 
 
-def highest_shares(hits: Any, totals: Any, sizes: Any, confidence: float) -> Any:
+def upper_bounds(hits: Any, totals: Any, sizes: Any, confidence: float) -> Any:
     """The Clopper-Pearson upper bounds of shares, each from `sizes` independent rows' worth."""
     hits, totals, sizes = np.asarray(hits), np.asarray(totals), np.asarray(sizes)
     worth = hits * sizes / np.maximum(totals, 1)
@@ -20,7 +20,7 @@ def highest_shares(hits: Any, totals: Any, sizes: Any, confidence: float) -> Any
 
 
 def is_greater(first: Sequence[float], second: Sequence[float], level: float) -> bool:
-    """Whether the first values are larger than chance would have them be (Mann-Whitney)."""
+    """Whether the first values are significantly larger (Mann-Whitney)."""
     return bool(stats.mannwhitneyu(first, second, alternative="greater").pvalue < level)
 
 
@@ -46,7 +46,7 @@ def correlations(
     """
     if (spearman := rank_correlation(machine, human, size)) is None:
         return {}
-    count, varied = len(human), unlike_the_rest(human)
+    count, varied = len(human), count_non_modal(human)
     pearson = float(stats.pearsonr(machine, human).statistic)
     kendall = float(stats.kendalltau(machine, human).statistic) if count > 2 else spearman[0]
     return {
@@ -60,14 +60,14 @@ def rank_correlation(
     machine: Sequence[float], human: Sequence[float], size: float
 ) -> Estimate | None:
     """Spearman's, with its 95% interval (Bonett and Wright, 2000), if both sides vary."""
-    if not unlike_the_rest(machine) or not (varied := unlike_the_rest(human)):
+    if not count_non_modal(machine) or not (varied := count_non_modal(human)):
         return None
     spearman = float(stats.spearmanr(machine, human).statistic)
     return _fisher(spearman, 1 + spearman**2 / 2, size - 3, varied)
 
 
-def rise_together(machine: Sequence[float], human: Sequence[float]) -> bool:
-    """Whether the ranks agree more than chance would have them do once in 100 times."""
+def are_correlated(machine: Sequence[float], human: Sequence[float]) -> bool:
+    """Whether the rank correlation is positive, at the 1% level."""
     return bool(stats.spearmanr(machine, human, alternative="greater").pvalue < 0.01)
 
 
@@ -92,7 +92,7 @@ def distances(machine: Sequence[float], human: Sequence[float]) -> dict[str, Est
         "rmse": (tidy(math.sqrt(mse)), span and (math.sqrt(span[0]), math.sqrt(span[1]))),
     }
     if np.ptp(np.concatenate([x, y])) > 0:
-        varied = unlike_the_rest(human)
+        varied = count_non_modal(human)
         # Each row's part in the squared distance that chance would give.
         by_chance = x**2 + y**2 - 2 * (x * y.mean() + y * x.mean() - x.mean() * y.mean())
         found["kappa"] = _kappa(squared, by_chance, varied)
@@ -136,7 +136,7 @@ _SMALLEST_EFFECT = 0.01
 
 
 class Test(NamedTuple):
-    """`rows` is about how many a variant it takes to show an effect of this size."""
+    """`rows` is about how many rows each side needs to show an effect of this size."""
 
     difference: float
     interval: Interval
@@ -155,7 +155,8 @@ def paired_test(a: Sequence[float], b: Sequence[float], confidence: float) -> Te
     variance = float(differences.var(ddof=1)) if count > 1 else 0.0
     values, repeats = np.unique(differences, return_counts=True)
     if len(values) > _RESAMPLE_UP_TO:
-        found = _from_t(stats.ttest_1samp(differences, 0), confidence)
+        test = stats.ttest_1samp(differences, 0)
+        found = clamped(*test.confidence_interval(confidence)), float(test.pvalue)
     else:
         picked = _subsets(repeats)
         found = _from_resamples(picked @ values, picked.sum(axis=1), confidence)
@@ -222,10 +223,6 @@ def _from_resamples(sums: Any, sizes: Any, confidence: float) -> tuple[Interval,
     rank = math.floor(round((1 - confidence) / 2 * len(sizes), 6)) - unmoved
     interval = (-1.0, 1.0) if rank < 0 else clamped(means[rank], means[-1 - rank])
     return interval, min(1.0, 2 * as_extreme / len(sizes))
-
-
-def _from_t(result: Any, confidence: float) -> tuple[Interval, float]:
-    return clamped(*result.confidence_interval(confidence)), float(result.pvalue)
 
 
 def _rows_needed(effect: float, variance: float, rows: int, confidence: float) -> int | None:

@@ -1,24 +1,22 @@
 """What other packages of rubricgate use beyond the public names."""
 
-from .._base import counted
 from ._batches import Batch, Options, faults, rubric_of
-from ._check import Bar, assert_quality, assert_score, check_scored, save_baseline
+from ._check import Limits, assert_quality, assert_score, check_scored, save_baseline
 from ._cost import cost_of
 from ._drops import Alarm
 from ._formatting import Finding, clip, figure, table_line
 
 __all__ = [
     "Alarm",
-    "Bar",
     "Batch",
     "Finding",
+    "Limits",
     "Options",
     "assert_quality",
     "assert_score",
     "check_scored",
     "clip",
     "cost_of",
-    "counted",
     "faults",
     "figure",
     "rubric_of",

@@ -18,7 +18,7 @@ from ._batches import (
     Options,
     Scale,
     Summary,
-    borrowed_scale,
+    context_scale,
     levels_of,
     rubric_of,
 )
@@ -40,7 +40,7 @@ class Point:
     human: float
 
 
-class Rated(NamedTuple):
+class LabelledRow(NamedTuple):
     """One output's scores, from 0 to 1, and people's labels.
 
     Attributes:
@@ -66,7 +66,7 @@ class Rated(NamedTuple):
     @classmethod
     def of(
         cls, row_id: str | int, result: RubricResult, human: Mapping[str, float], **more: Any
-    ) -> "Rated":
+    ) -> "LabelledRow":
         parts = result.criteria.values()
         statuses = {part.status for part in parts} - {"not_applicable"}
         is_scored = "error" not in statuses and statuses != {"skipped"}
@@ -81,7 +81,7 @@ class Rated(NamedTuple):
         )
 
     @property
-    def standing(self) -> float:
+    def effective_score(self) -> float:
         """The score as a gate treats it: a vetoed output goes to the lowest band."""
         return 0.0 if self.vetoes else self.score or 0.0
 
@@ -94,7 +94,7 @@ class Series(NamedTuple):
     shared: bool
 
 
-def criterion_series(criterion: Definition, rows: Sequence[Rated]) -> Series:
+def criterion_series(criterion: Definition, rows: Sequence[LabelledRow]) -> Series:
     """One criterion's marks, against people's for it."""
     name = criterion["name"]
     points = [
@@ -104,10 +104,10 @@ def criterion_series(criterion: Definition, rows: Sequence[Rated]) -> Series:
     ]
     if levels := levels_of(criterion):
         return Series(points, levels, _fits(points, levels))
-    return _on_likeliest_scale(points, borrowed_scale(criterion), stated=False)
+    return _on_likeliest_scale(points, context_scale(criterion), stated=False)
 
 
-def overall_series(criteria: Sequence[Definition], rows: Sequence[Rated]) -> Series:
+def overall_series(criteria: Sequence[Definition], rows: Sequence[LabelledRow]) -> Series:
     """Against people's `overall`, or else the weighted mean of their scores, or else `good`."""
     weighted = [criterion for criterion in criteria if criterion["weight"]]
     if any(OVERALL in row.human for row in rows):
@@ -116,20 +116,20 @@ def overall_series(criteria: Sequence[Definition], rows: Sequence[Rated]) -> Ser
     if from_criteria.points:
         return from_criteria
     scored = (row for row in rows if row.score is not None)
-    points = [Point(r.id, r.standing, float(r.good)) for r in scored if r.good is not None]
+    points = [Point(r.id, r.effective_score, float(r.good)) for r in scored if r.good is not None]
     return Series(points, UNIT, shared=False)
 
 
-def _own_overall(weighted: Sequence[Definition], rows: Sequence[Rated]) -> Series:
+def _own_overall(weighted: Sequence[Definition], rows: Sequence[LabelledRow]) -> Series:
     if len(weighted) == 1 and fold(name := weighted[0]["name"]) == OVERALL:
         rows = [r._replace(values={name: 0.0}) if r.vetoes - {name} else r for r in rows]
         return criterion_series(weighted[0], rows)
     points = [
-        Point(row.id, row.standing, row.human[OVERALL])
+        Point(row.id, row.effective_score, row.human[OVERALL])
         for row in rows
         if row.score is not None and OVERALL in row.human
     ]
-    scales = {levels_of(criterion) or borrowed_scale(criterion) for criterion in weighted}
+    scales = {levels_of(criterion) or context_scale(criterion) for criterion in weighted}
     common = scales.pop() if len(scales) == 1 else None
     return _on_likeliest_scale(points, common, stated=all(map(levels_of, weighted)))
 
@@ -143,7 +143,7 @@ def _on_likeliest_scale(points: list[Point], other: Scale | None, *, stated: boo
     return Series(points, UNIT, shared=False)
 
 
-def _weighted_mean(criteria: Sequence[Definition], rows: Sequence[Rated]) -> Series:
+def _weighted_mean(criteria: Sequence[Definition], rows: Sequence[LabelledRow]) -> Series:
     """The rubric applied to people's scores, vetoes included, where they scored every part."""
     weighted = [criterion for criterion in criteria if criterion["weight"]]
     series = [criterion_series(criterion, rows) for criterion in weighted]
@@ -159,12 +159,12 @@ def _weighted_mean(criteria: Sequence[Definition], rows: Sequence[Rated]) -> Ser
     ends = [each.scale if each.shared else _ends(each.points) for each in series]
     total = sum(criterion["weight"] for criterion in weighted)
 
-    def parts(row: Rated) -> Iterator[float]:
+    def parts(row: LabelledRow) -> Iterator[float]:
         for criterion, (low, high) in zip(weighted, ends, strict=True):
             mark = row.human[fold(criterion["name"])]
             yield criterion["weight"] * (mark - low) / ((high - low) or 1)
 
-    def point(row: Rated, score: float) -> Point:
+    def point(row: LabelledRow, score: float) -> Point:
         labelled = {name: row.human[key] for name, key in vetoing.items() if key in row.human}
         machine = 0.0 if row.vetoes & labelled.keys() else score
         human = round(sum(parts(row)) / total, 10) if all(labelled.values()) else 0.0
@@ -175,7 +175,7 @@ def _weighted_mean(criteria: Sequence[Definition], rows: Sequence[Rated]) -> Ser
     return Series(points, UNIT, all(each.shared for each in series))
 
 
-def _has_pass_or_fail_labels(criterion: Definition, rows: Sequence[Rated]) -> bool:
+def _has_pass_or_fail_labels(criterion: Definition, rows: Sequence[LabelledRow]) -> bool:
     labels = {point.human for point in criterion_series(criterion, rows).points}
     return bool(labels) and labels <= {0, 1} and levels_of(criterion) is None
 
@@ -234,7 +234,7 @@ class FirstAttemptPolicy:
         return isinstance(state.rule()[0], Accept)
 
 
-class Scope(NamedTuple):
+class ReviewFilter(NamedTuple):
     """Which of a store's reviews to use. `since` and `until` go by the time of the call."""
 
     gate: str | None
@@ -245,7 +245,7 @@ class Scope(NamedTuple):
 
 
 @dataclass
-class Evidence:
+class LabelledSet:
     """Labelled rows under one revision of a rubric.
 
     Attributes:
@@ -259,7 +259,7 @@ class Evidence:
     stamp: Stamp
     definition: Definition
     policy: FirstAttemptPolicy | None = None
-    rows: list[Rated] = field(default_factory=list)
+    rows: list[LabelledRow] = field(default_factory=list)
     before: defaultdict[str | None, dict[str, float]] = field(
         default_factory=lambda: defaultdict(dict)
     )
@@ -276,7 +276,7 @@ class Evidence:
         return cls(scorer_of(rubric).stamp, definition_of(rubric), policy)
 
     @classmethod
-    def as_recorded(cls, store: "Store", scope: Scope, fingerprint: str | None) -> Self:
+    def as_recorded(cls, store: "Store", scope: ReviewFilter, fingerprint: str | None) -> Self:
         """The reviews of one revision, by default the one in use, with their recorded scores."""
         from ..store._monitoring import choose_deployment, latest_setup
 
@@ -313,7 +313,7 @@ class Evidence:
     def _add_recorded(self, review: "ReviewedCall") -> None:
         # The audit of a fallback's answer reviews one text, and has the scores of another.
         if review.ticket.about != "fallback":
-            self.rows.append(row := _rated(review.ticket))
+            self.rows.append(row := _labelled_row(review.ticket))
             self.errors += row.score is None
 
     def score(self, subject: Rubric | Gate, data: Data, options: Options) -> None:
@@ -321,7 +321,7 @@ class Evidence:
         summary = Summary(rubric_of(subject))
         for row, result in Batch(subject, options, labelled=True).run(data, _has_label):
             summary.add(row, result)
-            rated = Rated.of(
+            rated = LabelledRow.of(
                 row.id,
                 result,
                 row.human,
@@ -334,7 +334,9 @@ class Evidence:
         if summary.errors:
             self.errors, self.fault = self.errors + summary.errors, summary.fault()
 
-    def take_reviews(self, store: "Store", scope: Scope, name: str | None) -> list[dict[str, Any]]:
+    def take_reviews(
+        self, store: "Store", scope: ReviewFilter, name: str | None
+    ) -> list[dict[str, Any]]:
         """Add the reviews made under this revision, and return the others as rows to score."""
         from ..store._internal import calibration_row
         from ..store._monitoring import latest_setup
@@ -352,7 +354,7 @@ class Evidence:
             elif ticket.about != "fallback":
                 again.append(calibration_row(ticket))
                 if ticket.id not in self.before[None]:
-                    self._remember(ticket.id, _rated(ticket).score, result.per_criterion)
+                    self._remember(ticket.id, _labelled_row(ticket).score, result.per_criterion)
         if not again and not used_by:
             raise ValueError(
                 f"the store has no review of rubric {self.stamp.name!r} with its text; "
@@ -368,7 +370,7 @@ class Evidence:
         return again
 
     def _own_reviews(
-        self, reviews: list["ReviewedCall"], scope: Scope, name: str | None
+        self, reviews: list["ReviewedCall"], scope: ReviewFilter, name: str | None
     ) -> list["ReviewedCall"]:
         """The reviews of this rubric's versions, without other gates' that share its name."""
         results = [(review, review.ticket.attempt.result) for review in reviews]
@@ -411,7 +413,7 @@ def _has_label(row: Row) -> bool:
     return bool(row.human) or row.good is not None
 
 
-def _reviews(store: "Store", scope: Scope) -> list["ReviewedCall"]:
+def _reviews(store: "Store", scope: ReviewFilter) -> list["ReviewedCall"]:
     from ..store._monitoring import reviewed_calls
 
     if found := [each for each in reviewed_calls(store, *scope) if not each.ticket.attempt.error]:
@@ -423,10 +425,10 @@ def _is_approved(ticket: Ticket) -> bool:
     return ticket.review is not None and ticket.review.action == "approve"
 
 
-def _rated(ticket: Ticket) -> Rated:
+def _labelled_row(ticket: Ticket) -> LabelledRow:
     assert ticket.review is not None
     conversation = ticket.tags.get("conversation")
-    return Rated.of(
+    return LabelledRow.of(
         ticket.id,
         ticket.attempt.result,
         ticket.review.scores,

@@ -76,16 +76,6 @@ class GateReplay:
         return self.calls - self.actions["accept"]
 
 
-def _no_calls(gate: Gate) -> GateReplay:
-    zeros = {criterion.name: 0 for criterion in gate.rubric.criteria}
-    return GateReplay(
-        stage=gate.stage or "output",
-        actions=Counter(dict.fromkeys(ACTIONS, 0)),
-        failed=Counter(zeros),
-        applied=Counter(zeros),
-    )
-
-
 @dataclass(frozen=True, kw_only=True)
 class Replay(Finding):
     """What gates would have done to recorded conversations.
@@ -174,19 +164,18 @@ def replay(
         RubricError: One of `gates` is not a gate.
         ValueError: `output` is one of the logs.
     """
-    named = _by_name(gates)
+    runs = [_GateRun(*named, index) for index, named in enumerate(_by_name(gates).items())]
     logs = Logs(data, id_field, encoding, needs_digest=cache is not None or store is not None)
-    scorers = [_GateScorer(gate.rubric, gate.stage, gate.extract) for gate in named.values()]
+    scorers = [_GateScorer(run.gate.rubric, run.gate.stage, run.gate.extract) for run in runs]
     options = {"concurrency": concurrency, "executor": executor, "cache": cache}
     with ExitStack() as resources:
         pool = resources.enter_context(ScoringPool(scorers, options))
         file = None if output is None else resources.enter_context(_replacing(Path(output), logs))
-        session = _Session(named, pool)
-        calls = session.play(logs, progress)
+        calls = _play(runs, logs, pool, progress)
         for call in calls if store is None else _recorded(calls, store):
             if file is not None:
                 file.write(_line(call))
-    return _summary(session.gates, logs)
+    return _summary({run.name: run.counts for run in runs}, logs)
 
 
 def _by_name(gates: Gate | Iterable[Gate]) -> dict[str, Gate]:
@@ -225,7 +214,7 @@ class _Log(NamedTuple):
 
 
 class Logs:
-    """Streams the conversations, and counts the rows that are none."""
+    """Streams the conversations, and counts the rows that cannot be read."""
 
     def __init__(self, data: Data, id_field: str, encoding: str, *, needs_digest: bool) -> None:
         self._id_field, self._encoding, self._needs_digest = id_field, encoding, needs_digest
@@ -338,7 +327,7 @@ def _keyed_steps(log: _Log) -> Iterator[tuple[_Step, str]]:
 
 
 def _structured_answers(messages: Sequence[Message], index: int) -> list[ToolCall]:
-    """The calls of a reply that are no tool's, but the agent's answer. Their results say so."""
+    """The tool calls of a reply that carry a structured answer, as their results show."""
     calls, found = messages[index].calls, []
     for later in messages[index + 1 : index + 1 + len(calls)]:
         for result in filter(is_answer, later.results):
@@ -366,109 +355,114 @@ class _GateScorer(RowScorer):
         return result
 
 
-class _Ruled(NamedTuple):
+class _GateRun:
+    """One gate's part in a replay: it makes the scoring jobs, and counts their decisions."""
+
+    def __init__(self, name: str, gate: Gate, index: int) -> None:
+        self.name, self.gate, self.replayer = name, gate, Replayer(gate)
+        self._index, self._extract = index, digest(describe(gate.extract))
+        self._last_stopped: _Log | None = None
+        self._accepted_siblings: list[dict[str, Any]] = []
+        zeros = {criterion.name: 0 for criterion in gate.rubric.criteria}
+        self.counts = GateReplay(
+            stage=self.replayer.stage,
+            actions=Counter(dict.fromkeys(ACTIONS, 0)),
+            failed=Counter(zeros),
+            applied=Counter(zeros),
+        )
+
+    def job_for(self, log: _Log, number: int, step: _Step, pool: ScoringPool) -> Job | None:
+        """The job that scores a step, or `None` if this gate does not cover it."""
+        if step.stage != self.replayer.stage:
+            return None
+        if step.opens_reply:
+            self._accepted_siblings = []
+        is_covered = self.replayer.covers(step.call.name if step.call else None)
+        job = self._job(log, number, step) if is_covered else None
+        if step.call is None or not step.has_siblings:
+            return job
+        if job is not None:  # Scored now, since its later siblings see it only if it is accepted.
+            job = job._replace(result=pool.score_now(job))
+            decision = self.replayer.rule(job.row.output, job.row.context, result=job.result)
+            if decision is None or decision.action != "accept":
+                return job
+        call = {"name": step.call.name, "args": step.value, "id": step.call.id}
+        self._accepted_siblings.append(call)
+        return job
+
+    def _job(self, log: _Log, number: int, step: _Step) -> Job:
+        context, value = Context(step.context), step.value
+        if step.call is not None:
+            context["tool"] = step.call.name
+        if step.stage == "tool_call":
+            context["pending_calls"] = Entries(self._accepted_siblings)
+        if step.stage != "input" and self.gate.extract is None and _reads_parts(self.gate):
+            value = from_json(value)  # A log holds as JSON text what the hook got as data.
+        row = Row(f"{log.id}:{number}", value, context, {}, None, log.where)
+        identity = [log.digest, number, context.get("pending_calls"), self._extract]
+        return Job(row, self._index, identity)
+
+    def decide(self, log: _Log, step: _Step, key: str, row: Row, result: RubricResult) -> Decision:
+        with capture({"conversation": log.tag}):
+            decision = self.replayer.rule(
+                row.output,
+                row.context,
+                key=key,
+                result=result,
+                beside_tool_call=step.is_beside_call,
+            )
+        assert decision is not None
+        self._count(log, step, row, decision)
+        return decision
+
+    def _count(self, log: _Log, step: _Step, row: Row, decision: Decision) -> None:
+        counts = self.counts
+        counts.calls += 1
+        counts.actions[decision.action] += 1
+        counts.errors += not decision.result.complete
+        if decision.action != "accept" and self._last_stopped is not log:
+            self._last_stopped = log
+            counts.stopped_conversations += 1
+        for part in criterion_results(decision.result):
+            counts.applied[part.name] += part.value is not None
+            if part.status == "error" and counts.first_error is None:
+                counts.first_error = f"{log.where}: {part.name}: {part.reason}"
+            if part.status == "failed":
+                counts.failed[part.name] += 1
+                found = counts.examples.setdefault(part.name, [])
+                if len(found) < _EXAMPLES and all(e.conversation != log.id for e in found):
+                    text = row.output if isinstance(row.output, str) else _as_json(row.output)
+                    shown = clip(text, 200)
+                    found.append(Example(log.id, step.turn, decision.tool, shown, part.reason))
+
+
+class _ReplayedCall(NamedTuple):
     log: _Log
     step: _Step
     row: Row
-    name: str
-    gate: Gate
+    run: _GateRun
     decision: Decision
 
 
-class _Session:
-    """Turns steps into scoring jobs, and their results into decisions."""
+def _play(
+    runs: Sequence[_GateRun], logs: Logs, pool: ScoringPool, progress: Callable[[], object] | None
+) -> Iterator[_ReplayedCall]:
+    # The pool reads ahead and keeps the order, so this holds the steps that are being scored.
+    in_flight: deque[tuple[_Log, _Step, str]] = deque()
 
-    def __init__(self, gates: dict[str, Gate], pool: ScoringPool) -> None:
-        self._pool = pool
-        self._names, self._gates = list(gates), list(gates.values())
-        self._replayers = list(map(Replayer, self._gates))
-        self._extracts = [digest(describe(gate.extract)) for gate in self._gates]
-        self.gates = {name: _no_calls(gate) for name, gate in gates.items()}
-        self._tallies = list(self.gates.values())
-        self._last_stopped: list[_Log | None] = [None] * len(gates)
-        # The pool reads ahead and keeps the order, so this holds the steps that are in flight.
-        self._in_flight: deque[tuple[_Log, _Step, str]] = deque()
-
-    def play(self, logs: Iterable[_Log], progress: Callable[[], object] | None) -> Iterator[_Ruled]:
-        for job, result in self._pool.scored(self._jobs(logs, progress)):
-            log, step, key = self._in_flight.popleft()
-            with capture({"conversation": log.tag}):
-                decision = self._replayers[job.scorer].rule(
-                    job.row.output,
-                    job.row.context,
-                    key=key,
-                    result=result,
-                    beside_tool_call=step.is_beside_call,
-                )
-            assert decision is not None
-            self._count(job, log, step, decision)
-            yield _Ruled(
-                log, step, job.row, self._names[job.scorer], self._gates[job.scorer], decision
-            )
-
-    def _jobs(self, logs: Iterable[_Log], progress: Callable[[], object] | None) -> Iterator[Job]:
+    def jobs() -> Iterator[Job]:
         for log in logs:
-            pending: list[list[dict[str, Any]]] = []
             for number, (step, key) in enumerate(_keyed_steps(log), 1):
-                if step.opens_reply:
-                    pending = [[] for _ in self._gates]
-                for index, replayer in enumerate(self._replayers):
-                    if replayer.stage != step.stage:
-                        continue
-                    siblings = pending[index] if step.stage == "tool_call" else None
-                    is_accepted = True
-                    if replayer.covers(step.call.name if step.call else None):
-                        job = self._job(index, log, number, step, siblings)
-                        if step.has_siblings:
-                            job, is_accepted = self._settled(job)
-                        self._in_flight.append((log, step, key))
-                        yield job
-                    if siblings is not None and step.call and is_accepted:
-                        siblings.append(
-                            {"name": step.call.name, "args": step.value, "id": step.call.id}
-                        )
+                for job in filter(None, (run.job_for(log, number, step, pool) for run in runs)):
+                    in_flight.append((log, step, key))
+                    yield job
             if progress is not None:
                 progress()
 
-    def _job(
-        self, index: int, log: _Log, number: int, step: _Step, siblings: list[dict[str, Any]] | None
-    ) -> Job:
-        context, value, gate = Context(step.context), step.value, self._gates[index]
-        if step.call is not None:
-            context["tool"] = step.call.name
-        if siblings is not None:
-            context["pending_calls"] = Entries(siblings)
-        if step.stage != "input" and gate.extract is None and _reads_parts(gate):
-            value = from_json(value)  # A log holds as JSON text what the hook got as data.
-        row = Row(f"{log.id}:{number}", value, context, {}, None, log.where)
-        identity = [log.digest, number, context.get("pending_calls"), self._extracts[index]]
-        return Job(row, index, identity)
-
-    def _settled(self, job: Job) -> tuple[Job, bool]:
-        """Score a call now, since its later siblings see it only if it is accepted."""
-        result = self._pool.score_now(job)
-        decision = self._replayers[job.scorer].rule(job.row.output, job.row.context, result=result)
-        return job._replace(result=result), decision is not None and decision.action == "accept"
-
-    def _count(self, job: Job, log: _Log, step: _Step, decision: Decision) -> None:
-        tally, result = self._tallies[job.scorer], decision.result
-        tally.calls += 1
-        tally.actions[decision.action] += 1
-        tally.errors += not result.complete
-        if decision.action != "accept" and self._last_stopped[job.scorer] is not log:
-            self._last_stopped[job.scorer] = log
-            tally.stopped_conversations += 1
-        for part in criterion_results(result):
-            if part.value is not None:
-                tally.applied[part.name] += 1
-            if part.status == "error" and tally.first_error is None:
-                tally.first_error = f"{log.where}: {part.name}: {part.reason}"
-            if part.status == "failed":
-                tally.failed[part.name] += 1
-                found = tally.examples.setdefault(part.name, [])
-                if len(found) < _EXAMPLES and all(e.conversation != log.id for e in found):
-                    shown = _start_of(job.row.output)
-                    found.append(Example(log.id, step.turn, decision.tool, shown, part.reason))
+    for job, result in pool.scored(jobs()):
+        log, step, key = in_flight.popleft()
+        run = runs[job.scorer]
+        yield _ReplayedCall(log, step, job.row, run, run.decide(log, step, key, job.row, result))
 
 
 def _reads_parts(gate: Gate) -> bool:
@@ -476,15 +470,11 @@ def _reads_parts(gate: Gate) -> bool:
     return rubric.output_type not in (None, str) or any(c.field for c in rubric.criteria)
 
 
-def _start_of(value: Any) -> str:
-    return clip(value if isinstance(value, str) else _as_json(value), 200)
-
-
 def _as_json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, default=to_plain)
 
 
-def _recorded(calls: Iterator[_Ruled], store: "Store") -> Iterator[_Ruled]:
+def _recorded(calls: Iterator[_ReplayedCall], store: "Store") -> Iterator[_ReplayedCall]:
     """Store each call. The last one of a conversation keeps the whole transcript."""
     from ..store._internal import record_replayed
 
@@ -494,19 +484,19 @@ def _recorded(calls: Iterator[_Ruled], store: "Store") -> Iterator[_Ruled]:
         if following is None or following.log is not call.log:
             whole = Conversation(call.log.messages).context()
             transcript = {key: whole[key] for key in ("messages", "tool_history")}
-        record_replayed(store, call.decision, call.gate, transcript)
+        record_replayed(store, call.decision, call.run.gate, transcript)
         yield call
     store.flush()
 
 
-def _line(call: _Ruled) -> str:
-    log, step, row, name, _, decision = call
+def _line(call: _ReplayedCall) -> str:
+    log, step, row, run, decision = call
     parts = criterion_results(decision.result)
     fields = {
         "id": row.id,
         "conversation": log.id,
         "turn": step.turn,
-        "gate": name,
+        "gate": run.name,
         "stage": step.stage,
         "tool": decision.tool,
         "output": row.output,

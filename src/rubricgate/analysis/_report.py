@@ -156,7 +156,7 @@ def _revision(store: "Store", stream: "Stream", alarms: tuple[Alarm, ...]) -> Re
         if group.tool is not None:
             tools[group.tool][action] += group.calls
         if queries.is_scored(group.statuses):
-            scores.include(group.calls, *group.sums[0])
+            scores += Tally(group.calls, *group.sums[0])
             histogram[group.bin] += group.calls
     calls = actions.total()
     return RevisionReport(
@@ -196,7 +196,7 @@ def _criterion(groups: list["Group"], index: int, weight: float) -> CriterionSum
     for group in groups:
         statuses[group.statuses[index]] += group.calls
         if group.statuses[index] in "pf":
-            values.include(group.calls, *group.sums[index + 1])
+            values += Tally(group.calls, *group.sums[index + 1])
     return CriterionSummary(weight, values.mean, values.interval, statuses["f"], statuses["e"])
 
 

@@ -125,7 +125,7 @@ def risk(
     bad, unreviewed = labels.count(False), labels.count(None)
     reviewed = len(labels) - unreviewed
     conversations = [audit.conversation for audit in delivered]
-    upper, prefix = tightest(labels, confidence, conversations)
+    upper, prefix = lowest_bound(labels, confidence, conversations)
     needed = None if max is None else clean_reviews_needed(labels, max, confidence, conversations)
     result = Risk(
         **deployment._asdict(),
@@ -151,7 +151,7 @@ def risk(
         warnings=tuple(_warnings(setup, found, prefix, labels)),
         advice="",
     )
-    return replace(result, advice=_advice(result, setup.has_rivals))
+    return replace(result, advice=_advice(result, setup.is_one_of_several))
 
 
 def _stopped_upper(audits: Sequence["Audit"], confidence: float) -> float | None:
@@ -165,7 +165,7 @@ def _stopped_upper(audits: Sequence["Audit"], confidence: float) -> float | None
     got_through = [audit.is_delivered if audit.is_good else None for audit in good]
     if not any(got_through):
         return None
-    return tightest(got_through, confidence, [audit.conversation for audit in good])[0]
+    return lowest_bound(got_through, confidence, [audit.conversation for audit in good])[0]
 
 
 def _warnings(
@@ -188,7 +188,7 @@ def _warnings(
             f"many audits share a conversation, so {prefix.size:,} of them count as about "
             f"{round(prefix.size * prefix.weight):,}; review calls from more conversations."
         )
-    if setup.has_rivals:
+    if setup.is_one_of_several:
         yield (
             "several rubrics or policies take turns under this name, and the bound covers only the "
             "newest; give each gate a name of its own."
@@ -199,10 +199,10 @@ def _warnings(
         yield "the gate draws no audits; give it an audit rate, such as 0.02."
 
 
-def _advice(found: Risk, has_rivals: bool) -> str:
+def _advice(found: Risk, is_one_of_several: bool) -> str:
     verb = "would let" if found.shadow else "lets"
     answers = f"{found.subject} that {clip(found.gate)} {verb} through"
-    answers += " under its newest rubric and policy" if has_rivals else ""
+    answers += " under its newest rubric and policy" if is_one_of_several else ""
     bound = (
         f"with {found.confidence * 100:g}% confidence, at most {_rounded_up(found.upper)} of the "
         f"{answers} are bad"
@@ -302,7 +302,7 @@ def prefixes(labels: Sequence[Label], conversations: Sequence[str | None]) -> li
     return found
 
 
-def tightest(
+def lowest_bound(
     labels: Sequence[Label], confidence: float, conversations: Sequence[str | None] = ()
 ) -> tuple[float, Prefix]:
     """The lowest bound that the labels allow, and the audits that it rests on."""

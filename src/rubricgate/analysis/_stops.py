@@ -13,7 +13,7 @@ from .._scoring import Anchored, Criterion, Rubric, pass_at_of
 from ._batches import Batch, Options, is_unknown, rubric_of
 from ._estimates import Interval, Share, effective_size, require_probability, tidy
 from ._formatting import Finding, clip, paragraphs, percent, table, warning_lines
-from ._labels import Rated
+from ._labels import LabelledRow
 
 _EXAMPLES = 5
 
@@ -45,14 +45,14 @@ class Stops:
 
 
 def stops_in(
-    sample: Sequence[tuple[Rated, bool]], *, applied_only: bool = False
+    sample: Sequence[tuple[LabelledRow, bool]], *, applied_only: bool = False
 ) -> dict[str, Stops]:
     """Each criterion's stops, on rows with whether each is good."""
     found = {name: _stops(name, sample) for name in (sample[0][0].values if sample else ())}
     return {n: s for n, s in found.items() if s.good_total or s.bad_total or not applied_only}
 
 
-def _stops(name: str, sample: Sequence[tuple[Rated, bool]]) -> Stops:
+def _stops(name: str, sample: Sequence[tuple[LabelledRow, bool]]) -> Stops:
     marked = [
         (r, r.result.criteria[name], good) for r, good in sample if r.values[name] is not None
     ]
@@ -138,7 +138,7 @@ class PassMark(Finding):
         bad_interval: Its 95% interval.
         current: The criterion's pass mark as it is.
         good: How many good outputs the criterion marked, and `bad` how many bad ones.
-        usable: The sample was fit to test. If not, more labels would not help.
+        usable: The sample can be tested. If not, more labels would not help.
         trade_off: The current mark and the chosen one, from the strictest down.
     """
 
@@ -238,11 +238,11 @@ def find_pass_mark(
 
 def _search(asked: PassMark, marks: _Marks, lowest: float) -> PassMark:
     """The share that fails only grows with the mark, so one test covers every looser mark too."""
-    from ._inference import highest_shares, labels_needed
+    from ._inference import labels_needed, upper_bounds
 
     good = sorted(mark for mark, _ in marks.good)
     size = effective_size([conversation for _, conversation in marks.good])
-    bounds = highest_shares(range(len(good) + 1), len(good), size, asked.confidence).tolist()
+    bounds = upper_bounds(range(len(good) + 1), len(good), size, asked.confidence).tolist()
 
     def at(mark: float) -> MarkTradeOff:
         failed = bisect_left(good, mark)
@@ -295,6 +295,6 @@ def _shortest(mark: float, others: Sequence[float]) -> float:
 
 def _warnings(marks: _Marks) -> Iterator[str]:
     if marks.escalations:
-        yield f"left out {counted(marks.escalations, 'escalation')}, as no random sample."
+        yield f"left out {counted(marks.escalations, 'escalation')}, as they are not random."
     if marks.good and not marks.bad:
         yield "no output is labelled bad, so nothing shows what the criterion catches."

@@ -43,13 +43,13 @@ class Recorded(NamedTuple):
 
 
 class ThresholdSweep:
-    """A gate's own routing, with the floor of its Accept band set free.
+    """A gate's own routing, with an adjustable accept threshold.
 
     Attributes:
         retries: The policy can ask the agent again.
         has_fallback: It can deliver the answer of a `Fallback(using=)`.
         has_chain: Such a fallback has a `then`, and so its answer meets the threshold too.
-        has_rival_fallbacks: Which function answers depends on the fault.
+        has_several_fallbacks: Which function answers depends on the fault.
     """
 
     def __init__(self, subject: Rubric | Gate) -> None:
@@ -70,7 +70,7 @@ class ThresholdSweep:
                 by_step[step].append(fallback)
         self.has_fallback = bool(by_step)
         self.has_chain = any(fallback.then for fallback in by_step[0])
-        self.has_rival_fallbacks = any(
+        self.has_several_fallbacks = any(
             f.using != fs[0].using for fs in by_step.values() for f in fs
         )
 
@@ -142,14 +142,14 @@ class Level(NamedTuple):
 class Sample:
     """Counts how the calls' endings change as the threshold comes down."""
 
-    def __init__(self, replay: ThresholdSweep) -> None:
+    def __init__(self, sweep: ThresholdSweep) -> None:
         self.calls = self.labels = 0
-        self._replay, self._summary = replay, Summary(replay.rubric)
+        self._sweep, self._summary = sweep, Summary(sweep.rubric)
         self._escalations = self._partly_labelled = self._fallback_rows = 0
         self.is_replayed = False
-        self._joins: defaultdict[float, Counter[str]] = defaultdict(Counter)
+        self._conversation_changes: defaultdict[float, Counter[str]] = defaultdict(Counter)
         self._scores: set[float] = set()
-        self._steps: defaultdict[float, Counter[str]] = defaultdict(Counter)
+        self._ending_changes: defaultdict[float, Counter[str]] = defaultdict(Counter)
         self._episodes: defaultdict[tuple[str, str | None], dict[float, Recorded]] = defaultdict(
             dict
         )
@@ -186,7 +186,7 @@ class Sample:
         self.calls += 1
         self.labels += is_labelled
         self._scores.update(attempt.result.score for attempt in call)
-        endings = list(self._replay.endings(call))
+        endings = list(self._sweep.endings(call))
         self._partly_labelled += is_labelled and any(end == "unlabelled" for _, end in endings)
         previous = ""
         for threshold, ending in endings:
@@ -194,9 +194,10 @@ class Sample:
             if is_first_only and ending in ("unrecorded", "substituted"):
                 current = "withheld"
             if conversation is not None:
-                self._joins[threshold][conversation] += (current in _LABELS) - (previous in _LABELS)
-            self._steps[threshold][previous] -= 1
-            self._steps[threshold][current] += 1
+                change = (current in _LABELS) - (previous in _LABELS)
+                self._conversation_changes[threshold][conversation] += change
+            self._ending_changes[threshold][previous] -= 1
+            self._ending_changes[threshold][current] += 1
             previous = current
 
     def levels(self) -> Iterator[Level]:
@@ -204,29 +205,23 @@ class Sample:
         ends: Counter[str] = Counter()
         sizes: Counter[str] = Counter()
         pairs = 0  # Ordered pairs of accepted calls from one conversation, for `effective_size`.
-        for threshold in sorted(self._steps, reverse=True):
-            ends.update(self._steps[threshold])
-            for conversation, change in self._joins[threshold].items():
+        for threshold in sorted(self._ending_changes, reverse=True):
+            ends.update(self._ending_changes[threshold])
+            for conversation, change in self._conversation_changes[threshold].items():
                 old, new = sizes[conversation], sizes[conversation] + change
                 sizes[conversation], pairs = new, pairs + new * (new - 1) - old * (old - 1)
             accepted = ends["good"] + ends["bad"]
             unrecorded = ends["unrecorded"] + ends["substituted"] * bool(self._fallback_rows)
             if threshold in self._scores:
                 acceptance = tidy((accepted + ends["unlabelled"]) / self.calls)
-                yield Level(
-                    threshold,
-                    acceptance,
-                    accepted,
-                    ends["bad"],
-                    unrecorded,
-                    accepted**2 / (accepted + pairs or 1),
-                )
+                size = accepted**2 / (accepted + pairs or 1)
+                yield Level(threshold, acceptance, accepted, ends["bad"], unrecorded, size)
 
     def fault(self) -> str | None:
         """Why this sample can certify nothing, if so."""
         if self._escalations and not self.labels:
             return (
-                "the labels are all on escalations, which are no random sample; "
+                "the labels are all on escalations, which are not a random sample; "
                 "label audits, as drawn by Gate(audit=0.02)"
             )
         if fault := self._summary.fault():
@@ -235,20 +230,20 @@ class Sample:
             return "no row has a label; give a random sample the field `good`, true or false"
         if self.is_replayed:
             return None  # A log has first attempts only, and the promise says so.
-        if self._replay.retries and not self._episodes:
+        if self._sweep.retries and not self._episodes:
             return (
                 "the policy retries, which voids a guarantee made on single outputs; record whole "
                 "calls with `rubricgate run --attempts`, which adds the fields `episode` and "
                 "`attempt`. For a gate that does not retry, the rubric without its policy can be "
                 "tuned on single outputs"
             )
-        if self._replay.has_chain and not (self._episodes and self._fallback_rows):
+        if self._sweep.has_chain and not (self._episodes and self._fallback_rows):
             return (
                 "the policy lets a fallback's answers through, and the data has none of them; "
                 "record whole calls with `rubricgate run --attempts`, which marks those rows "
                 "with `from_fallback`, or serve the gate and use `rubricgate risk`"
             )
-        if self._fallback_rows and self._replay.has_rival_fallbacks:
+        if self._fallback_rows and self._sweep.has_several_fallbacks:
             return (
                 "the policy has different fallbacks for different faults, and the data does not "
                 "say which one answered; serve the gate and use `rubricgate risk`"
@@ -257,18 +252,18 @@ class Sample:
 
     def warnings(self) -> Iterator[str]:
         """What the promise leaves out."""
-        replay = self._replay
+        sweep = self._sweep
         if self._escalations and self.labels:
-            yield f"left out {counted(self._escalations, 'escalation')}, as no random sample."
-        if self._episodes and not (replay.retries or replay.has_fallback):
+            yield f"left out {counted(self._escalations, 'escalation')}, as they are not random."
+        if self._episodes and not (sweep.retries or sweep.has_fallback):
             yield "no policy that retries was given, so only each episode's first attempt counts."
         if self.is_replayed:
-            if replay.retries or replay.has_fallback:
+            if sweep.retries or sweep.has_fallback:
                 yield (
                     "logs do not show what a retry or a fallback would have given, so the promise "
                     "is about first attempts; once the gate is live, `risk` covers the rest."
                 )
-        elif replay.has_fallback and not replay.has_chain and not self._fallback_rows:
+        elif sweep.has_fallback and not sweep.has_chain and not self._fallback_rows:
             yield (
                 "the data has no answers of Fallback(using=), so the promise does not cover them; "
                 "give the fallback a `then`, and record whole calls."
@@ -307,10 +302,10 @@ class Tuning(Finding):
 
     Attributes:
         threshold: Of those that keep it, the one that lets the most good outputs through, and
-            among equals the fewest bad ones.
+            on a tie the fewest bad ones.
         lowest_threshold: The lowest that keeps it.
         acceptance: The share of the sample's calls that `threshold` accepts.
-        usable: The sample was fit to test. If not, more labels would not help.
+        usable: The sample can be tested. If not, more labels would not help.
         labels: How many calls have a label.
         accepted: Labelled outputs accepted at the threshold, or else at the first one tried.
         bad: How many of those are bad. `risk_bound` is the upper bound on their true share.
@@ -422,10 +417,10 @@ def tune(
     require_probability("risk", risk)
     require_fraction("min_acceptance", min_acceptance)
     sample = Sample(ThresholdSweep(rubric))
-    for row, result in Batch(rubric, options, labelled=True).run(data):
-        sample.add(row, result)
+    for row, scored in Batch(rubric, options, labelled=True).run(data):
+        sample.add(row, scored)
     sample.close_episodes()
-    asked = Tuning(
+    result = Tuning(
         reason="",
         risk=risk,
         confidence=confidence,
@@ -433,37 +428,37 @@ def tune(
         warnings=tuple(sample.warnings()),
     )
     if fault := sample.fault():
-        return replace(asked, usable=False, reason=f"Cannot certify: {fault}.")
+        return replace(result, usable=False, reason=f"Cannot certify: {fault}.")
     # The candidates and their order come from the scores alone, never from the labels.
     replayable = [level for level in sample.levels() if not level.unrecorded]
     if not replayable:
         advice = "some episodes end where the policy would go on; record every attempt"
-        return replace(asked, usable=False, reason=f"Cannot certify: {advice}.")
+        return replace(result, usable=False, reason=f"Cannot certify: {advice}.")
     levels = list(dropwhile(lambda level: level.acceptance < min_acceptance, replayable))
     if not levels:
         return replace(
-            asked,
+            result,
             reason=f"No threshold accepts {percent(min_acceptance)} of the calls, since too many "
             "fail a required criterion; move its pass mark (--criterion), improve the outputs, or "
             "lower --min-acceptance.",
         )
-    return _search(asked, levels)
+    return _search(result, levels)
 
 
-def _search(asked: Tuning, levels: list[Level]) -> Tuning:
-    from ._inference import highest_shares
+def _search(result: Tuning, levels: list[Level]) -> Tuning:
+    from ._inference import upper_bounds
 
     counts = zip(*((level.bad, level.accepted, level.size) for level in levels), strict=True)
     bad, accepted, sizes = counts
-    bounds = highest_shares(bad, accepted, sizes, asked.confidence).tolist()
-    # Looking past the first failure would be many tests at the price of one.
-    passed = len(list(takewhile(lambda bound: bound <= asked.risk, bounds)))
+    bounds = upper_bounds(bad, accepted, sizes, result.confidence).tolist()
+    # Going on after the first failure would need a correction for multiple tests.
+    passed = len(list(takewhile(lambda bound: bound <= result.risk, bounds)))
     # The promise holds for all that passed at once, so the labels may choose among them.
     chosen = max(range(passed), key=lambda i: (levels[i].good, -levels[i].bad, i), default=0)
     level, lowest = levels[chosen], levels[max(passed - 1, 0)]
     rows = {i: _trade_off(levels[i], i < passed, bounds[i]) for i in _shown(levels, chosen, passed)}
     found = replace(
-        asked,
+        result,
         accepted=level.accepted,
         bad=level.bad,
         risk_bound=rows[chosen].risk_bound,
@@ -473,7 +468,7 @@ def _search(asked: Tuning, levels: list[Level]) -> Tuning:
         return _explain_refusal(found, level)
     reason = (
         f"Accept from {level.threshold}: that takes {percent(level.acceptance)} of the calls, and "
-        f"with {percent(asked.confidence)} confidence at most {percent(asked.risk)} of those are "
+        f"with {percent(result.confidence)} confidence at most {percent(result.risk)} of those are "
         "bad."
     )
     if (more := lowest.bad - level.bad) > 0:
@@ -513,15 +508,15 @@ def _explain_refusal(found: Tuning, level: Level) -> Tuning:
     from ._inference import labels_needed
 
     seen = f"at {level.threshold:g}, {level.bad:,} of {level.accepted:,} accepted outputs are bad"
-    worth = level.size / level.accepted if level.accepted else 1
-    needed = labels_needed(level.bad * worth, int(level.size), found.risk, found.confidence)
+    weight = level.size / level.accepted if level.accepted else 1
+    needed = labels_needed(level.bad * weight, int(level.size), found.risk, found.confidence)
     if needed is None:
         return replace(
             found,
             reason=f"No threshold: {seen}, too many for a risk of {percent(found.risk)}; improve "
             "the rubric or the outputs, or try a lower --min-acceptance on fresh labels.",
         )
-    missing = math.ceil((needed - int(level.size)) / worth / (level.acceptance or 1))
+    missing = math.ceil((needed - int(level.size)) / weight / (level.acceptance or 1))
     return replace(
         found,
         labels_missing=missing,

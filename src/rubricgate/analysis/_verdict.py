@@ -7,20 +7,20 @@ from statistics import fmean
 from typing import NamedTuple
 
 from .._base import counted
-from ._agreement import USEFUL_CORRELATION, Agreement, Measurements, is_judged
+from ._agreement import MIN_CORRELATION, Agreement, Measurements, is_judged
 from ._batches import UNIT
 from ._estimates import (
-    ENOUGH_LABELS,
-    ENOUGH_OF_A_KIND,
-    USEFUL_AUROC,
+    MIN_AUROC,
+    MIN_LABELS,
+    MIN_PER_CLASS,
     Separation,
     Share,
     Trust,
-    is_most,
-    unlike_the_rest,
+    count_non_modal,
+    majority_verdict,
 )
 from ._formatting import figure, listed
-from ._labels import OVERALL, Evidence, Rated, criterion_series, is_narrow
+from ._labels import OVERALL, LabelledRow, LabelledSet, criterion_series, is_narrow
 
 _NOTABLE_BIAS = 0.1  # Of the scale's width.
 _TOLERABLE_ERRORS = 0.05
@@ -41,24 +41,24 @@ def labelled_parts(overall: Agreement, criteria: dict[str, Agreement]) -> dict[s
     return parts
 
 
-def conclude(evidence: Evidence, found: Measurements) -> list[Conclusion]:
+def conclude(evidence: LabelledSet, found: Measurements) -> list[Conclusion]:
     """The findings that decide the verdict, which is the worst of all the findings."""
     routed = evidence.policy.on_fail if evidence.policy else ()
-    score = on_score(found)
+    score = assess_score(found)
     findings = [
-        *_on_errors(evidence),
-        *_on_judges(found, routed),
+        *_assess_errors(evidence),
+        *_assess_judges(found, routed),
         score,
-        *_on_policy(found),
-        *_on_sample(evidence),
-        *_on_last_week(evidence),
+        *_assess_policy(found),
+        *_assess_sample(evidence),
+        *_assess_last_week(evidence),
     ]
     worst = min(_WORST_FIRST.index(finding.verdict) for finding in findings)
     decisive = [each for each in findings if each.verdict == _WORST_FIRST[worst]]
     return list(dict.fromkeys(sorted(decisive, key=lambda each: each is not score)))
 
 
-def _on_errors(evidence: Evidence) -> Iterator[Conclusion]:
+def _assess_errors(evidence: LabelledSet) -> Iterator[Conclusion]:
     """The other figures see only what was scored, so a judge that is often down looks fine."""
     unscored = Share.of([(row.score is None, None) for row in evidence.rows])
     if unscored.interval and unscored.hits > _TOLERABLE_ERRORS * unscored.total:
@@ -73,9 +73,9 @@ def _on_errors(evidence: Evidence) -> Iterator[Conclusion]:
         )
 
 
-def _on_sample(evidence: Evidence) -> Iterator[Conclusion]:
+def _assess_sample(evidence: LabelledSet) -> Iterator[Conclusion]:
     random = sum(row.is_random for row in evidence.rows)
-    if random < min(ENOUGH_LABELS, len(evidence.rows)):
+    if random < min(MIN_LABELS, len(evidence.rows)):
         yield Conclusion(
             "unclear",
             f"Only {random:,} of {counted(len(evidence.rows), 'review')} were drawn at random, and "
@@ -84,7 +84,7 @@ def _on_sample(evidence: Evidence) -> Iterator[Conclusion]:
         )
 
 
-def _on_last_week(evidence: Evidence) -> Iterator[Conclusion]:
+def _assess_last_week(evidence: LabelledSet) -> Iterator[Conclusion]:
     """Months of good agreement must not hide a judge that has just gone wrong."""
     from ._inference import is_greater
 
@@ -111,7 +111,9 @@ def _on_last_week(evidence: Evidence) -> Iterator[Conclusion]:
         )
 
 
-def _distances(evidence: Evidence, rows: list[Rated]) -> dict[tuple[str, bool | None], list[float]]:
+def _distances(
+    evidence: LabelledSet, rows: list[LabelledRow]
+) -> dict[tuple[str, bool | None], list[float]]:
     """How far each judged criterion, and the score under the name "", is from people's labels.
 
     Good and bad outputs are kept apart, so that a change in their mix is no change in the judge.
@@ -119,7 +121,10 @@ def _distances(evidence: Evidence, rows: list[Rated]) -> dict[tuple[str, bool | 
     found: defaultdict[tuple[str, bool | None], list[float]] = defaultdict(list)
     judged = list(filter(is_judged, evidence.definition["criteria"]))
     for row in rows:
-        marks = {"": row.standing, **{each["name"]: row.values[each["name"]] for each in judged}}
+        marks = {
+            "": row.effective_score,
+            **{each["name"]: row.values[each["name"]] for each in judged},
+        }
         for name, mark in marks.items():
             if row.is_random and row.good is not None and mark is not None:
                 found[name, row.good].append(abs(mark - row.good))
@@ -132,7 +137,7 @@ def _distances(evidence: Evidence, rows: list[Rated]) -> dict[tuple[str, bool | 
     return found
 
 
-def on_score(found: Measurements) -> Conclusion:
+def assess_score(found: Measurements) -> Conclusion:
     """Whether the whole score tells good outputs from bad ones, or ranks them as people do."""
     parts = labelled_parts(found.overall, found.criteria)
     weakest = min(
@@ -141,10 +146,16 @@ def on_score(found: Measurements) -> Conclusion:
     graded, split = found.overall if found.overall.n else weakest, found.separation
     if split and _decides(split, graded):
         verdict = split.verdict
-        shown, bar, is_early = _separation(split), f"An AUROC of {USEFUL_AUROC}", split.is_early
+        shown, bar, has_too_few_labels = (
+            _separation(split),
+            f"An AUROC of {MIN_AUROC}",
+            split.has_too_few_labels,
+        )
     else:
         verdict, shown, bar = graded.verdict, _agreement(graded), _bar(graded)
-        is_early = unlike_the_rest([point.human for point in graded.points]) < ENOUGH_OF_A_KIND
+        has_too_few_labels = (
+            count_non_modal([point.human for point in graded.points]) < MIN_PER_CLASS
+        )
     if verdict == "untrusted":
         return Conclusion(
             verdict,
@@ -153,16 +164,16 @@ def on_score(found: Measurements) -> Conclusion:
         )
     if verdict == "trusted":
         lead, steps = "The scores agree with people", []
-    elif is_early:
+    elif has_too_few_labels:
         lead = "It is too early to say"
-        kinds = f"{ENOUGH_OF_A_KIND} bad and {ENOUGH_OF_A_KIND} good"
-        steps = [f"label at least {ENOUGH_LABELS} outputs, with {kinds} among them"]
+        kinds = f"{MIN_PER_CLASS} bad and {MIN_PER_CLASS} good"
+        steps = [f"label at least {MIN_LABELS} outputs, with {kinds} among them"]
     else:
         lead = f"{bar} with people is neither shown nor ruled out"
         steps = ["label more outputs before you rely on the scores"]
     if weak := [name for name, part in parts.items() if part.verdict == "untrusted"]:
         steps += [f"rework {listed(weak)}"] if len(parts) > 1 else []
-    if moved := [name for name, part in parts.items() if _is_clear(part, "delta")]:
+    if moved := [name for name, part in parts.items() if _excludes_zero(part, "delta")]:
         steps.append(f"tune the thresholds again, since {listed(moved)} moved from earlier scores")
     return Conclusion(
         verdict, f"{lead} ({shown}); {', and '.join(steps) or 'you can gate on them'}."
@@ -198,10 +209,10 @@ def _agreement(part: Agreement) -> str:
 
 
 def _bar(part: Agreement) -> str:
-    return f"Agreement of {USEFUL_CORRELATION if part.auroc is None else USEFUL_AUROC}"
+    return f"Agreement of {MIN_CORRELATION if part.auroc is None else MIN_AUROC}"
 
 
-def _on_judges(found: Measurements, routed: Collection[str]) -> Iterator[Conclusion]:
+def _assess_judges(found: Measurements, routed: Collection[str]) -> Iterator[Conclusion]:
     parts = found.contributions.items()
     in_effect = {n: part for n, part in parts if part.weight or part.required or n in routed}
     if len(in_effect) == 1:
@@ -229,20 +240,20 @@ def _on_judges(found: Measurements, routed: Collection[str]) -> Iterator[Conclus
         )
 
 
-def _on_policy(found: Measurements) -> Iterator[Conclusion]:
+def _assess_policy(found: Measurements) -> Iterator[Conclusion]:
     if (effect := found.effect) is None:
         return
     bad, good = effect.bad_refused.total, effect.good_accepted.total
     lets_bad = f"accepts {effect.bad_accepted:,} of {counted(bad, 'bad output')}"
     loses_good = f"refuses {effect.good_refused:,} of {counted(good, 'good output')}"
-    on_bad, on_good = is_most(effect.bad_refused), is_most(effect.good_accepted)
+    on_bad, on_good = majority_verdict(effect.bad_refused), majority_verdict(effect.good_accepted)
     if found.escalations:
         # Refusals are over-sampled, so they say nothing of the good outputs that are lost, and
         # one accepted bad output may stand for many.
-        is_spotless = not effect.bad_accepted and effect.good_accepted.hits >= ENOUGH_OF_A_KIND
-        on_bad = on_bad if is_spotless or on_bad == "untrusted" else "unclear"
+        has_no_misses = not effect.bad_accepted and effect.good_accepted.hits >= MIN_PER_CLASS
+        on_bad = on_bad if has_no_misses or on_bad == "untrusted" else "unclear"
         on_good = "trusted"
-    is_early = found.separation is None or found.separation.is_early
+    has_too_few_labels = found.separation is None or found.separation.has_too_few_labels
     does_well = 2 * effect.bad_accepted <= bad and 2 * effect.good_refused <= good
     sides = {lets_bad: on_bad, loses_good: on_good}
     if faults := [text for text, verdict in sides.items() if verdict == "untrusted"]:
@@ -250,7 +261,7 @@ def _on_policy(found: Measurements) -> Iterator[Conclusion]:
             "untrusted",
             f"The policy is not to be trusted: it {' and '.join(faults)}; tune its threshold.",
         )
-    elif "unclear" in sides.values() and not (is_early and does_well):
+    elif "unclear" in sides.values() and not (has_too_few_labels and does_well):
         yield Conclusion(
             "unclear",
             f"The policy {lets_bad} and {loses_good}; "
@@ -263,8 +274,8 @@ def warnings(found: Measurements) -> Iterator[str]:
     parts = labelled_parts(found.overall, found.criteria)
     if found.unmatched:
         yield f"the labels for {listed(found.unmatched)} match no criterion."
-    if small := [name for name, part in parts.items() if part.n < ENOUGH_LABELS]:
-        yield f"the set is small: {listed(small)} got fewer than {ENOUGH_LABELS} labels."
+    if small := [name for name, part in parts.items() if part.n < MIN_LABELS]:
+        yield f"the set is small: {listed(small)} got fewer than {MIN_LABELS} labels."
     if narrow := [name for name, p in parts.items() if is_narrow(p.points, p.scale, p.shared)]:
         yield (
             f"the labels for {listed(narrow)} span less than half of the range, which hides "
@@ -278,11 +289,15 @@ def warnings(found: Measurements) -> Iterator[str]:
                 f"the label {stray.human:g} for {name} (id {listed([stray.id])}) is off its scale "
                 f"of {low:g} to {high:g}, so only correlations are given."
             )
-        if part.bias and _is_clear(part, "bias") and abs(part.bias) > _NOTABLE_BIAS * (high - low):
+        if (
+            part.bias
+            and _excludes_zero(part, "bias")
+            and abs(part.bias) > _NOTABLE_BIAS * (high - low)
+        ):
             side = "above" if part.bias > 0 else "below"
             yield f"{name} scores {abs(part.bias):.2f} {side} people, on {low:g} to {high:g}."
 
 
-def _is_clear(part: Agreement, name: str) -> bool:
+def _excludes_zero(part: Agreement, name: str) -> bool:
     low, high = part.intervals.get(name, (0, 0))
     return low > 0 or high < 0

@@ -14,15 +14,15 @@ from click.core import ParameterSource
 from rich.cells import cell_len
 
 from .. import Anchored, Gate, Rubric, analysis
+from .._base import counted
 from .._datasets import Row
-from .._scoring import RubricResult, criterion_results
+from .._scoring import CriterionResult, RubricResult, criterion_results
 from ..analysis._internal import (
-    Bar,
     Batch,
+    Limits,
     Options,
     check_scored,
     clip,
-    counted,
     faults,
     figure,
     rubric_of,
@@ -48,8 +48,6 @@ from ._options import (
 
 Scored = Iterable[tuple[Row, RubricResult]]
 
-_NO_MARK = {"not_applicable": "-"}
-
 
 @click.command()
 @click.argument("rubric")
@@ -63,7 +61,7 @@ def score(rubric: str, data: str, as_json: bool, **options: Any) -> None:
     with progress_bar(wanted=not sys.stdout.isatty()) as progress:
         scored = Batch(subject, cast(Options, options | {"progress": progress})).run(data)
         result = check_scored(
-            loaded, _as_json(scored) if as_json else _as_table(loaded, scored), Bar()
+            loaded, _as_json(scored) if as_json else _as_table(loaded, scored), Limits()
         )
     if result.passed:
         mean = figure(result.mean, result.interval)
@@ -84,6 +82,12 @@ def _as_json(scored: Scored) -> Iterator[tuple[Row, RubricResult]]:
         yield row, result
 
 
+def _mark(part: CriterionResult) -> str:
+    if part.value is None:
+        return "-" if part.status == "not_applicable" else "error"
+    return f"{part.value:.2f}"
+
+
 def _as_table(rubric: Rubric, scored: Scored) -> Iterator[tuple[Row, RubricResult]]:
     """Each row is printed as it is scored, so the first one sets the width of the ids."""
     names = [clip(criterion.name, 16) for criterion in rubric.criteria]
@@ -101,10 +105,7 @@ def _as_table(rubric: Rubric, scored: Scored) -> Iterator[tuple[Row, RubricResul
         total = (
             "ERROR" if not result.complete else "VETO" if result.vetoed else figure(result.score)
         )
-        marks = [
-            _NO_MARK.get(part.status, "error") if part.value is None else f"{part.value:.2f}"
-            for part in parts
-        ]
+        marks = map(_mark, parts)
         why = faults([part for part in parts if part.status in ("failed", "error") and part.reason])
         click.echo(table_line([clip(row.id, 40), total, *marks, clip(why)], widths))
         yield row, result

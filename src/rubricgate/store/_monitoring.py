@@ -124,14 +124,14 @@ def _why_none(store: Store, gate: str | None) -> str:
 
 
 class Setup(NamedTuple):
-    """A deployment with one rubric and policy. `has_rivals` means that others run beside it."""
+    """A deployment with one rubric and policy. `is_one_of_several`: others run beside it."""
 
     deployment: Deployment
     revision: int
     stamp: Stamp
     definition: Mapping[str, Any]
     policy: Mapping[str, Any]
-    has_rivals: bool = False
+    is_one_of_several: bool = False
 
 
 def latest_setup(store: Store, deployment: Deployment, fingerprint: str | None = None) -> Setup:
@@ -157,11 +157,11 @@ def latest_setup(store: Store, deployment: Deployment, fingerprint: str | None =
     in_use = {policy for policy in turns if turns.count(policy) > 1} if turns[3:] else set()
     rows = [described[policy] for policy in in_use | {turns[0]}]
     row = max(rows, key=lambda row: (row.since, row.policy))
-    has_rivals = any(
+    is_one_of_several = any(
         (r.id, _routing(r.description)) != (row.id, _routing(row.description)) for r in rows
     )
     stamp = Stamp(row.name, row.version, row.fingerprint)
-    return Setup(deployment, row.id, stamp, row.definition, row.description, has_rivals)
+    return Setup(deployment, row.id, stamp, row.definition, row.description, is_one_of_several)
 
 
 def _routing(policy: Mapping[str, Any]) -> dict[str, Any]:
@@ -306,10 +306,8 @@ def _models_in_use(
         last = connection.scalar(times.order_by(_calls.at.desc())) or end
         meanwhile = sum(n for h in by_model.values() for at, n in h.items() if begin <= at <= end)
         enough = _MISSED_TURNS * meanwhile // hours.total()
-        if (
-            _count_up_to(connection, [*calls, column.is_not(None), _calls.at > last], enough)
-            < enough
-        ):
+        later = [*calls, column.is_not(None), _calls.at > last]
+        if _count_up_to(connection, later, enough) < enough:
             yield model, first
 
 
@@ -402,11 +400,8 @@ def _spans(
         times = select(_calls.at).where(*in_deployment(deployment), _calls.revision == revision)
         times = times.where(_calls.at >= max(first, start), _calls.at < last + HOUR).limit(1)
         if (earliest := connection.scalar(times.order_by(_calls.at))) is not None:
-            yield (
-                revision,
-                earliest,
-                connection.scalar(times.order_by(_calls.at.desc())) or earliest,
-            )
+            newest = connection.scalar(times.order_by(_calls.at.desc()))
+            yield revision, earliest, newest or earliest
 
 
 def _under(stream: Stream) -> list[ColumnElement[bool]]:
@@ -465,10 +460,8 @@ def hours(store: Store, stream: Stream, since: datetime) -> list[Hour]:
         for at, statuses, calls, total in connection.execute(
             query.group_by(row.at, row.first_statuses)
         ):
-            hour, has_score = (
-                found.get(at - at % HOUR, Hour(at - at % HOUR, 0, 0, 0)),
-                is_scored(statuses),
-            )
+            begin, has_score = at - at % HOUR, is_scored(statuses)
+            hour = found.get(begin, Hour(begin, 0, 0, 0))
             found[hour.at] = Hour(
                 hour.at,
                 hour.calls + int(calls),
