@@ -128,3 +128,11 @@ def test_the_rows_of_one_conversation_count_as_one(paired):
     found = compare(RUBRIC, a, b, paired=paired)
     assert (found.verdict, found.difference) == ("inconclusive", 0.7)
     assert "on 2 conversations" in found.advice
+
+
+def test_a_new_veto_is_not_excused_by_fewer_of_another_kind():
+    names = ("said", "private")
+    rubric = Rubric([Criterion(n, 0.5, checks.from_context(n), required=True) for n in names])
+    a = [{"said": int(n >= 40), "private": 1} for n in range(60)]
+    b = [{"said": 1, "private": int(n >= 15)} for n in range(60)]
+    assert "it fails the required private more often" in compare(rubric, a, b).advice

@@ -21,6 +21,7 @@ from rubricgate import (
     Rubric,
     checks,
 )
+from rubricgate._scoring import RubricResult, criterion_results, stamp_of
 from rubricgate.analysis import drift, report, risk
 from rubricgate.analysis._cost import _dollars, _Use
 from rubricgate.analysis._internal import cost_of
@@ -197,6 +198,23 @@ def test_a_judges_tokens_are_apart(store):
     assert found.judge.input_tokens == decision.result.judge.input_tokens > 0
     assert found.total.input_tokens == 1000 + found.judge.input_tokens
     assert (found.judge.dollars, found.total.dollars, found.unpriced) == (None, None, ("test",))
+
+
+def test_a_judges_cached_tokens_are_priced_as_cached(store):
+    judged = Rubric([Criterion("helpful", 1, Anchored({1: "No.", 5: "Yes."}))], judge=Judge("test"))
+    gate = Gate(judged, {0: Accept()})
+    decision = gate.decide("right")
+    tokens = {"input_tokens": 9000, "output_tokens": 50, "cache_read_tokens": 8000}
+    used = replace(decision.result.judge, model="gpt-4o", **tokens)
+    result = RubricResult(
+        "right", criterion_results(decision.result), stamp_of(decision.result), used
+    )
+    attempt = replace(decision.attempts[0], result=result)
+    record_at(
+        store, replace(decision, attempts=(attempt,), attempt=attempt), gate, datetime.now(UTC)
+    )
+    listed = float(calc_price(Usage(**tokens), "gpt-4o").total_price)
+    assert cost(store).judge.dollars == pytest.approx(listed)
 
 
 def test_no_delivered_answer_has_no_cost(store):

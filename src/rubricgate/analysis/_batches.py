@@ -397,7 +397,7 @@ def _own_gate(subject: Rubric | Gate, gates: set[tuple[str, str]]) -> tuple[str,
     """Of the names and stages in a replay, the one that the subject stands for."""
     found = sorted(gates)
     if isinstance(subject, Gate):
-        at_stage = [(name, stage) for name, stage in found if stage == (subject.stage or "output")]
+        at_stage = [gate for gate in found if gate[1] == (subject.stage or "output")]
         found = at_stage if at_stage or subject.stage else found
     found = [
         (n, stage) for n, stage in found if n.removesuffix(f" ({stage})") == subject.name

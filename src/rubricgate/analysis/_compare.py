@@ -82,6 +82,9 @@ class _Side:
         if not self.scores:
             raise ValueError(self.fault)
 
+    def fail_rate(self, criterion: str) -> float:
+        return self.summary.criteria[criterion].failed / self.summary.scores.count
+
     @property
     def veto_rate(self) -> float:
         return self.summary.vetoes / (self.summary.scores.count + self.summary.errors)
@@ -163,12 +166,12 @@ def compare(
         overall, min(len(groups_a), len(groups_b)), "conversation" if is_grouped else "row"
     )
     required = (c.name for c in rubric.criteria if c.required and c.name in criteria)
-    if second.veto_rate > first.veto_rate:
-        if broken := [name for name in required if criteria[name].verdict == "worse"]:
-            overall = replace(overall, verdict="worse", rows_needed=None)
-            advice = f"B is worse: it fails the required {listed(broken)} more often; keep A."
-        elif overall.verdict == "better":
-            advice = advice.replace("; switch to it", "; read its vetoed rows before you switch")
+    failing_more = [name for name in required if second.fail_rate(name) > first.fail_rate(name)]
+    if broken := [name for name in failing_more if criteria[name].verdict == "worse"]:
+        overall = replace(overall, verdict="worse", rows_needed=None)
+        advice = f"B is worse: it fails the required {listed(broken)} more often; keep A."
+    elif failing_more:
+        advice = advice.replace("; switch to it", "; read its vetoed rows before you switch")
     return Comparison(
         **vars(overall),
         pairs=len(ids_a) if paired else 0,

@@ -155,7 +155,7 @@ def paired_test(a: Sequence[float], b: Sequence[float], confidence: float) -> Te
     variance = float(differences.var(ddof=1)) if count > 1 else 0.0
     values, repeats = np.unique(differences, return_counts=True)
     if len(values) > _RESAMPLE_UP_TO:
-        test = stats.ttest_1samp(differences, 0)
+        test: Any = stats.ttest_1samp(differences, 0)
         found = clamped(*test.confidence_interval(confidence)), float(test.pvalue)
     else:
         picked = _subsets(repeats)

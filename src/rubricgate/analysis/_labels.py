@@ -383,7 +383,7 @@ class LabelledSet:
                 or result.fingerprint == self.stamp.fingerprint
             ]
             if self.stamp.name == "rubric":  # The default name says nothing of whose they are.
-                gates = {each.gate for each in used_by} or {name}
+                gates = {each.gate for each in used_by} or {name or self.stamp.name}
                 reviews = [r for r in reviews if r.deployment.gate in gates] or reviews
         stages = {each.stage for each in used_by} or {"output"}
         return [review for review in reviews if review.deployment.stage in stages] or reviews
