@@ -40,7 +40,7 @@ _CLOSEST = 700
 _BROAD = 1100
 _CLAIMS_AT_ONCE = 16
 
-DOUBT_FOR_THE_JUDGE = 0.1
+DOUBT_FOR_THE_JUDGE = 0.05
 _MOST_JUDGED = 30  # Providers limit the fields of a reply. Further claims share these.
 _JUDGES_EVIDENCE = 2000
 _SUPPORTED = Anchored(
