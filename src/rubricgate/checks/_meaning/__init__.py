@@ -9,7 +9,7 @@ from ..._scoring import Check
 from .._catalogue import Ref, Unresolved, as_keys, as_texts, factory, require_some
 
 if TYPE_CHECKING:
-    from .worker import ModelKey
+    from .model_types import ModelKey
 
 GROUNDED_MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
 RELEVANT_MODEL = "cross-encoder/qnli-electra-base"
@@ -183,7 +183,7 @@ def classifier(
 
 
 def _model_key(model: object, default: str | None, revision: object, device: object) -> "ModelKey":
-    from .worker import ModelKey  # The check's own module has imported it by now.
+    from .worker import ModelKey
 
     name = default if model is None else model
     if not isinstance(name, str) or not name.strip():

@@ -24,9 +24,10 @@ from .marks import (
     count_unsettled,
     estimate,
 )
+from .model_types import Input, ModelKey, ModelUnavailable, Vector
 from .reading import sentences_in
 from .relevance import question_in, turns_in, whole_text
-from .worker import PASS_MARK, Input, ModelCheck, ModelKey, ModelUnavailable, Steps, Vector
+from .worker import PASS_MARK, ModelCheck, Steps
 
 if TYPE_CHECKING:
     from .models import Model

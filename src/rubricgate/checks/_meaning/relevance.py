@@ -9,8 +9,9 @@ from ..._scoring import Outcome, Unscorable, shared
 from .._catalogue import look_up
 from .._text import PLAIN, answer_of, lazy, source_texts, strings_in
 from .claims import claim_of, claims_in, is_only_courtesy, is_question, is_request
+from .model_types import Input, ModelKey, ModelUnavailable, Vector
 from .reading import LINKING_STEMS, content_stems, sentences_in, stems_in
-from .worker import PASS_MARK, Input, ModelCheck, ModelKey, ModelUnavailable, Steps, Vector, sigmoid
+from .worker import PASS_MARK, ModelCheck, Steps, sigmoid
 
 if TYPE_CHECKING:
     from .models import Model
