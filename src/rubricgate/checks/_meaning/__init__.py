@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from ..._base import RubricError, delaying_forks
 from ..._scoring import Check
 from .._catalogue import Ref, Unresolved, as_keys, as_texts, factory, require_some
-
-if TYPE_CHECKING:
-    from .model_types import ModelKey
+from .model_types import ModelKey
 
 GROUNDED_MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
 RELEVANT_MODEL = "cross-encoder/qnli-electra-base"
@@ -182,9 +180,7 @@ def classifier(
     return Classifier(_fixed_texts("fail_on", fail_on), _model_key(model, None, revision, device))
 
 
-def _model_key(model: object, default: str | None, revision: object, device: object) -> "ModelKey":
-    from .worker import ModelKey
-
+def _model_key(model: object, default: str | None, revision: object, device: object) -> ModelKey:
     name = default if model is None else model
     if not isinstance(name, str) or not name.strip():
         raise RubricError(f'model must be a hub name such as "org/name" or a folder, not {model!r}')
