@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from ..._base import RubricError, delaying_forks
 from ..._scoring import Check
