@@ -112,11 +112,12 @@ def choose_model(name, url):
 
     async def replay(messages, info):
         replies = recording["replies"][messages[0].parts[-1].content]
-        return ModelResponse([TextPart(replies[current_attempt().number - 1])])
+        return ModelResponse([TextPart(replies[: current_attempt().number][-1])])
 
     return FunctionModel(replay), (
         f"Replaying replies recorded from a real model ({recording['model']}); the gate runs for "
-        "real.\nTo run live: make demo MODEL=provider:name, or URL=http://localhost:8080/v1"
+        "real.\nA retry that was not recorded gets the last reply again.\n"
+        "To run live: make demo MODEL=provider:name, or URL=http://localhost:8080/v1"
     )
 
 
