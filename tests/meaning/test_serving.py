@@ -5,6 +5,7 @@ import multiprocessing
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -123,6 +124,22 @@ futures[0].result()
 def test_a_process_exits_cleanly_with_calls_still_waiting(save_model):
     done = subprocess.run([sys.executable, "-c", EXITING, save_model()], capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_models_load_one_at_a_time(save_model, monkeypatch):
+    from rubricgate.checks._meaning import models
+
+    both_loading, load, overlaps = threading.Barrier(2), models._load, []
+
+    def watched(key):
+        with suppress(threading.BrokenBarrierError):
+            overlaps.append(both_loading.wait(0.3))
+        return load(key)
+
+    monkeypatch.setattr(models, "_load", watched)
+    two = [checks.classifier(save_model(), ["rude"]) for _ in range(2)]
+    assert all(future.result().value > 0.5 for future in [c.submit("lamp", {}) for c in two])
+    assert overlaps == []
 
 
 def test_an_unreadable_output_fails_alone(spy, check):

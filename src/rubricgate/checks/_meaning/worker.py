@@ -241,6 +241,7 @@ def _size(inputs: list[Input]) -> int:
 
 _workers: dict[ModelKey, Worker] = {}
 _lock = ForkSafeLock()
+_loading = ForkSafeLock()
 
 
 def _worker_for(key: ModelKey) -> Worker:
@@ -251,7 +252,9 @@ def _worker_for(key: ModelKey) -> Worker:
 
 
 def _load(key: ModelKey) -> "Model":
-    with delaying_forks():
+    # One at a time: transformers changes torch's global defaults while it loads, and two loads
+    # that overlap leave them changed.
+    with _loading, delaying_forks():
         try:
             with needs_extra("local"):
                 from .models import Model
