@@ -159,7 +159,12 @@ def test_a_tool_call_that_it_paused_runs_once(release, tmp_path):
     assert python(ROOT, "-c", PAUSED_TOOL_CALL, "resume", cwd=tmp_path) == "90\n"
 
 
-@pytest.mark.parametrize("name", ["demo", "support_triage"])
+# The demo of 0.2 replays recorded retries, which follow the marks that `words_grounded` gave then.
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [(RELEASES["0.1"], "demo"), *((commit, "support_triage") for commit in RELEASES.values())],
+    indirect=["release"],
+)
 def test_its_offline_examples_run_unchanged(release, name, tmp_path):
     assert python(ROOT, release / "examples" / f"{name}.py", cwd=tmp_path, TMPDIR=str(tmp_path))
 

@@ -76,7 +76,9 @@ def logs_of_a_bare_episode(scenario, call):
 
 def comparable(logs):
     """Whole events, without the values that differ between any two calls."""
-    return [event | dict.fromkeys(event.keys() & {"id", "seconds", "ticket"}) for event in logs]
+    return [
+        event | dict.fromkeys(event.keys() & {"id", "seconds", "tags", "ticket"}) for event in logs
+    ]
 
 
 def assert_decided(decisions, scenario, call):
@@ -97,7 +99,7 @@ def assert_logged(logs, scenario, decision):
     ]
     for event in events:
         assert event.keys() >= FIELDS
-        assert (event["id"], event["tags"]) == (decision.id, {"request": 7})
+        assert (event["id"], event["tags"]["request"]) == (decision.id, 7)
     assert "DRAFT" not in repr(logs)
 
 

@@ -125,6 +125,10 @@ def test_nor_does_it_when_the_gate_is_on_the_agents_model(run, layer, is_callbac
 
 
 def test_with_retry_takes_a_function_of_the_error():
+    try:
+        scripted(GOOD).with_retry(retry_if_exception_type=lambda error: True)
+    except ValueError:
+        pytest.skip("this release of LangChain takes only types")
     gated = GatedRunnable(scripted(BAD, GOOD), gate_with(Reject()))
 
     with pytest.raises(Rejected):

@@ -15,6 +15,7 @@ from .context import (
 from .formats import is_answer, read_message, read_messages
 from .message import (
     DID_NOT_RUN,
+    NOTE_KEY,
     RAN_BUT,
     RAN_WITH,
     STATUS_KEY,
@@ -26,6 +27,7 @@ from .message import (
 
 __all__ = [
     "DID_NOT_RUN",
+    "NOTE_KEY",
     "RAN_BUT",
     "RAN_WITH",
     "STATUS_KEY",

@@ -15,6 +15,7 @@ from urllib.parse import unquote_to_bytes
 from .._base import to_plain
 from .message import (
     DID_NOT_RUN,
+    NOTE_KEY,
     RAN_BUT,
     RAN_WITH,
     STATUS_KEY,
@@ -50,6 +51,7 @@ _BEDROCK_TEXT_FORMATS = frozenset({"txt", "md", "csv", "html"})
 _ERROR = re.compile(r"\s*(Error:|Error executing tool|An error occurred while running the tool)")
 _REFUSAL = re.compile(rf"(Error: )?(\[gate\] )?({DID_NOT_RUN}|The call (was refused|is waiting))")
 _WITHHELD = re.compile(rf"(Error: )?(\[gate\] )?{RAN_BUT}")
+_NOTE = re.compile(rf"\A{RAN_WITH}.*\n.*\n?")
 # These results give the model's own words back: LangChain's plan, and a handoff's target.
 _ECHOES = ("Updated todo list to ", '{"assistant": ')
 
@@ -229,8 +231,7 @@ def _listed_call(call: Mapping[str, Any]) -> ToolCall:
 def _tool_message(fields: Mapping[str, Any]) -> ToolResult:
     name = fields.get("name") or fields.get("tool_name")
     result = _result(name, fields.get("tool_call_id"), fields.get("content"), _status(fields))
-    if note := (fields.get("response_metadata") or {}).get("rubricgate_note"):
-        result = replace(result, args=_edited_arguments(note))
+    result = _with_edit(result, fields)
     if result.texts is not None and (artifact := fields.get("artifact")) is not None:
         documents = [_fields(each).get("page_content") for each in _as_list(artifact)]
         return replace(result, texts=(*result.texts, *filter(None, documents)))
@@ -303,12 +304,12 @@ def _read_pydantic_ai(message: Mapping[str, Any], position: int, origin: Any) ->
             own.calls.append(_call(name, fields.get("args"), id))
         elif name:  # A result, or a request to call the tool again.
             status = "failed" if kind == "retry-prompt" else _status(fields)
-            own.results.append(_result(name, id, content, status))
+            own.results.append(_with_edit(_result(name, id, content, status), fields))
     if message["kind"] == "response":
         return own.messages("assistant", position, origin)
-    if any(result.status == "ran" and not is_answer(result) for result in own.results):
+    if any(r.args or (r.status == "ran" and not is_answer(r)) for r in own.results):
         # What a tool returns as `content` is sent as a prompt, but the user did not say it.
-        own.documents, prompts = [prompt.full_text for prompt in prompts], []
+        own.documents, prompts = [_NOTE.sub("", prompt.full_text) for prompt in prompts], []
     if instructions := message.get("instructions"):
         read.append(Message("system", position=position, instructions=instructions))
     return [*read, *(own.messages("tool", position, origin) if own.results else ()), *prompts]
@@ -377,6 +378,11 @@ def _result(name: Any, id: Any, content: Any, status: Status) -> ToolResult:
         status = "failed" if status == "ran" and _ERROR.match(value) else status
     kept = tuple(text for text in texts if text.strip()) if status == "ran" else None
     return ToolResult(name, id, value, kept, status, args)
+
+
+def _with_edit(result: ToolResult, fields: Mapping[str, Any]) -> ToolResult:
+    note = _first(fields, "response_metadata", "metadata").get(NOTE_KEY)
+    return replace(result, args=_edited_arguments(note)) if note else result
 
 
 def _edited_arguments(note: str) -> dict[str, Any] | None:

@@ -16,6 +16,9 @@ RAN_WITH = "The tool ran with these arguments, which a reviewer or a rule set: "
 STATUS_KEY = "rubricgate_status"
 """A key in a result, or in its metadata, by which an adapter states the call's status."""
 
+NOTE_KEY = "rubricgate_note"
+"""A key in a result's metadata, for a note about edited arguments that is not part of its text."""
+
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:

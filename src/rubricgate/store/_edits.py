@@ -291,10 +291,17 @@ def _explained(error: ValidationError) -> Iterator[Problem]:
         names = [name for each in wanted for name in ([each] if isinstance(each, str) else each)]
         words = [_EXAMPLES[name] for name in names if name != "null"] or [_EXAMPLES["null"]]
         yield Problem(path, f"must be {' or '.join(dict.fromkeys(words))}")
+    elif error.validator == "pattern" and _may_be_number(error.parent):
+        yield Problem(path, f"must be {_EXAMPLES['decimal']}")  # Some pydantic releases' Decimal.
     elif error.validator == "enum":
         yield Problem(path, f"must be one of {', '.join(map(str, error.validator_value))}")  # type: ignore[arg-type]
     else:
         yield Problem(path, error.message)
+
+
+def _may_be_number(union: Any) -> bool:
+    options = union.validator_value if union is not None and union.validator == "anyOf" else ()
+    return any(isinstance(each, dict) and each.get("type") == "number" for each in options)
 
 
 def _problems_of_type(value: Any, kind: type | None) -> list[Problem]:

@@ -5,7 +5,15 @@ rest: the context, the retries, validation, reviews and approvals, shadow mode, 
 """
 
 from ..._base import run_sync, to_plain, to_type
-from ..._conversation import STATUS_KEY, Message, ToolCall, ToolResult, read_messages, sources_in
+from ..._conversation import (
+    NOTE_KEY,
+    STATUS_KEY,
+    Message,
+    ToolCall,
+    ToolResult,
+    read_messages,
+    sources_in,
+)
 from ..._gating import TOOL_TURN, Malformed, Stage
 from ..._replies import standard_finish_reason, tool_result_text
 from ..._scoring import Unscorable
@@ -17,6 +25,7 @@ from ._run import ExtraContext, GatedRun
 from ._step import Correction, ModelStep, Verdict, answer_in, as_text
 
 __all__ = [
+    "NOTE_KEY",
     "STATUS_KEY",
     "TOOL_TURN",
     "WITHHELD",

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Awaitable, Callable, Iterable
+from functools import wraps
 from itertools import count, takewhile
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -57,15 +58,6 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
 
     state_schema = GateState
 
-    def __new__(cls, gate: Any = None, *args: Any, **options: Any) -> "GateMiddleware":
-        """An agent gains a node for each hook of the class, so pick one with no needless hook."""
-        stage = options.get("stage") or getattr(gate, "stage", None)
-        if cls is not GateMiddleware or gate is None or stage == "input":  # A copy has no gate yet.
-            return super().__new__(cls)
-        if isinstance(gate, Gate) and gate.shadow:
-            return super().__new__(_WithoutNodes)
-        return super().__new__(cls if stage == "tool_call" else _WithoutStartNode)
-
     def __init__(
         self,
         gate: Gate | GateSelector,
@@ -86,6 +78,16 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         elif gate not in _selector_numbers:
             taken = set(_selector_numbers.values())
             _selector_numbers[gate] = next(number for number in count() if number not in taken)
+
+    @wraps(__init__, assigned=())  # For its signature. A subclass may take other arguments.
+    def __new__(cls, gate: Any = None, *args: Any, **options: Any) -> "GateMiddleware":
+        """An agent gains a node for each hook of the class, so pick one with no needless hook."""
+        stage = options.get("stage") or getattr(gate, "stage", None)
+        if cls is not GateMiddleware or gate is None or stage == "input":  # A copy has no gate yet.
+            return super().__new__(cls)
+        if isinstance(gate, Gate) and gate.shadow:
+            return super().__new__(_WithoutNodes)
+        return super().__new__(cls if stage == "tool_call" else _WithoutStartNode)
 
     @property
     def name(self) -> str:

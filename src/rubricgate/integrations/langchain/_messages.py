@@ -18,6 +18,7 @@ from langchain_core.prompt_values import PromptValue
 from pydantic import PydanticUserError, TypeAdapter
 
 from rubricgate.integrations.kit import (
+    NOTE_KEY,
     TOOL_TURN,
     Correction,
     answer_in,
@@ -31,7 +32,6 @@ M = TypeVar("M", bound=BaseMessage)
 
 # Keys in `response_metadata`, which no provider is sent.
 FROM_GATE = "rubricgate_stage"
-EDIT_NOTE = "rubricgate_note"
 _PRIVATE = "rubricgate_private"
 
 _UNANSWERED = "The conversation moved on before this call had a result."
@@ -159,10 +159,10 @@ def without_drafts(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
 
 def _with_edit_note(message: BaseMessage) -> BaseMessage:
     """A tool's result as the model reads it, which says so if the arguments were changed."""
-    if EDIT_NOTE not in message.response_metadata:
+    if NOTE_KEY not in message.response_metadata:
         return message
     metadata, content = dict(message.response_metadata), message.content
-    note = f"{metadata.pop(EDIT_NOTE)}\n"
+    note = f"{metadata.pop(NOTE_KEY)}\n"
     noted = (
         note + content if isinstance(content, str) else [{"type": "text", "text": note}, *content]
     )

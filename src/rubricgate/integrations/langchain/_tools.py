@@ -16,6 +16,7 @@ from pydantic import BaseModel, create_model
 
 from rubricgate import Review
 from rubricgate.integrations.kit import (
+    NOTE_KEY,
     STATUS_KEY,
     GateHook,
     PendingCall,
@@ -29,7 +30,6 @@ from rubricgate.integrations.kit import (
 from ._agent_run import AgentRun, Handler
 from ._answer_step import OnStart, scoring
 from ._messages import (
-    EDIT_NOTE,
     FROM_GATE,
     abandoned_calls,
     as_result,
@@ -249,7 +249,7 @@ def _with_note(result: Any, note: str) -> Any:
     if isinstance(result, Command) and isinstance(result.update, Mapping):
         noted = {"messages": _with_note(messages_from_tool(result), note)}
         return replace(result, update={**result.update, **noted})
-    return with_metadata(result, EDIT_NOTE, note) if isinstance(result, ToolMessage) else result
+    return with_metadata(result, NOTE_KEY, note) if isinstance(result, ToolMessage) else result
 
 
 async def gate_result(
@@ -286,7 +286,7 @@ async def gate_result(
     if verdict.action == "proceed" and not verdict.is_edited and verdict.reply is not None:
         return verdict.reply
     message = _substitute_result(call, verdict, "tool_result")
-    notes = (each.response_metadata.get(EDIT_NOTE) for each in messages_from_tool(verdict.reply))
+    notes = (each.response_metadata.get(NOTE_KEY) for each in messages_from_tool(verdict.reply))
     return _with_note(message, verdict.note or next(filter(None, notes), ""))
 
 

@@ -43,6 +43,7 @@ from pydantic_ai.toolsets import (
 
 from rubricgate import RubricError
 from rubricgate.integrations.kit import (
+    NOTE_KEY,
     STATUS_KEY,
     WITHHELD,
     GateHook,
@@ -103,7 +104,7 @@ class ToolHooks(StageHooks):
         # The outermost hook adds the note, so that no result gate scores it.
         is_outermost = next(s for s in self.run.stages if isinstance(s, ToolHooks)) is self
         note = self.run.notes.pop(id(call), "") if is_outermost else ""
-        return _with_note(note, result) if note else result
+        return _with_note(note, call, result) if note else result
 
     async def _execute(
         self,
@@ -439,9 +440,12 @@ def _seen_by_model(result: Any) -> Any:
     return [result.return_value, *([content] if isinstance(content, str) else content)]
 
 
-def _with_note(note: str, result: Any) -> Any:
-    if isinstance(result, ToolReturn):
-        return replace(result, return_value=_with_note(note, result.return_value))
-    part = ToolReturnPart("", result)
-    text = f"{note}\n{part.model_response_str()}"
-    return [text, *part.files] if part.files else text
+def _with_note(note: str, call: ToolCallPart, result: Any) -> ToolReturn[Any]:
+    """The note goes beside the result, which keeps its type in the history."""
+    returned = result if isinstance(result, ToolReturn) else ToolReturn(result)
+    content, metadata = returned.content or [], returned.metadata
+    said = f"{note}\nThat was call {call.tool_call_id}, of {call.tool_name}."
+    if metadata is None or isinstance(metadata, dict):
+        metadata = {**(metadata or {}), NOTE_KEY: note}
+    own = [content] if isinstance(content, str) else content
+    return replace(returned, content=[said, *own] if own else said, metadata=metadata)
