@@ -45,11 +45,8 @@ def restore_standard(context: dict[str, Any]) -> dict[str, Any]:
         "results": Results,
         **lists,
     }
-    return context | {
-        key: kind(context[key])
-        for key, kind in kinds.items()
-        if issubclass(kind, type(context.get(key)))
-    }
+    fitting = [key for key, kind in kinds.items() if issubclass(kind, type(context.get(key)))]
+    return context | {key: kinds[key](context[key]) for key in fitting}
 
 
 class Conversation:

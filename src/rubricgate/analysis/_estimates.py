@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self, TypeAlias
 
 from .._base import require_fraction
+from .._extras import needs_extra
 
 Interval: TypeAlias = tuple[float, float]
 
@@ -119,7 +120,8 @@ def gap_between(before: Tally, after: Tally) -> Interval:
 
 def require_scipy() -> None:
     """Report a missing `stats` extra now, before any judge is paid."""
-    importlib.import_module("._inference", __package__)
+    with needs_extra("stats"):
+        importlib.import_module("scipy.stats")
 
 
 Trust: TypeAlias = Literal["trusted", "unclear", "untrusted"]

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Awaitable, Callable, Iterable
-from functools import wraps
+from functools import update_wrapper
 from itertools import count, takewhile
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -79,7 +79,6 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
             taken = set(_selector_numbers.values())
             _selector_numbers[gate] = next(number for number in count() if number not in taken)
 
-    @wraps(__init__, assigned=())  # For its signature. A subclass may take other arguments.
     def __new__(cls, gate: Any = None, *args: Any, **options: Any) -> "GateMiddleware":
         """An agent gains a node for each hook of the class, so pick one with no needless hook."""
         stage = options.get("stage") or getattr(gate, "stage", None)
@@ -88,6 +87,9 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         if isinstance(gate, Gate) and gate.shadow:
             return super().__new__(_WithoutNodes)
         return super().__new__(cls if stage == "tool_call" else _WithoutStartNode)
+
+    # Shows the real signature. `__new__` takes any arguments, since a subclass may have others.
+    update_wrapper(__new__, __init__, assigned=())
 
     @property
     def name(self) -> str:
