@@ -238,7 +238,8 @@ def _past_alarms(
         count = min(hour.calls, _POINTS_AN_HOUR)
         scored = round(count * hour.scored / hour.calls)
         mean = min(max(hour.total / (hour.scored or 1), 0), 1)
-        points += [Observation(hour.at, "", mean if n < scored else None, []) for n in range(count)]
+        points += [Observation(hour.at, "", mean, ())] * scored
+        points += [Observation(hour.at, "", None, ())] * (count - scored)
     for alarm in find_alarms([], points, earlier, floor):
         others = [each for each in known if (each.kind == "unscored") == (alarm.kind == "unscored")]
         if alarm.ended is None or alarm.began >= time_of(first_watched):

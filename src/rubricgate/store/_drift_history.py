@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from sqlalchemy import (
     ColumnElement,
     Connection,
-    ScalarSelect,
+    Select,
     Table,
     Text,
     case,
@@ -22,6 +22,7 @@ from sqlalchemy import (
     func,
     or_,
     select,
+    true,
     tuple_,
 )
 
@@ -60,7 +61,7 @@ class Observation(NamedTuple):
     at: int
     id: str
     score: float | None
-    values: list[float | None]
+    values: Sequence[float | None]
 
 
 def in_deployment(deployment: Deployment, row: Any = _calls) -> list[ColumnElement[bool]]:
@@ -73,13 +74,21 @@ def in_deployment(deployment: Deployment, row: Any = _calls) -> list[ColumnEleme
     return [row.gate == gate, row.stage == stage, in_mode]
 
 
-def of_its_call(value: Any, *where: ColumnElement[bool]) -> ScalarSelect[Any]:
-    """For a query on tickets: a value from each one's call, or null unless it meets `where`.
+def skip_jit(connection: Connection) -> None:
+    """For this transaction. Compiling a look-up of each ticket's call costs more than it saves."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("SET LOCAL jit = off")
 
-    A join would let PostgreSQL read every call, where this looks up a few by their key.
-    """
-    query = select(value).select_from(decisions).where(_calls.id == tickets.c.id, *where)
-    return query.correlate(tickets).scalar_subquery()
+
+def with_tickets(connection: Connection, calls: Select[Any]) -> Select[Any]:
+    """A query on calls, joined to their tickets so that each ticket's call is looked up once."""
+    is_its_call = _calls.id == tickets.c.id
+    if connection.dialect.name == "sqlite":
+        return calls.join_from(tickets, decisions, is_its_call)
+    skip_jit(connection)
+    # Given a plain join, or no limit, PostgreSQL would read every call.
+    call = calls.where(is_its_call).correlate(tickets).limit(1).lateral()
+    return select(call).join_from(tickets, call, true())
 
 
 def first_score(row: Any = _calls) -> ColumnElement[Any]:
@@ -106,36 +115,40 @@ def observations(
     series: Series,
     deployment: Deployment,
     where: Sequence[ColumnElement[bool]],
+    span: tuple[int, int],
     limit: int,
     *,
     latest: bool,
 ) -> list[Observation]:
-    """The deployment's first or latest `limit` calls that meet the conditions, oldest first."""
+    """The deployment's first or latest `limit` calls that meet the conditions, oldest first.
 
-    def read(table: Table, *columns: Any, where: Sequence[Any]) -> Sequence[Any]:
+    `span` has the earliest and latest time allowed. A ticket has the time of its call.
+    """
+
+    def read(table: Table, query: Select[Any]) -> Sequence[Any]:
         keys = [table.c.at, table.c.id]
         order = [key.desc() if latest else key.asc() for key in keys]
-        query = select(*keys, *columns).where(*where).order_by(*order).limit(limit)
-        return connection.execute(query).all()[:: -1 if latest else 1]
+        query = query.add_columns(*keys).where(table.c.at.between(*span)).order_by(*order)
+        return connection.execute(query.limit(limit)).all()[:: -1 if latest else 1]
 
     own, ticket = [*in_deployment(deployment), *where], tickets.c
     if series == "rulings":
-        reviewed = (
+        query = with_tickets(connection, select(ticket.review_action).where(*own, IS_DELIVERED))
+        query = query.where(
             ticket.gate == deployment.gate,
             ticket.kind == "audit",
             ticket.review_action.is_not(None),
         )
-        is_own = of_its_call(_calls.id, *own, IS_DELIVERED).is_not(None)
-        rulings = read(tickets, ticket.review_action, where=[*reviewed, is_own])
-        return [Observation(at, id, float(ruling == "approve"), []) for at, id, ruling in rulings]
-    # As text, since one call to the JSON parser is many times quicker than one a row.
-    rows = read(
-        decisions, first_score(), _calls.first_statuses, cast(_calls.first_values, Text), where=own
-    )
-    parsed = json.loads(f"[{','.join([row[4] for row in rows])}]")
+        rulings = read(tickets, query)
+        return [Observation(at, id, float(ruling == "approve"), ()) for ruling, at, id in rulings]
+    # As text, so that one call to the JSON parser does them all, and equal rows share a list.
+    scores = select(cast(_calls.first_values, Text), first_score(), _calls.first_statuses)
+    rows = read(decisions, scores.where(*own))
+    texts = list({row[0] for row in rows})
+    parsed = dict(zip(texts, json.loads(f"[{','.join(texts)}]"), strict=True))
     return [
-        Observation(at, id, score if is_scored(statuses) else None, values)
-        for (at, id, score, statuses, _), values in zip(rows, parsed, strict=True)
+        Observation(at, id, score if is_scored(statuses) else None, parsed[values])
+        for values, score, statuses, at, id in rows
     ]
 
 
@@ -166,14 +179,11 @@ class History:
         return [*pruned, *self._stored(limit, before, latest=True)][-limit:]
 
     def _stored(self, limit: int, before: Position, *, latest: bool) -> list[Observation]:
-        where = [
-            _calls.revision.in_(self._revisions),
-            _calls.at.between(self._start, before[0]),
-            tuple_(_calls.at, _calls.id) < before,
-        ]
+        where = [_calls.revision.in_(self._revisions), tuple_(_calls.at, _calls.id) < before]
+        span = self._start, before[0]
         with self._read() as connection:
             return observations(
-                connection, self._series, self._deployment, where, limit, latest=latest
+                connection, self._series, self._deployment, where, span, limit, latest=latest
             )
 
     @cached_property
@@ -201,13 +211,13 @@ def keep_baselines(connection: Connection, before: int) -> None:
         is_its_row = [*in_deployment(deployment, baselines.c), baselines.c.revision == revision]
         old = connection.execute(select(baselines).where(*is_its_row)).mappings().first()
         start = start_of(connection, deployment.gate, None)
-        own = [_calls.revision == revision, _calls.at < before]
+        own = [_calls.revision == revision]
         kept: dict[Series, list[Any]] = {"calls": [], "rulings": []}
         for series, calls in kept.items():
             calls += (old and old[series]) or []
-            later = _calls.at >= max(start, calls[-1][0] + 1 if calls else 0)
+            span = max(start, calls[-1][0] + 1 if calls else 0), before - 1
             room = _BASELINE_SIZE - len(calls)
-            found = observations(connection, series, deployment, [*own, later], room, latest=False)
+            found = observations(connection, series, deployment, own, span, room, latest=False)
             calls += [[call.at, call.score, call.values] for call in found]
         connection.execute(baselines.delete().where(*is_its_row))
         key = {**deployment._asdict(), "revision": revision}

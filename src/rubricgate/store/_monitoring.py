@@ -1,10 +1,8 @@
 """Read-only queries for `report`, `drift`, `risk` and `calibrate`."""
 
-import operator
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
-from functools import reduce
 from itertools import groupby
 from typing import Any, NamedTuple, get_args
 
@@ -35,8 +33,8 @@ from ._drift_history import (
     in_deployment,
     is_scored,
     observations,
-    of_its_call,
     start_of,
+    with_tickets,
 )
 from ._history import LIVE, within
 from ._rows import Policy
@@ -228,17 +226,14 @@ def audits(store: Store, setup: Setup, since: datetime | None) -> Audits:
             and_(_calls.attempt_count == 1, or_(about.is_(None), about != "fallback")),
             and_(_calls.action == "fallback", about.is_(None)),
         )
-        # One text of 0s and 1s, so that each call is looked up once.
-        digits = reduce(operator.add, (case((flag, "1"), else_="0") for flag in flags))
-        of_call = of_its_call(digits, *in_deployment(deployment), _calls.audited == 1)
-        query = select(
-            tickets.c.at, tickets.c.review_action, of_call, of_its_call(_calls.conversation)
-        )
+        of_call = select(_calls.conversation, *(case((flag, 1), else_=0) for flag in flags))
+        of_call = of_call.where(*in_deployment(deployment), _calls.audited == 1)
+        query = with_tickets(connection, of_call).add_columns(*tickets.c["at", "review_action"])
         query = query.where(tickets.c.gate == deployment.gate, tickets.c.at >= start)
         drawn = connection.execute(query.order_by(tickets.c.at, tickets.c.id)).all()
     counted, others = [], 0
-    for at, ruling, marks, conversation in filter(lambda row: row[2], drawn):
-        is_own, is_out, is_fallback, is_first, is_old = (mark == "1" for mark in marks)
+    for conversation, *marks, at, ruling in drawn:
+        is_own, is_out, is_fallback, is_first, is_old = map(bool, marks)
         others += is_out and not is_own
         if is_own:
             is_good = None if ruling is None else ruling == "approve"
@@ -404,21 +399,20 @@ def _spans(
             yield revision, earliest, newest or earliest
 
 
-def _under(stream: Stream) -> list[ColumnElement[bool]]:
-    span = _calls.at.between(to_micros(stream.first_at), to_micros(stream.last_at))
-    return [_calls.revision == stream.revision, span]
+def _span(stream: Stream) -> tuple[int, int]:
+    return to_micros(stream.first_at), to_micros(stream.last_at)
 
 
 def _in_stream(stream: Stream) -> list[ColumnElement[bool]]:
-    return [*in_deployment(stream.deployment), *_under(stream)]
+    own = _calls.revision == stream.revision, _calls.at.between(*_span(stream))
+    return [*in_deployment(stream.deployment), *own]
 
 
 def latest(store: Store, series: Series, stream: Stream, limit: int) -> list[Observation]:
     """The stream's last `limit` calls or rulings, oldest first."""
+    own, span = [_calls.revision == stream.revision], _span(stream)
     with queries_of(store).read() as connection:
-        return observations(
-            connection, series, stream.deployment, _under(stream), limit, latest=True
-        )
+        return observations(connection, series, stream.deployment, own, span, limit, latest=True)
 
 
 def history(store: Store, series: Series, stream: Stream, since: datetime | None) -> History:

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, case, func, select
 
-from .._monitoring import Deployment
+from .._drift_history import skip_jit
+from .._monitoring import Deployment, deployments
 from .._schema import backfills, decisions, from_micros, pruned_days, tickets
 from .._store import Store, queries_of
 from .._summaries import CALL_COLUMNS, DAY
@@ -254,8 +255,14 @@ def rulings(store: Store, scope: CallFilter, step: timedelta | None = None) -> l
     counts = (func.sum(_flag(ticket.review_action == a)) for a in ("approve", "edit", "reject"))
     keys = [slot.label("slot"), ticket.kind]
     is_counted = (ticket.kind == "escalation") | (decisions.c.action == "accept")
-    query = select(*keys, *counts).where(*_reviewed(scope, is_counted))
+    *reviewed, has_call = _reviewed(scope, is_counted)
+    known = [CallFilter(**each._asdict()) for each in deployments(store, scope.gate)]
+    if known == [replace(scope, since=None, until=None)]:
+        # All the gate's escalations count, so only the calls of audits have to be looked up.
+        has_call = (ticket.kind == "escalation") | has_call
+    query = select(*keys, *counts).where(*reviewed, has_call)
     with queries_of(store).read() as connection:
+        skip_jit(connection)
         rows = connection.execute(query.group_by(*keys).order_by(*keys)).all()
     return [Rulings(from_micros(at), kind, *map(int, counts)) for at, kind, *counts in rows]
 
