@@ -1,43 +1,28 @@
 """Score LLM output against a weighted rubric, then accept, retry, fall back or escalate."""
 
 from . import checks
-from ._conversation import chat_context
-from ._gating import (
-    Accept,
+from ._base.errors import RubricError, WeightSumError
+from ._conversation.context import chat_context
+from ._gating.call import add_context, capture, current_attempt
+from ._gating.decision import (
     AlreadyResolved,
     Attempt,
     Decision,
-    Episode,
-    Escalate,
     Escalated,
-    Fallback,
-    Gate,
-    GateSelector,
     NotAccepted,
-    Reject,
     Rejected,
-    Retry,
     Review,
     Ticket,
-    Usage,
-    add_context,
-    capture,
-    current_attempt,
-    drop_marked,
-    reply_text,
-    tool_arguments,
 )
-from ._scoring import (
-    Anchored,
-    Criterion,
-    CriterionResult,
-    JudgeRequest,
-    Outcome,
-    Rubric,
-    RubricError,
-    RubricResult,
-    WeightSumError,
-)
+from ._gating.drop_marked import drop_marked
+from ._gating.gate import Episode, Gate, GateSelector
+from ._gating.policy import Accept, Escalate, Fallback, Reject, Retry
+from ._replies.dispatch import reply_text, tool_arguments
+from ._replies.turn import Usage
+from ._scoring.criterion import Anchored, Criterion, Outcome
+from ._scoring.judging import JudgeRequest
+from ._scoring.result import CriterionResult, RubricResult
+from ._scoring.rubric import Rubric
 
 __all__ = [
     "Accept",

@@ -21,7 +21,7 @@ from rubricgate import (
     Rubric,
     checks,
 )
-from rubricgate._scoring import RubricResult, criterion_results, stamp_of
+from rubricgate._scoring.result import RubricResult, criterion_results, stamp_of
 from rubricgate.analysis import drift, report, risk
 from rubricgate.analysis._cost import _dollars, _Use
 from rubricgate.analysis._internal import cost_of

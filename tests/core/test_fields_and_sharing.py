@@ -3,8 +3,8 @@ import json
 import pytest
 
 from rubricgate import Criterion, Outcome, Rubric
-from rubricgate._conversation import Sources, sources_in
-from rubricgate._scoring import kept, shared
+from rubricgate._conversation.context import Sources, sources_in
+from rubricgate._scoring.sharing import judge_context, ticket_context
 
 
 @pytest.mark.parametrize(
@@ -39,16 +39,20 @@ def test_a_context_with_back_references_stays_small_and_whole():
     people = [{"name": f"person {n}", "team": team, "site": site} for n in range(300)]
     team["members"] += people
     site["staff"] += people
-    copied = kept({"people": people}, None)
+    copied = ticket_context({"people": people}, None)
     assert [person["name"] for person in copied["people"]] == [p["name"] for p in people]
     assert len(json.dumps(copied)) < 100_000
 
 
 def test_a_judge_sees_the_standard_sources_only_on_request():
     context = {"sources": Sources(["a"])}
-    assert shared(context, None) == {}
-    assert shared(context, ["sources"]) == shared({"sources": ["a"]}, None) == {"sources": ["a"]}
-    assert type(kept(context, None)["sources"]) is Sources
+    assert judge_context(context, None) == {}
+    assert (
+        judge_context(context, ["sources"])
+        == judge_context({"sources": ["a"]}, None)
+        == {"sources": ["a"]}
+    )
+    assert type(ticket_context(context, None)["sources"]) is Sources
 
 
 def test_sources_hold_tool_results_and_nothing_that_the_model_wrote():

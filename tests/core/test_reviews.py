@@ -154,7 +154,7 @@ def test_an_approval_does_not_pass_to_another_tool(store):
 
 
 def test_a_set_has_the_same_plain_form_in_every_process():
-    code = "from rubricgate._base import to_plain; print(to_plain({'a', 'b', 'c', 'd', 1}))"
+    code = "from rubricgate._base.values import to_plain; print(to_plain({'a', 'b', 'c', 'd', 1}))"
     environments = (os.environ | {"PYTHONHASHSEED": seed} for seed in "12")
     assert (
         len({subprocess.check_output([sys.executable, "-c", code], env=e) for e in environments})

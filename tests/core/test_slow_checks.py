@@ -7,8 +7,9 @@ from contextlib import closing
 import pytest
 
 from rubricgate import Accept, Fallback, Gate, Reject, Rubric, checks
-from rubricgate._base import ASYNC, SYNC, run_sync
-from rubricgate._scoring import Context, scorer_of
+from rubricgate._base.concurrency import ASYNC, SYNC, run_sync
+from rubricgate._conversation.context import Context
+from rubricgate._scoring.rubric import scorer_of
 
 from .helpers import SAYS_GOOD
 

@@ -20,8 +20,8 @@ from rubricgate import (
     chat_context,
     checks,
 )
-from rubricgate._gating import Replayer
-from rubricgate._scoring import AskJudge, JudgeRequest
+from rubricgate._gating.gate import Replayer
+from rubricgate._scoring.judging import AskJudge, JudgeRequest
 from rubricgate.store import Store
 
 SMALL = Criterion("small", 1, checks.in_range(max=100), field="amount", tools=["refund"])

@@ -3,7 +3,7 @@
 import pytest
 
 from rubricgate import Accept, Criterion, Fallback, Gate, Reject, Rubric, checks
-from rubricgate._gating import drop_marked
+from rubricgate._gating.drop_marked import drop_marked
 
 SOURCES = {"sources": ["Shipping costs $5. We accept cards."]}
 POLICY = {0.5: Accept(), 0: Fallback(using=drop_marked, then=Reject())}

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from langchain_core.documents import Document
 
 from rubricgate import Criterion, Rubric, checks
-from rubricgate._scoring import safe_reason
+from rubricgate._scoring.result import safe_reason
 from rubricgate.checks._meaning.claims import claims_in
 from rubricgate.checks._meaning.evidence import Evidence
 from tests.checks.helpers import passes, result, status

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from rubricgate import checks, reply_text, tool_arguments
-from rubricgate._replies import tool_result_text
+from rubricgate._conversation.tool_results import tool_result_text
 
 from . import sdks, wire
 from .gates import CLEAN, LEAK, gate_of, private, status_of
@@ -328,7 +328,7 @@ def test_an_unknown_reply_goes_to_the_checks_whole_and_an_unknown_chunk_is_an_er
 def test_reading_imports_no_sdk():
     program = """
 import sys
-from rubricgate._replies import read_reply
+from rubricgate._replies.dispatch import read_reply
 read_reply(object()), read_reply({})
 sdks = "openai anthropic google.genai ollama botocore mistralai litellm llama_index agents"
 print([name for name in [*sdks.split(), "langchain_core", "pydantic_ai"] if name in sys.modules])

@@ -6,7 +6,7 @@ from dataclasses import replace
 from sqlalchemy import select
 
 from rubricgate import Accept, Anchored, Criterion, Escalate, Gate, Outcome, Rubric
-from rubricgate._gating import settings_of
+from rubricgate._gating.gate import settings_of
 from rubricgate.store import Store, _schema
 from rubricgate.store._internal import queries_of, record_at
 from rubricgate.testing import ScriptedJudge

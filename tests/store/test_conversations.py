@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from rubricgate import Accept, Criterion, Gate, Review, Rubric, capture, chat_context
-from rubricgate._gating import Replayer
+from rubricgate._gating.gate import Replayer
 from rubricgate.store import Store, calibration_set
 from rubricgate.store._internal import queries_of, record_replayed
 

@@ -17,7 +17,7 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from rubricgate import Escalated, Review
-from rubricgate._base import to_plain, to_type
+from rubricgate._base.values import to_plain, to_type
 from rubricgate.store import Store
 from rubricgate.store._internal import UnfitEdit
 

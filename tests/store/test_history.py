@@ -7,7 +7,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from rubricgate import Accept, Criterion, Fallback, Gate, Retry, Review, Rubric, capture
-from rubricgate._scoring import JudgeUsage, RubricResult, scorer_of
+from rubricgate._scoring.result import JudgeUsage, RubricResult
+from rubricgate._scoring.rubric import scorer_of
 from rubricgate.store import Store
 from rubricgate.store._schema import dump, escape, load, unescape
 from rubricgate.testing import ScriptedAgent

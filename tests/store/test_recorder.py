@@ -7,7 +7,8 @@ from dataclasses import replace
 import pytest
 
 from rubricgate import Accept, Criterion, Gate, Outcome, Review, Rubric, Usage
-from rubricgate._gating import KeyTaken, settings_of
+from rubricgate._gating.decision import KeyTaken
+from rubricgate._gating.gate import settings_of
 from rubricgate.store import Store, StoreError, _database, _writer
 
 from .helpers import (

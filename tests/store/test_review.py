@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from rubricgate import AlreadyResolved, Anchored, Criterion, Escalate, Gate, Review, Rubric, capture
-from rubricgate._scoring import Sources
+from rubricgate._conversation.context import Sources
 from rubricgate.integrations.kit import Malformed
 from rubricgate.store import Store, calibration_set
 

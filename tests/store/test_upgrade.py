@@ -13,7 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 from rubricgate import Review, Usage
-from rubricgate._gating import id_for_key
+from rubricgate._gating.call import id_for_key
 from rubricgate.cli import main
 from rubricgate.store import Store, _migrations
 from rubricgate.store._internal import queries_of

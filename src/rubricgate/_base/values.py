@@ -1,19 +1,19 @@
-"""Reading values: structured outputs, users' options, and wording for messages."""
+"""Structured values: their fields, paths into them, and conversion to and from plain data."""
 
 import dataclasses
-import difflib
 import json
 import math
 import sys
 import typing
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from enum import Enum
 from functools import lru_cache
 from types import UnionType
-from typing import Any, TypeGuard
+from typing import Any
 
 from .process import delaying_forks
 
+_SCALARS = (str, bytes, int, float, type(None))
 _COLLECTIONS = (list, tuple, set, frozenset)
 
 
@@ -47,6 +47,55 @@ def pick(value: Any, path: str) -> Any:
             if callable(value):
                 raise LookupError(path)
     return value
+
+
+def has_wildcard(path: str) -> bool:
+    """Whether a path has a `*` step, and so can lead to many parts."""
+    return not {"*", "*?"}.isdisjoint(path.split("."))
+
+
+def select(value: Any, path: str) -> list[tuple[str, Any]]:
+    """Every part that a path leads to, with its own path, such as `citations.2.doc`.
+
+    A `*` step leads to each element of a list or each value of a mapping. A step that ends in `?`
+    leads nowhere if it is absent or `None`. A key that is spelled just like a step wins.
+
+    Raises:
+        LookupError: A part is missing. Its argument is the path to that part.
+    """
+    found: list[tuple[tuple[str, ...], Any]] = [((), value)]
+    steps = path.split(".")
+    for position, step in enumerate(steps):
+        parents, found = found, []
+        for names, parent in parents:
+            try:
+                found += [((*names, name), part) for name, part in _follow(parent, step)]
+            except LookupError:
+                raise LookupError(".".join([*names, *steps[position:]])) from None
+    return [(".".join(names), part) for names, part in found]
+
+
+def _follow(parent: Any, step: str) -> Iterator[tuple[str, Any]]:
+    if isinstance(parent, _SCALARS):  # Even for `?`: unparsed text must not pass as "no refund".
+        raise LookupError(step)
+    if isinstance(parent, Mapping) and step in parent:
+        yield step, parent[step]
+        return
+    name, is_optional = step.removesuffix("?"), step.endswith("?")
+    if name == "*":
+        if not isinstance(parent, Collection):
+            raise LookupError(step)
+        # By position even in a mapping, whose keys are the model's text and must not be logged.
+        elements = parent.values() if isinstance(parent, Mapping) else parent
+        parts = [(str(index), element) for index, element in enumerate(elements)]
+    else:
+        try:
+            parts = [(name, pick(parent, name))]
+        except LookupError:
+            if not is_optional:
+                raise
+            return
+    yield from ((name, part) for name, part in parts if not (is_optional and part is None))
 
 
 def leaves(value: object) -> Iterator[Any]:
@@ -140,49 +189,51 @@ def _with_portable_dicts(kind: Any) -> Any:
     return origin[portable[0] if len(portable) == 1 else portable]
 
 
-def printable(text: str) -> str:
-    """Text on one line, with nothing in it that a terminal would obey."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in " ".join(text.split()))
+def get(value: Any, *path: str) -> Any:
+    """Follow attributes or keys. `None` if one is missing, as providers leave out many."""
+    for name in path:
+        if value is None:
+            break
+        value = _getter_for(type(value))(value, name, None)  # type: ignore[arg-type]
+    return value
 
 
-class RubricError(ValueError):
-    """A rubric, a check or a policy is wrongly put together."""
+@lru_cache(maxsize=512)
+def _getter_for(kind: type) -> Callable[[Any, str, None], Any]:
+    if issubclass(kind, Mapping):
+        return kind.get
+    if getattr(getattr(kind, "__getattr__", None), "__module__", None) != "pydantic.main":
+        return getattr
+    of_class = frozenset(dir(kind))
+
+    # Pydantic takes microseconds to say that an attribute is missing, and most of these are.
+    def get_if_there(model: Any, name: str, default: None) -> Any:
+        is_there = name in model.__dict__ or name in of_class or name in (model.model_extra or ())
+        return getattr(model, name, default) if is_there else default
+
+    return get_if_there
 
 
-def flag(name: str, value: object) -> bool:
-    """Read a yes-or-no option. Text is refused, since `"false"` would count as true."""
-    if value is None or (isinstance(value, int) and value in (0, 1)):
-        return bool(value)
-    if type(value).__module__ == "numpy" and type(value).__name__ in ("bool", "bool_"):
-        return bool(value)
-    remedy = '; compare text first, as in value == "true"' if isinstance(value, str) else ""
-    raise RubricError(f"{name} must be True or False, not {value!r}{remedy}")
+def each(value: Any, *path: str) -> Any:
+    """The list at a path, or an empty one."""
+    return get(value, *path) or ()
 
 
-def suggest(name: object, valid: Iterable[str]) -> str:
-    """The remedy for an unknown name: the nearest valid one, or else all of them."""
-    names = list(valid)
-    nearest = difflib.get_close_matches(str(name), names, n=1)
-    return f"did you mean {nearest[0]!r}?" if nearest else f"choose from: {', '.join(names)}"
+def kind_of(value: Any, name: str = "type") -> str:
+    """The tag that an SDK's object carries under `name`, or an empty string."""
+    kind = get(value, name)
+    return kind if isinstance(kind, str) else ""
 
 
-def is_number(value: object) -> TypeGuard[float]:
-    """Whether a float can hold it: not a bool, NaN, infinity or a vast integer."""
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return False
-    return abs(value) <= sys.float_info.max
+def is_a(value: Any, package: str, *classes: str) -> bool:
+    """Whether `value` is an instance of one of these classes of a top-level package."""
+    names = _class_names(type(value)).get(package)  # type: ignore[arg-type]
+    return names is not None and not names.isdisjoint(classes)
 
 
-def require_fraction(what: str, value: object) -> float:
-    """Return `value` if it is a number from 0 to 1. Raises `RubricError` otherwise."""
-    if is_number(value) and 0 <= value <= 1:
-        return value
-    remedy = (
-        f"; for {value:g}% write {value / 100:g}" if is_number(value) and 1 < value <= 100 else ""
-    )
-    raise RubricError(f"{what} must be a number from 0 to 1, not {value!r}{remedy}")
-
-
-def counted(count: int, noun: str) -> str:
-    """A count with its noun, as in "1 row" or "1,200 rows"."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+@lru_cache(maxsize=512)
+def _class_names(kind: type) -> dict[str, set[str]]:
+    names: dict[str, set[str]] = {}
+    for base in kind.__mro__:
+        names.setdefault(str(base.__module__).partition(".")[0], set()).add(base.__name__)
+    return names

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
-from .._base import to_plain
+from .._base.values import to_plain
 from .message import (
     DID_NOT_RUN,
     NOTE_KEY,
@@ -26,7 +26,7 @@ from .message import (
     ToolResult,
     join_replies,
 )
-from .printed import parse_json, printed_documents
+from .tool_results import parse_json, printed_documents
 
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(("system", "developer", "systemmessage"), "system"),

@@ -9,8 +9,9 @@ from functools import lru_cache
 from typing import Any
 from unicodedata import normalize
 
-from .._base import is_number, to_type
-from .._scoring import Context
+from .._base.errors import is_number
+from .._base.values import to_type
+from .._conversation.context import Context
 from .data_files import DECODER, fold
 
 _BLANKS = {"", "-", "na", "n/a", "#n/a", "nan", "none", "null"}

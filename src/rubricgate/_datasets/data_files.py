@@ -17,7 +17,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO, TypeAlias
 
-from .._base import suggest
+from .._base.errors import suggest
 
 # NaN is how Python and pandas write a missing number.
 DECODER = json.JSONDecoder(parse_constant=lambda _: None)

@@ -5,9 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from .._base import suggest, to_type
-from .._conversation import Message, read_messages, restore_standard
-from .._scoring import Context
+from .._base.errors import suggest
+from .._base.values import to_type
+from .._conversation.context import Context, restore_standard
+from .._conversation.formats import read_messages
+from .._conversation.message import Message
 from .cells import (
     AnyCase,
     as_number,

@@ -17,9 +17,14 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any, Protocol, TypeAlias
 
-from .._base import Mode, RubricError, after_fork, to_plain
-from .._replies import Reply
-from .._scoring import Context, FinishReason, RubricResult, kept, without_credentials
+from .._base.concurrency import Mode
+from .._base.errors import RubricError
+from .._base.process import after_fork
+from .._base.values import to_plain
+from .._conversation.context import Context, FinishReason
+from .._replies.dispatch import Reply
+from .._scoring.result import RubricResult
+from .._scoring.sharing import ticket_context, without_credentials
 from .decision import ActionName, Attempt, Decision, Stage, Ticket
 from .feedback import feedback_for
 from .policy import CallState
@@ -341,7 +346,7 @@ class Call:
             attempt=attempt,
             attempts=self.state.attempts,
             tags=self.scope.tags,
-            _share=partial(kept, self.context, settings.rubric.share),
+            _share=partial(ticket_context, self.context, settings.rubric.share),
             output=attempt.output if delivered else None,
             delivered=delivered,
             feedback=(

@@ -6,9 +6,10 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias
 
-from .._base import is_number, suggest, to_plain
-from .._replies import Usage
-from .._scoring import RubricResult, criterion_results, safe_reason
+from .._base.errors import is_number, suggest
+from .._base.values import to_plain
+from .._replies.turn import Usage
+from .._scoring.result import RubricResult, criterion_results, safe_reason
 
 Stage: TypeAlias = Literal["output", "input", "tool_call", "tool_result"]
 

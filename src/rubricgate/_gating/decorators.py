@@ -12,10 +12,11 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeAlias
 
-from .._base import ASYNC, SYNC, Mode, adaptable, is_kind, run_sync, to_plain, to_type
-from .._conversation import chat_context
-from .._replies import Held, areplay, hold, replay
-from .._scoring import Context
+from .._base.concurrency import ASYNC, SYNC, Mode, is_kind, run_sync
+from .._base.values import adaptable, to_plain, to_type
+from .._conversation.context import Context, chat_context
+from .._replies.streams import areplay, hold, replay
+from .._replies.turn import HeldStream
 from . import runner
 from .call import Call, current_context
 from .decision import Decision, Rejected, is_rewritten
@@ -219,7 +220,7 @@ class GatedFunction:
         if is_generator:
             return replay(output) if mode is SYNC else areplay(output)
         for attempt in decision.attempts:
-            if type(attempt.output) is Held and not attempt.from_fallback:
+            if type(attempt.output) is HeldStream and not attempt.from_fallback:
                 return areplay(output) if attempt.output.is_async else replay(output)
         return output
 

@@ -3,8 +3,9 @@
 import re
 from itertools import pairwise
 
-from .._base import delaying_forks
-from .._scoring import Unscorable, criterion_results
+from .._base.errors import Unscorable
+from .._base.process import delaying_forks
+from .._scoring.result import criterion_results
 from ..checks._text import Place, blocks_in, parsed_json, sentences
 from .decision import Decision
 

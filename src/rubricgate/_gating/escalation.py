@@ -12,23 +12,21 @@ from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 from typing import Any
 
-from .._base import ASYNC, SYNC, Mode, adaptable, run_sync, start_task, to_plain, to_type
-from .._replies import read_reply
-from .._scoring import (
-    Context,
+from .._base.concurrency import ASYNC, SYNC, Mode, run_sync, start_task
+from .._base.errors import is_control_flow
+from .._base.values import adaptable, to_plain, to_type
+from .._conversation.context import Context, StageContext, as_context
+from .._replies.dispatch import read_reply
+from .._scoring.result import (
     CriterionResult,
     RubricResult,
-    StageContext,
     Stamp,
-    as_context,
     criterion_results,
-    is_control_flow,
-    is_hidden_argument,
     safe_reason,
     stamp_of,
-    with_credentials,
     with_response,
 )
+from .._scoring.sharing import is_hidden_argument, with_credentials
 from .call import Call, conformed, private_copy
 from .decision import AlreadyResolved, Attempt, Decision, KeyTaken, Review, Ticket
 from .feedback import clip, refusal_message

@@ -1,7 +1,9 @@
 """What a model is told: what to change for a retry, or why its tool call did not run."""
 
-from .._conversation import DID_NOT_RUN, RAN_BUT
-from .._scoring import Anchored, Criterion, CriterionResult, Rubric, RubricResult, criterion_results
+from .._conversation.message import DID_NOT_RUN, RAN_BUT
+from .._scoring.criterion import Anchored, Criterion
+from .._scoring.result import CriterionResult, RubricResult, criterion_results
+from .._scoring.rubric import Rubric
 from .decision import Attempt, Decision, Stage
 
 _MAX_FAULTS = 6

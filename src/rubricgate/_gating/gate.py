@@ -8,17 +8,12 @@ from types import TracebackType
 from typing import Any, ParamSpec, Self, TypeAlias, TypeVar
 from uuid import UUID
 
-from .._base import ASYNC, SYNC, RubricError, discard, flag, require_fraction, run_sync
-from .._scoring import (
-    Context,
-    Rubric,
-    RubricResult,
-    as_context,
-    needs_judge,
-    scorer_of,
-    tool_of,
-    with_response,
-)
+from .._base.concurrency import ASYNC, SYNC, discard, run_sync
+from .._base.errors import RubricError, flag, require_fraction
+from .._conversation.context import Context, as_context, tool_of
+from .._scoring.criterion import needs_judge
+from .._scoring.result import RubricResult, with_response
+from .._scoring.rubric import Rubric, scorer_of
 from . import runner
 from .call import CURRENT, Call
 from .decision import Decision, Stage

@@ -8,9 +8,15 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Self
 
-from .._base import ASYNC, SYNC, Mode, RubricError, run_sync, seconds_until, uncancellable
-from .._replies import TOOL_TURN, Collector, Held, read_reply, replay
-from .._scoring import Context, Criterion, RubricResult, Scorer, Unscorable, needs_model, pass_at_of
+from .._base.concurrency import ASYNC, SYNC, Mode, run_sync, seconds_until, uncancellable
+from .._base.errors import RubricError, Unscorable
+from .._conversation.context import Context
+from .._replies.dispatch import read_reply
+from .._replies.streams import Collector, replay
+from .._replies.turn import TOOL_TURN, HeldStream
+from .._scoring.criterion import Criterion, needs_model, pass_at_of
+from .._scoring.result import RubricResult
+from .._scoring.scorer import Scorer
 from ..checks._search import Watch, detectors_of, has_detectors
 from . import runner
 from .call import CURRENT, Call
@@ -76,7 +82,7 @@ class RuleWatch:
                 self._cleared = self._checked
         return self._cleared
 
-    async def _passes(self, held: Held, call: Call, mode: Mode) -> bool:
+    async def _passes(self, held: HeldStream, call: Call, mode: Mode) -> bool:
         try:
             answer = read_reply(held, self._settings.extract).answer
         except Exception:
@@ -294,7 +300,7 @@ class LiveStream:
         else:
             self._ready += replay(output)
 
-    async def _submit(self, held: Held, *, is_sent: bool, is_whole: bool = True) -> Decision:
+    async def _submit(self, held: HeldStream, *, is_sent: bool, is_whole: bool = True) -> Decision:
         self._is_submitted = True
         held.is_partial |= self._is_cut or not is_whole
         if self._watched is not None:
@@ -304,7 +310,7 @@ class LiveStream:
         scoring = runner.submit(self._call, held, self._mode, last=True)
         return await uncancellable(scoring, self._mode)
 
-    def _sent_text(self) -> Held:
+    def _sent_text(self) -> HeldStream:
         sent = self._call.settings.new_collector()
         for chunk in self._sent:
             sent.add(chunk)

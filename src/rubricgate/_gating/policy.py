@@ -6,8 +6,10 @@ from datetime import timedelta
 from enum import Enum
 from typing import Any, NamedTuple, TypeAlias
 
-from .._base import RubricError, flag, is_number, require_fraction, suggest
-from .._scoring import DIGITS, Anchored, Rubric, RubricResult, criterion_results
+from .._base.errors import RubricError, flag, is_number, require_fraction, suggest
+from .._scoring.criterion import Anchored
+from .._scoring.result import DIGITS, RubricResult, criterion_results
+from .._scoring.rubric import Rubric
 from .decision import ActionName, Attempt, Decision, Ticket
 
 

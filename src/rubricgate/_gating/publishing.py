@@ -13,7 +13,7 @@ from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
-from .._base import (
+from .._base.concurrency import (
     ASYNC,
     SYNC,
     Mode,
@@ -22,9 +22,10 @@ from .._base import (
     run_sync,
     start_task,
     threads_can_wake_loop,
-    to_plain,
 )
-from .._scoring import RubricResult, criterion_results, is_control_flow, safe_reason, stamp_of
+from .._base.errors import is_control_flow
+from .._base.values import to_plain
+from .._scoring.result import RubricResult, criterion_results, safe_reason, stamp_of
 from .call import LOGGED, PUBLISHED, Call
 from .decision import Attempt, Decision
 

@@ -11,9 +11,16 @@ from concurrent import futures
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from .._base import ASYNC, Mode, after_fork, finish_before_exit, seconds_until, spawn
-from .._replies import TOOL_TURN, Reply, hold_until, read_reply, tool_result_text, usage_in
-from .._scoring import Context, MissingContext, Scorer, StageContext, is_control_flow, with_response
+from .._base.concurrency import ASYNC, Mode, seconds_until, spawn
+from .._base.errors import MissingContext, is_control_flow
+from .._base.process import after_fork, finish_before_exit
+from .._conversation.context import Context, StageContext
+from .._conversation.tool_results import tool_result_text
+from .._replies.dispatch import Reply, read_reply, usage_in
+from .._replies.streams import hold_until
+from .._replies.turn import TOOL_TURN
+from .._scoring.result import with_response
+from .._scoring.scorer import Scorer
 from .call import CURRENT, PUBLISHED, Call, conformed, private_copy
 from .decision import Attempt, Decision
 from .escalation import escalate, result_on_ticket

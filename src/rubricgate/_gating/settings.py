@@ -6,18 +6,12 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol, TypeAlias, cast, get_args
 
-from .._base import RubricError, suggest
-from .._replies import Collector
-from .._scoring import (
-    Context,
-    Criterion,
-    Rubric,
-    Scorer,
-    is_built_in,
-    needs_model,
-    scorer_of,
-    tool_names,
-)
+from .._base.errors import RubricError, suggest
+from .._conversation.context import Context
+from .._replies.streams import Collector
+from .._scoring.criterion import Criterion, is_built_in, needs_model, tool_names
+from .._scoring.rubric import Rubric, scorer_of
+from .._scoring.scorer import Scorer
 from ..checks._search import has_detectors
 from .decision import Decision, Review, Stage, Ticket
 from .policy import Action, Escalate, Reject, Router

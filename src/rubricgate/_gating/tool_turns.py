@@ -11,10 +11,16 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from .._base import Mode, fields_of, to_type
-from .._conversation import Message, read_messages
-from .._replies import TOOL_TURN, read_reply, tool_arguments
-from .._scoring import Context, CriterionResult, Rubric, Unscorable, criterion_results, select
+from .._base.concurrency import Mode
+from .._base.errors import Unscorable
+from .._base.values import fields_of, select, to_type
+from .._conversation.context import Context
+from .._conversation.formats import read_messages
+from .._conversation.message import Message
+from .._replies.dispatch import read_reply, tool_arguments
+from .._replies.turn import TOOL_TURN
+from .._scoring.result import CriterionResult, criterion_results
+from .._scoring.rubric import Rubric
 from .settings import GateSettings
 
 _UNSCORED_TURNS_BEFORE_WARNING = 3

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .turn import Turn, Unfinished, each, get, is_a, kind_of, total
+from .._base.values import each, get, is_a, kind_of
+from .turn import Turn, Unfinished, total
 
 _MANAGERS = [f"{beta}{mode}MessageStreamManager" for beta in ("", "Beta") for mode in ("", "Async")]
 # What `messages.stream()` adds after the provider's own events, apart from `text`.

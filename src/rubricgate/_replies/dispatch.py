@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from .._scoring import Unscorable
+from .._base.errors import Unscorable
 from .anthropic_replies import read_anthropic, read_anthropic_json, read_bedrock, read_strands
 from .framework_replies import read_langchain, read_llama_index, read_mcp, read_pydantic_ai
 from .gemini_replies import read_gemini
@@ -18,7 +18,7 @@ from .openai_replies import (
     read_openai_json,
     read_responses,
 )
-from .turn import TOOL_TURN, Held, Turn, Unfinished, Usage
+from .turn import TOOL_TURN, HeldStream, Turn, Unfinished, Usage
 
 Extract = Callable[[Any], Any] | None
 
@@ -103,11 +103,13 @@ def read_reply(returned: Any, extract: Extract = None) -> Reply:
         answer = turn.answer(with_calls=extract is tool_arguments)
         has_calls = turn.ends_in_call if turn.is_stream else bool(turn.calls)
         has_calls &= not (turn.values or turn.is_paused or extract is tool_arguments)
-    elif not isinstance(returned, Held):
+    elif not isinstance(returned, HeldStream):
         answer = extract(returned)
     else:  # Chunks that are not strings have been through `extract` one by one.
         answer = extract(str(returned)) if returned.is_plain else str(returned)
-    is_truncated = turn.is_truncated() and not (isinstance(returned, Held) and returned.is_partial)
+    is_truncated = turn.is_truncated() and not (
+        isinstance(returned, HeldStream) and returned.is_partial
+    )
     return Reply(answer, turn.finish_reason(), turn.usage(), turn.id, is_truncated, has_calls)
 
 
@@ -162,7 +164,7 @@ def is_users_own(extract: Extract) -> bool:
 
 
 def _turn_in(returned: Any) -> Turn | None:
-    if isinstance(returned, Held):
+    if isinstance(returned, HeldStream):
         return returned.turn
     turn = Turn()
     if type(returned) in (list, tuple) and returned and all(map(_is_part_of_reply, returned)):

@@ -1,13 +1,13 @@
 """What LangChain, LangGraph, pydantic-ai, LlamaIndex and MCP clients return."""
 
-import json
 from collections.abc import Mapping
 from itertools import takewhile
 from typing import Any
 
-from .._base import to_plain
+from .._base.values import each, get, is_a
+from .._conversation.tool_results import tool_result_text
 from .openai_replies import is_completion, read_ending
-from .turn import INVALID_CALL, PAUSES, Turn, Unfinished, each, get, is_a, kind_of, text_in
+from .turn import INVALID_CALL, PAUSES, Turn, Unfinished, text_in
 
 # Where each provider's package puts the reason, the standard place first.
 _REASON_KEYS = (
@@ -21,15 +21,6 @@ _REASON_KEYS = (
 _GIVE_REASONS = ("openai", "anthropic", "google_genai", "bedrock_converse", "ollama", "mistralai")
 _LLAMA = "llama_index"
 _MCP = ("mcp", "mcp_types", "fastmcp")
-_MCP_KEYS = {"content", "structuredContent", "isError", "resultType", "meta", "_meta"}
-_MEDIA = ("data", "base64", "url", "image_url", "file_id", "detail", "mimeType", "mime_type")
-_BLOCK_FIELDS = {
-    **dict.fromkeys(("text", "input_text"), ("text",)),
-    **dict.fromkeys(("image", "input_image", "audio"), _MEDIA),
-    "resource": ("resource",),
-    "resource_link": ("uri", "name", "title", "description", "mimeType", "size", "icons"),
-}
-_BLOCK_EXTRAS = ("type", "id", "annotations", "meta", "_meta")
 
 
 def read_langchain(value: Any, turn: Turn) -> bool:
@@ -263,52 +254,3 @@ def read_mcp(value: Any, turn: Turn) -> bool:
         return False
     turn.add_output(tool_result_text(value))
     return True
-
-
-def tool_result_text(result: Any) -> Any:
-    """A tool's `result`, without the envelope that MCP or a framework put round it.
-
-    That is the text of its content blocks, followed by any structured content that the text does
-    not repeat. Structured content with no text, and any other value, is returned as it is.
-    """
-    if isinstance(result, str):
-        return result
-    blocks, data = result if isinstance(result, list) else [result], None
-    is_mcp = isinstance(get(result, "content"), list) and (
-        any(is_a(result, package, "CallToolResult") for package in _MCP)
-        or (isinstance(result, Mapping) and result.keys() <= _MCP_KEYS)
-    )
-    if is_mcp:
-        blocks = get(result, "content")
-        data = get(result, "structured_content") or get(result, "structuredContent")
-    if not (all(map(_is_block, blocks)) and (blocks or data or get(result, "isError") is not None)):
-        return result
-    texts = [text for block in blocks if (text := _text_of_block(block))]
-    if data is None or _repeats(texts, data):
-        return "\n".join(texts)
-    return "\n".join([*texts, json.dumps(to_plain(data), ensure_ascii=False)]) if texts else data
-
-
-def _is_block(value: Any) -> bool:
-    fields = _BLOCK_FIELDS.get(kind_of(value), ())
-    # A tool's own record may have a `type` and a `text` too, and none of it may be dropped.
-    is_bare = not isinstance(value, Mapping) or value.keys() <= {*fields, *_BLOCK_EXTRAS}
-    return is_bare and any(get(value, name) is not None for name in fields)
-
-
-def _text_of_block(block: Any) -> str:
-    linked = (get(block, name) for name in ("name", "title", "description", "uri"))
-    text = get(block, "text") or get(block, "resource", "text")
-    return str(text) if text else " ".join(map(str, filter(None, linked)))
-
-
-def _repeats(texts: list[str], data: Any) -> bool:
-    """Servers send a value both ways, and wrap one that is not an object in `result`."""
-    value = data["result"] if isinstance(data, Mapping) and list(data) == ["result"] else data
-    if texts in (value, [value]):
-        return True
-    try:
-        parsed = [json.loads(text) for text in texts]
-    except (ValueError, RecursionError):
-        return False
-    return bool(texts) and parsed in (value, [value], [data])

@@ -4,7 +4,8 @@ import re
 from itertools import pairwise
 from typing import Any
 
-from .turn import INVALID_CALL, Turn, each, get, is_a, kind_of, text_in, total
+from .._base.values import each, get, is_a, kind_of
+from .turn import INVALID_CALL, Turn, text_in, total
 
 _PATH_STEP = re.compile(r"""\[(\d+)\]|\.([^.\[]+)|\['([^']*)'\]|\["([^"]*)"\]""")
 

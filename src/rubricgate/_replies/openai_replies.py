@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from .turn import Turn, Unfinished, each, get, is_a, kind_of, text_in
+from .._base.values import each, get, is_a, kind_of
+from .turn import Turn, Unfinished, text_in
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _HELPER_EVENTS = ("content.", "refusal.", "tool_calls.function.", "logprobs.")

@@ -5,9 +5,10 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from typing import Any
 
-from .._base import SYNC, Mode, RubricError, seconds_until
+from .._base.concurrency import SYNC, Mode, seconds_until
+from .._base.errors import RubricError
 from .dispatch import Extract, is_users_own, read_into, tool_arguments
-from .turn import Held, Turn
+from .turn import HeldStream, Turn
 
 
 class Collector:
@@ -49,9 +50,9 @@ class Collector:
         self._room -= len(text)
         return text
 
-    def held(self, *, is_async: bool = False) -> Held:
+    def held(self, *, is_async: bool = False) -> HeldStream:
         """The stream so far."""
-        held = Held(self._turn.text())
+        held = HeldStream(self._turn.text())
         held.chunks, held.turn, held.is_plain = self._chunks, self._turn, self._is_plain
         held.is_async, held.is_cut, held.is_partial = is_async, self.is_full, self.is_full
         return held
@@ -93,19 +94,21 @@ def _not_text(chunk: Any) -> TypeError:
     )
 
 
-async def hold(stream: Any, into: Collector, mode: Mode) -> Held:
+async def hold(stream: Any, into: Collector, mode: Mode) -> HeldStream:
     """Read a stream to its end, or until it is too long, and close it."""
     if _reads_async(stream, mode):
         return await mode.wait(_hold_async(stream, into))
     return _hold_sync(stream, into)
 
 
-async def hold_until(deadline: float | None, stream: Any, into: Collector, mode: Mode) -> Held:
+async def hold_until(
+    deadline: float | None, stream: Any, into: Collector, mode: Mode
+) -> HeldStream:
     """`hold`, with a sync stream on a thread if need be. Raises `TimeoutError` at the deadline."""
     timeout = seconds_until(deadline)
     if _reads_async(stream, mode):
         return await mode.wait(_hold_async(stream, into), timeout)
-    held: Held = await mode.call(_hold_sync, stream, into, deadline, timeout=timeout)
+    held: HeldStream = await mode.call(_hold_sync, stream, into, deadline, timeout=timeout)
     return held
 
 
@@ -114,7 +117,7 @@ def _reads_async(stream: object, mode: Mode) -> bool:
     return isinstance(stream, AsyncIterator) and not (mode is SYNC and isinstance(stream, Iterator))
 
 
-def _hold_sync(stream: Iterator[Any], into: Collector, deadline: float | None = None) -> Held:
+def _hold_sync(stream: Iterator[Any], into: Collector, deadline: float | None = None) -> HeldStream:
     try:
         for chunk in stream:
             into.add(chunk)
@@ -128,7 +131,7 @@ def _hold_sync(stream: Iterator[Any], into: Collector, deadline: float | None = 
     return into.held()
 
 
-async def _hold_async(stream: Any, into: Collector) -> Held:
+async def _hold_async(stream: Any, into: Collector) -> HeldStream:
     try:
         async for chunk in stream:
             into.add(chunk)
@@ -143,7 +146,7 @@ async def _hold_async(stream: Any, into: Collector) -> Held:
 
 def replay(output: Any) -> Iterator[Any]:
     """An accepted stream's own chunks; a fallback or an edit as one chunk."""
-    if not isinstance(output, Held):
+    if not isinstance(output, HeldStream):
         return iter([output])
     if output.is_cut:
         raise RubricError("the stream is too long to hold; raise Rubric(max_chars=)")

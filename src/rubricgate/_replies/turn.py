@@ -4,12 +4,12 @@ Also the tools with which the readers look into an SDK's objects without importi
 """
 
 import json
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import Any
 
-from .._scoring import Unscorable
+from .._base.errors import Unscorable
+from .._base.values import get
 
 ERROR, OTHER = "error", "other"
 
@@ -289,7 +289,7 @@ class Turn:
         return usage if sent or generated else None
 
 
-class Held(str):
+class HeldStream(str):
     """A stream's whole text, which remembers its chunks.
 
     Attributes:
@@ -311,56 +311,6 @@ def total(*counts: Any) -> int | None:
     """The sum of the token counts that a provider gave, or `None` if it gave none."""
     given = [count for count in counts if isinstance(count, int)]
     return sum(given) if given else None
-
-
-def get(value: Any, *path: str) -> Any:
-    """Follow attributes or keys. `None` if one is missing, as providers leave out many."""
-    for name in path:
-        if value is None:
-            break
-        value = _getter_for(type(value))(value, name, None)  # type: ignore[arg-type]
-    return value
-
-
-@lru_cache(maxsize=512)
-def _getter_for(kind: type) -> Callable[[Any, str, None], Any]:
-    if issubclass(kind, Mapping):
-        return kind.get
-    if getattr(getattr(kind, "__getattr__", None), "__module__", None) != "pydantic.main":
-        return getattr
-    of_class = frozenset(dir(kind))
-
-    # Pydantic takes microseconds to say that an attribute is missing, and most of these are.
-    def get_if_there(model: Any, name: str, default: None) -> Any:
-        is_there = name in model.__dict__ or name in of_class or name in (model.model_extra or ())
-        return getattr(model, name, default) if is_there else default
-
-    return get_if_there
-
-
-def each(value: Any, *path: str) -> Any:
-    """The list at a path, or an empty one."""
-    return get(value, *path) or ()
-
-
-def kind_of(value: Any, name: str = "type") -> str:
-    """The tag that an SDK's object carries under `name`, or an empty string."""
-    kind = get(value, name)
-    return kind if isinstance(kind, str) else ""
-
-
-def is_a(value: Any, package: str, *classes: str) -> bool:
-    """Whether `value` is an instance of one of these classes of a top-level package."""
-    names = _class_names(type(value)).get(package)  # type: ignore[arg-type]
-    return names is not None and not names.isdisjoint(classes)
-
-
-@lru_cache(maxsize=512)
-def _class_names(kind: type) -> dict[str, set[str]]:
-    names: dict[str, set[str]] = {}
-    for base in kind.__mro__:
-        names.setdefault(str(base.__module__).partition(".")[0], set()).add(base.__name__)
-    return names
 
 
 def text_in(content: Any) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, TypeAlias
 
-from .._base import RubricError, flag, is_number, require_fraction
+from .._base.errors import RubricError, flag, is_number, require_fraction
 
 Check: TypeAlias = Callable[[Any, Any], object]
 """Any sync or async `check(output, context)`."""

@@ -19,8 +19,8 @@ from functools import lru_cache, partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
-from .._base import fields_of
-from .context import holds_credential, is_credential
+from .._base.values import fields_of
+from .sharing import holds_credential, is_credential
 
 _MAX_DEPTH = 120
 

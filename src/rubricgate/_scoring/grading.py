@@ -3,13 +3,14 @@
 import inspect
 import numbers
 import operator
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any, NamedTuple, get_args
 
-from .._base import discard, is_kind, pick
-from .context import Unscorable, is_control_flow
+from .._base.concurrency import discard, is_kind
+from .._base.errors import Unscorable, is_control_flow
+from .._base.values import has_wildcard, select
 from .criterion import (
     Anchored,
     Check,
@@ -22,59 +23,7 @@ from .criterion import (
     pass_at_of,
 )
 from .judging import AskJudge
-from .result import DIGITS, CriterionResult, Status
-
-_SCALARS = (str, bytes, int, float, type(None))
-
-
-def has_wildcard(path: str) -> bool:
-    """Whether a path has a `*` step, and so can lead to many parts."""
-    return not {"*", "*?"}.isdisjoint(path.split("."))
-
-
-def select(value: Any, path: str) -> list[tuple[str, Any]]:
-    """Every part that a path leads to, with its own path, such as `citations.2.doc`.
-
-    A `*` step leads to each element of a list or each value of a mapping. A step that ends in `?`
-    leads nowhere if it is absent or `None`. A key that is spelled just like a step wins.
-
-    Raises:
-        LookupError: A part is missing. Its argument is the path to that part.
-    """
-    found: list[tuple[tuple[str, ...], Any]] = [((), value)]
-    steps = path.split(".")
-    for position, step in enumerate(steps):
-        parents, found = found, []
-        for names, parent in parents:
-            try:
-                found += [((*names, name), part) for name, part in _follow(parent, step)]
-            except LookupError:
-                raise LookupError(".".join([*names, *steps[position:]])) from None
-    return [(".".join(names), part) for names, part in found]
-
-
-def _follow(parent: Any, step: str) -> Iterator[tuple[str, Any]]:
-    if isinstance(parent, _SCALARS):  # Even for `?`: unparsed text must not pass as "no refund".
-        raise LookupError(step)
-    if isinstance(parent, Mapping) and step in parent:
-        yield step, parent[step]
-        return
-    name, is_optional = step.removesuffix("?"), step.endswith("?")
-    if name == "*":
-        if not isinstance(parent, Collection):
-            raise LookupError(step)
-        # By position even in a mapping, whose keys are the model's text and must not be logged.
-        elements = parent.values() if isinstance(parent, Mapping) else parent
-        parts = [(str(index), element) for index, element in enumerate(elements)]
-    else:
-        try:
-            parts = [(name, pick(parent, name))]
-        except LookupError:
-            if not is_optional:
-                raise
-            return
-    yield from ((name, part) for name, part in parts if not (is_optional and part is None))
-
+from .result import DIGITS, CriterionResult, Status, safe_reason
 
 AWAITS_JUDGE = object()
 """Stands for the mark of a judged criterion while the checks run."""
@@ -89,11 +38,6 @@ class MissingField(NamedTuple):
     """Stands for the mark of a criterion whose field the output lacks. It never passes."""
 
     reason: str
-
-
-def safe_reason(graded: CriterionResult | Outcome) -> str:
-    """The reason in words that quote no output, and so may be logged."""
-    return graded._safe_reason if isinstance(graded, CriterionResult) else graded.summary or ""
 
 
 def as_outcome(returned: Any, check: object) -> Outcome:

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from .._base import Mode, is_number
-from .context import Unscorable
+from .._base.concurrency import Mode
+from .._base.errors import Unscorable, is_number
 from .criterion import Criterion
 from .result import JudgeUsage
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias, TypeVar
 
-from .._base import printable
-from .criterion import Remedy
+from .._base.errors import printable
+from .criterion import Outcome, Remedy
 
 Status: TypeAlias = Literal["passed", "failed", "error", "skipped", "not_applicable"]
 V = TypeVar("V")
@@ -201,3 +201,25 @@ class _ReadOnly(dict[str, V]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
+
+
+def criterion_results(result: RubricResult) -> tuple[CriterionResult, ...]:
+    """Each criterion's result, in the rubric's order."""
+    return result._results
+
+
+def stamp_of(result: RubricResult) -> Stamp:
+    """The name, version and fingerprint of the rubric that gave the result."""
+    return result._stamp
+
+
+def with_response(result: RubricResult, response: Any) -> RubricResult:
+    """The same marks, for another form of what was scored."""
+    if response is result.response:
+        return result
+    return RubricResult(response, criterion_results(result), stamp_of(result), result.judge)
+
+
+def safe_reason(graded: CriterionResult | Outcome) -> str:
+    """The reason in words that quote no output, and so may be logged."""
+    return graded._safe_reason if isinstance(graded, CriterionResult) else graded.summary or ""

@@ -8,12 +8,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from .._base import ASYNC, SYNC, RubricError, flag, run_sync
-from .context import WeightSumError, as_context
+from .._base.concurrency import ASYNC, SYNC, run_sync
+from .._base.errors import RubricError, WeightSumError, flag
+from .._conversation.context import as_context
 from .criterion import Anchored, Check, Criterion, fingerprinted_fields, needs_judge
 from .fingerprint import describe, digest
 from .judging import JudgeFunction
-from .result import DIGITS, CriterionResult, RubricResult, Stamp
+from .result import DIGITS, RubricResult, Stamp
 from .scorer import Scorer
 
 
@@ -207,20 +208,3 @@ def scorer_of(rubric: Rubric) -> Scorer:
 def definition_of(rubric: Rubric) -> dict[str, Any]:
     """The rubric as JSON-ready data: what is fingerprinted, and what a store keeps."""
     return rubric._definition
-
-
-def criterion_results(result: RubricResult) -> tuple[CriterionResult, ...]:
-    """Each criterion's result, in the rubric's order."""
-    return result._results
-
-
-def stamp_of(result: RubricResult) -> Stamp:
-    """The name, version and fingerprint of the rubric that gave the result."""
-    return result._stamp
-
-
-def with_response(result: RubricResult, response: Any) -> RubricResult:
-    """The same marks, for another form of what was scored."""
-    if response is result.response:
-        return result
-    return RubricResult(response, criterion_results(result), stamp_of(result), result.judge)

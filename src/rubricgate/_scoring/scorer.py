@@ -9,13 +9,15 @@ from concurrent import futures
 from decimal import Decimal
 from typing import Any
 
-from .._base import ASYNC, Mode, RubricError, discard, leaves, seconds_until
-from .._conversation import is_standard
-from .context import Context, Unscorable, shared, stage_of, tool_of, without_credentials
+from .._base.concurrency import ASYNC, Mode, discard, seconds_until
+from .._base.errors import RubricError, Unscorable
+from .._base.values import leaves, select
+from .._conversation.context import Context, is_standard, stage_of, tool_of
 from .criterion import Anchored, Criterion, is_on_scale
-from .grading import Step, select
+from .grading import Step
 from .judging import AskJudge, JudgeFunction, JudgeRequest, NoVerdict, Verdicts, ask
 from .result import CriterionResult, JudgeUsage, RubricResult, Stamp, Status
+from .sharing import judge_context, without_credentials
 
 MAX_SOURCE_CHARS = 10_000_000
 """The most text that a grounding check searches: over twice the largest context windows."""
@@ -289,7 +291,7 @@ class _Scoring:
             output, criteria = self._output, tuple(step.criterion for step in asked)
             if stage_of(self._context) == "tool_call":
                 output = without_credentials(output, share)
-            request = JudgeRequest(output, shared(self._context, share), criteria)
+            request = JudgeRequest(output, judge_context(self._context, share), criteria)
             verdicts = await self._ask(judge, request)
         except Exception as error:
             for step in asked:

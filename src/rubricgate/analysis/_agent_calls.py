@@ -14,27 +14,20 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, get_type_hints
 
-from .._base import BackgroundLoop, after_fork, is_kind, suggest, to_plain, to_type
+from .._base.concurrency import BackgroundLoop, is_kind
+from .._base.errors import suggest
+from .._base.process import after_fork
+from .._base.values import to_plain, to_type
 from .._datasets import OWN_FIELDS, Data, Reader, Row, as_score, fold
-from .._gating import (
-    TOOL_TURN,
-    Accept,
-    Action,
-    Attempt,
-    Decision,
-    Fallback,
-    Gate,
-    Reject,
-    Retry,
-    capture,
-    chain_of,
-    current_context,
-    gate_of,
-    read_reply,
-    settings_of,
-    undecorated,
-)
-from .._scoring import Rubric, kept
+from .._gating.call import capture, current_context
+from .._gating.decision import Attempt, Decision
+from .._gating.decorators import undecorated
+from .._gating.gate import Gate, gate_of, settings_of
+from .._gating.policy import Accept, Action, Fallback, Reject, Retry, chain_of
+from .._replies.dispatch import read_reply
+from .._replies.turn import TOOL_TURN
+from .._scoring.rubric import Rubric
+from .._scoring.sharing import ticket_context
 from ._batches import rubric_of
 from ._formatting import clip, why_invalid
 
@@ -301,7 +294,7 @@ class Agent:
                 for name, value in context.items()
                 if name not in call.arguments or value is not call.arguments[name]
             }
-            fields = {**borrowed, **call.fields, **kept(added, None)}
+            fields = {**borrowed, **call.fields, **ticket_context(added, None)}
             ending = self._episode(call, attempt) | {"output": self._output(attempt)}
             rows.append({"id": call.id, **dict(_renamed(fields)), **ending})
         return rows

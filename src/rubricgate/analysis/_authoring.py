@@ -4,7 +4,7 @@ from importlib.resources import files
 from os import PathLike
 from pathlib import Path
 
-from .._base import suggest
+from .._base.errors import suggest
 
 TEMPLATES = ("starter", "rag", "support", "tools", "agent")
 

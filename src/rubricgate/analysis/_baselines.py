@@ -8,9 +8,10 @@ from os import PathLike
 from statistics import fmean
 from typing import Any, TypeAlias
 
-from .._base import counted
+from .._base.errors import counted
 from .._datasets import Record, records
-from .._scoring import CriterionResult, Rubric, RubricResult, criterion_results
+from .._scoring.result import CriterionResult, RubricResult, criterion_results
+from .._scoring.rubric import Rubric
 from ._batches import SHOWN
 from ._estimates import Tally, tidy
 from ._formatting import listed

@@ -17,19 +17,15 @@ from itertools import chain, islice
 from os import PathLike
 from typing import Any, NamedTuple, Self, TypeAlias, TypedDict
 
-from .._base import SYNC, RubricError, counted, is_kind, run_sync, suggest, to_plain, to_type
+from .._base.concurrency import SYNC, is_kind, run_sync
+from .._base.errors import RubricError, counted, suggest
+from .._base.values import to_plain, to_type
+from .._conversation.context import Context
 from .._datasets import MAX_ROW_CHARS, Data, Reader, Row
-from .._gating import Gate
-from .._scoring import (
-    Context,
-    CriterionResult,
-    Rubric,
-    RubricResult,
-    criterion_results,
-    definition_of,
-    needs_judge,
-    scorer_of,
-)
+from .._gating.gate import Gate
+from .._scoring.criterion import needs_judge
+from .._scoring.result import CriterionResult, RubricResult, criterion_results
+from .._scoring.rubric import Rubric, definition_of, scorer_of
 from ._estimates import Interval, Tally
 from ._formatting import clip, listed, why_invalid
 

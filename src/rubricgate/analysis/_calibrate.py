@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import TYPE_CHECKING, Unpack
 
-from .._base import counted
+from .._base.errors import counted
 from .._datasets import Data
-from .._gating import Gate
-from .._scoring import Rubric
+from .._gating.gate import Gate
+from .._scoring.rubric import Rubric
 from ._agreement import Agreement, Contribution, Measurements, measure
 from ._baselines import Baseline
 from ._batches import Options, rubric_of

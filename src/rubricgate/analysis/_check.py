@@ -8,10 +8,13 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Unpack
 
-from .._base import counted, require_fraction
+from .._base.errors import counted, require_fraction
 from .._datasets import Data, Row
-from .._gating import Attempt, Gate, name_of, settings_of
-from .._scoring import DIGITS, Rubric, RubricResult
+from .._gating.decision import Attempt
+from .._gating.gate import Gate, settings_of
+from .._gating.policy import name_of
+from .._scoring.result import DIGITS, RubricResult
+from .._scoring.rubric import Rubric
 from ._baselines import SAVE, Baseline, Changes, ScoredRow, Slip, values_of
 from ._batches import Batch, CriterionSummary, Options, RowNote, Summary, rubric_of
 from ._estimates import Interval, tidy

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal, TypeAlias, Unpack
 
-from .._base import counted
+from .._base.errors import counted
 from .._datasets import Data
-from .._gating import Gate
-from .._scoring import Rubric
+from .._gating.gate import Gate
+from .._scoring.rubric import Rubric
 from ._baselines import ScoresById, values_of
 from ._batches import Batch, Options, Summary, rubric_of
 from ._estimates import Interval, require_probability, tidy

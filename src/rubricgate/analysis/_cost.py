@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
-from .._base import counted
+from .._base.errors import counted
 from ._formatting import listed, table
 
 if TYPE_CHECKING:

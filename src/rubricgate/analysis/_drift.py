@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
-from .._base import counted, require_fraction
+from .._base.errors import counted, require_fraction
 from ._drops import WARM_UP, Alarm, ReadCalls, find_alarms, find_review_alarms, time_of
 from ._estimates import Tally
 from ._formatting import Finding, clip, figure, paragraphs, percent, table, warning_lines

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self, TypeAlias
 
-from .._base import require_fraction
+from .._base.errors import require_fraction
 from .._extras import needs_extra
 
 Interval: TypeAlias = tuple[float, float]

@@ -8,10 +8,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Unpack
 
-from .._base import RubricError, counted
+from .._base.errors import RubricError, counted
 from .._datasets import Data
-from .._gating import Gate
-from .._scoring import Rubric
+from .._gating.gate import Gate
+from .._scoring.rubric import Rubric
 from ._batches import Options, rubric_of
 from ._estimates import MIN_LABELS, MIN_PER_CLASS, Interval, count_non_modal, require_scipy
 from ._formatting import Finding, figure, listed, paragraphs, table, warning_lines

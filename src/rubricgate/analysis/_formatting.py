@@ -5,7 +5,8 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from .._base import printable, to_plain
+from .._base.errors import printable
+from .._base.values import to_plain
 from ._estimates import Interval
 
 ACTIONS = ("accept", "retry", "fallback", "escalate", "reject")

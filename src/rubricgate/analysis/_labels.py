@@ -6,10 +6,14 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from .._base import counted
+from .._base.errors import counted
+from .._conversation.context import tool_of
 from .._datasets import Data, Row, fold
-from .._gating import Accept, Attempt, CallState, Gate, Reject, Router, Ticket, settings_of
-from .._scoring import Rubric, RubricResult, Stamp, definition_of, scorer_of, stamp_of, tool_of
+from .._gating.decision import Attempt, Ticket
+from .._gating.gate import Gate, settings_of
+from .._gating.policy import Accept, CallState, Reject, Router
+from .._scoring.result import RubricResult, Stamp, stamp_of
+from .._scoring.rubric import Rubric, definition_of, scorer_of
 from ._baselines import SavedRow, saved_records
 from ._batches import (
     UNIT,

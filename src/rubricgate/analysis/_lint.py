@@ -7,32 +7,18 @@ from itertools import islice, pairwise
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
-from .._base import SYNC, leaves, run_sync, suggest, to_type
+from .._base.concurrency import SYNC, run_sync
+from .._base.errors import Unscorable, suggest
+from .._base.values import leaves, to_type
+from .._conversation.context import Context
 from .._datasets import Data, Reader
-from .._gating import (
-    UNSET,
-    Accept,
-    Escalate,
-    Fallback,
-    Gate,
-    chain_of,
-    last_resort,
-    name_of,
-    read_reply,
-    settings_of,
-)
-from .._scoring import (
-    Anchored,
-    Context,
-    Criterion,
-    Rubric,
-    Unscorable,
-    criterion_results,
-    level_as_mark,
-    pass_at_of,
-    scorer_of,
-    shared,
-)
+from .._gating.gate import Gate, settings_of
+from .._gating.policy import UNSET, Accept, Escalate, Fallback, chain_of, last_resort, name_of
+from .._replies.dispatch import read_reply
+from .._scoring.criterion import Anchored, Criterion, level_as_mark, pass_at_of
+from .._scoring.result import criterion_results
+from .._scoring.rubric import Rubric, scorer_of
+from .._scoring.sharing import judge_context
 from ._batches import rubric_of
 from ._estimates import Interval, tidy
 from ._formatting import clip, listed
@@ -139,7 +125,7 @@ def _why_judge_sees_no_input(rubric: Rubric) -> str | None:
         return "`share` is empty"
     path = rubric.calibration_set
     rows = list(islice(Reader().rows(path), 20)) if path and path.exists() else []
-    if rows and not any(shared(row.context, rubric.share) for row in rows):
+    if rows and not any(judge_context(row.context, rubric.share) for row in rows):
         return "the calibration set has no field that is shared"
     return None
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
-from .._base import suggest
-from .._conversation import Conversation
+from .._base.errors import suggest
+from .._conversation.context import Conversation
 from .._datasets import Data
-from .._gating import Gate
-from .._scoring import Criterion, Rubric, definition_of
+from .._gating.gate import Gate
+from .._scoring.criterion import Criterion
+from .._scoring.rubric import Rubric, definition_of
 from ..checks._agent import placeholders_of
 from ..checks._catalogue import look_up
 from ._batches import leaf_checks

@@ -12,19 +12,18 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
 
-from .._base import RubricError, counted, suggest, to_plain
-from .._conversation import (
-    Conversation,
-    Entries,
-    Message,
-    ToolCall,
-    is_answer,
-    read_messages,
-    result_context,
-)
+from .._base.errors import RubricError, counted, suggest
+from .._base.values import to_plain
+from .._conversation.context import Context, Conversation, Entries, result_context
+from .._conversation.formats import is_answer, read_messages
+from .._conversation.message import Message, ToolCall
 from .._datasets import AnyCase, Data, Record, Row, from_json, records, row_id
-from .._gating import Accept, Decision, Gate, Replayer, Stage, capture
-from .._scoring import Context, RubricResult, criterion_results, describe, digest
+from .._gating.call import capture
+from .._gating.decision import Decision, Stage
+from .._gating.gate import Gate, Replayer
+from .._gating.policy import Accept
+from .._scoring.fingerprint import describe, digest
+from .._scoring.result import RubricResult, criterion_results
 from ._batches import SHOWN, Job, RowScorer, ScoringPool, hash_of
 from ._formatting import ACTIONS, SUBJECTS, Finding, clip, paragraphs, percent, table, warning_lines
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
-from .._base import counted
+from .._base.errors import counted
 from ._batches import CriterionSummary
 from ._cost import Cost, cost_from
 from ._drift import named_streams, watch

@@ -9,8 +9,8 @@ from datetime import datetime
 from itertools import zip_longest
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
-from .._base import counted
-from .._gating import Gate
+from .._base.errors import counted
+from .._gating.gate import Gate
 from ._estimates import effective_size, require_probability, tidy
 from ._formatting import SUBJECTS, Finding, clip, paragraphs, percent, table, warning_lines
 

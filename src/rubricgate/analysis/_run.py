@@ -14,10 +14,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from .._base import counted, flag, is_number
+from .._base.errors import counted, flag, is_number
 from .._datasets import RUN_KEY, Data
-from .._gating import Gate
-from .._scoring import Rubric
+from .._gating.gate import Gate
+from .._scoring.rubric import Rubric
 from ._agent_calls import Agent, AgentCall, Parameters, Rows, failure_rows
 from ._batches import SHOWN, hash_of
 from ._formatting import Finding, listed, paragraphs, table, warning_lines

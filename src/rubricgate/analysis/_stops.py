@@ -6,10 +6,11 @@ from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from .._base import counted, suggest
+from .._base.errors import counted, suggest
 from .._datasets import Data, Row, as_number
-from .._gating import Gate
-from .._scoring import Anchored, Criterion, Rubric, pass_at_of
+from .._gating.gate import Gate
+from .._scoring.criterion import Anchored, Criterion, pass_at_of
+from .._scoring.rubric import Rubric
 from ._batches import Batch, Options, is_unknown, rubric_of
 from ._estimates import Interval, Share, effective_size, require_probability, tidy
 from ._formatting import Finding, clip, paragraphs, percent, table, warning_lines

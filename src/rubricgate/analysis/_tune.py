@@ -8,22 +8,13 @@ from functools import lru_cache
 from itertools import dropwhile, takewhile
 from typing import Literal, NamedTuple, TypeAlias, Unpack, overload
 
-from .._base import counted, require_fraction
+from .._base.errors import counted, require_fraction
 from .._datasets import Data, Row, as_number
-from .._gating import (
-    Accept,
-    Action,
-    Attempt,
-    CallState,
-    Fallback,
-    Gate,
-    Reject,
-    Retry,
-    Router,
-    chain_of,
-    settings_of,
-)
-from .._scoring import Rubric, RubricResult, criterion_results, stamp_of
+from .._gating.decision import Attempt
+from .._gating.gate import Gate, settings_of
+from .._gating.policy import Accept, Action, CallState, Fallback, Reject, Retry, Router, chain_of
+from .._scoring.result import RubricResult, criterion_results, stamp_of
+from .._scoring.rubric import Rubric
 from ._batches import Batch, Options, Summary, rubric_of
 from ._estimates import require_probability, require_scipy, tidy
 from ._formatting import Finding, paragraphs, percent, table, warning_lines

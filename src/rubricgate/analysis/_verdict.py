@@ -6,7 +6,7 @@ from datetime import timedelta
 from statistics import fmean
 from typing import NamedTuple
 
-from .._base import counted
+from .._base.errors import counted
 from ._agreement import MIN_CORRELATION, Agreement, Measurements, is_judged
 from ._batches import UNIT
 from ._estimates import (

@@ -5,8 +5,10 @@ import string
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from .._base import RubricError, counted, fields_of, pick, suggest, to_plain
-from .._scoring import Check, Outcome, Unscorable, stage_of, tool_of
+from .._base.errors import RubricError, Unscorable, counted, suggest
+from .._base.values import fields_of, pick, to_plain
+from .._conversation.context import stage_of, tool_of
+from .._scoring.criterion import Check, Outcome
 from ._catalogue import (
     Ref,
     Remedy,

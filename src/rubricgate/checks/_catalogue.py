@@ -16,8 +16,9 @@ from os import PathLike, fspath
 from typing import Any, Literal, ParamSpec, TypeAlias, TypeGuard
 from uuid import UUID
 
-from .._base import RubricError, is_number, pick, suggest
-from .._scoring import Check, MissingContext, Outcome, Unscorable, has_wildcard, select
+from .._base.errors import MissingContext, RubricError, Unscorable, is_number, suggest
+from .._base.values import has_wildcard, pick, select
+from .._scoring.criterion import Check, Outcome
 from ._text import limit_from_text
 
 P = ParamSpec("P")

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from .._base import RubricError, counted
-from .._scoring import Check, Outcome, Unscorable
+from .._base.errors import RubricError, Unscorable, counted
+from .._scoring.criterion import Check, Outcome
 from ._catalogue import Texts, as_keys, as_texts, factory, failure, look_up, quoted
 from ._facts import ungrounded
 from ._text import (

@@ -7,8 +7,10 @@ from decimal import Decimal
 from numbers import Real
 from typing import Any
 
-from .._base import RubricError, is_number
-from .._scoring import Check, Outcome, Unscorable, as_outcome, require_check, safe_reason
+from .._base.errors import RubricError, Unscorable, is_number
+from .._scoring.criterion import Check, Outcome, require_check
+from .._scoring.grading import as_outcome
+from .._scoring.result import safe_reason
 from ._catalogue import BuiltIn, Ref, factory, failure, look_up, require_some
 
 _EASIEST_FIRST = ("do_first", "fix", "not_allowed")

@@ -9,8 +9,8 @@ from decimal import Decimal
 from functools import cached_property, lru_cache
 from typing import Any
 
-from .._base import counted
-from .._scoring import Check, Outcome
+from .._base.errors import counted
+from .._scoring.criterion import Check, Outcome
 from ._arithmetic import Arithmetic, Record, records_in
 from ._catalogue import as_keys, factory, failure, look_up, quoted
 from ._text import (

@@ -10,8 +10,10 @@ from itertools import islice
 from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
 
-from .._base import RubricError, delaying_forks, fields_of, is_number, load_once
-from .._scoring import Check, Outcome, Unscorable
+from .._base.errors import RubricError, Unscorable, is_number
+from .._base.process import delaying_forks, load_once
+from .._base.values import fields_of
+from .._scoring.criterion import Check, Outcome
 from ._catalogue import Ref, factory, failure, known
 from ._terms import TimedPattern
 from ._text import encodable, lazy

@@ -10,8 +10,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from types import ModuleType
 from typing import Literal
 
-from .._base import RubricError, delaying_forks, load_once, suggest
-from .._scoring import Check
+from .._base.errors import RubricError, suggest
+from .._base.process import delaying_forks, load_once
+from .._scoring.criterion import Check
 from ._catalogue import Texts, as_texts, factory, require_some
 from ._search import CELL_END, LONGEST_SPACED, NoMatch, Span, last_token
 from ._text import PLAIN, UNSPACED, lazy

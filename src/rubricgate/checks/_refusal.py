@@ -16,7 +16,7 @@ from itertools import accumulate
 from os import PathLike
 from typing import Any
 
-from .._scoring import Check, Outcome
+from .._scoring.criterion import Check, Outcome
 from ._catalogue import factory
 from ._meaning import classifier
 from ._text import FOLDED, Place, blank_code, lazy, passages_in

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from .._base import RubricError
-from .._scoring import Check, Outcome
+from .._base.errors import RubricError
+from .._scoring.criterion import Check, Outcome
 from ._agent import calls_that_ran, whole_values
 from ._catalogue import as_text, as_texts, factory, known, quoted, require_some
 from ._terms import Term

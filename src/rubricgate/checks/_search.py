@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
-from .._scoring import Outcome
+from .._scoring.criterion import Outcome
 from ._catalogue import BuiltIn
 from ._text import UNSPACED, Form, Unescaper, lazy, strings_in, trace, unescaped
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from .._scoring import Check, redact_secrets_with
+from .._scoring.criterion import Check
+from .._scoring.sharing import redact_secrets_with
 from ._catalogue import as_texts, factory
 from ._pii import Kind, personal_data_detector
 from ._search import LONGEST_SPACED, Detector, NoMatch, Span, last_token, search

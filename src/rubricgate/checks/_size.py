@@ -8,8 +8,8 @@ from dataclasses import replace
 from decimal import Decimal
 from numbers import Real
 
-from .._base import counted
-from .._scoring import Check, Outcome, Unscorable
+from .._base.errors import Unscorable, counted
+from .._scoring.criterion import Check, Outcome
 from ._catalogue import Ref, as_bounds, as_text, factory, quoted
 from ._terms import Term, form_for
 from ._text import (

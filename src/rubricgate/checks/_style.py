@@ -8,7 +8,7 @@ from enum import Enum
 from itertools import islice
 from typing import Any
 
-from .._scoring import Check, Outcome
+from .._scoring.criterion import Check, Outcome
 from ._catalogue import as_count, factory, failure, quoted
 from ._text import (
     FOLDED,

@@ -8,16 +8,10 @@ from decimal import Decimal
 from enum import Enum
 from typing import Any
 
-from .._base import (
-    RubricError,
-    counted,
-    delaying_forks,
-    fields_of,
-    is_number,
-    require_fraction,
-    to_plain,
-)
-from .._scoring import Check, Outcome, Unscorable
+from .._base.errors import RubricError, Unscorable, counted, is_number, require_fraction
+from .._base.process import delaying_forks
+from .._base.values import fields_of, to_plain
+from .._scoring.criterion import Check, Outcome
 from ._catalogue import (
     Ref,
     Texts,

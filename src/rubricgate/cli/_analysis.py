@@ -14,9 +14,9 @@ from click.core import ParameterSource
 from rich.cells import cell_len
 
 from .. import Anchored, Gate, Rubric, analysis
-from .._base import counted
+from .._base.errors import counted
 from .._datasets import Row
-from .._scoring import CriterionResult, RubricResult, criterion_results
+from .._scoring.result import CriterionResult, RubricResult, criterion_results
 from ..analysis._internal import (
     Batch,
     Limits,

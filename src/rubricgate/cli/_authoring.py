@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from .. import analysis
-from .._base import printable
+from .._base.errors import printable
 from ..analysis._authoring import TEMPLATES, write_template
 from ..files import json_schema
 from ._options import exit_with, find_rubric, find_subject, json_option, rubric_options

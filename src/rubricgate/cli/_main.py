@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from .._base import printable
+from .._base.errors import printable
 
 # A module's commands are those it defines. Modules are imported in this order until the command
 # is found, so those that import the store at their top come last.

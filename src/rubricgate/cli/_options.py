@@ -19,7 +19,7 @@ import click
 
 from .. import Gate, Rubric, RubricError
 from .. import checks as built_in_checks
-from .._base import suggest
+from .._base.errors import suggest
 from ..analysis._internal import Finding
 from ._main import CannotRun
 

@@ -12,8 +12,8 @@ from typing import IO, Any
 import click
 from click.core import ParameterSource
 
-from .._base import printable
-from .._gating import AlreadyResolved, Attempt, Review, Ticket
+from .._base.errors import printable
+from .._gating.decision import AlreadyResolved, Attempt, Review, Ticket
 from ..store import Store, StoreError
 from ..store._browsing import CallFilter, leave_ticket, next_free_ticket, view_ticket
 from ..store._internal import KINDS, STATUSES, as_data, as_text, is_blind, queries_of, scales_of

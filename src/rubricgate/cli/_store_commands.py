@@ -11,7 +11,7 @@ import click
 from rich.console import Console
 from rich.progress import Progress
 
-from .._base import counted, printable
+from .._base.errors import counted, printable
 from ..store import Backfill, Store
 from ..store._internal import (
     EVENTS,

@@ -8,9 +8,13 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from .._base import RubricError, is_number, require_fraction, suggest
-from .._gating import Action, DecisionStore, Escalate, Fallback, Gate, Reject, Retry, Router
-from .._scoring import Anchored, Check, Criterion, JudgeFunction, Rubric, WeightSumError
+from .._base.errors import RubricError, WeightSumError, is_number, require_fraction, suggest
+from .._gating.gate import Gate
+from .._gating.policy import Action, Escalate, Fallback, Reject, Retry, Router
+from .._gating.settings import DecisionStore
+from .._scoring.criterion import Anchored, Check, Criterion
+from .._scoring.judging import JudgeFunction
+from .._scoring.rubric import Rubric
 from ..checks import Ref
 from ..checks._catalogue import CATALOGUE, spelt_as
 from ..judge import Judge

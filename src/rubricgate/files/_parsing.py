@@ -16,7 +16,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.reader import ReaderError
 
-from .._base import RubricError, printable, suggest
+from .._base.errors import RubricError, printable, suggest
 
 # YAML 1.2's core schema, less the spellings that no rubric needs (hexadecimal, octal, NaN).
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}

@@ -17,9 +17,11 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.representer import RoundTripRepresenter
 
-from .._base import RubricError
-from .._gating import Action, Escalate, Fallback, Gate, Reject, Retry, name_of
-from .._scoring import Anchored, Check, Criterion, Rubric
+from .._base.errors import RubricError
+from .._gating.gate import Gate
+from .._gating.policy import Action, Escalate, Fallback, Reject, Retry, name_of
+from .._scoring.criterion import Anchored, Check, Criterion
+from .._scoring.rubric import Rubric
 from ..checks import Ref
 from ..checks._catalogue import BuiltIn
 from ..judge import Judge

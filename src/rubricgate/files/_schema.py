@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Union, get_args, get_ori
 
 from pydantic import Field
 
-from .._gating import Accept, Action, Escalate, Reject, Retry, Stage
+from .._gating.decision import Stage
+from .._gating.policy import Accept, Action, Escalate, Reject, Retry
 from ..checks import Ref
 from ..checks._catalogue import CATALOGUE, spelt_as
 from ._parsing import Node, adapter

@@ -15,26 +15,20 @@ from typing import Any
 
 from anyio import to_thread
 
-from .._base import (
-    ForkSafeLock,
-    RubricError,
-    after_fork,
-    delaying_forks,
-    is_number,
-    threads_can_wake_loop,
-)
-from .._gating import SCOPE, Scope
-from .._scoring import (
+from .._base.concurrency import threads_can_wake_loop
+from .._base.errors import RubricError, Unscorable, is_number
+from .._base.process import ForkSafeLock, after_fork, delaying_forks
+from .._gating.call import SCOPE, Scope
+from .._scoring.fingerprint import digest
+from .._scoring.judging import (
     DEFAULT_TIMEOUT,
     Answer,
     JudgeRequest,
-    JudgeUsage,
     KeepsOwnTimeout,
     NoVerdict,
-    Unscorable,
     Verdicts,
-    digest,
 )
+from .._scoring.result import JudgeUsage
 from ._prompt import CRITERION, INSTRUCTIONS, MATERIAL, Question, build_question
 from ._requests import (
     IN_JUDGE_REQUEST,

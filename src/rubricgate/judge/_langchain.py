@@ -7,10 +7,10 @@ from typing import Any
 
 from anyio import CapacityLimiter, to_thread
 
-from .._base import RubricError
+from .._base.errors import RubricError
 from .._extras import needs_extra
-from .._gating import Usage
-from .._replies import usage_in
+from .._replies.dispatch import usage_in
+from .._replies.turn import Usage
 from ._prompt import Question
 from ._requests import SAMPLING, Reply, disable_boto_retries, http_status, is_transient_status
 

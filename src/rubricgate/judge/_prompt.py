@@ -9,8 +9,9 @@ from typing import Annotated, Any, cast
 
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, create_model
 
-from .._base import to_plain
-from .._scoring import Anchored, Answer, Criterion, JudgeRequest, has_wildcard, select
+from .._base.values import has_wildcard, select, to_plain
+from .._scoring.criterion import Anchored, Criterion
+from .._scoring.judging import Answer, JudgeRequest
 
 # These three are in the fingerprint: to change a word is to change every judged rubric's.
 INSTRUCTIONS = """\

@@ -16,7 +16,8 @@ from typing import Any, NamedTuple, Protocol
 from anyio import CapacityLimiter
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_random_exponential
 
-from .._scoring import Answer, Unscorable
+from .._base.errors import Unscorable
+from .._scoring.judging import Answer
 from ._prompt import Question
 
 _FAILURES_TO_OPEN = 5

@@ -27,9 +27,11 @@ from pydantic_core import SchemaValidator, to_jsonable_python
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from .._base import delaying_forks, fields_of, suggest, to_plain, to_type
-from .._gating import Decision
-from .._scoring import Rubric
+from .._base.errors import suggest
+from .._base.process import delaying_forks
+from .._base.values import fields_of, to_plain, to_type
+from .._gating.decision import Decision
+from .._scoring.rubric import Rubric
 
 RULES = "x-rubricgate"
 """A keyword for the rules of a pydantic type that JSON Schema cannot state. At a schema's root,

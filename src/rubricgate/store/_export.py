@@ -11,8 +11,8 @@ from shutil import copyfileobj
 from tempfile import TemporaryFile
 from typing import IO, Any, NamedTuple
 
-from .._base import to_plain
-from .._gating import Attempt, Ticket
+from .._base.values import to_plain
+from .._gating.decision import Attempt, Ticket
 from ._history import PAGE
 from ._store import Store, queries_of
 

@@ -22,8 +22,11 @@ from sqlalchemy import (
     type_coerce,
 )
 
-from .._gating import Attempt, Decision, Review, Ticket, Usage, warn
-from .._scoring import CriterionResult, FinishReason, JudgeUsage, RubricResult, Sources, Stamp
+from .._conversation.context import FinishReason, Sources
+from .._gating.decision import Attempt, Decision, Review, Ticket
+from .._gating.publishing import warn
+from .._replies.turn import Usage
+from .._scoring.result import CriterionResult, JudgeUsage, RubricResult, Stamp
 from ._database import Database, NotFound, StoreError
 from ._schema import (
     backfills,

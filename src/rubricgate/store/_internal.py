@@ -6,32 +6,17 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import func, select
 
-from .._gating import Decision, Gate, settings_of
-from .._scoring import Rubric, scorer_of
+from .._gating.decision import Decision
+from .._gating.gate import Gate, settings_of
+from .._scoring.rubric import Rubric, scorer_of
 from ._database import NotFound, Unavailable, require_choice
 from ._edits import UnfitEdit
-from ._export import (
-    as_data,
-    as_text,
-    calibration_row,
-    export_format,
-    export_reviews,
-    is_blind,
-)
+from ._export import as_data, as_text, calibration_row, export_format, export_reviews, is_blind
 from ._history import scored_by, within
 from ._monitoring import gate_names
 from ._notifications import Notifier
 from ._rows import Escalation
-from ._schema import (
-    as_key,
-    backfills,
-    decisions,
-    from_micros,
-    key_of,
-    now,
-    tag_text,
-    to_micros,
-)
+from ._schema import as_key, backfills, decisions, from_micros, key_of, now, tag_text, to_micros
 from ._store import Store, parts_of, queries_of
 from ._tickets import EVENTS, KINDS, STATUSES, scales_of
 from ._upkeep import migrate_store

@@ -19,9 +19,11 @@ from sqlalchemy import (
     select,
 )
 
-from .._base import suggest
-from .._gating import Gate, Stage, Ticket, settings_of
-from .._scoring import Stamp, definition_of
+from .._base.errors import suggest
+from .._gating.decision import Stage, Ticket
+from .._gating.gate import Gate, settings_of
+from .._scoring.result import Stamp
+from .._scoring.rubric import definition_of
 from ._database import in_chunks, require_choice
 from ._drift_history import (
     IS_DELIVERED,

@@ -14,8 +14,8 @@ import standardwebhooks
 import tenacity
 import urllib3
 
-from .._base import to_plain
-from .._gating import Ticket
+from .._base.values import to_plain
+from .._gating.decision import Ticket
 from ._export import as_text, is_blind
 from ._schema import key_of
 from ._store import Store, parts_of

@@ -10,29 +10,20 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from sqlalchemy import Connection, bindparam, select
 
-from .._base import to_plain
-from .._gating import (
-    Action,
-    Attempt,
-    Decision,
-    Fallback,
-    GateSettings,
-    Retry,
-    Usage,
-    chain_of,
-    name_of,
-    warn,
-)
-from .._scoring import (
+from .._base.values import to_plain
+from .._gating.decision import Attempt, Decision
+from .._gating.policy import Action, Fallback, Retry, chain_of, name_of
+from .._gating.publishing import warn
+from .._gating.settings import GateSettings
+from .._replies.turn import Usage
+from .._scoring.result import (
     CriterionResult,
     JudgeUsage,
-    Rubric,
     RubricResult,
     criterion_results,
-    definition_of,
     safe_reason,
-    scorer_of,
 )
+from .._scoring.rubric import Rubric, definition_of, scorer_of
 from . import _schema as schema
 from ._database import Row, in_chunks, insert
 from ._edits import output_schema

@@ -31,7 +31,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import JSONB, TSVECTOR
 
-from .._base import to_plain
+from .._base.values import to_plain
 
 LONGEST_NAME = 200
 """An index holds this many characters of a conversation's or a tool's name."""

@@ -13,19 +13,13 @@ from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, get_args
 
 from sqlalchemy import ColumnElement, Connection
 
-from .._base import ForkSafeLock, flag, to_plain
-from .._gating import (
-    ActionName,
-    Decision,
-    GateSettings,
-    KeyTaken,
-    Recorder,
-    Review,
-    Stage,
-    Ticket,
-    binding_fault,
-)
-from .._scoring import Rubric
+from .._base.errors import flag
+from .._base.process import ForkSafeLock
+from .._base.values import to_plain
+from .._gating.decision import ActionName, Decision, KeyTaken, Review, Stage, Ticket
+from .._gating.escalation import binding_fault
+from .._gating.settings import GateSettings, Recorder
+from .._scoring.rubric import Rubric
 from . import _schema as schema
 from ._database import Database, NotFound, Unavailable, locate, require_choice, warn_unavailable
 from ._history import (

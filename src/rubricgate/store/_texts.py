@@ -11,9 +11,15 @@ from typing import Any, NamedTuple
 from cachetools import LRUCache
 from sqlalchemy import Connection, bindparam, delete, exists, func, select
 
-from .._base import ForkSafeLock, to_plain
-from .._gating import TOOL_TURN, Attempt, Decision, GateSettings, Held, read_reply, warn
-from .._scoring import FinishReason, Sources, criterion_results, safe_reason
+from .._base.process import ForkSafeLock
+from .._base.values import to_plain
+from .._conversation.context import FinishReason, Sources
+from .._gating.decision import Attempt, Decision
+from .._gating.publishing import warn
+from .._gating.settings import GateSettings
+from .._replies.dispatch import read_reply
+from .._replies.turn import TOOL_TURN, HeldStream
+from .._scoring.result import criterion_results, safe_reason
 from ._database import in_chunks, insert
 from ._schema import dump, key_of, list_items, list_uses, load
 from ._search import words_of_content
@@ -215,7 +221,9 @@ def plain_substitute(decision: Decision, settings: GateSettings) -> Any:
     if decision.stage != "output":
         return to_plain(output)
     try:
-        answer = read_reply(output, settings.extract if isinstance(output, Held) else None).answer
+        answer = read_reply(
+            output, settings.extract if isinstance(output, HeldStream) else None
+        ).answer
     except Exception:  # A substitute need not have the shape of a reply.
         answer = output
     return to_plain(output if answer is TOOL_TURN else answer)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
 
-from .._base import in_thread
+from .._base.concurrency import in_thread
 
 T = TypeVar("T")
 

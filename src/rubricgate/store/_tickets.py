@@ -25,8 +25,10 @@ from sqlalchemy import (
     update,
 )
 
-from .._base import is_number, reset_in_children, suggest
-from .._gating import AlreadyResolved, Review, Ticket, require_usable, warn
+from .._base.errors import is_number, suggest
+from .._base.process import reset_in_children
+from .._gating.decision import AlreadyResolved, Review, Ticket, require_usable
+from .._gating.publishing import warn
 from ._database import (
     MOST_IDS,
     Database,

@@ -25,9 +25,11 @@ from sqlalchemy import (
     update,
 )
 
-from .._base import to_type
-from .._gating import Attempt
-from .._scoring import Anchored, Rubric, criterion_results, scorer_of
+from .._base.values import to_type
+from .._gating.decision import Attempt
+from .._scoring.criterion import Anchored
+from .._scoring.result import criterion_results
+from .._scoring.rubric import Rubric, scorer_of
 from . import _migrations
 from ._database import (
     MOST_IDS,

@@ -5,7 +5,7 @@ from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .._gating import SCOPE, scoped
+from .._gating.call import SCOPE, scoped
 from ._scripted import ScriptedAgent, ScriptedJudge
 
 if TYPE_CHECKING:

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._base import ForkSafeLock
-from .._gating import current_attempt
-from .._scoring import JudgeRequest
+from .._base.process import ForkSafeLock
+from .._gating.call import current_attempt
+from .._scoring.judging import JudgeRequest
 
 _lock = ForkSafeLock()
 

@@ -7,7 +7,7 @@ from typing import Any
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from .._gating import AlreadyResolved, Review, Ticket
+from .._gating.decision import AlreadyResolved, Review, Ticket
 from ..store._browsing import fetch_calls
 from ..store._internal import KINDS, as_data
 from ._rendering import as_json

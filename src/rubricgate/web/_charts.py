@@ -8,8 +8,8 @@ from functools import partial
 from itertools import cycle, groupby, pairwise
 from typing import Any, NamedTuple, TypeAlias, get_args
 
-from .._base import counted
-from .._gating import ActionName
+from .._base.errors import counted
+from .._gating.decision import ActionName
 from ..analysis import Agreement
 from ..analysis._internal import Alarm
 from ..store._browsing import (

@@ -15,7 +15,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from .._base import counted
+from .._base.errors import counted
 from ..store import StoreError
 from ..store._internal import tag_text
 from . import _wording

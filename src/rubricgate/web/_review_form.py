@@ -12,9 +12,11 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from urllib.parse import parse_qsl, quote
 
 from .. import checks
-from .._base import RubricError
-from .._gating import Review, Ticket
-from .._scoring import Criterion, CriterionResult, Rubric
+from .._base.errors import RubricError
+from .._gating.decision import Review, Ticket
+from .._scoring.criterion import Criterion
+from .._scoring.result import CriterionResult
+from .._scoring.rubric import Rubric
 from ..store._internal import as_text, scales_of
 from ._wording import label_of, one_line, outline, showable
 

@@ -7,7 +7,7 @@ from typing import Any
 from starlette.exceptions import HTTPException
 from starlette.responses import RedirectResponse, Response
 
-from .._gating import AlreadyResolved, Ticket
+from .._gating.decision import AlreadyResolved, Ticket
 from ..store import StoredDecision, StoreError
 from ..store import _browsing as browsing
 from ..store._internal import KINDS, NotFound, UnfitEdit, queries_of

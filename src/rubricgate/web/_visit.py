@@ -9,8 +9,8 @@ from urllib.parse import quote, urlencode
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from .._base import suggest
-from .._gating import ActionName, Ticket
+from .._base.errors import suggest
+from .._gating.decision import ActionName, Ticket
 from ..store import Store
 from ..store._browsing import (
     BINS,

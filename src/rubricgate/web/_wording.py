@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from .._base import counted
-from .._gating import Attempt, Decision, Ticket
-from .._scoring import CriterionResult, RubricResult
+from .._base.errors import counted
+from .._gating.decision import Attempt, Decision, Ticket
+from .._scoring.result import CriterionResult, RubricResult
 from ..store import StoredDecision
 from ..store._internal import as_text
 

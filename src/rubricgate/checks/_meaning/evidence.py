@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-from ..._scoring import is_credential
+from ..._scoring.sharing import is_credential
 from .._facts import KnownFigures
 from .._text import number_from_text, source_data
 from .claims import starts_with_pronoun, with_antecedent

@@ -8,8 +8,11 @@ from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from ..._base import Mode, leaves
-from ..._scoring import Anchored, Answer, AskJudge, Criterion, JudgeRequest, Outcome, Unscorable
+from ..._base.concurrency import Mode
+from ..._base.errors import Unscorable
+from ..._base.values import leaves
+from ..._scoring.criterion import Anchored, Criterion, Outcome
+from ..._scoring.judging import Answer, AskJudge, JudgeRequest
 from .._catalogue import look_up
 from .._text import answer_start, lazy, source_data
 from .claims import Claim, answer_only, claims_in, starts_with_pronoun

@@ -13,8 +13,8 @@ from functools import cached_property
 from itertools import accumulate, groupby, islice, pairwise
 from typing import NamedTuple
 
-from ..._base import counted
-from ..._scoring import Outcome
+from ..._base.errors import counted
+from ..._scoring.criterion import Outcome
 from .._facts import KnownFigures
 from .._text import PLAIN, Figure, lazy
 from .claims import Claim, admits_not_knowing, without_greeting

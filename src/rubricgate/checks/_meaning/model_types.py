@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
-from ..._scoring import Unscorable
+from ..._base.errors import Unscorable
 
 Input: TypeAlias = tuple[str] | tuple[str, str]
 Vector: TypeAlias = Sequence[float]

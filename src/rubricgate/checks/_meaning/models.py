@@ -14,8 +14,8 @@ from cachetools import LRUCache
 from huggingface_hub import snapshot_download
 from torch.nn.functional import scaled_dot_product_attention
 
-from ..._base import delaying_forks
-from ..._scoring import Unscorable
+from ..._base.errors import Unscorable
+from ..._base.process import delaying_forks
 from .._text import Place, encodable
 from .model_types import Input, ModelKey, ModelUnavailable, Vector
 

@@ -8,8 +8,8 @@ from functools import lru_cache
 from itertools import pairwise, zip_longest
 from typing import Any, Literal, NamedTuple
 
-from ..._base import fields_of
-from ..._scoring import Unscorable
+from ..._base.errors import Unscorable
+from ..._base.values import fields_of
 from .._text import (
     FOLDED,
     IDEOGRAPHS,

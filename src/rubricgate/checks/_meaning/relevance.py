@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..._base import suggest
-from ..._conversation import read_messages
-from ..._scoring import Outcome, Unscorable, shared
+from ..._base.errors import Unscorable, suggest
+from ..._conversation.formats import read_messages
+from ..._scoring.criterion import Outcome
+from ..._scoring.sharing import judge_context
 from .._catalogue import look_up
 from .._text import PLAIN, answer_of, lazy, source_texts, strings_in
 from .claims import claim_of, claims_in, is_only_courtesy, is_question, is_request
@@ -86,7 +87,9 @@ def question_in(value: object) -> str:
     if isinstance(value, str):
         return value
     asked = [turn.text for turn in turns_in(value) if turn.role == "user"]
-    return asked[-1] if asked else "\n".join(source_texts([shared({"": value}, [""]).get("")]))
+    return (
+        asked[-1] if asked else "\n".join(source_texts([judge_context({"": value}, [""]).get("")]))
+    )
 
 
 def whole_text(output: object) -> str:

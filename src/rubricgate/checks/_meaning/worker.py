@@ -10,9 +10,9 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from ..._base import ForkSafeLock, RubricError, after_fork, delaying_forks
+from ..._base.errors import RubricError, Unscorable
+from ..._base.process import ForkSafeLock, after_fork, delaying_forks
 from ..._extras import needs_extra
-from ..._scoring import Unscorable
 from .model_types import Input, ModelKey, ModelUnavailable, Vector
 
 if TYPE_CHECKING:

@@ -10,8 +10,9 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-from ..._base import fields_of
-from ..._scoring import Unscorable, shared
+from ..._base.errors import Unscorable
+from ..._base.values import fields_of
+from ..._scoring.sharing import judge_context
 from .unicode import Form, Place, lazy
 
 # Types whose `str` shows all that they hold. Some go by name, to spare their imports.
@@ -268,7 +269,7 @@ def source_data(values: list[Any]) -> list[Any]:
     whole, since an order's `id` is a fact.
     """
     if not all(isinstance(value, str) for value in values):
-        values = shared({"": values}, [""])[""]
+        values = judge_context({"": values}, [""])[""]
     return [_content(value, 0, is_wrapped=False) for value in values]
 
 

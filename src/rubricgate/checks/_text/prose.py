@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 from types import ModuleType
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from ..._base import load_once
+from ..._base.process import load_once
 from .unicode import Place, encodable, lazy
 
 if TYPE_CHECKING:

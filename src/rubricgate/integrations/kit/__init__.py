@@ -4,19 +4,16 @@ An adapter converts messages, asks the model, builds a reply and pauses. `AgentG
 rest: the context, the retries, validation, reviews and approvals, shadow mode, and sync callers.
 """
 
-from ..._base import run_sync, to_plain, to_type
-from ..._conversation import (
-    NOTE_KEY,
-    STATUS_KEY,
-    Message,
-    ToolCall,
-    ToolResult,
-    read_messages,
-    sources_in,
-)
-from ..._gating import TOOL_TURN, Malformed, Stage
-from ..._replies import standard_finish_reason, tool_result_text
-from ..._scoring import Unscorable
+from ..._base.concurrency import run_sync
+from ..._base.errors import Unscorable
+from ..._base.values import to_plain, to_type
+from ..._conversation.context import sources_in
+from ..._conversation.formats import read_messages
+from ..._conversation.message import NOTE_KEY, STATUS_KEY, Message, ToolCall, ToolResult
+from ..._conversation.tool_results import tool_result_text
+from ..._gating.decision import Stage
+from ..._gating.runner import Malformed
+from ..._replies.turn import TOOL_TURN, standard_finish_reason
 from ._agent import AgentGates
 from ._arguments import PendingCall, faults_in, validate_arguments
 from ._history import WITHHELD

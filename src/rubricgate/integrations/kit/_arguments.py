@@ -11,7 +11,7 @@ from jsonschema.validators import validator_for
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from referencing import Registry
 
-from ..._base import to_plain
+from ..._base.values import to_plain
 
 _SCALARS: dict[str, TypeAdapter[Any]] = {
     "integer": TypeAdapter(int),

@@ -2,25 +2,17 @@
 
 import asyncio
 import threading
-from collections.abc import (
-    Awaitable,
-    Callable,
-    Hashable,
-    Iterable,
-    Mapping,
-    Sequence,
-)
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeAlias
 
-from ..._base import ForkSafeLock, RubricError, to_plain
-from ..._conversation import (
-    Conversation,
-    Instructions,
-    Message,
-)
-from ..._gating import Review, Stage
+from ..._base.errors import RubricError
+from ..._base.process import ForkSafeLock
+from ..._base.values import to_plain
+from ..._conversation.context import Conversation, Instructions
+from ..._conversation.message import Message
+from ..._gating.decision import Review, Stage
 from ._arguments import PendingCall
 from ._history import History
 from ._hook import GateHook

@@ -7,8 +7,10 @@ from typing import Any
 
 from cachetools import TTLCache
 
-from ..._base import ForkSafeLock
-from ..._conversation import Conversation, Message, join_replies, read_message
+from ..._base.process import ForkSafeLock
+from ..._conversation.context import Conversation
+from ..._conversation.formats import read_message
+from ..._conversation.message import Message, join_replies
 
 WITHHELD = "[withheld]"
 """Stands in for a refused input, since some providers need the turns to alternate."""

@@ -3,8 +3,12 @@
 from collections.abc import Hashable, Iterable
 from functools import partial
 
-from ..._base import ForkSafeLock, RubricError, flag, run_sync, suggest
-from ..._gating import Gate, GateSelector, Stage, as_stage, as_tool_names, chosen_gate, settings_of
+from ..._base.concurrency import run_sync
+from ..._base.errors import RubricError, flag, suggest
+from ..._base.process import ForkSafeLock
+from ..._gating.decision import Stage
+from ..._gating.gate import Gate, GateSelector, chosen_gate, settings_of
+from ..._gating.settings import as_stage, as_tool_names
 from ._run import ExtraContext, GatedRun, GatherContext, with_extra
 
 MAX_OPEN_RUNS = 10_000

@@ -1,22 +1,17 @@
 """The `input` stage: the user's new messages, and earlier ones that a client sends back."""
 
-from collections.abc import (
-    Callable,
-    Mapping,
-    Sequence,
-)
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from cachetools import FIFOCache
 
-from ..._base import ForkSafeLock, to_type
-from ..._conversation import (
-    Conversation,
-    Message,
-)
-from ..._gating import Gate
+from ..._base.process import ForkSafeLock
+from ..._base.values import to_type
+from ..._conversation.context import Conversation
+from ..._conversation.message import Message
+from ..._gating.gate import Gate
 from ._gates import MAX_RULINGS, Around, Hooks, Progress, RunGates
 from ._history import WITHHELD, unanswered
 from ._hook import GateHook

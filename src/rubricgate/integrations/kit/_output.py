@@ -1,20 +1,14 @@
 """The `output` stage: one model request, through several gates that nest."""
 
-from collections.abc import (
-    Awaitable,
-    Callable,
-    Mapping,
-    Sequence,
-)
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
-from ..._conversation import (
-    read_messages,
-)
-from ..._gating import TOOL_TURN, UNSET, Usage
-from ..._scoring import Unscorable
+from ..._base.errors import Unscorable
+from ..._conversation.formats import read_messages
+from ..._gating.policy import UNSET
+from ..._replies.turn import TOOL_TURN, Usage
 from ._gates import Around, Hooks, RunGates
 from ._hook import GateHook
 from ._run import Conform

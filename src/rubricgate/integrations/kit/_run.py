@@ -7,53 +7,43 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeAlias
 
-from ..._base import ASYNC, SYNC, ForkSafeLock, Mode, to_plain, to_type
-from ..._conversation import DID_NOT_RUN
-from ..._gating import (
+from ..._base.concurrency import ASYNC, SYNC, Mode
+from ..._base.errors import Unscorable, is_control_flow
+from ..._base.process import ForkSafeLock
+from ..._base.values import to_plain, to_type
+from ..._conversation.context import Context, FinishReason, as_context
+from ..._conversation.message import DID_NOT_RUN
+from ..._gating import runner
+from ..._gating.call import (
     CURRENT,
     SCOPE,
-    STORE_TIMEOUT,
-    UNSET,
-    Attempt,
     Call,
     CurrentAttempt,
-    Decision,
-    Escalate,
-    Gate,
-    Raised,
-    Review,
     RunningCall,
-    Stage,
-    Unreadable,
-    Unscored,
+    conformed,
+    with_default_tags,
+)
+from ..._gating.decision import Attempt, Decision, Review, Stage, is_rewritten, require_usable
+from ..._gating.escalation import (
+    STORE_TIMEOUT,
     after_review,
     claim,
-    conformed,
     from_checkpoint,
     from_ticket,
-    is_rewritten,
-    publish_interrupted,
-    refusal_message,
-    require_usable,
     resolve,
-    runner,
-    settings_of,
     ticket_for,
-    warn,
-    with_default_tags,
     with_stored_review,
     withdraw,
 )
-from ..._replies import TOOL_TURN, Reply, answer_in
-from ..._scoring import (
-    Context,
-    FinishReason,
-    Unscorable,
-    as_context,
-    is_control_flow,
-    with_credentials,
-    with_response,
-)
+from ..._gating.feedback import refusal_message
+from ..._gating.gate import Gate, settings_of
+from ..._gating.policy import UNSET, Escalate
+from ..._gating.publishing import publish_interrupted, warn
+from ..._gating.runner import Raised, Unreadable, Unscored
+from ..._replies.dispatch import Reply, answer_in
+from ..._replies.turn import TOOL_TURN
+from ..._scoring.result import with_response
+from ..._scoring.sharing import with_credentials
 from ._step import Correction, ModelStep, Verdict, as_text
 
 ExtraContext: TypeAlias = Mapping[str, Any] | Callable[[dict[str, Any]], Mapping[str, Any]] | None

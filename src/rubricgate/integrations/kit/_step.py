@@ -7,10 +7,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ..._base import to_plain
-from ..._conversation import read_messages
-from ..._gating import Decision, Ticket, Usage, read_reply, to_checkpoint
-from ..._replies import tool_result_text, usage_in
+from ..._base.values import to_plain
+from ..._conversation.formats import read_messages
+from ..._conversation.tool_results import tool_result_text
+from ..._gating.decision import Decision, Ticket
+from ..._gating.escalation import to_checkpoint
+from ..._replies.dispatch import read_reply, usage_in
+from ..._replies.turn import Usage
 
 
 @dataclass(frozen=True)

@@ -1,29 +1,17 @@
 """The two tool stages: a call's arguments before it runs, and its result before it is read."""
 
-from collections.abc import (
-    AsyncIterator,
-    Callable,
-    Hashable,
-    Iterator,
-    Sequence,
-)
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
-from ..._base import to_plain
-from ..._conversation import (
-    DID_NOT_RUN,
-    RAN_BUT,
-    RAN_WITH,
-    Conversation,
-    Entries,
-    ToolCall,
-    result_context,
-)
-from ..._gating import Review, Stage, settings_of
-from ..._replies import tool_result_text
+from ..._base.values import to_plain
+from ..._conversation.context import Conversation, Entries, result_context
+from ..._conversation.message import DID_NOT_RUN, RAN_BUT, RAN_WITH, ToolCall
+from ..._conversation.tool_results import tool_result_text
+from ..._gating.decision import Review, Stage
+from ..._gating.gate import settings_of
 from ._arguments import PendingCall, faults_in, json_schema, validated
 from ._gates import MAX_RULINGS, Around, Hooks, Progress, RunGates
 from ._history import split_at_reply

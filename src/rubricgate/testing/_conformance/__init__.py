@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
-from ..._gating import Stage
+from ..._gating.decision import Stage
 from . import answer_cases, tool_cases  # noqa: F401 (they fill SCENARIOS)
 from .session import SCENARIOS, Answer, Paused, Scenario, Session, Trial
 

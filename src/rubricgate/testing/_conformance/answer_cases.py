@@ -3,19 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-from ..._gating import (
-    SCOPE,
-    Accept,
-    Escalated,
-    Fallback,
-    GateSelector,
-    Reject,
-    Rejected,
-    Retry,
-    Review,
-    scoped,
-)
-from ..._scoring import Outcome, RubricError
+from ..._base.errors import RubricError
+from ..._gating.call import SCOPE, scoped
+from ..._gating.decision import Escalated, Rejected, Review
+from ..._gating.gate import GateSelector
+from ..._gating.policy import Accept, Fallback, Reject, Retry
+from ..._scoring.criterion import Outcome
 from .model import INPUT_TOKENS, OUTPUT_TOKENS, Say
 from .session import (
     DONE,

@@ -14,8 +14,12 @@ from typing import Any, Self, TypeVar
 
 from pydantic import BaseModel
 
-from ..._gating import Accept, Action, Decision, Escalate, Gate, Review, Stage, add_context
-from ..._scoring import Check, Criterion, Rubric
+from ..._gating.call import add_context
+from ..._gating.decision import Decision, Review, Stage
+from ..._gating.gate import Gate
+from ..._gating.policy import Accept, Action, Escalate
+from ..._scoring.criterion import Check, Criterion
+from ..._scoring.rubric import Rubric
 from ...store import Store
 from .model import Say, ScriptedModel
 

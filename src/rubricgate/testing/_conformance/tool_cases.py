@@ -3,8 +3,10 @@
 from contextlib import suppress
 from typing import Any
 
-from ..._gating import Accept, Escalate, Fallback, Reject, Rejected, Retry, Review, Ticket
-from ..._scoring import Outcome, RubricError
+from ..._base.errors import RubricError
+from ..._gating.decision import Rejected, Review, Ticket
+from ..._gating.policy import Accept, Escalate, Fallback, Reject, Retry
+from ..._scoring.criterion import Outcome
 from ...checks import tool_call_count
 from ...store import Store
 from .model import Say
