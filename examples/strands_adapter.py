@@ -149,7 +149,7 @@ class Gates:
 
     async def gate_model(self, request, call_model):
         self.run.require_progress()
-        is_acting = self.run.enforces("output")
+        is_acting = self.run.enforcing("output")
         if is_acting and output_tool_of(self.agent) and not request.tool_choice:
             request = request.replace(tool_choice={"any": {}})  # Or it may answer in prose first.
         step = Step(request, call_model)
@@ -193,7 +193,7 @@ async def gated_tool(gates, call, run_tool):
     if verdict.action == "proceed":
         events[-1].tool_result["content"][:0] = [{"text": verdict.note}] if verdict.note else []
         # What a tool streams is not scored.
-        return events[-1:] if gates.enforces("tool_result", pending.name) else events
+        return events[-1:] if gates.enforcing("tool_result", tool=pending.name) else events
     if verdict.can_resume:
         # A new name each time, since Strands does not stop twice for an answered interrupt.
         call.interrupt(f"review-{uuid4().hex}", reason={"ticket": verdict.ticket.id})

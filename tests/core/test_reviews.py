@@ -22,7 +22,7 @@ from rubricgate import (
     Rubric,
     checks,
 )
-from rubricgate.integrations.kit import GateHook, run_sync
+from rubricgate.integrations.kit import AgentGates, GateHook, PendingCall, run_sync
 from rubricgate.store import Store
 
 SMALL = Criterion("small", 1, checks.in_range(max=100), field="amount")
@@ -59,11 +59,11 @@ def test_a_binding_criterion_binds_the_reviewer(amount, review, paid):
     assert paid or "binding criterion 'covered'" in decision.reason
 
 
-def rule(gate, arguments, **context):
+def rule(gate, arguments, conform_edit=None, **context):
     """A paused tool call, as a new process would rule on it."""
-    run = GateHook(gate).start(dict)
-    run.sync = True
-    return run_sync(run.rule(arguments, lambda: context, tool="refund", key="call-1"))
+    gates = AgentGates([GateHook(gate, context=context)], list, sync=True)
+    call = PendingCall("refund", arguments, key="call-1", conform_edit=conform_edit)
+    return run_sync(gates.before_tool(call))
 
 
 def test_a_resumed_approval_meets_the_context_that_the_call_has_then(store):
@@ -106,12 +106,11 @@ def test_an_edit_that_the_caller_refuses_opens_the_ticket_again(store):
     def picky(edit):
         raise ValueError("we do not sell that")
 
-    run = GateHook(escalating(NEVER, store=store)).start(dict)
-    run.sync = True
-    ticket = run_sync(run.rule("draft", dict, key="1")).ticket
-    store.resolve(ticket.id, Review.edit("better"))
+    gate = escalating(NEVER, stage="tool_call", store=store)
+    ticket = rule(gate, {"sku": "A"}).ticket
+    store.resolve(ticket.id, Review.edit({"sku": "B"}))
 
-    assert run_sync(run.recall("1", conform_edit=picky)).action == "wait"
+    assert rule(gate, {"sku": "A"}, picky).action == "wait"
     assert store.ticket(ticket.id).reopened == "The edit does not fit: we do not sell that"
 
 

@@ -98,7 +98,7 @@ class GatedModel(BaseLlm):
     ) -> AsyncGenerator[LlmResponse, None]:
         self.on_request(llm_request)
         step = _Step(self, llm_request, stream)
-        if not self.gates.enforces("output"):
+        if not self.gates.enforcing("output"):
             step.received = []
             async with aclosing(self.inner.generate_content_async(llm_request, stream)) as chunks:
                 async for chunk in chunks:

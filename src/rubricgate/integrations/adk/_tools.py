@@ -172,7 +172,7 @@ class ToolStages:
         is_paused = actions.requested_tool_confirmations or actions.requested_auth_configs
         exits_loop = actions.escalate and not text_of(event)
         is_final = actions.skip_summarization and not (is_paused or exits_loop)
-        for result in results if is_final and self._gates.enforces("output") else ():
+        for result in results if is_final and self._gates.enforcing("output") else ():
             if any((result.response or {}).values()) and not self._acts(result.name, "tool_result"):
                 raise RubricError(
                     f"skip_summarization made the result of {result.name!r} an unscored answer; "

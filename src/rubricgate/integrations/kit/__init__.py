@@ -15,11 +15,10 @@ from ..._gating.decision import Stage
 from ..._gating.runner import Malformed
 from ..._replies.turn import TOOL_TURN, standard_finish_reason
 from ._agent import AgentGates
-from ._arguments import PendingCall, faults_in, validate_arguments
+from ._answers import Correction, ModelStep, answer_in
 from ._history import WITHHELD
-from ._hook import GateHook
-from ._run import ExtraContext, GatedRun
-from ._step import Correction, ModelStep, Verdict, answer_in, as_text
+from ._pending import PendingCall, faults_in, validate_arguments
+from ._run import ExtraContext, GatedRun, GateHook, Verdict, as_text
 
 __all__ = [
     "NOTE_KEY",

@@ -4,13 +4,15 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
+from weakref import WeakKeyDictionary
 
-from cachetools import TTLCache
+from cachetools import FIFOCache, TTLCache
 
 from ..._base.process import ForkSafeLock
 from ..._conversation.context import Conversation
 from ..._conversation.formats import read_message
 from ..._conversation.message import Message, join_replies
+from ..._gating.gate import Gate
 
 WITHHELD = "[withheld]"
 """Stands in for a refused input, since some providers need the turns to alternate."""
@@ -18,6 +20,7 @@ WITHHELD = "[withheld]"
 _SHORTEST_KEPT = 40
 _MOST_MESSAGES_KEPT = 20_000
 _SECONDS_KEPT = 600
+_MOST_INPUTS_REMEMBERED = 100_000
 
 
 @dataclass
@@ -41,6 +44,21 @@ _lock = ForkSafeLock()
 _kept: TTLCache[Hashable, _Reading] = TTLCache(
     _MOST_MESSAGES_KEPT, _SECONDS_KEPT, getsizeof=lambda reading: len(reading.natives)
 )
+# Each gate's rulings on recent inputs, so that a history is not scored again on each turn.
+_inputs: WeakKeyDictionary[Gate, FIFOCache[int, bool]] = WeakKeyDictionary()
+
+
+def remember_input(gate: Gate, text: str, has_passed: bool) -> None:
+    with _lock:
+        if gate not in _inputs:
+            _inputs[gate] = FIFOCache(_MOST_INPUTS_REMEMBERED)
+        _inputs[gate][hash(text)] = has_passed
+
+
+def has_passed(gate: Gate, text: str) -> bool | None:
+    """Whether the gate passed this input in this process; `None` if it has not seen it."""
+    with _lock:
+        return _inputs[gate].get(hash(text)) if gate in _inputs else None
 
 
 class History:

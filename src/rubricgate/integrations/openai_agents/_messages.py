@@ -124,7 +124,7 @@ class Run:
             return verdict
         finally:
             edits = {_digest(m.full_text): text for m, text in self.gates.replacements()}
-            if self.gates.enforces("input"):
+            if self.gates.enforcing("input"):
                 noted = dict(_rulings_in(self.items)) if asked else {}
                 self._new_inputs |= {t: edits.get(t) for t in asked if t in edits or t not in noted}
             if edits:

@@ -205,7 +205,7 @@ class GatedModel(_private_api.ModelBase):
     async def stream_response(self, *args: Any, **options: Any) -> AsyncIterator[Any]:
         run, request = self._begin(args, options, is_streamed=True)
         reply, step = await _reply_without_model(run, request), _Step(run, request)
-        if reply is None and not run.gates.enforces("output"):
+        if reply is None and not run.gates.enforcing("output"):
             step.streamed = Reply()
             async with aclosing(request.stream(run.items, step.streamed)) as events:
                 async for event in events:
@@ -239,12 +239,12 @@ def _refuse_bypasses(run: Run) -> None:
             "keeps the history, where a gate can neither read it nor remove a draft; pass session= "
             'instead, and give a session that compacts compaction_mode="input"'
         )
-    if isinstance(turn.session, OpenAIConversationsSession) and gates.enforces("input"):
+    if isinstance(turn.session, OpenAIConversationsSession) and gates.enforcing("input"):
         raise RubricError(
             "the runner sends input to an OpenAIConversationsSession before an input gate can "
             "rule; use a session of your own, or call gate.decide(text) before Runner.run"
         )
-    if turn.has_error_handlers and gates.enforces("output"):
+    if turn.has_error_handlers and gates.enforcing("output"):
         raise RubricError(
             "an answer from error_handlers= would bypass the output gate; catch MaxTurnsExceeded "
             "or ModelRefusalError around Runner.run instead, and give your answer there"
@@ -296,7 +296,7 @@ async def _as_delivered(verdict: kit.Verdict, run: Run, request: Request) -> Rep
     elif len(reply.messages) > 1 and not reply.calls_tools:
         # The last message is the answer. The others came between the provider's own tools.
         is_kept = await run.gates.text_beside_calls("\n".join(map(_text_of, reply.messages[:-1])))
-        if not is_kept and run.gates.enforces("output"):
+        if not is_kept and run.gates.enforcing("output"):
             reply = reply.keeping(reply.messages[-1:])
     if verdict.follows_feedback:
         return reply.without_reasoning(keep_items=isinstance(request.model, OpenAIResponsesModel))

@@ -137,7 +137,7 @@ class GatedTool:
         # There is no verdict for an ungated tool, or for an agent that goes on after its own pause.
         verdict = run.verdicts.get(id)
         names = self.name, self.original.name
-        if verdict is not None and any(run.gates.enforces("tool_call", name) for name in names):
+        if verdict is not None and any(run.gates.enforcing("tool_call", tool=n) for n in names):
             if verdict.is_edited or self._signature.model is None:
                 arguments = context.tool_arguments = kit.as_text(verdict.value)
             self._signature.bind(context, arguments, verdict.value)

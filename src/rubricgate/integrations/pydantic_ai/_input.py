@@ -121,7 +121,7 @@ class InputHooks(AnsweringHooks):
                 self.run.prompt = _content(message.origin, text)
                 set_prompt(ctx, self.run.prompt)
         self._cleared, self._has_ruled = self._cleared | new, True
-        if gates.enforces("input"):
+        if gates.enforcing("input"):
             self._mark_cleared(ctx)
 
     def _mark_cleared(self, ctx: RunContext[Any]) -> None:

@@ -1,8 +1,8 @@
-"""A tool call that waits for its ruling, and its arguments as the tool will see them."""
+"""A tool call or an input that waits for its ruling: its validation, and its way past the gates."""
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 from jsonschema import Draft202012Validator
@@ -11,7 +11,12 @@ from jsonschema.validators import validator_for
 from pydantic import BaseModel, PydanticUserError, TypeAdapter, ValidationError
 from referencing import Registry
 
+from ..._base.errors import RubricError
 from ..._base.values import to_plain
+from ._run import Case, GatedRun, Verdict
+
+MAX_RULINGS = 5
+"""How often one gate rules on one call or input, while the other gates keep changing it."""
 
 _SCALARS: dict[str, TypeAdapter[Any]] = {
     "integer": TypeAdapter(int),
@@ -33,10 +38,10 @@ class PendingCall:
         turn: The same for the parallel calls of one model reply, and for no others.
         schema: The tool's parameters, as a pydantic model or a JSON Schema. The arguments are
             converted to its types and given its defaults before they are scored.
-        validate: Takes the place of that step, where the framework has its own. It is given the
-            arguments, and a reviewer's edit, and raises `ValueError` if they do not fit.
-        conform_edit: Takes the place of that step for an edit alone. It may be `async def`.
-        conform_result: Fits a fallback or an edit that stands in for the tool's result.
+        validate: The framework's own validation, to use instead. It is given the arguments or a
+            reviewer's edit, and raises `ValueError` if they do not fit.
+        conform_edit: The same, for an edit alone. It may be `async def`.
+        conform_result: Converts a fallback or an edit that replaces the tool's result.
         aliases: Other names by which `tools=` may mean this tool.
     """
 
@@ -51,6 +56,75 @@ class PendingCall:
     conform_edit: Callable[[Any], Any] | None = None
     conform_result: Callable[[Any], Any] | None = None
     aliases: tuple[str, ...] = ()
+
+
+@dataclass(eq=False)
+class Progress:
+    """How far one input or tool call has come through the gates.
+
+    Attributes:
+        value: The value now, after validation and edits.
+        given: The value as the adapter last gave it, as plain data.
+        passed: The gates that have accepted or approved `value`.
+        rulings: How many earlier values each gate has passed.
+        approvals: Every verdict that rests on a ticket, also one about an earlier value.
+        stopped: The verdict that ended it.
+        shadows: Whether each shadow gate accepted it.
+    """
+
+    value: Any
+    given: Any = None
+    is_edited: bool = False
+    passed: dict[GatedRun, Verdict] = field(default_factory=dict)
+    rulings: dict[GatedRun, int] = field(default_factory=dict)
+    approvals: list[tuple[GatedRun, Verdict]] = field(default_factory=list)
+    stopped: Verdict | None = None
+    shadows: dict[GatedRun, bool] = field(default_factory=dict)
+
+    def change(self, value: Any) -> bool:
+        """Take a value. If it differs, all gates rule again: an approval covers what was seen."""
+        is_different = bool(to_plain(value) != to_plain(self.value))
+        if is_different:
+            for run in self.passed:
+                self.rulings[run] = self.rulings.get(run, 0) + 1
+            self.value, self.passed = value, {}
+        return is_different
+
+    async def ask_in_turn(
+        self, runs: Sequence[GatedRun], rule: Callable[[GatedRun, int], Awaitable[Verdict]]
+    ) -> Verdict:
+        """Ask until a gate objects or all pass one value. `rule` gets a gate and its `rulings`."""
+        for run in runs:
+            if not run.is_enforcing and run not in self.shadows:
+                decision = (await rule(run, 0)).decision
+                self.shadows[run] = decision is None or decision.action == "accept"
+        enforcing = [run for run in runs if run.is_enforcing]
+        while self.stopped is None and (left := [r for r in enforcing if r not in self.passed]):
+            run, earlier = left[0], self.rulings.get(left[0], 0)
+            if earlier >= MAX_RULINGS:
+                raise RubricError(
+                    "the gates keep changing each other's edits; have each Fallback(using=) give "
+                    "a value that the other gates accept"
+                )
+            verdict = await rule(run, earlier)
+            if verdict.action != "proceed":
+                self.stopped = None if verdict.can_resume else verdict
+                return verdict
+            if verdict.is_edited and self.change(verdict.value):
+                self.is_edited = True
+            self.passed[run] = verdict
+            if verdict.ticket is not None:
+                self.approvals.append((run, verdict))
+        passed = [*self.passed.values(), *(verdict for _, verdict in self.approvals)]
+        last = passed[-1] if passed else Verdict("proceed")
+        return self.stopped or replace(last, value=self.value, is_edited=self.is_edited)
+
+    async def claim(self) -> Verdict | None:
+        """Use up every approval, also of earlier arguments. Returns the refusal if one is gone."""
+        for run, approval in self.approvals:
+            if (claimed := await Case(run).claim(approval)).action != "proceed":
+                return claimed
+        return None
 
 
 def validated(call: PendingCall, arguments: Any) -> dict[str, Any]:
