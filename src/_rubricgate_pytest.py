@@ -27,14 +27,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.fixture
 def assert_quality(request: pytest.FixtureRequest) -> "Callable[..., CheckResult]":
     """`rubricgate.testing.assert_quality`, with its result in the summary and the JUnit report."""
-    from rubricgate.analysis import _internal
+    from rubricgate.analysis import _check
 
     def run(rubric: Any, data: Any, **options: Any) -> "CheckResult":
         __tracebackhide__ = True
         if request.config.getoption("--rubricgate-save-baselines") and options.get("baseline"):
-            result = _internal.save_baseline(rubric, data, **options)
+            result = _check.save_baseline(rubric, data, **options)
         else:
-            result = _internal.assert_quality(rubric, data, **options)
+            result = _check.assert_quality(rubric, data, **options)
         request.node.user_properties.append((_PROPERTY, result.advice))
         return result
 

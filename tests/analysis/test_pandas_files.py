@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from rubricgate import Criterion, Rubric, checks
-from rubricgate._datasets import Reader
 from rubricgate._datasets.cells import from_python
+from rubricgate._datasets.rows import Reader
 from rubricgate.analysis import score
 
 TERMS = ["guarantee", "promise"]

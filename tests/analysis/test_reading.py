@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from rubricgate import Criterion, Escalate, Gate, Review, Rubric, checks
-from rubricgate._datasets import Reader
+from rubricgate._datasets.rows import Reader
 from rubricgate.analysis import score
 from rubricgate.store import Store
 

@@ -23,8 +23,7 @@ from rubricgate import (
 )
 from rubricgate._scoring.result import RubricResult, criterion_results, stamp_of
 from rubricgate.analysis import drift, report, risk
-from rubricgate.analysis._cost import _dollars, _Use
-from rubricgate.analysis._internal import cost_of
+from rubricgate.analysis._cost import _dollars, _Use, cost_of
 from rubricgate.judge import Judge
 from rubricgate.store import Store
 from rubricgate.store._monitoring import choose_deployment

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean, pstdev
 from typing import Any, NamedTuple
 
-from .._datasets import fold
+from .._datasets.data_files import fold
 from ._batches import UNIT, Definition, Scale, leaf_checks, levels_of
 from ._estimates import (
     MIN_AUROC,
@@ -22,7 +22,6 @@ from ._estimates import (
     separation,
     trust_in,
 )
-from ._formatting import listed
 from ._labels import (
     OVERALL,
     LabelledRow,
@@ -32,6 +31,7 @@ from ._labels import (
     is_narrow,
     overall_series,
 )
+from ._results import listed
 
 MIN_CORRELATION = 0.5
 """Published LLM judges reach a rank correlation of about 0.5 to 0.7 with people."""

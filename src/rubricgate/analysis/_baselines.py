@@ -9,12 +9,11 @@ from statistics import fmean
 from typing import Any, TypeAlias
 
 from .._base.errors import counted
-from .._datasets import Record, records
+from .._datasets.data_files import Record, records
 from .._scoring.result import CriterionResult, RubricResult, criterion_results
 from .._scoring.rubric import Rubric
-from ._batches import SHOWN
 from ._estimates import Tally, tidy
-from ._formatting import listed
+from ._results import SHOWN, listed
 
 FORMAT = 1
 """Of saved scores. A change that older versions would misread needs a new number."""

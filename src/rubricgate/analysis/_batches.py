@@ -1,7 +1,6 @@
 """Scores a data set, here or on an executor, and sums up the results."""
 
 import hashlib
-import heapq
 import inspect
 import json
 import pickle
@@ -18,16 +17,16 @@ from os import PathLike
 from typing import Any, NamedTuple, Self, TypeAlias, TypedDict
 
 from .._base.concurrency import SYNC, is_kind, run_sync
-from .._base.errors import RubricError, counted, suggest
+from .._base.errors import RubricError, suggest
 from .._base.values import to_plain, to_type
 from .._conversation.context import Context
-from .._datasets import MAX_ROW_CHARS, Data, Reader, Row
+from .._datasets.data_files import MAX_ROW_CHARS, Data
+from .._datasets.rows import Reader, Row
 from .._gating.gate import Gate
 from .._scoring.criterion import needs_judge
 from .._scoring.result import CriterionResult, RubricResult, criterion_results
 from .._scoring.rubric import Rubric, definition_of, scorer_of
-from ._estimates import Interval, Tally
-from ._formatting import clip, listed, why_invalid
+from ._results import listed, why_invalid
 
 Definition: TypeAlias = Mapping[str, Any]
 Scale: TypeAlias = tuple[float, float]
@@ -417,108 +416,3 @@ def _reader(rubric: Rubric, options: Mapping[str, Any], labelled: bool) -> Reade
         scores=scores_in_context(rubric),
         labelled=labelled,
     )
-
-
-SHOWN = 10
-
-
-@dataclass(frozen=True)
-class RowNote:
-    """A row that errored, was vetoed or scored low, and why."""
-
-    id: str | int
-    where: str
-    score: float
-    reason: str
-
-
-@dataclass(frozen=True)
-class CriterionSummary:
-    """One criterion over the scored rows. `change` is from the baseline, if there is one."""
-
-    weight: float
-    mean: float | None
-    interval: Interval | None
-    failed: int
-    errors: int
-    change: float | None = None
-    change_interval: Interval | None = None
-
-
-class Summary:
-    """Means and counts over a run, with the first few rows that errored or were vetoed."""
-
-    def __init__(self, rubric: Rubric) -> None:
-        self._criteria = rubric.criteria
-        self.scores = Tally()
-        self.errors = self.vetoes = 0
-        self.errored: list[RowNote] = []
-        self.vetoed: list[RowNote] = []
-        self._lowest: list[tuple[float, int, RowNote]] = []
-        self._values = [Tally() for _ in rubric.criteria]
-        self._failed = [0] * len(rubric.criteria)
-        self._errors = [0] * len(rubric.criteria)
-
-    def add(self, row: Row, result: RubricResult) -> None:
-        parts = criterion_results(result)
-        if result.vetoed:
-            self.vetoes += 1
-            if len(self.vetoed) < SHOWN:
-                failed = [part for part in parts if part.required and part.status == "failed"]
-                self.vetoed.append(_note(row, result, failed))
-        if not result.complete:
-            self._add_error(row, result)
-            return
-        self.scores.add(result.score)
-        for index, part in enumerate(parts):
-            if part.value is not None:  # Otherwise it is about other tools.
-                self._values[index].add(part.value)
-            self._failed[index] += part.status == "failed"
-        if result.score < (-self._lowest[0][0] if len(self._lowest) == SHOWN else 1):
-            note = _note(row, result, [part for part in parts if part.value not in (1, None)])
-            keep = heapq.heapreplace if len(self._lowest) == SHOWN else heapq.heappush
-            keep(self._lowest, (-result.score, -self.scores.count, note))
-
-    def _add_error(self, row: Row, result: RubricResult) -> None:
-        self.errors += 1
-        for index, part in enumerate(criterion_results(result)):
-            self._errors[index] += is_unknown(part)
-        if len(self.errored) < SHOWN:
-            self.errored.append(
-                _note(row, result, [p for p in criterion_results(result) if is_unknown(p)])
-            )
-
-    @property
-    def lowest(self) -> list[RowNote]:
-        return [note for _, _, note in sorted(self._lowest, reverse=True)]
-
-    @property
-    def criteria(self) -> dict[str, CriterionSummary]:
-        parts = zip(self._criteria, self._values, self._failed, self._errors, strict=True)
-        return {
-            criterion.name: CriterionSummary(criterion.weight, t.mean, t.interval, failed, errors)
-            for criterion, t, failed, errors in parts
-        }
-
-    def fault(self) -> str | None:
-        """Why no conclusion may be drawn from this run, if so."""
-        if self.errors:
-            first, rows = self.errored[0], counted(self.scores.count + self.errors, "row")
-            return (
-                f"{self.scores.count:,} of {rows} scored; fix the errors and run again, "
-                f"starting with {first.where} ({first.reason})"
-            )
-        return None if self.scores.count else "there are no rows to score; check the data file"
-
-
-def is_unknown(part: CriterionResult) -> bool:
-    """Whether a criterion that applies has no mark."""
-    return part.value is None and part.status != "not_applicable"
-
-
-def faults(parts: list[CriterionResult]) -> str:
-    return "; ".join(f"{p.name}: {clip(p.reason, 200)}" if p.reason else p.name for p in parts)
-
-
-def _note(row: Row, result: RubricResult, parts: list[CriterionResult]) -> RowNote:
-    return RowNote(row.id, row.where, result.score, faults(parts))

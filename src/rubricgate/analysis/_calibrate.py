@@ -1,22 +1,34 @@
 """`calibrate`: does the gate agree with people, and did a new judge move it?"""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from datetime import datetime
-from typing import TYPE_CHECKING, Unpack
+from datetime import datetime, timedelta
+from statistics import fmean
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 from .._base.errors import counted
-from .._datasets import Data
+from .._datasets.data_files import Data
 from .._gating.gate import Gate
 from .._scoring.rubric import Rubric
-from ._agreement import Agreement, Contribution, Measurements, measure
+from ._agreement import MIN_CORRELATION, Agreement, Contribution, Measurements, is_judged, measure
 from ._baselines import Baseline
-from ._batches import Options, rubric_of
-from ._estimates import Interval, Share, Trust, require_scipy
-from ._formatting import Finding, figure, paragraphs, table, warning_lines
-from ._labels import LabelledSet, ReviewFilter
+from ._batches import UNIT, Options, rubric_of
+from ._estimates import (
+    MIN_AUROC,
+    MIN_LABELS,
+    MIN_PER_CLASS,
+    Interval,
+    Separation,
+    Share,
+    Trust,
+    count_non_modal,
+    majority_verdict,
+    require_scipy,
+)
+from ._labels import OVERALL, LabelledRow, LabelledSet, ReviewFilter, criterion_series, is_narrow
+from ._results import Finding, figure, listed, paragraphs, table, warning_lines
 from ._stops import Stops, stops_in, stops_tables
-from ._verdict import Conclusion, assess_score, conclude, labelled_parts, warnings
 
 if TYPE_CHECKING:
     from ..store import Store
@@ -287,3 +299,284 @@ def _sample_warnings(evidence: LabelledSet, found: Measurements) -> Iterator[str
             f"callers got {counted(missed, 'bad output')}, more than the present policy would "
             "accept; the rest came under an earlier one, or from a fallback."
         )
+
+
+_NOTABLE_BIAS = 0.1  # Of the scale's width.
+_TOLERABLE_ERRORS = 0.05
+_RECENT = timedelta(days=7)
+_WORST_FIRST = ("untrusted", "unclear", "trusted")
+
+
+class Conclusion(NamedTuple):
+    verdict: Trust
+    advice: str
+
+
+def labelled_parts(overall: Agreement, criteria: dict[str, Agreement]) -> dict[str, Agreement]:
+    """What has labels, by name. A rubric of one criterion would otherwise say everything twice."""
+    parts = {name: part for name, part in criteria.items() if part.n}
+    if overall.n and overall not in parts.values():
+        parts["whole score" if OVERALL in parts else OVERALL] = overall
+    return parts
+
+
+def conclude(evidence: LabelledSet, found: Measurements) -> list[Conclusion]:
+    """The findings that decide the verdict, which is the worst of all the findings."""
+    routed = evidence.policy.on_fail if evidence.policy else ()
+    score = assess_score(found)
+    findings = [
+        *_assess_errors(evidence),
+        *_assess_judges(found, routed),
+        score,
+        *_assess_policy(found),
+        *_assess_sample(evidence),
+        *_assess_last_week(evidence),
+    ]
+    worst = min(_WORST_FIRST.index(finding.verdict) for finding in findings)
+    decisive = [each for each in findings if each.verdict == _WORST_FIRST[worst]]
+    return list(dict.fromkeys(sorted(decisive, key=lambda each: each is not score)))
+
+
+def _assess_errors(evidence: LabelledSet) -> Iterator[Conclusion]:
+    """The other figures see only what was scored, so a judge that is often down looks fine."""
+    unscored = Share.of([(row.score is None, None) for row in evidence.rows])
+    if unscored.interval and unscored.hits > _TOLERABLE_ERRORS * unscored.total:
+        policy = evidence.policy
+        rows = (row for row in evidence.rows if row.score is None)
+        passed = sum(policy.accepts(row.result) for row in rows) if policy else 0
+        fate = f", and the policy lets {passed:,} of those through" if passed else ""
+        yield Conclusion(
+            "untrusted" if unscored.interval[0] > _TOLERABLE_ERRORS else "unclear",
+            f"{unscored.hits:,} of {counted(unscored.total, 'reviewed output')} could not be "
+            f"scored{fate}; find out why the judge or a check fails.",
+        )
+
+
+def _assess_sample(evidence: LabelledSet) -> Iterator[Conclusion]:
+    random = sum(row.is_random for row in evidence.rows)
+    if random < min(MIN_LABELS, len(evidence.rows)):
+        yield Conclusion(
+            "unclear",
+            f"Only {random:,} of {counted(len(evidence.rows), 'review')} were drawn at random, and "
+            "escalations cannot show what the gate lets through; give the gate an audit rate, and "
+            "review its audits.",
+        )
+
+
+def _assess_last_week(evidence: LabelledSet) -> Iterator[Conclusion]:
+    """Months of good agreement must not hide a judge that has just gone wrong."""
+    from ._inference import is_greater
+
+    dated = [(row, row.at) for row in evidence.rows if row.at and row.score is not None]
+    if not dated:
+        return
+    start = max(at for _, at in dated) - _RECENT
+    earlier = _distances(evidence, [row for row, at in dated if at <= start])
+    recent = _distances(evidence, [row for row, at in dated if at > start])
+    pairs = {key: (recent[key], earlier[key]) for key in recent if key in earlier}
+    worse = {
+        (name, fmean(new) - fmean(old))
+        for (name, _), (new, old) in pairs.items()
+        if min(len(new), len(old)) >= 5
+        and fmean(new) - fmean(old) >= _NOTABLE_BIAS
+        and is_greater(new, old, 0.01 / len(pairs))
+    }
+    if worse:
+        names = listed(sorted({name for name, _ in worse if name})) or "the score"
+        yield Conclusion(
+            "untrusted" if max(gap for _, gap in worse) >= 2 * _NOTABLE_BIAS else "unclear",
+            f"Since {start:%Y-%m-%d}, {names} agrees with people clearly less than before; find "
+            "out what changed in the judge or the traffic, and calibrate on the calls since then.",
+        )
+
+
+def _distances(
+    evidence: LabelledSet, rows: list[LabelledRow]
+) -> dict[tuple[str, bool | None], list[float]]:
+    """How far each judged criterion, and the score under the name "", is from people's labels.
+
+    Good and bad outputs are kept apart, so that a change in their mix is no change in the judge.
+    """
+    found: defaultdict[tuple[str, bool | None], list[float]] = defaultdict(list)
+    judged = list(filter(is_judged, evidence.definition["criteria"]))
+    for row in rows:
+        marks = {
+            "": row.effective_score,
+            **{each["name"]: row.values[each["name"]] for each in judged},
+        }
+        for name, mark in marks.items():
+            if row.is_random and row.good is not None and mark is not None:
+                found[name, row.good].append(abs(mark - row.good))
+    for criterion in judged:
+        points, (low, high), is_shared = criterion_series(criterion, rows)
+        for point in points if is_shared else ():
+            found[criterion["name"], None].append(
+                abs(point.machine - (point.human - low) / (high - low))
+            )
+    return found
+
+
+def assess_score(found: Measurements) -> Conclusion:
+    """Whether the whole score tells good outputs from bad ones, or ranks them as people do."""
+    parts = labelled_parts(found.overall, found.criteria)
+    weakest = min(
+        parts.values(), key=lambda p: _WORST_FIRST.index(p.verdict), default=found.overall
+    )
+    graded, split = found.overall if found.overall.n else weakest, found.separation
+    if split and _decides(split, graded):
+        verdict = split.verdict
+        shown, bar, has_too_few_labels = (
+            _separation(split),
+            f"An AUROC of {MIN_AUROC}",
+            split.has_too_few_labels,
+        )
+    else:
+        verdict, shown, bar = graded.verdict, _agreement(graded), _bar(graded)
+        has_too_few_labels = (
+            count_non_modal([point.human for point in graded.points]) < MIN_PER_CLASS
+        )
+    if verdict == "untrusted":
+        return Conclusion(
+            verdict,
+            f"These scores are not to be trusted ({shown}); do not gate on them until a better "
+            "judge or rubric agrees with people.",
+        )
+    if verdict == "trusted":
+        lead, steps = "The scores agree with people", []
+    elif has_too_few_labels:
+        lead = "It is too early to say"
+        kinds = f"{MIN_PER_CLASS} bad and {MIN_PER_CLASS} good"
+        steps = [f"label at least {MIN_LABELS} outputs, with {kinds} among them"]
+    else:
+        lead = f"{bar} with people is neither shown nor ruled out"
+        steps = ["label more outputs before you rely on the scores"]
+    if weak := [name for name, part in parts.items() if part.verdict == "untrusted"]:
+        steps += [f"rework {listed(weak)}"] if len(parts) > 1 else []
+    if moved := [name for name, part in parts.items() if _excludes_zero(part, "delta")]:
+        steps.append(f"tune the thresholds again, since {listed(moved)} moved from earlier scores")
+    return Conclusion(
+        verdict, f"{lead} ({shown}); {', and '.join(steps) or 'you can gate on them'}."
+    )
+
+
+def _decides(split: Separation, graded: Agreement) -> bool:
+    """Whether good and bad labels give the verdict, or people's scores do."""
+    is_finer = graded.auroc is None and graded.spearman is not None
+    if split.verdict == "unclear":
+        return not is_finer and (split.auroc is not None or graded.verdict == "unclear")
+    # A gate needs only to tell good from bad. If the two agree, finer marks say more.
+    return not (is_finer and split.verdict == graded.verdict)
+
+
+def _separation(split: Separation) -> str:
+    labels = f"{split.good:,} good and {split.bad:,} bad outputs"
+    return (
+        labels
+        if split.auroc is None
+        else f"AUROC {figure(split.auroc, split.interval)}, on {labels}"
+    )
+
+
+def _agreement(part: Agreement) -> str:
+    if part.auroc is not None:
+        shown = f"AUROC {figure(part.auroc, part.intervals['auroc'])}"
+    elif part.spearman is not None:
+        shown = f"rank correlation {figure(part.spearman, part.intervals['spearman'])}"
+    else:
+        shown = "one side never varies"
+    return f"{shown}, on {counted(part.n, 'label')}"
+
+
+def _bar(part: Agreement) -> str:
+    return f"Agreement of {MIN_CORRELATION if part.auroc is None else MIN_AUROC}"
+
+
+def _assess_judges(found: Measurements, routed: Collection[str]) -> Iterator[Conclusion]:
+    parts = found.contributions.items()
+    in_effect = {n: part for n, part in parts if part.weight or part.required or n in routed}
+    if len(in_effect) == 1:
+        return  # Its verdict is the score's.
+    judged = {name: part.verdict for name, part in in_effect.items() if part.judged}
+    if names := [name for name, verdict in judged.items() if verdict == "untrusted"]:
+        yield Conclusion(
+            "untrusted",
+            f"The judge's marks for {listed(names)} are not to be trusted, since they do not "
+            "follow people's labels; rework them or take them out before you gate on this "
+            "rubric, or have people score those criteria themselves.",
+        )
+    unclear = [name for name, verdict in judged.items() if verdict == "unclear"]
+    if names := [name for name in unclear if not in_effect[name].varies]:
+        yield Conclusion(
+            "unclear",
+            f"The judge gives almost every output the same mark for {listed(names)}, so nothing "
+            "shows that it would catch a bad one; have people score outputs that should fail it.",
+        )
+    if names := [name for name in unclear if in_effect[name].varies]:
+        yield Conclusion(
+            "unclear",
+            f"The judge's marks for {listed(names)} are not yet shown to follow people's labels; "
+            "label more outputs, or have people score those criteria.",
+        )
+
+
+def _assess_policy(found: Measurements) -> Iterator[Conclusion]:
+    if (effect := found.effect) is None:
+        return
+    bad, good = effect.bad_refused.total, effect.good_accepted.total
+    lets_bad = f"accepts {effect.bad_accepted:,} of {counted(bad, 'bad output')}"
+    loses_good = f"refuses {effect.good_refused:,} of {counted(good, 'good output')}"
+    on_bad, on_good = majority_verdict(effect.bad_refused), majority_verdict(effect.good_accepted)
+    if found.escalations:
+        # Refusals are over-sampled, so they say nothing of the good outputs that are lost, and
+        # one accepted bad output may stand for many.
+        has_no_misses = not effect.bad_accepted and effect.good_accepted.hits >= MIN_PER_CLASS
+        on_bad = on_bad if has_no_misses or on_bad == "untrusted" else "unclear"
+        on_good = "trusted"
+    has_too_few_labels = found.separation is None or found.separation.has_too_few_labels
+    does_well = 2 * effect.bad_accepted <= bad and 2 * effect.good_refused <= good
+    sides = {lets_bad: on_bad, loses_good: on_good}
+    if faults := [text for text, verdict in sides.items() if verdict == "untrusted"]:
+        yield Conclusion(
+            "untrusted",
+            f"The policy is not to be trusted: it {' and '.join(faults)}; tune its threshold.",
+        )
+    elif "unclear" in sides.values() and not (has_too_few_labels and does_well):
+        yield Conclusion(
+            "unclear",
+            f"The policy {lets_bad} and {loses_good}; "
+            "label more calls drawn at random, or tune its threshold.",
+        )
+
+
+def warnings(found: Measurements) -> Iterator[str]:
+    """What weakens the figures, and where a judge is biased."""
+    parts = labelled_parts(found.overall, found.criteria)
+    if found.unmatched:
+        yield f"the labels for {listed(found.unmatched)} match no criterion."
+    if small := [name for name, part in parts.items() if part.n < MIN_LABELS]:
+        yield f"the set is small: {listed(small)} got fewer than {MIN_LABELS} labels."
+    if narrow := [name for name, p in parts.items() if is_narrow(p.points, p.scale, p.shared)]:
+        yield (
+            f"the labels for {listed(narrow)} span less than half of the range, which hides "
+            "agreement; add clearly good and clearly bad outputs."
+        )
+    for name, part in parts.items():
+        low, high = part.scale
+        stray = next((p for p in part.points if not low <= p.human <= high), None)
+        if stray and part.scale != UNIT:
+            yield (
+                f"the label {stray.human:g} for {name} (id {listed([stray.id])}) is off its scale "
+                f"of {low:g} to {high:g}, so only correlations are given."
+            )
+        if (
+            part.bias
+            and _excludes_zero(part, "bias")
+            and abs(part.bias) > _NOTABLE_BIAS * (high - low)
+        ):
+            side = "above" if part.bias > 0 else "below"
+            yield f"{name} scores {abs(part.bias):.2f} {side} people, on {low:g} to {high:g}."
+
+
+def _excludes_zero(part: Agreement, name: str) -> bool:
+    low, high = part.intervals.get(name, (0, 0))
+    return low > 0 or high < 0

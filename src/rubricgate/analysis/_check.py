@@ -9,16 +9,29 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from .._base.errors import counted, require_fraction
-from .._datasets import Data, Row
+from .._datasets.data_files import Data
+from .._datasets.rows import Row
 from .._gating.decision import Attempt
 from .._gating.gate import Gate, settings_of
 from .._gating.policy import name_of
 from .._scoring.result import DIGITS, RubricResult
 from .._scoring.rubric import Rubric
 from ._baselines import SAVE, Baseline, Changes, ScoredRow, Slip, values_of
-from ._batches import Batch, CriterionSummary, Options, RowNote, Summary, rubric_of
+from ._batches import Batch, Options, rubric_of
 from ._estimates import Interval, tidy
-from ._formatting import ACTIONS, Finding, figure, listed, paragraphs, percent, table, warning_lines
+from ._results import (
+    ACTIONS,
+    CriterionSummary,
+    Finding,
+    RowNote,
+    Summary,
+    figure,
+    listed,
+    paragraphs,
+    percent,
+    table,
+    warning_lines,
+)
 
 
 def score(rubric: Rubric | Gate, data: Data, **options: Unpack[Options]) -> Iterator[ScoredRow]:

@@ -7,13 +7,13 @@ from statistics import fmean
 from typing import Literal, TypeAlias, Unpack
 
 from .._base.errors import counted
-from .._datasets import Data
+from .._datasets.data_files import Data
 from .._gating.gate import Gate
 from .._scoring.rubric import Rubric
 from ._baselines import ScoresById, values_of
-from ._batches import Batch, Options, Summary, rubric_of
+from ._batches import Batch, Options, rubric_of
 from ._estimates import Interval, require_probability, tidy
-from ._formatting import Finding, figure, listed, paragraphs, percent, table, warning_lines
+from ._results import Finding, Summary, figure, listed, paragraphs, percent, table, warning_lines
 
 Verdict: TypeAlias = Literal["better", "worse", "inconclusive"]
 

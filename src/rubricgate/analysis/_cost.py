@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._base.errors import counted
-from ._formatting import listed, table
+from ._results import listed, table
 
 if TYPE_CHECKING:
     from ..store import Store

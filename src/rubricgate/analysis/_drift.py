@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from .._base.errors import counted, require_fraction
 from ._drops import WARM_UP, Alarm, ReadCalls, find_alarms, find_review_alarms, time_of
 from ._estimates import Tally
-from ._formatting import Finding, clip, figure, paragraphs, percent, table, warning_lines
+from ._results import Finding, clip, figure, paragraphs, percent, table, warning_lines
 
 if TYPE_CHECKING:
     from ..store import Store

@@ -9,13 +9,13 @@ from tempfile import TemporaryDirectory
 from typing import Unpack
 
 from .._base.errors import RubricError, counted
-from .._datasets import Data
+from .._datasets.data_files import Data
 from .._gating.gate import Gate
 from .._scoring.rubric import Rubric
 from ._batches import Options, rubric_of
 from ._estimates import MIN_LABELS, MIN_PER_CLASS, Interval, count_non_modal, require_scipy
-from ._formatting import Finding, figure, listed, paragraphs, table, warning_lines
 from ._labels import OVERALL, LabelledRow, LabelledSet
+from ._results import Finding, figure, listed, paragraphs, table, warning_lines
 
 
 @dataclass(frozen=True, kw_only=True)

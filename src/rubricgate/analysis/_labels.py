@@ -8,24 +8,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from .._base.errors import counted
 from .._conversation.context import tool_of
-from .._datasets import Data, Row, fold
+from .._datasets.data_files import Data, fold
+from .._datasets.rows import Row
 from .._gating.decision import Attempt, Ticket
 from .._gating.gate import Gate, settings_of
 from .._gating.policy import Accept, CallState, Reject, Router
 from .._scoring.result import RubricResult, Stamp, stamp_of
 from .._scoring.rubric import Rubric, definition_of, scorer_of
 from ._baselines import SavedRow, saved_records
-from ._batches import (
-    UNIT,
-    Batch,
-    Definition,
-    Options,
-    Scale,
-    Summary,
-    context_scale,
-    levels_of,
-    rubric_of,
-)
+from ._batches import UNIT, Batch, Definition, Options, Scale, context_scale, levels_of, rubric_of
+from ._results import Summary
 
 if TYPE_CHECKING:
     from ..store import Store

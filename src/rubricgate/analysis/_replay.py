@@ -17,15 +17,27 @@ from .._base.values import to_plain
 from .._conversation.context import Context, Conversation, Entries, result_context
 from .._conversation.formats import is_answer, read_messages
 from .._conversation.message import Message, ToolCall
-from .._datasets import AnyCase, Data, Record, Row, from_json, records, row_id
+from .._datasets.cells import AnyCase, from_json
+from .._datasets.data_files import Data, Record, records
+from .._datasets.rows import Row, row_id
 from .._gating.call import capture
 from .._gating.decision import Decision, Stage
 from .._gating.gate import Gate, Replayer
 from .._gating.policy import Accept
 from .._scoring.fingerprint import describe, digest
 from .._scoring.result import RubricResult, criterion_results
-from ._batches import SHOWN, Job, RowScorer, ScoringPool, hash_of
-from ._formatting import ACTIONS, SUBJECTS, Finding, clip, paragraphs, percent, table, warning_lines
+from ._batches import Job, RowScorer, ScoringPool, hash_of
+from ._results import (
+    ACTIONS,
+    SHOWN,
+    SUBJECTS,
+    Finding,
+    clip,
+    paragraphs,
+    percent,
+    table,
+    warning_lines,
+)
 
 if TYPE_CHECKING:
     from ..store import Store

@@ -6,12 +6,11 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from .._base.errors import counted
-from ._batches import CriterionSummary
 from ._cost import Cost, cost_from
 from ._drift import named_streams, watch
 from ._drops import Alarm
 from ._estimates import Interval, Tally, tidy
-from ._formatting import Finding, clip, figure, paragraphs, percent, table
+from ._results import CriterionSummary, Finding, clip, figure, paragraphs, percent, table
 
 if TYPE_CHECKING:
     from ..store import Store

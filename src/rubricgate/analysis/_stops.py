@@ -7,14 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from .._base.errors import counted, suggest
-from .._datasets import Data, Row, as_number
+from .._datasets.cells import as_number
+from .._datasets.data_files import Data
+from .._datasets.rows import Row
 from .._gating.gate import Gate
 from .._scoring.criterion import Anchored, Criterion, pass_at_of
 from .._scoring.rubric import Rubric
-from ._batches import Batch, Options, is_unknown, rubric_of
+from ._batches import Batch, Options, rubric_of
 from ._estimates import Interval, Share, effective_size, require_probability, tidy
-from ._formatting import Finding, clip, paragraphs, percent, table, warning_lines
 from ._labels import LabelledRow
+from ._results import Finding, clip, is_unknown, paragraphs, percent, table, warning_lines
 
 _EXAMPLES = 5
 

@@ -9,15 +9,17 @@ from itertools import dropwhile, takewhile
 from typing import Literal, NamedTuple, TypeAlias, Unpack, overload
 
 from .._base.errors import counted, require_fraction
-from .._datasets import Data, Row, as_number
+from .._datasets.cells import as_number
+from .._datasets.data_files import Data
+from .._datasets.rows import Row
 from .._gating.decision import Attempt
 from .._gating.gate import Gate, settings_of
 from .._gating.policy import Accept, Action, CallState, Fallback, Reject, Retry, Router, chain_of
 from .._scoring.result import RubricResult, criterion_results, stamp_of
 from .._scoring.rubric import Rubric
-from ._batches import Batch, Options, Summary, rubric_of
+from ._batches import Batch, Options, rubric_of
 from ._estimates import require_probability, require_scipy, tidy
-from ._formatting import Finding, paragraphs, percent, table, warning_lines
+from ._results import Finding, Summary, paragraphs, percent, table, warning_lines
 from ._stops import PassMark, find_pass_mark
 
 Ending: TypeAlias = Literal["good", "bad", "unlabelled", "withheld", "unrecorded", "substituted"]

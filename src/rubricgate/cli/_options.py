@@ -20,14 +20,19 @@ import click
 from .. import Gate, Rubric, RubricError
 from .. import checks as built_in_checks
 from .._base.errors import suggest
-from ..analysis._internal import Finding
-from ._main import CannotRun
+from ..analysis._results import Finding
 
 if TYPE_CHECKING:
     from ..store import Store
 
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+class CannotRun(click.ClickException):
+    """A failure to run at all, as opposed to quality that fell short."""
+
+    exit_code = 2
 
 
 def store_option(*, required: bool = True) -> Callable[[F], F]:

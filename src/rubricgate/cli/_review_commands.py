@@ -17,8 +17,7 @@ from .._gating.decision import AlreadyResolved, Attempt, Review, Ticket
 from ..store import Store, StoreError
 from ..store._browsing import CallFilter, leave_ticket, next_free_ticket, view_ticket
 from ..store._internal import KINDS, STATUSES, as_data, as_text, is_blind, queries_of, scales_of
-from ._main import CannotRun
-from ._options import F, json_option, open_store, store_option
+from ._options import CannotRun, F, json_option, open_store, store_option
 
 _NOT_KEPT = "(not kept)"
 _NOT_WAITING = (

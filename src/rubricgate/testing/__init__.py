@@ -9,7 +9,7 @@ from .._gating.call import SCOPE, scoped
 from ._scripted import ScriptedAgent, ScriptedJudge
 
 if TYPE_CHECKING:
-    from ..analysis._internal import assert_quality, assert_score
+    from ..analysis._check import assert_quality, assert_score
     from ._conformance import ConformanceCase, Paused, Trial, conformance_cases
 
 __all__ = [
@@ -29,7 +29,7 @@ def __getattr__(name: str) -> Any:
     # These bring in the file readers or the store, which most tests have no use for.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    module = "..analysis._internal" if name.startswith("assert_") else "._conformance"
+    module = "..analysis._check" if name.startswith("assert_") else "._conformance"
     return getattr(import_module(module, __name__), name)
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias, get_args
 from .._base.errors import counted
 from .._gating.decision import ActionName
 from ..analysis import Agreement
-from ..analysis._internal import Alarm
+from ..analysis._drops import Alarm
 from ..store._browsing import (
     BINS,
     BackfillPoint,

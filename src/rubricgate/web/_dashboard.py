@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from starlette.responses import Response
 
 from .. import analysis
-from ..analysis._internal import cost_of
+from ..analysis._cost import cost_of
 from ..store import Store
 from ..store import _browsing as browsing
 from ..store._browsing import BackfillPoint, CallFilter, CallGroup, Deployment, Revision, Timeline

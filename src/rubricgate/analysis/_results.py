@@ -1,0 +1,200 @@
+"""What the commands' results share: a summary of scored rows, and plain-text tables and figures."""
+
+import heapq
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rich.cells import cell_len
+
+from .. import Rubric
+from .._base.errors import counted, printable
+from .._base.values import to_plain
+from .._datasets.rows import Row
+from .._scoring.result import CriterionResult, RubricResult, criterion_results
+from ._estimates import Interval, Tally
+
+ACTIONS = ("accept", "retry", "fallback", "escalate", "reject")
+
+SUBJECTS = {
+    "input": "user message",
+    "tool_call": "tool call",
+    "tool_result": "tool result",
+    "output": "answer",
+}
+"""What a gate scores at each stage."""
+
+
+class Finding:
+    """The base of every command's result."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give what the command prints under `--json`.
+
+        Returns:
+            The attributes, as JSON's types only.
+        """
+        plain: dict[str, Any] = to_plain(self)
+        return plain
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Aligned columns; "" if there are no rows."""
+    # Not rich.table, which wraps to the terminal's width and cannot print a row at a time.
+    cells = [[clip(cell) for cell in row] for row in rows]
+    if not cells:
+        return ""
+    widths = [max(map(cell_len, column)) for column in zip(header, *cells, strict=True)]
+    return "\n".join(table_line(row, widths) for row in [header, *cells])
+
+
+def table_line(cells: Iterable[str], widths: Iterable[int]) -> str:
+    """One line of a table, with each cell padded to its column's width."""
+    pairs = zip(cells, widths, strict=True)
+    return "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in pairs).rstrip()
+
+
+def clip(value: object, limit: int = 120) -> str:
+    """A value as one line of printable text, cut to `limit` characters."""
+    text = printable(str(value)[: 2 * limit])
+    return text if len(text) <= limit else f"{text[: limit - 3]}..."
+
+
+def why_invalid(error: ValueError) -> str:
+    """The first faults that pydantic found, each with its field."""
+    found: list[Any] = getattr(error, "errors", list)()
+    faults = [": ".join(filter(None, [".".join(map(str, f["loc"])), f["msg"]])) for f in found]
+    more = f"; and {len(faults) - 3:,} more" if faults[3:] else ""
+    return "; ".join(faults[:3]) + more or str(error)
+
+
+def paragraphs(*parts: str) -> str:
+    return "\n\n".join(part for part in parts if part)
+
+
+def warning_lines(warnings: Iterable[str]) -> str:
+    return "\n".join(f"Warning: {printable(warning)}" for warning in warnings)
+
+
+def figure(value: float | None, interval: Interval | None = None, *, signed: bool = False) -> str:
+    """A number to three decimals, with its interval if it has one."""
+    if value is None:
+        return "-"
+    form = "+z.3f" if signed else "z.3f"
+    span = "" if interval is None else f" [{interval[0]:{form}}, {interval[1]:{form}}]"
+    return f"{value:{form}}{span}"
+
+
+def percent(share: float) -> str:
+    return f"{round(share * 100, 1):g}%"
+
+
+def listed(names: Iterable[object], most: int = 3) -> str:
+    """The first few names, and how many more there are."""
+    shown = [clip(name, 40) for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if shown[most:] else "")
+
+
+SHOWN = 10
+
+
+@dataclass(frozen=True)
+class RowNote:
+    """A row that errored, was vetoed or scored low, and why."""
+
+    id: str | int
+    where: str
+    score: float
+    reason: str
+
+
+@dataclass(frozen=True)
+class CriterionSummary:
+    """One criterion over the scored rows. `change` is from the baseline, if there is one."""
+
+    weight: float
+    mean: float | None
+    interval: Interval | None
+    failed: int
+    errors: int
+    change: float | None = None
+    change_interval: Interval | None = None
+
+
+class Summary:
+    """Means and counts over a run, with the first few rows that errored or were vetoed."""
+
+    def __init__(self, rubric: Rubric) -> None:
+        self._criteria = rubric.criteria
+        self.scores = Tally()
+        self.errors = self.vetoes = 0
+        self.errored: list[RowNote] = []
+        self.vetoed: list[RowNote] = []
+        self._lowest: list[tuple[float, int, RowNote]] = []
+        self._values = [Tally() for _ in rubric.criteria]
+        self._failed = [0] * len(rubric.criteria)
+        self._errors = [0] * len(rubric.criteria)
+
+    def add(self, row: Row, result: RubricResult) -> None:
+        parts = criterion_results(result)
+        if result.vetoed:
+            self.vetoes += 1
+            if len(self.vetoed) < SHOWN:
+                failed = [part for part in parts if part.required and part.status == "failed"]
+                self.vetoed.append(_note(row, result, failed))
+        if not result.complete:
+            self._add_error(row, result)
+            return
+        self.scores.add(result.score)
+        for index, part in enumerate(parts):
+            if part.value is not None:  # Otherwise it is about other tools.
+                self._values[index].add(part.value)
+            self._failed[index] += part.status == "failed"
+        if result.score < (-self._lowest[0][0] if len(self._lowest) == SHOWN else 1):
+            note = _note(row, result, [part for part in parts if part.value not in (1, None)])
+            keep = heapq.heapreplace if len(self._lowest) == SHOWN else heapq.heappush
+            keep(self._lowest, (-result.score, -self.scores.count, note))
+
+    def _add_error(self, row: Row, result: RubricResult) -> None:
+        self.errors += 1
+        for index, part in enumerate(criterion_results(result)):
+            self._errors[index] += is_unknown(part)
+        if len(self.errored) < SHOWN:
+            self.errored.append(
+                _note(row, result, [p for p in criterion_results(result) if is_unknown(p)])
+            )
+
+    @property
+    def lowest(self) -> list[RowNote]:
+        return [note for _, _, note in sorted(self._lowest, reverse=True)]
+
+    @property
+    def criteria(self) -> dict[str, CriterionSummary]:
+        parts = zip(self._criteria, self._values, self._failed, self._errors, strict=True)
+        return {
+            criterion.name: CriterionSummary(criterion.weight, t.mean, t.interval, failed, errors)
+            for criterion, t, failed, errors in parts
+        }
+
+    def fault(self) -> str | None:
+        """Why no conclusion may be drawn from this run, if so."""
+        if self.errors:
+            first, rows = self.errored[0], counted(self.scores.count + self.errors, "row")
+            return (
+                f"{self.scores.count:,} of {rows} scored; fix the errors and run again, "
+                f"starting with {first.where} ({first.reason})"
+            )
+        return None if self.scores.count else "there are no rows to score; check the data file"
+
+
+def is_unknown(part: CriterionResult) -> bool:
+    """Whether a criterion that applies has no mark."""
+    return part.value is None and part.status != "not_applicable"
+
+
+def faults(parts: list[CriterionResult]) -> str:
+    return "; ".join(f"{p.name}: {clip(p.reason, 200)}" if p.reason else p.name for p in parts)
+
+
+def _note(row: Row, result: RubricResult, parts: list[CriterionResult]) -> RowNote:
+    return RowNote(row.id, row.where, result.score, faults(parts))
