@@ -240,7 +240,7 @@ async def test_a_gate_can_be_given_to_a_single_run():
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda: GateCapability(gate_of().rubric), "takes a Gate, not Rubric"),
+        (lambda: GateCapability(gate_of().rubric), "expected a Gate, not Rubric"),
         (lambda: GateCapability(gate_of(Escalate())), "nobody would get the ticket"),
         (lambda: GateCapability(gate_of(), defer_loading=True), "drop defer_loading"),
     ],

@@ -10,9 +10,8 @@ from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Ins
 from rubricgate import Gate, GateSelector, RubricError
 from rubricgate.integrations.kit import ExtraContext, GateHook, Stage
 
-from ._input import InputHooks
-from ._output import FinalOutputHooks, OutputHooks
-from ._run import Run, StageHooks
+from ._messages import Run, StageHooks
+from ._output import FinalOutputHooks, InputHooks, OutputHooks
 from ._tools import ToolCallHooks, ToolResultHooks
 
 if TYPE_CHECKING:
@@ -60,11 +59,6 @@ class GateCapability(AbstractCapability[Any]):
     context: ExtraContext = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.gate, Gate | GateSelector):
-            raise RubricError(
-                f"GateCapability takes a Gate, not {type(self.gate).__name__}; "
-                "write Gate(rubric, policy), or load_gate(path) for a file"
-            )
         if self.defer_loading:
             raise RubricError("a gate cannot wait for the model to load it; drop defer_loading")
         self._hook = GateHook(self.gate, stage=self.stage, tools=self.tools, context=self.context)
@@ -88,9 +82,6 @@ class GateCapability(AbstractCapability[Any]):
             stage: The stage to gate. By default the file's own, or else `output`.
             tools: The tools to gate. By default the file's own, or else all.
 
-        Returns:
-            The capability.
-
         Raises:
             RubricError: The file cannot be read, or does not fit the options.
         """
@@ -109,21 +100,14 @@ class GateCapability(AbstractCapability[Any]):
         return CapabilityOrdering(position="outermost", wraps=[Instrumentation])
 
     def durable_unsupported_reason(self, spec: "DurabilityEngineSpec") -> str:
-        """Why a durable agent is refused, and what to do instead.
-
-        Args:
-            spec: The agent's durability engine.
-        """
+        """Why an agent with the durability engine `spec` is refused, and what to do instead."""
         return (
             "a replayed run would score, log and escalate its answers again; run the whole gated "
             "agent inside one step or activity, with no durability capability"
         )
 
     async def for_run(self, ctx: RunContext[Any]) -> AbstractCapability[Any]:
-        """Make the hooks for one run. pydantic-ai calls this.
-
-        Args:
-            ctx: The run that is about to start.
+        """Make the hooks for the run that `ctx` describes. pydantic-ai calls this.
 
         Raises:
             RubricError: It is a realtime session, and the gate is not in shadow mode.

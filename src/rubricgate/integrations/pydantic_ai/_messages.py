@@ -1,8 +1,15 @@
-"""Taking responses apart, rebuilding them with only what may be seen, and adding feedback."""
+"""One run's conversation, the input gates' rulings on it, and rebuilding the model's responses."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
+from datetime import datetime
+from itertools import takewhile
+from typing import Any, TypeVar
 
+from pydantic_ai import AgentRunResult, BinaryContent, RunContext
+from pydantic_ai.capabilities import AbstractCapability, WrapRunHandler
 from pydantic_ai.messages import (
     FilePart,
     ModelMessage,
@@ -12,16 +19,236 @@ from pydantic_ai.messages import (
     ModelResponsePart,
     NativeToolCallPart,
     SpeechPart,
+    SystemPromptPart,
+    TextContent,
     TextPart,
     ThinkingPart,
     ToolCallPart,
     ToolReturnPart,
     UserPromptPart,
 )
-from pydantic_ai.models import Model, ModelRequestParameters
+from pydantic_ai.models import ModelRequestContext, ModelRequestParameters
+
+from rubricgate import RubricError
+from rubricgate.integrations import kit
+
+from ._private_api import set_prompt
 
 Parts = Sequence[ModelResponsePart]
+T = TypeVar("T")
+
 _SHOWN_TO_USERS = (TextPart, SpeechPart, FilePart)
+# A key in a request's metadata: the timestamps of its prompts that the input gates have ruled on.
+_CLEARED = "rubricgate_input"
+# A word that instructions are unlikely to share with a prompt by chance: a number or an address.
+_DISTINCTIVE = re.compile(r"(?<!\S)(?=\S*[\d@])\S{3,}\w")
+_STARTING: ContextVar["Run | None"] = ContextVar("rubricgate_starting_run", default=None)
+
+
+class Run:
+    """What the gates of one run of an agent share.
+
+    Attributes:
+        ctx: The context that pydantic-ai last gave one of our hooks.
+        stages: The hooks of each gate, outermost first.
+        executed: The ids of the tool calls that have reached our hooks.
+        notes: By the `id` of a tool call, what to tell the model of its edited arguments.
+    """
+
+    def __init__(self, ctx: RunContext[Any]) -> None:
+        self.ctx, self.has_begun = ctx, False
+        self.stages: list[StageHooks] = []
+        self.executed: set[str] = set()
+        self.notes: dict[int, str] = {}
+        self._prompt, self._instructions = ctx.prompt, ""
+        self._attachments: list[UserPromptPart] = []
+        # Prompts are known by their timestamps, since a history processor may rewrite them.
+        self._inputs: set[datetime] = set()
+        self._cleared: set[datetime] | None = None
+        tag = ctx.conversation_id
+        self.gates = kit.AgentGates([], self._history, keys=self._keys, conversation=tag)
+
+    def _history(self) -> Iterator[ModelMessage]:
+        """The messages, with a user's prompt apart from the tool results that it was sent with."""
+        for message in self.ctx.messages:
+            if len(message.parts) > 1 and (prompts := self._inputs_beside_results(message)):
+                assert isinstance(message, ModelRequest)
+                yield replace(message, parts=[p for p in message.parts if p not in prompts])
+                yield ModelRequest(prompts)
+            else:
+                yield message
+
+    def _inputs_beside_results(self, message: ModelMessage) -> list[UserPromptPart]:
+        """Any other prompt beside a tool's result is that tool's attachment."""
+        if not parts_in([message], ToolReturnPart):
+            return []
+        cleared = (message.metadata or {}).get(_CLEARED, ())
+        return [
+            part
+            for part in parts_in([message], UserPromptPart)
+            if part.timestamp in self._inputs
+            or part.timestamp.timestamp() in cleared
+            or (message.run_id == self.ctx.run_id and part.content == self._prompt)
+        ]
+
+    def _keys(self) -> dict[str, Any]:
+        keys = {"deps": self.ctx.deps, "instructions": self._instructions}
+        if self._prompt is not None:  # A history processor may have rewritten the message.
+            [message] = kit.read_messages([{"role": "user", "content": self._prompt}])
+            keys["prompt"] = message.text
+        return keys
+
+    def begin_request(self, ctx: RunContext[Any], request: ModelRequestContext) -> None:
+        """Note the tools' attachments now: what a tool enqueued joins them later, and is input."""
+        parts = request.model_request_parameters.instruction_parts or ()
+        self._instructions = "\n\n".join(part.content for part in parts)
+        own = [each for each in unanswered(ctx) if each.run_id == ctx.run_id]
+        prompts = parts_in(
+            [each for each in own if parts_in([each], ToolReturnPart)], UserPromptPart
+        )
+        self._attachments = [prompt for prompt in prompts if prompt.content != ctx.prompt]
+
+    async def rule_on_input(
+        self,
+        ctx: RunContext[Any],
+        request: ModelRequestContext,
+        conform: Callable[[Any], Awaitable[Any]],
+    ) -> bool:
+        """Ask the input gates, and apply their edits. `False` if a fallback is the answer."""
+        self.ctx, latest, cleared = ctx, unanswered(ctx), self._cleared
+        new = {p.timestamp for p in parts_in(latest, UserPromptPart) if p not in self._attachments}
+        if cleared is not None and new <= cleared:
+            return True
+        self._inputs |= new
+        earlier = ctx.messages[: len(ctx.messages) - len(latest)]
+        marked = {time for m in earlier if m.metadata for time in m.metadata.get(_CLEARED, ())}
+
+        def is_cleared(message: kit.Message) -> bool:
+            time = message.origin.timestamp
+            return time.timestamp() in marked if cleared is None else time not in new - cleared
+
+        try:
+            verdict = await self.gates.input(conform=conform, is_cleared=is_cleared)
+        finally:
+            edits = [(m, text) for m, text in self.gates.replacements() if not is_cleared(m)]
+            for message, text in edits:
+                _replace_prompt(message.origin, text, ctx, request)
+        verdict.unwrap()
+        if verdict.action == "substitute":
+            return False
+        for message, text in edits:
+            if message.origin.content == ctx.prompt:
+                _refuse_copies(message.text, text, ctx, request)
+                self._prompt = _edited_content(message.origin, text)
+                set_prompt(ctx, self._prompt)
+        self._cleared = new | (cleared or set())
+        # A later turn may run in another process, which must not undo a person's approval.
+        for each in unanswered(ctx) if self.gates.enforcing("input") else ():
+            times = [prompt.timestamp for prompt in parts_in([each], UserPromptPart)]
+            if marks := [time.timestamp() for time in times if time in self._cleared]:
+                each.metadata = {**(each.metadata or {}), _CLEARED: marks}
+        return True
+
+
+class StageHooks(AbstractCapability[Any]):
+    """One gate's hooks in one run. The first of a stage asks all the gates of that stage."""
+
+    run: Run
+
+    def __init__(self, hook: kit.GateHook, id: str | None) -> None:
+        self.id, self.hook = id, hook
+
+    async def wrap_run(
+        self, ctx: RunContext[Any], *, handler: WrapRunHandler
+    ) -> AgentRunResult[Any]:
+        run = _STARTING.get()
+        # A run that has begun is another agent's, whose tool is running this one.
+        if run is None or run.has_begun or run.ctx.run_id != ctx.run_id:
+            run = Run(ctx)
+        self.run = run
+        run.stages.append(self)
+        run.gates.add(self.hook)
+        token, error = _STARTING.set(run), None
+        try:
+            with run.gates.run_of(self.hook).collecting_context():
+                return await self._finish(await handler(), ctx)
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            _STARTING.reset(token)
+            if run.stages[0] is self:
+                await run.gates.close(error)
+
+    async def before_run(self, ctx: RunContext[Any]) -> None:
+        self.run.has_begun = True
+
+    async def _finish(self, result: AgentRunResult[Any], ctx: RunContext[Any]) -> Any:
+        return result
+
+    def gates(self, ctx: RunContext[Any]) -> kit.AgentGates:
+        """The run's gates, reading the conversation from `ctx`."""
+        self.run.ctx = ctx
+        return self.run.gates
+
+    @property
+    def is_enforcing(self) -> bool:
+        return self.run.gates.run_of(self.hook).is_enforcing
+
+    @property
+    def is_first(self) -> bool:
+        return next(each for each in self.run.stages if type(each) is type(self)) is self
+
+
+def parts_in(messages: Sequence[ModelMessage], kind: type[T]) -> list[T]:
+    return [part for message in messages for part in message.parts if isinstance(part, kind)]
+
+
+def unanswered(ctx: RunContext[Any]) -> list[ModelMessage]:
+    """The requests since the model last spoke. A UI sends the user's text as history."""
+    return [*takewhile(lambda each: isinstance(each, ModelRequest), reversed(ctx.messages))][::-1]
+
+
+def _edited_content(prompt: UserPromptPart, text: str) -> Any:
+    """The new text, and the files that no gate could read."""
+    if isinstance(prompt.content, str) or text == kit.WITHHELD:
+        return text
+    files = [item for item in prompt.content if not _is_text(item)]
+    return [text, *files] if files else text
+
+
+def _is_text(item: Any) -> bool:
+    if isinstance(item, BinaryContent):
+        return bool(kit.read_messages([("user", [item])])[0].documents)
+    return isinstance(item, str | TextContent)
+
+
+def _replace_prompt(
+    prompt: UserPromptPart, text: str, ctx: RunContext[Any], request: ModelRequestContext
+) -> None:
+    def replaced(message: ModelMessage) -> ModelMessage:
+        if not isinstance(message, ModelRequest) or prompt not in message.parts:
+            return message
+        new = replace(prompt, content=_edited_content(prompt, text))
+        return replace(message, parts=[new if part == prompt else part for part in message.parts])
+
+    request.messages = list(map(replaced, request.messages))
+    ctx.messages[:] = map(replaced, ctx.messages)
+
+
+def _refuse_copies(
+    typed: str, edit: str, ctx: RunContext[Any], request: ModelRequestContext
+) -> None:
+    """The first request's instructions were made before the gate had ruled."""
+    parts = request.model_request_parameters.instruction_parts or ()
+    made = [part.content for part in parts if part.dynamic]
+    made += [part.content for part in parts_in(unanswered(ctx), SystemPromptPart)]
+    removed = [each for each in (typed, *_DISTINCTIVE.findall(typed)) if each not in edit]
+    if any(each.casefold() in text.casefold() for each in removed for text in made):
+        raise RubricError(
+            "the agent's instructions hold text that the input gate removed from the prompt; "
+            "do not copy ctx.prompt into instructions or a system prompt"
+        )
 
 
 def answer_parts(response: ModelResponse, parameters: ModelRequestParameters) -> Parts | None:
@@ -124,20 +351,15 @@ def _last_text(response: ModelResponse) -> Parts:
 
 
 def with_feedback(
-    messages: list[ModelMessage],
-    feedback: str,
-    draft: ModelResponse | None,
-    at: int,
-    model: Model,
-    parameters: ModelRequestParameters,
+    request: ModelRequestContext, feedback: str, draft: ModelResponse | None, at: int
 ) -> list[ModelMessage]:
     """Put a draft and its feedback before the message at `at`."""
-    before, after = messages[:at], messages[at:]
+    before, after = request.messages[:at], request.messages[at:]
     if draft is None and before and (prompt := _prompt_with_feedback(before[-1], feedback)):
         return [*before[:-1], prompt, *after]
     # Prepend a dummy prompt, so that the feedback is not formatted as the first message.
-    dummy = ModelRequest.user_text_prompt("...")
-    _, *added = model.prepare_messages([dummy, *_exchange(draft, feedback)], parameters)
+    exchange = [ModelRequest.user_text_prompt("..."), *_exchange(draft, feedback)]
+    _, *added = request.model.prepare_messages(exchange, request.model_request_parameters)
     return [*before, *added, *after]
 
 

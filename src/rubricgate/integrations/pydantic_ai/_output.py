@@ -1,19 +1,24 @@
-"""The hooks that let no output leave a run unscored, and the model request that they hold back."""
+"""The answer: the model request that is held back, and the hooks that let nothing out unscored."""
 
+import json
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
-from pydantic_ai import AgentRunResult, ModelRetry, RunContext, UsageLimitExceeded
-from pydantic_ai.capabilities import (
-    CapabilityOrdering,
-    Instrumentation,
-    WrapModelRequestHandler,
-    WrapRunHandler,
-)
+from pydantic_ai import AgentRunResult, ModelRetry, RunContext, ToolDefinition, UsageLimitExceeded
+from pydantic_ai.capabilities import CapabilityOrdering, Instrumentation, WrapModelRequestHandler
 from pydantic_ai.exceptions import SkipModelRequest
-from pydantic_ai.messages import ModelMessage, ModelResponse, ThinkingPart
+from pydantic_ai.messages import (
+    FilePart,
+    ModelMessage,
+    ModelResponse,
+    SpeechPart,
+    TextPart,
+    ThinkingPart,
+    ToolCallPart,
+)
 from pydantic_ai.models import (
     CompletedStreamedResponse,
     Model,
@@ -25,21 +30,14 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_ai.output import OutputContext
 from pydantic_ai.settings import ModelSettings
+from pydantic_core import to_jsonable_python
 
 from rubricgate import RubricError, Usage
-from rubricgate.integrations.kit import (
-    TOOL_TURN,
-    AgentGates,
-    Correction,
-    Malformed,
-    ModelStep,
-    Verdict,
-    answer_in,
-    to_type,
-)
+from rubricgate.integrations import kit
 
 from ._messages import (
     Parts,
+    StageHooks,
     answer_parts,
     as_tool_turn,
     with_feedback,
@@ -49,18 +47,383 @@ from ._messages import (
     without_signed_thinking,
     without_thinking,
 )
-from ._output_types import AnsweringHooks, Handler, Output, Outputs
-from ._run import StageHooks
+from ._private_api import Handler, OutputDryRun, union_member
+
+Send = Callable[[list[ModelMessage]], Awaitable[ModelResponse]]
 
 
-class Request(NamedTuple):
-    """What the agent asks of its model, and how to send that or other messages."""
+class Output(NamedTuple):
+    """A value of the output type, and the parts that stand for it in streams and history."""
 
-    model: Model
-    messages: list[ModelMessage]
-    settings: ModelSettings | None
-    parameters: ModelRequestParameters
-    send: Callable[[list[ModelMessage]], Awaitable[ModelResponse]]
+    value: Any
+    parts: Parts
+
+
+class AnsweringHooks(StageHooks):
+    """Parses the output during the model request, and reuses it in the output hooks.
+
+    Attributes:
+        released: The output of the response that the agent was last given.
+        substitutes: The fallbacks and edits that have been converted, latest last.
+    """
+
+    def __init__(self, hook: kit.GateHook, id: str | None, output_type: Any = None) -> None:
+        super().__init__(hook, id)
+        self.released: Output | None = None
+        self.substitutes: list[Output] = []
+        self._output_type = output_type
+        self._dry_run: OutputDryRun | None = None
+        self._latest: OutputDryRun | None = None
+
+    async def wrap_output_validate(
+        self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any, handler: Handler
+    ) -> Any:
+        if self._dry_run:
+            return await self._dry_run.validate(output, handler)
+        released = self._released_as(output)
+        return await handler(output) if released is None else released.value
+
+    async def wrap_output_process(
+        self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any, handler: Handler
+    ) -> Any:
+        if self._dry_run:
+            await self._dry_run.process(output_context, output, handler)
+        if released := self._released_as(output):
+            return released.value  # Its output function and validators have run already.
+        return await super().wrap_output_process(
+            ctx, output_context=output_context, output=output, handler=handler
+        )
+
+    def _released_as(self, output: Any) -> Output | None:
+        """The released output, unless another capability has swapped it since."""
+        if self.released is None or (raw := _raw(self.released.parts)) is None:
+            return None
+        return self.released if output is self.released.value or output == raw else None
+
+    async def release(self, output: Output | None, ctx: RunContext[Any]) -> None:
+        self.released = output
+        if output is not None and _raw(output.parts) == "":
+            # The agent would take an empty text for no answer, and ask again.
+            await ctx.submit_output(list(ctx.output_tools)[-1], {"response": ""})
+
+    async def parse(
+        self, parts: Parts, ctx: RunContext[Any], parameters: ModelRequestParameters
+    ) -> Output:
+        """What the agent would return for these parts. Raises `Malformed` if nothing."""
+        if not parts:
+            if _allows_none(ctx):
+                return Output(None, parts)
+            raise kit.Malformed("The reply was empty. Answer again.")
+        if isinstance(parts[0], FilePart):
+            return Output(parts[0].content, parts)
+        done = self._latest = await self._run_dry(_submission(parts, ctx, parameters), ctx)
+        assert done.context is not None
+        is_text = done.context.object_def is None
+        if done.is_rewritten and is_text and isinstance(done.value, str):
+            parts = [TextPart(done.value)]
+        elif done.is_rewritten and not is_text and not done.context.has_function:
+            is_call = isinstance(parts[0], ToolCallPart)
+            parts = _parts_for(done.value, ctx.output_tools[done.name], as_call=is_call)
+        return Output(done.value, parts)
+
+    async def conform(self, ctx: RunContext[Any], request: ModelRequestContext, value: Any) -> Any:
+        """A fallback or an edit as the agent's output. Raises `ValueError` if it does not fit."""
+        value = kit.answer_in(value)  # A fallback may return the result of another agent's run.
+        parts: Parts = []
+        if value is not None or not _allows_none(ctx):
+            name, value = await self._match_output_type(value, ctx)
+            settings, parameters = request.model_settings, request.model_request_parameters
+            _, parameters = request.model.prepare_request(settings, parameters)
+            is_call = any(tool.name == name for tool in parameters.output_tools)
+            parts = _parts_for(value, ctx.output_tools[name], as_call=is_call)
+        self.substitutes.append(Output(value, parts))
+        return value
+
+    async def _match_output_type(self, value: Any, ctx: RunContext[Any]) -> tuple[str, Any]:
+        """The name of the output tool that takes a value, and the value in its type."""
+        fits = []
+        for name, tool in ctx.output_tools.items():
+            args = _arguments(value, tool)
+            raw = json.dumps(args) if name in ctx.tools else None
+            with suppress(kit.Malformed):
+                fit = await self._run_dry(OutputDryRun(name, args, raw, parse_only=True), ctx)
+                if fit.context is not None and not fit.context.has_function:
+                    fits.append(fit)
+        if exact := next((fit for fit in fits if type(fit.value) is type(value)), None):
+            return exact.name, value
+        if fits:
+            return fits[0].name, fits[0].value
+        # No schema describes what an output function returns, so its last result is the guide.
+        if (latest := self._latest) is not None and latest.context is not None:
+            if latest.context.has_function or type(value) is latest.context.output_type:
+                return latest.name, kit.to_type(value, self._output_type or type(latest.value))
+        elif self._output_type is not None:
+            return next(iter(ctx.output_tools)), kit.to_type(value, self._output_type)
+        raise ValueError(f"a {type(value).__name__} is not of the agent's output type")
+
+    async def _run_dry(self, dry_run: OutputDryRun, ctx: RunContext[Any]) -> OutputDryRun:
+        self._dry_run = dry_run
+        try:
+            await dry_run.run(ctx)
+        finally:
+            self._dry_run = None
+        return dry_run
+
+
+def _raw(parts: Parts) -> str | dict[str, Any] | None:
+    """What pydantic-ai hands its output hooks for these parts, if it is text or arguments."""
+    if not parts or isinstance(parts[0], FilePart):
+        return None
+    if isinstance(parts[0], ToolCallPart):
+        args = parts[0].args or {}
+        return args if isinstance(args, str) else dict(args)
+    return "".join(part.content for part in parts if isinstance(part, TextPart | SpeechPart))
+
+
+def _submission(
+    parts: Parts, ctx: RunContext[Any], parameters: ModelRequestParameters
+) -> OutputDryRun:
+    raw = _raw(parts)
+    if isinstance(parts[0], ToolCallPart):
+        return OutputDryRun(parts[0].tool_name, {}, raw)
+    names = list(ctx.output_tools)
+    if parameters.output_object is not None:
+        return union_member(str(raw), names) if names[1:] else OutputDryRun(names[0], {}, raw)
+    if parameters.allow_text_output:
+        return OutputDryRun(names[-1], {"response": raw})
+    if not parameters.output_tools:
+        raise kit.Malformed("Reply with an image.")
+    raise kit.Malformed(f"Give the answer by calling {' or '.join(names)}, not as text.")
+
+
+def _arguments(value: Any, tool: ToolDefinition) -> dict[str, Any]:
+    plain = to_jsonable_python(value, by_alias=True, round_trip=True, serialize_unknown=True)
+    if tool.outer_typed_dict_key is None and isinstance(plain, dict):
+        return plain
+    return {tool.outer_typed_dict_key or "response": plain}
+
+
+def _parts_for(value: Any, tool: ToolDefinition, *, as_call: bool) -> Parts:
+    if as_call:
+        return [ToolCallPart(tool.name, _arguments(value, tool))]
+    if isinstance(value, str) and tool.outer_typed_dict_key is None:
+        return [TextPart(str(value))]
+    return [TextPart(json.dumps(_arguments(value, tool), ensure_ascii=False))]
+
+
+def _allows_none(ctx: RunContext[Any]) -> bool:
+    choices = ctx.agent.output_json_schema().get("anyOf", ()) if ctx.agent else ()
+    return any(choice.get("type") == "null" for choice in choices)
+
+
+class _InputFallback(Exception):
+    """An input gate has an answer to give in place of the model's."""
+
+
+class InputHooks(AnsweringHooks):
+    """Rules on the user's text before any model reads it, and answers with a fallback."""
+
+    def get_ordering(self) -> CapabilityOrdering:
+        # Outside an output gate, since a fallback is not the model's answer.
+        return CapabilityOrdering(position="outermost", wraps=[Instrumentation, FinalOutputHooks])
+
+    async def wrap_model_request(
+        self,
+        ctx: RunContext[Any],
+        *,
+        request_context: ModelRequestContext,
+        handler: WrapModelRequestHandler,
+    ) -> ModelResponse:
+        if not self.is_first:
+            return await handler(request_context)
+        self.released = None
+        self.run.begin_request(ctx, request_context)
+        with suppress(_InputFallback):
+            return await handler(await self.prepare_model_request(ctx, request_context))
+        await self.release(fallback := self.substitutes[-1], ctx)
+        name = request_context.model.model_name
+        return ModelResponse(
+            fallback.parts or [TextPart("")], model_name=name, finish_reason="stop"
+        )
+
+    async def prepare_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        """It rules here again, since an enqueued message joins the history only inside the wrap."""
+        conform = partial(self.conform, ctx, request_context)
+        if self.is_first and not await self.run.rule_on_input(ctx, request_context, conform):
+            raise _InputFallback
+        return request_context
+
+
+class FinalOutputHooks(StageHooks):
+    """Rules on an output as it leaves the run, with no retry. Shadow mode needs no more."""
+
+    _ruled: tuple[Any, Any] | None = None
+
+    def get_ordering(self) -> CapabilityOrdering:
+        # The gate scores what every other hook made of the output.
+        return CapabilityOrdering(position="outermost", wraps=[Instrumentation])
+
+    @property
+    def is_first(self) -> bool:
+        """A gate that acts asks the shadow gates too."""
+        gates = self.run.gates
+        return super().is_first and (self.is_enforcing or not gates.enforcing("output"))
+
+    async def _finish(self, result: AgentRunResult[Any], ctx: RunContext[Any]) -> Any:
+        if self.run.has_begun or not self.is_first:
+            return result
+        # Another capability answered in place of the run, as a cache does.
+        return replace(result, output=await self._rule_on(result.output, ctx))
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        is_watching = self.is_first and not self.is_enforcing and response.tool_calls
+        parameters = request_context.model_request_parameters
+        if is_watching and answer_parts(response, parameters) is None:
+            await self.gates(ctx).text_beside_calls(response.text or "")
+        return response
+
+    async def wrap_output_process(
+        self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any, handler: Handler
+    ) -> Any:
+        if self.is_first and self.is_enforcing and ctx.partial_output:
+            raise ModelRetry("held until it is scored")  # A stream skips such a partial output.
+        value = await handler(output)
+        return value if ctx.partial_output or not self.is_first else await self._rule_on(value, ctx)
+
+    async def _rule_on(self, value: Any, ctx: RunContext[Any]) -> Any:
+        # A streamed node of `iter()` processes its output twice.
+        if self._ruled is None or not _is_same(self._ruled[0], value):
+            response = None
+            if ctx.messages and isinstance(ctx.messages[-1], ModelResponse):
+                response, ctx = ctx.messages[-1], replace(ctx, messages=ctx.messages[:-1])
+            kind = self.run.gates.run_of(self.hook).gate.rubric.output_type or type(value)
+            verdict = await self.gates(ctx).final_answer(
+                value,
+                lambda substitute: kit.to_type(kit.answer_in(substitute), kind),
+                None if self.is_enforcing else response,
+            )
+            self._ruled = value, verdict.unwrap()
+        return self._ruled[1] if self.is_enforcing else value
+
+
+class OutputHooks(AnsweringHooks, FinalOutputHooks):
+    """Decides on an answer inside the model request, before the agent has seen any of it.
+
+    Only an output that came some other way, such as from a tool, is left to `FinalOutputHooks`.
+    """
+
+    _response: ModelResponse | None = None
+
+    async def wrap_model_request(
+        self,
+        ctx: RunContext[Any],
+        *,
+        request_context: ModelRequestContext,
+        handler: WrapModelRequestHandler,
+    ) -> ModelResponse:
+        if not self.is_first:
+            return await handler(request_context)
+        self._ctx, self._response = ctx, None
+        try:
+            response = await handler(request_context)
+        except SkipModelRequest as skip:
+            response = skip.response
+        if self._response is not None and self._response.text == response.text:
+            return response
+
+        async def supplied(messages: list[ModelMessage]) -> ModelResponse:
+            return response
+
+        # Another capability answered in place of the model, or rewrote its answer.
+        return await self.respond(request_context, supplied, can_retry=False)
+
+    def get_wrapper_model(self, model: Model) -> Model:
+        return HoldingModel(model, self)
+
+    async def respond(
+        self, request: ModelRequestContext, send: Send, *, can_retry: bool = True
+    ) -> ModelResponse:
+        """The one response that the agent may see."""
+        if not self.is_first:
+            return await send(request.messages)
+        _refuse_server_side_conversation(request.model_settings, request.model)
+        ctx, self.released = self._ctx, None
+        step = AgentStep(self, ctx, request, send, can_retry)
+        try:
+            response, output = step.deliverable(await self.gates(ctx).answer(step))
+        except UsageLimitReached as reached:
+            raise reached.args[0] from None
+        except BaseException:
+            step.count_usage()
+            raise
+        self._response = response
+        if output is not None:
+            self._ruled = output.value, output.value
+        await self.release(output, ctx)
+        return response
+
+
+class HoldingModel(WrapperModel):
+    """Gives out a response, or its stream, only once the gate has ruled on it."""
+
+    def __init__(self, wrapped: Model, hooks: OutputHooks) -> None:
+        super().__init__(wrapped)
+        self._hooks = hooks
+
+    async def request(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+    ) -> ModelResponse:
+        async def send(messages: list[ModelMessage]) -> ModelResponse:
+            return await self.wrapped.request(messages, model_settings, model_request_parameters)
+
+        return await self._respond(messages, model_settings, model_request_parameters, send)
+
+    @asynccontextmanager
+    async def request_stream(
+        self,
+        messages: list[ModelMessage],
+        model_settings: ModelSettings | None,
+        model_request_parameters: ModelRequestParameters,
+        run_context: RunContext[Any] | None = None,
+    ) -> AsyncIterator[StreamedResponse]:
+        async def send(messages: list[ModelMessage]) -> ModelResponse:
+            # Still a streamed request: some endpoints take no other kind.
+            async with self.wrapped.request_stream(
+                messages, model_settings, model_request_parameters, run_context
+            ) as stream:
+                async for _ in stream:
+                    pass
+            return stream.get()
+
+        parameters = model_request_parameters
+        response = await self._respond(messages, model_settings, parameters, send)
+        if response.tool_calls:  # Or `run_stream` would end the run on the text beside them.
+            parameters = replace(parameters, allow_text_output=False)
+        yield CompletedStreamedResponse(
+            response, model_request_parameters=parameters, replay_events=True
+        )
+
+    async def _respond(
+        self,
+        messages: list[ModelMessage],
+        settings: ModelSettings | None,
+        parameters: ModelRequestParameters,
+        send: Send,
+    ) -> ModelResponse:
+        request = ModelRequestContext(
+            model=self.wrapped,
+            messages=messages,
+            model_settings=settings,
+            model_request_parameters=parameters,
+        )
+        return await self._hooks.respond(request, send)
 
 
 @dataclass
@@ -91,60 +454,52 @@ class Reply:
 class UsageLimitReached(BaseException):
     """Carries a usage limit's error past the policy, where `Retry(on=Exception)` would catch it."""
 
-    def __init__(self, error: UsageLimitExceeded) -> None:
-        self.error = error
 
-
-class AgentStep(ModelStep):
+class AgentStep(kit.ModelStep):
     may_resume = True  # `ModelFallback` catches a provider's error, and makes the request again.
 
     def __init__(
-        self, ctx: RunContext[Any], request: Request, outputs: Outputs, can_retry: bool
+        self,
+        hooks: OutputHooks,
+        ctx: RunContext[Any],
+        request: ModelRequestContext,
+        send: Send,
+        can_retry: bool,
     ) -> None:
-        self.can_retry = can_retry
-        self._ctx, self._request, self._outputs = ctx, request, outputs
+        self._hooks, self._ctx, self._request, self._send = hooks, ctx, request, send
+        self._parameters, self.can_retry = request.model_request_parameters, can_retry
         self._has_asked = False
         self._uncounted: ModelResponse | None = None
-        self._substitutes: list[Output] = []
 
-    async def respond(self, gates: AgentGates) -> tuple[ModelResponse, Output | None]:
-        """The one response that the agent may see, and its output if it has one."""
-        try:
-            return self._release(await gates.answer(self))
-        except UsageLimitReached as reached:
-            raise reached.error from None
-        except BaseException:
-            self._count_usage()
-            raise
-
-    async def ask(self, correction: Correction | None) -> Reply:
-        model, messages, _, parameters, send = self._request
+    async def ask(self, correction: kit.Correction | None) -> Reply:
+        request = self._request
         if self._has_asked:
-            self._count_usage()
+            self.count_usage()
             self._require_within_limits()
-            if isinstance(messages[-1], ModelResponse):
-                messages = messages[:-1]  # A resumed response is begun afresh.
-        self._has_asked = True
+            if isinstance(request.messages[-1], ModelResponse):  # A resumed one is begun afresh.
+                request = replace(request, messages=request.messages[:-1])
+        self._has_asked, messages = True, request.messages
         if correction is not None and correction.feedback:
-            draft = correction.reply and correction.reply.as_draft()
-            at = correction.position(messages)
-            messages = with_feedback(messages, correction.feedback, draft, at, model, parameters)
-        response = self._uncounted = await send(messages)
-        follows_feedback = correction is not None and bool(correction.feedback)
-        answer = answer_parts(response, parameters)
-        return Reply(response, answer, self._ctx.run_step, follows_feedback)
+            draft, at = (
+                correction.reply and correction.reply.as_draft(),
+                correction.position(messages),
+            )
+            messages = with_feedback(request, correction.feedback, draft, at)
+        response = self._uncounted = await self._send(messages)
+        answer = answer_parts(response, self._parameters)
+        return Reply(response, answer, self._ctx.run_step, messages is not request.messages)
 
     async def read(self, reply: Reply) -> Any:
         if reply.answer is None:
-            return TOOL_TURN
-        text = answer_in(reply.response)  # Raises for a reply that failed or was filtered.
+            return kit.TOOL_TURN
+        text = kit.answer_in(reply.response)  # Raises for a reply that failed or was filtered.
         if not reply.answer and self.finish_reason(reply) == "refusal":
-            if self._request.parameters.output_mode != "text":
-                raise Malformed("The reply was a refusal. Answer again.")
+            if self._parameters.output_mode != "text":
+                raise kit.Malformed("The reply was a refusal. Answer again.")
             return text  # It is in a field of the provider's own, and in no part.
         if not reply.answer and reply.response.finish_reason == "length":
-            return TOOL_TURN  # The agent's own error tells the user to raise `max_tokens`.
-        reply.output = await self._outputs.read(reply.answer, self._ctx, self._request.parameters)
+            return kit.TOOL_TURN  # The agent's own error tells the user to raise `max_tokens`.
+        reply.output = await self._hooks.parse(reply.answer, self._ctx, self._parameters)
         return reply.output.value
 
     def messages(self, reply: Reply) -> list[ModelResponse]:
@@ -152,18 +507,10 @@ class AgentStep(ModelStep):
         return [] if reply.response.state == "suspended" else [reply.response]
 
     async def conform(self, substitute: Any) -> Any:
-        request = self._request
-        _, parameters = request.model.prepare_request(request.settings, request.parameters)
-        value = answer_in(substitute)  # A fallback may return the result of another agent's run.
-        self._substitutes.append(
-            await self._outputs.write(value, self._ctx, parameters.output_tools)
-        )
-        return self._substitutes[-1].value
+        return await self._hooks.conform(self._ctx, self._request, substitute)
 
     def finish_reason(self, reply: Reply) -> str | None:
-        reason = super().finish_reason(reply.response)
-        # A call of an output tool is the answer itself.
-        return "stop" if reason == "tool_call" and reply.answer else reason
+        return super().finish_reason(reply.response)
 
     def usage(self, reply: Reply) -> Usage | None:
         return super().usage(reply.response)
@@ -171,14 +518,15 @@ class AgentStep(ModelStep):
     def response_id(self, reply: Reply) -> str | None:
         return reply.response.provider_response_id
 
-    def _release(self, verdict: Verdict) -> tuple[ModelResponse, Output | None]:
-        if verdict.action == "refuse" and _is_filtered(self._uncounted):
-            assert self._uncounted is not None
-            return with_parts(self._uncounted, []), None  # The agent raises `ContentFilterError`.
-        value = verdict.unwrap()
+    def deliverable(self, verdict: kit.Verdict) -> tuple[ModelResponse, Output | None]:
+        """The response for the agent, and its output if it has one."""
         latest = self._uncounted or ModelResponse([], model_name=self._request.model.model_name)
+        is_empty = not (latest.text or latest.tool_calls)
+        if verdict.action == "refuse" and latest.finish_reason == "content_filter" and is_empty:
+            return with_parts(latest, []), None  # The agent raises `ContentFilterError`.
+        value = verdict.unwrap()
         if verdict.action == "substitute":
-            output = next(each for each in reversed(self._substitutes) if each.value is value)
+            output = next(each for each in reversed(self._hooks.substitutes) if each.value is value)
             return replace(with_new_parts(latest, output.parts), finish_reason="stop"), output
         reply: Reply = verdict.reply
         if reply.answer is None or reply.output is None:
@@ -187,7 +535,7 @@ class AgentStep(ModelStep):
                 response = without_thinking(response)
         else:
             response = with_only_answer(
-                reply.response, reply.answer, reply.output.parts, self._request.parameters
+                reply.response, reply.answer, reply.output.parts, self._parameters
             )
             if reply.follows_feedback or (verdict.decision and verdict.decision.attempt.number > 1):
                 response = without_thinking(response)
@@ -198,7 +546,7 @@ class AgentStep(ModelStep):
             response = replace(response, usage=latest.usage, failed_attempts=latest.failed_attempts)
         return response, reply.output
 
-    def _count_usage(self) -> None:
+    def count_usage(self) -> None:
         """Add the latest response, which the agent will never see, to the run's usage."""
         response, self._uncounted = self._uncounted, None
         if response is None:
@@ -219,194 +567,15 @@ class AgentStep(ModelStep):
                 raise UsageLimitReached(error) from None
 
 
-Respond = Callable[[Request], Awaitable[ModelResponse]]
-
-
-class HoldingModel(WrapperModel):
-    """Gives out a response, or its stream, only once the gate has ruled on it."""
-
-    def __init__(self, wrapped: Model, respond: Respond) -> None:
-        super().__init__(wrapped)
-        self._respond = respond
-
-    async def request(
-        self,
-        messages: list[ModelMessage],
-        model_settings: ModelSettings | None,
-        model_request_parameters: ModelRequestParameters,
-    ) -> ModelResponse:
-        async def send(messages: list[ModelMessage]) -> ModelResponse:
-            return await self.wrapped.request(messages, model_settings, model_request_parameters)
-
-        return await self._respond(
-            Request(self.wrapped, messages, model_settings, model_request_parameters, send)
+def _refuse_server_side_conversation(settings: ModelSettings | None, model: Model) -> None:
+    if any(
+        each and each.get("openai_conversation_id") for each in [settings, *_settings_of(model)]
+    ):
+        raise RubricError(
+            "with openai_conversation_id, OpenAI keeps every rejected draft and sends it in "
+            "later turns; pass message_history, with openai_previous_response_id='auto' if "
+            "the server should hold the state"
         )
-
-    @asynccontextmanager
-    async def request_stream(
-        self,
-        messages: list[ModelMessage],
-        model_settings: ModelSettings | None,
-        model_request_parameters: ModelRequestParameters,
-        run_context: RunContext[Any] | None = None,
-    ) -> AsyncIterator[StreamedResponse]:
-        async def send(messages: list[ModelMessage]) -> ModelResponse:
-            # Still a streamed request: some endpoints take no other kind.
-            async with self.wrapped.request_stream(
-                messages, model_settings, model_request_parameters, run_context
-            ) as stream:
-                async for _ in stream:
-                    pass
-            return stream.get()
-
-        request = Request(self.wrapped, messages, model_settings, model_request_parameters, send)
-        response, parameters = await self._respond(request), model_request_parameters
-        if response.tool_calls:  # Or `run_stream` would end the run on the text beside them.
-            parameters = replace(parameters, allow_text_output=False)
-        yield CompletedStreamedResponse(
-            response, model_request_parameters=parameters, replay_events=True
-        )
-
-
-class FinishedStep(ModelStep):
-    """An output that the agent has made already, so that the model cannot be asked again."""
-
-    can_retry = False
-
-    def __init__(self, value: Any, kind: Any, response: ModelResponse | None) -> None:
-        self._value, self._kind, self._response = value, kind, response
-
-    async def ask(self, correction: Correction | None) -> ModelResponse | None:
-        return self._response
-
-    async def read(self, reply: Any) -> Any:
-        return self._value
-
-    def messages(self, reply: ModelResponse) -> list[ModelResponse]:
-        return [reply]
-
-    def conform(self, substitute: Any) -> Any:
-        return to_type(answer_in(substitute), self._kind)
-
-    def finish_reason(self, reply: Any) -> str | None:
-        reason = super().finish_reason(reply)
-        return "stop" if reason == "tool_call" else reason
-
-
-class FinalOutputHooks(StageHooks):
-    """Rules on an output as it leaves the run, with no retry. Shadow mode needs no more."""
-
-    _ruled: tuple[Any, Any] | None = None
-
-    def get_ordering(self) -> CapabilityOrdering:
-        # The gate scores what every other hook made of the output.
-        return CapabilityOrdering(position="outermost", wraps=[Instrumentation])
-
-    @property
-    def leads(self) -> bool:
-        """A gate that acts asks the shadow gates too."""
-        acting = [stage for stage in self.run.stages if isinstance(stage, OutputHooks)]
-        return (acting or self.peers)[0] is self
-
-    async def _run_agent(
-        self, ctx: RunContext[Any], handler: WrapRunHandler
-    ) -> AgentRunResult[Any]:
-        result = await handler()
-        if self.run.has_begun or not self.leads:
-            return result
-        # Another capability answered in place of the run, as a cache does.
-        return replace(result, output=await self._rule_on(result.output, ctx))
-
-    async def after_model_request(
-        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
-    ) -> ModelResponse:
-        is_shadow = self.leads and not isinstance(self, OutputHooks)
-        parameters = request_context.model_request_parameters
-        if is_shadow and response.tool_calls and answer_parts(response, parameters) is None:
-            await self.gates(ctx).text_beside_calls(response.text or "")
-        return response
-
-    async def wrap_output_process(
-        self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any, handler: Handler
-    ) -> Any:
-        if self.leads and ctx.partial_output and isinstance(self, OutputHooks):
-            raise ModelRetry("held until it is scored")  # A stream skips such a partial output.
-        value = await handler(output)
-        return await self._rule_on(value, ctx) if self.leads and not ctx.partial_output else value
-
-    async def _rule_on(self, value: Any, ctx: RunContext[Any]) -> Any:
-        is_acting = isinstance(self, OutputHooks)
-        # A streamed node of `iter()` processes its output twice.
-        if self._ruled is None or not _is_same(self._ruled[0], value):
-            last = ctx.messages[-1] if ctx.messages else None
-            response = last if isinstance(last, ModelResponse) else None
-            before = ctx if response is None else replace(ctx, messages=ctx.messages[:-1])
-            gates = self.gates(before)
-            kind = gates.run_of(self.hook).gate.rubric.output_type or type(value)
-            step = FinishedStep(value, kind, None if is_acting else response)
-            self._ruled = value, (await gates.answer(step)).unwrap()
-        return self._ruled[1] if is_acting else value
-
-
-class OutputHooks(AnsweringHooks, FinalOutputHooks):
-    """Decides on an answer inside the model request, before the agent has seen any of it.
-
-    Only an output that came some other way, such as from a tool, is left to `FinalOutputHooks`.
-    """
-
-    _response: ModelResponse | None = None
-
-    async def wrap_model_request(
-        self,
-        ctx: RunContext[Any],
-        *,
-        request_context: ModelRequestContext,
-        handler: WrapModelRequestHandler,
-    ) -> ModelResponse:
-        if not self.leads:
-            return await handler(request_context)
-        self._ctx, self._response = ctx, None
-        try:
-            response = await handler(request_context)
-        except SkipModelRequest as skip:
-            response = skip.response
-        if self._response is not None and self._response.text == response.text:
-            return response
-
-        async def supplied(messages: list[ModelMessage]) -> ModelResponse:
-            return response
-
-        # Another capability answered in place of the model, or rewrote its answer.
-        asked = request_context
-        settings, parameters = asked.model_settings, asked.model_request_parameters
-        request = Request(asked.model, asked.messages, settings, parameters, supplied)
-        return await self._respond(request, can_retry=False)
-
-    def get_wrapper_model(self, model: Model) -> Model:
-        return HoldingModel(model, self._respond)
-
-    async def _respond(self, request: Request, *, can_retry: bool = True) -> ModelResponse:
-        if not self.leads:
-            return await request.send(request.messages)
-        ctx, self._released = self._ctx, None
-        _refuse_server_side_conversation(request)
-        step = AgentStep(ctx, request, self._outputs, can_retry)
-        response, self._released = await step.respond(self.gates(ctx))
-        self._response = response
-        if self._released is not None:
-            self._ruled = self._released.value, self._released.value
-        await self._submit_if_empty(ctx)
-        return response
-
-
-def _refuse_server_side_conversation(request: Request) -> None:
-    for settings in (request.settings, *_settings_of(request.model)):
-        if settings and settings.get("openai_conversation_id"):
-            raise RubricError(
-                "with openai_conversation_id, OpenAI keeps every rejected draft and sends it in "
-                "later turns; pass message_history, with openai_previous_response_id='auto' if "
-                "the server should hold the state"
-            )
 
 
 def _settings_of(model: Model) -> list[Any]:
@@ -422,9 +591,3 @@ def _is_same(one: Any, other: Any) -> bool:
         return one is other or bool(one == other)
     except Exception:  # An array has no single truth value.
         return False
-
-
-def _is_filtered(response: ModelResponse | None) -> bool:
-    if response is None or response.finish_reason != "content_filter":
-        return False
-    return not (response.text or response.tool_calls)

@@ -1,27 +1,33 @@
-"""Every use of a name that pydantic-ai does not make public. Tests pin each."""
+"""Every use of what pydantic-ai does not make public. Tests pin each.
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+A draft is parsed by a dry run of the agent's own pipeline: `RunContext.submit_output` applies the
+schema, output functions, validators and other capabilities' hooks. Our outermost hook keeps what
+comes out and raises `ModelRetry`, which makes pydantic-ai drop the submission and spends none of
+the agent's retries.
+"""
+
+import json
+import re
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
-from pydantic_ai import RunContext, _output
+from pydantic import ValidationError
+from pydantic_ai import ModelRetry, RunContext, _output
+from pydantic_ai.output import OutputContext
 from pydantic_ai.toolsets import ToolsetTool
+
+from rubricgate.integrations import kit
+
+Handler = Callable[[Any], Awaitable[Any]]
 
 # pydantic-ai takes no submission while this flag is set, and an agent that another agent's output
 # function runs inherits it. Were it renamed, only such a hand-off would fail, and loudly.
 _IN_PIPELINE = getattr(_output, "_IN_OUTPUT_PIPELINE", ContextVar[bool]("unused"))
 _RUN_STATE_OF = attrgetter("_output_submitter.ctx.deps")
-
-
-@contextmanager
-def outside_output_pipeline() -> Iterator[None]:
-    token = _IN_PIPELINE.set(False)
-    try:
-        yield
-    finally:
-        _IN_PIPELINE.reset(token)
 
 
 def can_pause(ctx: RunContext[Any]) -> bool:
@@ -42,3 +48,73 @@ def set_prompt(ctx: RunContext[Any], prompt: Any) -> None:
 def accepts_any_arguments(tool: ToolsetTool[Any]) -> bool:
     """Whether the tool's validator ignores its schema, as that of an MCP tool does."""
     return getattr(tool.args_validator, "title", None) in ("any", "dict[str,any]")
+
+
+@dataclass
+class OutputDryRun:
+    """One submission of an output, and its outcome.
+
+    Attributes:
+        raw: The model's own JSON, to be parsed in place of `args`.
+        parse_only: Stop short of output functions and validators.
+        is_rewritten: `value` is not what the model wrote.
+    """
+
+    name: str
+    args: dict[str, Any]
+    raw: str | dict[str, Any] | None = None
+    parse_only: bool = False
+    value: Any = None
+    is_rewritten: bool = False
+    context: OutputContext | None = None
+    _error: Exception | None = None
+
+    async def run(self, ctx: RunContext[Any]) -> None:
+        """Raises `Malformed` if the agent would have asked the model again."""
+        token = _IN_PIPELINE.set(False)
+        try:
+            await ctx.submit_output(self.name, self.args)
+        except ModelRetry as retry:
+            if self._error is None:
+                if self.context is None:
+                    raise kit.Malformed(retry.message) from None
+                return
+        finally:
+            _IN_PIPELINE.reset(token)
+        raise self._error or RuntimeError(
+            "another capability's wrap_output_process caught the ModelRetry that holds a draft "
+            "back; list GateCapability before it"
+        )
+
+    async def validate(self, output: Any, handler: Handler) -> Any:
+        return await self._contained(handler, output if self.raw is None else self.raw)
+
+    async def process(self, context: OutputContext, output: Any, handler: Handler) -> None:
+        self.value = output
+        if not self.parse_only:
+            written = kit.to_plain(output)  # A copy, since a validator may change it in place.
+            self.value = await self._contained(handler, output)
+            self.is_rewritten = kit.to_plain(self.value) != written
+        self.context = context
+        raise ModelRetry("held until it is scored")
+
+    async def _contained(self, handler: Handler, output: Any) -> Any:
+        # Any other exception would leave the submission pending, and bar the next one.
+        try:
+            return await handler(output)
+        except (ModelRetry, ValidationError):
+            raise
+        except Exception as error:
+            self._error = error
+            raise ModelRetry("the output could not be processed") from None
+
+
+def union_member(text: str, names: list[str]) -> OutputDryRun:
+    """A choice between types comes in an envelope, perhaps inside a Markdown fence."""
+    with suppress(ValueError, LookupError, TypeError):
+        result = json.JSONDecoder().raw_decode(text, text.index("{"))[0]["result"]
+        name = "final_result_" + re.sub(r"[^a-zA-Z0-9_-]", "", result["kind"])
+        if name in names and isinstance(result["data"], dict):
+            return OutputDryRun(name, result["data"])
+    envelope = '{"result": {"kind": ..., "data": ...}}'
+    raise kit.Malformed(f"Reply with JSON that fits the schema: {envelope}.")

@@ -2,11 +2,9 @@
 
 import hashlib
 import json
-import warnings
-from abc import ABC
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import takewhile
 from typing import Any, NoReturn, cast
 
 from pydantic_ai import (
@@ -20,10 +18,9 @@ from pydantic_ai import (
     ToolDenied,
     ToolFailed,
 )
-from pydantic_ai.capabilities import CapabilityOrdering, Instrumentation, WrapToolExecuteHandler
+from pydantic_ai.capabilities import CapabilityOrdering, Instrumentation
 from pydantic_ai.exceptions import SkipToolExecution, ToolFailedError, ToolRetryError
 from pydantic_ai.messages import (
-    ModelMessage,
     ModelResponse,
     ToolCallPart,
     ToolReturn,
@@ -42,22 +39,14 @@ from pydantic_ai.toolsets import (
 )
 
 from rubricgate import RubricError
-from rubricgate.integrations.kit import (
-    NOTE_KEY,
-    STATUS_KEY,
-    WITHHELD,
-    GateHook,
-    PendingCall,
-    Verdict,
-    to_plain,
-    validate_arguments,
-)
+from rubricgate.integrations import kit
 
-from ._private_api import accepts_any_arguments, can_pause
-from ._run import StageHooks
+from ._messages import StageHooks, parts_in, unanswered
+from ._private_api import Handler, accepts_any_arguments, can_pause
 
 # The model reads each of these in place of a result.
 _TOLD_TO_THE_MODEL = (SkipToolExecution, ToolFailedError, ToolRetryError, ToolFailed, ModelRetry)
+_REFUSED = {kit.STATUS_KEY: "refused"}
 
 
 class GateSkip(SkipToolExecution):
@@ -73,17 +62,13 @@ class ToolHooks(StageHooks):
 
     _has_checked_names = _has_asked_model = False
 
-    @property
-    def _is_acting(self) -> bool:
-        return self.run.gates.run_of(self.hook).is_enforcing
-
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
         self._check_names(ctx)
-        if self._is_acting:
+        if self.is_enforcing:
             _refuse_unseen_tools(self.hook, request_context)
-        if self.leads and not self._has_asked_model:
+        if self.is_first and not self._has_asked_model:
             await self._withdraw_abandoned_calls(ctx)
         self.run.gates.require_progress()
         self._has_asked_model = True
@@ -96,24 +81,21 @@ class ToolHooks(StageHooks):
         call: ToolCallPart,
         tool_def: ToolDefinition,
         args: dict[str, Any],
-        handler: WrapToolExecuteHandler,
+        handler: Handler,
     ) -> Any:
         self._check_names(ctx)
         self.run.executed.add(call.tool_call_id)
-        result = await (self._execute(ctx, call, args, handler) if self.leads else handler(args))
+        result = await (self._execute(ctx, call, args, handler) if self.is_first else handler(args))
         # The outermost hook adds the note, so that no result gate scores it.
         is_outermost = next(s for s in self.run.stages if isinstance(s, ToolHooks)) is self
         note = self.run.notes.pop(id(call), "") if is_outermost else ""
         return _with_note(note, call, result) if note else result
 
+    @abstractmethod
     async def _execute(
-        self,
-        ctx: RunContext[Any],
-        call: ToolCallPart,
-        args: dict[str, Any],
-        handler: WrapToolExecuteHandler,
+        self, ctx: RunContext[Any], call: ToolCallPart, args: dict[str, Any], handler: Handler
     ) -> Any:
-        return await handler(args)
+        """Run the tool under the gates of this stage."""
 
     def _check_names(self, ctx: RunContext[Any]) -> None:
         """Each name must be a function tool, even a hidden one, or a tool that is on offer now."""
@@ -121,47 +103,38 @@ class ToolHooks(StageHooks):
         if self._has_checked_names or self.hook.tools is None or manager is None:
             return
         offered = {tool.name for tool in manager.tool_defs if tool.kind != "output"}
-        try:
-            self.hook.require_tools(sorted(offered | _function_names(manager.toolset)))
-        except RubricError as error:
-            if self._is_acting:
-                raise
-            warnings.warn(str(error), stacklevel=1)
+        self.run.gates.require_tools(self.hook, sorted(offered | _function_names(manager.toolset)))
         self._has_checked_names = True
 
     async def _withdraw_abandoned_calls(self, ctx: RunContext[Any]) -> None:
         """The caller may have answered a paused call itself, with a denial or a result."""
-        response = next((m for m in reversed(ctx.messages) if isinstance(m, ModelResponse)), None)
-        if response is None or response.run_id is None or not response.tool_calls:
+        response = _last_response(ctx)
+        if response is None or response.run_id is None:
             return
-        results = (
-            p for m in _after(response, ctx) for p in m.parts if isinstance(p, ToolReturnPart)
-        )
-        answered = {p.tool_call_id for p in results if p.metadata == {STATUS_KEY: "refused"}}
+        results = parts_in(unanswered(ctx), ToolReturnPart)
+        ours = {p.tool_call_id for p in results if p.metadata == _REFUSED} | self.run.executed
         for call in response.tool_calls:
-            is_ours = call.tool_call_id in answered | self.run.executed
-            if is_ours or call.tool_name in ctx.output_tools:
-                continue
-            if key := self._pending(ctx, call, {}).key:
+            is_abandoned = call.tool_call_id not in ours and call.tool_name not in ctx.output_tools
+            if is_abandoned and (key := self._pending(ctx, call, {}).key):
                 await self.run.gates.withdraw(key)
 
     def _pending(
         self, ctx: RunContext[Any], call: ToolCallPart, args: Any, **more: Any
-    ) -> PendingCall:
-        runs = (self.run.gates.run_of(p.hook) for p in self.peers if p.hook.covers(call.tool_name))
-        key = None
-        if any(run.is_enforcing and run.gate.store is not None for run in runs):
+    ) -> kit.PendingCall:
+        gates, key = self.run.gates, None
+        hooks = gates.enforcing(self.hook.stage, tool=call.tool_name)
+        if any(gates.run_of(hook).gate.store is not None for hook in hooks):
             # Stored tickets are found by this, so its form may not change.
             parts = _reply_identity(ctx, call, self._has_asked_model), call.tool_call_id, 0
             key = hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
-        return PendingCall(
+        return kit.PendingCall(
             call.tool_name, args, id=call.tool_call_id, key=key, turn=ctx.run_step, **more
         )
 
-    def _stop(self, verdict: Verdict, ctx: RunContext[Any]) -> NoReturn:
+    def _stop(self, verdict: kit.Verdict, ctx: RunContext[Any]) -> NoReturn:
         """Pause the run, or give the model something else than the tool's own result."""
         if verdict.action == "substitute":
-            raise GateSkip(ToolReturn(verdict.value, metadata={STATUS_KEY: "refused"}))
+            raise GateSkip(ToolReturn(verdict.value, metadata=dict(_REFUSED)))
         if verdict.decision is None:
             raise ModelRetry(verdict.message)  # The arguments do not fit an MCP tool's schema.
         if verdict.decision.action == "retry":
@@ -183,9 +156,9 @@ class _OtherCapability(ABC):  # noqa: B024
 
 
 class ToolCallHooks(ToolHooks):
-    def __init__(self, hook: GateHook, id: str | None) -> None:
+    def __init__(self, hook: kit.GateHook, id: str | None) -> None:
         super().__init__(hook, id)
-        self._verdicts: dict[int, Verdict] = {}
+        self._verdicts: dict[int, kit.Verdict] = {}
 
     def get_ordering(self) -> CapabilityOrdering:
         # Last, so that no other hook changes the arguments once they are scored.
@@ -199,7 +172,7 @@ class ToolCallHooks(ToolHooks):
         tool_def: ToolDefinition,
         args: dict[str, Any],
     ) -> dict[str, Any]:
-        if not self.leads:
+        if not self.is_first:
             return args
         manager, schema = ctx.tool_manager, tool_def.parameters_json_schema
         assert manager is not None
@@ -209,18 +182,18 @@ class ToolCallHooks(ToolHooks):
         async def conform_edit(edit: Any) -> dict[str, Any]:
             """Validate an edit as the model's own arguments were, the tool's validator included."""
             checked = await manager.validate_tool_call(
-                replace(call, args=json.dumps(to_plain(edit))),
+                replace(call, args=json.dumps(kit.to_plain(edit))),
                 approved=ctx.tool_call_approved,
                 wrap_validation_errors=False,
             )
-            return validate_arguments(checked.validated_args, unchecked)
+            return kit.validate_arguments(checked.validated_args, unchecked)
 
         pending = self._pending(
             ctx,
             call,
             args,
             schema=_edit_schema(schema, args),
-            validate=lambda given: validate_arguments(given, unchecked),
+            validate=lambda given: kit.validate_arguments(given, unchecked),
             conform_edit=conform_edit,
         )
         verdict = await self.gates(ctx).before_tool(pending)
@@ -230,16 +203,12 @@ class ToolCallHooks(ToolHooks):
         return dict(verdict.value)
 
     async def _execute(
-        self,
-        ctx: RunContext[Any],
-        call: ToolCallPart,
-        args: dict[str, Any],
-        handler: WrapToolExecuteHandler,
+        self, ctx: RunContext[Any], call: ToolCallPart, args: dict[str, Any], handler: Handler
     ) -> Any:
         try:
             return await handler(args)
         except (ApprovalRequired, CallDeferred) as deferral:
-            verdict = self._verdicts.get(id(call), Verdict("proceed"))
+            verdict = self._verdicts.get(id(call), kit.Verdict("proceed"))
             if verdict.is_edited or (verdict.ticket and isinstance(deferral, ApprovalRequired)):
                 raise RubricError(
                     f"{call.tool_name!r} deferred a call that a gate had approved or edited, which "
@@ -253,7 +222,7 @@ class ToolCallHooks(ToolHooks):
         self, ctx: RunContext[Any], *, output_context: OutputContext, output: Any
     ) -> Any:
         takes_arguments = output_context.has_function and output_context.object_def is not None
-        if takes_arguments and self.hook.tools is None and self._is_acting:
+        if takes_arguments and self.hook.tools is None and self.is_enforcing:
             raise RubricError(
                 "the model calls this agent's output function as a tool, but no tool hook sees it; "
                 "name the gated tools in tools=, and put @gate.before on the output function"
@@ -262,20 +231,14 @@ class ToolCallHooks(ToolHooks):
 
 
 class ToolResultHooks(ToolHooks):
-    def __init__(self, hook: GateHook, id: str | None) -> None:
-        super().__init__(hook, id)
-        self._deferred: set[str] = set()
+    _deferred: frozenset[str] = frozenset()
 
     def get_ordering(self) -> CapabilityOrdering:
         # It scores what every other hook made of the result, and traces get what the model gets.
         return CapabilityOrdering(position="outermost", wrapped_by=[Instrumentation])
 
     async def _execute(
-        self,
-        ctx: RunContext[Any],
-        call: ToolCallPart,
-        args: dict[str, Any],
-        handler: WrapToolExecuteHandler,
+        self, ctx: RunContext[Any], call: ToolCallPart, args: dict[str, Any], handler: Handler
     ) -> Any:
         pending = self._pending(ctx, call, args)
         if (verdict := await self.gates(ctx).reviewed_result(pending)) is None:
@@ -285,7 +248,7 @@ class ToolResultHooks(ToolHooks):
             except (GateSkip, GateFeedback):
                 raise
             except CallDeferred:
-                self._deferred.add(call.tool_call_id)
+                self._deferred |= {call.tool_call_id}
                 raise
             except _TOLD_TO_THE_MODEL as raised:
                 error = raised
@@ -296,7 +259,7 @@ class ToolResultHooks(ToolHooks):
             if verdict.action == "proceed":
                 return result
             if verdict.action == "substitute" and error is not None:
-                return ToolReturn(verdict.value, metadata={STATUS_KEY: "failed"})
+                return ToolReturn(verdict.value, metadata={kit.STATUS_KEY: "failed"})
         if verdict.action != "substitute":
             self._stop(verdict, ctx)
         self.run.notes[id(call)] = verdict.note
@@ -306,9 +269,9 @@ class ToolResultHooks(ToolHooks):
         if isinstance(node, CallToolsNode):
             supplied = (node.tool_call_results or {}).items()
             not_results = (ToolApproved, ToolDenied)
-            self._deferred = {
+            self._deferred = frozenset(
                 id for id, each in supplied if not isinstance(each, not_results) and each != "skip"
-            }
+            )
         return node
 
     async def before_model_request(
@@ -317,15 +280,15 @@ class ToolResultHooks(ToolHooks):
         """Rule on the results of deferred and external calls, which pass no tool hook."""
         tools = ctx.tool_manager.tool_defs if ctx.tool_manager else ()
         external = {tool.name for tool in tools if tool.kind == "external"}
-        if not (self.leads and (external or self._deferred)):
+        if not (self.is_first and (external or self._deferred)):
             return request_context
-        response = next((m for m in reversed(ctx.messages) if isinstance(m, ModelResponse)), None)
+        response = _last_response(ctx)
         calls = {
             call.tool_call_id: call
             for call in (response.tool_calls if response else ())
             if call.tool_call_id in self._deferred or call.tool_name in external
         }
-        for message in _after(response, ctx):
+        for message in unanswered(ctx):
             for part in message.parts:
                 if isinstance(part, ToolReturnPart) and part.tool_call_id in calls:
                     await self._rule_on_supplied(ctx, calls[part.tool_call_id], part, message.parts)
@@ -337,20 +300,20 @@ class ToolResultHooks(ToolHooks):
         """The history and the request share their parts, so a change to one is made in both."""
         attached = [p for p in beside if isinstance(p, UserPromptPart) and p.content != ctx.prompt]
         seen = [part.content, *(each.content for each in attached)] if attached else part.content
-        pending = PendingCall(call.tool_name, call.args_as_dict(), id=call.tool_call_id)
-        verdict = Verdict("refuse", message=WITHHELD)
+        pending = kit.PendingCall(call.tool_name, call.args_as_dict(), id=call.tool_call_id)
+        verdict = kit.Verdict("refuse", message=kit.WITHHELD)
         try:
             verdict = await self.gates(ctx).after_tool(pending, seen)
         finally:
             if verdict.action != "proceed":
                 part.content = verdict.message or verdict.value
                 for prompt in attached:
-                    prompt.content = WITHHELD
+                    prompt.content = kit.WITHHELD
         if verdict.action == "wait":
             verdict.unwrap()
 
 
-def _refuse_unseen_tools(hook: GateHook, request: ModelRequestContext) -> None:
+def _refuse_unseen_tools(hook: kit.GateHook, request: ModelRequestContext) -> None:
     parameters = request.model_request_parameters
     hosted = [tool.kind for tool in parameters.native_tools if tool.kind != "tool_search"]
     if hosted and hook.tools is None:
@@ -387,7 +350,7 @@ def _edit_schema(schema: dict[str, Any], args: dict[str, Any]) -> dict[str, Any]
     if len(args) != 1 or schema.get("additionalProperties") not in (None, False):
         return schema
     [(name, value)] = args.items()
-    if name in schema.get("properties", ()) or not isinstance(to_plain(value), dict):
+    if name in schema.get("properties", ()) or not isinstance(kit.to_plain(value), dict):
         return schema
     # A lone model parameter: the schema has its fields, where `args` has it by name.
     return {
@@ -399,8 +362,8 @@ def _edit_schema(schema: dict[str, Any], args: dict[str, Any]) -> dict[str, Any]
     }
 
 
-def _after(response: ModelResponse | None, ctx: RunContext[Any]) -> Iterator[ModelMessage]:
-    return takewhile(lambda message: message is not response, reversed(ctx.messages))
+def _last_response(ctx: RunContext[Any]) -> ModelResponse | None:
+    return next((each for each in reversed(ctx.messages) if isinstance(each, ModelResponse)), None)
 
 
 def _is_ending(ctx: RunContext[Any]) -> bool:
@@ -446,6 +409,6 @@ def _with_note(note: str, call: ToolCallPart, result: Any) -> ToolReturn[Any]:
     content, metadata = returned.content or [], returned.metadata
     said = f"{note}\nThat was call {call.tool_call_id}, of {call.tool_name}."
     if metadata is None or isinstance(metadata, dict):
-        metadata = {**(metadata or {}), NOTE_KEY: note}
+        metadata = {**(metadata or {}), kit.NOTE_KEY: note}
     own = [content] if isinstance(content, str) else content
     return replace(returned, content=[said, *own] if own else said, metadata=metadata)
