@@ -58,11 +58,8 @@ class Step(kit.ModelStep):
         self.tokens = Counter(NO_TOKENS)
 
     async def ask(self, correction):
-        messages = list(self.request.messages)
-        if correction and correction.feedback:
-            at = correction.position(messages)
-            draft = [said("assistant", correction.draft)] if correction.draft else []
-            messages[at:at] = [*draft, said("user", correction.feedback)]
+        messages = self.request.messages
+        messages = correction.apply(messages, said) if correction else list(messages)
         reply = [event async for event in self.call_model(self.request.replace(messages=messages))]
         self.tokens.update(reply[-1].usage)
         return reply

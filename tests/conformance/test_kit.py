@@ -22,11 +22,9 @@ class Step(kit.ModelStep):
         self.agent, self.kind = agent, agent.trial.output_type
 
     async def ask(self, correction):
-        messages = list(self.agent.messages)
-        if correction and correction.feedback:
-            at = correction.position(messages)
-            draft = [{"role": "assistant", "content": correction.draft}] if correction.draft else []
-            messages[at:at] = [*draft, {"role": "user", "content": correction.feedback}]
+        messages = self.agent.messages
+        if correction:
+            messages = correction.apply(messages, lambda by, text: {"role": by, "content": text})
         return await self.agent.complete(model="m", messages=messages)
 
     async def read(self, reply):

@@ -44,8 +44,8 @@ class AgentGates:
     gate's ruling. It is given the gate's `GatedRun`, a function that rules, and one that continues
     from a `Verdict.checkpoint` and a review.
 
-    The first four arguments are also attributes, which may be assigned at each step. When another
-    agent takes over the run, a gate that both have keeps its count of retries.
+    All arguments but `conversation` are also attributes, which may be assigned at each step. When
+    another agent takes over the run, a gate that both have keeps its count of retries.
 
     Args:
         hooks: The gates, in the order in which they rule. Output gates nest, the first outermost.
@@ -55,6 +55,8 @@ class AgentGates:
             `instructions` that are not among the messages.
         sync: The coroutines will be passed to `run_sync`.
         conversation: The framework's thread, session or conversation id, for the tag.
+        caller: The gates of the agent that runs this one as a tool. A model then wrote the input,
+            so `user_messages` is the caller's, and so by default is `conversation`.
     """
 
     def __init__(
@@ -65,11 +67,15 @@ class AgentGates:
         keys: Callable[[], Mapping[str, Any]] = dict,
         sync: bool = False,
         conversation: object = None,
+        caller: "AgentGates | None" = None,
     ) -> None:
         self.hooks, self.history, self.keys, self.sync = list(hooks), history, keys, sync
-        self._tags = {} if conversation is None else {"conversation": str(conversation)}
+        self.caller = caller
+        self._tags: dict[str, str] = {} if caller is None else caller._tags  # noqa: SLF001
+        if conversation is not None:
+            self._tags = {"conversation": str(conversation)}
         self._runs: dict[GateHook, GatedRun] = {}
-        self._history = History(self._tags.get("conversation"))
+        self._history = History(None if conversation is None else str(conversation))
         self._inputs_ruled: set[tuple[GatedRun, str]] = set()
         self._inputs_read: dict[tuple[GatedRun, ...], list[Message]] = {}
         self._answer_loops: dict[GatedRun, AnswerLoop] = {}
@@ -276,7 +282,13 @@ class AgentGates:
         return verdict
 
     async def final_answer(
-        self, value: Any, conform: Conform, reply: Any = None, *, hooks: Hooks = None
+        self,
+        value: Any,
+        conform: Conform,
+        reply: Any = None,
+        *,
+        schema: Any = None,
+        hooks: Hooks = None,
     ) -> Verdict:
         """Rule on an answer that the model cannot be asked for again, such as a callback's.
 
@@ -284,11 +296,13 @@ class AgentGates:
             value: The answer, or an `Unscorable` for one that cannot be read.
             conform: Converts a fallback or an edit to the agent's output type, or raises.
             reply: The model's message that had it, for its tokens and its finish reason.
+            schema: As for a `ModelStep`.
             hooks: See the class.
         """
         if not (runs := self._runs_at("output", hooks)):
             return Verdict("proceed", value)
-        return await self.answer(FinishedStep(value, conform, reply), hooks=[r.hook for r in runs])
+        step = FinishedStep(value, conform, reply, schema)
+        return await self.answer(step, hooks=[run.hook for run in runs])
 
     async def text_beside_calls(self, text: str, *, hooks: Hooks = None) -> bool:
         """Whether `hooks` accept the `text` beside a reply's tool calls. `answer` asks this."""
@@ -390,7 +404,7 @@ class AgentGates:
                 tool=_gated_name(run, call),
                 key=self._key(run, call.key, earlier),
                 turn=call.turn,
-                schema=json_schema(call) if run.settings.can_escalate else None,
+                schema=json_schema(call.schema, run),
                 conform=call.conform_result,
                 conform_edit=call.conform_edit or partial(validated, call),
                 on_escalate=lock.close,  # A call that waits for a person holds up no other.
@@ -554,6 +568,8 @@ class AgentGates:
         given, said = own.pop("instructions", None) or "", context["instructions"]
         if given not in said:
             context["instructions"] = Instructions("\n\n".join(filter(None, (given, said))))
+        if self.caller is not None:
+            context["user_messages"] = self.caller.context()["user_messages"]
         return context | own
 
 

@@ -16,6 +16,7 @@ from ..._gating.runner import Raised, Unreadable, Unscored
 from ..._replies.dispatch import Reply, read_reply, usage_in
 from ..._replies.dispatch import answer_in as answer_in_envelope
 from ..._replies.turn import TOOL_TURN, Usage
+from ._pending import json_schema
 from ._run import Case, Conform, GatedRun, Verdict, as_text, verdict_for
 
 _CUT_OFF = ("length", "content_filter")
@@ -40,15 +41,20 @@ class Correction:
     reply: Any = field(default=None, repr=False)
     tool_turns: int = 0
 
-    def position(self, messages: Iterable[Any]) -> int:
-        """Where the draft and the feedback belong in a request.
+    def apply(self, messages: Iterable[Any], make: Callable[[str, str], Any]) -> list[Any]:
+        """A copy of a request's `messages` with the draft and the feedback in their place.
 
-        Args:
-            messages: The request's messages, in the framework's own format.
-
-        Returns:
-            The index to insert them at.
+        `make(role, text)` builds the framework's message, for the role `assistant` or `user`.
         """
+        messages = list(messages)
+        if self.feedback:
+            at = self.position(messages)
+            draft = [make("assistant", self.draft)] if self.draft and self.draft.strip() else []
+            messages[at:at] = [*draft, make("user", self.feedback)]
+        return messages
+
+    def position(self, messages: Iterable[Any]) -> int:
+        """The index in a request's `messages` at which the draft and the feedback belong."""
         messages = list(messages)
         read = read_messages(messages) if self.tool_turns else ()
         replies = [message.position for message in read if message.role == "assistant"]
@@ -65,12 +71,12 @@ class ModelStep(ABC):
         may_resume: The framework may catch an exception from `AgentGates.answer` and call it
             again, as when another model takes over. The feedback and the count of retries are then
             kept, and the call is recorded as interrupted only when the run is closed.
-        schema: The JSON Schema of the agent's output type, which a reviewer's edit must fit.
+        schema: The agent's output type, or its JSON Schema. A reviewer's edit must fit it.
     """
 
     can_retry: bool = True
     may_resume: bool = False
-    schema: dict[str, Any] | None = None
+    schema: Any = None
 
     @abstractmethod
     async def ask(self, correction: Correction | None) -> Any:
@@ -147,8 +153,8 @@ class FinishedStep(ModelStep):
 
     can_retry = False
 
-    def __init__(self, value: Any, conform: Conform, reply: Any) -> None:
-        self._value, self._conform, self._reply = value, conform, reply
+    def __init__(self, value: Any, conform: Conform, reply: Any, schema: Any) -> None:
+        self._value, self._conform, self._reply, self.schema = value, conform, reply, schema
 
     async def ask(self, correction: Correction | None) -> Any:
         return self._reply
@@ -195,7 +201,8 @@ class AnswerLoop:
     ) -> Verdict:
         """Ask until there is an answer or a turn of tool calls. `outer` is from outer gates."""
         call = self.call
-        call.conform, call.may_resume, call.schema = step.conform, step.may_resume, step.schema
+        call.conform, call.may_resume = step.conform, step.may_resume
+        call.schema = json_schema(step.schema, self._run)
         attempt = partial(self._attempt, step, ask, context, outer)
         outcome = await runner.run(call, attempt, self._case.mode, not step.can_retry)
         if isinstance(outcome, Unscored):

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import lru_cache
 from typing import Any
 
 from jsonschema import Draft202012Validator
@@ -134,13 +135,20 @@ def validated(call: PendingCall, arguments: Any) -> dict[str, Any]:
     return validate_arguments(arguments, call.schema)
 
 
-def json_schema(call: PendingCall) -> dict[str, Any] | None:
-    """What a reviewer's edit must fit."""
-    if call.schema is None or isinstance(call.schema, Mapping):
-        return None if call.schema is None else dict(call.schema)
-    with suppress(PydanticUserError):  # A parameter's type has no JSON form.
-        return call.schema.model_json_schema()
+def json_schema(kind: Any, run: GatedRun) -> dict[str, Any] | None:
+    """What a reviewer's edit must fit, from a type or a JSON Schema, if the gate can escalate."""
+    if kind is None or kind is str or not run.settings.can_escalate:
+        return None
+    if isinstance(kind, Mapping):
+        return dict(kind)
+    with suppress(PydanticUserError, TypeError):  # It has no JSON form, or cannot be hashed.
+        return _schema_of_type(kind)
     return None
+
+
+@lru_cache(maxsize=256)
+def _schema_of_type(kind: Any) -> dict[str, Any]:
+    return TypeAdapter(kind).json_schema()
 
 
 def validate_arguments(

@@ -124,6 +124,14 @@ class GateHook:
                 remedy = suggest(name, names) if names else "it has no tools at all"
                 raise RubricError(f"tools= names {name!r}, which the agent does not have; {remedy}")
 
+    def refuse_hosted(self, tool: str) -> None:
+        """Refuse to cover a `tool` that the provider runs, since no hook sees its calls."""
+        if self.covers(tool):
+            raise RubricError(
+                f"the provider runs {tool!r} on its own side, where a gate cannot see it; name the "
+                "other tools in tools=, or replace it with a function tool"
+            )
+
 
 def _require_usable(gate: Gate, hook: GateHook) -> None:
     settings = settings_of(gate)

@@ -315,12 +315,9 @@ class ToolResultHooks(ToolHooks):
 
 def _refuse_unseen_tools(hook: kit.GateHook, request: ModelRequestContext) -> None:
     parameters = request.model_request_parameters
-    hosted = [tool.kind for tool in parameters.native_tools if tool.kind != "tool_search"]
-    if hosted and hook.tools is None:
-        raise RubricError(
-            f"the provider runs {hosted[0]} on its own side, where a gate on all tools cannot see "
-            "it; name the tools to gate in tools=, or give the agent a function tool instead"
-        )
+    for hosted in parameters.native_tools:
+        if hosted.kind != "tool_search":
+            hook.refuse_hosted(hosted.kind)
     for tool in parameters.function_tools:
         if tool.kind == "external" and hook.stage == "tool_call" and hook.covers(tool.name):
             raise RubricError(
