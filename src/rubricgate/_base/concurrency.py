@@ -11,10 +11,10 @@ import inspect
 import queue
 import threading
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine
 from concurrent import futures
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
@@ -22,63 +22,24 @@ from .process import ForkSafeLock, after_fork
 
 T = TypeVar("T")
 
-MOST_THREADS = 512
-"""The most threads that one function ever has."""
-
+_MAX_THREADS = 512  # For each function.
 _IDLE_SECONDS = 2.0
 
 
-class Mode(ABC):
+@dataclass(frozen=True, slots=True)
+class Mode:
     """How to wait. Every method raises `TimeoutError` past its `timeout`, which is in seconds.
 
     If the awaited code raises `asyncio.CancelledError` though the caller was not cancelled, the
     caller gets `concurrent.futures.CancelledError`, which is an ordinary exception.
     """
 
-    @abstractmethod
+    is_async: bool
+
     async def wait(self, awaitable: Awaitable[T], timeout: float | None = None) -> T:
         """Wait for an awaitable that user code returned. A timeout cancels it."""
-
-    @abstractmethod
-    async def result(self, future: futures.Future[T], timeout: float | None = None) -> T:
-        """Wait for a future, with no thread. The future is never cancelled."""
-
-    @abstractmethod
-    async def sleep(self, seconds: float) -> None:
-        """Pause the caller."""
-
-    @abstractmethod
-    def needs_thread(self, timeout: float | None) -> bool:
-        """Whether sync code that may be slow has to leave the caller's thread."""
-
-    async def call(self, fn: Callable[..., Any], *args: Any, timeout: float | None = None) -> Any:
-        """Call sync or async code that may be slow."""
-        deadline = None if timeout is None else time.monotonic() + timeout
-        if is_kind(inspect.iscoroutinefunction, fn) or not self.needs_thread(timeout):
-            returned = fn(*args)
-        else:
-            returned = await self.in_thread(fn, *args, timeout=timeout)
-        if inspect.isawaitable(returned):
-            return await self.wait(returned, seconds_until(deadline))
-        return returned
-
-    async def in_thread(
-        self,
-        fn: Callable[..., Any],
-        *args: Any,
-        timeout: float | None = None,
-        pool_of: object = None,
-    ) -> Any:
-        """Call a sync function on a thread. If the wait ends first, a queued call never starts."""
-        future = in_thread(fn, *args, pool_of=pool_of)
-        try:
-            return await self.result(future, timeout)
-        finally:
-            future.cancel()
-
-
-class _Async(Mode):
-    async def wait(self, awaitable: Awaitable[T], timeout: float | None = None) -> T:
+        if not self.is_async:
+            return _wait_in_background(awaitable, timeout)
         try:
             return await (awaitable if timeout is None else _within(awaitable, timeout))
         except asyncio.CancelledError as error:
@@ -87,65 +48,50 @@ class _Async(Mode):
             raise futures.CancelledError(*error.args) from error
 
     async def result(self, future: futures.Future[T], timeout: float | None = None) -> T:
-        if not future.done():
-            if not threads_can_wake_loop():
-                return _result(future, timeout)
-            # Not `asyncio.wrap_future`, which would cancel a future that others may share.
-            loop = asyncio.get_running_loop()
-            done = loop.create_future()
-
-            def wake() -> None:
-                if not done.done():
-                    done.set_result(None)
-
-            def wake_from_thread(_: object) -> None:
-                with suppress(RuntimeError):  # The caller's loop has closed.
-                    loop.call_soon_threadsafe(wake)
-
-            future.add_done_callback(wake_from_thread)
-            timer = None if timeout is None else loop.call_later(timeout, wake)
-            try:
-                await done
-            finally:
-                if timer is not None:
-                    timer.cancel()
-        return _result(future, 0)
-
-    async def sleep(self, seconds: float) -> None:
-        await asyncio.sleep(seconds)
-
-    def needs_thread(self, timeout: float | None) -> bool:
-        return timeout is not None or threads_can_wake_loop()
-
-
-class _Sync(Mode):
-    async def wait(self, awaitable: Awaitable[T], timeout: float | None = None) -> T:
-        background = _shared_loop()
-        if threading.current_thread() is background.thread:
-            discard(awaitable)
-            raise RuntimeError("inside async code, await ascore(), adecide() or arun()")
-        future = background.spawn(ASYNC.wait(awaitable))
+        """Wait for a future, with no thread. The future is never cancelled."""
+        if self.is_async and not future.done() and threads_can_wake_loop():
+            await _until_done(future, timeout)
+            timeout = 0
         try:
             return future.result(timeout)
+        except asyncio.CancelledError as error:
+            raise futures.CancelledError(*error.args) from error
+
+    async def sleep(self, seconds: float) -> None:
+        if self.is_async:
+            await asyncio.sleep(seconds)
+        else:
+            time.sleep(seconds)
+
+    def needs_thread(self, timeout: float | None) -> bool:
+        """Whether sync code that may be slow has to leave the caller's thread."""
+        return timeout is not None or (self.is_async and threads_can_wake_loop())
+
+    async def call(self, fn: Callable[..., Any], *args: Any, timeout: float | None = None) -> Any:
+        """Call sync or async code that may be slow."""
+        deadline = None if timeout is None else time.monotonic() + timeout
+        if is_kind(inspect.iscoroutinefunction, fn) or not self.needs_thread(timeout):
+            returned = fn(*args)
+        else:
+            returned = await self.own_result(in_thread(fn, *args), timeout)
+        if inspect.isawaitable(returned):
+            return await self.wait(returned, seconds_until(deadline))
+        return returned
+
+    async def own_result(self, future: futures.Future[T], timeout: float | None) -> T:
+        """`result`, for work that nobody else needs. If the wait ends first, it is cancelled."""
+        try:
+            return await self.result(future, timeout)
         finally:
             future.cancel()
 
-    async def result(self, future: futures.Future[T], timeout: float | None = None) -> T:
-        return _result(future, timeout)
 
-    async def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
-
-    def needs_thread(self, timeout: float | None) -> bool:
-        return timeout is not None
-
-
-ASYNC: Mode = _Async()
-SYNC: Mode = _Sync()
+ASYNC = Mode(is_async=True)
+SYNC = Mode(is_async=False)
 
 
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run a `coroutine` that was given `SYNC` to its end, with no event loop; give its result."""
+    """Run a `coroutine` that was given `SYNC`, with no event loop, and return its result."""
     try:
         coroutine.send(None)
     except StopIteration as done:
@@ -179,11 +125,21 @@ def discard(awaitable: object) -> None:
         awaitable.close()
 
 
-def _result(future: futures.Future[T], timeout: float | None) -> T:
+async def _until_done(future: futures.Future[Any], timeout: float | None) -> None:
+    # Not `asyncio.wrap_future`, which would cancel a future that others may share.
+    loop, done = asyncio.get_running_loop(), asyncio.Event()
+
+    def wake(_: object) -> None:
+        with suppress(RuntimeError):  # The caller's loop has closed.
+            loop.call_soon_threadsafe(done.set)
+
+    future.add_done_callback(wake)
+    timer = None if timeout is None else loop.call_later(timeout, done.set)
     try:
-        return future.result(timeout)
-    except asyncio.CancelledError as error:
-        raise futures.CancelledError(*error.args) from error
+        await done.wait()
+    finally:
+        if timer is not None:
+            timer.cancel()
 
 
 _tasks: set[asyncio.Future[Any]] = set()  # An event loop holds its tasks only weakly.
@@ -203,11 +159,6 @@ def _forget_task(task: asyncio.Future[Any]) -> None:
         task.exception()  # Marks it as seen, or asyncio would log it.
 
 
-def uncancellable(coroutine: Coroutine[Any, Any, T], mode: Mode) -> Awaitable[T]:
-    """Cancelling the caller stops only its wait for `coroutine`."""
-    return asyncio.shield(start_task(coroutine)) if mode is ASYNC else coroutine
-
-
 async def _within(awaitable: Awaitable[T], timeout: float) -> T:
     """Unlike `asyncio.timeout`, this does not wait for code that ignores its cancellation."""
     task = start_task(awaitable)
@@ -223,9 +174,9 @@ async def _within(awaitable: Awaitable[T], timeout: float) -> T:
 class BackgroundLoop:
     """An event loop on a daemon thread of its own. It lasts as long as the process."""
 
-    def __init__(self) -> None:
+    def __init__(self, name: str = "rubricgate-loop") -> None:
         self._loop = asyncio.new_event_loop()
-        self.thread = threading.Thread(target=self._run, name="rubricgate-loop", daemon=True)
+        self.thread = threading.Thread(target=self._run, name=name, daemon=True)
         self.thread.start()
 
     def spawn(self, coroutine: Coroutine[Any, Any, T]) -> futures.Future[T]:
@@ -240,28 +191,39 @@ class BackgroundLoop:
 
 
 _lock = ForkSafeLock()
-_loops: list[BackgroundLoop] = []
+_loops: dict[str, BackgroundLoop] = {}
 after_fork(_loops.clear)
 
 
-def _shared_loop() -> BackgroundLoop:
-    """Always the same one, since async clients tie their connections to the loop that made them."""
+def shared_loop(name: str = "rubricgate-loop") -> BackgroundLoop:
+    """One loop for each name, since async clients tie connections to the loop that made them."""
     with _lock:
-        if not _loops:
-            _loops.append(BackgroundLoop())
-        return _loops[0]
+        if name not in _loops:
+            _loops[name] = BackgroundLoop(name)
+        return _loops[name]
+
+
+def _wait_in_background(awaitable: Awaitable[T], timeout: float | None) -> T:
+    if threading.current_thread() is shared_loop().thread:
+        discard(awaitable)
+        raise RuntimeError("inside async code, await ascore(), adecide() or arun()")
+    future = spawn(ASYNC.wait(awaitable))
+    try:
+        return future.result(timeout)
+    finally:
+        future.cancel()
 
 
 def spawn(coroutine: Coroutine[Any, Any, T]) -> futures.Future[T]:
     """Start a coroutine on the shared background loop. Cancel the future to stop it."""
-    return _shared_loop().spawn(coroutine)
+    return shared_loop().spawn(coroutine)
 
 
 class _Pool:
     """The daemon threads of one function, so that no function holds up another.
 
-    `ThreadPoolExecutor` would keep the process from ending while a check, a judge or a database
-    hangs, and takes no work once the main thread has ended, when queued calls are still scored.
+    `ThreadPoolExecutor` would keep the process alive while a check, a judge or a database hangs.
+    It also refuses work once the main thread has ended, when background calls are still scored.
     """
 
     def __init__(self, key: object) -> None:
@@ -301,7 +263,7 @@ after_fork(_pools.clear)
 
 
 def in_thread(
-    fn: Callable[..., T], *args: Any, limit: int = MOST_THREADS, pool_of: object = None
+    fn: Callable[..., T], *args: Any, limit: int = _MAX_THREADS, pool_of: object = None
 ) -> futures.Future[T]:
     """Call `fn(*args)` on a daemon thread, with the caller's context variables.
 
@@ -314,7 +276,7 @@ def in_thread(
     key = fn if pool_of is None else pool_of
     while isinstance(key, partial):
         key = key.func
-    # By its code, which the closures of one function share, though each call may make its own.
+    # Keyed by its code, so that all the closures of one function share a pool.
     key = getattr(key, "__code__", type(key))
     job = partial(contextvars.copy_context().run, fn, *args)
     future = futures.Future[T]()

@@ -7,7 +7,7 @@ from typing import TypeGuard
 
 
 class RubricError(ValueError):
-    """A rubric, a check or a policy is wrongly put together."""
+    """A rubric, a check or a policy is misconfigured."""
 
 
 class WeightSumError(RubricError):

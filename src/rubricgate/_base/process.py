@@ -1,7 +1,7 @@
-"""The life of the process: locks and imports that survive a fork, and work that delays its exit.
+"""Locks and lazy imports that survive a fork, and work that must finish before the process exits.
 
 A child process has only the thread that forked. A lock that another thread held stays locked
-there for ever, and a module that another thread was importing stays half made.
+there for ever, and a module that another thread was importing stays half imported.
 """
 
 import atexit
@@ -57,7 +57,7 @@ class ForkSafeLock:
         self._lock.acquire()
 
     def __exit__(self, *error: object) -> None:
-        if self._lock.locked():  # It is not if the holder itself forked.
+        if self._lock.locked():  # After a fork inside the block, this is a new lock.
             self._lock.release()
 
 
@@ -113,10 +113,10 @@ if hasattr(os, "register_at_fork"):
 
 
 class _ExitGuard:
-    """Sees that queued work is finished before the process ends.
+    """Finishes queued work before the process ends. It exists only while there is such work.
 
-    It lives while there is such work. Its thread is no daemon, so Python and `multiprocessing`
-    wait for it, and other threads can still be started, as they cannot in `atexit`.
+    Its thread is not a daemon, so Python and `multiprocessing` wait for it. Unlike an `atexit`
+    hook, it can still start other threads.
     """
 
     def __init__(self) -> None:
@@ -136,7 +136,7 @@ class _ExitGuard:
             celery.connect(_finish_all, dispatch_uid="rubricgate")
 
     def hold_server(self) -> None:
-        """uvicorn ends by a signal, which runs no exit hook. It first waits for its `tasks`."""
+        """Pose as one of uvicorn's tasks. It waits for those, then exits without running hooks."""
         if self._server is None and "uvicorn" in sys.modules:
             server = getattr(signal.getsignal(signal.SIGTERM), "__self__", None)
             self._server = getattr(server, "server_state", None)
@@ -145,7 +145,7 @@ class _ExitGuard:
             self._server.tasks.add(self)
 
     def cancel(self, msg: object = None) -> None:
-        """What uvicorn does to its tasks when its time for a graceful shutdown is over."""
+        """uvicorn calls this on its tasks when a graceful shutdown times out."""
 
     def _watch(self) -> None:
         served = None
@@ -196,7 +196,7 @@ def finish_before_exit(finish: Callable[[], object]) -> Callable[[], None]:
 
 @atexit.register
 def _finish_all(**_signal_arguments: object) -> None:
-    # Finishing one thing may queue another, as a scored call is then to be stored.
+    # Finishing one job may queue another: a call that was scored must then be stored.
     for guard in _guards.copy():
         while tokens := list(guard.unfinished):
             if (finish := guard.unfinished.pop(tokens[-1], None)) is not None:

@@ -140,7 +140,7 @@ def to_plain(value: Any) -> Any:
 
 
 def to_type(value: Any, kind: Any) -> Any:
-    """Validate `value`, plain data or its JSON text, into `kind`. A misfit is a `ValueError`."""
+    """Validate `value`, plain data or its JSON text, into `kind`. Raises `ValueError`."""
     if kind is None or type(value) is kind:
         return value
     adapter = _adapter(kind)
@@ -214,6 +214,11 @@ def _getter_for(kind: type) -> Callable[[Any, str, None], Any]:
     return get_if_there
 
 
+def has(value: Any, name: str) -> bool:
+    """Whether it has this key or attribute, even as `None`."""
+    return name in value if isinstance(value, Mapping) else hasattr(value, name)
+
+
 def each(value: Any, *path: str) -> Any:
     """The list at a path, or an empty one."""
     return get(value, *path) or ()
@@ -227,13 +232,20 @@ def kind_of(value: Any, name: str = "type") -> str:
 
 def is_a(value: Any, package: str, *classes: str) -> bool:
     """Whether `value` is an instance of one of these classes of a top-level package."""
-    names = _class_names(type(value)).get(package)  # type: ignore[arg-type]
+    names = class_names(type(value)).get(package)  # type: ignore[arg-type]
     return names is not None and not names.isdisjoint(classes)
 
 
 @lru_cache(maxsize=512)
-def _class_names(kind: type) -> dict[str, set[str]]:
+def class_names(kind: type) -> dict[str, set[str]]:
+    """The names of a class and its bases, by top-level package."""
     names: dict[str, set[str]] = {}
     for base in kind.__mro__:
         names.setdefault(str(base.__module__).partition(".")[0], set()).add(base.__name__)
     return names
+
+
+def total(*counts: Any) -> int | None:
+    """The sum of those counts that are given, or `None` if none is."""
+    given = [count for count in counts if isinstance(count, int)]
+    return sum(given) if given else None

@@ -7,13 +7,14 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 from .._base.errors import MissingContext
-from .formats import is_answer, is_framework_call, read_messages, texts_in
+from .formats import is_answer, is_framework_call, read_messages
 from .message import Message, ToolCall, ToolResult
-from .tool_results import parse_json
+from .tool_results import parse_json, texts_in
 
 
+# Each standard value has its own type, which distinguishes it from a user's key of the same name.
 class Sources(list[str]):
-    """The standard `sources`. The type tells it from a user's key of that name."""
+    """The standard `sources`."""
 
 
 class Entries(list[Any]):
@@ -33,34 +34,35 @@ class Results(dict[str, list[Any]]):
         return []
 
 
-def is_standard(key: str, value: object) -> bool:
-    """Whether a context's value is one of those that a judge gets only if `share=` names it."""
-    return isinstance(value, Sources | Entries | Instructions | Results)
-
-
-def restore_standard(context: dict[str, Any]) -> dict[str, Any]:
-    """A standard context that was read back from JSON, with its values' own types again."""
-    lists = dict.fromkeys(("user_messages", "tool_history", "pending_calls"), Entries)
-    kinds: dict[str, type[Any]] = {
-        "sources": Sources,
-        "instructions": Instructions,
-        "results": Results,
-        **lists,
-    }
-    fitting = [key for key, kind in kinds.items() if issubclass(kind, type(context.get(key)))]
-    return context | {key: kinds[key](context[key]) for key in fitting}
-
-
 class FinishReason(str):
-    """The standard `finish_reason`. The type tells it from a user's key of that name."""
+    """The standard `finish_reason`."""
 
     __slots__ = ()
 
 
 class StageName(str):
-    """The standard `stage` of a context. The type tells it from a user's key of that name."""
+    """The standard `stage`."""
 
     __slots__ = ()
+
+
+_TYPES: dict[str, type[Any]] = {
+    "sources": Sources,
+    "instructions": Instructions,
+    "results": Results,
+    **dict.fromkeys(("user_messages", "tool_history", "pending_calls"), Entries),
+}
+
+
+def is_standard(value: object) -> bool:
+    """Whether it is one of the standard values that a judge gets only if `share=` names it."""
+    return isinstance(value, Sources | Entries | Instructions | Results | FinishReason | StageName)
+
+
+def restore_standard(context: dict[str, Any]) -> dict[str, Any]:
+    """A standard context that was read back from JSON, with its values' own types again."""
+    fitting = [key for key, kind in _TYPES.items() if issubclass(kind, type(context.get(key)))]
+    return context | {key: _TYPES[key](context[key]) for key in fitting}
 
 
 class Context(dict[str, Any]):
@@ -102,7 +104,7 @@ def stage_of(context: Mapping[str, Any]) -> str:
 
 
 def as_context(context: Mapping[str, Any] | None) -> Context:
-    """A copy of a user's or a ticket's context. Raises `TypeError` for what is no mapping."""
+    """A copy of a user's or a ticket's context. Raises `TypeError` unless it is a mapping."""
     if context is None:
         return Context()
     if not isinstance(context, Mapping):
@@ -121,12 +123,12 @@ DERIVED_KEYS = ("instructions", "user_messages", "results")
 """The standard keys that a ticket leaves out, since `messages` and `tool_history` hold them."""
 
 
-def _derived_keys(kept: Mapping[str, Any]) -> dict[str, Any]:
+def _derived_keys(context: Mapping[str, Any]) -> dict[str, Any]:
     results = Results()
-    for call in kept["tool_history"]:
+    for call in context["tool_history"]:
         if call["status"] == "ran":
             results.setdefault(call["name"], []).append(call["result"])
-    said = [(message["role"], message["content"]) for message in kept["messages"]]
+    said = [(message["role"], message["content"]) for message in context["messages"]]
     return {
         "instructions": Instructions("\n\n".join(text for role, text in said if role == "system")),
         "user_messages": Entries(text for role, text in said if role == "user"),
@@ -145,7 +147,7 @@ class Conversation:
         self._instructions: list[str] = []
         self._latest_instructions = ""
         self._user_messages: list[str] = []
-        self._said: list[dict[str, Any]] = []
+        self._messages: list[dict[str, Any]] = []
         self._history: list[dict[str, Any]] = []
         self._results: dict[str, list[Any]] = {}
         self._sources: dict[str, None] = {}
@@ -169,12 +171,12 @@ class Conversation:
             self._turn_calls, self._turn_results = [], []
         self._open_calls += (call for call in message.calls if not is_framework_call(call.name))
         results = (result for result in message.results if not is_framework_call(result.name))
-        answered = [_as_noted(self._take_call(result), result) for result in results]
+        answered = [_with_call_status(self._take_call(result), result) for result in results]
         answered = [pair for pair in answered if self._add_result(*pair)]
         if message.role == "assistant" and self._open_calls:
             self._pending_text = message.text
         elif message.text or message.role == "user":
-            self._said.append({"role": message.role, "content": message.text})
+            self._messages.append({"role": message.role, "content": message.text})
         self._sources.update(dict.fromkeys(text for text in message.documents if text.strip()))
         return answered
 
@@ -183,7 +185,7 @@ class Conversation:
         instructions = dict.fromkeys(filter(None, (self._latest_instructions, *self._instructions)))
         return {
             "prompt": self._user_messages[-1] if self._user_messages else "",
-            "messages": self._said.copy(),
+            "messages": self._messages.copy(),
             "tool_calls": self._turn_calls.copy(),
             "tool_results": self._turn_results.copy(),
             "sources": Sources(self._sources),
@@ -195,7 +197,7 @@ class Conversation:
 
     def input_context(self, message: Message) -> dict[str, Any]:
         """The keys for scoring a user's message that has not been added. It is the `prompt`."""
-        said = [*self._said, {"role": "user", "content": message.text}]
+        said = [*self._messages, {"role": "user", "content": message.text}]
         new_turn = {"prompt": message.text, "messages": said, "tool_calls": [], "tool_results": []}
         return self.context() | new_turn
 
@@ -209,10 +211,10 @@ class Conversation:
         return ToolCall(result.name or "", {}, result.id)
 
     def _add_result(self, call: ToolCall, result: ToolResult) -> bool:
-        """Returns `False` if the call was no tool's, but the agent's structured answer."""
-        self._say_pending_text()
+        """Returns `False` if the call was the agent's structured answer, and not a real tool."""
+        self._flush_pending_text()
         if is_answer(result):
-            self._said.append({"role": "assistant", "content": _as_text(call.args)})
+            self._messages.append({"role": "assistant", "content": _as_text(call.args)})
             return False
         args = call.args if result.args is None else result.args
         parsed = parse_json(result.value) if isinstance(result.value, str) else result.value
@@ -221,7 +223,7 @@ class Conversation:
         self._turn_results.append(
             {"name": call.name, "content": result.value, "id": call.id, **mark}
         )
-        self._said.append({"role": "tool", "content": _as_text(result.value)})
+        self._messages.append({"role": "tool", "content": _as_text(result.value)})
         if result.texts is not None:
             self._results.setdefault(call.name, []).append(parsed)
             self._sources.update(dict.fromkeys(result.texts))
@@ -235,18 +237,18 @@ class Conversation:
 
     def _close_open_calls(self) -> None:
         """The conversation has moved on, so nothing shows that these calls ran."""
-        self._say_pending_text()
+        self._flush_pending_text()
         for call in self._open_calls:
             self._add_call(call, call.args, None, "failed")
         self._open_calls = []
 
-    def _say_pending_text(self) -> None:
+    def _flush_pending_text(self) -> None:
         if self._pending_text:
-            self._said.append({"role": "assistant", "content": self._pending_text})
+            self._messages.append({"role": "assistant", "content": self._pending_text})
             self._pending_text = ""
 
 
-def _as_noted(call: ToolCall, result: ToolResult) -> tuple[ToolCall, ToolResult]:
+def _with_call_status(call: ToolCall, result: ToolResult) -> tuple[ToolCall, ToolResult]:
     return call, result if call.status is None else replace(result, status=call.status, texts=None)
 
 

@@ -7,8 +7,8 @@ from typing import Any, Literal, TypeAlias
 Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
 Status: TypeAlias = Literal["ran", "failed", "refused"]
 
-# What a gate tells a model about a tool call opens with one of these. Only the text is sure to
-# last in a saved history or a provider's log, so the text says what became of the call.
+# A gate's message to a model about a tool call starts with one of these. A saved history or a
+# provider's log may keep only the text, so the text itself must show the call's status.
 DID_NOT_RUN = "The tool did not run"
 RAN_BUT = "The tool ran, but its result"
 RAN_WITH = "The tool ran with these arguments, which a reviewer or a rule set: "

@@ -1,5 +1,6 @@
 """Streams that go out while they are read: `@gate.live`, and any stream in shadow mode."""
 
+import asyncio
 import inspect
 import re
 from collections import deque
@@ -8,7 +9,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, Self
 
-from .._base.concurrency import ASYNC, SYNC, Mode, run_sync, seconds_until, uncancellable
+from .._base.concurrency import ASYNC, SYNC, Mode, run_sync, seconds_until, start_task
 from .._base.errors import RubricError, Unscorable
 from .._conversation.context import Context
 from .._replies.dispatch import read_reply
@@ -308,7 +309,7 @@ class LiveStream:
             self._call.state.live = LiveText(self._is_cut, is_sent, is_whole, names)
         # Some of the text is out, so it is scored and recorded even if the reader has gone.
         scoring = runner.submit(self._call, held, self._mode, last=True)
-        return await uncancellable(scoring, self._mode)
+        return await (asyncio.shield(start_task(scoring)) if self._mode.is_async else scoring)
 
     def _sent_text(self) -> HeldStream:
         sent = self._call.settings.new_collector()

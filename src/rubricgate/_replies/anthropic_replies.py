@@ -3,43 +3,35 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._base.values import each, get, is_a, kind_of
-from .turn import Turn, Unfinished, total
+from .._base.values import each, get, has, is_a, kind_of, total
+from .turn import Turn
 
-_MANAGERS = [f"{beta}{mode}MessageStreamManager" for beta in ("", "Beta") for mode in ("", "Async")]
 # What `messages.stream()` adds after the provider's own events, apart from `text`.
 _HELPER_EVENTS = ("citation", "thinking", "signature", "input_json", "compaction")
 _CONVERSE_EVENTS = {"messageStart", "contentBlockStart", "contentBlockDelta", "contentBlockStop"}
 
 
 def read_anthropic(value: Any, turn: Turn) -> bool:
-    """Read a message, a block of its content, or an event of its stream."""
-    kind = kind_of(value)
-    if kind == "message" and hasattr(value, "stop_reason"):
-        _read_message(value, turn)
-        return True
+    """Read a block of a message's content, or an event of a stream."""
     if type(value).__name__.endswith("Block") and is_a(value, "anthropic", "BaseModel"):
         _read_block(value, len(turn.calls), turn)
         return True
-    if is_a(value, "anthropic", *_MANAGERS):
-        raise Unfinished("the stream is not open; gate a generator that yields inside its `with`")
+    kind = kind_of(value)
     return turn.is_stream and (_read_event(value, kind, turn) or _read_repeat(value, kind, turn))
 
 
-def read_anthropic_json(value: Any, turn: Turn) -> bool:
-    """Read a message that is a dict, as from `response.json()`."""
-    is_message = kind_of(value) == "message" and "stop_reason" in value
-    if is_message := is_message and isinstance(value.get("content"), list):
-        _read_message(value, turn)
-    return is_message
-
-
-def _read_message(message: Any, turn: Turn) -> None:
+def read_anthropic_message(message: Any, turn: Turn) -> bool:
+    """Read a whole message, as an object or as its JSON."""
+    if kind_of(message) != "message" or not has(message, "stop_reason"):
+        return False
+    if isinstance(message, Mapping) and not isinstance(message.get("content"), list):
+        return False
     turn.request += 1
     for index, block in enumerate(each(message, "content")):
         _read_block(block, index, turn)
     turn.end(get(message, "stop_reason"))
     _count(message, turn)
+    return True
 
 
 def _read_event(event: Any, kind: str, turn: Turn) -> bool:
@@ -104,9 +96,6 @@ def _count(message: Any, turn: Turn) -> None:
 
 def read_bedrock(value: Any, turn: Turn) -> bool:
     """Read a reply of `converse`, or an event of `converse_stream`."""
-    if not isinstance(value, Mapping):
-        _refuse_unread(value)
-        return False
     if "stopReason" in value and isinstance(message := get(value, "output", "message"), dict):
         for block in each(message, "content"):
             _read_converse_block(block, turn)
@@ -114,8 +103,6 @@ def read_bedrock(value: Any, turn: Turn) -> bool:
         turn.identify(get(value, "ResponseMetadata", "RequestId"))
         _count_converse(value.get("usage"), turn)
         return True
-    if "ResponseMetadata" in value:
-        _refuse_unread(value.get("stream") or value.get("body"))
     return (
         turn.is_stream
         and len(value) == 1
@@ -134,13 +121,6 @@ def read_strands(value: Any, turn: Turn) -> bool:
             _read_converse_block(block, turn)
     turn.end(value.stop_reason)
     return True
-
-
-def _refuse_unread(body: Any) -> None:
-    if is_a(body, "botocore", "EventStream"):
-        raise Unfinished("the stream is not read; gate a generator that yields its events")
-    if is_a(body, "botocore", "StreamingBody"):
-        raise Unfinished("the body is not read; return the text in it, or call `converse`")
 
 
 def _read_converse_block(block: Any, turn: Turn) -> None:

@@ -7,7 +7,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from .._base.errors import Unscorable
-from .anthropic_replies import read_anthropic, read_anthropic_json, read_bedrock, read_strands
+from .._base.values import class_names, is_a
+from .anthropic_replies import read_anthropic, read_anthropic_message, read_bedrock, read_strands
 from .framework_replies import read_langchain, read_llama_index, read_mcp, read_pydantic_ai
 from .gemini_replies import read_gemini
 from .openai_replies import (
@@ -15,10 +16,10 @@ from .openai_replies import (
     read_chat,
     read_mistral,
     read_ollama,
-    read_openai_json,
+    read_openai,
     read_responses,
 )
-from .turn import TOOL_TURN, HeldStream, Turn, Unfinished, Usage
+from .turn import TOOL_TURN, HeldStream, Turn, Usage
 
 Extract = Callable[[Any], Any] | None
 
@@ -27,8 +28,6 @@ Reader = Callable[[Any, Turn], bool]
 
 _BY_PACKAGE: dict[str, Reader] = {
     "agents": read_agents_sdk,
-    "anthropic": read_anthropic,
-    "botocore": read_bedrock,
     "fastmcp": read_mcp,
     "google": read_gemini,
     "langchain_core": read_langchain,
@@ -41,12 +40,21 @@ _BY_PACKAGE: dict[str, Reader] = {
     "strands": read_strands,
 }
 # Other clients copy these shapes, so they are tried on an object of any package.
-_BY_SHAPE: tuple[Reader, ...] = (
-    read_chat,
-    read_responses,
-    read_anthropic,
-    read_pydantic_ai,
-    read_langchain,
+_BY_SHAPE = (read_chat, read_responses, read_anthropic, read_pydantic_ai, read_langchain)
+_WHOLE_REPLIES = (read_openai, read_anthropic_message)
+# What has to be opened or read before it holds an answer: a package, its classes and the remedy.
+_NOT_OPEN = "the stream is not open; gate a generator that yields inside its `with`"
+_NOT_READ = "the stream is not read; gate a generator that yields its"
+_UNFINISHED = (
+    ("openai", "(ChatCompletion|Response)StreamManager", _NOT_OPEN),
+    ("anthropic", "MessageStreamManager", _NOT_OPEN),
+    ("botocore", "EventStream", f"{_NOT_READ} events"),
+    (
+        "botocore",
+        "StreamingBody",
+        "the body is not read; return the text in it, or call `converse`",
+    ),
+    ("llama_index", "AsyncStreamingResponse|StreamingAgentChatResponse", f"{_NOT_READ} text"),
 )
 # An object from one of these modules wraps an answer, and is never the answer itself.
 _SDKS = (
@@ -90,16 +98,16 @@ def read_reply(returned: Any, extract: Extract = None) -> Reply:
     """
     if extract is None and type(returned) is str:
         return Reply(returned)
-    is_users = is_users_own(extract)
-    turn = _turn_despite_errors(returned) if is_users else _turn_in(returned)
+    has_extract = is_custom(extract)
+    turn = _turn_despite_errors(returned) if has_extract else _turn_in(returned)
     if turn is None:
-        if extract and is_users:
+        if extract and has_extract:
             return Reply(extract(returned))
         _refuse_unknown(returned)
         return Reply(returned)
     turn.require_answer()
     has_calls = False
-    if not (extract and is_users):
+    if not (extract and has_extract):
         answer = turn.answer(with_calls=extract is tool_arguments)
         has_calls = turn.ends_in_call if turn.is_stream else bool(turn.calls)
         has_calls &= not (turn.values or turn.is_paused or extract is tool_arguments)
@@ -158,7 +166,7 @@ def tool_arguments(reply: Any) -> Any:
     return "" if answer is TOOL_TURN else answer
 
 
-def is_users_own(extract: Extract) -> bool:
+def is_custom(extract: Extract) -> bool:
     """Whether `extract` is a user's function. Ours need the whole turn, so are never called."""
     return extract is not None and extract is not reply_text and extract is not tool_arguments
 
@@ -188,17 +196,26 @@ def read_into(turn: Turn, value: Any) -> bool:
 @lru_cache(maxsize=512)
 def _readers_for(kind: type) -> tuple[Reader, ...]:
     if issubclass(kind, Mapping):
-        return read_langchain, read_bedrock, read_openai_json, read_anthropic_json
+        return read_langchain, read_bedrock, _refuse_unread_body, *_WHOLE_REPLIES
     if kind in (list, tuple, int, float, bool, type(None)) or issubclass(kind, str):
         return ()
-    packages = dict.fromkeys(str(base.__module__).partition(".")[0] for base in kind.__mro__)
+    packages = class_names(kind)
+    for package, classes, remedy in _UNFINISHED:
+        if any(re.search(f"({classes})$", name) for name in packages.get(package, ())):
+            raise Unscorable(remedy)
     own = [_BY_PACKAGE[package] for package in packages if package in _BY_PACKAGE]
     last = [_refuse_unfinished] if issubclass(kind, Iterator | AsyncIterator | Awaitable) else []
-    return (*own, *_BY_SHAPE, *last)
+    return (*own, *_WHOLE_REPLIES, *_BY_SHAPE, *last)
+
+
+def _refuse_unread_body(value: Any, turn: Turn) -> bool:
+    """boto3 returns a stream inside a dict."""
+    body = "ResponseMetadata" in value and (value.get("stream") or value.get("body"))
+    return is_a(body, "botocore", "EventStream", "StreamingBody") and read_into(turn, body)
 
 
 def _refuse_unfinished(value: Any, turn: Turn) -> bool:
-    raise Unfinished("the output is not finished; await it, or gate the function that makes it")
+    raise Unscorable("the output is not finished; await it, or gate the function that makes it")
 
 
 def _is_part_of_reply(value: Any) -> bool:
@@ -209,7 +226,7 @@ def _is_part_of_reply(value: Any) -> bool:
 
 
 def _refuse_unknown(returned: Any) -> None:
-    """A test such as `"secret" not in output` is true of any envelope, so none may pass."""
+    """A check such as `"secret" not in output` would pass any SDK object, so refuse them."""
     is_list = type(returned) in (list, tuple)
     for kind in set(map(type, returned)) if is_list else [type(returned)]:
         # LangChain's text and LangGraph's state are subclasses of `str` and `dict`.

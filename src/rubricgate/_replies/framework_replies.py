@@ -5,9 +5,9 @@ from itertools import takewhile
 from typing import Any
 
 from .._base.values import each, get, is_a
-from .._conversation.tool_results import tool_result_text
+from .._conversation.tool_results import is_mcp_object, tool_result_text
 from .openai_replies import is_completion, read_ending
-from .turn import INVALID_CALL, PAUSES, Turn, Unfinished, text_in
+from .turn import INVALID_CALL, PAUSES, Turn, text_in
 
 # Where each provider's package puts the reason, the standard place first.
 _REASON_KEYS = (
@@ -20,7 +20,6 @@ _REASON_KEYS = (
 )
 _GIVE_REASONS = ("openai", "anthropic", "google_genai", "bedrock_converse", "ollama", "mistralai")
 _LLAMA = "llama_index"
-_MCP = ("mcp", "mcp_types", "fastmcp")
 
 
 def read_langchain(value: Any, turn: Turn) -> bool:
@@ -202,8 +201,6 @@ def read_llama_index(value: Any, turn: Turn) -> bool:
             turn.add_output(value.structured_response)
     elif is_a(value, _LLAMA, "StreamingResponse"):
         turn.add_text(_streamed_text(value))
-    elif is_a(value, _LLAMA, "AsyncStreamingResponse", "StreamingAgentChatResponse"):
-        raise Unfinished("the stream is not read; gate a generator that yields its text")
     else:
         return False
     return True
@@ -250,7 +247,6 @@ def _streamed_text(response: Any) -> str:
 
 def read_mcp(value: Any, turn: Turn) -> bool:
     """Read the result of an MCP tool, as the `mcp` or `fastmcp` client returns it."""
-    if not any(is_a(value, package, "CallToolResult") for package in _MCP):
-        return False
-    turn.add_output(tool_result_text(value))
-    return True
+    if is_result := is_mcp_object(value):
+        turn.add_output(tool_result_text(value))
+    return is_result

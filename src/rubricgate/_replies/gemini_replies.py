@@ -4,8 +4,8 @@ import re
 from itertools import pairwise
 from typing import Any
 
-from .._base.values import each, get, is_a, kind_of
-from .turn import INVALID_CALL, Turn, text_in, total
+from .._base.values import each, get, is_a, kind_of, total
+from .turn import INVALID_CALL, Turn, text_in
 
 _PATH_STEP = re.compile(r"""\[(\d+)\]|\.([^.\[]+)|\['([^']*)'\]|\["([^"]*)"\]""")
 

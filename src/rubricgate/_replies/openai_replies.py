@@ -3,55 +3,53 @@
 from collections.abc import Callable
 from typing import Any
 
-from .._base.values import each, get, is_a, kind_of
-from .turn import Turn, Unfinished, text_in
+from .._base.errors import Unscorable
+from .._base.values import each, get, has, is_a, kind_of
+from .turn import Turn, text_in
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 _HELPER_EVENTS = ("content.", "refusal.", "tool_calls.function.", "logprobs.")
 
 
-# Chat Completions, whose shape Azure, LiteLLM and many others share.
-
-
-def read_chat(value: Any, turn: Turn) -> bool:
-    """Read a completion, a chunk, a message, or an event of `chat.completions.stream()`."""
+def read_openai(value: Any, turn: Turn) -> bool:
+    """Read a completion, a chunk or a response that says what it is, as an object or as JSON."""
     if is_completion(value):
-        read_completion(value, turn)
-    elif is_a(value, "openai", "ChatCompletion", "ChatCompletionChunk", "Completion"):
-        # Azure's first chunk, and some compatible servers' replies, do not say what they are.
-        read_completion(value, turn)
-    elif is_a(value, "openai", "Choice", "CompletionChoice") or is_a(value, "litellm", "Choices"):
-        read_completion({"choices": [value]}, turn)
-    elif is_a(value, "openai", "ChatCompletionMessage", "ChoiceDelta") or is_a(
-        value, "litellm", "Message", "Delta"
+        _read_completion(value, turn)
+    elif kind_of(value, "object") == "response" and (
+        hasattr(value, "output_text") or isinstance(get(value, "output"), list)
     ):
-        read_message(value, turn)
-    elif is_a(value, "openai", "ChatCompletionStreamManager", "AsyncChatCompletionStreamManager"):
-        raise Unfinished("the stream is not open; gate a generator that yields inside its `with`")
-    else:
-        return turn.is_stream and _read_helper_event(value, turn)
-    return True
-
-
-def read_openai_json(value: Any, turn: Turn) -> bool:
-    """Read a completion, a chunk or a response that is a dict, as from `response.json()`."""
-    kind = kind_of(value, "object")
-    if kind.startswith(("chat.completion", "text_completion")) and "choices" in value:
-        read_completion(value, turn)
-    elif kind == "response" and isinstance(value.get("output"), list):
         _read_response(value, turn, turn.add_text)
     else:
         return False
     return True
 
 
+# Chat Completions, whose shape Azure, LiteLLM and many others share.
+
+
+def read_chat(value: Any, turn: Turn) -> bool:
+    """Read a part of a completion, or an event of `chat.completions.stream()`."""
+    if is_a(value, "openai", "ChatCompletion", "ChatCompletionChunk", "Completion"):
+        # Azure's first chunk, and some compatible servers' replies, do not say what they are.
+        _read_completion(value, turn)
+    elif is_a(value, "openai", "Choice", "CompletionChoice") or is_a(value, "litellm", "Choices"):
+        _read_completion({"choices": [value]}, turn)
+    elif is_a(value, "openai", "ChatCompletionMessage", "ChoiceDelta") or is_a(
+        value, "litellm", "Message", "Delta"
+    ):
+        _read_message(value, turn)
+    else:
+        return turn.is_stream and _read_helper_event(value, turn)
+    return True
+
+
 def is_completion(value: Any) -> bool:
     """Whether `value` says that it is a completion or a chunk of one."""
     kind = kind_of(value, "object")
-    return kind.startswith(("chat.completion", "text_completion")) and hasattr(value, "choices")
+    return kind.startswith(("chat.completion", "text_completion")) and has(value, "choices")
 
 
-def read_completion(completion: Any, turn: Turn) -> None:
+def _read_completion(completion: Any, turn: Turn) -> None:
     """Read every choice of a completion or a chunk."""
     choices = each(completion, "choices")
     if not choices and not turn.is_stream:
@@ -63,13 +61,13 @@ def read_completion(completion: Any, turn: Turn) -> None:
         if parsed is not None:
             turn.add_output(parsed)
         elif message is not None:
-            read_message(message, turn, index)
+            _read_message(message, turn, index)
         else:
             turn.add_text(get(choice, "text"), index)
     read_ending(completion, turn)
 
 
-def read_message(message: Any, turn: Turn, choice: int = 0) -> None:
+def _read_message(message: Any, turn: Turn, choice: int = 0) -> None:
     """Read a message, or a chunk's part of one."""
     turn.add_text(text_in(get(message, "content")), choice)
     # LiteLLM moves a refusal among the provider's own fields.
@@ -119,7 +117,7 @@ def _read_helper_event(event: Any, turn: Turn) -> bool:
     kind = kind_of(event)
     if kind == "chunk" and hasattr(event, "chunk"):
         turn.has_deltas = True
-        read_completion(event.chunk, turn)
+        _read_completion(event.chunk, turn)
     elif not kind.startswith(_HELPER_EVENTS):
         return False
     elif not turn.has_deltas:
@@ -154,8 +152,8 @@ def read_mistral(value: Any, turn: Turn) -> bool:
         # A reply that used Mistral's own tools has several messages in place of one.
         for message in each(choice, "messages"):
             if message.role != "tool":
-                read_message(message, turn, position)
-    read_completion(value, turn)
+                _read_message(message, turn, position)
+    _read_completion(value, turn)
     return True
 
 
@@ -179,21 +177,13 @@ def read_ollama(value: Any, turn: Turn) -> bool:
 
 
 def read_responses(value: Any, turn: Turn) -> bool:
-    """Read a response, an item of its output, or an event of its stream."""
-    if kind_of(value, "object") == "response" and hasattr(value, "output_text"):
-        _read_response(value, turn, turn.add_text)
-    elif str(type(value).__module__).startswith("openai.types.responses") and _is_item(value):
-        _read_item(value, turn, turn.add_text)
-    elif is_a(value, "openai", "ResponseStreamManager", "AsyncResponseStreamManager"):
-        raise Unfinished("the stream is not open; gate a generator that yields inside its `with`")
-    else:
-        return turn.is_stream and _read_response_event(value, turn)
-    return True
-
-
-def _is_item(value: Any) -> bool:
+    """Read an item of a response's output, or an event of its stream."""
     kind = kind_of(value)
-    return kind in ("message", "reasoning") or kind.endswith("_call")
+    is_item = kind in ("message", "reasoning") or kind.endswith("_call")
+    if is_item and str(type(value).__module__).startswith("openai.types.responses"):
+        _read_item(value, turn, turn.add_text)
+        return True
+    return turn.is_stream and _read_response_event(value, turn)
 
 
 def _read_response_event(event: Any, turn: Turn) -> bool:
@@ -302,7 +292,7 @@ def read_agents_sdk(value: Any, turn: Turn) -> bool:
 
 def _read_run(result: Any, turn: Turn) -> None:
     if get(result, "is_complete") is False:
-        raise Unfinished("the run is not finished; gate a generator of its `stream_events()`")
+        raise Unscorable("the run is not finished; gate a generator of its `stream_events()`")
     for approval in each(result, "interruptions"):
         turn.add_call(get(approval, "raw_item", "arguments"))
         turn.is_paused = True

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._base.concurrency import SYNC, Mode, seconds_until
 from .._base.errors import RubricError
-from .dispatch import Extract, is_users_own, read_into, tool_arguments
+from .dispatch import Extract, is_custom, read_into, tool_arguments
 from .turn import HeldStream, Turn
 
 
@@ -21,7 +21,7 @@ class Collector:
     """
 
     def __init__(self, extract: Extract, max_chars: int) -> None:
-        self._extract = extract if is_users_own(extract) else None
+        self._extract = extract if is_custom(extract) else None
         self._scores_calls = extract is tool_arguments
         self._room = max_chars
         self._chunks: list[Any] = []

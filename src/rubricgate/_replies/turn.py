@@ -1,7 +1,4 @@
-"""What a model said in one reply or stream, in a form that is the same for every SDK.
-
-Also the tools with which the readers look into an SDK's objects without importing it.
-"""
+"""What a model said in one reply or stream, in a form that is the same for every SDK."""
 
 import json
 from collections.abc import Hashable
@@ -13,7 +10,7 @@ from .._base.values import get
 
 ERROR, OTHER = "error", "other"
 
-MOST_SERIOUS_FIRST = ("refusal", "content_filter", "length", "tool_call", "stop")
+_MOST_SERIOUS_FIRST = ("refusal", "content_filter", "length", "tool_call", "stop")
 
 # One table, since frameworks and proxies pass on any provider's words.
 _WORDS = {
@@ -49,7 +46,7 @@ def standard_finish_reason(reason: Any) -> str:
 
 
 TOOL_TURN = object()
-"""Stands for a turn that only calls tools, and so has no answer to score."""
+"""The answer of a turn that only calls tools, and so has nothing to score."""
 
 _PRINTED = "printed"
 
@@ -77,12 +74,8 @@ class Usage:
     local: bool = field(default=False, repr=False)
 
 
-class Unfinished(Unscorable):
-    """A value that will hold an answer only once it is awaited or streamed."""
-
-
 @dataclass
-class Arguments:
+class CallArguments:
     """A call's arguments: a value, or text that may have come in pieces."""
 
     value: Any = None
@@ -113,7 +106,7 @@ class Turn:
         has_deltas: The provider's own events are in the stream, so a helper's events repeat them.
         is_local: The model ran on the user's own machine.
         awaits_ending: Text has come from a provider that always says why it stopped.
-        ends_in_call: No text has followed the latest tool call. It does in an agent's stream.
+        ends_in_call: No text has followed the latest tool call, as it would in an agent's stream.
         is_paused: The provider or the framework will go on with the turn when asked to.
         needs_valid_calls: A tool call that does not parse makes the turn unscorable.
         request: Counts the requests of a stream that spans several.
@@ -132,7 +125,7 @@ class Turn:
     def __init__(self) -> None:
         self.pieces: list[tuple[tuple[int, str], str]] = []
         self.values: list[Any] = []
-        self.calls: dict[Hashable, Arguments] = {}
+        self.calls: dict[Hashable, CallArguments] = {}
         self._endings: dict[int, str] = {}
         self._tokens: dict[Hashable, tuple[int, ...]] = {}
 
@@ -164,7 +157,7 @@ class Turn:
         self.add_text(text, choice, _PRINTED)
 
     def add_output(self, output: Any) -> None:
-        """Add a finished output, be it text or a parsed value."""
+        """Add a finished output, which is text or a parsed value."""
         if type(output) is str:
             self.add_text(output)
         else:
@@ -173,7 +166,7 @@ class Turn:
     def add_call(self, arguments: Any, key: Hashable = None, *, is_json: bool = True) -> None:
         """Add a tool call, or more text to the arguments of the call that has this key."""
         self._has_open_call = self.ends_in_call = True
-        call = self.calls.setdefault(len(self.calls) if key is None else key, Arguments())
+        call = self.calls.setdefault(len(self.calls) if key is None else key, CallArguments())
         call.is_json &= is_json
         if isinstance(arguments, str):
             call.pieces.append(arguments)
@@ -220,7 +213,7 @@ class Turn:
         *,
         key: Hashable = None,
     ) -> None:
-        """Add tokens. Counts with the same key are running totals, so the latest stands."""
+        """Add tokens. Counts with the same key are running totals, so the latest one counts."""
         if isinstance(sent, int) or isinstance(generated, int):
             key = len(self._tokens) if key is None else key
             counts = (sent, generated, cache_read, cache_write)
@@ -271,7 +264,7 @@ class Turn:
         if self.is_refusal:
             return "refusal"
         endings = self._endings.values()
-        return next((reason for reason in MOST_SERIOUS_FIRST if reason in endings), None)
+        return next((reason for reason in _MOST_SERIOUS_FIRST if reason in endings), None)
 
     def is_truncated(self) -> bool:
         """Whether a choice was stopped by a limit, a filter or the end of its stream."""
@@ -305,12 +298,6 @@ class HeldStream(str):
     is_async: bool
     is_cut: bool
     is_partial: bool
-
-
-def total(*counts: Any) -> int | None:
-    """The sum of the token counts that a provider gave, or `None` if it gave none."""
-    given = [count for count in counts if isinstance(count, int)]
-    return sum(given) if given else None
 
 
 def text_in(content: Any) -> str:

@@ -1,4 +1,4 @@
-"""What a rubric is made of."""
+"""Criteria, the scales of judged ones, and what a check may return."""
 
 import dataclasses
 import inspect
@@ -41,7 +41,7 @@ class Outcome:
         return bool(self.value == 1)
 
     def _spec(self) -> dict[str, Any]:
-        # Listed, so that a new field moves no released fingerprint.
+        # Listed, so that a new field changes no existing fingerprint.
         released = {"value": self.value, "reason": self.reason, "_safe_reason": self.summary}
         return released | ({"spans": self.spans} if self.spans else {})
 
@@ -111,8 +111,8 @@ class Criterion:
             `"citations.*.doc"` checks every element and gives the lowest mark.
             `"refund?.amount"` passes when `refund` is `None` or absent.
         tools: The tools that it applies to. Elsewhere its status is `not_applicable`.
-        binding: It is required, and binds reviewers too: no approval or edit that fails it is
-            delivered or run.
+        binding: It is required, and reviewers cannot overrule it: no approval or edit that fails
+            it is delivered or run.
 
     Raises:
         RubricError: An argument is of the wrong kind or out of range.
@@ -172,7 +172,7 @@ def pass_at_of(criterion: Criterion) -> float | None:
 
 
 def fingerprinted_fields(criterion: Criterion) -> dict[str, Any]:
-    """Listed by hand. Leave a new field out at its default, or every fingerprint will move."""
+    """Leave a new field out when it has its default, or every fingerprint will change."""
     fields = {
         "name": criterion.name,
         "weight": criterion.weight,
@@ -231,3 +231,14 @@ def require_check(check: object, where: str) -> None:
         return  # Some built-ins publish no signature.
     except TypeError:
         raise RubricError(f"{where}: a check must take two arguments, (output, context)") from None
+
+
+def verdict_fault(criterion: Criterion, verdict: Any) -> str | None:
+    """Why a judge's `(level, rationale)` cannot be used; `None` if it can."""
+    scale = criterion.check
+    assert isinstance(scale, Anchored)
+    if not isinstance(verdict, tuple | list) or len(verdict) != 2:
+        return "the judge gave no (level, rationale) for this criterion"
+    if not is_on_scale(scale, verdict[0]):
+        return f"the judge's level is not a number from {scale.lowest} to {scale.highest}"
+    return None

@@ -1,4 +1,4 @@
-"""A description of all that can move a score, equal across processes and Python versions.
+"""Describes everything that can change a score, the same way in every process and Python version.
 
 An object can describe itself with a `_spec()` method, as the built-in checks and judge do.
 """
@@ -43,7 +43,7 @@ def _describe(value: Any, seen: dict[int, tuple[Any, Any]], depth: int) -> Any:
     if value is None or isinstance(value, str | int):
         return value
     if id(value) not in seen:
-        # Only its type is known of a value that holds itself, or cannot be looked into.
+        # A value that contains itself, or cannot be inspected, is described by its type.
         seen[id(value)] = value, {"type": type(value).__qualname__}
         if depth < _MAX_DEPTH:
             with suppress(Exception):
@@ -89,7 +89,7 @@ def _ingredients(fn: Any) -> Any:
 
 
 def _settings(values: Mapping[str, Any]) -> dict[str, Any]:
-    """A rotated key moves no score. What only has a name like one, as `SECRET_WORDS` has, can."""
+    """Leaves out credentials, which get rotated. A look-alike such as `SECRET_WORDS` is hashed."""
     return {
         name: _Hashed(value) if is_credential(name) else value
         for name, value in values.items()

@@ -1,4 +1,4 @@
-"""One criterion: finding its field, and turning what its check or the judge gave into a result."""
+"""Runs one criterion's check on its field, and turns the mark or the verdict into a result."""
 
 import inspect
 import numbers
@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from decimal import Decimal
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, cast, get_args
 
 from .._base.concurrency import discard, is_kind
 from .._base.errors import Unscorable, is_control_flow
@@ -18,15 +18,15 @@ from .criterion import (
     Outcome,
     Remedy,
     is_built_in,
-    is_on_scale,
     level_as_mark,
     pass_at_of,
+    verdict_fault,
 )
 from .judging import AskJudge
 from .result import DIGITS, CriterionResult, Status, safe_reason
 
 AWAITS_JUDGE = object()
-"""Stands for the mark of a judged criterion while the checks run."""
+"""The placeholder mark of a judged criterion, while the checks run."""
 
 _CONVERSATION_RULES = ("called_tool", "tool_call_count", "comes_from", "confirmed")
 _REMEDIES = get_args(Remedy)
@@ -35,7 +35,7 @@ _MODEL_NOT_RUN = "the model was not run, since no mark could change the outcome"
 
 
 class MissingField(NamedTuple):
-    """Stands for the mark of a criterion whose field the output lacks. It never passes."""
+    """The mark of a criterion whose field the output lacks. It never passes."""
 
     reason: str
 
@@ -43,7 +43,7 @@ class MissingField(NamedTuple):
 def as_outcome(returned: Any, check: object) -> Outcome:
     """Read what `check` returned. Raises `Unscorable` for anything that is not a mark.
 
-    A built-in check's reason is its summary unless it gives one. A user's reason never is.
+    With no summary, a built-in check's reason is safe to log. A user's reason is not.
     """
     if not isinstance(returned, Outcome):
         return Outcome(_mark(returned))
@@ -81,12 +81,12 @@ def _mark(value: Any) -> bool | float:
 
 
 class Step:
-    """One criterion of a rubric, ready to be run, and the maker of its results.
+    """One criterion of a rubric, prepared for scoring. It also builds the criterion's results.
 
     Attributes:
         check: The criterion's check, as a function.
         run: A function of `(output, context)`, which picks the criterion's field itself.
-        submit: A model check's way to start work and give a future, if it has one.
+        submit: A model check's method that starts its work and returns a future, if it has one.
         is_own: It calls a user's code.
         may_block: It calls a user's sync code, which can take any time.
         reads_conversation: It is a rule about the conversation, or about its sources.
@@ -134,16 +134,10 @@ class Step:
 
     def judged(self, verdict: Any, spread: float | None) -> CriterionResult:
         """The result for a judge's `(level, rationale)`."""
-        scale = self.criterion.check
-        assert isinstance(scale, Anchored)
-        if not isinstance(verdict, tuple | list) or len(verdict) != 2:
-            return self.unknown("error", "the judge gave no (level, rationale) for this criterion")
+        if fault := verdict_fault(self.criterion, verdict):
+            return self.unknown("error", fault)
         level, rationale = verdict
-        if not is_on_scale(scale, level):
-            return self.unknown(
-                "error", f"the judge's level is not a number from {scale.lowest} to {scale.highest}"
-            )
-        value = round(level_as_mark(scale, level), DIGITS)
+        value = round(level_as_mark(cast(Anchored, self.criterion.check), level), DIGITS)
         return self._result(
             self._status(value), value, "", str(rationale or ""), level=level, spread=spread
         )
@@ -178,7 +172,7 @@ def _constant(check: Anchored | bool) -> Check:
 
 
 def _parts_of(value: Any) -> Iterator[Any]:
-    """A check, and the checks that it is made of, as `all_of` is."""
+    """A check, and the checks nested in it, as in `all_of`."""
     if isinstance(value, list | tuple):
         for item in value:
             yield from _parts_of(item)

@@ -12,7 +12,7 @@ from .criterion import Criterion
 from .result import JudgeUsage
 
 DEFAULT_TIMEOUT = 60.0
-_GRACE = 0.5  # Lets a judge that keeps its own time report what it has.
+_GRACE = 0.5  # Lets a judge that enforces its own timeout report the error itself.
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class AskJudge:
 
     Attributes:
         request: Sent as it is, so it holds only what the judge may see.
-        conclude: Is given a level and a rationale for every criterion of the request, and
+        conclude: Gets a level and a rationale for every criterion of the request, and
             returns what a check may return, another `AskJudge` included.
     """
 

@@ -1,9 +1,11 @@
 """What scoring an output gives."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, NoReturn, TypeAlias, TypeVar
 
 from .._base.errors import printable
+from .._base.values import total
 from .criterion import Outcome, Remedy
 
 Status: TypeAlias = Literal["passed", "failed", "error", "skipped", "not_applicable"]
@@ -29,7 +31,7 @@ class CriterionResult:
         spread: The highest level minus the lowest, if several verdicts were combined.
         spans: The parts at fault, as `(start, end)` offsets into the text that the check was given.
         remedy: What the model should do about a failure. See `Outcome`.
-        binding: Whether it binds reviewers too.
+        binding: Whether reviewers cannot overrule it.
     """
 
     name: str
@@ -40,14 +42,14 @@ class CriterionResult:
     reason: str = ""
     level: float | None = None
     spread: float | None = None
-    # Rationales and exception messages may quote the output; this stands in where text may not go.
+    # Rationales and exception messages may quote the output, so logs get this wording instead.
     _safe_reason: str = field(default="", repr=False, compare=False)
     spans: tuple[tuple[int, int], ...] = field(default=(), repr=False, compare=False)
     remedy: Remedy = field(default="fix", repr=False, compare=False)
     binding: bool = field(default=False, repr=False, compare=False)
 
     def _spec(self) -> dict[str, Any]:
-        # Listed, so that a new field moves no released fingerprint.
+        # Listed, so that a new field changes no existing fingerprint.
         marks = ["name", "status", "value", "weight", "required", "reason", "level", "spread"]
         return {name: getattr(self, name) for name in [*marks, "_safe_reason"]}
 
@@ -111,7 +113,7 @@ class RubricResult:
         stamp: Stamp,
         judge: JudgeUsage | None = None,
     ) -> None:
-        total = earned = unknown = 0.0
+        weights = earned = unknown = 0.0
         complete, vetoed = True, False
         for result in results:
             weight, value = result.weight, result.value
@@ -125,12 +127,12 @@ class RubricResult:
             else:
                 unknown += weight
                 complete = False
-            total += weight
-        score = 1.0 if earned == total else round(earned / total, DIGITS)
+            weights += weight
+        score = 1.0 if earned == weights else round(earned / weights, DIGITS)
         fields = self.__dict__  # The class is frozen, so plain assignment is refused.
         fields["response"] = response
         fields["score"] = score
-        fields["ceiling"] = score if not unknown else round((earned + unknown) / total, DIGITS)
+        fields["ceiling"] = score if not unknown else round((earned + unknown) / weights, DIGITS)
         fields["complete"] = complete
         fields["vetoed"] = vetoed
         fields["judge"] = judge
@@ -159,7 +161,7 @@ class RubricResult:
 
     @property
     def fingerprint(self) -> str:
-        """A hash of all in that rubric that can move a score."""
+        """A hash of everything in that rubric that can change a score."""
         return self._stamp.fingerprint
 
     def __str__(self) -> str:
@@ -223,3 +225,15 @@ def with_response(result: RubricResult, response: Any) -> RubricResult:
 def safe_reason(graded: CriterionResult | Outcome) -> str:
     """The reason in words that quote no output, and so may be logged."""
     return graded._safe_reason if isinstance(graded, CriterionResult) else graded.summary or ""
+
+
+def total_usage(costs: Sequence[JudgeUsage]) -> JudgeUsage:
+    """The cost of several requests. A count that none of them reports stays `None`."""
+    return JudgeUsage(
+        sum(cost.seconds for cost in costs),
+        ", ".join(sorted({cost.model for cost in costs if cost.model})) or None,
+        total(*(cost.input_tokens for cost in costs)),
+        total(*(cost.output_tokens for cost in costs)),
+        sum(cost.cache_read_tokens for cost in costs),
+        sum(cost.cache_write_tokens for cost in costs),
+    )

@@ -37,7 +37,7 @@ class Rubric:
         max_chars: A longer output is not scored; its criteria are errors.
 
     Attributes:
-        fingerprint: A hash of all that can move a score.
+        fingerprint: A hash of everything that can change a score.
 
     Raises:
         WeightSumError: The weights do not sum to 1, and `normalize` is off.
@@ -192,7 +192,7 @@ def _define_criterion(criterion: Criterion) -> dict[str, Any]:
 
 
 def _fingerprint(definition: dict[str, Any]) -> str:
-    # Order moves no score, and nor does a description that no judge reads.
+    # The order does not change a score, and nor does a description that no judge reads.
     criteria = {
         entry["name"]: entry if "anchors" in entry else entry | {"description": ""}
         for entry in definition["criteria"]

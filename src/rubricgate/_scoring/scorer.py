@@ -4,19 +4,19 @@ import asyncio
 import inspect
 import math
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from concurrent import futures
 from decimal import Decimal
 from typing import Any
 
-from .._base.concurrency import ASYNC, Mode, discard, seconds_until
+from .._base.concurrency import ASYNC, Mode, discard, in_thread, seconds_until
 from .._base.errors import RubricError, Unscorable
 from .._base.values import leaves, select
 from .._conversation.context import Context, is_standard, stage_of, tool_of
-from .criterion import Anchored, Criterion, is_on_scale
+from .criterion import Anchored, Criterion, verdict_fault
 from .grading import Step
 from .judging import AskJudge, JudgeFunction, JudgeRequest, NoVerdict, Verdicts, ask
-from .result import CriterionResult, JudgeUsage, RubricResult, Stamp, Status
+from .result import CriterionResult, JudgeUsage, RubricResult, Stamp, Status, total_usage
 from .sharing import judge_context, without_credentials
 
 MAX_SOURCE_CHARS = 10_000_000
@@ -26,7 +26,7 @@ _TOO_MANY_SOURCES = (
     f"the sources are over {MAX_SOURCE_CHARS:,} characters; pass only what the model was given"
 )
 # An answer that comes late can still be accepted if instant checks pass it.
-_LEAST_SECONDS_FOR_CHECKS = 0.1
+_MIN_SECONDS_FOR_CHECKS = 0.1
 # On less text than this, built-in checks take a few milliseconds at most, and run inline.
 _LARGE_INPUT = 20_000
 _RECORD_CHARS = 100
@@ -58,7 +58,7 @@ class Scorer:
         self._judged_steps = [step for step in steps if isinstance(step.criterion.check, Anchored)]
         self._conditional_steps = [s for s in steps if s.source_keys or s.criterion.tools]
         # Checks run in the rubric's order, since one may leave a value in the context for the
-        # next. So all from the first that may block to the last go to a thread together.
+        # next. So the first and last that may block, and all between, share one thread.
         blocking = [at for at, step in enumerate(self._cheap_steps) if step.may_block]
         self._blocking = slice(blocking[0], blocking[-1] + 1) if blocking else None
         self.reads_conversation = any(step.reads_conversation for step in steps)
@@ -88,7 +88,7 @@ class Scorer:
             output: What the checks and the judge read.
             context: What they compare it with.
             mode: How to wait.
-            is_settled: Is shown the results so far, and says whether to skip models and the judge.
+            is_settled: Gets the results so far, and says whether to skip models and the judge.
             deadline: On `time.monotonic()`. A check or judge still running then is an error.
         """
         size = len(output) if isinstance(output, str) else _size(output, self._max_chars)
@@ -97,9 +97,9 @@ class Scorer:
             return self.unscored(output, "error", limit)
         scoring = _Scoring(output, context, self._not_run.copy(), mode, deadline)
         if self._conditional_steps:
-            size += scoring.leave_out(self._conditional_steps)
+            size += scoring.skip_inapplicable(self._conditional_steps)
         steps = self._cheap_steps
-        until = deadline and max(deadline, time.monotonic() + _LEAST_SECONDS_FOR_CHECKS)
+        until = deadline and max(deadline, time.monotonic() + _MIN_SECONDS_FOR_CHECKS)
         try:
             is_large = size > _LARGE_INPUT
             slow = slice(0, None) if is_large and steps else self._blocking
@@ -142,7 +142,7 @@ class _Scoring:
     """One output, while it is being scored.
 
     Attributes:
-        results: Each criterion's result, which is its step's `not_run` until it has another.
+        results: Each criterion's result, starting as its step's `not_run`.
         pending: What async checks returned, to be awaited together.
     """
 
@@ -162,9 +162,10 @@ class _Scoring:
         self._costs: tuple[JudgeUsage, ...] = ()
 
     def result(self, stamp: Stamp) -> RubricResult:
-        return RubricResult(self._output, tuple(self.results), stamp, _total(self._costs))
+        usage = total_usage(self._costs) if self._costs else None
+        return RubricResult(self._output, tuple(self.results), stamp, usage)
 
-    def leave_out(self, steps: Iterable[Step]) -> int:
+    def skip_inapplicable(self, steps: Iterable[Step]) -> int:
         """Mark the criteria that are not to be run. Returns the size of the largest sources."""
         largest, tool = 0, tool_of(self._context)
         for step in steps:
@@ -204,7 +205,8 @@ class _Scoring:
         pool_of = next((step for step in steps if step.may_block), steps[0]).check
         try:
             timeout = _time_left(until)
-            await self._mode.in_thread(other.run_checks, queued, timeout=timeout, pool_of=pool_of)
+            running = in_thread(other.run_checks, queued, pool_of=pool_of)
+            await self._mode.own_result(running, timeout)
         except Exception as error:
             failure = error
         finally:
@@ -242,7 +244,7 @@ class _Scoring:
             self.results[step.index] = finished[step]
 
     async def run_model_checks(self, steps: Iterable[Step]) -> dict[Step, object]:
-        """Returns what the checks returned. All that can be are submitted before any is awaited."""
+        """Returns the checks' marks. Work is submitted before any is awaited, so it overlaps."""
         output, context, mode, deadline = self._output, self._context, self._mode, self._deadline
         to_run = [step for step in steps if self.results[step.index] is step.not_run]
         marks: dict[Step, object] = {}
@@ -276,7 +278,9 @@ class _Scoring:
                 except Exception as error:
                     self._fail(step, error, "the judge")
                     return
-                _require_levels(mark.request, verdicts)
+                for asked in mark.request.criteria:
+                    if fault := verdict_fault(asked, verdicts.get(asked.name)):
+                        raise Unscorable(fault)
                 mark = mark.conclude(verdicts)
             self.results[step.index] = step.marked(mark)
         except Exception as error:
@@ -314,27 +318,6 @@ class _Scoring:
         self.results[step.index] = _errored(step, error, self._deadline, who)
 
 
-def _require_levels(request: JudgeRequest, verdicts: Mapping[str, Any]) -> None:
-    for criterion in request.criteria:
-        verdict, scale = verdicts.get(criterion.name, ()), criterion.check
-        is_pair = isinstance(verdict, tuple | list) and len(verdict) == 2
-        if not (is_pair and isinstance(scale, Anchored) and is_on_scale(scale, verdict[0])):
-            raise Unscorable("the judge gave no (level, rationale) for one of the questions")
-
-
-def _total(costs: tuple[JudgeUsage, ...]) -> JudgeUsage | None:
-    if len(costs) < 2:
-        return costs[0] if costs else None
-    return JudgeUsage(
-        sum(cost.seconds for cost in costs),
-        next((cost.model for cost in costs if cost.model), None),
-        sum(cost.input_tokens or 0 for cost in costs) or None,
-        sum(cost.output_tokens or 0 for cost in costs) or None,
-        sum(cost.cache_read_tokens for cost in costs),
-        sum(cost.cache_write_tokens for cost in costs),
-    )
-
-
 def _time_left(deadline: float | None) -> float | None:
     """Raises `TimeoutError` if there is none, so that nothing is started only to be abandoned."""
     if (seconds := seconds_until(deadline)) == 0:
@@ -370,7 +353,7 @@ def _source_size(context: Context, key: str) -> int:
     """The characters under a context key or path, counted until they pass the limit."""
     root = key if key in context else key.partition(".")[0]
     standard: Any = context.get(root)
-    if is_standard(root, standard) and not isinstance(standard, str):
+    if is_standard(standard) and not isinstance(standard, str):
         # A model has read these, so they are bounded, and a long conversation is not walked again.
         return sum(len(part) if isinstance(part, str) else _RECORD_CHARS for part in standard)
     try:

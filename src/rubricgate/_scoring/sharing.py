@@ -6,26 +6,26 @@ from collections.abc import Callable, Collection, Mapping
 from datetime import date, time
 from decimal import Decimal
 from enum import Enum
-from functools import lru_cache
-from graphlib import CycleError, TopologicalSorter
-from typing import Any, NamedTuple
+from functools import cache, lru_cache
+from typing import Any, NamedTuple, cast
 from uuid import UUID
 
 from .._base.values import fields_of, leaves, to_plain
-from .._conversation.context import DERIVED_KEYS, FinishReason, StageName, is_standard
+from .._conversation.context import DERIVED_KEYS, is_standard
 
 _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[\W_]+")
-_ALWAYS = (
+_SURE_WORDS = (
     r"credentials?|authori[sz]ation|connection_?string|(database|db)_?(url|uri|pass(word)?)|"
     r"(api|access|private|signing|encryption|session|license|master|ssh|openai|anthropic)_?keys?"
     r"(?!word)|(access|refresh|api)_?tokens?|(^|_)(pwd|auth|bearer|jwt|cookies?|dsn|otp)(?=$|_)"
 )
-# These words also name things that are no credentials: a secret word, a currency's token.
-_SOMETIMES = r"pass(word|wd|phrase)|secret(?!ar)(_?key)?|token(_?(value|\d+))?$"
-_CREDENTIAL = re.compile(f"{_ALWAYS}|{_SOMETIMES}")
-_ENDS_ALWAYS, _ENDS_SOMETIMES = (re.compile(f"({words})$") for words in (_ALWAYS, _SOMETIMES))
+# These words can also name harmless things: a secret word in a game, a currency's token.
+_AMBIGUOUS_WORDS = r"pass(word|wd|phrase)|secret(?!ar)(_?key)?|token(_?(value|\d+))?$"
+_CREDENTIAL = re.compile(f"{_SURE_WORDS}|{_AMBIGUOUS_WORDS}")
+_ENDS_SURE = re.compile(f"({_SURE_WORDS})$")
+_ENDS_AMBIGUOUS = re.compile(f"({_AMBIGUOUS_WORDS})$")
 _SHORTEST_KEY = 16
-# These are kept from judges and tickets too. They are apart, as the words above move fingerprints.
+# Also hidden from judges and tickets. Adding them to the words above would change fingerprints.
 _PASSWORD = re.compile(
     r"(pass(words?|wd|phrase|code)|secret|(^|_)(otp|pin|cv[cv]2?))"
     r"(_?(again|confirm|confirmation|hash|repeat))?$"
@@ -37,6 +37,7 @@ _LONGEST_NAME = 60
 _SHORTEST_SECRET = 10  # With its label or its URL's scheme.
 
 _SCALARS = (str, int, float, type(None), Decimal, date, time, UUID, Enum)
+_COLLECTIONS = (list, tuple, set, frozenset)
 _MAX_DEPTH = 51
 _WITHHELD = object()
 
@@ -44,7 +45,7 @@ _redact_secrets: Callable[[str], str] = str
 
 
 def redact_secrets_with(redact: Callable[[str], str]) -> None:
-    """Take the detector of `no_secrets`, which this layer cannot import."""
+    """Register the detector of `no_secrets`, which this layer cannot import."""
     global _redact_secrets
     _redact_secrets = redact
 
@@ -65,14 +66,14 @@ def is_credential(name: str) -> bool:
 
 
 def holds_credential(name: str, value: object) -> bool:
-    """Whether a variable's name and value leave no doubt that it is one."""
-    if _ENDS_ALWAYS.search(_words(name)):
+    """Whether a variable's name and value leave no doubt that it is a credential."""
+    if _ENDS_SURE.search(_words(name)):
         return True
     if not is_credential(name):
         return False
     if isinstance(value, str | bytes) and value:
         is_key = len(value) >= _SHORTEST_KEY and len(value.split()) == 1
-        return is_key and _ENDS_SOMETIMES.search(_words(name)) is not None
+        return is_key and _ENDS_AMBIGUOUS.search(_words(name)) is not None
     return value is None or value == "" or hasattr(value, "get_secret_value")
 
 
@@ -83,7 +84,7 @@ def _is_secret(name: str, value: object) -> bool:
 def judge_context(context: Mapping[str, Any], share: Collection[str] | None) -> dict[str, Any]:
     """What a judge sees: as a ticket, but the newer standard keys only if `share` names them."""
     if share is None:
-        context = {k: v for k, v in context.items() if not _is_standard(k, v)}
+        context = {k: v for k, v in context.items() if not is_standard(v)}
     return ticket_context(context, share)
 
 
@@ -100,18 +101,14 @@ def ticket_context(context: Mapping[str, Any], share: Collection[str] | None) ->
     else:
         chosen = {key: context[key] for key in share if key in context}
     copied = _Copier(objects=share is not None).copy(chosen)
-    for key, value in chosen.items():  # A store tells these from the user's own by their type.
-        if key in copied and _is_standard(key, value):
+    for key, value in chosen.items():  # A store recognises the standard keys by their types.
+        if key in copied and is_standard(value):
             copied[key] = type(value)(copied[key])
     return copied
 
 
-def _is_standard(key: str, value: object) -> bool:
-    return isinstance(value, FinishReason | StageName) or is_standard(key, value)
-
-
 def _is_derivable(key: str, context: Mapping[str, Any]) -> bool:
-    if not is_standard(key, context[key]) or not {"messages", "tool_history"} <= context.keys():
+    if not is_standard(context[key]) or not {"messages", "tool_history"} <= context.keys():
         return False
     if key != "instructions" or not context[key]:
         return True
@@ -120,7 +117,7 @@ def _is_derivable(key: str, context: Mapping[str, Any]) -> bool:
 
 
 def without_credentials(arguments: Any, share: Collection[str] | None = None) -> Any:
-    """A tool's arguments as judges, reviewers and records get them. Mostly the object itself."""
+    """A tool's arguments for judges, reviewers and records: the same object if none is secret."""
     plain = to_plain(arguments)
     visible = _visible(plain, share or ())
     return arguments if visible == plain else visible
@@ -139,7 +136,7 @@ def _visible(plain: Any, share: Collection[str]) -> Any:
 
 
 def is_hidden_argument(name: str, value: object) -> bool:
-    """A reviewer must see what decides the call, such as `token="ETH"` or `reset_password=True`."""
+    """Whether it is a secret. A reviewer must still see `token="ETH"` or `reset_password=True`."""
     if isinstance(value, bool) or not _may_be_secret(name):
         return False
     if _PASSWORD.search(_words(name)):
@@ -154,7 +151,7 @@ def is_hidden_argument(name: str, value: object) -> bool:
 @lru_cache(maxsize=4096)
 def _may_be_secret(name: str) -> bool:
     words = _words(name)
-    is_named = _ENDS_ALWAYS.search(words) or _ENDS_SOMETIMES.search(words)
+    is_named = _ENDS_SURE.search(words) or _ENDS_AMBIGUOUS.search(words)
     return bool(is_named or _PASSWORD.search(words) or _MAY_BE_KEY.search(words))
 
 
@@ -174,7 +171,7 @@ def _without_labelled_secret(pair: Any) -> Any:
 
 
 def with_credentials(reviewed: Any, arguments: Any, share: Collection[str] | None = None) -> Any:
-    """Arguments that a reviewer saw or edited, with what was kept from them put back.
+    """Arguments that a reviewer saw or edited, with the hidden credentials put back.
 
     Raises:
         ValueError: A text was changed around a secret that the reviewer could not see.
@@ -200,8 +197,8 @@ def _restored(reviewed: Any, original: Any, visible: Any) -> Any:
     return reviewed
 
 
-def _as_said(value: Any) -> dict[str, Any] | None:
-    """A framework's message or document, reduced to what was said; `None` for anything else."""
+def _message_fields(value: Any) -> dict[str, Any] | None:
+    """A framework's message or document, reduced to its role and content; `None` for anything else."""
     if hasattr(value, "page_content"):
         return {"content": value.page_content, "metadata": getattr(value, "metadata", {})}
     if getattr(value, "kind", None) in ("request", "response") and hasattr(value, "parts"):
@@ -217,16 +214,19 @@ def _as_said(value: Any) -> dict[str, Any] | None:
 
 class _Container(NamedTuple):
     value: object  # Held so that its id is not used again.
-    is_list: bool
     parts: dict[Any, Any]
     size: int  # Roughly its characters as JSON, without those of the containers in it.
 
 
-class _Copier:
-    """Copies values that may refer to each other, at a cost in line with their number.
+_Job = tuple[_Container, dict[Any, Any], Any, tuple[int, ...]]
+"""A container to copy, its parent's copy, its key there, and the ids of its ancestors."""
 
-    Each container is copied where it is nearest to the top. Further references to it are copied
-    too while an allowance lasts, and one from inside itself never is.
+
+class _Copier:
+    """Copies a context to plain data without its secrets, in time proportional to its size.
+
+    Values may refer to each other. Each container is copied where it is nearest to the top, and
+    then at its other places until a size budget is spent. It is never copied inside itself.
 
     Args:
         objects: Copy objects other than messages and documents too, by their fields or as text.
@@ -234,100 +234,70 @@ class _Copier:
 
     def __init__(self, *, objects: bool) -> None:
         self._objects = objects
+        self._redacted = cache(_redacted)  # A conversation has each tool's result several times.
         self._containers: dict[int, _Container] = {}
-        self._texts: dict[int, object] = {}
-        self._redactions: dict[str, str] = {}
-        self._has_repeats = False
+        self._new: deque[_Job] = deque()
+        self._repeated: deque[_Job] = deque()
+        self._size = self._repeated_size = 0
+        self._has_cycle = False
 
     def copy(self, root: dict[str, Any]) -> dict[str, Any]:
-        self._read(root)
-        allowance = self._allowance_for_repeats()
         top: dict[Any, Any] = {}
-        queue: deque[tuple[Any, dict[Any, Any], Any, tuple[int, ...]]]
-        queue = deque([(root, top, None, ())])
-        copied: set[int] = set()
+        self._new.append((self._register(root, root), top, None, ()))
         copies = []
-        while queue:
-            value, parent, key, ancestors = queue.popleft()
-            container = self._containers[id(value)]
-            if id(value) in copied:
-                if id(value) in ancestors or container.size > allowance:
-                    continue
-                allowance -= container.size
-            copied.add(id(value))
-            ancestors = (*ancestors, id(value))
-            parts: dict[Any, Any] = {}
-            copies.append((container, parts, parent, key))
+        while self._new or self._repeated:
+            is_repeat = not self._new
+            container, parent, key, ancestors = (self._new or self._repeated).popleft()
+            if is_repeat and not self._spend(container.size):
+                continue
+            parts = dict.fromkeys(container.parts, _WITHHELD)
             for name, part in container.parts.items():
-                if isinstance(part, _SCALARS):
-                    parts[name] = self._plain(part)
-                    continue
-                parts[name] = self._texts.get(id(part), _WITHHELD)
-                if id(part) in self._containers and len(ancestors) < _MAX_DEPTH:
-                    queue.append((part, parts, name, ancestors))
+                self._copy_part(part, parts, name, (*ancestors, id(container.value)))
+            copies.append((container, parts, parent, key))
         for container, parts, parent, key in reversed(copies):
-            parent[key] = self._without_withheld(container, parts)
-        result: dict[str, Any] = top[None]
-        return result
+            visible = {name: part for name, part in parts.items() if part is not _WITHHELD}
+            if not isinstance(container.value, _COLLECTIONS):
+                parent[key] = visible
+            elif visible or not parts or self._objects:
+                parent[key] = list(visible.values())
+        return cast(dict[str, Any], top[None])
 
-    def _plain(self, scalar: object) -> object:
-        if not isinstance(plain := to_plain(scalar), str):
-            return plain
-        if plain not in self._redactions:  # A conversation has each tool's result several times.
-            self._redactions[plain] = _redacted(plain)
-        return self._redactions[plain]
+    def _copy_part(
+        self, value: Any, parent: dict[Any, Any], key: Any, ancestors: tuple[int, ...]
+    ) -> None:
+        """Put a scalar in its parent, or queue a container."""
+        if isinstance(value, _SCALARS):
+            plain = to_plain(value)
+            parent[key] = self._redacted(plain) if isinstance(plain, str) else plain
+        elif id(value) in ancestors:
+            self._has_cycle = True
+        elif len(ancestors) >= _MAX_DEPTH:
+            return
+        elif id(value) in self._containers:
+            self._repeated.append((self._containers[id(value)], parent, key, ancestors))
+        elif (parts := self._parts_of(value)) is not None:
+            self._new.append((self._register(value, parts), parent, key, ancestors))
+        elif self._objects:
+            parent[key] = self._redacted(str(value))
 
-    def _without_withheld(self, container: _Container, parts: dict[Any, Any]) -> object:
-        if not container.is_list:
-            return {name: part for name, part in parts.items() if part is not _WITHHELD}
-        items = [item for item in parts.values() if item is not _WITHHELD]
-        return items if items or not parts or self._objects else _WITHHELD
-
-    def _read(self, root: dict[str, Any]) -> None:
-        """Look into every value once, nearest first."""
-        queue: deque[tuple[Any, int]] = deque([(root, 0)])
-        while queue:
-            value, depth = queue.popleft()
-            if id(value) in self._containers or id(value) in self._texts:
-                self._has_repeats = True
-                continue
-            is_list = isinstance(value, list | tuple | set | frozenset)
-            parts: dict[Any, Any] | None
-            if is_list:
-                parts = dict(enumerate(_without_labelled_secret(value)))
-            else:
-                parts = root if value is root else self._fields(value)
-            if parts is None:
-                self._texts[id(value)] = _redacted(str(value)) if self._objects else _WITHHELD
-                continue
-            size = sum(8 + (len(part) if isinstance(part, str) else 0) for part in parts.values())
-            self._containers[id(value)] = _Container(value, is_list, parts, size)
-            if depth < _MAX_DEPTH:
-                queue += ((p, depth + 1) for p in parts.values() if not isinstance(p, _SCALARS))
-
-    def _fields(self, value: Any) -> dict[Any, Any] | None:
-        fields = value if isinstance(value, Mapping) else _as_said(value)
-        if fields is None and self._objects:
-            fields = fields_of(value)
-        if fields is None:
+    def _parts_of(self, value: Any) -> dict[Any, Any] | None:
+        if isinstance(value, _COLLECTIONS):
+            return dict(enumerate(_without_labelled_secret(value)))
+        fields = value if isinstance(value, Mapping) else _message_fields(value)
+        if fields is None and (not self._objects or (fields := fields_of(value)) is None):
             return None
         named = {str(key): part for key, part in fields.items() if not _is_secret(str(key), part)}
-        safe: dict[str, Any] = _without_labelled_secret(named)
-        return safe
+        return dict(_without_labelled_secret(named))
 
-    def _allowance_for_repeats(self) -> int:
-        """Ample for data that merely shares parts, and small where there are back references."""
-        if not self._has_repeats:
-            return 0
-        size = sum(container.size for container in self._containers.values())
-        references = {
-            identity: [
-                id(part) for part in container.parts.values() if id(part) in self._containers
-            ]
-            for identity, container in self._containers.items()
-        }
-        try:
-            TopologicalSorter(references).prepare()
-        except CycleError:
-            return 2_000 + size
-        return 100_000 + 20 * size
+    def _register(self, value: object, parts: dict[Any, Any]) -> _Container:
+        size = sum(8 + (len(part) if isinstance(part, str) else 0) for part in parts.values())
+        self._size += size
+        self._containers[id(value)] = container = _Container(value, parts, size)
+        return container
+
+    def _spend(self, size: int) -> bool:
+        """The budget is ample for data that only shares parts, and small if there is a cycle."""
+        budget = 2_000 + self._size if self._has_cycle else 100_000 + 20 * self._size
+        if fits := self._repeated_size + size <= budget:
+            self._repeated_size += size
+        return fits

@@ -12,7 +12,7 @@ from .._base.errors import RubricError, WeightSumError, is_number, require_fract
 from .._gating.gate import Gate
 from .._gating.policy import Action, Escalate, Fallback, Reject, Retry, Router
 from .._gating.settings import DecisionStore
-from .._scoring.criterion import Anchored, Check, Criterion
+from .._scoring.criterion import Anchored, Check, Criterion, needs_judge
 from .._scoring.judging import JudgeFunction
 from .._scoring.rubric import Rubric
 from ..checks import Ref
@@ -113,7 +113,7 @@ def load_as_written(
     """For offline work: a gate with the file's routing, or the rubric if it has none that runs."""
     root = _read(Path(path), Limits(_MAX_BYTES, _MAX_DEPTH))
     rubric, stated = build(root, Path(path).parent, checks or {}, None, output_type)
-    is_judged = any(isinstance(criterion.check, Anchored) for criterion in rubric.criteria)
+    is_judged = any(map(needs_judge, rubric.criteria))
     if "policy" not in stated or (is_judged and rubric.judge is None):
         return rubric
     return Gate(rubric, **{name: stated[name] for name in _ROUTING if name in stated})

@@ -6,18 +6,18 @@ import os
 import statistics
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import KW_ONLY, dataclass, field
+from contextlib import ExitStack
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from importlib import import_module
-from threading import Thread
 from typing import Any
 
 from anyio import to_thread
 
-from .._base.concurrency import threads_can_wake_loop
+from .._base.concurrency import shared_loop, threads_can_wake_loop
 from .._base.errors import RubricError, Unscorable, is_number
-from .._base.process import ForkSafeLock, after_fork, delaying_forks
+from .._base.process import delaying_forks
+from .._base.values import is_a
 from .._gating.call import SCOPE, Scope
 from .._scoring.fingerprint import digest
 from .._scoring.judging import (
@@ -28,17 +28,9 @@ from .._scoring.judging import (
     NoVerdict,
     Verdicts,
 )
-from .._scoring.result import JudgeUsage
+from .._scoring.result import JudgeUsage, total_usage
 from ._prompt import CRITERION, INSTRUCTIONS, MATERIAL, Question, build_question
-from ._requests import (
-    IN_JUDGE_REQUEST,
-    Backend,
-    JudgeCall,
-    RateLimiter,
-    Reply,
-    Sample,
-    describe_error,
-)
+from ._requests import IN_JUDGE_REQUEST, Backend, JudgeCall, RateLimiter, Sample, describe_error
 
 _SECONDS_FOR_LAZY_IMPORTS = 3.0
 
@@ -47,18 +39,18 @@ class _PanelModel:
     """One of a judge's models, as the user gave it.
 
     Attributes:
-        identity: Its name and the settings that can move a verdict, for the fingerprint.
+        identity: Its name and the settings that can change a verdict, for the fingerprint.
     """
 
     def __init__(self, model: Any) -> None:
         self._model = model
-        self._is_langchain = _is_instance(model, "langchain_core", "BaseChatModel")
+        self._is_langchain = is_a(model, "langchain_core", "BaseChatModel")
         self._built_in_process = os.getpid()
         if isinstance(model, str) and "://" in model:
             raise RubricError('name a model as "provider:model", not by its URL')
         if isinstance(model, str) and model.strip():
             self.identity: dict[str, Any] = {"name": model}
-        elif self._is_langchain or _is_instance(model, "pydantic_ai", "Model"):
+        elif self._is_langchain or is_a(model, "pydantic_ai", "Model"):
             backend = "._langchain" if self._is_langchain else "._pydantic_ai"
             self.identity = import_module(backend, __package__).identity(model)
         else:
@@ -162,7 +154,7 @@ class Judge(KeepsOwnTimeout):
             self._require_extra()
 
     def _require_extra(self) -> None:
-        """Import pydantic-ai now, to spare the first call. A rubric file's judge puts this off."""
+        """Import pydantic-ai now, not in the first call. A rubric file's judge defers this."""
         import_module("._pydantic_ai", __package__)
 
     async def __call__(self, request: JudgeRequest) -> Verdicts:
@@ -179,29 +171,27 @@ class Judge(KeepsOwnTimeout):
                 "this event loop cannot wait for a judge; under Temporal, score inside an activity"
             )
         verdicts = self._judge(build_question(request), asyncio.get_running_loop())
-        started = _isolated().run(asyncio.run_coroutine_threadsafe, verdicts, _judge_loop())
+        # Judges have a loop of their own, so that no user's check can block their timers.
+        started = _isolated().run(shared_loop("rubricgate-judge").spawn, verdicts)
         return await asyncio.wrap_future(started)
 
     async def _judge(self, question: Question, caller: asyncio.AbstractEventLoop) -> Verdicts:
         started = time.monotonic()
-        models, slots = self._connections_in_this_process()
+        if (process := os.getpid()) not in self._connections:
+            connections = [_Connection(model, self.concurrency) for model in self._panel]
+            self._connections[process] = connections, asyncio.Semaphore(self.concurrency)
+        models, slots = self._connections[process]
         call = JudgeCall(question, self.retries, self.timeout, caller, slots)
         samples = [model.answer(call) for model in models for _ in range(self.samples)]
         outcomes = await asyncio.gather(*samples, return_exceptions=True)
-        usage = _usage(call.replies, time.monotonic() - started)
-        answers = _majority(outcomes, usage if call.replies else None)
+        usage = replace(total_usage(call.costs), seconds=time.monotonic() - started)
+        answers = _majority(outcomes, usage if call.costs else None)
         marks = {name: [answer[name] for answer in answers] for name in question.names}
         return Verdicts(
             {name: _median(given) for name, given in marks.items()},
             usage,
             {n: max(given)[0] - min(given)[0] for n, given in marks.items() if len(samples) > 1},
         )
-
-    def _connections_in_this_process(self) -> _Pool:
-        if (process := os.getpid()) not in self._connections:
-            models = [_Connection(model, self.concurrency) for model in self._panel]
-            self._connections[process] = models, asyncio.Semaphore(self.concurrency)
-        return self._connections[process]
 
     def _spec(self) -> dict[str, Any]:
         return {
@@ -219,29 +209,6 @@ class Judge(KeepsOwnTimeout):
         # By name, since a model's own repr can show its URL and headers.
         names = ", ".join(repr(model.identity["name"]) for model in self._panel)
         return f"Judge({names}, samples={self.samples}, timeout={self.timeout:g})"
-
-
-_lock = ForkSafeLock()
-_loops: list[asyncio.AbstractEventLoop] = []
-after_fork(_loops.clear)
-
-
-def _judge_loop() -> asyncio.AbstractEventLoop:
-    """The loop of every judge's queue, timers and connections. No user's check can block it."""
-    with _lock:
-        if not _loops:
-            loop = asyncio.new_event_loop()
-            # anyio's worker threads inherit `daemon`, so a hung request does not delay exit.
-            Thread(target=_run_forever, args=[loop], name="rubricgate-judge", daemon=True).start()
-            _loops.append(loop)
-        return _loops[0]
-
-
-def _run_forever(loop: asyncio.AbstractEventLoop) -> None:
-    while True:
-        # asyncio lets these out of the loop, but has also given them to whoever awaits the task.
-        with suppress(SystemExit, KeyboardInterrupt):
-            loop.run_forever()
 
 
 def _isolated() -> contextvars.Context:
@@ -267,22 +234,3 @@ def _median(marks: Sequence[tuple[float, str]]) -> tuple[float, str]:
     levels = [level for level, _ in marks]
     nearest = marks[levels.index(statistics.median_low(levels))]
     return statistics.median(levels), nearest[1]
-
-
-def _usage(replies: Sequence[Reply], seconds: float) -> JudgeUsage:
-    return JudgeUsage(
-        seconds,
-        ", ".join(sorted({reply.model for reply in replies})),
-        sum(reply.input_tokens for reply in replies),
-        sum(reply.output_tokens for reply in replies),
-        cache_read_tokens=sum(reply.cache_read_tokens for reply in replies),
-        cache_write_tokens=sum(reply.cache_write_tokens for reply in replies),
-    )
-
-
-def _is_instance(value: object, package: str, name: str) -> bool:
-    """`isinstance`, without importing a framework that the user may not have."""
-    return any(
-        kind.__name__ == name and kind.__module__.partition(".")[0] == package
-        for kind in type(value).__mro__
-    )

@@ -8,23 +8,29 @@ from typing import Any
 from anyio import CapacityLimiter, to_thread
 
 from .._base.errors import RubricError
+from .._base.values import get
 from .._extras import needs_extra
-from .._replies.dispatch import usage_in
-from .._replies.turn import Usage
 from ._prompt import Question
-from ._requests import SAMPLING, Reply, disable_boto_retries, http_status, is_transient_status
+from ._requests import (
+    SAMPLING,
+    Response,
+    cost_of,
+    disable_boto_retries,
+    http_status,
+    is_transient_status,
+)
 
 with needs_extra("langchain"):
     from langchain_core.exceptions import ModelError
     from langchain_core.language_models import BaseChatModel
     from langchain_core.messages import HumanMessage, SystemMessage
 
-# By name, to take in those of botocore and httpx.
+# By name, so that those of botocore and httpx match too.
 _CONNECTION_ERRORS = frozenset({"ConnectionError", "HTTPClientError", "TransportError"})
 
 
 def identity(model: BaseChatModel) -> dict[str, Any]:
-    """The model's name, and its settings that can move a verdict."""
+    """The model's name, and its settings that can change a verdict."""
     settings = {name: getattr(model, name, None) for name in SAMPLING}
     if settings["thinking_level"] == settings["reasoning_effort"]:  # Gemini's two names for one.
         del settings["thinking_level"]
@@ -75,13 +81,13 @@ class LangChain:
 
     async def ask(
         self, question: Question, timeout: float, caller: asyncio.AbstractEventLoop
-    ) -> Reply:
+    ) -> Response:
         """Make one request. The judge's `concurrency` bounds the threads, not anyio's limiter."""
         return await to_thread.run_sync(
             self._invoke, question, timeout, abandon_on_cancel=True, limiter=CapacityLimiter(1)
         )
 
-    def _invoke(self, question: Question, timeout: float) -> Reply:
+    def _invoke(self, question: Question, timeout: float) -> Response:
         model = self._for_one_request(timeout)
         structured = model.with_structured_output(
             question.schema, include_raw=True, **self._options
@@ -93,19 +99,10 @@ class LangChain:
             # OpenAI's SDK raises on a truncated reply, which was paid for all the same.
             if type(error).__name__ != "LengthFinishReasonError":
                 raise
-            reply = error.completion  # type: ignore[attr-defined]
-            tokens = (getattr(reply.usage, n, 0) for n in ("prompt_tokens", "completion_tokens"))
-            return Reply("", reply.model or _name(model), *tokens)
-        message = result["raw"]
-        calls, usage = message.tool_calls, usage_in(message) or Usage(0, 0)
-        return Reply(
-            calls[0]["args"] if len(calls) == 1 else str(message.text),
-            message.response_metadata.get("model_name") or _name(model),
-            usage.input_tokens,
-            usage.output_tokens,
-            usage.cache_read_tokens,
-            usage.cache_write_tokens,
-        )
+            return "", cost_of(get(error, "completion"), _name(model))
+        message, calls = result["raw"], result["raw"].tool_calls
+        content = calls[0]["args"] if len(calls) == 1 else str(message.text)
+        return content, cost_of(message, _name(model))
 
     def _for_one_request(self, timeout: float) -> BaseChatModel:
         if self._sdk_client is None:

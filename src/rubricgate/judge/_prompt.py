@@ -13,7 +13,7 @@ from .._base.values import has_wildcard, select, to_plain
 from .._scoring.criterion import Anchored, Criterion
 from .._scoring.judging import Answer, JudgeRequest
 
-# These three are in the fingerprint: to change a word is to change every judged rubric's.
+# These three are fingerprinted, so changing a word changes every judged rubric's fingerprint.
 INSTRUCTIONS = """\
 You grade one output against the criteria below. Each criterion has a scale of whole-number \
 levels, some of them described by an anchor. Judge each criterion on its own. Give a rationale \

@@ -1,5 +1,4 @@
 """Asks a pydantic-ai model."""
-# pydantic-ai has no public way to give a provider another HTTP client.
 
 import asyncio
 import os
@@ -10,7 +9,7 @@ from typing import Any, cast
 
 from .._extras import needs_extra
 from ._prompt import Question
-from ._requests import SAMPLING, Reply, disable_boto_retries, is_transient_status
+from ._requests import SAMPLING, Response, cost_of, disable_boto_retries, is_transient_status
 
 with needs_extra("pydantic-ai"):
     from pydantic_ai import exceptions
@@ -33,7 +32,7 @@ _TRANSIENT_FAULTS = (
 
 
 def identity(model: Model) -> dict[str, Any]:
-    """The model's name, and its settings that can move a verdict."""
+    """The model's name, and its settings that can change a verdict."""
     settings = {
         name: value
         for name, value in (model.settings or {}).items()
@@ -64,7 +63,7 @@ class PydanticAI:
 
     async def ask(
         self, question: Question, timeout: float, caller: asyncio.AbstractEventLoop
-    ) -> Reply:
+    ) -> Response:
         """Make one request. Cancelling ends it, so the timeout is not needed."""
         if clients := self._clients_to_close:
             self._clients_to_close, loop = [], asyncio.get_running_loop()
@@ -74,13 +73,11 @@ class PydanticAI:
             response = await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(request, caller))
         else:
             response = await request
-        calls, usage = response.tool_calls, response.usage
+        calls = response.tool_calls
         content = calls[0].args if len(calls) == 1 else response.text
         if response.finish_reason == "content_filter":
             content = None
-        name = response.model_name or self._model.model_name
-        cached = usage.cache_read_tokens, usage.cache_write_tokens
-        return Reply(content or "", name, usage.input_tokens, usage.output_tokens, *cached)
+        return content or "", cost_of(response, self._model.model_name)
 
     async def _request(self, question: Question) -> ModelResponse:
         if self._native:
@@ -144,7 +141,7 @@ def _detached(model: Model) -> Model | None:
     provider: Any = copy(model.provider)
     if (new_http_client := _http_client_factory(provider)) is None:
         return None
-    # pydantic-ai swaps a provider's HTTP client like this itself.
+    # There is no public way to do this. pydantic-ai swaps a provider's client like this itself.
     provider._client = copy(provider.client)
     provider._own_http_client = new_http_client()
     provider._set_http_client(provider._own_http_client)

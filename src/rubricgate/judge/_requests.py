@@ -11,13 +11,16 @@ from concurrent import futures
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 from anyio import CapacityLimiter
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, wait_random_exponential
 
 from .._base.errors import Unscorable
+from .._replies.dispatch import usage_in
+from .._replies.turn import Usage
 from .._scoring.judging import Answer
+from .._scoring.result import JudgeUsage
 from ._prompt import Question
 
 _FAILURES_TO_OPEN = 5
@@ -46,20 +49,13 @@ SAMPLING = (
     *("thinking", "thinking_budget", "thinking_config", "thinking_level"),
     *("reasoning", "reasoning_effort", "anthropic_effort"),
 )
-"""The settings that can move a verdict. Listed, so that no key or URL reaches a fingerprint."""
+"""The settings that can change a verdict. Listed, so that no key or URL reaches a fingerprint."""
 
 IN_JUDGE_REQUEST = ContextVar("rubricgate.in_judge_request", default=False)
 
 
-class Reply(NamedTuple):
-    """What a model replied to one request, whether or not that is a verdict."""
-
-    content: str | Mapping[str, Any]
-    model: str
-    input_tokens: int
-    output_tokens: int
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
+Response = tuple[str | Mapping[str, Any], JudgeUsage]
+"""What a model replied to one request, whether or not that is a verdict, and what it cost."""
 
 
 class Backend(Protocol):
@@ -69,11 +65,18 @@ class Backend(Protocol):
 
     async def ask(
         self, question: Question, timeout: float, caller: asyncio.AbstractEventLoop
-    ) -> Reply:
+    ) -> Response:
         """Make one request. `caller` is the event loop that the judge was called on."""
 
     def retry_after(self, error: BaseException) -> float | None:
         """The least seconds to wait before asking again; `None` if that would be of no use."""
+
+
+def cost_of(reply: Any, model: str) -> JudgeUsage:
+    """The tokens of an SDK's reply. `model` is the name to use if the reply gives none."""
+    usage = usage_in(reply) or Usage(0, 0)
+    cached = usage.cache_read_tokens, usage.cache_write_tokens
+    return JudgeUsage(0, usage.model or model, usage.input_tokens, usage.output_tokens, *cached)
 
 
 def http_status(error: BaseException | None) -> int | None:
@@ -142,20 +145,14 @@ class CircuitBreaker:
 
     def close(self) -> None:
         """The provider has replied."""
-        self.failures = 0
-        self._cause: str | None = None
+        self.is_open, self.failures, self._cause = False, 0, ""
         self._next_probe = 0.0
         self._probe_interval = _FIRST_PROBE_SECONDS
 
     def open(self, cause: str, seconds: float) -> None:
         """Refuse requests, with the first probe after `seconds`."""
-        self._cause = cause
+        self.is_open, self._cause = True, cause
         self._next_probe = time.monotonic() + min(seconds, _MAX_RETRY_AFTER)
-
-    @property
-    def is_open(self) -> bool:
-        """Whether requests are being refused."""
-        return self._cause is not None
 
     def admit(self) -> None:
         """Raise `CircuitOpen` unless the breaker is closed, or it is time for a probe."""
@@ -172,7 +169,7 @@ class RateLimiter:
 
     Attributes:
         replies: How many requests have been answered.
-        slowdowns: How often the limit has fallen. A 429 for an earlier request starts no new fall.
+        slowdowns: How often the limit was lowered. Requests sent before that do not count again.
         in_flight: How many requests are with the provider.
     """
 
@@ -235,7 +232,7 @@ class RateLimiter:
         self._resize()
 
     def record_failure(self, cause: str) -> None:
-        """A call has failed, retries and all."""
+        """A call has failed, even after its retries."""
         self.breaker.failures += 1
         if self.breaker.failures >= _FAILURES_TO_OPEN and not self.breaker.is_open:
             self.breaker.open(cause, _FIRST_PROBE_SECONDS)
@@ -282,7 +279,7 @@ class JudgeCall:
     Attributes:
         caller: The event loop that the judge was called on.
         slots: Bounds the judge's requests in flight, over all of its models.
-        replies: Every reply so far, valid or not, since each was paid for.
+        costs: Those of every reply so far, valid or not, since each was paid for.
     """
 
     question: Question
@@ -290,7 +287,7 @@ class JudgeCall:
     timeout: float
     caller: asyncio.AbstractEventLoop
     slots: asyncio.Semaphore
-    replies: list[Reply] = field(default_factory=list)
+    costs: list[JudgeUsage] = field(default_factory=list)
 
 
 class Sample:
@@ -322,16 +319,16 @@ class Sample:
             self._limiter.release(self)
 
     async def _attempt(self) -> Answer:
-        reply = await self._request()
-        self._call.replies.append(reply)
+        content, cost = await self._request()
+        self._call.costs.append(cost)
         try:
-            return self._call.question.read(reply.content)
+            return self._call.question.read(content)
         except ValueError:
             raise InvalidVerdict(
                 "its reply was not a level on the scale, with a rationale, for every criterion"
             ) from None
 
-    async def _request(self) -> Reply:
+    async def _request(self) -> Response:
         limiter = self._limiter
         await limiter.acquire(self)
         slowdowns, self._replies_when_sent = limiter.slowdowns, limiter.replies
@@ -349,7 +346,7 @@ class Sample:
         limiter.record_reply()
         return reply
 
-    async def _ask_within_timeout(self) -> Reply:
+    async def _ask_within_timeout(self) -> Response:
         """Time that the request spends waiting for a blocked event loop is not counted."""
         call, backend = self._call, self._backend
         request = asyncio.ensure_future(backend.ask(call.question, self._seconds_left, call.caller))
@@ -423,7 +420,7 @@ def _error_of(state: RetryCallState) -> BaseException:
 
 
 async def _wait_for_loop(
-    loop: asyncio.AbstractEventLoop, request: asyncio.Future[Reply], timeout: float
+    loop: asyncio.AbstractEventLoop, request: asyncio.Future[Response], timeout: float
 ) -> None:
     """Wait until `loop` has run all that is now queued on it, or the request has ended."""
     reached: futures.Future[None] = futures.Future()
