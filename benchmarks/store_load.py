@@ -18,7 +18,8 @@ from pathlib import Path
 
 from rubricgate import Accept, Escalate, Gate, Review, Rubric, capture, chat_context
 from rubricgate.store import Store
-from rubricgate.store._internal import queries_of
+from rubricgate.store._queries.listings import conversation_calls
+from rubricgate.store._store import backend_of
 
 RUBRIC = Rubric([("good", 1, lambda output, context: output != "bad")], name="load")
 
@@ -97,9 +98,9 @@ def conversation(url, turns):
             messages.append({"role": "assistant", "content": answer})
         store.flush()
         began = time.monotonic()
-        calls = queries_of(store).conversation("long")
+        calls = conversation_calls(store, "long")
         seconds = time.monotonic() - began
-        with queries_of(store).read() as connection:
+        with backend_of(store).database.read() as connection:
             stored = connection.exec_driver_sql(
                 "SELECT (SELECT sum(length(content)) FROM rubricgate_texts) "
                 "+ (SELECT sum(length(item)) FROM rubricgate_list_items)"

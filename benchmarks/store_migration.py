@@ -14,7 +14,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from rubricgate.store._internal import migrate_store
+from rubricgate.store._upkeep import migrate_store
 
 FILL = """
 import sys

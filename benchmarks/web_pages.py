@@ -32,7 +32,7 @@ from rubricgate import (
     checks,
 )
 from rubricgate.store import Store
-from rubricgate.store._internal import queries_of
+from rubricgate.store._store import backend_of
 from rubricgate.web import create_app
 
 SPAN = 56 * 86_400_000_000
@@ -102,7 +102,7 @@ def fill(store, count):
     ids = decide(store)
     store.flush()
     start = time.time_ns() // 1000 - SPAN
-    with queries_of(store).write() as connection:
+    with backend_of(store).database.write() as connection:
         run, is_sqlite = connection.exec_driver_sql, connection.dialect.name == "sqlite"
         run("CREATE TEMPORARY TABLE originals (place BIGINT PRIMARY KEY, id TEXT)")
         run("INSERT INTO originals VALUES " + ",".join(map(str, enumerate(ids))))
@@ -131,7 +131,7 @@ def fill(store, count):
             f"rubricgate_tickets ORDER BY at DESC LIMIT 1 OFFSET {OPEN_TICKETS - 1})"
         )
     if not is_sqlite:  # As autovacuum would have.
-        with queries_of(store).read() as connection:
+        with backend_of(store).database.read() as connection:
             connection.execution_options(isolation_level="AUTOCOMMIT").exec_driver_sql(
                 "VACUUM ANALYZE"
             )

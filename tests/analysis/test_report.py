@@ -26,7 +26,7 @@ from rubricgate.analysis import drift, report, risk
 from rubricgate.analysis._cost import _dollars, _Use, cost_of
 from rubricgate.judge import Judge
 from rubricgate.store import Store
-from rubricgate.store._monitoring import choose_deployment
+from rubricgate.store._queries.deployments import choose_deployment
 from tests.postgres import Postgres
 from tests.store.helpers import record_at
 

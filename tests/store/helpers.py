@@ -8,10 +8,9 @@ from sqlalchemy import select
 from rubricgate import Accept, Anchored, Criterion, Escalate, Gate, Outcome, Rubric
 from rubricgate._gating.gate import settings_of
 from rubricgate.store import Store, _schema
-from rubricgate.store._internal import queries_of, record_at
+from rubricgate.store._rows import Escalation
+from rubricgate.store._store import backend_of, read
 from rubricgate.testing import ScriptedJudge
-
-__all__ = ["record_at"]
 
 # Workers start in milliseconds, from a process that has done the imports and has no threads.
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -48,8 +47,19 @@ def escalate(store, output="bad", context=None, **options):
     return gate_on(store, **options).decide(output, context).ticket
 
 
+def record_at(store, decision, gate, at):
+    """Store a decision, and any ticket, as if made at another time."""
+    backend, at = backend_of(store), _schema.to_micros(at)
+    rows = backend.rows_for(settings_of(gate))
+    if decision.ticket is not None:
+        backend.writer.add(rows.entry(decision, at, Escalation()))
+    record = rows.ending(decision) if decision.ticket else rows.entry(decision, at)
+    if room := backend.writer.add(record):
+        room.result()
+
+
 def everything_in(store):
-    with queries_of(store).read() as connection:
+    with read(store) as connection:
         return repr([connection.execute(select(t)).all() for t in _schema.metadata.sorted_tables])
 
 
@@ -64,7 +74,7 @@ def stopped(postgres, mode="fast"):
 
 @contextmanager
 def locked(url):
-    with Store(url) as other, queries_of(other).write() as connection:
+    with Store(url) as other, backend_of(other).database.write() as connection:
         if url.startswith("postgresql"):
             connection.exec_driver_sql("LOCK TABLE rubricgate_decisions IN EXCLUSIVE MODE")
         yield
@@ -80,7 +90,7 @@ def until(condition, seconds=30):
 
 
 def sql(store, statement):
-    with queries_of(store).write() as connection:
+    with backend_of(store).database.write() as connection:
         result = connection.exec_driver_sql(statement)
         return result.all() if result.returns_rows else None
 

@@ -18,8 +18,8 @@ from rubricgate import (
     capture,
     checks,
 )
-from rubricgate.store import Store, _history, _tickets, calibration_set
-from rubricgate.store._internal import queries_of
+from rubricgate.store import Store, _reader, _tickets, calibration_set
+from rubricgate.store._store import backend_of
 
 from .helpers import escalate, escalation, everything_in, followed, gate_on, recorder_on, sql, until
 
@@ -146,7 +146,7 @@ def test_a_review_that_cannot_be_used_is_kept_and_its_ticket_opens_again(store):
     second = store.resolve(id, Review.reject(message="Ask for the id.", note="private"))
     assert recorder.reopen(id, first.cursor, "too late").result(30) == second
     assert (second.cursor > first.cursor, second.review.message) == (True, "Ask for the id.")
-    [refused] = queries_of(store).reopenings(id)
+    [refused] = backend_of(store).queue.row(id).reopenings
     assert (refused["review"]["output"], refused["review"]["reviewer"]) == ("ORD2", "lena")
 
 
@@ -227,7 +227,7 @@ def test_a_caller_counts_as_waiting_only_while_it_shows_signs_of_life(store, mon
     monkeypatch.setattr(_tickets, "HEARTBEAT", 0)
     recorder, decision = recorder_on(store), escalation()
     recorder.open_ticket(decision, wait=600, schema=None).result(30)
-    missed = int(4 * _history.HEARTBEAT * 1e6)
+    missed = int(4 * _reader.HEARTBEAT * 1e6)
     sql(store, f"UPDATE rubricgate_tickets SET seen_at = seen_at - {missed}")
     gone = store.decision(decision.id)
     assert (gone.waits_until, gone.caller_left) == (None, True)

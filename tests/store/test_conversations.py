@@ -8,7 +8,8 @@ import pytest
 from rubricgate import Accept, Criterion, Gate, Review, Rubric, capture, chat_context
 from rubricgate._gating.gate import Replayer
 from rubricgate.store import Store, calibration_set
-from rubricgate.store._internal import queries_of, record_replayed
+from rubricgate.store._queries.listings import conversation_calls
+from rubricgate.store._store import backend_of
 
 from .helpers import escalate, everything_in, gate_on, is_good, sql
 
@@ -36,7 +37,7 @@ def test_the_calls_of_all_gates_read_back_in_order_with_their_own_context(full_s
     live = talk(gate_on(full_store), messages) + talk(gate_on(full_store, name="other"), messages)
     talk(gate_on(full_store), turns(2, "c2"), "c2")
     for stored in (
-        queries_of(full_store).conversation("c1"),
+        conversation_calls(full_store, "c1"),
         list(full_store.decisions(tags={"conversation": "c1"})),
         [full_store.decision(decision.id) for decision in live],
     ):
@@ -87,7 +88,7 @@ def test_scrub_sees_each_message_once(url):
 def replay(store, gate, messages):
     with capture(tags={"conversation": 7}):
         decision = Replayer(gate).rule("bad", chat_context(messages[:1]), key="7:1")
-    record_replayed(store, decision, gate, {"messages": messages})
+    backend_of(store).record_replayed(decision, gate, {"messages": messages})
 
 
 @pytest.mark.parametrize("keep_text", ["tickets", "none"])
@@ -96,7 +97,7 @@ def test_a_replayed_call_is_kept_once_and_apart_from_live_ones(url, keep_text):
         gate, messages = gate_on(store), turns(3)
         replay(store, gate, messages), replay(store, gate, messages)
         assert gate.decide("bad", id="7:1").ticket.status == "open"
-        [call] = queries_of(store).conversation("7")
+        [call] = conversation_calls(store, "7")
         assert (call.mode, call.action, call.ticket) == ("replayed", "escalate", None)
         kept = ("bad", {"messages": messages}) if keep_text == "tickets" else (None, None)
         assert (call.attempt.output, call.transcript) == kept

@@ -19,7 +19,7 @@ from typing_extensions import TypedDict
 from rubricgate import Escalated, Review
 from rubricgate._base.values import to_plain, to_type
 from rubricgate.store import Store
-from rubricgate.store._internal import UnfitEdit
+from rubricgate.store._edits import UnfitEdit
 
 from .helpers import escalate, escalation, everything_in, gate_on, recorder_on
 

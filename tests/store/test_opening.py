@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from rubricgate import Review
 from rubricgate.cli import main
 from rubricgate.store import Store, StoreError, _migrations, _schema
-from rubricgate.store._internal import queries_of
+from rubricgate.store._store import backend_of, read
 
 from .helpers import escalate, everything_in
 
@@ -18,12 +18,12 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def set_schema(store, number):
-    with queries_of(store).write() as connection:
+    with backend_of(store).database.write() as connection:
         connection.exec_driver_sql(f"UPDATE {_migrations.VERSION_TABLE} SET version_num='{number}'")
 
 
 def test_the_migrations_build_the_tables_that_queries_expect(store):
-    with queries_of(store).read() as connection:
+    with read(store) as connection:
         options = {
             "version_table": _migrations.VERSION_TABLE,
             # The dashboard's tables are made with SQL, and have tests of their own.
@@ -124,7 +124,7 @@ def test_no_error_shows_a_password(postgres, form):
 
 def test_a_connection_in_use_during_close_is_closed_afterwards(postgres):
     store = Store(postgres.new_database())
-    with queries_of(store).read() as connection:
+    with read(store) as connection:
         driver = connection.connection.driver_connection
         store.close()
     assert driver.closed

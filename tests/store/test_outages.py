@@ -110,7 +110,7 @@ def test_a_record_that_the_database_refuses_does_not_block_the_others(postgres):
 def test_long_texts_are_written_in_small_batches(monkeypatch):
     monkeypatch.setattr(_writer, "_BATCH_CHARACTERS", 10_000)
     with Store(":memory:", keep_text="all") as store:
-        held, sizes = store._parts.writer, []
+        held, sizes = store._backend.writer, []
         held._save = lambda batch, _, save=held._save: (sizes.append(len(batch)), save(batch))
         gate = gate_on(store)
         for _ in range(30):

@@ -111,7 +111,7 @@ def test_a_repeat_replaces_only_a_call_that_was_cut_short(store):
 
 def test_a_burst_of_tickets_is_committed_in_groups_and_watched_by_one_thread(store, url):
     recorder, model, count = recorder_on(store), escalation(), 1500
-    writer, sizes = store._parts.writer, []
+    writer, sizes = store._backend.writer, []
     write, threads = writer._save, threading.active_count()
     writer._save = lambda records, *rest: (sizes.append(len(records)), write(records, *rest))[1]
     ids = [f"{number:032x}" for number in range(count)]
@@ -145,7 +145,7 @@ def test_a_ticket_whose_caller_gave_up_is_never_opened(store, url, monkeypatch):
 
 @pytest.mark.parametrize("is_reviewed", [False, True])
 def test_a_commit_that_lands_unconfirmed_gives_way_to_the_rejection(store, is_reviewed):
-    recorder, decision, writer = recorder_on(store), escalation(), store._parts.writer
+    recorder, decision, writer = recorder_on(store), escalation(), store._backend.writer
 
     def lose_the_reply(*arguments, write=writer._save):
         write(*arguments)

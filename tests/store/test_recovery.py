@@ -212,7 +212,7 @@ def test_a_fork_does_not_wait_for_a_locked_file(path, logs):
     with Store(path) as store, closing(sqlite3.connect(path, isolation_level=None)) as other:
         other.execute("BEGIN IMMEDIATE")
         gate_on(store).decide("good")
-        until(lambda: store._parts.writer._writing_since)
+        until(lambda: store._backend.writer._writing_since)
         if (child := os.fork()) == 0:
             os._exit(store.pending)
         assert os.waitpid(child, 0)[1] == 0

@@ -16,7 +16,7 @@ from rubricgate import Review, Usage
 from rubricgate._gating.call import id_for_key
 from rubricgate.cli import main
 from rubricgate.store import Store, _migrations
-from rubricgate.store._internal import queries_of
+from rubricgate.store._queries.listings import conversation_calls
 
 from .helpers import escalate, followed, sql
 
@@ -127,7 +127,7 @@ def test_format_2_keeps_its_calls_its_claims_and_its_consumers(url):
 
 def test_format_3_keeps_its_conversations_and_what_came_of_each_ticket(url):
     with migrated(url, 3) as store:
-        first, second, *refunds = queries_of(store).conversation("c1")
+        first, second, *refunds = conversation_calls(store, "c1")
         assert first.attempt.usage == Usage(100, 7, "gpt-4o-mini", 60, 20)
         assert second.context["messages"][:3] == first.context["messages"]
         assert second.context["messages"][4]["content"].startswith("Message 4.")
@@ -138,7 +138,7 @@ def test_format_3_keeps_its_conversations_and_what_came_of_each_ticket(url):
         reopened, audit = store.tickets()
         assert (reopened.output, reopened.reopened) == ("bad \0\ud800 é", "It is too short.")
         assert (audit.about, audit.output) == ("fallback", "From the backup.")
-        [replayed] = queries_of(store).conversation("old")
+        [replayed] = conversation_calls(store, "old")
         assert (replayed.mode, len(replayed.transcript["messages"])) == ("replayed", 6)
         store.resolve(reopened.id, Review.approve())
         kinds = [kind for kind, _ in followed(store, "pager")]
@@ -163,7 +163,7 @@ def test_a_running_process_of_format_2_serves_through_the_upgrade(url, tmp_path)
         before = [old(f"tagged({name!r})") for name in names]
         assert migrate(url) == 0
         with Store(url, create=False) as store:
-            assert [queries_of(store).conversation(name)[0].id for name in names] == before
+            assert [conversation_calls(store, name)[0].id for name in names] == before
             followed(store)
             after, new = old("gate.decide('bad').ticket.id"), escalate(store).id
             store.resolve(after, Review.edit("better"))

@@ -12,7 +12,7 @@ from openai.types.chat import ChatCompletion
 from rubricgate import Accept, Anchored, Criterion, Escalate, Gate, Outcome, Rubric, capture
 from rubricgate.store import Store
 from rubricgate.store._schema import to_micros
-from rubricgate.store._store import parts_of
+from rubricgate.store._store import backend_of
 from rubricgate.testing import ScriptedJudge
 
 TOKEN = "a-token-for-tests"
@@ -29,8 +29,8 @@ class Backdated(Store):
 
     def __init__(self, *arguments, **options):
         super().__init__(*arguments, **options)
-        parts = parts_of(self)
-        parts.rows_for = partial(self._backdated_rows, parts.rows_for)
+        backend = backend_of(self)
+        backend.rows_for = partial(self._backdated_rows, backend.rows_for)
 
     def _backdated_rows(self, rows_for, settings):
         rows = copy(rows_for(settings))

@@ -5,8 +5,6 @@ import re
 from datetime import UTC, datetime, timedelta
 from html import unescape
 
-from sqlalchemy import func, select
-
 from rubricgate import (
     Accept,
     Anchored,
@@ -19,9 +17,10 @@ from rubricgate import (
     analysis,
     checks,
 )
-from rubricgate.store._internal import queries_of
+from rubricgate.store._queries.filters import CallFilter
+from rubricgate.store._queries.summaries import totals
 from rubricgate.store._schema import to_micros
-from rubricgate.store._summaries import facts
+from rubricgate.store._store import read
 from rubricgate.testing import ScriptedAgent, ScriptedJudge
 from tests.web import sample
 from tests.web.helpers import (
@@ -99,13 +98,13 @@ def test_sums_agree_with_the_calls_in_any_period(store):
     store.prune(NOON - timedelta(days=3), text_only=False)
     calls = [(to_micros(call.created_at), call.score) for call in store.decisions()]
     edges = [at + shift for at, _ in calls for shift in (0, 1, -at % 3_600_000_000)]
-    with queries_of(store).read() as connection:
+    with read(store) as connection:
         for _ in range(60):
             since, until = sorted(chance.sample(edges, 2))
-            row = facts(connection, "reply", since, until).c
-            sums = connection.execute(select(func.sum(row.calls), func.sum(row.score))).one()
+            wanted = CallFilter(gate="reply").clipped(since, until)
+            [(_, *sums)] = totals(connection, wanted, "gate", "calls", "score") or [("", 0, 0)]
             scores = [score for at, score in calls if since <= at < until]
-            assert [value or 0 for value in sums] == [len(scores), sum(scores)]
+            assert sums == [len(scores), sum(scores)]
 
 
 @on_both_databases

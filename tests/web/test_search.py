@@ -5,9 +5,9 @@ import pytest
 from sqlalchemy import select
 
 from rubricgate import Accept, Criterion, Reject, Retry, Review, Rubric, capture, checks
-from rubricgate.store._browsing import call_lists
-from rubricgate.store._internal import queries_of
+from rubricgate.store._queries import listings
 from rubricgate.store._schema import search
+from rubricgate.store._store import read
 from rubricgate.testing import ScriptedAgent
 from tests.web.helpers import (
     NOON,
@@ -30,7 +30,7 @@ def found(client, text, **filters):
 
 
 def index_of(store):
-    with queries_of(store).read() as connection:
+    with read(store) as connection:
         return " ".join(connection.scalars(select(search.c.words)))
 
 
@@ -72,9 +72,9 @@ def test_an_id_finds_its_call_in_any_gate(store, client):
 
 
 @on_both_databases
-@pytest.mark.parametrize("few_calls", [0, call_lists.FEW_CALLS], ids=["many", "few"])
+@pytest.mark.parametrize("few_calls", [0, listings.FEW_CALLS], ids=["many", "few"])
 def test_matches_are_counted_and_paged(store, client, monkeypatch, few_calls):
-    monkeypatch.setattr(call_lists, "FEW_CALLS", few_calls)
+    monkeypatch.setattr(listings, "FEW_CALLS", few_calls)
     record(store, 3, ["good kettle"])
     record(store, 1, ["good kettle"], name="zebra")
     made = record(store, 1, ["good kettle"] * 55 + ["good lamp"])[:55]
@@ -84,7 +84,7 @@ def test_matches_are_counted_and_paged(store, client, monkeypatch, few_calls):
     second = client.get(links(first, "before=")[0])
     assert total(first) == total(second) == 55
     assert listed(first, "decisions") + listed(second, "decisions") == made[::-1]
-    monkeypatch.setattr(call_lists, "MOST_COUNTED", 52)
+    monkeypatch.setattr(listings, "MOST_COUNTED", 52)
     assert "More than 52 calls" in words(client.get("/decisions?q=kettle"))
 
 

@@ -12,7 +12,9 @@ from ._results import listed, table
 
 if TYPE_CHECKING:
     from ..store import Store
-    from ..store._monitoring import Deployment, Spending, Timing
+    from ..store._queries.figures import Spending
+    from ..store._queries.filters import Deployment
+    from ..store._queries.streams import Timing
 
 # By its provider, its file, or an Ollama tag such as that of deepseek-r1:7b.
 _LOCAL_MODEL = re.compile(r"^(local|ollama):|\.gguf$|:(latest|[\d.]+b)\b")
@@ -107,9 +109,9 @@ def cost_of(
     until: datetime | None = None,
 ) -> Cost:
     """The cost of a deployment's calls in a period, without seconds. It reads only sums."""
-    from ..store._monitoring import spending
+    from ..store._queries.figures import spending
 
-    return cost_from(spending(store, deployment, since, until))
+    return cost_from(spending(store, deployment.calls(since=since, until=until)))
 
 
 def cost_from(groups: Sequence["Spending"], timing: "Timing | None" = None) -> Cost:

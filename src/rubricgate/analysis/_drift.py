@@ -12,8 +12,8 @@ from ._results import Finding, clip, figure, paragraphs, percent, table, warning
 
 if TYPE_CHECKING:
     from ..store import Store
-    from ..store._drift_history import Series
-    from ..store._monitoring import Observation, Stream
+    from ..store._queries.series import Observation, Series
+    from ..store._queries.streams import Stream
 
 _WINDOW = 5000
 _LOOK_BACK = timedelta(days=30)
@@ -139,7 +139,8 @@ def named_streams(
     store: "Store", gate: str | None, stage: str | None, mode: str | None, since: datetime | None
 ) -> list["Stream"]:
     """Replayed calls count only if they are asked for, or if there are no others."""
-    from ..store._monitoring import deployments, streams
+    from ..store._queries.deployments import deployments
+    from ..store._queries.streams import streams
 
     found = deployments(store, gate, stage, mode)
     return streams(store, [each for each in found if each.mode != "replayed"] or found, since)
@@ -170,7 +171,7 @@ def watch(
 
 def _is_current(store: "Store", stream: "Stream", found: Sequence["Stream"]) -> bool:
     """Two revisions are both in use during a roll-out, and the older alone after a roll-back."""
-    from ..store._monitoring import calls_after
+    from ..store._queries.streams import calls_after
 
     others = (other for other in found if other.deployment == stream.deployment)
     if any(other.first_at > stream.last_at for other in others):
@@ -211,9 +212,9 @@ def _series(
     store: "Store", series: "Series", stream: "Stream", since: datetime | None, window: int
 ) -> tuple[Sequence["Observation"], Sequence["Observation"], ReadCalls]:
     """The calls to watch, the earlier ones that show what is usual, and a way to read more."""
-    from ..store._monitoring import history, latest
+    from ..store._queries.streams import History, latest
 
-    calls, past = latest(store, series, stream, window), history(store, series, stream, since)
+    calls, past = latest(store, series, stream, window), History(store, series, stream, since)
     # The first calls, not the ones just before: a drop must not become usual by lasting.
     return calls, past.first(window, (calls[0].at, calls[0].id)) if calls else [], past.last
 
@@ -231,7 +232,8 @@ def _past_alarms(
     Each hour stands in as a few calls at its mean. Those vary less than real calls do, so the
     detector is no more likely to raise a false alarm.
     """
-    from ..store._monitoring import Observation, first_id_from, hours
+    from ..store._queries.series import Observation
+    from ..store._queries.streams import first_id_from, hours
 
     points = []
     for hour in hours(store, stream, stream.last_at - _LOOK_BACK):
@@ -275,7 +277,7 @@ def _advice(current: list[RevisionDrift]) -> str:
 
 
 def _name(revision: RevisionDrift) -> str:
-    from ..store._monitoring import Deployment
+    from ..store._queries.filters import Deployment
 
     return str(Deployment(revision.gate, revision.stage, revision.mode))
 

@@ -21,7 +21,7 @@ from ._results import Summary
 
 if TYPE_CHECKING:
     from ..store import Store
-    from ..store._monitoring import ReviewedCall
+    from ..store._queries.audits import ReviewedCall
 
 
 OVERALL = "overall"
@@ -274,7 +274,7 @@ class LabelledSet:
     @classmethod
     def as_recorded(cls, store: "Store", scope: ReviewFilter, fingerprint: str | None) -> Self:
         """The reviews of one revision, by default the one in use, with their recorded scores."""
-        from ..store._monitoring import choose_deployment, latest_setup
+        from ..store._queries.deployments import choose_deployment, latest_setup
 
         reviews = _reviews(store, scope)
         gates = Counter(review.deployment.gate for review in reviews)
@@ -334,8 +334,8 @@ class LabelledSet:
         self, store: "Store", scope: ReviewFilter, name: str | None
     ) -> list[dict[str, Any]]:
         """Add the reviews made under this revision, and return the others as rows to score."""
-        from ..store._internal import calibration_row
-        from ..store._monitoring import latest_setup
+        from ..store._export import calibration_row
+        from ..store._queries.deployments import latest_setup
 
         reviews = self._own_reviews(_reviews(store, scope), scope, name)
         again, textless, used_by = [], 0, set()
@@ -410,9 +410,11 @@ def _has_label(row: Row) -> bool:
 
 
 def _reviews(store: "Store", scope: ReviewFilter) -> list["ReviewedCall"]:
-    from ..store._monitoring import reviewed_calls
+    from ..store._queries.audits import reviewed_calls
+    from ..store._queries.filters import CallFilter
 
-    if found := [each for each in reviewed_calls(store, *scope) if not each.ticket.attempt.error]:
+    reviewed = reviewed_calls(store, CallFilter(**scope._asdict()))
+    if found := [each for each in reviewed if not each.ticket.attempt.error]:
         return found
     raise ValueError("the store has no reviews yet; draw audits with Gate(audit=), and review them")
 

@@ -487,7 +487,7 @@ def _as_json(value: Any) -> str:
 
 def _recorded(calls: Iterator[_ReplayedCall], store: "Store") -> Iterator[_ReplayedCall]:
     """Store each call. The last one of a conversation keeps the whole transcript."""
-    from ..store._internal import record_replayed
+    from ..store._store import backend_of
 
     for call, following in pairwise(chain(calls, [None])):
         assert call is not None
@@ -495,7 +495,7 @@ def _recorded(calls: Iterator[_ReplayedCall], store: "Store") -> Iterator[_Repla
         if following is None or following.log is not call.log:
             whole = Conversation(call.log.messages).context()
             transcript = {key: whole[key] for key in ("messages", "tool_history")}
-        record_replayed(store, call.decision, call.run.gate, transcript)
+        backend_of(store).record_replayed(call.decision, call.run.gate, transcript)
         yield call
     store.flush()
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from .._base.errors import counted
@@ -14,7 +14,7 @@ from ._results import CriterionSummary, Finding, clip, figure, paragraphs, perce
 
 if TYPE_CHECKING:
     from ..store import Store
-    from ..store._monitoring import Group, Stream
+    from ..store._queries.streams import Group, Stream
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +65,7 @@ class RevisionReport:
     cost: Cost
 
     def __str__(self) -> str:
-        from ..store._monitoring import Deployment
+        from ..store._queries.filters import Deployment
 
         name = Deployment(self.gate, self.stage, self.mode)
         title = clip(f"{name}: {self.rubric} v{self.version} ({self.fingerprint})")
@@ -142,11 +142,10 @@ def report(
 
 
 def _revision(store: "Store", stream: "Stream", alarms: tuple[Alarm, ...]) -> RevisionReport:
-    from ..store import _monitoring as queries
+    from ..store._queries import streams
+    from ..store._queries.figures import spending
 
-    groups, mode = queries.groups(store, stream), stream.deployment.mode
-    until = stream.last_at + timedelta(microseconds=1)
-    spent = queries.spending(store, stream.deployment, stream.first_at, until, stream.revision)
+    groups, mode = streams.groups(store, stream), stream.deployment.mode
     tools: defaultdict[str, Counter[str]] = defaultdict(Counter)
     scores, histogram, actions = Tally(), [0] * 10, Counter[str]()
     for group in groups:
@@ -154,7 +153,7 @@ def _revision(store: "Store", stream: "Stream", alarms: tuple[Alarm, ...]) -> Re
         actions[action] += group.calls
         if group.tool is not None:
             tools[group.tool][action] += group.calls
-        if queries.is_scored(group.statuses):
+        if group.is_scored:
             scores += Tally(group.calls, *group.sums[0])
             histogram[group.bin] += group.calls
     calls = actions.total()
@@ -182,7 +181,7 @@ def _revision(store: "Store", stream: "Stream", alarms: tuple[Alarm, ...]) -> Re
             name: ToolReport(calls=counts.total(), actions=_shares(counts))
             for name, counts in sorted(tools.items(), key=lambda item: -item[1].total())
         },
-        cost=cost_from(spent, queries.timing_of(store, stream)),
+        cost=cost_from(spending(store, stream.calls), streams.timing_of(store, stream)),
     )
 
 

@@ -16,7 +16,8 @@ from ._results import SUBJECTS, Finding, clip, paragraphs, percent, table, warni
 
 if TYPE_CHECKING:
     from ..store import Store
-    from ..store._monitoring import Audit, Audits, Setup
+    from ..store._queries.audits import Audit, Audits
+    from ..store._queries.deployments import Setup
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,8 +110,9 @@ def risk(
     Raises:
         ValueError: If a share is not between 0 and 1, or the store has no calls of the gate.
     """
-    from ..store._internal import from_micros
-    from ..store._monitoring import audits, choose_deployment, latest_setup, setup_of
+    from ..store._queries.audits import audits
+    from ..store._queries.deployments import choose_deployment, latest_setup, setup_of
+    from ..store._schema import from_micros
 
     require_probability("confidence", confidence)
     if max is not None:

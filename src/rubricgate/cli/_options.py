@@ -50,7 +50,7 @@ def store_option(*, required: bool = True) -> Callable[[F], F]:
 def open_store(url: str, gate: str | None) -> "Store":
     """Open a store until the command ends. A `gate` that it has never recorded is an error."""
     from ..store import Store
-    from ..store._internal import gate_names
+    from ..store._queries.deployments import gate_names
 
     store = click.get_current_context().with_resource(Store(url, create=False))
     if gate is not None and gate not in (known := gate_names(store)):

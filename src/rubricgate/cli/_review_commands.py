@@ -15,8 +15,11 @@ from click.core import ParameterSource
 from .._base.errors import printable
 from .._gating.decision import AlreadyResolved, Attempt, Review, Ticket
 from ..store import Store, StoreError
-from ..store._browsing import CallFilter, leave_ticket, next_free_ticket, view_ticket
-from ..store._internal import KINDS, STATUSES, as_data, as_text, is_blind, queries_of, scales_of
+from ..store._export import as_data, as_text, is_blind
+from ..store._queries.filters import CallFilter
+from ..store._queries.listings import leave_ticket, next_free_ticket, view_ticket
+from ..store._store import backend_of
+from ..store._tickets import KINDS, STATUSES, scales_of
 from ._options import CannotRun, F, json_option, open_store, store_option
 
 _NOT_KEPT = "(not kept)"
@@ -186,9 +189,9 @@ def work_through(store: Store, reviewer: str | None, filters: dict[str, Any]) ->
 
 def _open_tickets(store: Store, filters: dict[str, Any], viewer: str) -> Iterator[Ticket]:
     """One at a time, leaving until last those that other reviewers have open."""
-    wanted, id = CallFilter(gate=filters["gate"], tags=filters["tags"]), None
+    wanted, id = CallFilter(**filters), None
     shown = set()
-    while id := next_free_ticket(store, wanted, kind=filters["kind"], after=id, viewer=viewer):
+    while id := next_free_ticket(store, wanted, after=id, viewer=viewer):
         shown.add(id)
         yield store.ticket(id)
     while found := store.tickets(after=id, limit=1, **filters):
@@ -280,7 +283,7 @@ class _TicketPrompt:
         return "reviewed"
 
     def _ask_scores(self) -> None:
-        definition = queries_of(self.store).definition(self.ticket.id)
+        definition = backend_of(self.store).reader.definition(self.ticket.attempt.result)
         anchors = {entry["name"]: entry.get("anchors", {}) for entry in definition["criteria"]}
         for name, (low, high) in scales_of(definition).items():
             for level, text in anchors.get(name, {}).items():

@@ -18,15 +18,11 @@ from rich.progress import Progress
 from .._base.errors import counted, printable
 from .._extras import needs_extra
 from ..store import Backfill, Store
-from ..store._internal import (
-    EVENTS,
-    KINDS,
-    Notifier,
-    compare_backfill,
-    export_format,
-    export_reviews,
-    migrate_store,
-)
+from ..store._export import export_format, export_reviews
+from ..store._notifications import Notifier
+from ..store._queries.figures import compare_backfill
+from ..store._tickets import EVENTS, KINDS
+from ..store._upkeep import migrate_store
 from ._options import (
     CannotRun,
     find_rubric,

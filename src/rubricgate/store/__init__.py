@@ -2,7 +2,7 @@
 
 from ._database import StoreError
 from ._export import calibration_set
-from ._history import StoredDecision
+from ._reader import StoredDecision
 from ._store import Store
 from ._tickets import TicketEvent
 from ._upkeep import Backfill

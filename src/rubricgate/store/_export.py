@@ -13,17 +13,17 @@ from typing import IO, Any, NamedTuple
 
 from .._base.values import to_plain
 from .._gating.decision import Attempt, Ticket
-from ._history import PAGE
-from ._store import Store, queries_of
+from ._reader import PAGE
+from ._store import Store, backend_of
 
 
 def as_text(output: Any) -> str:
     return output if isinstance(output, str) else json.dumps(output, indent=2, ensure_ascii=False)
 
 
-def is_blind(ticket: Ticket) -> bool:
+def is_blind(ticket: Ticket | None) -> bool:
     """An open audit's scores are hidden, since they would sway its reviewer."""
-    return ticket.kind == "audit" and ticket.status == "open"
+    return ticket is not None and ticket.kind == "audit" and ticket.status == "open"
 
 
 def as_data(ticket: Ticket) -> dict[str, Any]:
@@ -122,7 +122,7 @@ def export_reviews(
     open_output: Callable[[], AbstractContextManager[IO[str]]],
 ) -> Exported:
     """Write reviewed tickets to what `open_output` opens, which is the file at `path` if any."""
-    if path and path.resolve() == Path(queries_of(store).name).resolve():
+    if path and path.resolve() == Path(backend_of(store).database.name).resolve():
         raise ValueError("--output is the store itself; name another file")
     counts: Counter[str] = Counter()
     with TemporaryFile("w+", encoding="utf-8") as draft:

@@ -18,8 +18,8 @@ from .._base.values import to_plain
 from .._gating.decision import Ticket
 from ._export import as_text, is_blind
 from ._schema import key_of
-from ._store import Store, parts_of
-from ._tickets import TicketEvent
+from ._store import Store, backend_of
+from ._tickets import Follower, TicketEvent
 
 _MAKE_SECRET = "echo whsec_$(openssl rand -base64 32)"
 _SHORTEST_BASE64 = 24  # Characters, as in `openssl rand -base64 16`.
@@ -318,7 +318,7 @@ class Notifier:
         tries = _TRIES_IN_ONE_PASS if self.once else None
         receiver = Receiver(self.url, self._formatter(), tries, report)
         name = self.name or f"notify-{key_of(self.url, self.gate, self.kind, self.event):016x}"
-        follower = parts_of(store).follower(name, 0 if self.once else None)
+        follower = Follower(backend_of(store).queue, name, 0 if self.once else None)
         if self.from_now:
             follower.skip_backlog()
         sent = refused = 0

@@ -37,7 +37,7 @@ _STORED_POLICIES = (
 )
 
 
-class Revision:
+class RevisionRow:
     """A rubric as the store knows it."""
 
     def __init__(self, rubric: Rubric) -> None:
@@ -49,18 +49,19 @@ class Revision:
         self.order = sorted(range(len(names)), key=names.__getitem__)
 
 
-class Policy:
+class PolicyRow:
     """What all the decisions of one gate have in common."""
 
     def __init__(self, settings: GateSettings) -> None:
-        self.revision = Revision(settings.rubric)
+        self.revision = RevisionRow(settings.rubric)
         self.gate = escape(str(settings.name))
-        description = dump(_describe_policy(settings))
+        self.description = _describe_policy(settings)
+        description = dump(self.description)
         self.id = key_of(self.gate, self.revision.id, description)
         self.row = (self.id, self.gate, self.revision.id, description)
 
 
-def missing_policies(connection: Connection, wanted: Iterable[Policy]) -> list[Policy]:
+def missing_policies(connection: Connection, wanted: Iterable[PolicyRow]) -> list[PolicyRow]:
     """Asked at every write, since a restored backup may lack what was stored before."""
     by_id = {policy.id: policy for policy in wanted}
     for ids in in_chunks(list(by_id)):
@@ -69,12 +70,12 @@ def missing_policies(connection: Connection, wanted: Iterable[Policy]) -> list[P
     return list(by_id.values())
 
 
-def add_policy(connection: Connection, policy: Policy, at: int) -> None:
+def add_policy(connection: Connection, policy: PolicyRow, at: int) -> None:
     add_revision(connection, policy.revision, at)
     insert(connection, schema.policies, [(*policy.row, at)])
 
 
-def add_revision(connection: Connection, revision: Revision, at: int) -> None:
+def add_revision(connection: Connection, revision: RevisionRow, at: int) -> None:
     name, version, fingerprint = revision.stamp
     column = schema.revisions.c
     namesakes = select(column.fingerprint).where(column.name == name, column.version == version)
@@ -132,7 +133,7 @@ class Entry:
         undoes: The nonce of this call's escalation, which may have been committed too late.
     """
 
-    policy: Policy
+    policy: PolicyRow
     id: str
     at: int
     tags: str
@@ -183,7 +184,7 @@ class RowBuilder:
         self, settings: GateSettings, keep_text: KeepText, scrubber: Scrubber | None
     ) -> None:
         self._settings, self._keep_text, self._scrubber = settings, keep_text, scrubber
-        self._policy = Policy(settings)
+        self._policy = PolicyRow(settings)
 
     def entry(
         self,
@@ -323,7 +324,7 @@ _NO_USAGE = (None, None, None)
 def score_columns(
     attempts: Sequence[Attempt],
     chosen: int,
-    revision: Revision,
+    revision: RevisionRow,
     fallback: RubricResult | None = None,
 ) -> Row:
     """The columns that decisions and backfills share. `chosen` is an attempt's number."""
@@ -359,7 +360,7 @@ def _judge_usages(attempts: Sequence[Attempt], fallback: RubricResult | None) ->
     return usages if fallback is None or fallback.judge is None else [*usages, fallback.judge]
 
 
-def statuses_of(attempt: Attempt, revision: Revision) -> str:
+def statuses_of(attempt: Attempt, revision: RevisionRow) -> str:
     results = criterion_results(attempt.result)
     return "".join([results[index].status[0] for index in revision.order])
 
@@ -413,7 +414,7 @@ def _summed(usages: list[Usage]) -> Row:
     )
 
 
-def _in_stored_order(attempt: Attempt, revision: Revision) -> list[CriterionResult]:
+def _in_stored_order(attempt: Attempt, revision: RevisionRow) -> list[CriterionResult]:
     results = criterion_results(attempt.result)
     return [results[index] for index in revision.order]
 

@@ -26,7 +26,6 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
-    case,
     text,
 )
 from sqlalchemy.dialects.postgresql import JSONB, TSVECTOR
@@ -36,8 +35,11 @@ from .._base.values import to_plain
 LONGEST_NAME = 200
 """An index holds this many characters of a conversation's or a tool's name."""
 
+MICROSECOND = timedelta(microseconds=1)
+HOUR = 3_600_000_000
+DAY = 24 * HOUR
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_MICROSECOND = timedelta(microseconds=1)
 _ESCAPED = "\x1a"
 _UNSTORABLE = re.compile("[\0\x1a\ud800-\udfff]")
 _json = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
@@ -95,11 +97,11 @@ def to_micros(moment: datetime) -> int:
     """Microseconds since 1970. A time without a zone is local, as elsewhere in Python."""
     if not isinstance(moment, datetime):
         raise TypeError(f"a time must be a datetime, not {type(moment).__name__}")
-    return (moment.astimezone(UTC) - _EPOCH) // _MICROSECOND
+    return (moment.astimezone(UTC) - _EPOCH) // MICROSECOND
 
 
 def from_micros(micros: int) -> datetime:
-    return _EPOCH + micros * _MICROSECOND
+    return _EPOCH + micros * MICROSECOND
 
 
 def now() -> int:
@@ -260,12 +262,11 @@ decisions = Table(
     Column("conversation", AnyText),  # The tag of that name, as text.
     *(Column(name, BigInteger) for name in CACHE_TOKENS),
     Index("rubricgate_decisions_at", "at"),
-    _partial_index("decisions_conversation", "conversation IS NOT NULL", "conversation", "at"),
+    Index("rubricgate_decisions_gate", "gate", "at"),
+    _partial_index("decisions_audited", "audited = 1", "gate", "at"),
+    # With `gate`, so that SQLite prefers it to the gate's own index.
+    _partial_index("decisions_conversation", "conversation IS NOT NULL", "conversation", "gate"),
     _partial_index("decisions_key", "call_key IS NOT NULL", "call_key", "gate", "stage"),
-)
-
-MODE = case(
-    (decisions.c.replayed == 1, "replayed"), (decisions.c.shadow == 1, "shadow"), else_="live"
 )
 
 backfills = Table(

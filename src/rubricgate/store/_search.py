@@ -1,4 +1,4 @@
-"""Keeps the search index in step with the stored tags and text.
+"""The search index: keeping it in step with the stored tags and text, and asking it.
 
 Only what the store keeps is indexed, so text that `keep_text` or `scrub` withholds never gets here.
 The databases' own parsers disagree about hyphens, accents and scripts without spaces, so both are
@@ -7,14 +7,30 @@ given words that need no further parsing.
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple
 
-from sqlalchemy import Connection, Text, bindparam, delete, func, select, type_coerce, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    FromClause,
+    Text,
+    and_,
+    bindparam,
+    cast,
+    delete,
+    false,
+    func,
+    literal,
+    select,
+    type_coerce,
+    update,
+)
+from sqlalchemy.dialects.postgresql import TSQUERY
 
-from ._schema import decisions, key_of, load, search, search_words, tag_text
+from ._schema import decisions, load, search, search_words, tag_key
 
 _LONGEST_WORD = 64
 _SHORTEST_PREFIX = 3
@@ -71,7 +87,7 @@ def terms_in(query: str) -> list[Term]:
 
 def tag_word(name: str, value: Any) -> str:
     """A word that stands for exactly this tag. No word of a text has an underscore."""
-    return f"_{key_of(str(name), tag_text(value)):x}"
+    return f"_{tag_key(name, value):x}"
 
 
 def _runs(text: str) -> list[tuple[str, bool]]:
@@ -179,3 +195,68 @@ def _words_of_tags(stored: str) -> str:
 
 def _joined(words: Iterable[str]) -> str:
     return " ".join(dict.fromkeys(words)).encode()[:_MOST_BYTES].decode(errors="ignore")
+
+
+_ID_PREFIX = re.compile("[0-9a-f]{8,32}")
+_TAG = re.compile(r"(?<!\S)([\w.-]+)=(\S+)")
+_MOST_TERMS = 64
+
+
+def search_for(
+    connection: Connection, text: str | None, tags: Mapping[str, Any]
+) -> tuple[list[ColumnElement[bool]], list[Term]]:
+    """Read what a person typed as an id if some call has it, and otherwise as tags and words.
+
+    Returns:
+        Conditions on the decisions table, and the terms that the call must have in the index.
+    """
+
+    def any_row(source: FromClause, condition: ColumnElement[bool]) -> bool:
+        return connection.scalar(select(1).select_from(source).where(condition).limit(1)) == 1
+
+    tagged = [Term(tag_word(name, value)) for name, value in tags.items()]
+    if not (text := (text or "").strip()):
+        return [], tagged
+    id, prefix = decisions.c.id, text.lower()
+    is_id = and_(id >= prefix, id < f"{prefix}g") if _ID_PREFIX.fullmatch(prefix) else false()
+    for condition in (decisions.c.call_key == text, is_id):
+        if any_row(decisions, condition):
+            return [condition], tagged
+    if "=" in text:  # A tag's value may have spaces in it.
+        found = matches(connection, whole := [Term(tag_word(*text.split("=", 1)))])
+        if any_row(found.source, found.condition):
+            return [], tagged + whole
+    typed = [Term(tag_word(name, value)) for name, value in _TAG.findall(text)]
+    typed = [*typed, *terms_in(_TAG.sub(" ", text))][:_MOST_TERMS]
+    return [] if typed else [false()], tagged + typed
+
+
+class Matches(NamedTuple):
+    """The rows of `search` that hold some terms.
+
+    Attributes:
+        source: What to select from, with `condition`, to go through the matches.
+        number: Orders the matches without a sort.
+        of_one_row: The test of a row of `search` that a query has reached some other way.
+    """
+
+    source: FromClause
+    condition: ColumnElement[bool]
+    number: ColumnElement[Any]
+    of_one_row: ColumnElement[bool]
+
+
+def matches(connection: Connection, terms: list[Term]) -> Matches:
+    """Terms hold only letters, digits and underscores, so they need no escaping."""
+    if connection.dialect.name == "sqlite":
+        query = " ".join(f'"{term.word}"{"*" * term.is_prefix}' for term in terms)
+        source = search_words.join(search, search.c.number == search_words.c.rowid)
+        condition, number = search_words.c.index.match(query), search_words.c.rowid
+        # SQLite's index cannot test one row without listing every match, so its words are read.
+        words = literal(" ") + type_coerce(search.c.words, Text) + " "
+        spelled = (f" {term.word}{'' if term.is_prefix else ' '}" for term in terms)
+        of_one_row = and_(*(func.instr(words, word) > 0 for word in spelled))
+        return Matches(source, condition, number, of_one_row)
+    query = " & ".join(f"'{term.word}'{':*' * term.is_prefix}" for term in terms)
+    condition = search.c.words.bool_op("@@")(cast(query, TSQUERY))
+    return Matches(search, condition, search.c.number, condition)

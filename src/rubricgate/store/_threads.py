@@ -25,16 +25,19 @@ class Pool:
         return await asyncio.wrap_future(self.submit(partial(fn, *args, **kwargs)))
 
 
-class ApplicationThreads(Pool):
-    """For the async forms of a store's methods."""
-
+class _ApplicationThreads(Pool):
     size = 8
 
 
-class GateThreads(Pool):
-    """For gated calls, which must not queue behind readers who are waiting for a flush."""
-
+class _GateThreads(Pool):
     size = 4
+
+
+APPLICATION_THREADS = _ApplicationThreads()
+"""For the async forms of a store's methods."""
+
+GATE_THREADS = _GateThreads()
+"""For gated calls, which must not queue behind readers who are waiting for a flush."""
 
 
 class Repeater:

@@ -31,7 +31,6 @@ from .._gating.decision import AlreadyResolved, Review, Ticket, require_usable
 from .._gating.publishing import warn
 from ._database import (
     MOST_IDS,
-    Database,
     NotFound,
     StoreError,
     in_chunks,
@@ -40,7 +39,7 @@ from ._database import (
     warn_unavailable,
 )
 from ._edits import fitted_edit
-from ._history import HEARTBEAT, Reader, has_tags, in_conversation, select_calls
+from ._reader import HEARTBEAT, Reader, has_tags, in_conversation, select_calls
 from ._schema import (
     as_key,
     decisions,
@@ -53,13 +52,12 @@ from ._schema import (
     tag_key,
     tickets,
 )
-from ._threads import Pool, Repeater, succeed
+from ._threads import APPLICATION_THREADS, Repeater, succeed
 
 STATUSES = ("open", "resolved", "expired", "withdrawn")
 KINDS = ("escalation", "audit")
 
-_WITH_CALL = tickets.join(decisions, decisions.c.id == tickets.c.id)
-_TICKETS = select_calls(_WITH_CALL)
+_TICKETS = select_calls(tickets.join(decisions, decisions.c.id == tickets.c.id))
 IS_OPEN = tickets.c.resolution.is_(None)
 
 _call = decisions.alias("call")
@@ -77,10 +75,13 @@ _REVIEW = ("resolution", "resolved_at", "review_action", "reviewer", "scores", "
 
 
 class Queue:
-    """Reads and changes tickets. Each change is a conditional UPDATE, so only one racer wins."""
+    """Reads and changes tickets. Each change is a conditional UPDATE, so only one racer wins.
 
-    def __init__(self, reader: Reader) -> None:
-        self._reader = reader
+    `flush` writes this process's buffer, where new audits wait.
+    """
+
+    def __init__(self, reader: Reader, flush: Callable[[], object]) -> None:
+        self._reader, self.database, self.flush = reader, reader.database, flush
 
     def find(self, id: str) -> Ticket | None:
         return self._first(_TICKETS.where(tickets.c.id == as_key(id)))
@@ -92,7 +93,9 @@ class Queue:
 
     def get(self, id: str) -> Ticket:
         if (ticket := self.find(id)) is None:
-            raise NotFound("ticket", id)
+            self.flush()
+            if (ticket := self.find(id)) is None:
+                raise NotFound("ticket", id)
         return ticket
 
     def with_key(self, gate: str, stage: str, key: str) -> Ticket | None:
@@ -109,12 +112,7 @@ class Queue:
 
     def get_many(self, ids: Sequence[str]) -> dict[str, Ticket]:
         """The tickets with these ids, without any that are gone or cannot be read."""
-        return {
-            decision.id: decision.ticket
-            for chunk in in_chunks(ids)
-            for decision in self._reader.fetch(_TICKETS.where(tickets.c.id.in_(chunk)))
-            if decision.ticket
-        }
+        return {call.id: call.ticket for call in self._reader.by_ids(ids) if call.ticket}
 
     def page(
         self,
@@ -165,12 +163,6 @@ class Queue:
             raise ValueError(f"ticket {after} is open, so it has no place among the resolved")
         return _TICKETS.where(tickets.c.resolution > cursor).order_by(tickets.c.resolution)
 
-    def definition(self, id: str) -> dict[str, Any]:
-        """The rubric that scored a ticket."""
-        revision = self.row(id).revision
-        with self._reader.database.read() as connection:
-            return self._reader.rubric(connection, revision).definition
-
     def check(self, id: str, review: Review) -> Any:
         """Raise if the ticket cannot take the review. Returns any edit as it would be stored."""
         if not isinstance(review, Review):
@@ -180,7 +172,7 @@ class Queue:
             raise AlreadyResolved(ticket)
         require_usable(review, ticket.attempt)
         if review.scores:
-            require_scores(review.scores, self.definition(id))
+            require_scores(review.scores, self._reader.definition(ticket.attempt.result))
         if review.output is None:
             return None
         return fitted_edit(review.output, self.row(id).output_schema, ticket.output)
@@ -194,7 +186,7 @@ class Queue:
         is_in_time = or_(tickets.c.closes_at.is_(None), tickets.c.closes_at > now())
         # An approved tool call can still expire, until it runs.
         closes_at = None if review.action == "reject" else case((IS_TOOL_CALL, tickets.c.closes_at))
-        with self._reader.database.write() as connection:
+        with self.database.write() as connection:
             connection.execute(update(resolutions).values(latest=resolutions.c.latest + 1))
             resolve = update(tickets).where(tickets.c.id == id, IS_OPEN, is_in_time)
             resolve = resolve.values(
@@ -243,7 +235,7 @@ class Queue:
             reopenings=[*((row := self.row(id)).reopenings or ()), refused],
         )
         tags = {(id, tag_key(name, value), row.at) for name, value in ticket.tags.items()}
-        with self._reader.database.write() as connection:
+        with self.database.write() as connection:
             if connection.execute(reopen).rowcount:
                 insert(connection, open_tags, list(tags))
         return self.get(id)
@@ -257,7 +249,7 @@ class Queue:
         """Close overdue tickets. There is no background job for this, so every reader does it."""
         is_due = tickets.c.closes_at <= now()
         while True:
-            with self._reader.database.read() as connection:
+            with self.database.read() as connection:
                 due = connection.scalars(select(tickets.c.id).where(is_due).limit(MOST_IDS)).all()
             if not due:
                 return
@@ -275,7 +267,7 @@ class Queue:
             closes_at=None,
             unscrubbed=None,
         )
-        with self._reader.database.write() as connection:
+        with self.database.write() as connection:
             connection.execute(update(resolutions).values(latest=resolutions.c.latest + len(ids)))
             for place, id in enumerate(ids):
                 connection.execute(close, {"ticket": id, "place": place})
@@ -300,16 +292,16 @@ class Queue:
             closes_at=case((IS_OPEN, tickets.c.closes_at)),
             unscrubbed=case((is_deliverable, tickets.c.unscrubbed)),
         )
-        with self._reader.database.write() as connection:
+        with self.database.write() as connection:
             is_won = connection.execute(claim).rowcount == 1
-        if not is_won and self.row(id).expires_at is not None:  # `row` raises if there is none.
+        if not is_won and self.get(id).expires_at is not None:  # `get` raises if there is none.
             self._close([id], "expired", and_(_IS_PENDING, is_stale))
         return is_won
 
     def heartbeat(self, ids: Sequence[str]) -> None:
         """Record that the callers of these tickets are still waiting."""
         for chunk in in_chunks(sorted(ids)):
-            with self._reader.database.write() as connection:
+            with self.database.write() as connection:
                 # Locked rows are skipped until the next heartbeat, to avoid a deadlock.
                 free = select(tickets.c.id).where(tickets.c.id.in_(chunk))
                 free = free.with_for_update(skip_locked=True)
@@ -319,10 +311,9 @@ class Queue:
 
     def row(self, id: str) -> Any:
         """What is stored of a ticket besides what a `Ticket` shows."""
-        columns = tickets.c["at", "resolution", "output_schema", "output_digest", "expires_at"]
-        query = select(*columns, tickets.c.reopenings, decisions.c.revision)
-        query = query.select_from(_WITH_CALL).where(tickets.c.id == as_key(id))
-        with self._reader.database.read() as connection:
+        columns = tickets.c["at", "resolution", "output_schema", "output_digest", "reopenings"]
+        query = select(*columns).where(tickets.c.id == as_key(id))
+        with self.database.read() as connection:
             if (row := connection.execute(query).first()) is None:
                 raise NotFound("ticket", id)
         return row
@@ -355,8 +346,8 @@ _CHECK_ALL_EVERY = 10.0
 class Watcher:
     """Wakes waiting callers. A poll reads only new reviews, however many callers wait."""
 
-    def __init__(self, database: Database, queue: Queue) -> None:
-        self._database, self._queue = database, queue
+    def __init__(self, queue: Queue) -> None:
+        self._database, self._queue = queue.database, queue
         self.reset()
         reset_in_children(self)
 
@@ -401,10 +392,9 @@ class Watcher:
                 return None
         try:
             self._queue.expire()
-            for ids in in_chunks(self._newly_resolved(unchecked)):
-                for ticket in self._queue.get_many(ids).values():
-                    if ticket.status != "open":
-                        self.notify(ticket)
+            for ticket in self._queue.get_many(self._newly_resolved(unchecked)).values():
+                if ticket.status != "open":
+                    self.notify(ticket)
             self._send_heartbeat()
         except Exception as error:  # The database may be back before the callers give up.
             if not self._is_failing:
@@ -465,20 +455,17 @@ class TicketEvent:
 class Follower:
     """One consumer's place in the log. An event counts as handled when the next is asked for."""
 
-    def __init__(
-        self,
-        database: Database,
-        queue: Queue,
-        flush: Callable[[], object],
-        name: str,
-        timeout: float | None,
-    ) -> None:
+    def __init__(self, queue: Queue, name: str, timeout: float | None) -> None:
         if not isinstance(name, str) or not name.strip():
             raise ValueError('a follower needs a name to resume under, as in follow("mailer")')
         if timeout is not None and not (is_number(timeout) and timeout >= 0):
             raise ValueError(f"timeout must be seconds, 0 or more, or None, not {timeout!r}")
-        self._database, self._queue, self._name, self._timeout = database, queue, name, timeout
-        self._flush: Callable[[], object] | None = flush
+        self._database, self._queue, self._name, self._timeout = (
+            queue.database,
+            queue,
+            name,
+            timeout,
+        )
         self._page: deque[tuple[Any, Ticket | None]] = deque()
         self._handed_out: Any = None
         self._idle_since: float | None = None
@@ -491,6 +478,7 @@ class Follower:
             insert(connection, followers, [(escape(self._name), end)])
 
     def events(self) -> Iterator[TicketEvent]:
+        self._queue.flush()
         while True:
             if (event := self._poll()) is not None:
                 yield event
@@ -499,9 +487,10 @@ class Follower:
             else:
                 return
 
-    async def aevents(self, threads: Pool) -> AsyncIterator[TicketEvent]:
+    async def aevents(self) -> AsyncIterator[TicketEvent]:
+        await APPLICATION_THREADS.call(self._queue.flush)
         while True:
-            if (event := await threads.call(self._poll)) is not None:
+            if (event := await APPLICATION_THREADS.call(self._poll)) is not None:
                 yield event
             elif (pause := self._pause()) is not None:
                 await asyncio.sleep(pause)
@@ -510,9 +499,6 @@ class Follower:
 
     def _poll(self) -> TicketEvent | None:
         """The next event; `None` if there is none yet. An outage lasting the timeout raises."""
-        if self._flush is not None:  # This process's audits may still be in its buffer.
-            self._flush()
-            self._flush = None
         try:
             event = self._advance()
         except StoreError as error:

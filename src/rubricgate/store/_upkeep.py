@@ -31,6 +31,7 @@ from .._scoring.criterion import Anchored
 from .._scoring.result import criterion_results
 from .._scoring.rubric import Rubric, scorer_of
 from . import _migrations
+from ._backend import Backend
 from ._database import (
     MOST_IDS,
     Database,
@@ -41,13 +42,12 @@ from ._database import (
     locate,
     waiting_briefly,
 )
-from ._drift_history import keep_baselines
-from ._history import PAGE, Decisions, Reader, StoredDecision
-from ._rows import Revision, add_revision, score_columns, statuses_of
-from ._schema import backfills, decisions, escape, now, pruned_days, texts, tickets, to_micros
+from ._queries.series import keep_baselines
+from ._reader import PAGE, Decisions, StoredDecision
+from ._rows import RevisionRow, add_revision, score_columns, statuses_of
+from ._schema import DAY, backfills, decisions, escape, now, pruned_days, texts, tickets, to_micros
 from ._search import compact_index, remove_text_from_index
-from ._summaries import DAY
-from ._texts import Scrubber, delete_lists, private_reasons, scrubbed_reasons
+from ._texts import delete_lists, private_reasons, scrubbed_reasons
 from ._writer import delete_details
 
 Progress: TypeAlias = Callable[[int, int], object]
@@ -77,14 +77,11 @@ class Backfill:
 
 
 class Backfiller:
-    def __init__(
-        self, reader: Reader, rubric: Rubric, *, keep_rationales: bool, scrubber: Scrubber | None
-    ) -> None:
-        self._reader = reader
-        self._rubric = rubric
-        self._revision = Revision(rubric)
-        self._keep_rationales = keep_rationales
-        self._scrubber = scrubber
+    """Scores stored calls with another rubric, and saves the results as they come."""
+
+    def __init__(self, backend: Backend, rubric: Rubric) -> None:
+        self._backend, self._reader = backend, backend.reader
+        self._rubric, self._revision = rubric, RevisionRow(rubric)
         self._is_judged = any(isinstance(c.check, Anchored) for c in rubric.criteria)
         if self._is_judged:
             scorer_of(rubric).require_judge()
@@ -138,8 +135,8 @@ class Backfiller:
         scores = score_columns(attempts, decision.attempt.number, self._revision)
         chosen = attempts[decision.attempt.number - 1]
         scores += (statuses_of(chosen, self._revision), int(chosen.result.vetoed))
-        reasons = private_reasons(attempts) if self._keep_rationales else None
-        reasons = scrubbed_reasons(reasons, self._scrubber, decision.id)
+        reasons = private_reasons(attempts) if self._backend.keep_text != "none" else None
+        reasons = scrubbed_reasons(reasons, self._backend.scrubber, decision.id)
         return (*key, escape(decision.gate), now(), *scores), (*key, reasons) if reasons else None
 
     def _save(self, rows: list[_Scored]) -> None:

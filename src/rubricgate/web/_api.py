@@ -8,14 +8,14 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from .._gating.decision import AlreadyResolved, Review, Ticket
-from ..store._browsing import fetch_calls
-from ..store._internal import KINDS, as_data
+from ..store._export import as_data
+from ..store._queries.listings import fetch_calls
+from ..store._tickets import KINDS, STATUSES
 from ._rendering import as_json
 from ._visit import Visit
 
 _PAGE, _LARGEST_PAGE = 100, 1000
 _PARAMETERS = ("status", "gate", "kind", "tag", "limit", "after")
-_STATUSES = ("open", "resolved", "expired", "withdrawn")
 
 # Left out while they have these values, so that a plain ticket's JSON is what clients have had.
 _OPTIONAL: dict[str, Any] = {
@@ -36,7 +36,7 @@ def tickets(visit: Visit) -> Response:
     """A page of tickets, with a `Link` header to the next."""
     for name in visit.request.query_params.keys() - _PARAMETERS:
         raise HTTPException(400, f"there is no parameter {name!r}; use {', '.join(_PARAMETERS)}")
-    status, limit = visit.choice("status", _STATUSES) or "open", _limit(visit)
+    status, limit = visit.choice("status", STATUSES) or "open", _limit(visit)
     filters: dict[str, Any] = {"gate": visit.param("gate"), "kind": visit.choice("kind", KINDS)}
     filters["status"] = status
     try:

@@ -19,8 +19,8 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from ..store import Store, StoreError
-from ..store._browsing import gate_names
-from ..store._internal import NotFound
+from ..store._database import NotFound
+from ..store._queries.deployments import gate_names
 from . import _api, _calibration, _call_pages, _dashboard, _ticket_pages
 from ._access import Authenticate, HostAccess, TokenAccess, set_cookie
 from ._rendering import PLOTLY, compile_templates, failure

@@ -7,15 +7,10 @@ from typing import Any
 from starlette.responses import Response
 
 from .. import analysis
-from ..store._browsing import (
-    CallFilter,
-    Deployment,
-    Revision,
-    deployment_revisions,
-    fetch_calls,
-    latest_call,
-    start_of_latest_reviews,
-)
+from ..store._queries.audits import start_of_latest_reviews
+from ..store._queries.deployments import Revision, deployment_revisions, latest_call
+from ..store._queries.filters import Deployment
+from ..store._queries.listings import fetch_calls
 from . import _charts as charts
 from ._rendering import page
 from ._visit import Visit, chosen_deployment, whole_number
@@ -34,9 +29,9 @@ def calibration(visit: Visit) -> Response:
     revisions, current, revision, found, cut = [], None, None, None, None
     scope: dict[str, Any] = {"gate": visit.param("gate")}
     if deployment is not None:
-        revisions = deployment_revisions(visit.store, deployment)
+        revisions = list(deployment_revisions(visit.store, deployment).values())
         by_id = {str(each.id): each for each in revisions}
-        if latest := latest_call(visit.store, CallFilter(**deployment._asdict())):
+        if latest := latest_call(visit.store, deployment.calls()):
             current = by_id[str(latest.revision)]
         if revision := by_id.get(visit.param("revision") or "", current):
             found, cut = _calibrate(visit, deployment, revision, days)
@@ -77,12 +72,11 @@ def _calibrate(
 ) -> tuple[analysis.Calibration | None, datetime | None]:
     """The findings, if there is a review, and where the period was cut short, if it was."""
     since = None if days == "all" else datetime.now(UTC) - timedelta(days=int(days))
-    named = deployment._asdict()
-    scope = CallFilter(**named, revision=revision.id, since=since)
+    scope = deployment.calls(revision=revision.id, since=since)
     cut = start_of_latest_reviews(visit.store, scope, MOST_REVIEWS)
-    options: dict[str, Any] = {**named, "fingerprint": revision.fingerprint, "since": cut or since}
+    options = deployment._asdict() | {"fingerprint": revision.stamp.fingerprint}
     try:
-        return analysis.calibrate(store=visit.store, **options), cut
+        return analysis.calibrate(store=visit.store, since=cut or since, **options), cut
     except ValueError:
         return None, cut
 

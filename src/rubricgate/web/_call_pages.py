@@ -3,11 +3,12 @@
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from ..store import _browsing as browsing
-from ..store._internal import NotFound, queries_of
+from ..store._export import is_blind
+from ..store._queries import listings
+from ..store._store import backend_of
 from ._rendering import page
 from ._transcript import steps_in, transcript
-from ._visit import Visit, call_filter, form_values, is_blind, known_gates
+from ._visit import Visit, call_filter, form_values, known_gates
 from ._wording import input_of
 
 PAGE = 50
@@ -16,33 +17,30 @@ PAGE = 50
 def decisions(visit: Visit) -> Response:
     """The calls that pass the filters, newest first."""
     store, gates, gate = visit.store, known_gates(visit), visit.param("gate")
-    wanted, before = call_filter(visit, gate), visit.param("before")
-    backfill = [] if wanted.backfill is None else [wanted.backfill]
+    wanted, before = call_filter(visit), visit.param("before")
     name = wanted.tags.get("conversation") or (wanted.text or "").removeprefix("conversation=")
     return page(
         visit.request,
         "decisions",
         gates=gates,
         gate=gate,
-        found=browsing.find_calls(store, wanted, before=before, limit=PAGE),
-        conversation=name if name and browsing.is_conversation_name(store, name) else None,
+        found=listings.find_calls(store, wanted, before=before, limit=PAGE),
+        conversation=name if name and listings.is_conversation_name(store, name) else None,
         is_first_page=before is None,
-        **form_values(visit, wanted, browsing.gate_revisions(store, gate, backfill)),
+        **form_values(visit, wanted),
     )
 
 
 def decision(visit: Visit) -> Response:
     """One call: its input, its attempts, any review, and what the caller got."""
     found = visit.store.decision(visit.id)
-    if (definition := browsing.definitions_of(visit.store, [found.id]).get(found.id)) is None:
-        raise NotFound("decision", found.id)
     return page(
         visit.request,
         "decision",
         decision=found,
-        definition=definition,
+        definition=backend_of(visit.store).reader.definition(found.result),
         steps=steps_in(input_of(found)),
-        backfills=browsing.backfills_of(visit.store, found.id),
+        backfills=listings.backfills_of(visit.store, found.id),
     )
 
 
@@ -52,7 +50,7 @@ def conversation(visit: Visit) -> Response:
     Of a gate's replays, only that with the latest rubric is shown.
     """
     name = visit.param("name") or ""
-    if not (calls := queries_of(visit.store).conversation(name)):
+    if not (calls := listings.conversation_calls(visit.store, name)):
         raise HTTPException(404, f"the store has no conversation {name!r}; it may have been pruned")
     latest = {call.gate: call.result.fingerprint for call in calls if call.replayed}
     calls = [c for c in calls if not c.replayed or c.result.fingerprint == latest[c.gate]]
@@ -65,5 +63,7 @@ def conversation(visit: Visit) -> Response:
         calls=calls,
         steps=steps,
         stops=[c for c in in_order if c.action != "accept" and not is_blind(c.ticket)],
-        definitions=browsing.definitions_of(visit.store, [call.id for call in calls]),
+        definitions={
+            call.id: backend_of(visit.store).reader.definition(call.result) for call in calls
+        },
     )

@@ -12,15 +12,10 @@ from .._base.errors import counted
 from .._gating.decision import ActionName
 from ..analysis import Agreement
 from ..analysis._drops import Alarm
-from ..store._browsing import (
-    BINS,
-    BackfillPoint,
-    CallGroup,
-    Revision,
-    Rulings,
-    ScoreGroup,
-    Timeline,
-)
+from ..store._queries.audits import Rulings
+from ..store._queries.deployments import Revision, routing
+from ..store._queries.figures import BackfillPoint, CallGroup, ScoreGroup, Timeline
+from ..store._queries.filters import BINS
 from ._visit import Visit, query_string
 
 Figure: TypeAlias = dict[str, Any]
@@ -119,7 +114,7 @@ def policy_changes(revisions: Iterable[Revision]) -> Iterator[Mark]:
     """Where the gate began to act differently on the same scores."""
     policies = sorted((p for each in revisions for p in each.policies), key=lambda p: p.since)
     for old, new in pairwise(policies):
-        if old.routing != new.routing:
+        if routing(old.description) != routing(new.description):
             yield Mark(new.since, "New policy")
 
 

@@ -10,8 +10,16 @@ from starlette.responses import Response
 from .. import analysis
 from ..analysis._cost import cost_of
 from ..store import Store
-from ..store import _browsing as browsing
-from ..store._browsing import BackfillPoint, CallFilter, CallGroup, Deployment, Revision, Timeline
+from ..store._queries import audits, figures, listings
+from ..store._queries.deployments import (
+    Revision,
+    deployment_revisions,
+    deployments,
+    gate_revisions,
+    latest_call,
+)
+from ..store._queries.figures import BackfillPoint, CallGroup, Timeline
+from ..store._queries.filters import CallFilter, Deployment
 from . import _charts as charts
 from ._charts import Incident
 from ._rendering import page
@@ -32,21 +40,21 @@ def overview(visit: Visit) -> Response:
     """Every gate by stage, with what it stops and the rules that do it."""
     days = visit.choice("days", _PRESETS) or "30"
     since = None if days == "all" else datetime.now(UTC) - timedelta(days=int(days))
-    store, known = visit.store, browsing.deployments(visit.store)
-    tallies, replayed = browsing.tallies(store, CallFilter(since=since)), {}
+    store, known = visit.store, deployments(visit.store)
+    tallies, replayed = figures.tallies(store, CallFilter(since=since)), {}
     # Each replay scores the same conversations again, so adding them up would count those twice.
     for each in (each for each in known if each.mode == "replayed"):
-        scope = CallFilter(**each._asdict(), since=since)
-        if (latest := browsing.latest_call(store, scope)) is not None:
+        scope = each.calls(since=since)
+        if (latest := latest_call(store, scope)) is not None:
             replayed[each] = latest.revision
-            tallies |= browsing.tallies(store, replace(scope, revision=latest.revision))
+            tallies |= figures.tallies(store, replace(scope, revision=latest.revision))
     return page(
         visit.request,
         "overview",
         deployments=known,
         tallies=tallies,
         replayed=replayed,
-        waiting=browsing.open_ticket_counts(visit.store),
+        waiting=listings.open_ticket_counts(visit.store),
         presets=_PRESETS,
         days=days,
         since=since,
@@ -74,8 +82,8 @@ def dashboard(visit: Visit) -> Response:
 def _values(
     visit: Visit, deployment: Deployment, known: list[Deployment], days: str | None
 ) -> dict[str, Any]:
-    store, everything = visit.store, CallFilter(**deployment._asdict())
-    if (latest := browsing.latest_call(store, everything)) is None:
+    store, everything = visit.store, deployment.calls()
+    if (latest := latest_call(store, everything)) is None:
         return {}
     since, until = period(visit)
     # The clock of the machine that records may be ahead of this one's.
@@ -83,14 +91,14 @@ def _values(
     until = min(until or now, now)
     if days is not None and days != "all":
         since = now - timedelta(days=int(days))
-    revisions = {each.id: each for each in browsing.deployment_revisions(store, deployment)}
+    revisions = deployment_revisions(store, deployment)
     first_call = min(each.policies[0].since for each in revisions.values())
-    timeline = browsing.timeline_of(store, replace(everything, since=since), first_call, until)
+    timeline = figures.timeline_of(store, deployment.gate, first_call, since, until)
     scope = replace(everything, since=timeline.since, until=until)
-    groups = browsing.call_groups(store, scope, timeline.step)
+    groups = figures.call_groups(store, scope, timeline.step)
     used = [each for each in revisions.values() if any(g.revision == each.id for g in groups)]
     asked = next((each.id for each in used if str(each.id) == visit.param("revision")), None)
-    last = browsing.latest_call(store, replace(scope, revision=asked)) if used else None
+    last = latest_call(store, replace(scope, revision=asked)) if used else None
     revision = revisions[(last or latest).revision]
     is_replay = deployment.mode == "replayed"  # Its calls have no audits and no real times.
     incidents = [] if is_replay else _incidents(store, deployment, revision)
@@ -108,25 +116,25 @@ def _values(
     if is_replay:
         scope = replace(scope, revision=revision.id)
         groups = [group for group in groups if group.revision == revision.id]
-    periods = Periods(groups, browsing.call_groups(store, earlier) if earlier else [])
+    periods = Periods(groups, figures.call_groups(store, earlier, timeline.step) if earlier else [])
     earlier = earlier if periods.before else None
-    backfilled = browsing.backfill_points(store, scope, timeline.step)
+    backfilled = figures.backfill_points(store, scope, timeline.step)
     ids = {point.revision for point in backfilled}
-    backfills = {each.id: each for each in browsing.gate_revisions(store, deployment.gate, ids)}
-    rulings = browsing.rulings(store, scope, timeline.step)
-    tallies = browsing.tallies(store, CallFilter(gate=deployment.gate, since=since, until=until))
+    backfills = gate_revisions(store, deployment.gate, ids)
+    rulings = audits.rulings(store, scope, timeline.step)
+    tallies = figures.tallies(store, CallFilter(gate=deployment.gate, since=since, until=until))
     links = charts.CallLinks(visit, deployment._asdict() | {"revision": scope.revision})
     marks = list(charts.policy_changes(revisions.values()))
     marks += _went_live(store, deployment, known, first_call)
-    score_groups = browsing.score_groups(store, scope, revision)
+    score_groups = figures.score_groups(store, scope, revision)
     return values | {
         **_tiles(periods, revisions, is_live=deployment.mode == "live"),
         **_before(store, deployment, earlier, periods, revisions),
         "period": {"since": timeline.since, "until": until, "revision": scope.revision},
         "is_before_whole": earlier is not None and _length(earlier) == _length(scope),
         "tallies": tallies,
-        "tally": browsing.tallies(store, scope)[deployment] if is_replay else tallies[deployment],
-        "revision_tally": browsing.tallies(store, replace(scope, revision=revision.id))[deployment],
+        "tally": figures.tallies(store, scope)[deployment] if is_replay else tallies[deployment],
+        "revision_tally": figures.tallies(store, replace(scope, revision=revision.id))[deployment],
         "rulings": _by_kind(rulings),
         "cost": cost_of(store, deployment, timeline.since, until),
         "revisions": used,
@@ -145,7 +153,7 @@ def _values(
         "distribution_chart": charts.distribution(
             timeline, score_groups, revision, last.policy, links
         ),
-        "latest": browsing.find_calls(store, scope, before=None, limit=_LATEST_CALLS).calls,
+        "latest": listings.find_calls(store, scope, before=None, limit=_LATEST_CALLS).calls,
     }
 
 
@@ -160,7 +168,7 @@ def _went_live(
     in_shadow = deployment._replace(mode="shadow")
     if deployment.mode != "live" or in_shadow not in known:
         return []
-    earlier = browsing.latest_call(store, CallFilter(**in_shadow._asdict(), until=first_call))
+    earlier = latest_call(store, in_shadow.calls(until=first_call))
     return [] if earlier is None else [charts.Mark(first_call, "Went live")]
 
 
@@ -193,18 +201,18 @@ def _before(
         "before": {"since": earlier.since, "until": earlier.until},
         "revisions_before": [each for each in revisions.values() if each.id in ids],
         "mean_before": _mean_score(periods.before),
-        "tally_before": browsing.tallies(store, earlier)[deployment],
-        "rulings_before": _by_kind(browsing.rulings(store, earlier)),
+        "tally_before": figures.tallies(store, earlier)[deployment],
+        "rulings_before": _by_kind(audits.rulings(store, earlier, timedelta(days=365))),
         "cost_before": cost_of(store, deployment, earlier.since, earlier.until),
     }
 
 
-def _by_kind(rulings: Sequence[browsing.Rulings]) -> dict[str, browsing.Rulings]:
-    found: dict[str, browsing.Rulings] = {}
-    for slot in rulings:
-        known = found.get(slot.kind)
-        counts = slot[2:] if known is None else map(sum, zip(known[2:], slot[2:], strict=True))
-        found[slot.kind] = browsing.Rulings._make([slot.slot, slot.kind, *counts])
+def _by_kind(rulings: Sequence[audits.Rulings]) -> dict[str, "Share"]:
+    """The share of each kind of ticket that was edited or rejected."""
+    found: dict[str, Share] = {}
+    for _, kind, reviewed, approved in rulings:
+        bad, whole = found.get(kind, (0, 0))
+        found[kind] = Share(bad + reviewed - approved, whole + reviewed)
     return found
 
 
@@ -260,12 +268,12 @@ def _tiles(periods: Periods, revisions: dict[int, Revision], *, is_live: bool) -
 
     # A revision with no required criterion cannot veto, so its calls would only dilute the share.
     vetoable = periods.narrowed(lambda group: bool(revisions[group.revision].required))
-    vetoed = vetoable.tile("Vetoed", "vetoed", lambda group: group.vetoed, only="vetoed")
+    vetoed = vetoable.tile("Vetoed", "vetoed", lambda group: bool(group.vetoed), only="vetoed")
     actions = map(action_tile, _ACTIONS)
     return {
         "calls": [_total(groups) for groups in periods],
         "scoring_tiles": [
-            periods.tile("Retried", "retry", lambda group: group.retried, retried=True),
+            periods.tile("Retried", "retry", lambda group: bool(group.retried), retried=True),
             *([vetoed] if vetoable.now else []),
             periods.tile("Not fully scored", "unscored", lambda g: not g.scored, only="unscored"),
         ],

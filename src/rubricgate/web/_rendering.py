@@ -17,12 +17,13 @@ from starlette.responses import HTMLResponse, Response
 
 from .._base.errors import counted
 from ..store import StoreError
-from ..store._internal import tag_text
+from ..store._export import is_blind
+from ..store._schema import tag_text
 from . import _wording
 from ._access import TokenNeeded
 from ._review_form import changes_by_review, read_form
 from ._transcript import is_stopped
-from ._visit import is_api, is_blind, link, wants_json
+from ._visit import is_api, link, wants_json
 from ._wording import showable
 
 _log = logging.getLogger("rubricgate.web")

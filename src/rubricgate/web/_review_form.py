@@ -17,7 +17,8 @@ from .._gating.decision import Review, Ticket
 from .._scoring.criterion import Criterion
 from .._scoring.result import CriterionResult
 from .._scoring.rubric import Rubric
-from ..store._internal import as_text, scales_of
+from ..store._export import as_text
+from ..store._tickets import scales_of
 from ._wording import label_of, one_line, outline, showable
 
 Path: TypeAlias = tuple[str | int, ...]

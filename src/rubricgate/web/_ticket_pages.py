@@ -9,12 +9,16 @@ from starlette.responses import RedirectResponse, Response
 
 from .._gating.decision import AlreadyResolved, Ticket
 from ..store import StoredDecision, StoreError
-from ..store import _browsing as browsing
-from ..store._internal import KINDS, NotFound, UnfitEdit, queries_of
+from ..store._database import NotFound
+from ..store._edits import UnfitEdit
+from ..store._export import is_blind
+from ..store._queries import listings
+from ..store._queries.deployments import gate_names
+from ..store._store import backend_of
 from . import _review_form as form
 from ._rendering import as_json, fragment, page
 from ._transcript import steps_in
-from ._visit import Visit, call_filter, carried, form_values, is_blind, wants_json
+from ._visit import Visit, call_filter, carried, form_values, wants_json
 from ._wording import input_of, sentence
 
 PAGE = 25
@@ -23,34 +27,31 @@ PAGE = 25
 def inbox(visit: Visit) -> Response:
     """The open tickets that pass the filters, or the closed ones."""
     store, after = visit.store, visit.param("after")
-    wanted = call_filter(visit, visit.param("gate"))
+    wanted = call_filter(visit)
     status = visit.choice("status", ("open", "resolved")) or "open"
-    kind = visit.choice("kind", KINDS)
     try:
-        found = browsing.find_tickets(
-            store, wanted, status=status, kind=kind, after=after, limit=PAGE
-        )
+        found = listings.find_tickets(store, wanted, status=status, after=after, limit=PAGE)
     except ValueError as error:  # The risk bound of a gate that has no calls.
         raise HTTPException(404, str(error)) from None
     others = None
     if wanted.text and not found.calls:
         other = "resolved" if status == "open" else "open"
-        others = browsing.find_tickets(store, wanted, status=other, kind=kind, after=None, limit=0)
+        others = listings.find_tickets(store, wanted, status=other, after=None, limit=0)
     with suppress(StoreError):
-        browsing.leave_ticket(store, visit.viewer)
+        listings.leave_ticket(store, visit.viewer)
     return page(
         visit.request,
         "inbox",
         found=found,
         others=others,
         status=status,
-        taken=browsing.viewed_by_others(store, [call.id for call in found.calls], visit.viewer),
+        taken=listings.viewed_by_others(store, [call.id for call in found.calls], visit.viewer),
         after=after,
-        open_count=sum(browsing.open_ticket_counts(store).values()),
-        gates=browsing.gate_names(store),
-        reviewers=[] if status == "open" else [(n, n) for n in browsing.reviewer_names(store)],
+        open_count=sum(listings.open_ticket_counts(store).values()),
+        gates=gate_names(store),
+        reviewers=[] if status == "open" else [(n, n) for n in listings.reviewer_names(store)],
         done=_just_reviewed(visit),
-        **form_values(visit, wanted, browsing.gate_revisions(store, wanted.gate)),
+        **form_values(visit, wanted),
     )
 
 
@@ -61,11 +62,9 @@ def ticket(visit: Visit) -> Response:
 
 def next_ticket(visit: Visit) -> Response:
     """On to the next ticket that nobody has open, then to any skipped ones, then to the inbox."""
-    wanted, kind = call_filter(visit, visit.param("gate")), visit.choice("kind", KINDS)
+    wanted = call_filter(visit)
     for after in (visit.id, None):
-        id = browsing.next_free_ticket(
-            visit.store, wanted, kind=kind, after=after, viewer=visit.viewer
-        )
+        id = listings.next_free_ticket(visit.store, wanted, after=after, viewer=visit.viewer)
         if id not in (None, visit.id):
             return RedirectResponse(_onward(visit, f"/tickets/{id}", visit.param("done")), 303)
     return RedirectResponse(_onward(visit, "/inbox", visit.param("done")), 303)
@@ -96,21 +95,22 @@ def review(visit: Visit) -> Response:
 def check(visit: Visit) -> Response:
     """Say what the posted edit changes and which rules it fails, and save nothing."""
     found, typed = visit.store.ticket(visit.id), form.read_form(visit.body)
-    editor, queries = _editor(visit, found, typed), queries_of(visit.store)
+    editor, backend = _editor(visit, found, typed), backend_of(visit.store)
     if found.status != "open":
         if _is_saved(visit, found, editor, typed):
             return as_json({"is_saved": True})
         return as_json({"typed": form.typed_text(editor, typed)}, 409)
     try:
         given = form.review_from(typed, editor, visit.reviewer)
-        queries.check_review(found.id, given)
+        backend.queue.check(found.id, given)
+        backend.check_binding(found.id, given)
     except AlreadyResolved:
         return as_json({}, 409)
     except (ValueError, RecursionError) as error:
         return as_json({"mistakes": _mistakes(error, editor)}, 422)
     if given.action != "edit":
         return as_json({})
-    definition = queries.definition(found.id)
+    definition = backend.reader.definition(found.attempt.result)
     rules = form.RuleResults([], [])
     if found.kind == "escalation":  # An auditor must not learn what the machine thought.
         rules = form.rerun_rules(found, definition, given.output)
@@ -126,7 +126,7 @@ def check(visit: Visit) -> Response:
 
 def _editor(visit: Visit, found: Ticket, typed: Mapping[str, str]) -> form.Field:
     as_json = "output" in typed or visit.choice("editor", ("json",)) is not None
-    schema = queries_of(visit.store).edit_schema(found.id)
+    schema = backend_of(visit.store).queue.row(found.id).output_schema
     return form.editor_for(found.output, schema, as_json=as_json)
 
 
@@ -156,14 +156,15 @@ def _ticket_page(
     typed: Mapping[str, str] | None = None,
     mistakes: Mapping[str, str] | None = None,
 ) -> Response:
-    found, queries = visit.store.ticket(visit.id), queries_of(visit.store)
-    definition, editor = queries.definition(found.id), _editor(visit, found, typed or {})
+    found, backend = visit.store.ticket(visit.id), backend_of(visit.store)
+    definition = backend.reader.definition(found.attempt.result)
+    editor = _editor(visit, found, typed or {})
     is_taken, refused = False, None
     if found.status == "open":
         with suppress(StoreError):  # A store that cannot be written can still be read.
-            is_taken = not browsing.view_ticket(visit.store, found.id, visit.viewer)
+            is_taken = not listings.view_ticket(visit.store, found.id, visit.viewer)
         if found.reopened is not None:
-            refused = queries.reopenings(found.id)[-1]["review"]
+            refused = backend.queue.row(found.id).reopenings[-1]["review"]
     binding = (each["name"] for each in definition["criteria"] if each.get("binding"))
     results = found.attempt.result.criteria
     return page(
@@ -197,7 +198,7 @@ def _refused_fields(
     """The edit that the application refused goes back in the form, to be corrected."""
     if refused is None or refused.get("output") is None:
         return {}
-    schema = queries_of(visit.store).edit_schema(visit.id)
+    schema = backend_of(visit.store).queue.row(visit.id).output_schema
     again = form.editor_for(refused["output"], schema, as_json=editor.kind == "json")
     return {part.name: part.text for part in again.walk() if not part.parts}
 

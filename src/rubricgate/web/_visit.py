@@ -10,23 +10,16 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from .._base.errors import suggest
-from .._gating.decision import ActionName, Ticket
+from .._gating.decision import ActionName
 from ..store import Store
-from ..store._browsing import (
-    BINS,
-    STATUSES,
-    CallFilter,
-    Deployment,
-    Revision,
-    deployments,
-    gate_names,
-)
-from ..store._internal import require_choice
+from ..store._database import require_choice
+from ..store._queries.deployments import Revision, deployments, gate_names, gate_revisions
+from ..store._queries.filters import BINS, CRITERION_STATUSES, MODES, CallFilter, Deployment
+from ..store._tickets import KINDS
 from ._wording import SUBJECTS, moment
 
 ACTIONS: tuple[str, ...] = get_args(ActionName)
 STAGES = tuple(SUBJECTS)
-MODES = ("live", "shadow", "replayed")
 
 _PARAMETERS = (
     *("gate", "q", "since", "until", "only", "criterion", "result", "attempt", "revision"),
@@ -86,11 +79,6 @@ def _tag(text: str) -> tuple[str, str]:
     if not equals:
         raise HTTPException(400, f"write a tag as name=value, such as tenant=acme, not {text!r}")
     return name.strip(), value.strip()
-
-
-def is_blind(ticket: Ticket | None) -> bool:
-    """Whether to hide what the machine thought, which would sway the auditor's own scores."""
-    return ticket is not None and ticket.kind == "audit" and ticket.status == "open"
 
 
 def link(request: Request, path: str, /, **query: Any) -> str:
@@ -168,14 +156,14 @@ def carried(visit: Visit) -> dict[str, Any]:
     return given
 
 
-def call_filter(visit: Visit, gate: str | None) -> CallFilter:
+def call_filter(visit: Visit) -> CallFilter:
     """The address's filters. Raises `HTTPException` if one is malformed."""
     only = visit.choice("only", (*ACTIONS, "stopped", "unscored", "vetoed"))
     since, until = period(visit)
     if len(text := visit.param("q") or "") > _LONGEST_SEARCH:
         raise HTTPException(400, f"search for at most {_LONGEST_SEARCH:,} characters")
     return CallFilter(
-        gate=gate,
+        gate=visit.param("gate"),
         since=since,
         until=until,
         action=only if only in ACTIONS else None,
@@ -183,7 +171,7 @@ def call_filter(visit: Visit, gate: str | None) -> CallFilter:
         scored=False if only == "unscored" else _yes_or_no(visit, "scored"),
         vetoed=True if only == "vetoed" else _yes_or_no(visit, "vetoed"),
         criterion=visit.param("criterion"),
-        status=visit.choice("result", STATUSES) or "failed",
+        status=visit.choice("result", CRITERION_STATUSES) or "failed",
         first_attempt=visit.choice("attempt", ("first",)) is not None,
         revision=whole_number(visit, "revision"),
         stage=visit.choice("stage", STAGES),
@@ -192,6 +180,7 @@ def call_filter(visit: Visit, gate: str | None) -> CallFilter:
         tool=visit.param("tool"),
         bin=whole_number(visit, "bin", below=BINS + 1),
         backfill=whole_number(visit, "backfill"),
+        kind=visit.choice("kind", KINDS),
         reviewer=visit.param("reviewer"),
         ruling=visit.choice("ruling", ("approve", "edit", "reject", "bad")),
         by_call_time=visit.choice("by", ("call",)) is not None,
@@ -209,9 +198,11 @@ def period(visit: Visit) -> tuple[datetime | None, datetime | None]:
     return since, until
 
 
-def form_values(visit: Visit, wanted: CallFilter, revisions: list[Revision]) -> dict[str, Any]:
+def form_values(visit: Visit, wanted: CallFilter) -> dict[str, Any]:
     """What the filter form needs."""
-    names = [name for revision in revisions for name in revision.places]
+    backfill = [] if wanted.backfill is None else [wanted.backfill]
+    revisions = list(gate_revisions(visit.store, wanted.gate, backfill).values())
+    names = [name for revision in revisions for name in revision.names]
     return {
         "filters": carried(visit),
         "chips": _chips(visit, wanted, revisions),

@@ -11,7 +11,7 @@ from .._base.errors import counted
 from .._gating.decision import Attempt, Decision, Ticket
 from .._scoring.result import CriterionResult, RubricResult
 from ..store import StoredDecision
-from ..store._internal import as_text
+from ..store._export import as_text
 
 SUBJECTS = {
     "input": "user message",

@@ -113,7 +113,9 @@ def _widen_decisions() -> None:
     )
     for rows in found.partitions():
         connection.execute(fill, [{"id": id, "name": _conversation(tags)} for id, tags in rows])
-    _index("decisions", "conversation", ["conversation", "at"], "conversation IS NOT NULL")
+    _index("decisions", "conversation", ["conversation", "gate"], "conversation IS NOT NULL")
+    _index("decisions", "gate", ["gate", "at"])
+    _index("decisions", "audited", ["gate", "at"], "audited = 1")
 
 
 def _conversation(tags: str) -> str | None:

@@ -11,7 +11,6 @@ from sqlalchemy import (
     Connection,
     Row,
     Select,
-    Table,
     Text,
     and_,
     func,
@@ -27,7 +26,7 @@ from .._gating.decision import Attempt, Decision, Review, Ticket
 from .._gating.publishing import warn
 from .._replies.turn import Usage
 from .._scoring.result import CriterionResult, JudgeUsage, RubricResult, Stamp
-from ._database import Database, NotFound, StoreError
+from ._database import Database, NotFound, StoreError, in_chunks
 from ._schema import (
     backfills,
     conversation_name,
@@ -39,7 +38,6 @@ from ._schema import (
     tag_spellings,
     texts,
     tickets,
-    to_micros,
 )
 from ._texts import Lists
 
@@ -94,7 +92,11 @@ class StoredRubric(NamedTuple):
     stamp: Stamp
     definition: dict[str, Any]
     names: list[str]
-    """Sorted, as results are stored."""
+
+
+def criterion_names(definition: Mapping[str, Any]) -> list[str]:
+    """Sorted, which is the order in which their results are stored."""
+    return sorted(criterion["name"] for criterion in definition["criteria"])
 
 
 def _decision(row: Row[Any], content: dict[str, Any], rubric: StoredRubric) -> StoredDecision:
@@ -257,6 +259,7 @@ def _ticket(
     row: Row[Any], attempts: tuple[Attempt, ...], content: dict[str, Any], tags: dict[str, Any]
 ) -> Ticket:
     attempt, reopenings = attempts[row.attempt - 1], _parsed(row.reopenings)
+    is_overdue = row.closes_at is not None and row.closes_at <= now()  # And not yet closed.
     return Ticket(
         id=row.id,
         gate=row.gate,
@@ -276,7 +279,7 @@ def _ticket(
         tool=row.tool,
         key=row.call_key,
         expires_at=row.expires_at and from_micros(row.expires_at),
-        closed=row.closed_as,
+        closed="expired" if is_overdue else row.closed_as,
         about=row.about or "draft",
         reopened=reopenings[-1]["reason"] if reopenings else None,
     )
@@ -306,7 +309,7 @@ _CALL = (
 _TICKET = (
     *tickets.c["kind", "resolution", "resolved_at", "review_action", "reviewer", "note"],
     *tickets.c["message", "about", "expires_at", "closed_as", "closed_at", "collected_at"],
-    *tickets.c["claimed_at", "waits_until", "seen_at", "gave_up_at"],
+    *tickets.c["claimed_at", "waits_until", "seen_at", "gave_up_at", "closes_at"],
     *map(_unparsed, tickets.c["scores", "edit", "reopenings", "unscrubbed"]),
     _unparsed(tickets.c.meanwhile, "meanwhile_value"),
 )
@@ -339,21 +342,6 @@ BACKFILLED = select(
     .outerjoin(texts, _same_scoring(texts, decisions))
     .outerjoin(_rescored, _same_scoring(_rescored, backfills))
 )
-
-
-def scored_by(rubric_name: str) -> ColumnElement[bool]:
-    return decisions.c.revision.in_(select(revisions.c.id).where(revisions.c.name == rubric_name))
-
-
-def within(
-    table: Table, gate: str | None, since: datetime | None, until: datetime | None
-) -> list[ColumnElement[bool]]:
-    conditions = [] if gate is None else [table.c.gate == gate]
-    if since is not None:
-        conditions.append(table.c.at >= to_micros(since))
-    if until is not None:
-        conditions.append(table.c.at < to_micros(until))
-    return conditions
 
 
 def has_tags(tags: Mapping[str, Any] | None) -> list[ColumnElement[bool]]:
@@ -394,17 +382,30 @@ class Reader:
     def __init__(self, database: Database) -> None:
         self.database = database
         self._rubrics: dict[int, StoredRubric] = {}
+        self._definitions: dict[Stamp, dict[str, Any]] = {}
 
-    def rubric(self, connection: Connection, id: int) -> StoredRubric:
+    def _rubric(self, connection: Connection, id: int) -> StoredRubric:
         """A stored revision. It never changes, so it is read once."""
         if id not in self._rubrics:
             row = connection.execute(select(revisions).where(revisions.c.id == id)).first()
             if row is None:
                 raise NotFound("rubric revision", id)
-            names = sorted(criterion["name"] for criterion in row.definition["criteria"])
             stamp = Stamp(row.name, row.version, row.fingerprint)
-            self._rubrics[id] = StoredRubric(stamp, row.definition, names)
+            self._definitions[stamp] = row.definition
+            self._rubrics[id] = StoredRubric(stamp, row.definition, criterion_names(row.definition))
         return self._rubrics[id]
+
+    def definition(self, result: RubricResult) -> dict[str, Any]:
+        """The rubric behind a result that this reader has read."""
+        return self._definitions[
+            Stamp(result.rubric_name, result.rubric_version, result.fingerprint)
+        ]
+
+    def by_ids(self, ids: Sequence[str], query: Select[Any] = LIVE) -> list[StoredDecision]:
+        """The decisions with these ids, in this order, without any that are gone."""
+        chunks = (self.fetch(query.where(decisions.c.id.in_(chunk))) for chunk in in_chunks(ids))
+        found = {decision.id: decision for chunk in chunks for decision in chunk}
+        return [found[id] for id in ids if id in found]
 
     def fetch(self, query: Select[Any]) -> list[StoredDecision]:
         """The decisions that a query finds, without any that cannot be read."""
@@ -451,7 +452,7 @@ class Reader:
     ) -> StoredDecision:
         for part, key, end in content.get("lists", ()):
             content[part][key] = lists.ending_at(end)
-        return _decision(row, content, self.rubric(connection, row.revision))
+        return _decision(row, content, self._rubric(connection, row.revision))
 
     def scalar(self, query: Select[Any]) -> Any:
         with self.database.read() as connection:
