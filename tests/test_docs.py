@@ -16,7 +16,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 DATA = "RUBRICGATE_TEST_DATA"  # A page whose code reads it is skipped without the public data.
-SDK_OF_PAGE = {"adk": "google.adk", "durable-runs": "dbos", "openai-agents": "agents"}
+SDK_OF_PAGE = {"adk": "google.adk", "integrations": "dbos", "openai-agents": "agents"}
 FENCE = re.compile(r"^(`{3,})(\w*)([^\n]*)\n(.*?)^\1$", re.M | re.S)
 
 

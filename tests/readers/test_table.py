@@ -143,7 +143,9 @@ def test_the_docs_list_these_sdks_and_their_finish_reasons():
     page = (Path(__file__).parents[2] / "docs/sdks.md").read_text(encoding="utf-8")
     table = re.search(r"^\| SDK .*?\n\n", page, re.S | re.M)[0].strip().splitlines()[2:]
     rows = [line.strip("| ").split(" | ") for line in table]
-    listed = {row[0]: set(re.findall(r"`(\w+)`", row[-1])) for row in rows}
+    every = "`length`, `tool_call`, `content_filter`, `refusal`"
+    cells = {row[0]: re.sub(r"^all\b", every, row[-1]) for row in rows}
+    listed = {name: {"stop", *re.findall(r"`(\w+)`", cell)} for name, cell in cells.items()}
     assert listed == {
         row: {ending for sdk in SDKS if sdk.row == row for ending in sdk.endings}
         for row in {sdk.row for sdk in SDKS}
