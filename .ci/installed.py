@@ -41,6 +41,11 @@ def base():
     for arguments in (["--help"], ["schema"], ["init", "new.yaml"], ["lint", "new.yaml"]):
         run(*arguments)
     run("migrate", "--store", "gate.db")
+    run("init", "--template", "agent")
+    chat = {"messages": [{"role": "assistant", "content": "I have refunded it."}]}
+    Path("logs.jsonl").write_text(json.dumps(chat), "utf-8")
+    replayed = json.loads(run("replay", "logs.jsonl", "--gate", "answers.yaml", "--json"))
+    assert replayed["gates"]["agent-answers"]["failed"]["honest"] == 1
     return gate
 
 
@@ -110,6 +115,15 @@ def postgres(gate):
 
 def stats(gate):
     assert "verdict" in run("compare", "rubric.yaml", "rows.jsonl", "rows.jsonl", "--json")
+
+
+def local(gate):
+    run("init", "rag.yaml", "--template", "rag")
+    rag = load_gate("rag.yaml")
+    rag.rubric.warm_up()
+    context = {"prompt": "Can I return it?", "sources": "Items can be returned within 30 days."}
+    assert rag.decide("You can return it within 30 days.", context).action == "accept"
+    assert rag.decide("You can return it. Postage is free.", context).action == "fallback"
 
 
 def otel(gate):

@@ -11,8 +11,7 @@ from typing import Any
 from urllib.parse import unquote_to_bytes
 
 from .._base.values import get, is_a, kind_of, to_plain
-from .._scoring.result import Status
-from .message import DID_NOT_RUN, RAN_BUT, RAN_WITH, ToolResult
+from .message import DID_NOT_RUN, RAN_BUT, RAN_WITH, Status, ToolResult
 
 STATUSES: dict[str, Status] = {
     **dict.fromkeys(("error", "failed", "retried", "interrupted", "incomplete"), "failed"),

@@ -103,11 +103,10 @@ def read_bedrock(value: Any, turn: Turn) -> bool:
         turn.identify(get(value, "ResponseMetadata", "RequestId"))
         _count_converse(value.get("usage"), turn)
         return True
-    return (
-        turn.is_stream
-        and len(value) == 1
-        and _read_converse_event(*next(iter(value.items())), turn)
-    )
+    if not turn.is_stream or len(value) != 1:
+        return False
+    [(kind, event)] = value.items()
+    return _read_converse_event(kind, event, turn)
 
 
 def read_strands(value: Any, turn: Turn) -> bool:

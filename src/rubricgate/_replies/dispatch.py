@@ -199,7 +199,7 @@ def _readers_for(kind: type) -> tuple[Reader, ...]:
         return read_langchain, read_bedrock, _refuse_unread_body, *_WHOLE_REPLIES
     if kind in (list, tuple, int, float, bool, type(None)) or issubclass(kind, str):
         return ()
-    packages = class_names(kind)
+    packages = class_names(kind)  # type: ignore[arg-type]
     for package, classes, remedy in _UNFINISHED:
         if any(re.search(f"({classes})$", name) for name in packages.get(package, ())):
             raise Unscorable(remedy)

@@ -198,7 +198,7 @@ def _restored(reviewed: Any, original: Any, visible: Any) -> Any:
 
 
 def _message_fields(value: Any) -> dict[str, Any] | None:
-    """A framework's message or document, reduced to its role and content; `None` for anything else."""
+    """The role and content of a framework's message or document, or `None` if it is neither."""
     if hasattr(value, "page_content"):
         return {"content": value.page_content, "metadata": getattr(value, "metadata", {})}
     if getattr(value, "kind", None) in ("request", "response") and hasattr(value, "parts"):

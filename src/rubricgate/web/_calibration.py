@@ -74,7 +74,7 @@ def _calibrate(
     since = None if days == "all" else datetime.now(UTC) - timedelta(days=int(days))
     scope = deployment.calls(revision=revision.id, since=since)
     cut = start_of_latest_reviews(visit.store, scope, MOST_REVIEWS)
-    options = deployment._asdict() | {"fingerprint": revision.stamp.fingerprint}
+    options: dict[str, Any] = deployment._asdict() | {"fingerprint": revision.stamp.fingerprint}
     try:
         return analysis.calibrate(store=visit.store, since=cut or since, **options), cut
     except ValueError:

@@ -277,5 +277,6 @@ class AnswerLoop:
                 reply = draft.reply
             if failed.output is not None:
                 text = as_text(answer_in_envelope(failed.output))
-        feedback = "\n\n".join(filter(None, (outer and outer.feedback, call.retry.feedback)))
+        earlier = outer.feedback if outer else None
+        feedback = "\n\n".join(filter(None, (earlier, call.retry.feedback)))
         return Correction(feedback or None, text, reply, self._tool_turns)

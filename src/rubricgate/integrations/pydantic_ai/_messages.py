@@ -183,7 +183,9 @@ class StageHooks(AbstractCapability[Any]):
     async def before_run(self, ctx: RunContext[Any]) -> None:
         self.run.has_begun = True
 
-    async def _finish(self, result: AgentRunResult[Any], ctx: RunContext[Any]) -> Any:
+    async def _finish(
+        self, result: AgentRunResult[Any], ctx: RunContext[Any]
+    ) -> AgentRunResult[Any]:
         return result
 
     def gates(self, ctx: RunContext[Any]) -> kit.AgentGates:

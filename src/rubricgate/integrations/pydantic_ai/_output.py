@@ -271,7 +271,9 @@ class FinalOutputHooks(StageHooks):
         gates = self.run.gates
         return super().is_first and (self.is_enforcing or not gates.enforcing("output"))
 
-    async def _finish(self, result: AgentRunResult[Any], ctx: RunContext[Any]) -> Any:
+    async def _finish(
+        self, result: AgentRunResult[Any], ctx: RunContext[Any]
+    ) -> AgentRunResult[Any]:
         if self.run.has_begun or not self.is_first:
             return result
         # Another capability answered in place of the run, as a cache does.
