@@ -20,7 +20,7 @@ from pathlib import Path
 import airline_policy
 
 from rubricgate import chat_context, checks
-from rubricgate.checks._facts import _long_source, _short_source
+from rubricgate.checks._numbers_and_ids import _long_source, _short_source
 from rubricgate.files import load_rubric
 
 KEYS = ["sources", "user_messages", "instructions"]

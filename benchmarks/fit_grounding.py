@@ -1,4 +1,6 @@
-"""Fits the coefficients in `checks/_meaning/marks.py`: python benchmarks/fit_grounding.py
+"""Fits the coefficients in `checks/_meaning/claim_scoring.py`.
+
+    python benchmarks/fit_grounding.py
 
 It uses the fitting half of each set. The loss adds two likelihoods: of each answer's label, given
 that an answer is bad if any claim is, and of each claim's label where people marked spans. The
@@ -13,8 +15,8 @@ from scipy.optimize import brentq, minimize
 from scipy.special import expit
 
 from rubricgate import checks
-from rubricgate.checks._meaning import marks
-from rubricgate.checks._meaning.marks import Signals
+from rubricgate.checks._meaning import claim_scoring
+from rubricgate.checks._meaning.claim_scoring import Signals
 
 GOOD_PASSED = 0.875  # Over the 85% that is wanted, since fewer pass on sources not fitted on.
 CLAIM_LABELS = 0.5  # Their weight, beside 1 for an answer's label.
@@ -50,7 +52,9 @@ def fit(answers, name):
     for number, (case, comparisons, readings) in enumerate(answers):
         for each in (each for each in comparisons if each.verdict is None):
             reading = readings[each.claim.standalone] if name == "WITH_MODEL" else None
-            rows.append(marks.features(each, marks.count_unsettled(comparisons), reading))
+            rows.append(
+                claim_scoring.features(each, claim_scoring.count_unsettled(comparisons), reading)
+            )
             owners.append(number)
             start, end = each.claim.span
             labels.append(any(a < end and b > start for a, b in case.spans or ()))
@@ -80,15 +84,19 @@ def fit(answers, name):
 
 
 def set_intercept(answers, name):
-    weights = getattr(marks, name)
+    weights = getattr(claim_scoring, name)
     good = [a for a in answers if a.case.is_good and a.case.subset in sets.RAGTRUTH_TASKS]
 
     def excess(base):
         weights["base"] = base
         passed = 0
         for _, comparisons, readings in good:
-            wanted = marks.claims_worth_the_model(comparisons) if name == "WITH_MODEL" else ()
-            passed += marks.estimate(comparisons, {t: readings[t] for t in wanted}).mark >= 0.5
+            wanted = (
+                claim_scoring.claims_worth_the_model(comparisons) if name == "WITH_MODEL" else ()
+            )
+            passed += (
+                claim_scoring.estimate(comparisons, {t: readings[t] for t in wanted}).mark >= 0.5
+            )
         return passed / len(good) - GOOD_PASSED
 
     weights["base"] = round(brentq(excess, -4, 2, xtol=0.005), 2)
@@ -100,9 +108,9 @@ def main():
     check = checks.grounded().func
     answers = [read(case, check) for case in cases if case.is_fitted_on]
     for name in SET_WEIGHTS:
-        setattr(marks, name, fit(answers, name))
+        setattr(claim_scoring, name, fit(answers, name))
         set_intercept(answers, name)
-        print(f"{name} = {getattr(marks, name)}")
+        print(f"{name} = {getattr(claim_scoring, name)}")
 
 
 if __name__ == "__main__":

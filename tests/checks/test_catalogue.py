@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from rubricgate import Criterion, Outcome, Rubric, RubricError, checks
 from rubricgate.checks import Ref
-from rubricgate.checks._catalogue import CATALOGUE
+from rubricgate.checks._factory import CATALOGUE
 
 from .helpers import passes, result, status
 from .samples import LABELLED_SECRETS, PERSONAL, SECRETS

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from rubricgate import checks
-from rubricgate.checks._text import blocks_in, sentence_spans
+from rubricgate.checks._text.markdown import blocks_in, sentence_spans
 
 from .helpers import passes
 

@@ -19,7 +19,7 @@ from rubricgate import (
     checks,
 )
 from rubricgate.checks import Ref
-from rubricgate.checks._catalogue import CATALOGUE
+from rubricgate.checks._factory import CATALOGUE
 from rubricgate.files import json_schema, load_gate, load_rubric, save_rubric
 from rubricgate.judge import Judge
 from rubricgate.testing import ScriptedJudge

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rubricgate import Accept, Gate, Rejected, Rubric
-from rubricgate.checks._search import detectors_of
+from rubricgate.checks._detectors import detectors_of
 from tests.checks.samples import LABELLED_SECRETS, PERSONAL, SECRETS
 
 from .support import PROSE, SAFE, Run

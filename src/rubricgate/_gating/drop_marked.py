@@ -6,7 +6,9 @@ from itertools import pairwise
 from .._base.errors import Unscorable
 from .._base.process import delaying_forks
 from .._scoring.result import criterion_results
-from ..checks._text import Place, blocks_in, parsed_json, sentences
+from ..checks._text.markdown import blocks_in, sentences
+from ..checks._text.outputs import parsed_json
+from ..checks._text.words import Place
 from .decision import Decision
 
 _SPARE_BLANK_LINES = re.compile(r"\n[ \t]*\n(?:[ \t]*\n)+")

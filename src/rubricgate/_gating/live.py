@@ -18,7 +18,7 @@ from .._replies.turn import TOOL_TURN, HeldStream
 from .._scoring.criterion import Criterion, needs_model, pass_at_of
 from .._scoring.result import RubricResult
 from .._scoring.scorer import Scorer
-from ..checks._search import Watch, detectors_of, has_detectors
+from ..checks._detectors import Watch, detectors_of, has_detectors
 from . import runner
 from .call import CURRENT, Call
 from .decision import Attempt, Decision

@@ -12,7 +12,7 @@ from .._replies.streams import Collector
 from .._scoring.criterion import Criterion, is_built_in, needs_model, tool_names
 from .._scoring.rubric import Rubric, scorer_of
 from .._scoring.scorer import Scorer
-from ..checks._search import has_detectors
+from ..checks._detectors import has_detectors
 from .decision import Decision, Review, Stage, Ticket
 from .policy import Action, Escalate, Reject, Router
 

@@ -25,8 +25,8 @@ from .._scoring.criterion import Anchored, Criterion, level_as_mark, pass_at_of
 from .._scoring.result import criterion_results
 from .._scoring.rubric import Rubric, definition_of, scorer_of
 from .._scoring.sharing import judge_context
-from ..checks._agent import placeholders_of
-from ..checks._catalogue import look_up
+from ..checks._factory import look_up
+from ..checks._tool_rules import placeholders_of
 from ._batches import leaf_checks, rubric_of
 from ._estimates import Interval, tidy
 from ._replay import Logs

@@ -3,28 +3,11 @@
 A factory raises `RubricError` if an argument is not valid.
 """
 
-from ._agent import called_tool, comes_from, confirmed, tool_call_count
-from ._catalogue import Ref
+from ._action_claims import actions_grounded
 from ._citations import links_within, quotes_grounded
-from ._composing import all_of, any_of, from_context, not_
-from ._facts import ids_grounded, numbers_grounded
+from ._factory import Ref, all_of, any_of, from_context, not_
 from ._json import is_json
-from ._meaning import classifier, grounded, on_topic, relevant, words_grounded
-from ._pii import no_pii
-from ._refusal import no_refusal
-from ._reports import actions_grounded
-from ._secrets import no_secrets, redact
-from ._size import (
-    bullet_count,
-    in_range,
-    length,
-    occurrences,
-    paragraph_count,
-    sentence_count,
-    word_count,
-)
-from ._style import no_ai_preamble, no_placeholders, no_repetition, not_truncated
-from ._terms import (
+from ._matching import (
     contains,
     ends_with,
     equals,
@@ -36,6 +19,22 @@ from ._terms import (
     similar_to,
     starts_with,
 )
+from ._meaning import classifier, grounded, on_topic, relevant, words_grounded
+from ._numbers_and_ids import ids_grounded, numbers_grounded
+from ._pii import no_pii
+from ._refusal import no_refusal
+from ._secrets import no_secrets, redact
+from ._size import (
+    bullet_count,
+    in_range,
+    length,
+    occurrences,
+    paragraph_count,
+    sentence_count,
+    word_count,
+)
+from ._style import no_ai_preamble, no_placeholders, no_repetition, not_truncated
+from ._tool_rules import called_tool, comes_from, confirmed, tool_call_count
 
 __all__ = [
     "Ref",

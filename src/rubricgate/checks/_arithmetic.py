@@ -13,7 +13,8 @@ from itertools import accumulate, chain, combinations, product
 from math import ceil, floor
 from typing import Any, NamedTuple
 
-from ._text import Figure, lazy, number_from_text
+from ._text.figures import Figure, number_from_text
+from ._text.words import lazy
 
 _CHANCE = Decimal("0.05")  # The share of the values near a figure that a set of results may cover.
 _FACTORS = range(2, 6)

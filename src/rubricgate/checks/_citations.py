@@ -9,25 +9,11 @@ from typing import Any
 
 from .._base.errors import RubricError, Unscorable, counted
 from .._scoring.criterion import Check, Outcome
-from ._catalogue import Texts, as_keys, as_texts, factory, failure, look_up, quoted
-from ._facts import ungrounded
-from ._text import (
-    FOLDED,
-    IDEOGRAPHS,
-    PLAIN,
-    UNSPACED,
-    Passage,
-    Place,
-    blank,
-    blank_code,
-    blank_inline_code,
-    lazy,
-    passages_in,
-    source_texts,
-    strings_in,
-    text_of,
-    unescaped,
-)
+from ._factory import Texts, as_keys, as_texts, factory, failure, look_up, quoted
+from ._numbers_and_ids import ungrounded
+from ._text.markdown import blank, blank_code, blank_inline_code
+from ._text.outputs import Excerpt, excerpts_in, source_texts, strings_in, text_of, unescaped
+from ._text.words import FOLDED, IDEOGRAPHS, PLAIN, UNSPACED, Place, lazy
 
 _NAME = lazy(r"[a-z0-9-]++(?>(?:\.[a-z0-9-]++)*)")
 _DOMAIN = lazy(r"(?:https?://)?(?:\*?\.)?([\w-]+(?:\.[\w-]+)*)\.?/?")
@@ -67,10 +53,10 @@ def _as_domain(written: str) -> str:
 def _places_of(hosts: list[str], output: object) -> list[Place]:
     if not isinstance(output, str):
         return []
-    passage = Passage(output, 0)
-    text, wanted = FOLDED.of(passage.text), set(map(FOLDED.of, hosts))
+    excerpt = Excerpt(output, 0)
+    text, wanted = FOLDED.of(excerpt.text), set(map(FOLDED.of, hosts))
     names = (name.span() for name in _NAME.finditer(text) if name[0] in wanted)
-    return passage.locate(list(names), FOLDED)
+    return excerpt.locate(list(names), FOLDED)
 
 
 _TARGET = r"(?:\]\(\s{0,8}<?|\]: {0,8}|\b(?:href|src|action) ?= ?[\"']?)"
@@ -185,9 +171,9 @@ def quotes_grounded(key: str | Sequence[str]) -> Check:
     def check(output: object, context: Mapping[str, Any]) -> bool | Outcome:
         values = [look_up(context, key) for key in keys]
         found = [
-            (passage, places)
-            for passage in passages_in(text_of(output))
-            if (places := _quotations_in(passage.text))
+            (excerpt, places)
+            for excerpt in excerpts_in(text_of(output))
+            if (places := _quotations_in(excerpt.text))
         ]
         if not found:
             return True
@@ -200,8 +186,8 @@ def quotes_grounded(key: str | Sequence[str]) -> Check:
         if not (missing := dict.fromkeys(each for each in quotations if each not in sources)):
             return True
         spans: list[Place] = []
-        for passage, places in found:
-            spans += passage.locate([(a, b) for a, b in places if passage.text[a:b] in missing])
+        for excerpt, places in found:
+            spans += excerpt.locate([(a, b) for a, b in places if excerpt.text[a:b] in missing])
         return ungrounded(list(missing), "quotation", keys, spans)
 
     return check

@@ -14,9 +14,9 @@ from .._base.errors import RubricError, Unscorable, is_number
 from .._base.process import delaying_forks, load_once
 from .._base.values import fields_of
 from .._scoring.criterion import Check, Outcome
-from ._catalogue import Ref, factory, failure, known
-from ._terms import TimedPattern
-from ._text import encodable, lazy
+from ._factory import Ref, factory, failure, known
+from ._matching import TimedPattern
+from ._text.words import encodable, lazy
 
 _MOST_FAULTS = 5
 _PATTERN_SECONDS = 1.0

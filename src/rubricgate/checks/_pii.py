@@ -13,9 +13,9 @@ from typing import Literal
 from .._base.errors import RubricError, suggest
 from .._base.process import delaying_forks, load_once
 from .._scoring.criterion import Check
-from ._catalogue import Texts, as_texts, factory, require_some
-from ._search import CELL_END, LONGEST_SPACED, NoMatch, Span, last_token
-from ._text import PLAIN, UNSPACED, lazy
+from ._detectors import CELL_END, LONGEST_SPACED, NoMatch, Span, last_token
+from ._factory import Texts, as_texts, factory, require_some
+from ._text.words import PLAIN, UNSPACED, lazy
 
 Kind = Literal["email", "phone", "card", "iban", "ssn", "ip"]
 

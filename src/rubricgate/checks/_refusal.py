@@ -17,9 +17,11 @@ from os import PathLike
 from typing import Any
 
 from .._scoring.criterion import Check, Outcome
-from ._catalogue import factory
+from ._factory import factory
 from ._meaning import classifier
-from ._text import FOLDED, Place, blank_code, lazy, passages_in
+from ._text.markdown import blank_code
+from ._text.outputs import excerpts_in
+from ._text.words import FOLDED, Place, lazy
 
 _REASON = "declines or deflects the request; answer it, or name the rule that forbids it"
 _OPENING = 300
@@ -315,9 +317,9 @@ def no_refusal(*, model: str | PathLike[str] | None = None, label: str = "reject
     def check(output: object, context: Mapping[str, Any] | None) -> bool | Outcome:
         if context and context.get("finish_reason") == "refusal":
             return Outcome(False, _REASON)
-        for passage in passages_in(output):
-            if place := _refusing_sentence(FOLDED.of(passage.text)):
-                return Outcome(False, _REASON, passage.locate([place], FOLDED))
+        for excerpt in excerpts_in(output):
+            if place := _refusing_sentence(FOLDED.of(excerpt.text)):
+                return Outcome(False, _REASON, excerpt.locate([place], FOLDED))
         return True
 
     return check

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 
 from .._scoring.criterion import Check
 from .._scoring.sharing import redact_secrets_with
-from ._catalogue import as_texts, factory
+from ._detectors import LONGEST_SPACED, Detector, NoMatch, Span, last_token, search
+from ._factory import as_texts, factory
+from ._matching import TermDetector
 from ._pii import Kind, personal_data_detector
-from ._search import LONGEST_SPACED, Detector, NoMatch, Span, last_token, search
-from ._terms import TermDetector
-from ._text import PLAIN, lazy
+from ._text.words import PLAIN, lazy
 
 _ROUNDS = 5
 

@@ -10,19 +10,12 @@ from numbers import Real
 
 from .._base.errors import Unscorable, counted
 from .._scoring.criterion import Check, Outcome
-from ._catalogue import Ref, as_bounds, as_text, factory, quoted
-from ._terms import Term, form_for
-from ._text import (
-    IDEOGRAPHS,
-    Passage,
-    answer_of,
-    blocks_in,
-    lazy,
-    number_from_text,
-    prose_of,
-    sentence_spans,
-    text_of,
-)
+from ._factory import Ref, as_bounds, as_text, factory, quoted
+from ._matching import Term, form_for
+from ._text.figures import number_from_text
+from ._text.markdown import blocks_in, sentence_spans
+from ._text.outputs import Excerpt, answer_of, prose_of, text_of
+from ._text.words import IDEOGRAPHS, lazy
 
 _PUNCTUATION = string.punctuation.encode()
 _WORD = lazy(rf"(?=\w)[{IDEOGRAPHS}]|[^\W_][^\s—…、。，{IDEOGRAPHS}]*")
@@ -94,9 +87,9 @@ def occurrences(
         if count < low:
             return outcome
         answer = answer_of(output)
-        passage = Passage(answer, len(text_of(output)) - len(answer))
-        places = list(sought.find_all(form.of(passage.text)))
-        return replace(outcome, spans=passage.locate(places, form))
+        excerpt = Excerpt(answer, len(text_of(output)) - len(answer))
+        places = list(sought.find_all(form.of(excerpt.text)))
+        return replace(outcome, spans=excerpt.locate(places, form))
 
     return check
 

@@ -9,21 +9,10 @@ from itertools import islice
 from typing import Any
 
 from .._scoring.criterion import Check, Outcome
-from ._catalogue import as_count, factory, failure, quoted
-from ._text import (
-    FOLDED,
-    IDEOGRAPHS,
-    LOWER,
-    PLAIN,
-    Form,
-    Place,
-    blank,
-    blank_code,
-    blank_inline_code,
-    lazy,
-    passages_in,
-    table_rows,
-)
+from ._factory import as_count, factory, failure, quoted
+from ._text.markdown import blank, blank_code, blank_inline_code, table_rows
+from ._text.outputs import excerpts_in
+from ._text.words import FOLDED, IDEOGRAPHS, LOWER, PLAIN, Form, Place, lazy
 
 
 @factory
@@ -57,11 +46,11 @@ def _check_without(
     """A check that `find` finds nothing outside code. It is given the text in this form."""
 
     def check(output: object, context: object) -> bool | Outcome:
-        for passage in passages_in(output):
-            text = blank_code(form.of(passage.text))
+        for excerpt in excerpts_in(output):
+            text = blank_code(form.of(excerpt.text))
             if places := find(text):
                 found = quoted([text[slice(*places[0])]])
-                spans = passage.locate(places, form)
+                spans = excerpt.locate(places, form)
                 return failure(f"{fault}: {found}; {remedy}", f"{fault}; {remedy}", spans=spans)
         return True
 

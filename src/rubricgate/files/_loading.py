@@ -16,7 +16,7 @@ from .._scoring.criterion import Anchored, Check, Criterion, needs_judge
 from .._scoring.judging import JudgeFunction
 from .._scoring.rubric import Rubric
 from ..checks import Ref
-from ..checks._catalogue import CATALOGUE, spelt_as
+from ..checks._factory import CATALOGUE, spelt_as
 from ..judge import Judge
 from . import _schema
 from ._parsing import Limits, Node, parse, require_known, scalar

@@ -23,7 +23,7 @@ from .._gating.policy import Action, Escalate, Fallback, Reject, Retry, name_of
 from .._scoring.criterion import Anchored, Check, Criterion
 from .._scoring.rubric import Rubric
 from ..checks import Ref
-from ..checks._catalogue import BuiltIn
+from ..checks._factory import BuiltIn
 from ..judge import Judge
 from . import _schema
 from ._loading import CUSTOM_CHECKS, build

@@ -11,7 +11,7 @@ from pydantic import Field
 from .._gating.decision import Stage
 from .._gating.policy import Accept, Action, Escalate, Reject, Retry
 from ..checks import Ref
-from ..checks._catalogue import CATALOGUE, spelt_as
+from ..checks._factory import CATALOGUE, spelt_as
 from ._parsing import Node, adapter
 
 

@@ -8,18 +8,10 @@ rather than by exact wording. The classes are English; a question is known by it
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._text import Place, answer_start, lazy, parsed_json
-from .reading import (
-    FUNCTION_WORDS,
-    NEGATIONS,
-    Sentence,
-    content_stems,
-    fields_in,
-    sentences_in,
-    stem,
-    with_dates_spelled,
-    words_in,
-)
+from .._text.figures import with_dates_spelled
+from .._text.markdown import Sentence, sentences_in
+from .._text.outputs import answer_start, fields_in, parsed_json
+from .._text.words import FUNCTION_WORDS, NEGATIONS, Place, content_stems, lazy, stem, words_in
 
 _WORDS_OF_A_TITLE = 5
 _WORDS_OF_A_SHORT_ANSWER = 4
@@ -507,3 +499,25 @@ def _is_courtesy(clause: str, *, ends_a_claim: bool) -> bool:
     if ends_a_claim and words and words <= FUNCTION_WORDS | NEGATIONS:
         return False
     return bool(words <= _CONVERSATIONAL or _COURTESY.match(clause) or _ANNOUNCEMENT.match(clause))
+
+
+# A writer adds these to any retelling: they link, attribute or sum up what the sources say.
+_LINKING_WORDS = """
+    according add additional additionally address allow along already although among answer appear
+    approximately area around article aspect author available based became become begin called cause
+    certain choice come concern conclusion consider contain context continue correct current
+    currently customer data describe despite detail different discuss document due during either
+    emphasize ensure especially even example experience explain express feature feedback finally
+    find first focus follow further furthermore general give help highlight important include
+    indicate individual information instance instead involve issue keep key know known last later
+    lead like list locate made main make many mean meanwhile mention method mixed moreover most
+    multiple need negative next note number occur offer often operate option other out over overall
+    overview part particular passage people person place point popular positive possible potential
+    praise present process provide quality question range rating receive recent recommend refer
+    regard relate remain report result reveal review second see seem serve several show significant
+    similar since situate source specific specifically start state step structured successfully
+    suggest suitable summarize summary take tell term text therefore thing though through throughout
+    thus together total type typically ultimately under unfortunately unique use usually variety
+    various way whether
+"""
+LINKING_STEMS = frozenset(map(stem, _LINKING_WORDS.split()))

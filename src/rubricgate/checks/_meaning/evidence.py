@@ -10,21 +10,12 @@ from itertools import islice, pairwise
 from typing import NamedTuple
 
 from ..._scoring.sharing import is_credential
-from .._facts import KnownFigures
-from .._text import number_from_text, source_data
+from .._numbers_and_ids import KnownFigures
+from .._text.figures import number_from_text, with_dates_spelled
+from .._text.markdown import LONGEST_SENTENCE, sentences_in
+from .._text.outputs import Field, fields_in, source_data
+from .._text.words import FUNCTION_WORDS, content_stems, stem, stems_in, words_in
 from .claims import starts_with_pronoun, with_antecedent
-from .reading import (
-    FUNCTION_WORDS,
-    LONGEST_SENTENCE,
-    Field,
-    content_stems,
-    fields_in,
-    sentences_in,
-    stem,
-    stems_in,
-    with_dates_spelled,
-    words_in,
-)
 
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
@@ -35,7 +26,7 @@ _MOST_MENTIONS = 4
 _MOST_ALIKE = 3
 _PAIR_WEIGHT = 0.5
 
-Term = str | tuple[str, str]
+IndexKey = str | tuple[str, str]
 
 
 class Passage(NamedTuple):
@@ -81,7 +72,7 @@ class Evidence:
     def __init__(self, sources: Sequence[object]) -> None:
         self._data = source_data(list(sources))
         self.passages: list[Passage] = []
-        self.holders: dict[Term, list[int]] = defaultdict(list)
+        self.holders: dict[IndexKey, list[int]] = defaultdict(list)
         self.prose_stems: Counter[str] = Counter()
         self.words: set[str] = set()
         self.indexing = self._index()
@@ -97,7 +88,7 @@ class Evidence:
             self.passages.append(passage)
             words = words_in(passage.text)
             stems = list(map(stem, words))
-            terms: set[Term] = {*stems, *pairwise(stems), *stems_in(passage.heading)}
+            terms: set[IndexKey] = {*stems, *pairwise(stems), *stems_in(passage.heading)}
             if passage.field:
                 terms.update(map(stem, _joined_pairs(passage.field.name.split())))
             else:
@@ -108,7 +99,7 @@ class Evidence:
             if len(self.passages) % _PASSAGES_IN_A_STEP == 0:
                 yield
 
-    def holds(self, position: int, term: Term) -> bool:
+    def holds(self, position: int, term: IndexKey) -> bool:
         holders = self.holders.get(term, ())
         at = bisect_left(holders, position)
         return at < len(holders) and holders[at] == position
@@ -181,7 +172,7 @@ class Evidence:
 
     def ranked(self, claim: str, keep: float = 1) -> Iterator[int]:
         """Passages by the rare terms that each adds. A covered term keeps `keep` of its weight."""
-        terms: list[Term] = [*content_stems(claim), *pairwise(stems_in(claim))]
+        terms: list[IndexKey] = [*content_stems(claim), *pairwise(stems_in(claim))]
         weights = {term: self._weight(term) for term in terms if term in self.holders}
         totals: dict[int, float] = defaultdict(float)
         for term, weight in weights.items():
@@ -245,7 +236,7 @@ class Evidence:
     def _size(self) -> int:
         return sum(len(passage.text) for passage in self.passages)
 
-    def _weight(self, term: Term) -> float:
+    def _weight(self, term: IndexKey) -> float:
         rarity = math.log(1 + len(self.passages) / len(self.holders[term]))
         return rarity if isinstance(term, str) else rarity * _PAIR_WEIGHT
 

@@ -13,11 +13,11 @@ from ..._base.errors import Unscorable
 from ..._base.values import leaves
 from ..._scoring.criterion import Anchored, Criterion, Outcome
 from ..._scoring.judging import Answer, AskJudge, JudgeRequest
-from .._catalogue import look_up
-from .._text import answer_start, lazy, source_data
-from .claims import Claim, answer_only, claims_in, starts_with_pronoun
-from .evidence import Evidence
-from .marks import (
+from .._factory import look_up
+from .._text.markdown import sentences_in
+from .._text.outputs import answer_start, source_data
+from .._text.words import lazy
+from .claim_scoring import (
     CLAIMS_OF_A_BRIEF_ANSWER,
     Assessment,
     Comparer,
@@ -27,10 +27,10 @@ from .marks import (
     count_unsettled,
     estimate,
 )
-from .model_types import Input, ModelKey, ModelUnavailable, Vector
-from .reading import sentences_in
+from .claims import Claim, answer_only, claims_in, starts_with_pronoun
+from .evidence import Evidence
 from .relevance import question_in, turns_in, whole_text
-from .worker import PASS_MARK, ModelCheck, Steps
+from .worker import PASS_MARK, Input, ModelCheck, ModelKey, ModelUnavailable, Steps, Vector
 
 if TYPE_CHECKING:
     from .models import Model

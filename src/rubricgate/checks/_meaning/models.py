@@ -16,8 +16,8 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from ..._base.errors import Unscorable
 from ..._base.process import delaying_forks
-from .._text import Place, encodable
-from .model_types import Input, ModelKey, ModelUnavailable, Vector
+from .._text.words import Place, encodable
+from .worker import Input, ModelKey, ModelUnavailable, Vector
 
 # Settings, vocabularies and safetensors weights. Neither code nor pickles are fetched.
 _FILES = ["*.json", "*.txt", "*.model", "model*.safetensors"]

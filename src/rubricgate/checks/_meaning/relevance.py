@@ -7,12 +7,12 @@ from ..._base.errors import Unscorable, suggest
 from ..._conversation.formats import read_messages
 from ..._scoring.criterion import Outcome
 from ..._scoring.sharing import judge_context
-from .._catalogue import look_up
-from .._text import PLAIN, answer_of, lazy, source_texts, strings_in
-from .claims import claim_of, claims_in, is_only_courtesy, is_question, is_request
-from .model_types import Input, ModelKey, ModelUnavailable, Vector
-from .reading import LINKING_STEMS, content_stems, sentences_in, stems_in
-from .worker import PASS_MARK, ModelCheck, Steps, sigmoid
+from .._factory import look_up
+from .._text.markdown import sentences_in
+from .._text.outputs import answer_of, source_texts, strings_in
+from .._text.words import PLAIN, content_stems, lazy, stems_in
+from .claims import LINKING_STEMS, claim_of, claims_in, is_only_courtesy, is_question, is_request
+from .worker import PASS_MARK, Input, ModelCheck, ModelKey, ModelUnavailable, Steps, Vector, sigmoid
 
 if TYPE_CHECKING:
     from .models import Model

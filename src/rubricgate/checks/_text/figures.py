@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
-from .prose import blank
-from .unicode import PLAIN, lazy
+from .markdown import blank
+from .words import PLAIN, lazy
 
 Value = Decimal | str
 """A numeral too long for `Decimal` to hold exactly stays text."""
@@ -391,3 +391,17 @@ def _values(digits: str) -> list[Value]:
     # A list without spaces, or else a version or a date.
     parts = digits.split("," if "," in digits else ".")
     return [value for part in parts for value in _values(part)]
+
+
+_MONTHS = "January February March April May June July August September October November December"
+_ISO_DATE = lazy(r"(?<![\w-])(\d{4})-(0[1-9]|1[0-2])-([0-3]\d)(?:T|(?![\w-]))")
+
+
+def with_dates_spelled(text: str) -> str:
+    """Text with "March 5, 2026" for "2026-03-05", which models of language misread."""
+    return _ISO_DATE.sub(_spelled_date, text) if "-" in text else text
+
+
+def _spelled_date(date: re.Match[str]) -> str:
+    month = _MONTHS.split()[int(date[2]) - 1]
+    return f"{month} {int(date[3])}, {date[1]}{' at ' if date[0].endswith('T') else ''}"

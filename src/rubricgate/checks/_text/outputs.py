@@ -7,20 +7,21 @@ from datetime import date, time, timedelta
 from enum import Enum
 from numbers import Number
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from ..._base.errors import Unscorable
 from ..._base.values import fields_of
 from ..._scoring.sharing import judge_context
-from .unicode import Form, Place, lazy
+from .figures import with_dates_spelled
+from .words import Form, Place, lazy
 
 # Types whose `str` shows all that they hold. Some go by name, to spare their imports.
 _PRINTED = (Number, date, time, timedelta, UUID, PurePath)
 _PRINTED_NAMES = {"AnyUrl", "Url", "NameEmail", "_IPAddressBase"}
 
 
-class Passage:
+class Excerpt:
     """A stretch of an output, with its JSON escapes decoded.
 
     Args:
@@ -84,11 +85,11 @@ def values_in(output: object) -> list[tuple[str, str]]:
     return list(_walk(output, keys=False))
 
 
-def passages_in(output: object) -> list[Passage]:
+def excerpts_in(output: object) -> list[Excerpt]:
     """The answer in an output: each string of a structure or of JSON text, less any reasoning."""
     if isinstance(output, str):
-        return _passages(output, is_whole=True)
-    return [part for _, text in _walk(output) for part in _passages(text, is_whole=False)]
+        return _excerpts(output, is_whole=True)
+    return [part for _, text in _walk(output) for part in _excerpts(text, is_whole=False)]
 
 
 def trace(text: str, origins: list[int], places: Iterable[Place]) -> list[Place]:
@@ -102,13 +103,13 @@ def trace(text: str, origins: list[int], places: Iterable[Place]) -> list[Place]
     return traced
 
 
-def _passages(text: str, *, is_whole: bool) -> list[Passage]:
+def _excerpts(text: str, *, is_whole: bool) -> list[Excerpt]:
     start = answer_start(text) if "<" in text or "[" in text else 0
     answer = text[start:]
     if '"' not in answer or parsed_json(answer) is None:
-        return [Passage(answer, start if is_whole else None)]
+        return [Excerpt(answer, start if is_whole else None)]
     return [
-        Passage(answer[first:end], start + first if is_whole else None, in_string=True)
+        Excerpt(answer[first:end], start + first if is_whole else None, in_string=True)
         for first, end in string_places(answer)
     ]
 
@@ -329,3 +330,126 @@ def _is_wrapper(value: dict[str, Any], is_wrapped: bool) -> bool:
     if is_wrapped:
         return "tool_use_id" in keys or "page_content" in keys
     return not keys.isdisjoint(_WRAPPER_KEYS) or (len(keys) == 3 and keys >= {"name", "id"})
+
+
+_CLOCK = r"([01]?\d|2[0-4]):([0-5]?\d)(?::[0-5]\d)?"
+_TIME_OR_RANGE = lazy(rf"{_CLOCK}(?: ?[-–] ?{_CLOCK})?")
+
+_DEEPEST_FIELD = 100
+_NAME_BREAK = lazy(r"(?<=[a-z0-9])(?=[A-Z][a-z]{2})|(?<=[a-z]{3})(?=[A-Z])|[_\s]+")
+_NAMING_FIELDS = ("name", "title", "product", "item", "label")
+_TEXT_FIELDS = frozenset(
+    {"", "answer", "text", "content", "reply", "response", "message", "output"}
+)
+_CONTAINERS = frozenset(
+    {"attributes", "properties", "details", "data", "info", "result", "results"}
+)
+_WORDS_OF_PROSE = 7
+
+
+class Field(NamedTuple):
+    """A single value in structured data.
+
+    Attributes:
+        record: Numbers the mapping that holds it; 0 for none.
+        owner: What the mappings around that one are about.
+        subject: What that mapping is about.
+        name: Its key, in plain words.
+        value: Its value as text, or `None` for a null.
+    """
+
+    record: int
+    owner: str
+    subject: str
+    name: str
+    value: str | None
+
+    @property
+    def is_text(self) -> bool:
+        """Whether its name says only that it holds text."""
+        return self.name in _TEXT_FIELDS
+
+    @property
+    def is_prose(self) -> bool:
+        return self.is_text or (self.value or "").count(" ") + 1 >= _WORDS_OF_PROSE
+
+    @property
+    def flag(self) -> bool | None:
+        """Its value, if that is a yes or a no."""
+        answers = {"true": True, "yes": True, "false": False, "no": False, "none": False}
+        return answers.get((self.value or "").lower())
+
+    @property
+    def sentence(self) -> str:
+        """The field as a sentence, which a model of language reads better than JSON."""
+        subject, name = self.subject or "item", self.name
+        if self.flag is not None:
+            if name.startswith(("is ", "in ")) or name.endswith(("ed", "able", "ible")):
+                return f"The {subject} is {'' if self.flag else 'not '}{name.removeprefix('is ')}."
+            return f"The {subject} has {'' if self.flag else 'no '}{name.removeprefix('has ')}."
+        is_own_name = f" {self.subject}".endswith(f" {self.value}")
+        whose = f" of the {self.subject}" if self.subject and not is_own_name else ""
+        return f"The {name}{whose} is {_spelled_value(self.value or 'unknown')}."
+
+
+def fields_in(value: object) -> Iterator[Field]:
+    """Every single value inside a value, in order."""
+    return _Walk().fields(value, Field(0, "", "", "", None), 0)
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self._records = 0
+
+    def fields(self, value: Any, place: Field, depth: int) -> Iterator[Field]:
+        if depth > _DEEPEST_FIELD:
+            raise Unscorable(
+                f"the data holds itself, or is nested over {_DEEPEST_FIELD} levels deep"
+            )
+        value = value.value if isinstance(value, Enum) else value
+        if value is None or isinstance(value, str):
+            yield place._replace(value=value)
+        elif isinstance(value, bool):
+            yield place._replace(value=str(value).lower())
+        elif (parts := fields_of(value)) is not None:
+            self._records += 1
+            record, owner, subject = self._records, place.owner, place.subject
+            if inner := _subject(parts, place.name):
+                owner, subject = f"{owner} {subject}".strip()[-80:], inner
+            for key, part in parts.items():
+                inside = Field(record, owner, subject, _spelled_key(key), None)
+                yield from self.fields(part, inside, depth + 1)
+        elif isinstance(value, list | tuple | deque | Set):
+            for item in sorted(value, key=str) if isinstance(value, Set) else value:
+                yield from self.fields(item, place, depth + 1)
+        else:
+            yield from (place._replace(value=text) for text in strings_in(value))
+
+
+def _subject(parts: Mapping[Any, Any], name: str) -> str:
+    """What a record is about: its own name, or else its id, or else the field that holds it."""
+    for key in _NAMING_FIELDS:
+        if isinstance(own := parts.get(key), str) and 0 < len(own) <= 80:
+            return own
+    for key, part in parts.items():
+        if isinstance(part, str | int) and len(text := str(part)) <= 40:
+            spelled = _spelled_key(key)
+            if spelled == "id" or spelled.endswith((" id", " number")):
+                return f"{spelled.rpartition(' ')[0] or name or 'item'} {text}"
+    return "" if name in _TEXT_FIELDS or name in _CONTAINERS else name
+
+
+def _spelled_key(key: object) -> str:
+    return _NAME_BREAK.sub(" ", str(key)).strip().lower()
+
+
+def _spelled_value(value: str) -> str:
+    """A field's value as people write it: "9:00 AM to 4:00 PM" for "9:0-16:0"."""
+    if not (times := _TIME_OR_RANGE.fullmatch(value)):
+        return with_dates_spelled(value.replace("_", " ") if value.islower() else value)
+    clocks = [times.groups()[:2], times.groups()[2:]]
+    return " to ".join(
+        f"{int(hour) % 12 or 12}:{int(minute):02} {'AM' if int(hour) % 24 < 12 else 'PM'}"
+        for hour, minute in clocks
+        if hour
+    )

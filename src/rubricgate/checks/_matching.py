@@ -12,7 +12,8 @@ from .._base.errors import RubricError, Unscorable, counted, is_number, require_
 from .._base.process import delaying_forks
 from .._base.values import fields_of, to_plain
 from .._scoring.criterion import Check, Outcome
-from ._catalogue import (
+from ._detectors import Span, search
+from ._factory import (
     Ref,
     Texts,
     as_count,
@@ -25,23 +26,8 @@ from ._catalogue import (
     quoted,
     require_some,
 )
-from ._search import Span, search
-from ._text import (
-    CASED,
-    FOLDED,
-    PLAIN,
-    Form,
-    Place,
-    answer_of,
-    is_mark,
-    is_wordlike,
-    lazy,
-    parsed_json,
-    prose_of,
-    strings_in,
-    text_of,
-    unescaped,
-)
+from ._text.outputs import answer_of, parsed_json, prose_of, strings_in, text_of, unescaped
+from ._text.words import CASED, FOLDED, PLAIN, Form, Place, is_mark, is_wordlike, lazy
 
 _WRAPPING = "*_`\"'#> \t\r\n"
 

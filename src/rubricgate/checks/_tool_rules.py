@@ -9,7 +9,7 @@ from .._base.errors import RubricError, Unscorable, counted, suggest
 from .._base.values import fields_of, pick, to_plain
 from .._conversation.context import stage_of, tool_of
 from .._scoring.criterion import Check, Outcome
-from ._catalogue import (
+from ._factory import (
     Ref,
     Remedy,
     as_bounds,
@@ -23,7 +23,9 @@ from ._catalogue import (
     require_some,
 )
 from ._size import out_of_range
-from ._text import FOLDED, PLAIN, UNSPACED, answer_of, figures_in, lazy, parsed_json, values_in
+from ._text.figures import figures_in
+from ._text.outputs import answer_of, parsed_json, values_in
+from ._text.words import FOLDED, PLAIN, UNSPACED, lazy
 
 Scope = Literal["turn", "conversation"]
 

@@ -12,26 +12,11 @@ from typing import Any
 from .._base.errors import counted
 from .._scoring.criterion import Check, Outcome
 from ._arithmetic import Arithmetic, Record, records_in
-from ._catalogue import as_keys, factory, failure, look_up, quoted
-from ._text import (
-    MONTHS,
-    NUMERAL,
-    PLAIN,
-    POWERS,
-    Figure,
-    Passage,
-    Place,
-    Value,
-    answer_of,
-    blank_references,
-    code_key,
-    figures_in,
-    lazy,
-    source_data,
-    source_values,
-    text_of,
-    values_in,
-)
+from ._factory import as_keys, factory, failure, look_up, quoted
+from ._text.figures import MONTHS, NUMERAL, POWERS, Figure, Value, code_key, figures_in
+from ._text.markdown import blank_references
+from ._text.outputs import Excerpt, answer_of, source_data, source_values, text_of, values_in
+from ._text.words import PLAIN, Place, lazy
 
 _SHORT, _LONGEST_CACHED = 4000, 200_000
 _EARLIER_MESSAGES = 6
@@ -143,15 +128,15 @@ def _grounding(
     def check(output: object, context: Mapping[str, Any]) -> bool | Outcome:
         if isinstance(output, str):
             answer = answer_of(output)
-            passage = Passage(answer, len(text_of(output)) - len(answer))
+            excerpt = Excerpt(answer, len(text_of(output)) - len(answer))
         else:
-            passage = Passage("\n".join(map(_labelled, values_in(output))), None)
-        text = PLAIN.of(passage.text)
+            excerpt = Excerpt("\n".join(map(_labelled, values_in(output))), None)
+        text = PLAIN.of(excerpt.text)
         places = [
             f[1:3] for f in missing_in(text, [look_up(context, key) for key in keys], context)
         ]
         missing = [text[start:end] for start, end in places]
-        return not missing or ungrounded(missing, noun, keys, passage.locate(places, PLAIN))
+        return not missing or ungrounded(missing, noun, keys, excerpt.locate(places, PLAIN))
 
     return check
 

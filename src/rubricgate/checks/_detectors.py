@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
 from .._scoring.criterion import Outcome
-from ._catalogue import BuiltIn
-from ._text import UNSPACED, Form, Unescaper, lazy, strings_in, trace, unescaped
+from ._factory import BuiltIn
+from ._text.outputs import Unescaper, strings_in, trace, unescaped
+from ._text.words import UNSPACED, Form, lazy
 
 
 class Span(NamedTuple):

@@ -6,10 +6,12 @@ from typing import Any
 
 from .._base.errors import RubricError
 from .._scoring.criterion import Check, Outcome
-from ._agent import calls_that_ran, whole_values
-from ._catalogue import as_text, as_texts, factory, known, quoted, require_some
-from ._terms import Term
-from ._text import FOLDED, Place, blank_code, lazy, passages_in
+from ._factory import as_text, as_texts, factory, known, quoted, require_some
+from ._matching import Term
+from ._text.markdown import blank_code
+from ._text.outputs import excerpts_in
+from ._text.words import FOLDED, Place, lazy
+from ._tool_rules import calls_that_ran, whole_values
 
 _REACH = 240
 _SENTENCE_BREAK = lazy(r"[.!?。！？](?=\s|$)|\n")
@@ -111,13 +113,13 @@ def actions_grounded(actions: Mapping[str, str | Sequence[str]]) -> Check:
         ran = {call.name for call in calls}
         spans: list[Place] = []
         unrun: dict[str, str] = {}
-        for passage in passages_in(output):
-            text = blank_code(FOLDED.of(passage.text))
+        for excerpt in excerpts_in(output):
+            text = blank_code(FOLDED.of(excerpt.text))
             for term, tools in terms:
                 if ran.isdisjoint(tools) and (
                     places := list(_reports(text, term, context, bool(ran)))
                 ):
-                    spans += passage.locate(places, FOLDED)
+                    spans += excerpt.locate(places, FOLDED)
                     unrun.setdefault(tools[0], term.written)
         if not unrun:
             return True

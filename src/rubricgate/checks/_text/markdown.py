@@ -6,12 +6,12 @@ A `blank_` function puts spaces in place of a part, so that offsets stay true.
 import importlib
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, zip_longest
 from types import ModuleType
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ..._base.process import load_once
-from .unicode import Place, encodable, lazy
+from .words import Place, encodable, lazy
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -317,3 +317,149 @@ def _row_numbers(text: str) -> Iterator[Place]:
 
 def _spaces(found: re.Match[str]) -> str:
     return _NOT_A_LINE_BREAK.sub(" ", found[0])
+
+
+LONGEST_SENTENCE = 500
+"""In characters. A longer one is read in parts, so that it fits a model beside its evidence."""
+
+_LONGEST_LABEL = 200
+_PROSE_LANGUAGES = ("", "text", "txt", "plaintext", "markdown", "md", "json", "yaml")
+_BOLD_TITLE = lazy(r"\*\*[^*.!?:]{1,60}\*\*$")
+_LABELLED = lazy(r"\**[\w -]{1,30}\**:")
+_LINK = lazy(r"!?\[([^\[\]]{0,300}+)\]\([^()\s]{0,500}+\)")
+# Citations by name. Those by number are known to `blank_references`.
+_CITATION = lazy(
+    r"(?i)[\[(](?:sources?|doc|document|ref): [^\[\]()]{1,80}+[\])]"
+    r"|\[[\w./-]{1,80}\.(?:md|pdf|txt|html|docx)\]|^\[[ x]\] "
+    r"|\((?:[a-z]+ ){0,3}passages? \d[^()]{0,30}\)"
+)
+_NUMBERED_SOURCE = lazy(
+    r"(?i)\b(passage|source|document|question)(s?) ?\d\d?(?:(?:,? and |, | & )\d\d?)*\b"
+)
+_SPACE_BEFORE_STOP = lazy(r" (?=[.,;:!?](?: |$))")
+_EMPHASIS = lazy(r"\*{2,3}|__|`|(?<![\w*])[*_](?=\w)|(?<=[\w.!?])[*_](?![\w*])|</?(?:br|b|i|p)/?>")
+_HAS_MARKUP = lazy(r"[\[(【*_`<]")
+
+
+class Sentence(NamedTuple):
+    """A sentence without its markup.
+
+    Attributes:
+        kind: A `lead_in` introduces a list.
+        heading: The heading that it stands under.
+        lead_in: For the first sentence of a list item, the text that introduces the list.
+    """
+
+    text: str
+    start: int
+    end: int
+    kind: Literal["prose", "heading", "lead_in", "item", "cell"] = "prose"
+    heading: str = ""
+    lead_in: str = ""
+
+
+def sentences_in(text: str) -> list[Sentence]:
+    """Every sentence, list item and table cell of a text. Code in a named language is left out."""
+    found: list[Sentence] = []
+    heading = ""
+    lead_ins: dict[int, str] = {}  # By the depth of the list that each is in.
+    depth = 0
+    for block in _prose_blocks(text):
+        if block.kind == "item" and found and block.depth > depth and _introduces(found[-1]):
+            found[-1] = found[-1]._replace(kind="lead_in")
+            lead_ins[depth] = found[-1].text
+        depth = block.depth
+        lead_ins = {at: lead_in for at, lead_in in lead_ins.items() if at < depth}
+        if block.kind == "row":
+            found += (cell._replace(heading=heading) for cell in _cells(text, block))
+        elif block.kind != "header":
+            own = list(_sentences_of(text, block, heading))
+            if own and block.kind == "item":
+                lead_in = " ".join(lead_ins.values())[-_LONGEST_LABEL:]
+                own[0] = own[0]._replace(kind="item", lead_in=lead_in)
+            elif own and (block.kind == "heading" or _BOLD_TITLE.match(text, *block[1:3])):
+                own = [each._replace(kind="heading", heading="") for each in own]
+                heading = own[-1].text[:_LONGEST_LABEL]
+            found += own
+    return found
+
+
+def without_markup(text: str) -> str:
+    """Text on one line, without citations, emphasis or the targets of links."""
+    if _HAS_MARKUP.search(text):
+        text = _CITATION.sub("", _LINK.sub(r"[\1]", text))
+        text = re.sub(r"[\[【(<][^\[\]()【】]{1,100}[\]】)>]", _without_reference, text)
+        text = _EMPHASIS.sub("", text).replace("[", "").replace("]", "")
+        text = _SPACE_BEFORE_STOP.sub("", " ".join(text.split()))
+    return " ".join(_NUMBERED_SOURCE.sub(r"\1\2", text).split())
+
+
+def _introduces(sentence: Sentence) -> bool:
+    """Whether a sentence that a list follows is its lead-in."""
+    is_label = sentence.kind == "item" and len(sentence.text.split()) <= 3
+    return sentence.text.endswith(":") or (is_label and ": " not in sentence.text)
+
+
+def _without_reference(bracketed: re.Match[str]) -> str:
+    return blank_references(f"x {bracketed[0]}")[2:]
+
+
+def _prose_blocks(text: str) -> Iterator[Block]:
+    for block in blocks_in(text):
+        if block.kind != "code":
+            yield block
+        elif block.marker in _PROSE_LANGUAGES:
+            yield from (Block("paragraph", *line, [line], block.depth) for line in block.lines)
+
+
+def _sentences_of(text: str, block: Block, heading: str) -> Iterator[Sentence]:
+    start = block.start
+    stretches = []
+    for line, following in pairwise(block.lines):
+        if not _is_wrapped(text[slice(*line)], text[slice(*following)]):
+            stretches.append((start, line[1]))
+            start = following[0]
+    for stretch in (*stretches, (start, block.end)):
+        for sentence in sentences(text, *stretch):
+            for start, end in _short_parts(text, *sentence):
+                if _LETTER.search(plain := without_markup(text[start:end])):
+                    yield Sentence(plain, start, end, heading=heading)
+
+
+def _is_wrapped(previous: str, line: str) -> bool:
+    """Whether a line carries on the sentence of the line before."""
+    if previous.endswith((".", "!", "?", ":", "|")) or _LABELLED.match(line):
+        return False
+    return line[:1].islower() or len(previous) > 60
+
+
+def _short_parts(text: str, start: int, end: int) -> Iterator[Place]:
+    while end - start > LONGEST_SENTENCE:
+        last = start + LONGEST_SENTENCE
+        cuts = (text.rfind(gap, last - LONGEST_SENTENCE // 2, last) for gap in ("; ", ", ", " "))
+        cut = next((at + 1 for at in cuts if at >= 0), last)
+        yield start, cut
+        start = cut
+    yield start, end
+
+
+def _cells(text: str, row: Block) -> list[Sentence]:
+    """Each cell becomes a sentence about the row's first cell."""
+    columns = [without_markup(text[slice(*cell)])[:_LONGEST_LABEL] for cell in row.header]
+    cells = [
+        (column, Sentence(without_markup(text[slice(*place)]), place[0], place[1], "cell"))
+        for column, place in zip_longest(columns, row.cells)
+        if place
+    ]
+    if cells[1:] and cells[0][1].text.isdigit() and cells[0][0] in ("", "#", "No", "No."):
+        del cells[0]  # It only counts the rows.
+    if not cells:
+        return []
+    (column, first), *others = cells
+    subject = f"{(column or '').lower()} {first.text}".lstrip()[:_LONGEST_LABEL]
+    said = [
+        cell._replace(text=f"For the {subject}, the {column or 'value'} is {cell.text}.")
+        for column, cell in others
+        if cell.text.strip("-–— ")
+    ]
+    return said or [first] * bool(first.text)

@@ -15,11 +15,11 @@ from typing import NamedTuple
 
 from ..._base.errors import counted
 from ..._scoring.criterion import Outcome
-from .._facts import KnownFigures
-from .._text import PLAIN, Figure, lazy
-from .claims import Claim, admits_not_knowing, without_greeting
+from .._numbers_and_ids import KnownFigures
+from .._text.figures import Figure
+from .._text.words import FUNCTION_WORDS, NEGATIONS, PLAIN, lazy, stem, stems_in, words_in
+from .claims import LINKING_STEMS, Claim, admits_not_knowing, without_greeting
 from .evidence import WEEKDAYS, Evidence, Passage, Switch
-from .reading import FUNCTION_WORDS, LINKING_STEMS, NEGATIONS, stem, stems_in, words_in
 from .worker import PASS_MARK, sigmoid
 
 _HYPHENATED = lazy(r"\b(\w+)-(\w+)\b")
