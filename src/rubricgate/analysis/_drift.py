@@ -12,8 +12,7 @@ from ._results import Finding, clip, figure, paragraphs, percent, table, warning
 
 if TYPE_CHECKING:
     from ..store import Store
-    from ..store._queries.series import Observation, Series
-    from ..store._queries.streams import Stream
+    from ..store._queries.streams import Observation, Series, Stream
 
 _WINDOW = 5000
 _LOOK_BACK = timedelta(days=30)
@@ -232,8 +231,7 @@ def _past_alarms(
     Each hour stands in as a few calls at its mean. Those vary less than real calls do, so the
     detector is no more likely to raise a false alarm.
     """
-    from ..store._queries.series import Observation
-    from ..store._queries.streams import first_id_from, hours
+    from ..store._queries.streams import Observation, first_id_from, hours
 
     points = []
     for hour in hours(store, stream, stream.last_at - _LOOK_BACK):

@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 from ._estimates import Interval, Tally, gap_between, tidy
 
 if TYPE_CHECKING:
-    from ..store._queries.series import Observation
+    from ..store._queries.streams import Observation
 
 CALLS_BETWEEN_FALSE_ALARMS = 100_000
 WARM_UP = 30

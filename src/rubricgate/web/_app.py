@@ -21,7 +21,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from ..store import Store, StoreError
 from ..store._database import NotFound
 from ..store._queries.deployments import gate_names
-from . import _api, _calibration, _call_pages, _dashboard, _ticket_pages
+from . import _api, _call_pages, _dashboard
 from ._access import Authenticate, HostAccess, TokenAccess, set_cookie
 from ._rendering import PLOTLY, compile_templates, failure
 from ._visit import Visit, is_api
@@ -35,23 +35,23 @@ _VIEWER = re.compile("[0-9a-f]{16}")
 
 _VIEWS: list[tuple[str, str, Callable[[Visit], Response]]] = [
     ("GET", "/", _dashboard.overview),
-    ("GET", "/inbox", _ticket_pages.inbox),
-    ("GET", "/tickets/{id}", _ticket_pages.ticket),
-    ("POST", "/tickets/{id}", _ticket_pages.review),
-    ("POST", "/tickets/{id}/check", _ticket_pages.check),
-    ("GET", "/tickets/{id}/next", _ticket_pages.next_ticket),
+    ("GET", "/inbox", _call_pages.inbox),
+    ("GET", "/tickets/{id}", _call_pages.ticket),
+    ("POST", "/tickets/{id}", _call_pages.review),
+    ("POST", "/tickets/{id}/check", _call_pages.check),
+    ("GET", "/tickets/{id}/next", _call_pages.next_ticket),
     ("GET", "/dashboard", _dashboard.dashboard),
     ("GET", "/decisions", _call_pages.decisions),
     ("GET", "/decisions/{id}", _call_pages.decision),
     ("GET", "/conversation", _call_pages.conversation),
-    ("GET", "/calibration", _calibration.calibration),
+    ("GET", "/calibration", _dashboard.calibration),
     ("GET", "/api/tickets", _api.tickets),
     ("GET", "/api/tickets/{id}", _api.ticket),
     ("POST", "/api/tickets/{id}/review", _api.review),
 ]
 
 # On a busy machine their statistics can take a while, which is no outage.
-_MAY_BE_SLOW = (_dashboard.dashboard, _calibration.calibration)
+_MAY_BE_SLOW = (_dashboard.dashboard, _dashboard.calibration)
 
 _HEADERS = {
     "Content-Security-Policy": (
