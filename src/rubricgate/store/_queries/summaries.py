@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import BigInteger, Connection, Select, cast, exists, func, select, union_all
+from sqlalchemy import BigInteger, Connection, Select, case, cast, exists, func, select, union_all
 
 from .._schema import COUNTS, DAY, HOUR, from_micros, policies, pruned_days, to_micros
 from .filters import (
@@ -47,7 +47,8 @@ def totals(
     """
 
     def source(row: Columns) -> Select[Any]:
-        times = {"slot": row["at"] - row["at"] % step, "first_at": row["at"], "last_at": row["at"]}
+        at = case((row["calls"] > 0, row["at"]))  # Not the summaries that deletions have emptied.
+        times = {"slot": row["at"] - row["at"] % step, "first_at": at, "last_at": at}
         needed = dict.fromkeys([*names, "calls"])
         query = select(*((times[n] if n in times else row[n]).label(n) for n in needed))
         scoring = score_conditions(connection, wanted, row)
