@@ -165,7 +165,7 @@ def test_a_replay_acts_on_nothing_and_is_recorded_only_where_it_is_told(logs):
     with Store(":memory:") as own, Store(":memory:") as given:
         policy = {1: Accept(), 0: Escalate(touched.append)}
         gate = Gate(WRITES, policy, stage="tool_call", store=own, hooks=[touched.append])
-        decision = Replayer(gate, given).rule({"amount": 900}, {"tool": "refund"})
+        decision = Replayer(gate, given).decide({"amount": 900}, {"tool": "refund"})
 
         assert (decision.action, decision.mode, decision.ticket) == ("escalate", "replayed", None)
         assert (touched, logs, len(own.decisions())) == ([], [], 0)

@@ -87,7 +87,7 @@ def test_scrub_sees_each_message_once(url):
 
 def replay(store, gate, messages):
     with capture(tags={"conversation": 7}):
-        decision = Replayer(gate).rule("bad", chat_context(messages[:1]), key="7:1")
+        decision = Replayer(gate).decide("bad", chat_context(messages[:1]), key="7:1")
     backend_of(store).record_replayed(decision, gate, {"messages": messages})
 
 

@@ -8,7 +8,6 @@ import json
 import random
 import sys
 import time
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -32,6 +31,10 @@ from .settings import GateSettings, SettingsSource
 
 _MAX_KEY_LENGTH = 500
 
+# Work that starts at or after the deadline gets this long, so that a late but good answer can
+# still pass instant checks, and an escalation's handler can still be called.
+_GRACE_SECONDS = 0.2
+
 # Our own generator: an application's random.seed() must not repeat ids or skew audits.
 _random = random.Random()
 after_fork(_random.seed)
@@ -43,12 +46,12 @@ def new_id() -> str:
 
 
 def id_for_key(gate: str, stage: str, key: str) -> str:
-    """The same in every process. Stored ids depend on this, so it may never change."""
+    """The id for a caller's key. Stored ids depend on this, so it may never change."""
     return hashlib.sha256(json.dumps([gate, stage, key]).encode()).hexdigest()[:32]
 
 
 def is_audited(id: str, share: float) -> bool:
-    """The last 64 bits of either kind of id are uniform, so a repeated key draws the same."""
+    """Draw from the id's last 64 bits, which are uniform. A repeated key draws the same."""
     return int(id[16:], 16) < share * 2**64
 
 
@@ -124,14 +127,7 @@ class CurrentAttempt:
 
 
 class RunningCall(Protocol):
-    """What code inside a gated call can reach of it.
-
-    Attributes:
-        receives_inner_context: What is added to the context of a call directly inside it is added
-            to its own too, since both are about the same work, as under two stacked gates.
-    """
-
-    receives_inner_context: bool
+    """What `current_attempt` and `add_context` need from the call that they are used in."""
 
     def current_attempt(self) -> CurrentAttempt | None: ...
 
@@ -148,7 +144,7 @@ def current_attempt() -> CurrentAttempt | None:
 
 
 def add_context(**values: Any) -> None:
-    """Hand values to the checks from anywhere inside a gated call. Outside one, it does nothing.
+    """Pass values to the checks from anywhere inside a gated call. Outside one, it does nothing.
 
     Args:
         **values: Context keys, such as `sources=passages`. This attempt and later ones are scored
@@ -158,60 +154,23 @@ def add_context(**values: Any) -> None:
         call.add_context(values)
 
 
-def _check_workflow(settings: GateSettings, key: str | None) -> None:
-    """Workflow code runs again on recovery. Refuse a gate there that would hang or ask twice."""
-    if "temporalio" in sys.modules and _in_temporal_workflow():
-        engine, place = "Temporal", "an activity"
-    elif "dbos" in sys.modules and _in_dbos_workflow():
-        engine, place = "DBOS", "a @DBOS.step"
-    else:
-        return
-    where = f"gate {settings.name!r} runs in {engine} workflow code"
-    remedy = f"call gate.decide(output, context, id=...) inside {place}"
-    if engine == "Temporal" and settings.recorder is not None:
-        raise RubricError(f"{where}, which cannot wait for its store; {remedy}")
-    finds_its_ticket = key is not None and settings.recorder is not None
-    if settings.can_escalate and not (settings.shadow or finds_its_ticket):
-        raise RubricError(f"{where}, so a recovery would open a second ticket; {remedy}")
-    warnings.warn(f"{where}, so a recovery scores the call again; {remedy}", stacklevel=1)
-
-
-def _in_temporal_workflow() -> bool:
-    workflow = sys.modules.get("temporalio.workflow")
-    return workflow is not None and bool(workflow.in_workflow())
-
-
-def _in_dbos_workflow() -> bool:
-    dbos = getattr(sys.modules["dbos"], "DBOS", None)
-    return dbos is not None and dbos.workflow_id is not None and dbos.step_id is None
-
-
 Conform: TypeAlias = Callable[[Any], Any]
-"""A sync or async function that gives a substitute in the caller's type, or raises."""
-
-# Work that starts at or after the deadline gets this long, so that a late but good answer can
-# still pass instant checks, and a ticket can still be announced.
-_GRACE_SECONDS = 0.2
+"""A sync or async function that converts a fallback or an edit to the caller's type, or raises."""
 
 
-# How far a call has come. An escalation is logged before its wait, and published after it.
-RUNNING, DECIDED, LOGGED, PUBLISHED = range(4)
-
-
-class Call:
-    """One use of a gate, which the runner moves from attempt to attempt until it is decided.
-
-    The decorators and the kit may set these:
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Caller:
+    """What a decorator or the kit tells the runner about the code that makes a call.
 
     Attributes:
-        conform: Fits a fallback or a `meanwhile` value to what the caller expects.
-        conform_edit: Does the same for a reviewer's edit, if that takes another shape.
-        schema: The JSON schema that an edit must fit, if the output's own will not do.
+        conform: Converts a fallback or a `meanwhile` value to the type that the caller expects.
+        conform_edit: Does the same for a reviewer's edit, if that has another type.
+        schema: The JSON Schema that an edit must fit. By default it comes from the output's type.
         function: The gated function, whose return annotation gives an edit's type.
-        on_escalate: Is called just before the case is handed to a person.
-        may_be_repeat: Its key is the caller's own, so an earlier call may have had it.
-        may_resume: The framework may go on after an exception, and ends the call itself if not.
-        receives_inner_context: See `RunningCall`.
+        on_escalate: Called just before the call is handed to a person.
+        may_resume: The framework may continue after an exception, and otherwise ends the call.
+        wraps_a_gate: A gated call directly inside this one scores the same output, as with two
+            stacked gates. Context that is added to the inner call is added to this one too.
     """
 
     conform: Conform | None = None
@@ -219,22 +178,48 @@ class Call:
     schema: dict[str, Any] | None = None
     function: Callable[..., Any] | None = None
     on_escalate: Callable[[], object] | None = None
-    may_be_repeat = may_resume = receives_inner_context = False
+    may_resume: bool = False
+    wraps_a_gate: bool = False
+
+
+@dataclass(slots=True)
+class RetryRequest:
+    """Why the gate asked for another attempt, and what that attempt is to be told."""
+
+    reason: str
+    feedback: str | None
+    show_draft: bool = False
+    was_read: bool = False
+
+
+# A call's `progress`. An escalation is logged before its wait for a review, and published after.
+RUNNING, DECIDED, LOGGED, PUBLISHED = range(4)
+
+_PLAIN_CALLER = Caller()
+
+
+class Call:
+    """One use of a gate, which the runner moves from attempt to attempt until it is decided."""
 
     progress = RUNNING
-    retry: Decision | None = None  # The latest decision that asked for another attempt.
-    show_draft = False  # Whether its `Retry` shows the model the failed draft.
-    feedback_was_read = False
-    earlier_ticket: Ticket | None = None  # About the same output, under the same key.
-    ticket_task: asyncio.Future[Any] | None = None  # Commits the ticket and tells the handler.
+    retry: RetryRequest | None = None
     final: Decision | None = None
-    inner: "Call | None" = None  # The latest call of a gate that is stacked inside this one.
+
+    # For escalations.
+    may_be_repeat = False  # The caller chose the key, so it may have a ticket already.
+    earlier_ticket: Ticket | None = None  # That ticket, if it is about the same output.
+    ticket_task: asyncio.Future[Any] | None = None  # Stores a new ticket and calls the handler.
+
+    _inner: "Call | None" = None
+    _outer: "Call | None" = None
     _added: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(
         self,
         settings: SettingsSource,
         context: Context,
+        caller: Caller = _PLAIN_CALLER,
+        *,
         stage: Stage = "output",
         tool: str | None = None,
         key: object = None,
@@ -242,18 +227,18 @@ class Call:
         if not isinstance(settings, GateSettings):
             settings = settings(context)
         self.settings: GateSettings = settings
-        self.context, self.stage, self.tool = context, stage, tool
+        self.context, self.caller, self.stage, self.tool = context, caller, stage, tool
         self.scope = SCOPE.get()
         self.key = None if key is None else as_key(key)
         self.id = new_id() if self.key is None else id_for_key(settings.name, stage, self.key)
         self.state = CallState(settings.router, stage == "tool_call")
         self.began = self.attempt_began = time.monotonic()
-        outer = CURRENT.get()
-        self._outer = outer if outer is not None and outer.receives_inner_context else None
-        if isinstance(self._outer, Call) and self._outer.stage == stage:
-            self._outer.inner = self
+        if isinstance(outer := CURRENT.get(), Call) and outer.caller.wraps_a_gate:
+            self._outer = outer
+            if outer.stage == stage:
+                outer._inner = self  # noqa: SLF001
         if "temporalio" in sys.modules or "dbos" in sys.modules:
-            _check_workflow(settings, self.key)
+            settings.check_workflow(has_key=key is not None)
 
     @property
     def is_over(self) -> bool:
@@ -266,15 +251,15 @@ class Call:
 
     def binding_inner_calls(self) -> list["Call"]:
         """The calls of the gates stacked inside this one that enforce binding criteria."""
-        if (inner := self.inner) is None:
+        if (inner := self._inner) is None:
             return []
         binds = inner.settings.binding_scorer is not None and not inner.settings.shadow
         return [inner] * binds + inner.binding_inner_calls()
 
     def current_attempt(self) -> CurrentAttempt:
-        self.feedback_was_read = True
-        attempts = self.state.attempts
-        feedback = None if self.retry is None else self.retry.feedback
+        attempts, feedback = self.state.attempts, None
+        if self.retry is not None:
+            feedback, self.retry.was_read = self.retry.feedback, True
         return CurrentAttempt(len(attempts) + 1, feedback, attempts[-1] if attempts else None)
 
     def add_context(self, values: Mapping[str, Any]) -> None:
@@ -285,11 +270,11 @@ class Call:
             self._outer.add_context(values)
 
     def replace_context(self, context: Mapping[str, Any]) -> None:
-        """Take a framework's latest context. What `add_context` gave stays on top."""
+        """Switch to a framework's latest context. Keys from `add_context` override it."""
         self.context = Context({**context, **self._added})
 
     def set_finish_reason(self, reason: str | None) -> None:
-        """Note why the latest reply ended, unless the key is the user's own."""
+        """Put the latest reply's finish reason in the context, unless the user has set that key."""
         if reason is None and "finish_reason" not in self.context:
             return
         if isinstance(self.context.get("finish_reason", FinishReason()), FinishReason):
@@ -309,11 +294,11 @@ class Call:
         return None if left is None else time.monotonic() + left
 
     def recordable(self, answer: Any) -> Any:
-        """What tickets and records hold of an answer. A tool's arguments lose their credentials."""
+        """The answer for tickets and records, which is a tool's arguments without credentials."""
         settings = self.settings
         is_kept = settings.recorder is not None or settings.can_escalate or settings.log_text
         if self.stage == "tool_call" and is_kept:
-            with suppress(RecursionError):  # What holds itself has no plain form, and is not kept.
+            with suppress(RecursionError):  # A cyclic value has no JSON form, and is not stored.
                 return without_credentials(answer, settings.rubric.share)
         return answer
 
@@ -370,7 +355,7 @@ def current_context() -> Context | None:
 
 
 def private_copy(value: Any) -> Any:
-    """A value that no other caller holds, so that one caller's changes never reach the next."""
+    """A deep copy where possible, so that one caller's changes never reach the next caller."""
     kind: Any = type(value)
     if kind.__eq__ is object.__eq__ and not getattr(value, "__dict__", None):  # A sentinel.
         return value

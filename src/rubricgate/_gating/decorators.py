@@ -1,4 +1,4 @@
-"""`@gate`, `@gate.before` and `@gate.live`, and the reading of functions' signatures."""
+"""The decorators, in this order: `@gate`, `@gate.live` and `@gate.before`."""
 
 import functools
 import inspect
@@ -12,13 +12,13 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeAlias
 
-from .._base.concurrency import ASYNC, SYNC, Mode, is_kind, run_sync
+from .._base.concurrency import ASYNC, SYNC, Mode, discard, is_kind, run_sync
 from .._base.values import adaptable, to_plain, to_type
 from .._conversation.context import Context, chat_context
 from .._replies.streams import areplay, hold, replay
 from .._replies.turn import HeldStream
 from . import runner
-from .call import Call, current_context
+from .call import Call, Caller, current_context
 from .decision import Decision, Rejected, is_rewritten
 from .escalation import claim
 from .live import END, LiveStream, shadow_stream, watched_criteria
@@ -41,7 +41,7 @@ _OUTER_GATES = ContextVar[tuple[object, Sequence[SettingsSource]]](
 
 
 class Parameters:
-    """Names a function's arguments, and hands it feedback."""
+    """Turns a function's arguments into a context, and passes it feedback."""
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         if not callable(fn):
@@ -88,7 +88,161 @@ def _with_metadata_of(wrapper: Any, fn: Any) -> Any:
     return functools.update_wrapper(wrapper, fn, updated=updated)
 
 
-# What a framework passes to a tool by itself. The model did not write it, and it holds secrets.
+class GatedFunction:
+    """A function whose return values are the attempts of a call."""
+
+    def __init__(self, source: SettingsSource, fn: Callable[..., Any]) -> None:
+        self._source, self._fn = source, fn
+        self._parameters = Parameters(fn)
+        self._caller = Caller(function=fn, wraps_a_gate=hasattr(fn, GATED_BY))
+
+    async def decide(self, args: Args, kwargs: Kwargs, mode: Mode) -> Decision:
+        call = Call(self._source, self._parameters.context(args, kwargs), self._caller)
+        decision = await runner.run(call, partial(self._attempt, call, args, kwargs, mode), mode)
+        assert isinstance(decision, Decision)
+        return decision
+
+    async def answer(
+        self, args: Args, kwargs: Kwargs, mode: Mode, is_generator: bool = False
+    ) -> Any:
+        """Return the output, as a stream if the function returned one."""
+        call = Call(self._source, self._parameters.context(args, kwargs), self._caller)
+        produce = partial(self._attempt, call, args, kwargs, mode, not call.settings.shadow)
+        decision = await runner.run(call, produce, mode)
+        if isinstance(decision, Unscored):
+            return shadow_stream(decision.reply, call)
+        output = decision.unwrap()
+        if is_generator:
+            return replay(output) if mode is SYNC else areplay(output)
+        for attempt in decision.attempts:
+            if type(attempt.output) is HeldStream and not attempt.from_fallback:
+                return areplay(output) if attempt.output.is_async else replay(output)
+        return output
+
+    async def _attempt(
+        self, call: Call, args: Args, kwargs: Kwargs, mode: Mode, holds_streams: bool = True
+    ) -> Any:
+        retry = call.retry
+        if retry and retry.feedback is not None and self._parameters.takes_feedback:
+            args, kwargs = self._parameters.with_feedback(args, kwargs, retry.feedback)
+            retry.was_read = True
+        returned = self._fn(*args, **kwargs)
+        if type(returned) is not str:
+            returned = await _read_to_end(call, returned, mode, holds_streams)
+        if retry and retry.feedback is not None and not retry.was_read:
+            warnings.warn(
+                f"{getattr(self._fn, '__qualname__', 'a gated function')} was retried without its "
+                "feedback. Give it a parameter `feedback=None`, read current_attempt(), "
+                "or write Retry(feedback=False)",
+                stacklevel=1,
+            )
+        return returned
+
+
+async def _read_to_end(call: Call, returned: Any, mode: Mode, holds_streams: bool) -> Any:
+    if inspect.isawaitable(returned):
+        if mode is SYNC:
+            discard(returned)
+            raise TypeError(
+                "a function called without `await` returned an awaitable; "
+                "gate an `async def` that awaits it, or use `await gate.arun(...)`"
+            )
+        returned = await returned
+    if not isinstance(returned, Iterator | AsyncIterator):
+        return returned
+    if not holds_streams:
+        return Unscored(returned)
+    return await hold(returned, call.settings.new_collector(), mode)
+
+
+def decorate(gate: object, source: SettingsSource, fn: Any) -> Any:
+    """`@gate`."""
+    if isinstance(fn, staticmethod | classmethod):
+        return type(fn)(decorate(gate, source, fn.__func__))
+    wrapper = _wrapper_like(fn, GatedFunction(source, fn).answer)
+    setattr(wrapper, GATED_BY, (gate, wrapper))
+    return wrapper
+
+
+def _wrapper_like(fn: Any, answer: Callable[[Args, Kwargs, Mode, bool], Any]) -> Any:
+    """A function of the same kind as `fn` that gives `answer(args, kwargs, mode, is_generator)`."""
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return run_sync(answer(args, kwargs, SYNC, False))
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        return await answer(args, kwargs, ASYNC, False)
+
+    def generator(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        yield from run_sync(answer(args, kwargs, SYNC, True))
+
+    async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        async with aclosing(await answer(args, kwargs, ASYNC, True)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    wrappers: dict[Callable[[Any], bool], Any] = {
+        inspect.iscoroutinefunction: coroutine,
+        inspect.isgeneratorfunction: generator,
+        inspect.isasyncgenfunction: async_generator,
+    }
+    return _with_metadata_of(
+        next((w for test, w in wrappers.items() if is_kind(test, fn)), function), fn
+    )
+
+
+def undecorated(gate: object, fn: Any) -> Any:
+    """`fn` without this gate's own decorator, so that `gate.run` does not gate it twice."""
+    inner: Any = fn.__func__ if inspect.ismethod(fn) else fn
+    if getattr(inner, GATED_BY, None) != (gate, inner):
+        return fn
+    return inner.__wrapped__ if inner is fn else inner.__wrapped__.__get__(fn.__self__)
+
+
+def decorate_live(source: SettingsSource, fn: Any) -> Any:
+    """`@gate.live`."""
+    if isinstance(fn, staticmethod | classmethod):
+        return type(fn)(decorate_live(source, fn.__func__))
+    parameters, caller = Parameters(fn), Caller(wraps_a_gate=hasattr(fn, GATED_BY))
+
+    def begin(args: Args, kwargs: Kwargs, mode: Mode) -> LiveStream:
+        call = Call(source, parameters.context(args, kwargs), caller)
+        return LiveStream(call, fn(*args, **kwargs), watched_criteria(call.settings), mode)
+
+    def generator(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        stream = begin(args, kwargs, SYNC)
+        try:
+            while (chunk := run_sync(stream.next())) is not END:
+                yield chunk
+        finally:
+            run_sync(stream.close())
+
+    async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        stream = begin(args, kwargs, ASYNC)
+        try:
+            while (chunk := await stream.next()) is not END:
+                yield chunk
+        finally:
+            await stream.close()
+
+    wrapper = _with_metadata_of(async_generator if _is_async_generator(fn) else generator, fn)
+    setattr(wrapper, GATED_BY, None)
+    return wrapper
+
+
+def _is_async_generator(fn: Any) -> bool:
+    for candidate in (fn, inspect.unwrap(fn)):
+        if is_kind(inspect.isasyncgenfunction, candidate):
+            return True
+        if is_kind(inspect.isgeneratorfunction, candidate):
+            return False
+    raise TypeError(
+        "@gate.live wraps a generator of text chunks; write one that yields them, "
+        "or use @gate for a function that returns its answer"
+    )
+
+
+# Parameters that a framework fills in. The model did not write them, and they may hold secrets.
 _INJECTED = re.compile(
     r"(\w+\.)*(RunContext|RunContextWrapper|ToolContext|ToolRuntime|RunnableConfig)\b"
     r"|.*\bInjected[A-Z]\w+"
@@ -193,125 +347,8 @@ def _is_injected(annotation: Any) -> bool:
     return _INJECTED.match(text) is not None
 
 
-class GatedFunction:
-    """A function whose return values are the attempts of a call."""
-
-    def __init__(self, source: SettingsSource, fn: Callable[..., Any]) -> None:
-        self._source, self._fn = source, fn
-        self._parameters = Parameters(fn)
-        self._wraps_a_gate = hasattr(fn, GATED_BY)
-
-    async def decide(self, args: Args, kwargs: Kwargs, mode: Mode) -> Decision:
-        call = self._begin(args, kwargs)
-        decision = await runner.run(call, partial(self._attempt, call, args, kwargs, mode), mode)
-        assert isinstance(decision, Decision)
-        return decision
-
-    async def answer(
-        self, args: Args, kwargs: Kwargs, mode: Mode, is_generator: bool = False
-    ) -> Any:
-        """What the caller gets, as a stream again if the function returned one."""
-        call = self._begin(args, kwargs)
-        produce = partial(self._attempt, call, args, kwargs, mode, not call.settings.shadow)
-        decision = await runner.run(call, produce, mode)
-        if isinstance(decision, Unscored):
-            return shadow_stream(decision.reply, call)
-        output = decision.unwrap()
-        if is_generator:
-            return replay(output) if mode is SYNC else areplay(output)
-        for attempt in decision.attempts:
-            if type(attempt.output) is HeldStream and not attempt.from_fallback:
-                return areplay(output) if attempt.output.is_async else replay(output)
-        return output
-
-    def _begin(self, args: Args, kwargs: Kwargs) -> Call:
-        context = self._parameters.context(args, kwargs)
-        call = Call(self._source, context)
-        call.function, call.receives_inner_context = self._fn, self._wraps_a_gate
-        return call
-
-    async def _attempt(
-        self, call: Call, args: Args, kwargs: Kwargs, mode: Mode, holds_streams: bool = True
-    ) -> Any:
-        feedback = None if call.retry is None else call.retry.feedback
-        if feedback is not None and self._parameters.takes_feedback:
-            args, kwargs = self._parameters.with_feedback(args, kwargs, feedback)
-            call.feedback_was_read = True
-        returned = self._fn(*args, **kwargs)
-        if type(returned) is not str:
-            returned = await _finished(call, returned, mode, holds_streams)
-        if feedback is not None and not call.feedback_was_read:
-            warnings.warn(
-                f"{getattr(self._fn, '__qualname__', 'a gated function')} was retried without its "
-                "feedback. Give it a parameter `feedback=None`, read current_attempt(), "
-                "or source Retry(feedback=False)",
-                stacklevel=1,
-            )
-        return returned
-
-
-async def _finished(call: Call, returned: Any, mode: Mode, holds_streams: bool) -> Any:
-    if inspect.isawaitable(returned):
-        if mode is SYNC:
-            getattr(returned, "close", bool)()  # Spares a "never awaited" warning.
-            raise TypeError(
-                "a function called without `await` returned an awaitable; "
-                "gate an `async def` that awaits it, or use `await gate.arun(...)`"
-            )
-        returned = await returned
-    if not isinstance(returned, Iterator | AsyncIterator):
-        return returned
-    if not holds_streams:
-        return Unscored(returned)
-    return await hold(returned, call.settings.new_collector(), mode)
-
-
-def decorate(gate: object, source: SettingsSource, fn: Any) -> Any:
-    """`@gate`."""
-    if isinstance(fn, staticmethod | classmethod):
-        return type(fn)(decorate(gate, source, fn.__func__))
-    wrapper = _wrapper_like(fn, GatedFunction(source, fn).answer)
-    setattr(wrapper, GATED_BY, (gate, wrapper))
-    return wrapper
-
-
-def _wrapper_like(fn: Any, answer: Callable[[Args, Kwargs, Mode, bool], Any]) -> Any:
-    """A function of the same kind as `fn` that gives `answer(args, kwargs, mode, is_generator)`."""
-
-    def function(*args: Any, **kwargs: Any) -> Any:
-        return run_sync(answer(args, kwargs, SYNC, False))
-
-    async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        return await answer(args, kwargs, ASYNC, False)
-
-    def generator(*args: Any, **kwargs: Any) -> Iterator[Any]:
-        yield from run_sync(answer(args, kwargs, SYNC, True))
-
-    async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        async with aclosing(await answer(args, kwargs, ASYNC, True)) as chunks:
-            async for chunk in chunks:
-                yield chunk
-
-    wrappers: dict[Callable[[Any], bool], Any] = {
-        inspect.iscoroutinefunction: coroutine,
-        inspect.isgeneratorfunction: generator,
-        inspect.isasyncgenfunction: async_generator,
-    }
-    return _with_metadata_of(
-        next((w for test, w in wrappers.items() if is_kind(test, fn)), function), fn
-    )
-
-
-def undecorated(gate: object, fn: Any) -> Any:
-    """`fn` without this gate's own decorator, so that `gate.run` does not gate it twice."""
-    inner: Any = fn.__func__ if inspect.ismethod(fn) else fn
-    if getattr(inner, GATED_BY, None) != (gate, inner):
-        return fn
-    return inner.__wrapped__ if inner is fn else inner.__wrapped__.__get__(fn.__self__)
-
-
 def decorate_before(source: SettingsSource, fn: Any) -> Any:
-    """`@gate.before`. Stacked gates share a wrapper, so that each rules on the final arguments."""
+    """`@gate.before`. Stacked gates share a wrapper, so that each sees the final arguments."""
     if isinstance(fn, staticmethod | classmethod):
         return type(fn)(decorate_before(source, fn.__func__))
     inner, inner_wrapper = getattr(fn, _GATED_TOOL, (None, None))
@@ -328,7 +365,7 @@ class GatedTool:
     """A function that runs only with arguments that all of its gates have cleared.
 
     Attributes:
-        inner: The gated tool that `fn` wraps, where another decorator stands between the gates.
+        inner: The gated tool that `fn` wraps, if another decorator is between the gates.
     """
 
     def __init__(self, gates: list[SettingsSource], fn: Any, inner: "GatedTool | None") -> None:
@@ -342,7 +379,7 @@ class GatedTool:
         all_gates = [*outer_gates, *gates] if target is self else gates
         cleared: dict[SettingsSource, tuple[Call, Decision]] = {}
         while gate := next((each for each in gates if each not in cleared), None):
-            call, decision = await self._rule(gate, scored, injected, mode)
+            call, decision = await self._decide(gate, scored, injected, mode)
             output = decision.unwrap()
             if not _clears_arguments(decision):
                 return (replay if mode is SYNC else areplay)(output) if is_generator else output
@@ -365,18 +402,18 @@ class GatedTool:
         finally:
             _OUTER_GATES.reset(token)
 
-    async def _rule(
+    async def _decide(
         self, source: SettingsSource, scored: Kwargs, injected: Kwargs, mode: Mode
     ) -> tuple[Call, Decision]:
         context = Context({"tool": self._name, **injected, **scored})
-        call = Call(source, context, "tool_call", self._name)
+        call = Call(source, context, stage="tool_call", tool=self._name)
         if call.settings.scorer.reads_conversation:
             call.context = Context({**_conversation_around(injected), **context})
-        call.conform_edit = partial(self._arguments.edited, scored)
-        as_submitted = None
+        schema = as_submitted = None
         if call.settings.can_escalate and not call.settings.shadow:
-            call.schema, as_submitted = self._arguments.json_schema, to_plain(scored)
-        decision = await runner.submit(call, scored, mode, last=True)
+            schema, as_submitted = self._arguments.json_schema, to_plain(scored)
+        call.caller = Caller(conform_edit=partial(self._arguments.edited, scored), schema=schema)
+        decision = await runner.submit(call, scored, mode, is_last=True)
         if decision.ticket and decision.output is scored and to_plain(scored) != as_submitted:
             raise _rejected(decision, "the arguments changed while they were being reviewed")
         return call, decision
@@ -393,58 +430,13 @@ def _rejected(decision: Decision, reason: str) -> Rejected:
 
 
 def _conversation_around(injected: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The standard keys for a tool, from its framework's run or from the gated call around it."""
+    """The standard keys for a tool, from its framework's run or from the enclosing gated call."""
     for given in injected.values():
         state = getattr(given, "state", given)  # LangGraph's state, or pydantic-ai's context.
         is_state = isinstance(state, Mapping)
         messages = state.get("messages") if is_state else getattr(given, "messages", None)
         if isinstance(messages, list) and messages:
-            with suppress(ValueError):  # They are no messages, so the checks report the lack.
+            with suppress(ValueError):  # Not messages: the checks will report the missing keys.
                 return chat_context(messages)
     outer = current_context() or Context()
     return {key: outer[key] for key in _STANDARD_KEYS if key in outer}
-
-
-def decorate_live(source: SettingsSource, fn: Any) -> Any:
-    """`@gate.live`."""
-    if isinstance(fn, staticmethod | classmethod):
-        return type(fn)(decorate_live(source, fn.__func__))
-    parameters = Parameters(fn)
-
-    def begin(args: Args, kwargs: Kwargs, mode: Mode) -> LiveStream:
-        context = parameters.context(args, kwargs)
-        call = Call(source, context)
-        call.receives_inner_context = hasattr(fn, GATED_BY)
-        return LiveStream(call, fn(*args, **kwargs), watched_criteria(call.settings), mode)
-
-    def generator(*args: Any, **kwargs: Any) -> Iterator[Any]:
-        stream = begin(args, kwargs, SYNC)
-        try:
-            while (chunk := run_sync(stream.next())) is not END:
-                yield chunk
-        finally:
-            run_sync(stream.close())
-
-    async def async_generator(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        stream = begin(args, kwargs, ASYNC)
-        try:
-            while (chunk := await stream.next()) is not END:
-                yield chunk
-        finally:
-            await stream.close()
-
-    wrapper = _with_metadata_of(async_generator if _is_async_generator(fn) else generator, fn)
-    setattr(wrapper, GATED_BY, None)
-    return wrapper
-
-
-def _is_async_generator(fn: Any) -> bool:
-    for candidate in (fn, inspect.unwrap(fn)):
-        if is_kind(inspect.isasyncgenfunction, candidate):
-            return True
-        if is_kind(inspect.isgeneratorfunction, candidate):
-            return False
-    raise TypeError(
-        "@gate.live wraps a generator of text chunks; write one that yields them, "
-        "or use @gate for a function that returns its answer"
-    )

@@ -72,8 +72,8 @@ async def result_on_ticket(call: Call, answer: Any, mode: Mode) -> RubricResult 
 async def escalate(call: Call, decision: Decision, action: Escalate, mode: Mode) -> Decision:
     """Open a ticket, wait as long as the action says, and deliver what the review allows."""
     wait_until = time.monotonic() + min(action.timeout or 0, action.expires or math.inf)
-    if call.on_escalate is not None:
-        call.on_escalate()
+    if call.caller.on_escalate is not None:
+        call.caller.on_escalate()
     new = ticket_for(decision, action.expires)
     if call.earlier_ticket is not None:
         new = with_stored_review(new, call.earlier_ticket)
@@ -100,15 +100,15 @@ async def escalate(call: Call, decision: Decision, action: Escalate, mode: Mode)
 
 def _edit_type(call: Call, decision: Decision) -> Any:
     """The rubric's `output_type`, or else the function's annotation if all of it was scored."""
-    if call.settings.rubric.output_type is not None or call.function is None:
+    if call.settings.rubric.output_type is not None or call.caller.function is None:
         return None
     attempt = decision.attempt
     if attempt.output is None or attempt.output is not attempt.result.response:
         return None
     with suppress(Exception):  # It has no signature, or names a type that is only for checkers.
-        kind = inspect.signature(call.function).return_annotation
+        kind = inspect.signature(call.caller.function).return_annotation
         if isinstance(kind, str):
-            function = inspect.unwrap(call.function)
+            function = inspect.unwrap(call.caller.function)
             only_return = SimpleNamespace(__annotations__={"return": kind})
             namespace = getattr(function, "__globals__", {})
             kind = typing.get_type_hints(only_return, namespace, include_extras=True)["return"]
@@ -136,7 +136,7 @@ async def _open_ticket(call: Call, decision: Decision, action: Escalate, mode: M
     assert ticket is not None
     reason = "the ticket could not be handed to anyone"
     if recorder is not None:
-        schema = _visible_schema(call.schema, decision.attempt)
+        schema = _visible_schema(call.caller.schema, decision.attempt)
         try:
             opening = recorder.open_ticket(decision, wait=action.timeout or 0, schema=schema)
             stored, is_new = await mode.result(opening)
@@ -260,7 +260,7 @@ async def _meanwhile(call: Call, decision: Decision, action: Escalate, mode: Mod
     if action.meanwhile is UNSET:
         return decision
     try:
-        output = await conformed(private_copy(action.meanwhile), call.conform, mode)
+        output = await conformed(private_copy(action.meanwhile), call.caller.conform, mode)
     except Exception as error:
         return with_failed_substitute(decision, "meanwhile", error)
     return replace(decision, output=output, delivered=True)
@@ -294,7 +294,7 @@ async def _typed_edit(call: Call, decision: Decision, edit: Any, mode: Mode) -> 
     attempt, rubric = decision.attempt, call.settings.rubric
     if decision.stage == "tool_call":
         edit = with_credentials(edit, attempt.output, rubric.share)
-    if conform := call.conform_edit or call.conform:
+    if conform := call.caller.conform_edit or call.caller.conform:
         return await conformed(edit, conform, mode)
     if decision.output_type is not None:
         return to_type(edit, decision.output_type)

@@ -9,11 +9,9 @@ from typing import Any, ParamSpec, Self, TypeAlias, TypeVar
 from uuid import UUID
 
 from .._base.concurrency import ASYNC, SYNC, discard, run_sync
-from .._base.errors import RubricError, flag, require_fraction
+from .._base.errors import RubricError
 from .._conversation.context import Context, as_context, tool_of
-from .._scoring.criterion import needs_judge
 from .._scoring.result import RubricResult, with_response
-from .._scoring.rubric import Rubric, scorer_of
 from . import runner
 from .call import CURRENT, Call
 from .decision import Decision, Stage
@@ -26,16 +24,9 @@ from .decorators import (
     undecorated,
 )
 from .live import watched_criteria
-from .policy import Router, as_seconds, name_of
+from .policy import name_of
 from .publishing import publish, publish_interrupted
-from .settings import (
-    DecisionStore,
-    GateOptions,
-    GateSettings,
-    SettingsSource,
-    as_stage,
-    as_tool_names,
-)
+from .settings import DecisionStore, GateOptions, GateSettings, SettingsSource
 
 
 class Episode:
@@ -69,7 +60,7 @@ class Episode:
         return run_sync(runner.submit(self._with(context), output, SYNC))
 
     async def asubmit(self, output: Any, context: Mapping[str, Any] | None = None) -> Decision:
-        """`submit`, for async code: `output` and `context` are the same."""
+        """Like `submit`, for async code."""
         return await runner.submit(self._with(context), output, ASYNC)
 
     def fail(self, error: Exception) -> Decision:
@@ -84,7 +75,7 @@ class Episode:
         return run_sync(runner.fail(self._call, error, SYNC))
 
     async def afail(self, error: Exception) -> Decision:
-        """`fail`, for async code: `error` is the same."""
+        """Like `fail`, for async code."""
         return await runner.fail(self._call, error, ASYNC)
 
     def __enter__(self) -> Self:
@@ -134,8 +125,8 @@ class EntryPoints(ABC):
     def live(self, fn: Callable[P, R]) -> Callable[P, R]:
         """Gate a stream without holding it, and so without retries.
 
-        A forbidden match cuts the stream before it is out, and text waits while other quick checks
-        would have it withheld. A judge's and other models' criteria are scored at the end.
+        A forbidden match cuts the stream before it is sent, and text is held while other quick
+        checks would reject it. A judge's and other models' criteria are scored at the end.
 
         Args:
             fn: A sync or async generator function that yields text chunks.
@@ -144,7 +135,7 @@ class EntryPoints(ABC):
             A generator function with the same signature.
 
         Raises:
-            RubricError: A required criterion cannot be enforced before the text is out.
+            RubricError: A required criterion cannot be enforced before the text is sent.
         """
         gated: Callable[P, R] = decorate_live(self._source(_require_live_gate), fn)
         return gated
@@ -155,11 +146,12 @@ class EntryPoints(ABC):
         It cannot retry, so a `Retry`'s `then` action runs. A fallback is returned in place of
         running the function, unless it has a `then`: it then gives new arguments. An escalated call
         runs once, with the approved or edited arguments, if its review comes within
-        `Escalate(timeout=)`. Stacked gates all rule again on arguments that one of them changed.
+        `Escalate(timeout=)`. If one of several stacked gates changes the arguments, the others
+        decide again.
 
         Args:
             fn: Any function, such as a tool. The context has its name under `tool`. Rules
-                over a conversation read it from the framework's run, or from a gated call around.
+                over a conversation read it from the framework's run, or from the enclosing call.
 
         Returns:
             A function with the same signature, which raises `NotAccepted` if it may not run.
@@ -181,13 +173,13 @@ class EntryPoints(ABC):
         return run_sync(self._gated(fn).decide(args, kwargs, SYNC))
 
     async def arun(self, fn: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Decision:
-        """`run`, for async code: `fn`, `args` and `kwargs` are the same."""
+        """Like `run`, for async code."""
         return await self._gated(fn).decide(args, kwargs, ASYNC)
 
     def decide(
         self, output: Any, context: Mapping[str, Any] | None = None, *, id: Key = None
     ) -> Decision:
-        """Rule on one output. It cannot retry, so a `Retry`'s `then` action runs.
+        """Decide on one output. It cannot retry, so a `Retry`'s `then` action runs.
 
         Args:
             output: What to score.
@@ -197,13 +189,13 @@ class EntryPoints(ABC):
         Returns:
             The final decision.
         """
-        return run_sync(runner.submit(self._call(context, id), output, SYNC, True))
+        return run_sync(runner.submit(self._call(context, id), output, SYNC, is_last=True))
 
     async def adecide(
         self, output: Any, context: Mapping[str, Any] | None = None, *, id: Key = None
     ) -> Decision:
-        """`decide`, for async code: `output`, `context` and `id` are the same."""
-        return await runner.submit(self._call(context, id), output, ASYNC, True)
+        """Like `decide`, for async code."""
+        return await runner.submit(self._call(context, id), output, ASYNC, is_last=True)
 
     def begin(self, context: Mapping[str, Any] | None = None, *, id: Key = None) -> Episode:
         """Start one call, for code that asks the agent itself.
@@ -225,13 +217,14 @@ class EntryPoints(ABC):
         settings = self._source(GateSettings.require_reviewer)
         if not isinstance(settings, GateSettings):
             settings = settings(context)
-        # With no stage of its own, a gate whose criteria name tools is about a tool's call.
+        # With no stage of its own, a gate whose criteria name tools scores tool calls.
         is_tool_call = settings.needs_tool and context.get("tool") is not None
         stage = settings.stage or ("tool_call" if is_tool_call else "output")
         if settings.needs_tool and settings.stage is None:
             settings.require_stage(stage)
         tool = context.get("tool") if stage.startswith("tool") else None
-        call = Call(settings, context, stage, None if tool is None else str(tool), key)
+        tool = None if tool is None else str(tool)
+        call = Call(settings, context, stage=stage, tool=tool, key=key)
         call.may_be_repeat = key is not None
         return call
 
@@ -249,9 +242,6 @@ def _require_live_gate(settings: GateSettings) -> None:
 def _require_tool_call_gate(settings: GateSettings) -> None:
     settings.require_reviewer()
     settings.require_stage("tool_call")
-
-
-_FLAGS = ("shadow", "background", "lazy_judge", "log_text", "accept_truncated")
 
 
 @dataclass(frozen=True, eq=False)
@@ -288,39 +278,9 @@ class Gate(GateOptions, EntryPoints):
     _settings: GateSettings = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        _validate_rubric(self.rubric)
-        if callable(self.hooks):
-            raise RubricError("hooks must be a list, as in hooks=[hook]")
-        router = Router(self.rubric, self.policy, self.on_fail or {}, self.on_error)
-        vars(self).update(
-            {option: flag(option, getattr(self, option)) for option in _FLAGS},
-            name=self.name or self.rubric.name,
-            policy=dict(self.policy),
-            on_fail=dict(self.on_fail or {}),
-            hooks=tuple(self.hooks),
-            deadline=as_seconds("deadline", self.deadline),
-            tools=as_tool_names(self.tools, self.stage),
-        )
-        self._validate_options()
-        options = {option.name: getattr(self, option.name) for option in fields(GateOptions)}
-        settings = GateSettings(**options, router=router)
-        if self.stage is not None:
-            settings.require_stage(as_stage(self.stage))
-        vars(self)["_settings"] = settings.recording_to(self.store)
-
-    def _validate_options(self) -> None:
-        if not all(map(callable, [*self.hooks, self.extract or str])):
-            raise RubricError("extract and each of the hooks must be a function")
-        if self.store is not None and not hasattr(self.store, "_recorder_for"):
-            raise RubricError("store must be a rubricgate.store.Store, as in Store('gate.db')")
-        if require_fraction("audit", self.audit) and self.store is None:
-            raise RubricError("audits are queued in a store; pass store=Store(...) or drop audit")
-        if self.background and not self.shadow:
-            raise RubricError(
-                "background=True returns the output before it is scored, so it needs shadow=True"
-            )
-        if self.deadline == 0:
-            raise RubricError("deadline must be more than 0 seconds; for no deadline, pass None")
+        names = [option.name for option in fields(GateOptions)]
+        settings = GateSettings(**{name: getattr(self, name) for name in names}, store=self.store)
+        vars(self).update({name: getattr(settings, name) for name in names}, _settings=settings)
 
     def _source(self, require: Callable[[GateSettings], object]) -> SettingsSource:
         require(self._settings)
@@ -328,7 +288,7 @@ class Gate(GateOptions, EntryPoints):
 
 
 class GateSelector(EntryPoints):
-    """Chooses a gate for each call, and stands wherever a gate does.
+    """Chooses a gate for each call, and can be used wherever a gate can.
 
     Args:
         choose: A sync function that is given the call's context once, before the agent is asked,
@@ -376,23 +336,8 @@ def gate_of(fn: Any) -> Gate | None:
     return gate if isinstance(gate, Gate) and wrapper is inner else None
 
 
-def _validate_rubric(rubric: Rubric) -> None:
-    if not isinstance(rubric, Rubric):
-        raise RubricError(
-            "a Gate's first argument must be a Rubric, as in Rubric([Criterion(...)])"
-        )
-    for criterion in rubric.criteria:
-        if isinstance(criterion.check, bool):
-            raise RubricError(
-                f"criterion {criterion.name!r} is a fixed bool, which would judge every output "
-                "alike; give it a function of (output, context)"
-            )
-        if needs_judge(criterion):
-            scorer_of(rubric).require_judge()
-
-
 class Replayer:
-    """Says what a gate would have done, as in shadow mode, with no hook, log event or deadline.
+    """Decides as a gate would in shadow mode, with no hook, log event or deadline.
 
     Args:
         gate: The gate. Its own store is not used.
@@ -403,7 +348,7 @@ class Replayer:
     """
 
     def __init__(self, gate: Gate, store: DecisionStore | None = None) -> None:
-        settings = replace(
+        self._settings = replace(
             settings_of(gate),
             shadow=True,
             replayed=True,
@@ -411,13 +356,12 @@ class Replayer:
             deadline=None,
             audit=0.0,
             hooks=(),
-            recorder=None,
+            store=store,
         )
-        self._settings = settings.recording_to(store)
-        self.stage: Stage = settings.stage or "output"
+        self.stage: Stage = gate.stage or "output"
 
     def covers(self, tool: str | None) -> bool:
-        """Whether the gate's `tools=` takes in this tool."""
+        """Whether the gate's `tools=` includes this tool."""
         return tool is None or self._settings.tools is None or tool in self._settings.tools
 
     def score(self, value: Any, context: Mapping[str, Any]) -> RubricResult | None:
@@ -426,7 +370,7 @@ class Replayer:
         attempt = run_sync(runner.make_attempt(call, value, SYNC))
         return None if attempt is None else attempt.result
 
-    def rule(
+    def decide(
         self,
         value: Any,
         context: Mapping[str, Any],
@@ -435,7 +379,7 @@ class Replayer:
         result: RubricResult | None = None,
         beside_tool_call: bool = False,
     ) -> Decision | None:
-        """Rule on one value, and record the decision.
+        """Decide on one value, and record the decision.
 
         Args:
             value: The user's text, a tool's arguments, its result or the answer.
@@ -458,11 +402,11 @@ class Replayer:
         else:
             return None
         call.state.accepts_or_rejects = beside_tool_call
-        action, attempt, reason = call.state.rule()
+        action, attempt, reason = call.state.route()
         decision = call.decision(name_of(action), attempt, reason)
         run_sync(publish(call, decision, SYNC))
         return decision
 
     def _call(self, context: Mapping[str, Any], key: str | None) -> Call:
         tool = tool_of(context) if self.stage.startswith("tool") else None
-        return Call(self._settings, as_context(context), self.stage, tool, key)
+        return Call(self._settings, as_context(context), stage=self.stage, tool=tool, key=key)

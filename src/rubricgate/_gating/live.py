@@ -115,7 +115,7 @@ def _rule_scorer(settings: GateSettings) -> Scorer | None:
 
 
 def _is_withheld(result: RubricResult, settings: GateSettings) -> bool:
-    action, _, _ = settings.router.route([Attempt(1, None, result)], last=True)
+    action, _, _ = settings.router.route([Attempt(1, None, result)], is_last=True)
     return isinstance(action, Reject | Fallback)
 
 
@@ -308,7 +308,7 @@ class LiveStream:
             names = tuple(criterion.name for criterion in self._watched)
             self._call.state.live = LiveText(self._is_cut, is_sent, is_whole, names)
         # Some of the text is out, so it is scored and recorded even if the reader has gone.
-        scoring = runner.submit(self._call, held, self._mode, last=True)
+        scoring = runner.submit(self._call, held, self._mode, is_last=True)
         return await (asyncio.shield(start_task(scoring)) if self._mode.is_async else scoring)
 
     def _sent_text(self) -> HeldStream:

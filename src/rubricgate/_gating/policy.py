@@ -206,7 +206,7 @@ def _wait(retry: Retry, attempts: int, elapsed: float, error: Exception | None) 
     try:
         return as_seconds("the wait that Retry(wait=) gave", retry.wait(state)) or 0.0
     except RuntimeError as fault:
-        # tenacity.wait_exception says how long to wait after an exception, and a low score is none.
+        # tenacity.wait_exception needs an exception, and a low score has none.
         if error is None and "exception is None" in str(fault):
             return 0.0
         raise
@@ -248,26 +248,26 @@ class Router:
             self.retries, key=lambda retry: retry.retries, default=no_retry
         )
 
-    def route(self, answered: Sequence[Attempt], made: int = 0, last: bool = False) -> Route:
-        """Route the attempts that gave an output. `made` also counts those that raised.
+    def route(self, answered: Sequence[Attempt], tries: int = 0, is_last: bool = False) -> Route:
+        """Route the attempts that gave an output. `tries` also counts those that raised.
 
-        `last` means that the agent cannot be asked again.
+        `is_last` means that the agent cannot be asked again.
         """
         if answered[-1].truncated and self._best(answered) is not None:
             route = self._by_score(answered)  # As when a later attempt raises.
         else:
             route = self._before_score(answered[-1]) or self._by_score(answered)
-        return self._enforce_limits(*route, made or len(answered), last)
+        return self._enforce_limits(*route, tries or len(answered), is_last)
 
     def retry_on(self, error: Exception) -> Retry | None:
         return next((retry for retry in self.retries if isinstance(error, retry.on)), None)
 
     def route_failure(
-        self, retry: Retry, is_malformed: bool, attempt: Attempt, made: int, last: bool
+        self, retry: Retry, is_malformed: bool, attempt: Attempt, tries: int, is_last: bool
     ) -> Route:
         """Route a call whose every attempt was malformed, or raised what `retry` covers."""
         action: Action = retry
-        if last or made > retry.retries:
+        if is_last or tries > retry.retries:
             # A person can answer in place of a model, but an outage is the application's to handle.
             endings = (Fallback, Escalate) if is_malformed else Fallback
             action = retry.then if isinstance(retry.then, endings) else Reject()
@@ -275,23 +275,23 @@ class Router:
         return action, attempt, reason
 
     def route_fallback(
-        self, then: Action, attempts: Sequence[Attempt], made: int, last: bool
+        self, then: Action, attempts: Sequence[Attempt], tries: int, is_last: bool
     ) -> Route:
         """Route a call whose latest attempt was made by a `Fallback(using=, then=)`."""
         latest = attempts[-1]
         if latest.error is None and self._accepts(latest):
             return Accept(), latest, "the fallback's answer was accepted"
-        # On a tie, the latest, since a fallback is expected to do better.
+        # A tie goes to the latest attempt, since a fallback is expected to do better.
         answered = [attempt for attempt in reversed(attempts) if attempt.error is None]
         best = self._best(answered)
         if best is None and isinstance(then, Accept):
             then = Reject()
         fault = f"raised {latest.error}" if latest.error else "gave an answer that was not accepted"
         subject = best or next(iter(answered), latest)
-        return self._enforce_limits(then, subject, f"the fallback {fault}", made, last)
+        return self._enforce_limits(then, subject, f"the fallback {fault}", tries, is_last)
 
     def is_settled(self, result: RubricResult) -> bool:
-        """Whether no verdict on the skipped criteria could change what the caller gets."""
+        """Whether no result of the skipped criteria could change what the caller gets."""
         for index, _ in self._on_fail:
             if criterion_results(result)[index].status not in _CLEAR:
                 return criterion_results(result)[index].status == "failed"
@@ -309,11 +309,11 @@ class Router:
         return isinstance(action, Accept) and clears_vetoes(attempt.result)
 
     def _enforce_limits(
-        self, action: Action, attempt: Attempt, reason: str, made: int, last: bool
+        self, action: Action, attempt: Attempt, reason: str, tries: int, is_last: bool
     ) -> Route:
-        """No retry is made past the limit, and no veto is accepted."""
+        """Stop retries at their limit, and never accept a vetoed or truncated attempt."""
         result = attempt.result
-        if isinstance(action, Retry) and (last or made > action.retries):
+        if isinstance(action, Retry) and (is_last or tries > action.retries):
             action, reason = action.then, f"{reason}, and no retry is left"
             if isinstance(action, Accept) and self._error_matters(result):
                 action = last_resort(self.band(result, result.ceiling).action)
@@ -324,7 +324,7 @@ class Router:
         return action, attempt, reason
 
     def _before_score(self, attempt: Attempt) -> Route | None:
-        """What comes before the score: `on_fail`, a reply that was cut off, and `on_error`."""
+        """Apply the rules that precede the score: `on_fail`, truncation and `on_error`."""
         result = attempt.result
         for index, action in self._on_fail:
             if (part := criterion_results(result)[index]).status == "failed":
@@ -351,7 +351,7 @@ class Router:
         return band.action, best, reason
 
     def _best(self, answered: Sequence[Attempt]) -> Attempt | None:
-        """On a tie, the first."""
+        """The best attempt that no earlier rule caught. A tie goes to the first in the list."""
         return max(
             (attempt for attempt in answered if self._before_score(attempt) is None),
             key=lambda attempt: (not attempt.result.vetoed, attempt.result.score),
@@ -395,7 +395,7 @@ def clears_vetoes(result: RubricResult) -> bool:
 
 
 def _bands(policy: Mapping[float, Action]) -> list[Band]:
-    """From the highest floor down to one at 0."""
+    """The policy's bands, from the highest floor down to 0."""
     if not isinstance(policy, Mapping) or not policy:
         raise RubricError(
             "a policy maps score floors to actions, and cannot be empty; "
@@ -435,11 +435,11 @@ def _on_fail_by_position(rubric: Rubric, on_fail: Mapping[str, Action]) -> list[
 
 
 class LiveText(NamedTuple):
-    """What became of a live stream before it was scored.
+    """The state of a live stream when it is scored.
 
     Attributes:
         is_cut: It was stopped at a match.
-        is_sent: The reader has it.
+        is_sent: The text has been sent to the reader.
         is_whole: It was read to its end, and its reader is still there.
         watched: The criteria that would have cut it.
     """
@@ -454,7 +454,7 @@ class LiveText(NamedTuple):
         return self.is_sent and all(results[name].status == "passed" for name in self.watched)
 
     def limit(self, route: Route) -> Route:
-        """Text that was cut cannot be accepted, and nobody waits for text that is out."""
+        """Never accept a cut stream, and never wait for a review of text that has been sent."""
         action, attempt, reason = route
         if attempt.from_fallback:
             return route
@@ -469,17 +469,17 @@ class LiveText(NamedTuple):
 
 
 class CallState:
-    """A call's attempts so far. Add one, and then call `rule` for the next action.
+    """A call's attempts so far. Add one, and then call `route` for the next action.
 
     A `Retry`, or a `Fallback` that has a `then`, asks for a further attempt. Others are final.
 
     Args:
-        latest_only: Rule on the latest attempt and never an earlier, better one, as a tool call
+        latest_only: Route the latest attempt and never an earlier, better one, as a tool call
             needs, since only the latest is about to run.
 
     Attributes:
         accepts_or_rejects: Every other action becomes `Reject`, as for text beside a tool call.
-        live: What became of the text, if it was a live stream.
+        live: The state of the stream, under `@gate.live`.
     """
 
     def __init__(self, router: Router, latest_only: bool = False) -> None:
@@ -487,7 +487,7 @@ class CallState:
         self.attempts: tuple[Attempt, ...] = ()
         self.live: LiveText | None = None
         self._answered: tuple[Attempt, ...] = ()
-        self._made = 0
+        self._tries = 0
         self.accepts_or_rejects = False
         self._failure: tuple[Retry, bool] | None = None
         self._then: Action | None = None
@@ -496,13 +496,13 @@ class CallState:
         """The agent gave an output."""
         self.attempts += (attempt,)
         self._answered = (attempt,) if self._latest_only else (*self._answered, attempt)
-        self._made += 1
+        self._tries += 1
         self._then = None
 
     def add_failure(self, attempt: Attempt, retry: Retry, is_malformed: bool) -> None:
         """The agent's reply was malformed, or it raised an exception that `retry` covers."""
         self.attempts += (attempt,)
-        self._made += 1
+        self._tries += 1
         self._failure, self._then = (retry, is_malformed), None
         if self._latest_only:
             self._answered = ()
@@ -512,20 +512,24 @@ class CallState:
         self.attempts += (attempt,)
         self._then = fallback.then
 
-    def rule(self, last: bool = False) -> Route:
-        """What to do now. `last` means that the agent cannot be asked again."""
-        router, made = self._router, self._made
+    def best_attempt(self) -> Attempt:
+        """The attempt that a decision would be about if the call ended now."""
+        return self.route(is_last=True)[1]
+
+    def route(self, is_last: bool = False) -> Route:
+        """What to do now. `is_last` means that the agent cannot be asked again."""
+        router, tries = self._router, self._tries
         if self.accepts_or_rejects:
-            action, attempt, reason = router.route(self._answered, made, True)
+            action, attempt, reason = router.route(self._answered, tries, is_last=True)
             reason = reason.removesuffix(", and no retry is left")
             return action if isinstance(action, Accept) else Reject(), attempt, reason
         if self._then is not None:
             attempts = self.attempts
             if self._latest_only:
                 attempts = attempts[max(a.number for a in attempts if not a.from_fallback) - 1 :]
-            route = router.route_fallback(self._then, attempts, made, last)
+            route = router.route_fallback(self._then, attempts, tries, is_last)
         elif self._answered or self._failure is None:
-            route = router.route(self._answered, made, last)
+            route = router.route(self._answered, tries, is_last)
         else:
-            route = router.route_failure(*self._failure, self.attempts[-1], made, last)
+            route = router.route_failure(*self._failure, self.attempts[-1], tries, is_last)
         return route if self.live is None else self.live.limit(route)

@@ -191,7 +191,7 @@ async def publish(call: Call, decision: Decision, mode: Mode) -> None:
 
 
 def publish_interrupted(call: Call, error: BaseException | None) -> None:
-    """Record a call that ends by an exception or a cancellation. No loop waits for it."""
+    """Record a call that ends by an exception or a cancellation, without blocking the loop."""
     call.end()
     if call.progress == PUBLISHED or not call.state.attempts:
         return
@@ -203,7 +203,7 @@ def publish_interrupted(call: Call, error: BaseException | None) -> None:
     if decision is None:
         cause = "its caller" if error is None else type(error).__name__
         reason = f"the call was interrupted by {cause}"
-        decision = call.decision("reject", call.state.rule(True)[1], reason)
+        decision = call.decision("reject", call.state.best_attempt(), reason)
     decision = replace(decision, interrupted=True, output=None, delivered=False)
     _record(call, decision)
     try:
@@ -233,7 +233,7 @@ def _record(call: Call, decision: Decision) -> Future[None] | None:
 def _start_hook(
     hook: Callable[[Decision], Any], decision: Decision, mode: Mode
 ) -> asyncio.Future[None] | None:
-    """Begin at once, so that no cancellation can stop it. Gives an async caller a task to await."""
+    """Start a hook at once, so that no cancellation can skip it. An async caller gets a task."""
     try:
         if mode is SYNC:
             if (returned := hook(decision)) is not None and inspect.isawaitable(returned):

@@ -1,6 +1,7 @@
-"""The one loop: make an attempt, score it, and take the action that the policy gives.
+"""The gate's loop: make an attempt, score it, and take the action that the policy chooses.
 
-The decorator, `@gate.live`, episodes and every framework hook come through here.
+Every decorator, episode and framework hook comes through here. `run` asks for attempts, `submit`
+scores one, and `_act` then retries, falls back, escalates or publishes the final decision.
 """
 
 import copy
@@ -21,7 +22,7 @@ from .._replies.streams import hold_until
 from .._replies.turn import TOOL_TURN
 from .._scoring.result import with_response
 from .._scoring.scorer import Scorer
-from .call import CURRENT, PUBLISHED, Call, conformed, private_copy
+from .call import CURRENT, PUBLISHED, Call, RetryRequest, conformed, private_copy
 from .decision import Attempt, Decision
 from .escalation import escalate, result_on_ticket
 from .feedback import clip
@@ -55,33 +56,33 @@ class Malformed(Exception):
 
 
 class Truncated(Exception):
-    """Names the error of an attempt whose tool call was cut off, and so has nothing to approve."""
+    """The error of an attempt whose tool call was cut off, and so has nothing to approve."""
 
 
 class Unscored(NamedTuple):
-    """What `produce` gives for a reply that is no attempt, such as a turn that calls tools."""
+    """Wraps a reply that does not count as an attempt, such as a turn that calls tools."""
 
     reply: Any
 
 
 class Unreadable(NamedTuple):
-    """Stands for an output that holds no answer that could be scored."""
+    """Replaces an output in which no answer could be found."""
 
     error: Exception
 
 
 class Raised(NamedTuple):
-    """Stands for the output of an attempt that raised after its reply had cost tokens."""
+    """Replaces the output of an attempt that raised, so that its tokens are still recorded."""
 
     error: Exception
 
 
 async def run(
-    call: Call, produce: Callable[[], Awaitable[Any]], mode: Mode, last: bool = False
+    call: Call, produce: Callable[[], Awaitable[Any]], mode: Mode, is_last: bool = False
 ) -> Decision | Unscored:
-    """Have `produce` make attempts until the call is decided. `last` says it has only one.
+    """Call `produce` for attempts until the call is decided, or only once if `is_last`.
 
-    It may wrap an output in a `Reply`, to tell how the reply ended and what it cost.
+    `produce` may wrap its output in a `Reply`, to report the finish reason and the tokens.
     """
     while True:
         token = CURRENT.set(call)
@@ -91,68 +92,78 @@ async def run(
             finally:
                 CURRENT.reset(token)
         except BaseException as error:
-            decision = await fail(call, error, mode, last)
+            decision = await fail(call, error, mode, is_last)
         else:
             if type(output) is Unscored:
                 return output
             if type(output) is Reply and type(output.answer) is Raised:
-                decision = await fail(call, output.answer.error, mode, last, output)
+                decision = await fail(call, output.answer.error, mode, is_last, output)
             else:
-                decision = await submit(call, output, mode, last)
+                decision = await submit(call, output, mode, is_last)
         if call.is_over:
             return decision
 
 
-async def submit(call: Call, output: Any, mode: Mode, last: bool = False) -> Decision:
-    """Score an attempt and act on it. `last` says that the agent cannot be asked again."""
+async def submit(call: Call, output: Any, mode: Mode, is_last: bool = False) -> Decision:
+    """Score an attempt and act on it. `is_last` says that the agent cannot be asked again."""
     if call.is_over:
         raise RuntimeError("this call is decided; start the next one with gate.begin()")
-    ending = None
+    metadata = None
     if type(output) is Reply:
-        ending, output = output, output.answer
+        metadata, output = output, output.answer
     if call.scope.off:
         return _pass_unscored(call, output, "gates are switched off")
     if (tools := call.settings.tools) and call.tool is not None and call.tool not in tools:
         return _pass_unscored(call, output, "the gate is for other tools")
-    if call.settings.background and _score_later(call, output, ending):
+    if call.settings.background and _score_later(call, output, metadata):
         return _pass_unscored(call, output, "it is being scored in the background")
+    return await _score_and_act(call, output, metadata, mode, is_last)
+
+
+async def _score_and_act(
+    call: Call, output: Any, metadata: Reply | None, mode: Mode, is_last: bool
+) -> Decision:
     try:
         if type(output) is Unreadable:
             broken = call.settings.scorer.broken(output.error, "reading the output")
-            call.state.add(call.new_attempt(None, broken, None, ending))
-        elif (attempt := await make_attempt(call, output, mode, ending)) is not None:
+            call.state.add(call.new_attempt(None, broken, None, metadata))
+        elif (attempt := await make_attempt(call, output, mode, metadata)) is not None:
             call.state.add(attempt)
         else:
             await abandon(call, "the retry called a tool in place of answering", mode)
             return _pass_unscored(call, output, "the turn only calls tools")
-        return await _act(call, mode, last, None)
+        return await _act(call, mode, is_last, None)
     except BaseException as error:
         _interrupt(call, error)
         raise
 
 
-async def rule_on_side_text(call: Call, text: Any, mode: Mode) -> Decision:
-    """Rule on text beside a tool call. It is accepted or rejected, and nothing else is done."""
+async def submit_side_text(call: Call, text: Any, mode: Mode) -> Decision:
+    """Score the text beside a tool call. It can only be accepted or rejected."""
     call.state.accepts_or_rejects = True
-    return await submit(call, text, mode, True)
+    return await submit(call, text, mode, is_last=True)
 
 
 async def recheck(call: Call, value: Any, mode: Mode) -> Decision:
-    """Rule again on an input of an earlier turn, with no record, ticket or fixed fallback."""
+    """Decide again on an earlier turn's input, with no record, ticket or fixed fallback."""
     call.progress = PUBLISHED
     first = await make_attempt(call, value, mode)
     assert first is not None
     call.state.add(first)
-    action, attempt, reason = call.state.rule(True)
+    action, attempt, reason = call.state.route(is_last=True)
     while isinstance(action, Fallback) and action.then is not None:
         decision = call.decision("fallback", attempt, reason)
-        call.state.add_fallback(await attempt_by_fallback(call, decision, action, mode), action)
-        action, attempt, reason = call.state.rule(True)
+        call.state.add_fallback(await _fallback_attempt(call, decision, action, mode), action)
+        action, attempt, reason = call.state.route(is_last=True)
     return call.decision("accept" if isinstance(action, Accept) else "reject", attempt, reason)
 
 
 async def fail(
-    call: Call, error: BaseException, mode: Mode, last: bool = False, ending: Reply | None = None
+    call: Call,
+    error: BaseException,
+    mode: Mode,
+    is_last: bool = False,
+    metadata: Reply | None = None,
 ) -> Decision:
     """Act on an attempt that raised. Raises `error` again unless the policy covers it."""
     try:
@@ -161,8 +172,8 @@ async def fail(
             raise error
         is_malformed = isinstance(error, Malformed)
         result = call.settings.scorer.broken(error, "the call")
-        call.state.add_failure(call.new_attempt(None, result, error, ending), retry, is_malformed)
-        decision = await _act(call, mode, last, error)
+        call.state.add_failure(call.new_attempt(None, result, error, metadata), retry, is_malformed)
+        decision = await _act(call, mode, is_last, error)
     except BaseException as raised:
         _interrupt(call, raised)
         raise
@@ -173,32 +184,32 @@ async def fail(
 
 
 async def abandon(call: Call, reason: str | None, mode: Mode) -> None:
-    """End a call whose retry never came. With no `reason`, the one that fits the stage."""
+    """Reject a call whose retry never came. The default `reason` depends on the stage."""
     if not call.is_over and call.state.attempts:
         call.end()
         if reason is None and call.stage == "tool_call" and call.retry is not None:
             reason = f"{call.retry.reason}; the model was told why, and went on without the call"
         reason = reason or "the model did not try again"
-        await publish(call, call.decision("reject", call.state.rule(True)[1], reason), mode)
+        await publish(call, call.decision("reject", call.state.best_attempt(), reason), mode)
 
 
 async def make_attempt(
     call: Call,
     output: Any,
     mode: Mode,
-    ending: Reply | None = None,
+    metadata: Reply | None = None,
     *,
     scorer: Scorer | None = None,
     is_fallback: bool = False,
 ) -> Attempt | None:
-    """Read and score an output. `None` for a reply that only calls tools, and is no attempt.
+    """Read and score an output. Returns `None` for a reply that only calls tools.
 
-    `ending` tells how the reply ended and what it cost, where the output does not show that.
+    `metadata` has the reply's finish reason and tokens, if the output itself does not.
     """
     settings = call.settings
     scorer = scorer or settings.scorer
     try:
-        reply = _read(call, output, ending)
+        reply = _read(call, output, metadata)
         if reply.has_calls:
             deadline = call.scoring_deadline()
             answer = await answer_with_calls(
@@ -206,7 +217,7 @@ async def make_attempt(
             )
             reply = reply._replace(answer=answer)
     except Exception as error:
-        cost = Reply(None, usage=(ending and ending.usage) or usage_in(output))
+        cost = Reply(None, usage=(metadata and metadata.usage) or usage_in(output))
         return call.new_attempt(output, scorer.broken(error, "reading the output"), None, cost)
     if (answer := reply.answer) is TOOL_TURN:
         if not reply.is_truncated or settings.accept_truncated:
@@ -233,7 +244,7 @@ async def make_attempt(
     return call.new_attempt(output, result, None, reply)
 
 
-def _read(call: Call, output: Any, ending: Reply | None) -> Reply:
+def _read(call: Call, output: Any, metadata: Reply | None) -> Reply:
     extract = call.settings.extract
     if call.stage != "output":
         if call.tool is None and call.stage != "input" and call.settings.needs_tool:
@@ -242,25 +253,25 @@ def _read(call: Call, output: Any, ending: Reply | None) -> Reply:
         if extract is not None:
             return Reply(extract(output))
         return Reply(tool_result_text(output) if call.stage == "tool_result" else output)
-    if type(output) is str and extract is None and ending is None:
+    if type(output) is str and extract is None and metadata is None:
         return Reply(output)
-    if output is TOOL_TURN and ending is not None:
-        return ending
+    if output is TOOL_TURN and metadata is not None:
+        return metadata
     reply = read_reply(output, extract)
-    if ending is None:
+    if metadata is None:
         return reply
     return Reply(
         reply.answer,
-        ending.finish_reason or reply.finish_reason,
-        ending.usage or reply.usage,
-        ending.id or reply.id,
-        ending.is_truncated or reply.is_truncated,
+        metadata.finish_reason or reply.finish_reason,
+        metadata.usage or reply.usage,
+        metadata.id or reply.id,
+        metadata.is_truncated or reply.is_truncated,
         reply.has_calls and reply.answer is TOOL_TURN,
     )
 
 
 def _interrupt(call: Call, error: BaseException) -> None:
-    may_go_on = call.may_resume and not call.is_over and isinstance(error, Exception)
+    may_go_on = call.caller.may_resume and not call.is_over and isinstance(error, Exception)
     if not may_go_on:
         publish_interrupted(call, error)
 
@@ -276,23 +287,26 @@ def _retry_covering(call: Call, error: BaseException) -> Retry | None:
     return settings.router.retry_on(error)
 
 
-async def _act(call: Call, mode: Mode, last: bool, error: Exception | None) -> Decision:
+async def _act(call: Call, mode: Mode, is_last: bool, error: Exception | None) -> Decision:
+    """Take the policy's action. Any decision but `retry` ends the call."""
     is_shadow = call.settings.shadow
-    action, attempt, reason = route = _rule(call, last and not is_shadow)
+    action, attempt, reason = route = _route(call, is_last and not is_shadow)
     while not is_shadow:
         if isinstance(action, Retry):
-            if (pause := _pause(call, action, error)) is not None:
+            count, elapsed = len(call.state.attempts), time.monotonic() - call.began
+            pause = pause_before(action, count, elapsed, call.settings.deadline, error)
+            if pause is not None:
                 return await _ask_for_retry(call, action, reason, pause, error, mode)
-            last = True
+            is_last = True
         elif isinstance(action, Fallback) and action.then is not None:
             await _try_fallback(call, action, route, mode)
         else:
             break
-        action, attempt, reason = route = _rule(call, last)
+        action, attempt, reason = route = _route(call, is_last)
     call.end()
     decision = call.decision(name_of(action), attempt, reason)
     if isinstance(action, Fallback) and not is_shadow:
-        decision = await fall_back(call, decision, action, mode)
+        decision = await _final_fallback(call, decision, action, mode)
     elif isinstance(action, Escalate) and not is_shadow:
         decision = await escalate(call, decision, action, mode)
         if call.state.live is not None and call.state.live.was_sent_and_passed(attempt):
@@ -301,20 +315,15 @@ async def _act(call: Call, mode: Mode, last: bool, error: Exception | None) -> D
     return decision
 
 
-def _rule(call: Call, last: bool) -> Route:
+def _route(call: Call, is_last: bool) -> Route:
     if (ticket := call.earlier_ticket) is None:
-        return call.state.rule(last)
+        return call.state.route(is_last)
     # A person has the case already, and their review stands whatever the rubric now says.
     router, attempt = call.settings.router, call.state.attempts[-1]
     action = None
     if attempt.result.fingerprint == call.settings.rubric.fingerprint:
-        action = chain_of(call.state.rule(True)[0])[-1]
+        action = chain_of(call.state.route(is_last=True)[0])[-1]
     return action if isinstance(action, Escalate) else router.escalations[0], attempt, ticket.reason
-
-
-def _pause(call: Call, action: Retry, error: Exception | None) -> float | None:
-    elapsed = time.monotonic() - call.began
-    return pause_before(action, len(call.state.attempts), elapsed, call.settings.deadline, error)
 
 
 async def _ask_for_retry(
@@ -325,7 +334,7 @@ async def _ask_for_retry(
         decision = replace(decision, feedback=None)
     elif isinstance(error, Malformed):
         decision = replace(decision, feedback=clip(str(error)))
-    call.retry, call.show_draft, call.feedback_was_read = decision, action.show_draft, False
+    call.retry = RetryRequest(reason, decision.feedback, action.show_draft)
     log_decision(decision, call.settings.log_text)
     if pause:
         await mode.sleep(pause)
@@ -335,46 +344,47 @@ async def _ask_for_retry(
 
 async def _try_fallback(call: Call, action: Fallback, route: Route, mode: Mode) -> None:
     _, attempt, reason = route
-    call.retry = decision = call.decision("fallback", attempt, reason)
-    # In the log, every action but `retry` is final, and this attempt is not the last.
+    decision = call.decision("fallback", attempt, reason)
+    call.retry = RetryRequest(reason, decision.feedback)
+    # In the log, every action but `retry` is final, and another attempt follows this one.
     log_decision(replace(decision, action="retry"), call.settings.log_text)
-    call.state.add_fallback(await attempt_by_fallback(call, decision, action, mode), action)
+    call.state.add_fallback(await _fallback_attempt(call, decision, action, mode), action)
 
 
-async def fall_back(call: Call, decision: Decision, action: Fallback, mode: Mode) -> Decision:
+async def _final_fallback(call: Call, decision: Decision, action: Fallback, mode: Mode) -> Decision:
     """Deliver a fallback that has no `then`."""
-    is_made, scorer, attempt = action.using is not None, call.settings.required_scorer, None
+    is_computed, scorer, attempt = action.using is not None, call.settings.required_scorer, None
     try:
-        output, ending = await _make_fallback(call, decision, action, mode)
-        # At the other stages a fallback is an answer or a result, which the rubric is not about.
-        if is_made and scorer is not None and call.stage in ("output", "tool_result"):
+        output, metadata = await _make_fallback(call, decision, action, mode)
+        # At the other stages, the rubric scores the input or the arguments, and not the fallback.
+        if is_computed and scorer is not None and call.stage in ("output", "tool_result"):
             attempt = await make_attempt(
-                call, output, mode, ending, scorer=scorer, is_fallback=True
+                call, output, mode, metadata, scorer=scorer, is_fallback=True
             )
     except Exception as error:
         return replace(with_failed_substitute(decision, "the fallback", error), action="reject")
     result = None if attempt is None else attempt.result
     decision = replace(decision, fallback_result=result)
-    if ending is not None and ending.is_truncated and not call.settings.accept_truncated:
+    if metadata is not None and metadata.is_truncated and not call.settings.accept_truncated:
         return replace(decision, action="reject", reason="the fallback's reply was cut off")
     if result is not None and not clears_vetoes(result):
         return replace(decision, action="reject", reason="the fallback failed a required criterion")
-    return replace(decision, output=output, delivered=True, from_fallback_function=is_made)
+    return replace(decision, output=output, delivered=True, from_fallback_function=is_computed)
 
 
-async def attempt_by_fallback(
+async def _fallback_attempt(
     call: Call, decision: Decision, action: Fallback, mode: Mode
 ) -> Attempt:
     """The further attempt that a fallback with a `then` makes."""
     scorer = call.settings.scorer
     call.attempt_began = time.monotonic()
     try:
-        output, ending = await _make_fallback(call, decision, action, mode)
+        output, metadata = await _make_fallback(call, decision, action, mode)
     except Exception as error:
         report_substitute(decision, error)
         attempt = call.new_attempt(None, scorer.broken(error, "the fallback"), error)
     else:
-        made = await make_attempt(call, output, mode, ending, is_fallback=True)
+        made = await make_attempt(call, output, mode, metadata, is_fallback=True)
         attempt = made or call.new_attempt(
             output, scorer.unscored(None, "error", "the fallback only called tools")
         )
@@ -384,7 +394,7 @@ async def attempt_by_fallback(
 async def _make_fallback(
     call: Call, decision: Decision, action: Fallback, mode: Mode
 ) -> tuple[Any, Reply | None]:
-    """What the fallback gives, in the caller's type, and how it ended if it is a model's reply."""
+    """The fallback's value in the caller's type, and its metadata if it is a model's reply."""
     deadline, token = call.scoring_deadline(), CURRENT.set(call)
     try:
         if action.using is None:
@@ -395,20 +405,24 @@ async def _make_fallback(
             output = await hold_until(deadline, output, call.settings.new_collector(), mode)
     finally:
         CURRENT.reset(token)
-    ending = None
+    metadata = None
     if action.using is not None and call.stage == "output":
         try:  # Conforming leaves only the answer, so the rest of an SDK's reply is read first.
-            ending = read_reply(output)
+            metadata = read_reply(output)
         except Exception:
-            if call.conform is not None:
+            if call.caller.conform is not None:
                 raise
-    # With a `then`, a fallback stands for what was scored, as a reviewer's edit does.
-    conform = call.conform if action.then is None else call.conform_edit or call.conform
-    return await conformed(output, conform, mode), ending
+    # With a `then`, a fallback replaces what was scored, as a reviewer's edit does.
+    conform = (
+        call.caller.conform
+        if action.then is None
+        else call.caller.conform_edit or call.caller.conform
+    )
+    return await conformed(output, conform, mode), metadata
 
 
 def _pass_unscored(call: Call, output: Any, reason: str) -> Decision:
-    """Nothing was judged, so nothing is logged or recorded."""
+    """Let an output through with no score, log event or record."""
     call.end()
     attempt = call.new_attempt(output, call.settings.scorer.unscored(None, "skipped", reason))
     decision = call.decision("accept", attempt, reason)
@@ -424,8 +438,8 @@ _waiting: set[futures.Future[Any]] = set()
 after_fork(_waiting.clear)
 
 
-def _score_later(call: Call, output: Any, ending: Reply | None) -> bool:
-    """Queue the call, or drop it with a warning if too many wait. `False` to score it now."""
+def _score_later(call: Call, output: Any, metadata: Reply | None) -> bool:
+    """Queue the call, or drop it if the queue is full. `False` means to score it now."""
     if not threading.main_thread().is_alive():
         return False  # The process may end at any moment.
     if len(_waiting) >= MAX_WAITING:
@@ -433,11 +447,11 @@ def _score_later(call: Call, output: Any, ending: Reply | None) -> bool:
         return True
     # The caller goes on with its own objects, and may change them before they are scored.
     later = copy.copy(call)
-    later.settings, later.state = call.settings.in_foreground, copy.copy(call.state)
+    later.state = copy.copy(call.state)
     later.context = Context({key: _snapshot(value) for key, value in call.context.items()})
     release = finish_before_exit(finish_waiting)
     output = output if isinstance(output, str) else private_copy(output)
-    scoring = spawn(submit(later, ending._replace(answer=output) if ending else output, ASYNC))
+    scoring = spawn(_score_and_act(later, output, metadata, ASYNC, is_last=False))
     _waiting.add(scoring)
     scoring.add_done_callback(_waiting.discard)
     scoring.add_done_callback(lambda _: release())

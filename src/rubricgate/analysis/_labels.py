@@ -227,7 +227,7 @@ class FirstAttemptPolicy:
         ordered = tuple(map(result.criteria.__getitem__, self._names))
         state = CallState(self._router)
         state.add(Attempt(1, None, RubricResult(None, ordered, stamp_of(result))))
-        return isinstance(state.rule()[0], Accept)
+        return isinstance(state.route()[0], Accept)
 
 
 class ReviewFilter(NamedTuple):

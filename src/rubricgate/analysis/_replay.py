@@ -394,7 +394,7 @@ class _GateRun:
             return job
         if job is not None:  # Scored now, since its later siblings see it only if it is accepted.
             job = job._replace(result=pool.score_now(job))
-            decision = self.replayer.rule(job.row.output, job.row.context, result=job.result)
+            decision = self.replayer.decide(job.row.output, job.row.context, result=job.result)
             if decision is None or decision.action != "accept":
                 return job
         call = {"name": step.call.name, "args": step.value, "id": step.call.id}
@@ -415,7 +415,7 @@ class _GateRun:
 
     def decide(self, log: _Log, step: _Step, key: str, row: Row, result: RubricResult) -> Decision:
         with capture({"conversation": log.tag}):
-            decision = self.replayer.rule(
+            decision = self.replayer.decide(
                 row.output,
                 row.context,
                 key=key,

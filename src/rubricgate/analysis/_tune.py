@@ -108,7 +108,7 @@ def _play(state: CallState, attempts: Sequence[Attempt]) -> Attempt | Ending:
             state.add_fallback(following, action)
         else:
             return "withheld"
-        action, attempt, _ = state.rule()
+        action, attempt, _ = state.route()
         if isinstance(action, Accept):
             return attempt
 

@@ -11,6 +11,7 @@ from ..._base.errors import Unscorable, is_control_flow
 from ..._conversation.context import FinishReason
 from ..._conversation.formats import read_messages
 from ..._gating import runner
+from ..._gating.call import Caller
 from ..._gating.policy import UNSET
 from ..._gating.runner import Raised, Unreadable, Unscored
 from ..._replies.dispatch import Reply, read_reply, usage_in
@@ -187,8 +188,6 @@ class AnswerLoop:
     def __init__(self, run: GatedRun) -> None:
         self._run, self._case = run, Case(run)
         self.call = run.answer_call = self._case.new_call()
-        # Another gate on the same agent asks the model from inside this one's attempt.
-        self.call.receives_inner_context = True
         self._drafts: dict[int, Verdict] = {}
         self._tool_turns = 0
 
@@ -201,8 +200,12 @@ class AnswerLoop:
     ) -> Verdict:
         """Ask until there is an answer or a turn of tool calls. `outer` is from outer gates."""
         call = self.call
-        call.conform, call.may_resume = step.conform, step.may_resume
-        call.schema = json_schema(step.schema, self._run)
+        call.caller = Caller(
+            conform=step.conform,
+            schema=json_schema(step.schema, self._run),
+            may_resume=step.may_resume,
+            wraps_a_gate=True,  # The agent's next gate asks the model inside this one's attempt.
+        )
         attempt = partial(self._attempt, step, ask, context, outer)
         outcome = await runner.run(call, attempt, self._case.mode, not step.can_retry)
         if isinstance(outcome, Unscored):
@@ -272,7 +275,7 @@ class AnswerLoop:
         if call.retry is None or (call.retry.feedback is None and outer is not None):
             return outer
         failed, text, reply = call.state.attempts[-1], None, None
-        if call.retry.feedback is not None and call.show_draft:
+        if call.retry.feedback is not None and call.retry.show_draft:
             if draft := self._drafts.get(failed.number):
                 reply = draft.reply
             if failed.output is not None:

@@ -19,6 +19,7 @@ from ..._gating.call import (
     CURRENT,
     SCOPE,
     Call,
+    Caller,
     CurrentAttempt,
     RunningCall,
     conformed,
@@ -259,7 +260,8 @@ class GatedRun:
     @property
     def feedback_was_read(self) -> bool:
         """Whether the user's own code has called `current_attempt` during this attempt."""
-        return self.answer_call is not None and self.answer_call.feedback_was_read
+        call = self.answer_call
+        return call is not None and call.retry is not None and call.retry.was_read
 
     async def resume(
         self,
@@ -430,7 +432,7 @@ class Case:
         if self.run.is_off:
             return True
         call = self._with_context(self.new_call())
-        return (await runner.rule_on_side_text(call, self.value, self.mode)).delivered
+        return (await runner.submit_side_text(call, self.value, self.mode)).delivered
 
     async def recheck(self) -> str | None:
         """What the model may read of an earlier turn's input. It leaves no record or ticket."""
@@ -439,8 +441,8 @@ class Case:
 
     def new_call(self) -> Call:
         run = self.run
-        call = Call(run.settings, Context(), run.hook.stage, self.tool, self.key)
-        call.conform_edit = self.conform_edit
+        stage, caller = run.hook.stage, self._caller()
+        call = Call(run.settings, Context(), caller, stage=stage, tool=self.tool, key=self.key)
         if run.tags:
             call.scope = with_default_tags(run.tags)
         return call
@@ -458,6 +460,14 @@ class Case:
             warn("rubricgate.context_failed", gate=run.gate.name, error=type(error).__name__)
             return Context({**standard, **run.added_context})
 
+    def _caller(self) -> Caller:
+        return Caller(
+            conform=self.conform,
+            conform_edit=self.conform_edit,
+            schema=self.schema,
+            on_escalate=self.on_escalate,
+        )
+
     def _with_context(self, call: Call) -> Call:
         if self.context is not None:
             call.replace_context(self.full_context(self.context))
@@ -470,8 +480,7 @@ class Case:
     async def _score(self) -> Verdict:
         refused = self.run.refused
         call = refused.take_retried(self.tool, self.turn) or self.new_call()
-        call.key, call.schema, call.on_escalate = self.key, self.schema, self.on_escalate
-        call.conform, call.conform_edit = self.conform, self.conform_edit
+        call.key, call.caller = self.key, self._caller()
         try:
             self._with_context(call)
         except BaseException as error:
@@ -574,8 +583,6 @@ class RefusedCalls:
 
 class ContextCollector:
     """Catches `add_context` in a run's tools, and passes it on to the other gates around them."""
-
-    receives_inner_context = False
 
     def __init__(self, values: dict[str, Any], outer: RunningCall | None) -> None:
         self._values, self._outer = values, outer
