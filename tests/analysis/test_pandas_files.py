@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from rubricgate import Criterion, Rubric, checks
 from rubricgate._datasets.cells import from_python
-from rubricgate._datasets.rows import Reader
+from rubricgate._datasets.rows import RowReader
 from rubricgate.analysis import score
 
 TERMS = ["guarantee", "promise"]
@@ -52,7 +52,7 @@ def test_a_list_of_terms_is_read_as_a_list(form, terms):
     ],
 )
 def test_a_cell_comes_back_as_it_was(value, expected):
-    [row] = Reader().rows(saved(pd.DataFrame({"output": ["a"], "cell": [value]}), "csv"))
+    [row] = RowReader().rows(saved(pd.DataFrame({"output": ["a"], "cell": [value]}), "csv"))
     assert row.context["cell"] == expected
 
 
@@ -74,7 +74,7 @@ def test_any_list_survives_its_repr(value):
 def test_a_list_that_cannot_be_read_whole_is_refused_by_name(value):
     frame = pd.DataFrame({"output": ["a"], "banned": [value]})
     with pytest.raises(ValueError, match="line 2: the column 'banned' holds a Python list"):
-        list(Reader().rows(saved(frame, "csv")))
+        list(RowReader().rows(saved(frame, "csv")))
 
 
 class Refund(BaseModel):
@@ -109,24 +109,30 @@ def test_json_normalize_with_an_optional_object(form, without):
 def test_an_absent_object_is_none_without_a_type(form, without, path):
     outputs = [{"text": "No.", **without}, {"text": "Done.", "refund": {"sum": 12}}]
     frame = pd.json_normalize([{"output": each} for each in outputs])
-    first, second = Reader(output_paths=[path]).rows(saved(frame, form))
+    first, second = RowReader(output_paths=[path]).rows(saved(frame, form))
     assert first.output == {"text": "No.", "refund": None}
     assert float(second.output["refund"]["sum"]) == 12
 
 
 def test_a_dict_in_the_output_column_is_an_object_if_the_rubric_reads_parts():
     data = saved(pd.DataFrame({"output": [{"text": "Hi", "refund": None}]}), "csv")
-    assert next(Reader(output_paths=["text"]).rows(data)).output == {"text": "Hi", "refund": None}
-    assert next(Reader().rows(data)).output == "{'text': 'Hi', 'refund': None}"
+    assert next(RowReader(output_paths=["text"]).rows(data)).output == {
+        "text": "Hi",
+        "refund": None,
+    }
+    assert next(RowReader().rows(data)).output == "{'text': 'Hi', 'refund': None}"
 
 
 @pytest.mark.parametrize("orient", ["columns", "index", "split", "table"])
 def test_a_table_saved_as_one_object_is_refused(orient):
     pd.DataFrame({"output": ["a", "b"]}).to_json("d.json", orient=orient)
     with pytest.raises(ValueError, match='orient="records"'):
-        list(Reader().rows("d.json"))
+        list(RowReader().rows("d.json"))
 
 
 def test_a_missing_label_in_records_is_no_label():
     frame = pd.DataFrame({"output": ["a", "b"], "good": pd.array([True, None], dtype="boolean")})
-    assert [row.good for row in Reader(labelled=True).rows(saved(frame, "records"))] == [True, None]
+    assert [row.good for row in RowReader(labelled=True).rows(saved(frame, "records"))] == [
+        True,
+        None,
+    ]

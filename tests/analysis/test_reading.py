@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from rubricgate import Criterion, Escalate, Gate, Review, Rubric, checks
-from rubricgate._datasets.rows import Reader
+from rubricgate._datasets.rows import RowReader
 from rubricgate.analysis import score
 from rubricgate.store import Store
 
 from .support import RUBRIC
 
-READER = Reader(scores={"tone": 1}, labelled=True)
+READER = RowReader(scores={"tone": 1}, labelled=True)
 EXPECTED = [("a", "Hi, you", 0.75, {"overall": 4.5}, True), ("b", "Bye", 1, {}, False)]
 ROWS = [
     {"id": "a", "output": "Hi, you", "tone": 0.75, "human": {"overall": 4.5}, "good": True},
@@ -76,22 +76,22 @@ def test_a_bad_row_is_named_by_its_line(write, name, text, message):
 def test_another_encoding_must_be_named(encoding):
     Path("a.csv").write_text("output\ncafé, s'il vous plaît\n", encoding=encoding)
     with pytest.raises(ValueError, match="--encoding"):
-        list(Reader().rows("a.csv"))
-    assert next(Reader(encoding=encoding).rows("a.csv")).output == "café, s'il vous plaît"
+        list(RowReader().rows("a.csv"))
+    assert next(RowReader(encoding=encoding).rows("a.csv")).output == "café, s'il vous plaît"
 
 
 @pytest.mark.parametrize("form", ['id,output\n1,"{}"\n', '[{{"output": "{}"}}]'])
 def test_a_huge_cell_is_read_up_to_the_limit(write, form):
     name, usual = write("big", form.format("x" * 1_000_000)), csv.field_size_limit()
-    assert len(next(Reader().rows(name)).output) == 1_000_000
+    assert len(next(RowReader().rows(name)).output) == 1_000_000
     with pytest.raises(ValueError, match="over 200,000 characters"):
-        next(Reader(limit=200_000).rows(name))
+        next(RowReader(limit=200_000).rows(name))
     assert csv.field_size_limit() == usual
 
 
 def test_line_numbers_hold_across_many_reads(write):
     name = write("long.jsonl", [{"output": "é" * (n % 97)} for n in range(5000)])
-    assert [row.where for row in Reader().rows(name)][-1] == "long.jsonl, line 5000"
+    assert [row.where for row in RowReader().rows(name)][-1] == "long.jsonl, line 5000"
 
 
 @settings(max_examples=40)
@@ -101,7 +101,7 @@ def test_any_text_survives_a_table(tmp_path_factory, outputs):
     csv.writer(text, delimiter=";").writerows([("id", "output"), *enumerate(outputs)])
     path = tmp_path_factory.getbasetemp() / "any.csv"
     path.write_bytes(text.getvalue().encode())
-    assert [row.output for row in Reader().rows(path)] == outputs
+    assert [row.output for row in RowReader().rows(path)] == outputs
 
 
 def test_labels_are_never_context():
@@ -148,7 +148,7 @@ def test_json_text_is_parsed_only_for_a_rubric_that_reads_its_parts(write, rows)
 )
 def test_an_outputs_parts_at_the_top_of_a_row_get_their_remedy(write, rows, remedy):
     with pytest.raises(ValueError, match=remedy):
-        list(Reader(output_paths=["sku"]).rows(write("data", rows)))
+        list(RowReader(output_paths=["sku"]).rows(write("data", rows)))
 
 
 def test_output_type_restores_the_type_and_a_misfit_is_an_error():
@@ -218,11 +218,11 @@ MESSAGE = {"role": "assistant", "content": "On Friday."}
 )
 def test_an_exported_chat_message_is_read_as_its_text(write, output, spell):
     content = as_table([{"output": spell(output)}]) if spell else [{"output": output}]
-    assert [row.output for row in Reader().rows(write("traces", content))] == ["On Friday."]
+    assert [row.output for row in RowReader().rows(write("traces", content))] == ["On Friday."]
 
 
 def test_a_message_stays_whole_for_a_rubric_that_reads_its_fields():
-    assert next(Reader(output_paths=["content"]).rows([{"output": MESSAGE}])).output == MESSAGE
+    assert next(RowReader(output_paths=["content"]).rows([{"output": MESSAGE}])).output == MESSAGE
 
 
 def test_a_message_that_only_calls_tools_is_not_scored():
@@ -236,7 +236,7 @@ def test_a_message_that_only_calls_tools_is_not_scored():
 def test_fields_may_be_nested_and_leave_the_context(write, is_table):
     row = {"run": {"id": "k", "ok": True}, "outputs": [{"answer": "Yes", "why": "So"}]}
     content = as_table([{name: json.dumps(v) for name, v in row.items()}]) if is_table else [row]
-    reader = Reader(
+    reader = RowReader(
         id_field="run.id", good_field="run.ok", output_field="outputs.0.answer", labelled=True
     )
     (found,) = reader.rows(write("traces", content))
@@ -255,4 +255,4 @@ def test_fields_may_be_nested_and_leave_the_context(write, is_table):
 )
 def test_a_column_of_json_text_is_decoded(write, rows, outputs):
     for content in (rows, as_table(rows)):
-        assert [row.output for row in Reader().rows(write("traces", content))] == outputs
+        assert [row.output for row in RowReader().rows(write("traces", content))] == outputs

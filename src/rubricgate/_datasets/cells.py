@@ -123,7 +123,7 @@ _MISSING = ("nan", "NaT", "inf")
 _WRAPPERS = re.compile(r"np\.\w+|(numpy\.)?array|list|Timestamp|Decimal|UUID")
 
 
-class _Unreadable(Exception):
+class _NotALiteral(Exception):
     """The text is not a literal."""
 
 
@@ -143,7 +143,7 @@ def from_python(cell: str, column: str) -> Any:
     try:
         return _parse(text)
     except (
-        _Unreadable,
+        _NotALiteral,
         SyntaxError,
         ValueError,
         TypeError,
@@ -170,7 +170,7 @@ def _parse(text: str) -> Any:
     if not isinstance(node, ast.List | ast.Dict | ast.Tuple | ast.Set) or (
         isinstance(node, ast.Tuple | ast.Set) and not has_strings
     ):
-        raise _Unreadable
+        raise _NotALiteral
     return _value(node)
 
 
@@ -193,7 +193,7 @@ def _value(node: ast.expr | None) -> Any:
         case ast.Call(func=ast.Attribute(attr="date" | "datetime" as name), args=args, keywords=[]):
             moment: Any = getattr(datetime, name)(*map(_value, args))
             return moment.isoformat()
-    raise _Unreadable
+    raise _NotALiteral
 
 
 def is_empty(value: Any) -> bool:

@@ -24,18 +24,18 @@ DECODER = json.JSONDecoder(parse_constant=lambda _: None)
 _GAP = re.compile(r"[\s,\ufeff]*")  # Joined files keep each one's byte-order mark.
 
 
-class Malformed(Exception):
+class BadRow(Exception):
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(problem)
         self.line = line
 
 
-def too_long(line: int, limit: int) -> Malformed:
-    return Malformed(line, f"the row is over {limit:,} characters; raise the rubric's max_chars")
+def too_long(line: int, limit: int) -> BadRow:
+    return BadRow(line, f"the row is over {limit:,} characters; raise the rubric's max_chars")
 
 
 def json_records(head: str, file: TextIO, limit: int) -> Iterator[tuple[int, Any]]:
-    """`head` was read from `file` already. In JSON Lines, a bad row's value is a `Malformed`."""
+    """`head` was read from `file` already. In JSON Lines, a bad row's value is a `BadRow`."""
     cursor = _Cursor(head, file, limit)
     in_array = False
     while next_char := cursor.skip_gap():
@@ -45,13 +45,13 @@ def json_records(head: str, file: TextIO, limit: int) -> Iterator[tuple[int, Any
             continue
         try:
             yield cursor.line, cursor.value()
-        except Malformed as error:
+        except BadRow as error:
             if in_array:
                 raise
             yield error.line, error
             cursor.skip_row()
     if in_array:
-        raise Malformed(cursor.line, "the file ends before its closing ]; was it cut short?")
+        raise BadRow(cursor.line, "the file ends before its closing ]; was it cut short?")
 
 
 class _Cursor:
@@ -90,18 +90,16 @@ class _Cursor:
                 if self._text.find("\n", error.pos) >= 0 or not self._read_more():
                     raise self._invalid(error) from None
             except RecursionError:
-                raise Malformed(self.line, "the row is nested too deeply") from None
+                raise BadRow(self.line, "the row is nested too deeply") from None
             else:
                 self.move_to(end)
                 return value
 
-    def _invalid(self, error: json.JSONDecodeError) -> Malformed:
+    def _invalid(self, error: json.JSONDecodeError) -> BadRow:
         below = self._text.count("\n", self.position, error.pos)
         place = f", noticed on line {self.line + below}" if below else ""
         fault = error.msg.removesuffix(" at").removesuffix(" starting")
-        return Malformed(
-            self.line, f"the row is not valid JSON ({fault}{place}); mend or remove it"
-        )
+        return BadRow(self.line, f"the row is not valid JSON ({fault}{place}); mend or remove it")
 
     def _read_more(self) -> bool:
         held = len(self._text) - self.position
@@ -138,13 +136,13 @@ def csv_records(
     names = [name.strip() for name in header]
     name, count = Counter(fold(name) for name in names if name).most_common(1)[0]
     if count > 1:
-        raise Malformed(line, f"{count} columns are named {name!r}; rename or remove one")
+        raise BadRow(line, f"{count} columns are named {name!r}; rename or remove one")
     width = max(index for index, name in enumerate(names) if name) + 1
     for line, cells in rows:
         if cells == header:  # Joined files repeat it.
             continue
         if len(cells) < width or any(cell.strip() for cell in cells[len(names) :]):
-            raise Malformed(
+            raise BadRow(
                 line,
                 f"the row has {len(cells)} cell{'s' * (len(cells) != 1)} and the header {width}; "
                 "fill it in or remove it, "
@@ -169,7 +167,7 @@ def _find_header(lines: list[str], header_names: Collection[str], remedy: str) -
             return index, separator if len(splits[separator]) > 1 else _NO_SEPARATOR
         widest = widest if len(widest) > 1 else max(widest, *splits.values(), key=len)
     name = next(iter(header_names), "id")
-    raise Malformed(
+    raise BadRow(
         1,
         f"found no header with a column {name!r}; {suggest(name, (n[:40] for n in widest[:20]))}"
         f" {remedy}",
@@ -195,7 +193,7 @@ def _rows(
         except csv.Error as error:
             if "field limit" in str(error):
                 raise too_long(line, limit) from None
-            raise Malformed(
+            raise BadRow(
                 line, f'a quote is out of place ({error}); inside quoted text, write it as ""'
             ) from None
         finally:
@@ -212,7 +210,7 @@ Data: TypeAlias = str | PathLike[str] | Iterable[Mapping[str, Any] | str]
 MAX_ROW_CHARS = 20_000_000
 
 
-class Record(NamedTuple):
+class DataRecord(NamedTuple):
     """One record as it was written, and the place that it came from."""
 
     where: str
@@ -228,7 +226,7 @@ def records(
     limit: int = MAX_ROW_CHARS,
     remedy: str = "",
     on_bad_row: Callable[[str], object] | None = None,
-) -> Iterator[Record]:
+) -> Iterator[DataRecord]:
     """Stream the records of a file or an iterable.
 
     Args:
@@ -248,7 +246,7 @@ def records(
             'data must be a path or a list of rows, as in [{"output": "..."}] '
             'or frame.to_dict("records")'
         )
-    return (Record(f"row {number}", _cleaned(fields)) for number, fields in enumerate(data, 1))
+    return (DataRecord(f"row {number}", _cleaned(fields)) for number, fields in enumerate(data, 1))
 
 
 def _cleaned(fields: Any) -> Any:
@@ -264,29 +262,29 @@ def _file_records(
     limit: int,
     remedy: str,
     on_bad_row: Callable[[str], object] | None,
-) -> Iterator[Record]:
+) -> Iterator[DataRecord]:
     source = str(path)
     try:
         with path.open(encoding=encoding) as file:
             head = file.read(65_536).removeprefix("\ufeff")
             if not _is_json(path, head):
                 for line, fields in csv_records(head, file, limit, header_names, remedy):
-                    yield Record(f"{source}, line {line}", fields, is_text=True)
+                    yield DataRecord(f"{source}, line {line}", fields, is_text=True)
                 return
             for number, (line, value) in enumerate(json_records(head, file, limit)):
                 if not number and _is_whole_table(value):
-                    raise Malformed(
+                    raise BadRow(
                         line,
                         "this object holds a whole table, not a row; "
                         'save it with to_json(path, orient="records", lines=True)',
                     )
-                if not isinstance(value, Malformed):
-                    yield Record(f"{source}, line {line}", value)
+                if not isinstance(value, BadRow):
+                    yield DataRecord(f"{source}, line {line}", value)
                 elif on_bad_row is None:
                     raise value
                 else:
                     on_bad_row(f"{source}, line {line}: {value}")
-    except Malformed as error:
+    except BadRow as error:
         raise ValueError(f"{source}, line {error.line}: {error}") from None
     except UnicodeError:
         raise ValueError(
@@ -295,12 +293,12 @@ def _file_records(
         ) from None
 
 
-def _without_double_encoding(found: Iterator[Record]) -> Iterator[Record]:
+def _without_double_encoding(found: Iterator[DataRecord]) -> Iterator[DataRecord]:
     """Tracing tools export each value as JSON text, so that `billing` arrives as `"billing"`.
 
     The first rows show which columns were written that way.
     """
-    sample: list[Record] = []
+    sample: list[DataRecord] = []
     failure = None
     try:
         sample.extend(islice(found, 1))

@@ -22,7 +22,7 @@ from .cells import (
     gather,
     is_empty,
 )
-from .data_files import MAX_ROW_CHARS, Data, Record, fold, records
+from .data_files import MAX_ROW_CHARS, Data, DataRecord, fold, records
 
 _ABSENT = object()
 RUN_KEY = "run_key"
@@ -36,7 +36,7 @@ _REPLAY_FIELDS = ("conversation", "turn", "gate", "action", "score", "failed")
 _MESSAGE_BODIES = frozenset({"content", "parts", "tool_calls", "kwargs", "data", "arguments"})
 
 
-class Row(NamedTuple):
+class DataRow(NamedTuple):
     """`id` is the row's number if it has no other. `where` is "data.csv, line 3" or "row 3"."""
 
     id: str | int
@@ -57,7 +57,7 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reader:
+class RowReader:
     """Says which field of a record is which.
 
     Attributes:
@@ -82,7 +82,7 @@ class Reader:
     scores: Mapping[str, float] = field(default_factory=dict)
     labelled: bool = False
 
-    def rows(self, data: Data) -> Iterator[Row]:
+    def rows(self, data: Data) -> Iterator[DataRow]:
         """Stream the rows. A `ValueError` names the line of one that cannot be read."""
         names = [self.output_field, self.output_field.partition(".")[0]]
         if not self.needs_output:
@@ -103,7 +103,7 @@ class Reader:
         parts = f"put the output's parts {place}; " if self.output_paths else ""
         return f"({parts}--output-field names another {noun})"
 
-    def _row(self, record: Record, number: int) -> Row:
+    def _row(self, record: DataRecord, number: int) -> DataRow:
         fields, set_aside = self._fields(record)
         output = fields.take(self.output_field, _ABSENT)
         is_from_run = fields.take(RUN_KEY) is not None
@@ -142,7 +142,7 @@ class Reader:
         good = as_truth(good, self.good_field) if self.labelled else None
         output = None if output is _ABSENT else output
         is_escalation = kind is not None and fold(str(kind)) == "escalation"
-        return Row(
+        return DataRow(
             id=row_id(None if name is _ABSENT else name, number),
             output=output,
             context=fields,
@@ -187,7 +187,7 @@ class Reader:
     def _is_typed(self) -> bool:
         return self.output_type not in (None, str)
 
-    def _fields(self, record: Record) -> tuple[AnyCase, dict[str, Any]]:
+    def _fields(self, record: DataRecord) -> tuple[AnyCase, dict[str, Any]]:
         """The record's fields, and the context that an export set aside, as in `context.id`."""
         if isinstance(record.fields, str):
             return AnyCase({self.output_field: record.fields}), {}

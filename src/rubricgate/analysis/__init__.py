@@ -1,13 +1,14 @@
 """Know whether to ship. Each function here is the command of the same name."""
 
 from ._agreement import Agreement
-from ._authoring import Flaw, init, lint
 from ._baselines import ScoredRow
 from ._calibrate import Calibration, calibrate
 from ._check import CheckResult, check, score
 from ._compare import Comparison, compare
 from ._drift import Drift, drift
 from ._fit import Fit, fit
+from ._init import init
+from ._lint import Flaw, lint
 from ._replay import Replay, replay
 from ._report import Report, report
 from ._risk import Risk, risk

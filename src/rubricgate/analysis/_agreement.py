@@ -7,15 +7,15 @@ from statistics import fmean, pstdev
 from typing import Any, NamedTuple
 
 from .._datasets.data_files import fold
-from ._batches import UNIT, Definition, Scale, leaf_checks, levels_of
+from ._batches import UNIT, Definition, ScoreRange, leaf_checks, levels_of
 from ._estimates import (
     MIN_AUROC,
     MIN_LABELS,
     MIN_PER_CLASS,
     Interval,
     PolicyEffect,
+    Proportion,
     Separation,
-    Share,
     Trust,
     count_non_modal,
     effective_size,
@@ -70,7 +70,7 @@ class Agreement:
     rmse: float | None = None
     delta: float | None = None
     intervals: dict[str, Interval] = field(default_factory=dict)
-    scale: Scale = UNIT
+    scale: ScoreRange = UNIT
     shared: bool = False
     worst: tuple[Point, ...] = ()
     points: tuple[Point, ...] = field(default=(), repr=False)
@@ -78,7 +78,7 @@ class Agreement:
 
 def agreement(
     marks: Sequence[Point],
-    scale: Scale,
+    scale: ScoreRange,
     before: Mapping[str, float],
     conversations: Mapping[str | int, str | None],
     *,
@@ -350,7 +350,7 @@ def _effect(evidence: LabelledSet, binary: list[tuple[LabelledRow, float]]) -> P
         return None
     rows = [(bool(label), policy.accepts(row.result), row.conversation) for row, label in binary]
     return PolicyEffect(
-        Share.of([(accepted, cluster) for good, accepted, cluster in rows if good]),
-        Share.of([(not accepted, cluster) for good, accepted, cluster in rows if not good]),
-        Share.of([(not good, cluster) for good, accepted, cluster in rows if not accepted]),
+        Proportion.of([(accepted, cluster) for good, accepted, cluster in rows if good]),
+        Proportion.of([(not accepted, cluster) for good, accepted, cluster in rows if not good]),
+        Proportion.of([(not good, cluster) for good, accepted, cluster in rows if not accepted]),
     )

@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any, TypeAlias
 
 from .._base.errors import counted
-from .._datasets.data_files import Record, records
+from .._datasets.data_files import DataRecord, records
 from .._scoring.result import CriterionResult, RubricResult, criterion_results
 from .._scoring.rubric import Rubric
 from ._estimates import Tally, tidy
@@ -137,7 +137,7 @@ class SavedRow:
         self.score: float | None = _value(fields["score"]) if complete else None
 
 
-def saved_records(baseline: Any) -> Iterator[Record]:
+def saved_records(baseline: Any) -> Iterator[DataRecord]:
     try:
         yield from records(baseline, ["fingerprint"])
     except ValueError as error:

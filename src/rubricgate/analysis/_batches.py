@@ -21,7 +21,7 @@ from .._base.errors import RubricError, suggest
 from .._base.values import to_plain, to_type
 from .._conversation.context import Context
 from .._datasets.data_files import MAX_ROW_CHARS, Data
-from .._datasets.rows import Reader, Row
+from .._datasets.rows import DataRow, RowReader
 from .._gating.gate import Gate
 from .._scoring.criterion import needs_judge
 from .._scoring.result import CriterionResult, RubricResult, criterion_results
@@ -29,9 +29,9 @@ from .._scoring.rubric import Rubric, definition_of, scorer_of
 from ._results import listed, why_invalid
 
 Definition: TypeAlias = Mapping[str, Any]
-Scale: TypeAlias = tuple[float, float]
+ScoreRange: TypeAlias = tuple[float, float]
 
-UNIT: Scale = (0, 1)
+UNIT: ScoreRange = (0, 1)
 _ROWS_PER_TASK = 200
 
 
@@ -63,13 +63,13 @@ def scores_in_context(rubric: Rubric) -> dict[str, float]:
     return {args["path"]: max(args.get("scale", UNIT)) for args in found}
 
 
-def levels_of(criterion: Definition) -> Scale | None:
+def levels_of(criterion: Definition) -> ScoreRange | None:
     """A judged criterion's lowest and highest level."""
     levels = [int(level) for level in criterion.get("anchors", ())]
     return (min(levels), max(levels)) if levels else None
 
 
-def context_scale(criterion: Definition) -> Scale | None:
+def context_scale(criterion: Definition) -> ScoreRange | None:
     """The scale of a criterion that is a plain `from_context`."""
     check = criterion.get("check")
     if not isinstance(check, Mapping) or check.get("check") != "from_context":
@@ -88,7 +88,7 @@ def _restored(fields: list[Any]) -> CriterionResult:
     return replace(result, spans=tuple((start, end) for start, end in result.spans))
 
 
-class Cache:
+class ResultCache:
     """A SQLite file of criteria's results, by rubric and by what was scored."""
 
     def __init__(self, path: str | PathLike[str]) -> None:
@@ -142,7 +142,7 @@ class RowScorer:
 
     rubric: Rubric
 
-    def __call__(self, row: Row) -> RubricResult:
+    def __call__(self, row: DataRow) -> RubricResult:
         scorer = scorer_of(self.rubric)
         if row.error is not None:
             return scorer.unscored(row.output, "error", row.error)
@@ -168,13 +168,13 @@ class Job(NamedTuple):
         result: Its result, if that is known already.
     """
 
-    row: Row
+    row: DataRow
     scorer: int = 0
     identity: object = None
     result: RubricResult | None = None
 
 
-class _Worker:
+class _ScoringTask:
     """The function that an executor runs. It is sent by cloudpickle, so lambdas work."""
 
     def __init__(self, scorers: Sequence[RowScorer]) -> None:
@@ -203,14 +203,14 @@ class _Worker:
 
 
 @lru_cache(maxsize=8)
-def _unpack(packed: bytes) -> _Worker:
-    return _Worker(pickle.loads(packed))
+def _unpack(packed: bytes) -> _ScoringTask:
+    return _ScoringTask(pickle.loads(packed))
 
 
 class _Chunk:
     """The jobs of one executor task. Those with a known result are not submitted."""
 
-    def __init__(self, jobs: list[Job], worker: _Worker, cache: Cache | None) -> None:
+    def __init__(self, jobs: list[Job], worker: _ScoringTask, cache: ResultCache | None) -> None:
         self.future: Future[list[Marks]] | None = None
         self._jobs, self._worker, self._cache = jobs, worker, cache
         self._keys: dict[int, str] = {}
@@ -257,7 +257,7 @@ class ScoringPool:
         concurrency = options.get("concurrency")
         if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
             raise ValueError(f"concurrency must be a whole number, 1 or more, not {concurrency!r}")
-        self._worker, self._options = _Worker(scorers), options
+        self._worker, self._options = _ScoringTask(scorers), options
         is_remote = options.get("executor") is not None
         self._concurrency = concurrency or (8 if waits_on_io or is_remote else 1)
         self._chunk_size = _ROWS_PER_TASK if is_remote and not waits_on_io else 1
@@ -265,7 +265,7 @@ class ScoringPool:
     def __enter__(self) -> Self:
         self._resources = resources = ExitStack()
         path = self._options.get("cache")
-        self._cache = None if path is None else resources.enter_context(closing(Cache(path)))
+        self._cache = None if path is None else resources.enter_context(closing(ResultCache(path)))
         self._executor: Executor | None = self._options.get("executor")
         if self._executor is None and (self._cache or self._concurrency > 1):
             self._executor = ThreadPoolExecutor(self._concurrency, "rubricgate-batch")
@@ -361,15 +361,15 @@ class Batch:
         self._reader = _reader(rubric, options, labelled)
 
     def run(
-        self, data: Data, wanted: Callable[[Row], object] | None = None
-    ) -> Iterator[tuple[Row, RubricResult]]:
+        self, data: Data, wanted: Callable[[DataRow], object] | None = None
+    ) -> Iterator[tuple[DataRow, RubricResult]]:
         with self._pool as pool:
             for job, result in pool.scored(map(Job, filter(wanted, self._own_rows(data)))):
                 if self._progress is not None:
                     self._progress()
                 yield job.row, result
 
-    def _own_rows(self, data: Data) -> Iterator[Row]:
+    def _own_rows(self, data: Data) -> Iterator[DataRow]:
         """The rows, without those that `replay` wrote for other gates."""
         rows = self._reader.rows(data)
         if (first := next(rows, None)) is None:
@@ -378,13 +378,13 @@ class Batch:
             yield from chain([first], rows)
             return
         can_reread = isinstance(data, Sequence | PathLike)
-        seen: Iterable[Row] = chain([first], rows) if can_reread else [first, *rows]
+        seen: Iterable[DataRow] = chain([first], rows) if can_reread else [first, *rows]
         own = _own_gate(self._subject, {_gate_of(row) for row in seen})
         again = self._reader.rows(data) if can_reread else seen
         yield from (row for row in again if _gate_of(row) == own)
 
 
-def _gate_of(row: Row) -> tuple[str, str]:
+def _gate_of(row: DataRow) -> tuple[str, str]:
     return str(row.gate), str(row.context.get("stage"))
 
 
@@ -406,9 +406,9 @@ def _own_gate(subject: Rubric | Gate, gates: set[tuple[str, str]]) -> tuple[str,
     return found[0]
 
 
-def _reader(rubric: Rubric, options: Mapping[str, Any], labelled: bool) -> Reader:
-    return Reader(
-        **{name: value for name, value in options.items() if name in Reader.__annotations__},
+def _reader(rubric: Rubric, options: Mapping[str, Any], labelled: bool) -> RowReader:
+    return RowReader(
+        **{name: value for name, value in options.items() if name in RowReader.__annotations__},
         limit=max(MAX_ROW_CHARS, 20 * rubric.max_chars),
         needs_output=reads_output(rubric),
         output_paths=[criterion.field for criterion in rubric.criteria if criterion.field],

@@ -19,15 +19,15 @@ from ._estimates import (
     MIN_LABELS,
     MIN_PER_CLASS,
     Interval,
+    Proportion,
     Separation,
-    Share,
     Trust,
     count_non_modal,
     majority_verdict,
     require_scipy,
 )
 from ._labels import OVERALL, LabelledRow, LabelledSet, ReviewFilter, criterion_series, is_narrow
-from ._results import Finding, figure, listed, paragraphs, table, warning_lines
+from ._results import CommandResult, figure, listed, paragraphs, table, warning_lines
 from ._stops import Stops, stops_in, stops_tables
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Calibration(Finding):
+class Calibration(CommandResult):
     """How far a rubric, and its policy if it has one, agree with people.
 
     The figures from `good` to `recall` need labels that say good or bad, and those from
@@ -239,7 +239,7 @@ def _source(rubric: Rubric, data: Data | None) -> Data:
 def _calibration(evidence: LabelledSet, found: Measurements) -> Calibration:
     split, effect = found.separation, found.effect
     intervals = {"auroc": split.interval} if split and split.interval else {}
-    shares: dict[str, Share] = {}
+    shares: dict[str, Proportion] = {}
     if effect is not None:
         shares = {"precision": effect.precision}
         shares |= {} if found.escalations else {"recall": effect.bad_refused}
@@ -339,7 +339,7 @@ def conclude(evidence: LabelledSet, found: Measurements) -> list[Conclusion]:
 
 def _assess_errors(evidence: LabelledSet) -> Iterator[Conclusion]:
     """The other figures see only what was scored, so a judge that is often down looks fine."""
-    unscored = Share.of([(row.score is None, None) for row in evidence.rows])
+    unscored = Proportion.of([(row.score is None, None) for row in evidence.rows])
     if unscored.interval and unscored.hits > _TOLERABLE_ERRORS * unscored.total:
         policy = evidence.policy
         rows = (row for row in evidence.rows if row.score is None)

@@ -10,7 +10,7 @@ from typing import Any, Unpack
 
 from .._base.errors import counted, require_fraction
 from .._datasets.data_files import Data
-from .._datasets.rows import Row
+from .._datasets.rows import DataRow
 from .._gating.decision import Attempt
 from .._gating.gate import Gate, settings_of
 from .._gating.policy import name_of
@@ -21,10 +21,10 @@ from ._batches import Batch, Options, rubric_of
 from ._estimates import Interval, tidy
 from ._results import (
     ACTIONS,
+    CommandResult,
     CriterionSummary,
-    Finding,
     RowNote,
-    Summary,
+    ScoreSummary,
     figure,
     listed,
     paragraphs,
@@ -56,7 +56,7 @@ def score(rubric: Rubric | Gate, data: Data, **options: Unpack[Options]) -> Iter
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckResult(Finding):
+class CheckResult(CommandResult):
     """Whether a data set meets the bar. It is true only if it passed.
 
     Attributes:
@@ -175,12 +175,12 @@ def check(
             "nothing could fail this check; give --min-mean or --baseline, or --min-accepted "
             "(in Python, min_mean, baseline or min_accepted)"
         )
-    bar = Limits(min_mean, baseline, max_drop or 0, min_accepted)
+    bar = Requirements(min_mean, baseline, max_drop or 0, min_accepted)
     return check_scored(rubric, Batch(rubric, options).run(data), bar)
 
 
 @dataclass(frozen=True)
-class Limits:
+class Requirements:
     """What a data set must reach. `check` explains each attribute."""
 
     min_mean: float | None = None
@@ -200,7 +200,7 @@ class Limits:
 
 
 def check_scored(
-    subject: Rubric | Gate, scored: Iterable[tuple[Row, RubricResult]], bar: Limits
+    subject: Rubric | Gate, scored: Iterable[tuple[DataRow, RubricResult]], bar: Requirements
 ) -> CheckResult:
     """Hold rows to the bar as they are scored."""
     rubric, baseline = rubric_of(subject), bar.baseline
@@ -211,7 +211,7 @@ def check_scored(
             "`policy: {0.8: accept, 0: reject}`, or pass a Gate"
         )
     counts = Counter(dict.fromkeys(ACTIONS, 0))
-    summary, changes = Summary(rubric), Changes(rubric, baseline)
+    summary, changes = ScoreSummary(rubric), Changes(rubric, baseline)
     for row, result in scored:
         summary.add(row, result)
         if baseline is not None and result.complete:
@@ -251,7 +251,7 @@ def check_scored(
 
 
 def _shortfalls(
-    summary: Summary, changes: Changes, actions: dict[str, float] | None, bar: Limits
+    summary: ScoreSummary, changes: Changes, actions: dict[str, float] | None, bar: Requirements
 ) -> Iterator[str]:
     mean = summary.scores.mean
     if summary.vetoes and not bar.allows_vetoes:
@@ -268,11 +268,11 @@ def _shortfalls(
 
 
 def _advice(
-    summary: Summary,
+    summary: ScoreSummary,
     shortfalls: list[str],
     criteria: dict[str, CriterionSummary],
     actions: dict[str, float] | None,
-    bar: Limits,
+    bar: Requirements,
 ) -> str:
     scores = summary.scores
     if not shortfalls:
@@ -372,13 +372,13 @@ def save_baseline(
     __tracebackhide__ = True
     lines: list[str] = []
 
-    def scored_and_saved() -> Iterator[tuple[Row, RubricResult]]:
+    def scored_and_saved() -> Iterator[tuple[DataRow, RubricResult]]:
         for row, result in Batch(rubric, options).run(data):
             lines.append(f"{json.dumps(ScoredRow(row.id, result, row.where).to_dict())}\n")
             yield row, result
 
     result = _require(
-        check_scored(rubric, scored_and_saved(), Limits(min_mean, min_accepted=min_accepted))
+        check_scored(rubric, scored_and_saved(), Requirements(min_mean, min_accepted=min_accepted))
     )
     Path(baseline).write_text("".join(lines), encoding="utf-8")
     return replace(result, advice=f"Saved {counted(len(lines), 'row')} to {baseline}.")

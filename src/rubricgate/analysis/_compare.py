@@ -13,16 +13,25 @@ from .._scoring.rubric import Rubric
 from ._baselines import ScoresById, values_of
 from ._batches import Batch, Options, rubric_of
 from ._estimates import Interval, require_probability, tidy
-from ._results import Finding, Summary, figure, listed, paragraphs, percent, table, warning_lines
+from ._results import (
+    CommandResult,
+    ScoreSummary,
+    figure,
+    listed,
+    paragraphs,
+    percent,
+    table,
+    warning_lines,
+)
 
-Verdict: TypeAlias = Literal["better", "worse", "inconclusive"]
+Direction: TypeAlias = Literal["better", "worse", "inconclusive"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Difference:
     """B's mean minus A's. If inconclusive, about `rows_needed` rows each would settle it."""
 
-    verdict: Verdict
+    verdict: Direction
     mean_a: float
     mean_b: float
     difference: float
@@ -32,7 +41,7 @@ class Difference:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Comparison(Difference, Finding):
+class Comparison(Difference, CommandResult):
     """The difference in the score, and in each criterion.
 
     The criteria share the error rate, so their intervals are wider and their p-values adjusted.
@@ -68,7 +77,7 @@ class Comparison(Difference, Finding):
 class _Side:
     def __init__(self, name: str, rubric: Rubric, batch: Batch, data: Data) -> None:
         self.name = name
-        self.summary, self.scores = Summary(rubric), ScoresById(1 + len(rubric.criteria))
+        self.summary, self.scores = ScoreSummary(rubric), ScoresById(1 + len(rubric.criteria))
         self.conversations: dict[str, str] = {}
         for row, result in batch.run(data):
             self.summary.add(row, result)
@@ -202,7 +211,7 @@ def _means(marks: list[float | None], groups: list[list[int]]) -> list[float]:
     return [fmean(values) for values in known if values]
 
 
-def _verdict(interval: Interval) -> Verdict:
+def _verdict(interval: Interval) -> Direction:
     return "better" if interval[0] > 0 else "worse" if interval[1] < 0 else "inconclusive"
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from .._base.errors import counted, require_fraction
 from ._drops import WARM_UP, Alarm, ReadCalls, find_alarms, find_review_alarms, time_of
 from ._estimates import Tally
-from ._results import Finding, clip, figure, paragraphs, percent, table, warning_lines
+from ._results import CommandResult, clip, figure, paragraphs, percent, table, warning_lines
 
 if TYPE_CHECKING:
     from ..store import Store
@@ -50,7 +50,7 @@ class RevisionDrift:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Drift(Finding):
+class Drift(CommandResult):
     """What `drift` found. `alarm` is whether a revision in use has a drop that has not ended."""
 
     alarm: bool

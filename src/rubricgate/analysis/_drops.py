@@ -268,7 +268,7 @@ class Alarm:
     interval: Interval
 
 
-class _Series(NamedTuple):
+class _Signal(NamedTuple):
     kind: Kind
     criterion: str | None
     value: Value
@@ -294,11 +294,11 @@ def find_alarms(
     read = cache(read)  # Several series often drop together.
     # Between them, the criteria may raise half as many false alarms as the score.
     threshold = 2 * len(names) * CALLS_BETWEEN_FALSE_ALARMS
-    watched = [_Series("criterion", name, _value_at(i), threshold) for i, name in enumerate(names)]
-    watched.append(_Series("score", None, lambda c: c.score, CALLS_BETWEEN_FALSE_ALARMS, floor))
+    watched = [_Signal("criterion", name, _value_at(i), threshold) for i, name in enumerate(names)]
+    watched.append(_Signal("score", None, lambda c: c.score, CALLS_BETWEEN_FALSE_ALARMS, floor))
     found = [alarm for series in watched for alarm in _alarms(series, calls, earlier, read)]
 
-    scored = _Series("unscored", None, _is_scored, 10 * CALLS_BETWEEN_FALSE_ALARMS)
+    scored = _Signal("unscored", None, _is_scored, 10 * CALLS_BETWEEN_FALSE_ALARMS)
     outages = list(_alarms(scored, calls, earlier, read))
     if all(alarm.ended for alarm in outages):
         always = _alarms(scored._replace(floor=_LEAST_SCORED), calls, earlier, read)
@@ -310,7 +310,7 @@ def find_review_alarms(
     audits: Sequence[Observation], earlier: Sequence[Observation], read: ReadCalls
 ) -> list[Alarm]:
     """As `find_alarms`, on audits that score 1 if they were approved and 0 if not."""
-    series = _Series("reviews", None, lambda audit: audit.score, CALLS_BETWEEN_FALSE_ALARMS)
+    series = _Signal("reviews", None, lambda audit: audit.score, CALLS_BETWEEN_FALSE_ALARMS)
     return list(_alarms(series, audits, earlier, read))
 
 
@@ -323,7 +323,7 @@ def _is_scored(call: Observation) -> float:
 
 
 def _alarms(
-    series: _Series, calls: Sequence[Observation], earlier: Sequence[Observation], read: ReadCalls
+    series: _Signal, calls: Sequence[Observation], earlier: Sequence[Observation], read: ReadCalls
 ) -> Iterator[Alarm]:
     marks = list(map(series.value, calls))
     positions = [position for position, mark in enumerate(marks) if mark is not None]

@@ -41,7 +41,7 @@ def effective_size(clusters: Collection[str | None]) -> float:
     return len(clusters) ** 2 / squares if clusters else 0.0
 
 
-class Share(NamedTuple):
+class Proportion(NamedTuple):
     """`hits` of `total` rows, which are worth `size` independent ones."""
 
     hits: int
@@ -210,9 +210,9 @@ class PolicyEffect(NamedTuple):
         precision: The bad outputs among all that it refuses.
     """
 
-    good_accepted: Share
-    bad_refused: Share
-    precision: Share
+    good_accepted: Proportion
+    bad_refused: Proportion
+    precision: Proportion
 
     @property
     def good_refused(self) -> int:
@@ -223,7 +223,7 @@ class PolicyEffect(NamedTuple):
         return self.bad_refused.total - self.bad_refused.hits
 
 
-def majority_verdict(share: Share) -> Trust:
+def majority_verdict(share: Proportion) -> Trust:
     """Whether a share is shown to be more than half."""
     if share.interval is None or share.total < MIN_PER_CLASS:
         return "unclear"

@@ -15,11 +15,11 @@ from .._scoring.rubric import Rubric
 from ._batches import Options, rubric_of
 from ._estimates import MIN_LABELS, MIN_PER_CLASS, Interval, count_non_modal, require_scipy
 from ._labels import OVERALL, LabelledRow, LabelledSet
-from ._results import Finding, figure, listed, paragraphs, table, warning_lines
+from ._results import CommandResult, figure, listed, paragraphs, table, warning_lines
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fit(Finding):
+class Fit(CommandResult):
     """Weights learned from people's labels, and whether they are worth having.
 
     Attributes:

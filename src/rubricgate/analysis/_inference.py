@@ -135,7 +135,7 @@ _POWER = 0.8
 _SMALLEST_EFFECT = 0.01
 
 
-class Test(NamedTuple):
+class TestResult(NamedTuple):
     """`rows` is about how many rows each side needs to show an effect of this size."""
 
     difference: float
@@ -144,7 +144,7 @@ class Test(NamedTuple):
     rows: int | None
 
 
-def paired_test(a: Sequence[float], b: Sequence[float], confidence: float) -> Test:
+def paired_test(a: Sequence[float], b: Sequence[float], confidence: float) -> TestResult:
     """The sign-flip test of b - a, and the interval that agrees with it.
 
     A flip is as extreme as the data when the flipped rows' mean lies beyond the hypothesis, so
@@ -160,7 +160,7 @@ def paired_test(a: Sequence[float], b: Sequence[float], confidence: float) -> Te
     else:
         picked = _subsets(repeats)
         found = _from_resamples(picked @ values, picked.sum(axis=1), confidence)
-    return Test(tidy(mean), *found, _rows_needed(mean, variance, count, confidence))
+    return TestResult(tidy(mean), *found, _rows_needed(mean, variance, count, confidence))
 
 
 def _subsets(repeats: Any) -> Any:
@@ -173,12 +173,12 @@ def _subsets(repeats: Any) -> Any:
     return picked
 
 
-def unpaired_test(a: Sequence[float], b: Sequence[float], confidence: float) -> Test:
+def unpaired_test(a: Sequence[float], b: Sequence[float], confidence: float) -> TestResult:
     """Welch's test. On few rows, a permutation test must agree with it."""
     first, second = np.round(a, 9), np.round(b, 9)
     difference, fewest = float(second.mean() - first.mean()), min(len(a), len(b))
     if fewest < 2:
-        return Test(tidy(difference), (-1.0, 1.0), 1.0, None)
+        return TestResult(tidy(difference), (-1.0, 1.0), 1.0, None)
     spreads = [float(side.std(ddof=1)) for side in (first, second)]
     found = []
     if max(spreads) > 1e-9:
@@ -187,7 +187,7 @@ def unpaired_test(a: Sequence[float], b: Sequence[float], confidence: float) -> 
         found.append(_from_resamples(*_swaps(first, second), confidence))
     interval = min(span[0] for span, _ in found), max(span[1] for span, _ in found)
     rows = _rows_needed(difference, spreads[0] ** 2 + spreads[1] ** 2, fewest, confidence)
-    return Test(tidy(difference), interval, max(p for _, p in found), rows)
+    return TestResult(tidy(difference), interval, max(p for _, p in found), rows)
 
 
 def _welch(

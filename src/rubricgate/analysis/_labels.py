@@ -9,15 +9,24 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from .._base.errors import counted
 from .._conversation.context import tool_of
 from .._datasets.data_files import Data, fold
-from .._datasets.rows import Row
+from .._datasets.rows import DataRow
 from .._gating.decision import Attempt, Ticket
 from .._gating.gate import Gate, settings_of
 from .._gating.policy import Accept, CallState, Reject, Router
 from .._scoring.result import RubricResult, Stamp, stamp_of
 from .._scoring.rubric import Rubric, definition_of, scorer_of
 from ._baselines import SavedRow, saved_records
-from ._batches import UNIT, Batch, Definition, Options, Scale, context_scale, levels_of, rubric_of
-from ._results import Summary
+from ._batches import (
+    UNIT,
+    Batch,
+    Definition,
+    Options,
+    ScoreRange,
+    context_scale,
+    levels_of,
+    rubric_of,
+)
+from ._results import ScoreSummary
 
 if TYPE_CHECKING:
     from ..store import Store
@@ -82,15 +91,15 @@ class LabelledRow(NamedTuple):
         return 0.0 if self.vetoes else self.score or 0.0
 
 
-class Series(NamedTuple):
+class PairedScores(NamedTuple):
     """`shared` is whether people scored on `scale` too."""
 
     points: list[Point]
-    scale: Scale
+    scale: ScoreRange
     shared: bool
 
 
-def criterion_series(criterion: Definition, rows: Sequence[LabelledRow]) -> Series:
+def criterion_series(criterion: Definition, rows: Sequence[LabelledRow]) -> PairedScores:
     """One criterion's marks, against people's for it."""
     name = criterion["name"]
     points = [
@@ -99,11 +108,11 @@ def criterion_series(criterion: Definition, rows: Sequence[LabelledRow]) -> Seri
         if (value := row.values.get(name)) is not None and fold(name) in row.human
     ]
     if levels := levels_of(criterion):
-        return Series(points, levels, _fits(points, levels))
+        return PairedScores(points, levels, _fits(points, levels))
     return _on_likeliest_scale(points, context_scale(criterion), stated=False)
 
 
-def overall_series(criteria: Sequence[Definition], rows: Sequence[LabelledRow]) -> Series:
+def overall_series(criteria: Sequence[Definition], rows: Sequence[LabelledRow]) -> PairedScores:
     """Against people's `overall`, or else the weighted mean of their scores, or else `good`."""
     weighted = [criterion for criterion in criteria if criterion["weight"]]
     if any(OVERALL in row.human for row in rows):
@@ -113,10 +122,10 @@ def overall_series(criteria: Sequence[Definition], rows: Sequence[LabelledRow]) 
         return from_criteria
     scored = (row for row in rows if row.score is not None)
     points = [Point(r.id, r.effective_score, float(r.good)) for r in scored if r.good is not None]
-    return Series(points, UNIT, shared=False)
+    return PairedScores(points, UNIT, shared=False)
 
 
-def _own_overall(weighted: Sequence[Definition], rows: Sequence[LabelledRow]) -> Series:
+def _own_overall(weighted: Sequence[Definition], rows: Sequence[LabelledRow]) -> PairedScores:
     if len(weighted) == 1 and fold(name := weighted[0]["name"]) == OVERALL:
         rows = [r._replace(values={name: 0.0}) if r.vetoes - {name} else r for r in rows]
         return criterion_series(weighted[0], rows)
@@ -130,16 +139,18 @@ def _own_overall(weighted: Sequence[Definition], rows: Sequence[LabelledRow]) ->
     return _on_likeliest_scale(points, common, stated=all(map(levels_of, weighted)))
 
 
-def _on_likeliest_scale(points: list[Point], other: Scale | None, *, stated: bool) -> Series:
+def _on_likeliest_scale(
+    points: list[Point], other: ScoreRange | None, *, stated: bool
+) -> PairedScores:
     """0 to 1 if the labels allow it. They must also span half of a scale that nobody gave them."""
     if _fits(points, UNIT):
-        return Series(points, UNIT, shared=True)
+        return PairedScores(points, UNIT, shared=True)
     if other and _fits(points, other) and (stated or span(points) >= (other[1] - other[0]) / 2):
-        return Series(points, other, shared=True)
-    return Series(points, UNIT, shared=False)
+        return PairedScores(points, other, shared=True)
+    return PairedScores(points, UNIT, shared=False)
 
 
-def _weighted_mean(criteria: Sequence[Definition], rows: Sequence[LabelledRow]) -> Series:
+def _weighted_mean(criteria: Sequence[Definition], rows: Sequence[LabelledRow]) -> PairedScores:
     """The rubric applied to people's scores, vetoes included, where they scored every part."""
     weighted = [criterion for criterion in criteria if criterion["weight"]]
     series = [criterion_series(criterion, rows) for criterion in weighted]
@@ -151,7 +162,7 @@ def _weighted_mean(criteria: Sequence[Definition], rows: Sequence[LabelledRow]) 
     if len(weighted) == 1 and vetoing.keys() <= {weighted[0]["name"]}:
         return series[0]
     if not all(each.points for each in series):
-        return Series([], UNIT, shared=False)
+        return PairedScores([], UNIT, shared=False)
     ends = [each.scale if each.shared else _ends(each.points) for each in series]
     total = sum(criterion["weight"] for criterion in weighted)
 
@@ -168,7 +179,7 @@ def _weighted_mean(criteria: Sequence[Definition], rows: Sequence[LabelledRow]) 
 
     names = {fold(criterion["name"]) for criterion in weighted}
     points = [point(r, r.score) for r in rows if r.score is not None and names <= r.human.keys()]
-    return Series(points, UNIT, all(each.shared for each in series))
+    return PairedScores(points, UNIT, all(each.shared for each in series))
 
 
 def _has_pass_or_fail_labels(criterion: Definition, rows: Sequence[LabelledRow]) -> bool:
@@ -176,18 +187,18 @@ def _has_pass_or_fail_labels(criterion: Definition, rows: Sequence[LabelledRow])
     return bool(labels) and labels <= {0, 1} and levels_of(criterion) is None
 
 
-def is_narrow(points: Sequence[Point], scale: Scale, shared: bool) -> bool:
+def is_narrow(points: Sequence[Point], scale: ScoreRange, shared: bool) -> bool:
     """Whether the labels span less than half of their scale."""
     # A scale that people made up is taken to run from 0 to the highest label.
     low, high = scale if shared else (0, max(point.human for point in points))
     return span(points) < (high - low) / 2
 
 
-def _fits(points: Sequence[Point], scale: Scale) -> bool:
+def _fits(points: Sequence[Point], scale: ScoreRange) -> bool:
     return all(scale[0] <= point.human <= scale[1] for point in points)
 
 
-def _ends(points: Sequence[Point]) -> Scale:
+def _ends(points: Sequence[Point]) -> ScoreRange:
     labels = [point.human for point in points]
     return min(labels), max(labels)
 
@@ -314,7 +325,7 @@ class LabelledSet:
 
     def score(self, subject: Rubric | Gate, data: Data, options: Options) -> None:
         """Add the labelled rows of a data set. The others would cost a judge call for nothing."""
-        summary = Summary(rubric_of(subject))
+        summary = ScoreSummary(rubric_of(subject))
         for row, result in Batch(subject, options, labelled=True).run(data, _has_label):
             summary.add(row, result)
             rated = LabelledRow.of(
@@ -405,7 +416,7 @@ class LabelledSet:
                 self.before[name][row_id] = float(value)
 
 
-def _has_label(row: Row) -> bool:
+def _has_label(row: DataRow) -> bool:
     return bool(row.human) or row.good is not None
 
 

@@ -18,8 +18,8 @@ from .._conversation.context import Context, Conversation, Entries, result_conte
 from .._conversation.formats import is_answer, read_messages
 from .._conversation.message import Message, ToolCall
 from .._datasets.cells import AnyCase, from_json
-from .._datasets.data_files import Data, Record, records
-from .._datasets.rows import Row, row_id
+from .._datasets.data_files import Data, DataRecord, records
+from .._datasets.rows import DataRow, row_id
 from .._gating.call import capture
 from .._gating.decision import Decision, Stage
 from .._gating.gate import Gate, Replayer
@@ -31,7 +31,7 @@ from ._results import (
     ACTIONS,
     SHOWN,
     SUBJECTS,
-    Finding,
+    CommandResult,
     clip,
     paragraphs,
     percent,
@@ -88,7 +88,7 @@ class GateReplay:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Replay(Finding):
+class Replay(CommandResult):
     """What gates would have done to recorded conversations.
 
     Attributes:
@@ -250,7 +250,7 @@ class Logs:
                     self.count += 1
                     yield log
 
-    def _records(self, source: Data) -> Iterator[Record]:
+    def _records(self, source: Data) -> Iterator[DataRecord]:
         try:
             yield from records(source, ["messages"], self._encoding, on_bad_row=self._skip)
         except ValueError as error:
@@ -261,7 +261,7 @@ class Logs:
         if len(self.problems) < SHOWN:
             self.problems.append(problem)
 
-    def _read(self, record: Record) -> _Log:
+    def _read(self, record: DataRecord) -> _Log:
         if not isinstance(record.fields, Mapping) or "role" in record.fields:
             raise ValueError('a row must be one conversation, as in {"messages": [...]}')
         fields = AnyCase(record.fields)
@@ -281,7 +281,7 @@ class Logs:
         return _Log(id, record.where, messages, digest, has_id=name not in (None, ""))
 
 
-class _Step(NamedTuple):
+class _LoggedStep(NamedTuple):
     """One thing that a live hook would have shown to the gates of its stage.
 
     Attributes:
@@ -299,34 +299,38 @@ class _Step(NamedTuple):
     is_beside_call: bool = False
 
 
-def _steps(messages: Sequence[Message]) -> Iterator[_Step]:
+def _steps(messages: Sequence[Message]) -> Iterator[_LoggedStep]:
     """The steps of a conversation, each with the context that came before it."""
     conversation, turn = Conversation(), 0
     before_reply = conversation.context()
     for index, message in enumerate(messages):
         if message.role == "user":
             turn += 1
-            yield _Step("input", message.full_text, conversation.input_context(message), turn)
+            yield _LoggedStep("input", message.full_text, conversation.input_context(message), turn)
         elif message.role == "assistant":
             before_reply = conversation.context()
             answers = _structured_answers(messages, index)
             calls = [call for call in message.calls if call not in answers]
             if message.text.strip() or not message.calls:
                 is_beside = bool(message.calls)
-                yield _Step("output", message.text, before_reply, turn, is_beside_call=is_beside)
+                yield _LoggedStep(
+                    "output", message.text, before_reply, turn, is_beside_call=is_beside
+                )
             for answer in answers:
-                yield _Step("output", answer.args, before_reply, turn)
+                yield _LoggedStep("output", answer.args, before_reply, turn)
             for number, call in enumerate(calls, 1):
                 is_first, has_more = number == 1, number < len(calls)
-                yield _Step("tool_call", call.args, before_reply, turn, call, is_first, has_more)
+                yield _LoggedStep(
+                    "tool_call", call.args, before_reply, turn, call, is_first, has_more
+                )
         for call, result in conversation.add(message):
             if result.status != "refused":
-                yield _Step(
+                yield _LoggedStep(
                     "tool_result", result.value, result_context(before_reply, call), turn, call
                 )
 
 
-def _keyed_steps(log: _Log) -> Iterator[tuple[_Step, str]]:
+def _keyed_steps(log: _Log) -> Iterator[tuple[_LoggedStep, str]]:
     """Each step with its key in a store, which depends on all the steps up to it.
 
     So a conversation that has grown adds only its new calls, and one that reuses an id is kept.
@@ -382,7 +386,7 @@ class _GateRun:
             applied=Counter(zeros),
         )
 
-    def job_for(self, log: _Log, number: int, step: _Step, pool: ScoringPool) -> Job | None:
+    def job_for(self, log: _Log, number: int, step: _LoggedStep, pool: ScoringPool) -> Job | None:
         """The job that scores a step, or `None` if this gate does not cover it."""
         if step.stage != self.replayer.stage:
             return None
@@ -401,7 +405,7 @@ class _GateRun:
         self._accepted_siblings.append(call)
         return job
 
-    def _job(self, log: _Log, number: int, step: _Step) -> Job:
+    def _job(self, log: _Log, number: int, step: _LoggedStep) -> Job:
         context, value = Context(step.context), step.value
         if step.call is not None:
             context["tool"] = step.call.name
@@ -409,11 +413,13 @@ class _GateRun:
             context["pending_calls"] = Entries(self._accepted_siblings)
         if step.stage != "input" and self.gate.extract is None and _reads_parts(self.gate):
             value = from_json(value)  # A log holds as JSON text what the hook got as data.
-        row = Row(f"{log.id}:{number}", value, context, {}, None, log.where)
+        row = DataRow(f"{log.id}:{number}", value, context, {}, None, log.where)
         identity = [log.digest, number, context.get("pending_calls"), self._extract]
         return Job(row, self._index, identity)
 
-    def decide(self, log: _Log, step: _Step, key: str, row: Row, result: RubricResult) -> Decision:
+    def decide(
+        self, log: _Log, step: _LoggedStep, key: str, row: DataRow, result: RubricResult
+    ) -> Decision:
         with capture({"conversation": log.tag}):
             decision = self.replayer.decide(
                 row.output,
@@ -426,7 +432,7 @@ class _GateRun:
         self._count(log, step, row, decision)
         return decision
 
-    def _count(self, log: _Log, step: _Step, row: Row, decision: Decision) -> None:
+    def _count(self, log: _Log, step: _LoggedStep, row: DataRow, decision: Decision) -> None:
         counts = self.counts
         counts.calls += 1
         counts.actions[decision.action] += 1
@@ -449,8 +455,8 @@ class _GateRun:
 
 class _ReplayedCall(NamedTuple):
     log: _Log
-    step: _Step
-    row: Row
+    step: _LoggedStep
+    row: DataRow
     run: _GateRun
     decision: Decision
 
@@ -459,7 +465,7 @@ def _play(
     runs: Sequence[_GateRun], logs: Logs, pool: ScoringPool, progress: Callable[[], object] | None
 ) -> Iterator[_ReplayedCall]:
     # The pool reads ahead and keeps the order, so this holds the steps that are being scored.
-    in_flight: deque[tuple[_Log, _Step, str]] = deque()
+    in_flight: deque[tuple[_Log, _LoggedStep, str]] = deque()
 
     def jobs() -> Iterator[Job]:
         for log in logs:

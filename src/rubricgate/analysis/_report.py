@@ -10,7 +10,7 @@ from ._cost import Cost, cost_from
 from ._drift import named_streams, watch
 from ._drops import Alarm
 from ._estimates import Interval, Tally, tidy
-from ._results import CriterionSummary, Finding, clip, figure, paragraphs, percent, table
+from ._results import CommandResult, CriterionSummary, clip, figure, paragraphs, percent, table
 
 if TYPE_CHECKING:
     from ..store import Store
@@ -100,7 +100,7 @@ def _rates(rates: dict[str, float]) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Report(Finding):
+class Report(CommandResult):
     """What `report` found: each gate's revisions, oldest first."""
 
     revisions: tuple[RevisionReport, ...]

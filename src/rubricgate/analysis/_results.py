@@ -10,7 +10,7 @@ from rich.cells import cell_len
 from .. import Rubric
 from .._base.errors import counted, printable
 from .._base.values import to_plain
-from .._datasets.rows import Row
+from .._datasets.rows import DataRow
 from .._scoring.result import CriterionResult, RubricResult, criterion_results
 from ._estimates import Interval, Tally
 
@@ -25,7 +25,7 @@ SUBJECTS = {
 """What a gate scores at each stage."""
 
 
-class Finding:
+class CommandResult:
     """The base of every command's result."""
 
     def to_dict(self) -> dict[str, Any]:
@@ -121,7 +121,7 @@ class CriterionSummary:
     change_interval: Interval | None = None
 
 
-class Summary:
+class ScoreSummary:
     """Means and counts over a run, with the first few rows that errored or were vetoed."""
 
     def __init__(self, rubric: Rubric) -> None:
@@ -135,7 +135,7 @@ class Summary:
         self._failed = [0] * len(rubric.criteria)
         self._errors = [0] * len(rubric.criteria)
 
-    def add(self, row: Row, result: RubricResult) -> None:
+    def add(self, row: DataRow, result: RubricResult) -> None:
         parts = criterion_results(result)
         if result.vetoed:
             self.vetoes += 1
@@ -155,7 +155,7 @@ class Summary:
             keep = heapq.heapreplace if len(self._lowest) == SHOWN else heapq.heappush
             keep(self._lowest, (-result.score, -self.scores.count, note))
 
-    def _add_error(self, row: Row, result: RubricResult) -> None:
+    def _add_error(self, row: DataRow, result: RubricResult) -> None:
         self.errors += 1
         for index, part in enumerate(criterion_results(result)):
             self._errors[index] += is_unknown(part)
@@ -196,5 +196,5 @@ def faults(parts: list[CriterionResult]) -> str:
     return "; ".join(f"{p.name}: {clip(p.reason, 200)}" if p.reason else p.name for p in parts)
 
 
-def _note(row: Row, result: RubricResult, parts: list[CriterionResult]) -> RowNote:
+def _note(row: DataRow, result: RubricResult, parts: list[CriterionResult]) -> RowNote:
     return RowNote(row.id, row.where, result.score, faults(parts))

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from .._base.errors import counted
 from .._gating.gate import Gate
 from ._estimates import effective_size, require_probability, tidy
-from ._results import SUBJECTS, Finding, clip, paragraphs, percent, table, warning_lines
+from ._results import SUBJECTS, CommandResult, clip, paragraphs, percent, table, warning_lines
 
 if TYPE_CHECKING:
     from ..store import Store
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Risk(Finding):
+class Risk(CommandResult):
     """The bad share of what one gate let through, under one rubric, judge, policy and model.
 
     Attributes:

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from .._base.errors import counted, suggest
 from .._datasets.cells import as_number
 from .._datasets.data_files import Data
-from .._datasets.rows import Row
+from .._datasets.rows import DataRow
 from .._gating.gate import Gate
 from .._scoring.criterion import Anchored, Criterion, pass_at_of
 from .._scoring.rubric import Rubric
 from ._batches import Batch, Options, rubric_of
-from ._estimates import Interval, Share, effective_size, require_probability, tidy
+from ._estimates import Interval, Proportion, effective_size, require_probability, tidy
 from ._labels import LabelledRow
-from ._results import Finding, clip, is_unknown, paragraphs, percent, table, warning_lines
+from ._results import CommandResult, clip, is_unknown, paragraphs, percent, table, warning_lines
 
 _EXAMPLES = 5
 
@@ -60,7 +60,9 @@ def _stops(name: str, sample: Sequence[tuple[LabelledRow, bool]]) -> Stops:
         (r, r.result.criteria[name], good) for r, good in sample if r.values[name] is not None
     ]
     good, bad = (
-        Share.of([(part.status == "failed", r.conversation) for r, part, g in marked if g == kind])
+        Proportion.of(
+            [(part.status == "failed", r.conversation) for r, part, g in marked if g == kind]
+        )
         for kind in (True, False)
     )
     stopped = [(row, part) for row, part, is_good in marked if is_good and part.status == "failed"]
@@ -130,7 +132,7 @@ class MarkTradeOff:
 
 
 @dataclass(frozen=True, kw_only=True)
-class PassMark(Finding):
+class PassMark(CommandResult):
     """The strictest pass mark that stops few enough good outputs. `reason` says what to do.
 
     Attributes:
@@ -176,7 +178,7 @@ class PassMark(Finding):
         return paragraphs(table(header, rows), warning_lines(self.warnings), self.reason)
 
 
-class _Marks:
+class _LabelledMarks:
     """One criterion's marks on a labelled sample, each with its conversation."""
 
     def __init__(
@@ -194,14 +196,14 @@ class _Marks:
                 mark = float(part.value if part.level is None else part.level)
                 (self.good if row.good else self.bad).append((mark, row.conversation))
 
-    def _is_wanted(self, row: Row) -> bool:
+    def _is_wanted(self, row: DataRow) -> bool:
         self.escalations += row.is_escalation
         attempt = row.context.get("attempt") if "episode" in row.context else None
         is_first = as_number(attempt, f"{row.where}: attempt") in (None, 0, 1)
         return row.good is not None and not row.is_escalation and is_first
 
-    def stopped_bad(self, mark: float) -> Share:
-        return Share.of([(value < mark, conversation) for value, conversation in self.bad])
+    def stopped_bad(self, mark: float) -> Proportion:
+        return Proportion.of([(value < mark, conversation) for value, conversation in self.bad])
 
 
 def find_pass_mark(
@@ -219,7 +221,10 @@ def find_pass_mark(
         raise ValueError(f"the rubric has no criterion {name!r}; {suggest(name, criteria)}")
     check = criteria[name].check
     lowest, highest = (check.lowest, check.highest) if isinstance(check, Anchored) else (0, 1)
-    marks, current = _Marks(criteria[name], subject, data, options), pass_at_of(criteria[name])
+    marks, current = (
+        _LabelledMarks(criteria[name], subject, data, options),
+        pass_at_of(criteria[name]),
+    )
     asked = PassMark(
         criterion=name,
         current=highest if current is None else current,
@@ -239,7 +244,7 @@ def find_pass_mark(
     return replace(asked, usable=False, reason=f"Cannot certify: {fault}.")
 
 
-def _search(asked: PassMark, marks: _Marks, lowest: float) -> PassMark:
+def _search(asked: PassMark, marks: _LabelledMarks, lowest: float) -> PassMark:
     """The share that fails only grows with the mark, so one test covers every looser mark too."""
     from ._inference import labels_needed, upper_bounds
 
@@ -296,7 +301,7 @@ def _shortest(mark: float, others: Sequence[float]) -> float:
     return mark
 
 
-def _warnings(marks: _Marks) -> Iterator[str]:
+def _warnings(marks: _LabelledMarks) -> Iterator[str]:
     if marks.escalations:
         yield f"left out {counted(marks.escalations, 'escalation')}, as they are not random."
     if marks.good and not marks.bad:

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias, Unpack, overload
 from .._base.errors import counted, require_fraction
 from .._datasets.cells import as_number
 from .._datasets.data_files import Data
-from .._datasets.rows import Row
+from .._datasets.rows import DataRow
 from .._gating.decision import Attempt
 from .._gating.gate import Gate, settings_of
 from .._gating.policy import Accept, Action, CallState, Fallback, Reject, Retry, Router, chain_of
@@ -19,15 +19,15 @@ from .._scoring.result import RubricResult, criterion_results, stamp_of
 from .._scoring.rubric import Rubric
 from ._batches import Batch, Options, rubric_of
 from ._estimates import require_probability, require_scipy, tidy
-from ._results import Finding, Summary, paragraphs, percent, table, warning_lines
+from ._results import CommandResult, ScoreSummary, paragraphs, percent, table, warning_lines
 from ._stops import PassMark, find_pass_mark
 
-Ending: TypeAlias = Literal["good", "bad", "unlabelled", "withheld", "unrecorded", "substituted"]
+CallLabel: TypeAlias = Literal["good", "bad", "unlabelled", "withheld", "unrecorded", "substituted"]
 """How the output that was let through is labelled, or that none was, or that the recording ends
 too soon. "substituted" is the unrecorded answer of a `Fallback(using=)` that has no `then`."""
 
 
-class Recorded(NamedTuple):
+class LabelledAttempt(NamedTuple):
     """One attempt, and whether a person called it good."""
 
     result: RubricResult
@@ -73,7 +73,7 @@ class ThresholdSweep:
         # Rows with errors are refused before this, so on_error has no part to play.
         return Router(self.rubric, policy, self._on_fail, Reject())
 
-    def endings(self, call: Sequence[Recorded]) -> Iterator[tuple[float, Ending]]:
+    def endings(self, call: Sequence[LabelledAttempt]) -> Iterator[tuple[float, CallLabel]]:
         """From the top down: a threshold, and the ending from there until the next one given.
 
         Routing sees a threshold only by comparing scores with it, so nothing changes in between.
@@ -90,7 +90,7 @@ class ThresholdSweep:
             yield threshold, ending
 
 
-def _play(state: CallState, attempts: Sequence[Attempt]) -> Attempt | Ending:
+def _play(state: CallState, attempts: Sequence[Attempt]) -> Attempt | CallLabel:
     """The attempt that the gate lets through, or else why there is none."""
     own = (attempt for attempt in attempts if not attempt.from_fallback)
     fallbacks = (attempt for attempt in attempts if attempt.from_fallback)
@@ -132,22 +132,22 @@ class Level(NamedTuple):
         return self.accepted - self.bad
 
 
-class Sample:
+class LabelledCalls:
     """Counts how the calls' endings change as the threshold comes down."""
 
     def __init__(self, sweep: ThresholdSweep) -> None:
         self.calls = self.labels = 0
-        self._sweep, self._summary = sweep, Summary(sweep.rubric)
+        self._sweep, self._summary = sweep, ScoreSummary(sweep.rubric)
         self._escalations = self._partly_labelled = self._fallback_rows = 0
         self.is_replayed = False
         self._conversation_changes: defaultdict[float, Counter[str]] = defaultdict(Counter)
         self._scores: set[float] = set()
         self._ending_changes: defaultdict[float, Counter[str]] = defaultdict(Counter)
-        self._episodes: defaultdict[tuple[str, str | None], dict[float, Recorded]] = defaultdict(
-            dict
+        self._episodes: defaultdict[tuple[str, str | None], dict[float, LabelledAttempt]] = (
+            defaultdict(dict)
         )
 
-    def add(self, row: Row, result: RubricResult) -> None:
+    def add(self, row: DataRow, result: RubricResult) -> None:
         """Take a single output, or one attempt of an episode."""
         fields = row.context
         if row.is_escalation:
@@ -157,7 +157,7 @@ class Sample:
         from_fallback = bool(as_number(fields.get("from_fallback"), f"{row.where}: from_fallback"))
         self._fallback_rows += from_fallback
         textless = RubricResult(None, criterion_results(result), stamp_of(result))
-        attempt = Recorded(textless, row.good, from_fallback)
+        attempt = LabelledAttempt(textless, row.good, from_fallback)
         if fields.get("episode") in (None, ""):
             self.is_replayed = self.is_replayed or row.gate is not None
             self._add_call([attempt], row.conversation, is_first_only=row.gate is not None)
@@ -173,7 +173,11 @@ class Sample:
             self._add_call([episode[number] for number in sorted(episode)], conversation)
 
     def _add_call(
-        self, call: Sequence[Recorded], conversation: str | None, *, is_first_only: bool = False
+        self,
+        call: Sequence[LabelledAttempt],
+        conversation: str | None,
+        *,
+        is_first_only: bool = False,
     ) -> None:
         is_labelled = any(attempt.good is not None for attempt in call)
         self.calls += 1
@@ -290,7 +294,7 @@ class TradeOff:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Tuning(Finding):
+class Tuning(CommandResult):
     """A threshold that keeps the promise, or `None`. `reason` says why, and what to do.
 
     Attributes:
@@ -409,7 +413,7 @@ def tune(
     min_acceptance = 0.5 if min_acceptance is None else min_acceptance
     require_probability("risk", risk)
     require_fraction("min_acceptance", min_acceptance)
-    sample = Sample(ThresholdSweep(rubric))
+    sample = LabelledCalls(ThresholdSweep(rubric))
     for row, scored in Batch(rubric, options, labelled=True).run(data):
         sample.add(row, scored)
     sample.close_episodes()

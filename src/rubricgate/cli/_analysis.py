@@ -15,11 +15,11 @@ from rich.cells import cell_len
 
 from .. import Anchored, Gate, Rubric, analysis
 from .._base.errors import counted, printable
-from .._datasets.rows import Row
+from .._datasets.rows import DataRow
 from .._scoring.result import CriterionResult, RubricResult, criterion_results
-from ..analysis._authoring import TEMPLATES, write_template
 from ..analysis._batches import Batch, Options, rubric_of
-from ..analysis._check import Limits, check_scored
+from ..analysis._check import Requirements, check_scored
+from ..analysis._init import TEMPLATES, write_template
 from ..analysis._results import clip, faults, figure, table_line
 from ..files import json_schema
 from ._options import (
@@ -41,7 +41,7 @@ from ._options import (
     time_option,
 )
 
-Scored = Iterable[tuple[Row, RubricResult]]
+Scored = Iterable[tuple[DataRow, RubricResult]]
 
 
 @click.command()
@@ -56,7 +56,7 @@ def score(rubric: str, data: str, as_json: bool, **options: Any) -> None:
     with progress_bar(wanted=not sys.stdout.isatty()) as progress:
         scored = Batch(subject, cast(Options, options | {"progress": progress})).run(data)
         result = check_scored(
-            loaded, _as_json(scored) if as_json else _as_table(loaded, scored), Limits()
+            loaded, _as_json(scored) if as_json else _as_table(loaded, scored), Requirements()
         )
     if result.passed:
         mean = figure(result.mean, result.interval)
@@ -71,7 +71,7 @@ def score(rubric: str, data: str, as_json: bool, **options: Any) -> None:
     exit_with(ran=result.complete, met=result.passed)
 
 
-def _as_json(scored: Scored) -> Iterator[tuple[Row, RubricResult]]:
+def _as_json(scored: Scored) -> Iterator[tuple[DataRow, RubricResult]]:
     for row, result in scored:
         sys.stdout.write(f"{json.dumps(analysis.ScoredRow(row.id, result, row.where).to_dict())}\n")
         yield row, result
@@ -83,7 +83,7 @@ def _mark(part: CriterionResult) -> str:
     return f"{part.value:.2f}"
 
 
-def _as_table(rubric: Rubric, scored: Scored) -> Iterator[tuple[Row, RubricResult]]:
+def _as_table(rubric: Rubric, scored: Scored) -> Iterator[tuple[DataRow, RubricResult]]:
     """Each row is printed as it is scored, so the first one sets the width of the ids."""
     names = [clip(criterion.name, 16) for criterion in rubric.criteria]
     widths: list[int] = []

@@ -20,7 +20,7 @@ import click
 from .. import Gate, Rubric, RubricError
 from .. import checks as built_in_checks
 from .._base.errors import suggest
-from ..analysis._results import Finding
+from ..analysis._results import CommandResult
 
 if TYPE_CHECKING:
     from ..store import Store
@@ -297,7 +297,7 @@ def progress_bar(
         raise CannotRun("interrupted; a run with --cache FILE resumes where it stopped") from None
 
 
-def conclude(finding: Finding, as_json: bool, *, ran: bool = True, met: bool = True) -> None:
+def conclude(finding: CommandResult, as_json: bool, *, ran: bool = True, met: bool = True) -> None:
     """Print the result, and exit: 2 unless it `ran` properly, 1 unless it `met` the bar."""
     click.echo(json.dumps(finding.to_dict(), allow_nan=False) if as_json else str(finding))
     exit_with(ran=ran, met=met)

@@ -1,14 +1,11 @@
-"""`init` writes a first rubric file, and `lint` finds the flaws of a rubric and its policy."""
+"""`lint`: finds common mistakes in a rubric and its policy."""
 
 import inspect
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, is_dataclass
 from difflib import get_close_matches
-from importlib.resources import files
 from itertools import islice, pairwise
-from os import PathLike
-from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
@@ -17,7 +14,7 @@ from .._base.errors import Unscorable, suggest
 from .._base.values import leaves, to_type
 from .._conversation.context import Context, Conversation
 from .._datasets.data_files import Data
-from .._datasets.rows import Reader
+from .._datasets.rows import RowReader
 from .._gating.gate import Gate, settings_of
 from .._gating.policy import UNSET, Accept, Escalate, Fallback, chain_of, last_resort, name_of
 from .._replies.dispatch import read_reply
@@ -32,55 +29,7 @@ from ._estimates import Interval, tidy
 from ._replay import Logs
 from ._results import clip, listed
 
-TEMPLATES = ("starter", "rag", "support", "tools", "agent")
-
-
 InnerChecks = list[tuple[str | None, Mapping[str, Any]]]
-
-
-def init(path: str | PathLike[str] = "rubric.yaml", *, template: str = "starter") -> Path:
-    """Write a rubric file that works as it stands.
-
-    Args:
-        path: Where to write it. It must end in `.yaml` or `.yml`.
-        template: `"starter"` for any text, `"rag"` for answers from retrieved sources (it needs the
-            `local` extra), `"support"` for replies to customers, or `"tools"` for tool calls.
-            `"agent"` writes two gates, `answers.yaml` and `tools.yaml`. For it, `path` may be a
-            folder, and a file name such as `shop.yaml` gives `shop-answers.yaml` and so on.
-
-    Returns:
-        The path of the file, or for `"agent"` of the folder.
-
-    Raises:
-        ValueError: The template is unknown, or the path is not that of a YAML file.
-        FileExistsError: A file exists. None is ever overwritten.
-    """
-    written = write_template(Path(path), template)
-    return written[0].parent if template == "agent" else written[0]
-
-
-def write_template(path: Path, template: str) -> list[Path]:
-    """As `init`, and returns the path of each file."""
-    if template not in TEMPLATES:
-        raise ValueError(f"there is no template {template!r}; {suggest(template, TEMPLATES)}")
-    is_yaml = path.suffix.lower() in (".yaml", ".yml")
-    if template == "agent":
-        folder = path.parent if is_yaml else path
-        prefix = f"{path.stem}-" if is_yaml and path.name != "rubric.yaml" else ""
-        targets = {f"agent-{n}": folder / f"{prefix}{n}.yaml" for n in ("answers", "tools")}
-        folder.mkdir(parents=True, exist_ok=True)
-    elif is_yaml:
-        targets = {template: path}
-    else:
-        raise ValueError("the starter is YAML; name a file such as rubric.yaml")
-    for target in targets.values():
-        if target.exists():
-            raise FileExistsError(f"{target} exists already; name another file")
-    for name, target in targets.items():
-        text = files(__package__).joinpath("_templates", f"{name}.yaml").read_text("utf-8")
-        with target.open("x", encoding="utf-8") as file:
-            file.write(text)
-    return list(targets.values())
 
 
 _MOST_JUDGED = 5
@@ -183,7 +132,7 @@ def _why_judge_sees_no_input(rubric: Rubric) -> str | None:
     if rubric.share == ():
         return "`share` is empty"
     path = rubric.calibration_set
-    rows = list(islice(Reader().rows(path), 20)) if path and path.exists() else []
+    rows = list(islice(RowReader().rows(path), 20)) if path and path.exists() else []
     if rows and not any(judge_context(row.context, rubric.share) for row in rows):
         return "the calibration set has no field that is shared"
     return None
