@@ -167,7 +167,7 @@ def test_a_comma_that_could_mark_thousands_is_refused(write):
     small = Rubric([("quality", 1, checks.from_context("quality", scale=(0, 5)))])
     large = Rubric([("quality", 1, checks.from_context("quality", scale=(0, 5000)))])
     assert next(score(small, name)).result.score == 0.25
-    with pytest.raises(ValueError, match="line 2: quality is '1,250', which reads two ways"):
+    with pytest.raises(ValueError, match="line 2: quality is '1,250', which could be"):
         next(score(large, name))
 
 
@@ -256,3 +256,9 @@ def test_fields_may_be_nested_and_leave_the_context(write, is_table):
 def test_a_column_of_json_text_is_decoded(write, rows, outputs):
     for content in (rows, as_table(rows)):
         assert [row.output for row in RowReader().rows(write("traces", content))] == outputs
+
+
+@pytest.mark.parametrize("cell", [7, 7.0, " 7 "])
+@pytest.mark.parametrize("column", ["conversation", "Conversation"])
+def test_a_conversation_is_found_however_a_spreadsheet_saves_it(column, cell):
+    assert next(RowReader().rows([{"output": "a", column: cell}])).conversation == "7"

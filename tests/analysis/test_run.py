@@ -172,7 +172,7 @@ def test_a_number_is_read_as_people_write_it(write):
 
 @pytest.mark.parametrize("cell", ["$1.5", "1,200", "n/a"])
 def test_a_cell_that_is_no_clear_number_is_refused(write, cell):
-    with pytest.raises(ValueError, match=r"line 2: price is .*(valid number|two ways)"):
+    with pytest.raises(ValueError, match=r"line 2: price is .*(valid number|thousands)"):
         analysis.run(RUBRIC, write("in.csv", f"id;price\na;{cell}\n"), doubled, "out.jsonl")
 
 

@@ -15,22 +15,19 @@ from .._conversation.context import Context
 from .data_files import DECODER, fold
 
 _BLANKS = {"", "-", "na", "n/a", "#n/a", "nan", "none", "null"}
-_TRUTHS = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
+_BOOLEANS = {"true": True, "yes": True, "y": True, "false": False, "no": False, "n": False}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,2})?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
-class AnyCase(Context):
-    """Fields that answer to their names in any case. An exact match comes first."""
+class CaseInsensitiveFields(Context):
+    """A row's fields, looked up in any case. An exact match wins."""
 
     __slots__ = ()
 
     def _spelling(self, key: object) -> str | None:
         wanted = fold(str(key))
-        for name in self:  # A plain loop, since this runs for each absent field of each row.
-            if fold(str(name)) == wanted:
-                return name
-        return None
+        return next((name for name in self if fold(str(name)) == wanted), None)
 
     def __missing__(self, key: str) -> Any:
         name = self._spelling(key)
@@ -55,9 +52,11 @@ class AnyCase(Context):
         outer, _, rest = key.partition(".")
         holder = from_json(self.get(outer))
         if isinstance(holder, list):
-            inner = AnyCase({str(index): item for index, item in enumerate(holder)})
+            inner = CaseInsensitiveFields({str(index): item for index, item in enumerate(holder)})
         elif isinstance(holder, Mapping):
-            inner = AnyCase(holder)  # A copy: the caller's own rows stay as they were.
+            inner = CaseInsensitiveFields(
+                holder
+            )  # A copy: the caller's own rows stay as they were.
         else:
             return default
         if (value := inner.take(rest, default)) is not default:
@@ -72,24 +71,26 @@ def as_number(value: Any, name: str) -> float | None:
     text = fold(normalize("NFKC", str(value))).replace("\N{MINUS SIGN}", "-")
     if text in _BLANKS:
         return None
-    if text in _TRUTHS:
-        return _TRUTHS[text]
+    if text in _BOOLEANS:
+        return _BOOLEANS[text]
     if not _NUMBER.fullmatch(text):
         raise ValueError(f"{name} is {str(value)[:40]!r}; write a plain number, or leave it empty")
     return float(text.replace(",", "."))
 
 
 def as_score(text: str, name: str, largest: float) -> float | str | None:
-    """A score on a scale up to `largest`. Other text stays, for its check to call an error."""
+    """A score on a scale up to `largest`. Other text is kept, for the check to report."""
     if largest >= 1000 and _THOUSANDS.fullmatch(text.strip()):
-        raise ValueError(f"{name} is {text!r}, which reads two ways; write it without the comma")
+        raise ValueError(
+            f"{name} is {text!r}, which could be a decimal or thousands; write it without the comma"
+        )
     try:
         return as_number(text, name)
     except ValueError:
         return text
 
 
-def as_truth(value: Any, name: str) -> bool | None:
+def as_bool(value: Any, name: str) -> bool | None:
     try:
         number = as_number(value, name)
     except ValueError:
@@ -100,7 +101,7 @@ def as_truth(value: Any, name: str) -> bool | None:
 
 
 def from_json(cell: Any) -> Any:
-    """The object or array that a cell spells out; any other cell as it is."""
+    """Parse a cell that holds a JSON object or array. Any other cell is unchanged."""
     if isinstance(cell, str) and cell.lstrip().startswith(("{", "[")):
         try:
             return DECODER.decode(cell)
@@ -110,7 +111,7 @@ def from_json(cell: Any) -> Any:
 
 
 def from_cell(cell: Any, column: str) -> Any:
-    """The object or list that a table's cell spells out, as JSON or as pandas writes it."""
+    """Parse a cell that holds an object or a list, as JSON or as pandas writes it."""
     value = from_json(cell)
     return from_python(value, column) if isinstance(value, str) else value
 
@@ -123,12 +124,8 @@ _MISSING = ("nan", "NaT", "inf")
 _WRAPPERS = re.compile(r"np\.\w+|(numpy\.)?array|list|Timestamp|Decimal|UUID")
 
 
-class _NotALiteral(Exception):
-    """The text is not a literal."""
-
-
 def from_python(cell: str, column: str) -> Any:
-    """The list or dict that a cell spells in Python or NumPy notation; other text as it is.
+    """Parse a list or dict in Python or NumPy notation. Other text is unchanged.
 
     Nothing is evaluated. Tuples and sets become lists.
 
@@ -142,15 +139,7 @@ def from_python(cell: str, column: str) -> Any:
         return cell
     try:
         return _parse(text)
-    except (
-        _NotALiteral,
-        SyntaxError,
-        ValueError,
-        TypeError,
-        OverflowError,
-        RecursionError,
-        MemoryError,
-    ):
+    except (SyntaxError, ValueError, TypeError, OverflowError, RecursionError, MemoryError):
         if not _QUOTED_COLLECTION.fullmatch(text):
             return cell
     raise ValueError(
@@ -163,14 +152,14 @@ def from_python(cell: str, column: str) -> Any:
 def _parse(text: str) -> Any:
     # NumPy writes ['a' 'b'], which Python would read as the one string 'ab'.
     source = _ITEM_AND_GAP.sub(lambda item: item[1] + ("," if item[2] else ""), text)
-    with warnings.catch_warnings(action="ignore"):  # Of unknown escapes in the cell.
+    with warnings.catch_warnings(action="ignore"):  # The cell may have unknown escapes.
         node = ast.parse(source, mode="eval").body
     has_strings = "'" in text or '"' in text
     # Without a string, (1, 2) and {1} are as likely to be prose or a template.
     if not isinstance(node, ast.List | ast.Dict | ast.Tuple | ast.Set) or (
         isinstance(node, ast.Tuple | ast.Set) and not has_strings
     ):
-        raise _NotALiteral
+        raise ValueError("not a collection")
     return _value(node)
 
 
@@ -193,17 +182,21 @@ def _value(node: ast.expr | None) -> Any:
         case ast.Call(func=ast.Attribute(attr="date" | "datetime" as name), args=args, keywords=[]):
             moment: Any = getattr(datetime, name)(*map(_value, args))
             return moment.isoformat()
-    raise _NotALiteral
+    raise ValueError("not a literal")
 
 
 def is_empty(value: Any) -> bool:
-    """Whether a cell is empty, or an object was gathered from empty cells only."""
+    """Whether a cell is empty, or an object was built from empty cells only."""
     if isinstance(value, dict):
         return bool(value) and all(map(is_empty, value.values()))
     return value is None or (isinstance(value, str) and not value)
 
 
-def gather(fields: AnyCase, name: str, kind: Callable[[], dict[str, Any]] = AnyCase) -> bool:
+def nest_columns(
+    fields: CaseInsensitiveFields,
+    name: str,
+    kind: Callable[[], dict[str, Any]] = CaseInsensitiveFields,
+) -> bool:
     """Nest fields such as `name.a.b` under `name`, and say whether there were any.
 
     An optional object has a column of its own, `name.a`, beside those of its parts. In a row
@@ -245,7 +238,7 @@ def _overlap(key: str) -> ValueError:
 
 
 def clear_optional(output: Any, field: str) -> None:
-    """Set to `None` each part of a gathered output that is empty, and that `field` marks with ?."""
+    """Set to `None` each part of a nested output that is empty, and that `field` marks with ?."""
     for step in field.split("."):
         name = step.removesuffix("?")
         if not isinstance(output, dict) or name not in output:
@@ -256,7 +249,7 @@ def clear_optional(output: Any, field: str) -> None:
 
 
 def fit_empty_cells(output: dict[str, Any], output_type: Any) -> None:
-    """Read each empty cell of a gathered output as the type allows: "", `None`, or left out."""
+    """Read each empty cell of a nested output as the type allows: "", `None`, or left out."""
     while True:
         try:
             to_type(output, output_type)

@@ -1,7 +1,7 @@
 """Streams the records of a JSON Lines, JSON or CSV file, each with the line it starts on.
 
-The standard library's parsers do the work. ijson gives no line numbers and cannot go on after a
-bad row, and CSV sniffers take a title for the header.
+It uses the standard library's parsers, because ijson gives no line numbers and cannot continue
+after a bad row, and CSV sniffers mistake a title line for the header.
 """
 
 import csv
@@ -9,7 +9,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import partial
 from io import StringIO
 from itertools import chain, islice
@@ -17,44 +17,160 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO, TypeAlias
 
-from .._base.errors import suggest
+from .._base.errors import counted, suggest
 
 # NaN is how Python and pandas write a missing number.
 DECODER = json.JSONDecoder(parse_constant=lambda _: None)
-_GAP = re.compile(r"[\s,\ufeff]*")  # Joined files keep each one's byte-order mark.
+MAX_ROW_CHARS = 20_000_000
+
+_GAP = re.compile(r"[\s,\ufeff]*")  # Concatenated files keep each one's byte-order mark.
+_SEPARATORS = ",;\t|"
+_NO_SEPARATOR = "\x1f"  # In a table of one column, commas are text.
+_MAX_TITLE_LINES = 20
+_SAMPLE_ROWS = 20
+_NOT_JSON = object()
+
+Data: TypeAlias = str | PathLike[str] | Iterable[Mapping[str, Any] | str]
+"""A JSON Lines, JSON or CSV file, or its rows. A row that is only text is an output."""
 
 
-class BadRow(Exception):
+class DataRecord(NamedTuple):
+    """One record as it was written, and the place that it came from.
+
+    Attributes:
+        is_text: It comes from a table, where every cell is text.
+        error: Why it cannot be read. `fields` is then `None`.
+        is_fatal: The error also prevents reading the rest of the file.
+    """
+
+    where: str
+    fields: Any
+    is_text: bool = False
+    error: str | None = None
+    is_fatal: bool = False
+
+
+def fold(name: str) -> str:
+    """A name in the form in which names are compared: lower case, and without padding."""
+    return name.strip().casefold()
+
+
+def records(
+    data: Data,
+    header_names: Collection[str],
+    encoding: str = "utf-8",
+    limit: int = MAX_ROW_CHARS,
+    remedy: str = "",
+) -> Iterator[DataRecord]:
+    """Stream the records of a file or an iterable. Callers must check each one's `error`.
+
+    Args:
+        data: A path, or rows in memory.
+        header_names: Column names. A table's header is the first line that has one of them.
+        encoding: The file's encoding.
+        limit: The most characters that one record may have.
+        remedy: Ends the error for a table with no such header.
+    """
+    if isinstance(data, str | PathLike):
+        found = _file_records(Path(data), header_names, encoding, limit, remedy)
+        return _without_double_encoding(found)
+    if isinstance(data, Mapping) or hasattr(data, "columns"):
+        raise TypeError(
+            'data must be a path or a list of rows, as in [{"output": "..."}] '
+            'or frame.to_dict("records")'
+        )
+    return (DataRecord(f"row {number}", _plain_row(row)) for number, row in enumerate(data, 1))
+
+
+def _plain_row(row: Any) -> Any:
+    if not isinstance(row, Mapping):
+        return row
+    return {name: _plain_value(value) for name, value in row.items()}
+
+
+def _plain_value(value: Any) -> Any:
+    """A value of `DataFrame.to_dict`, with `None` for a missing one and a list for an array."""
+    kind = type(value)
+    if kind.__name__ in ("NAType", "NaTType") or (isinstance(value, float) and math.isnan(value)):
+        return None
+    return value.tolist() if kind.__module__ == "numpy" else value
+
+
+def _file_records(
+    path: Path, header_names: Collection[str], encoding: str, limit: int, remedy: str
+) -> Iterator[DataRecord]:
+    try:
+        with path.open(encoding=encoding) as file:
+            head = file.read(65_536).removeprefix("\ufeff")
+            is_table = not _is_json(path, head)
+            if is_table:
+                rows = _csv_rows(head, file, limit, header_names, remedy)
+            else:
+                rows = _json_rows(head, file, limit)
+            for line, row in rows:
+                if isinstance(row, _BadRow):
+                    yield DataRecord(f"{path}, line {line}", None, error=str(row))
+                else:
+                    yield DataRecord(f"{path}, line {line}", row, is_table)
+    except _BadRow as error:
+        yield DataRecord(f"{path}, line {error.line}", None, error=str(error), is_fatal=True)
+    except UnicodeError:
+        problem = (
+            f"the file is not {encoding} text; save it as CSV or JSON in UTF-8, "
+            "or name its encoding, as in --encoding cp1252 or --encoding utf-16"
+        )
+        yield DataRecord(str(path), None, error=problem, is_fatal=True)
+
+
+def _is_json(path: Path, head: str) -> bool:
+    suffix, start = path.suffix.lower(), head.lstrip()[:1]
+    if not start or suffix in (".json", ".jsonl", ".ndjson"):
+        return True
+    return suffix not in (".csv", ".tsv") and start in "{["
+
+
+class _BadRow(Exception):
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(problem)
         self.line = line
 
 
-def too_long(line: int, limit: int) -> BadRow:
-    return BadRow(line, f"the row is over {limit:,} characters; raise the rubric's max_chars")
+def _too_long(line: int, limit: int) -> _BadRow:
+    return _BadRow(line, f"the row is over {limit:,} characters; raise the rubric's max_chars")
 
 
-def json_records(head: str, file: TextIO, limit: int) -> Iterator[tuple[int, Any]]:
-    """`head` was read from `file` already. In JSON Lines, a bad row's value is a `BadRow`."""
+def _json_rows(head: str, file: TextIO, limit: int) -> Iterator[tuple[int, Any]]:
+    """`head` was read from `file` already. In JSON Lines, a bad row is given as a `_BadRow`."""
     cursor = _Cursor(head, file, limit)
-    in_array = False
+    in_array, is_first = False, True
     while next_char := cursor.skip_gap():
         if next_char == ("]" if in_array else "["):
             in_array = not in_array
             cursor.move_to(cursor.position + 1)
             continue
+        line = cursor.line
         try:
-            yield cursor.line, cursor.value()
-        except BadRow as error:
+            value = cursor.value()
+        except _BadRow as error:
             if in_array:
                 raise
-            yield error.line, error
+            value = error
             cursor.skip_row()
+        if is_first and _is_whole_table(value):
+            raise _BadRow(
+                line,
+                "this object holds a whole table, not a row; "
+                'save it with to_json(path, orient="records", lines=True)',
+            )
+        is_first = False
+        yield line, value
     if in_array:
-        raise BadRow(cursor.line, "the file ends before its closing ]; was it cut short?")
+        raise _BadRow(cursor.line, "the file ends before its closing ]; was it cut short?")
 
 
 class _Cursor:
+    """A position in a file of JSON values, which is read in pieces."""
+
     def __init__(self, text: str, file: TextIO, limit: int) -> None:
         self._text, self._file, self._limit = text, file, limit
         self.position, self.line = 0, 1
@@ -86,25 +202,25 @@ class _Cursor:
             try:
                 value, end = DECODER.raw_decode(self._text, self.position)
             except json.JSONDecodeError as error:
-                # No token spans lines, so only a fault on the last line can be a partial read.
+                # No token spans lines, so only an error on the last line can be a partial read.
                 if self._text.find("\n", error.pos) >= 0 or not self._read_more():
                     raise self._invalid(error) from None
             except RecursionError:
-                raise BadRow(self.line, "the row is nested too deeply") from None
+                raise _BadRow(self.line, "the row is nested too deeply") from None
             else:
                 self.move_to(end)
                 return value
 
-    def _invalid(self, error: json.JSONDecodeError) -> BadRow:
+    def _invalid(self, error: json.JSONDecodeError) -> _BadRow:
         below = self._text.count("\n", self.position, error.pos)
         place = f", noticed on line {self.line + below}" if below else ""
         fault = error.msg.removesuffix(" at").removesuffix(" starting")
-        return BadRow(self.line, f"the row is not valid JSON ({fault}{place}); mend or remove it")
+        return _BadRow(self.line, f"the row is not valid JSON ({fault}{place}); fix or remove it")
 
     def _read_more(self) -> bool:
         held = len(self._text) - self.position
         if held > self._limit:
-            raise too_long(self.line, self._limit)
+            raise _too_long(self.line, self._limit)
         # Doubling keeps the time linear in a long row.
         more = self._file.read(max(held, 65_536))
         if more:
@@ -112,41 +228,30 @@ class _Cursor:
         return bool(more)
 
 
-_SEPARATORS = ",;\t|"
-_NO_SEPARATOR = "\x1f"  # In a table of one column, commas are text.
-_TITLE_LINES = 20
-_SAMPLE_ROWS = 20
-_NOT_JSON = object()
-
-
-def fold(name: str) -> str:
-    """A name as it is matched: in any case, and without padding."""
-    return name.strip().casefold()
-
-
-def csv_records(
+def _csv_rows(
     head: str, file: TextIO, limit: int, header_names: Collection[str], remedy: str
-) -> Iterator[tuple[int, dict[str, str]]]:
+) -> Iterator[tuple[int, Any]]:
     """The header is the first line with a column named in `header_names`, if any are given."""
     opening = StringIO(head + file.readline(limit), newline="").readlines()
-    skipped, separator = _find_header(opening[:_TITLE_LINES], header_names, remedy)
+    skipped, separator = _find_header(opening[:_MAX_TITLE_LINES], header_names, remedy)
     lines = chain(opening[skipped:], iter(partial(file.readline, limit + 1), ""))
-    rows = _rows(lines, separator, skipped, limit, padded=f"{separator} " in opening[skipped])
+    rows = _split_lines(
+        lines, separator, skipped, limit, padded=f"{separator} " in opening[skipped]
+    )
     line, header = next(rows)
     names = [name.strip() for name in header]
     name, count = Counter(fold(name) for name in names if name).most_common(1)[0]
     if count > 1:
-        raise BadRow(line, f"{count} columns are named {name!r}; rename or remove one")
+        raise _BadRow(line, f"{count} columns are named {name!r}; rename or remove one")
     width = max(index for index, name in enumerate(names) if name) + 1
     for line, cells in rows:
-        if cells == header:  # Joined files repeat it.
+        if cells == header:  # Concatenated files repeat it.
             continue
         if len(cells) < width or any(cell.strip() for cell in cells[len(names) :]):
-            raise BadRow(
+            raise _BadRow(
                 line,
-                f"the row has {len(cells)} cell{'s' * (len(cells) != 1)} and the header {width}; "
-                "fill it in or remove it, "
-                f"and put quotes around text that holds {separator!r} or a line break",
+                f"the row has {counted(len(cells), 'cell')} and the header {width}; fill it in or "
+                f"remove it, and put quotes around text that holds {separator!r} or a line break",
             )
         yield line, {name: cell for name, cell in zip(names, cells, strict=False) if name}
 
@@ -155,31 +260,31 @@ def _find_header(lines: list[str], header_names: Collection[str], remedy: str) -
     wanted = set(map(fold, header_names))
     widest: list[str] = []
     for index, line in enumerate(lines):
-        splits = {separator: _names(line, separator) for separator in _SEPARATORS}
-        fitting = [
+        splits = {separator: _column_names(line, separator) for separator in _SEPARATORS}
+        candidates = [
             separator
             for separator, names in splits.items()
             if any(name in wanted or name.partition(".")[0] in wanted for name in names)
             or (any(names) and not wanted)
         ]
-        if fitting:
-            separator = max(fitting, key=lambda separator: len(splits[separator]))
+        if candidates:
+            separator = max(candidates, key=lambda separator: len(splits[separator]))
             return index, separator if len(splits[separator]) > 1 else _NO_SEPARATOR
         widest = widest if len(widest) > 1 else max(widest, *splits.values(), key=len)
     name = next(iter(header_names), "id")
-    raise BadRow(
+    raise _BadRow(
         1,
         f"found no header with a column {name!r}; {suggest(name, (n[:40] for n in widest[:20]))}"
         f" {remedy}",
     )
 
 
-def _names(line: str, separator: str) -> list[str]:
+def _column_names(line: str, separator: str) -> list[str]:
     cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True), [])
     return list(map(fold, cells))
 
 
-def _rows(
+def _split_lines(
     lines: Iterator[str], separator: str, skipped: int, limit: int, *, padded: bool
 ) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not empty."""
@@ -192,8 +297,8 @@ def _rows(
             cells = next(reader, None)
         except csv.Error as error:
             if "field limit" in str(error):
-                raise too_long(line, limit) from None
-            raise BadRow(
+                raise _too_long(line, limit) from None
+            raise _BadRow(
                 line, f'a quote is out of place ({error}); inside quoted text, write it as ""'
             ) from None
         finally:
@@ -204,111 +309,12 @@ def _rows(
             yield line, cells
 
 
-Data: TypeAlias = str | PathLike[str] | Iterable[Mapping[str, Any] | str]
-"""A JSON Lines, JSON or CSV file, or its rows. A row that is only text is an output."""
-
-MAX_ROW_CHARS = 20_000_000
-
-
-class DataRecord(NamedTuple):
-    """One record as it was written, and the place that it came from."""
-
-    where: str
-    fields: Any
-    is_text: bool = False
-    """It comes from a table, where every cell is text."""
-
-
-def records(
-    data: Data,
-    header_names: Collection[str],
-    encoding: str = "utf-8",
-    limit: int = MAX_ROW_CHARS,
-    remedy: str = "",
-    on_bad_row: Callable[[str], object] | None = None,
-) -> Iterator[DataRecord]:
-    """Stream the records of a file or an iterable.
-
-    Args:
-        data: A path, or rows in memory.
-        header_names: Column names. A table's header is the first line that has one of them.
-        encoding: The file's encoding.
-        limit: The most characters that one record may have.
-        remedy: Ends the error for a table with no such header.
-        on_bad_row: Is given the error for a line of JSON that cannot be read, which is then
-            skipped. Without it, that raises `ValueError`.
-    """
-    if isinstance(data, str | PathLike):
-        found = _file_records(Path(data), header_names, encoding, limit, remedy, on_bad_row)
-        return _without_double_encoding(found)
-    if isinstance(data, Mapping) or hasattr(data, "columns"):
-        raise TypeError(
-            'data must be a path or a list of rows, as in [{"output": "..."}] '
-            'or frame.to_dict("records")'
-        )
-    return (DataRecord(f"row {number}", _cleaned(fields)) for number, fields in enumerate(data, 1))
-
-
-def _cleaned(fields: Any) -> Any:
-    if not isinstance(fields, Mapping):
-        return fields
-    return {name: from_data_frame(value) for name, value in fields.items()}
-
-
-def _file_records(
-    path: Path,
-    header_names: Collection[str],
-    encoding: str,
-    limit: int,
-    remedy: str,
-    on_bad_row: Callable[[str], object] | None,
-) -> Iterator[DataRecord]:
-    source = str(path)
-    try:
-        with path.open(encoding=encoding) as file:
-            head = file.read(65_536).removeprefix("\ufeff")
-            if not _is_json(path, head):
-                for line, fields in csv_records(head, file, limit, header_names, remedy):
-                    yield DataRecord(f"{source}, line {line}", fields, is_text=True)
-                return
-            for number, (line, value) in enumerate(json_records(head, file, limit)):
-                if not number and _is_whole_table(value):
-                    raise BadRow(
-                        line,
-                        "this object holds a whole table, not a row; "
-                        'save it with to_json(path, orient="records", lines=True)',
-                    )
-                if not isinstance(value, BadRow):
-                    yield DataRecord(f"{source}, line {line}", value)
-                elif on_bad_row is None:
-                    raise value
-                else:
-                    on_bad_row(f"{source}, line {line}: {value}")
-    except BadRow as error:
-        raise ValueError(f"{source}, line {error.line}: {error}") from None
-    except UnicodeError:
-        raise ValueError(
-            f"{source} is not {encoding} text; save it as CSV or JSON in UTF-8, "
-            "or name its encoding, as in --encoding cp1252 or --encoding utf-16"
-        ) from None
-
-
 def _without_double_encoding(found: Iterator[DataRecord]) -> Iterator[DataRecord]:
     """Tracing tools export each value as JSON text, so that `billing` arrives as `"billing"`.
 
     The first rows show which columns were written that way.
     """
-    sample: list[DataRecord] = []
-    failure = None
-    try:
-        sample.extend(islice(found, 1))
-        cells = [
-            c for each in sample if isinstance(each.fields, dict) for c in each.fields.values()
-        ]
-        if any(isinstance(cell, str) and cell.startswith(('"', "null")) for cell in cells):
-            sample.extend(islice(found, _SAMPLE_ROWS))
-    except ValueError as error:
-        failure = error  # The rows before it come first.
+    sample = list(islice(found, _SAMPLE_ROWS))
     encoded = _encoded_columns([each.fields for each in sample if isinstance(each.fields, dict)])
     for record in chain(sample, found):
         for name in encoded if isinstance(record.fields, dict) else ():
@@ -316,12 +322,10 @@ def _without_double_encoding(found: Iterator[DataRecord]) -> Iterator[DataRecord
             if isinstance(cell, str) and isinstance(text := _decoded(cell), str | None):
                 record.fields[name] = text or ""
         yield record
-    if failure is not None:
-        raise failure
 
 
 def _encoded_columns(rows: list[dict[str, Any]]) -> list[str]:
-    """An answer may really be in quotation marks, so those alone are not enough to go by."""
+    """An answer may really be in quotation marks, so quotes alone do not prove the encoding."""
     columns: dict[str, list[str]] = {}
     for row in rows:
         for name, cell in row.items():
@@ -355,20 +359,3 @@ def _is_whole_table(fields: Any) -> bool:
         return False
     is_numbered = any(names and all(map(str.isdecimal, names)) for names in (fields, first))
     return is_numbered or (bool(others) and len(first) > 1 and "id" in fields)
-
-
-def _is_json(path: Path, head: str) -> bool:
-    suffix, start = path.suffix.lower(), head.lstrip()[:1]
-    if not start or suffix in (".json", ".jsonl", ".ndjson"):
-        return True
-    return suffix not in (".csv", ".tsv") and start in "{["
-
-
-def from_data_frame(value: Any) -> Any:
-    """A value of `DataFrame.to_dict`, with `None` for a missing one and a list for an array."""
-    if isinstance(value, float):
-        return None if math.isnan(value) else value
-    kind = type(value)
-    if kind.__name__ in ("NAType", "NaTType"):
-        return None
-    return value.tolist() if kind.__module__ == "numpy" else value

@@ -11,25 +11,25 @@ from .._conversation.context import Context, restore_standard
 from .._conversation.formats import read_messages
 from .._conversation.message import Message
 from .cells import (
-    AnyCase,
+    CaseInsensitiveFields,
+    as_bool,
     as_number,
     as_score,
-    as_truth,
     clear_optional,
     fit_empty_cells,
     from_cell,
     from_json,
-    gather,
     is_empty,
+    nest_columns,
 )
 from .data_files import MAX_ROW_CHARS, Data, DataRecord, fold, records
 
 _ABSENT = object()
 RUN_KEY = "run_key"
-"""The field by which `run` knows its own rows. It never reaches a check."""
+"""The field by which `run` recognises its own rows. It never reaches a check."""
 
-_SET_ASIDE = "context."
-OWN_FIELDS = ("id", "output", "human", "good", "review_kind", "tags", RUN_KEY)
+_CONTEXT_PREFIX = "context."
+RESERVED_FIELDS = ("id", "output", "human", "good", "review_kind", "tags", RUN_KEY)
 """Fields that are not context. A context value of such a name is saved as `context.NAME`."""
 
 _REPLAY_FIELDS = ("conversation", "turn", "gate", "action", "score", "failed")
@@ -37,7 +37,16 @@ _MESSAGE_BODIES = frozenset({"content", "parts", "tool_calls", "kwargs", "data",
 
 
 class DataRow(NamedTuple):
-    """`id` is the row's number if it has no other. `where` is "data.csv, line 3" or "row 3"."""
+    """A row to score.
+
+    Attributes:
+        id: The row's id, or its number if it has none.
+        where: Such as "data.csv, line 3" or "row 3".
+        is_text: It comes from a table, where every cell is text.
+        error: Why there is no output to score, as in a row that `run` wrote for a failed call.
+        conversation: The rows of one conversation are not independent of each other.
+        gate: The gate that `replay` wrote the row for.
+    """
 
     id: str | int
     output: Any
@@ -47,21 +56,17 @@ class DataRow(NamedTuple):
     where: str
     is_escalation: bool = False
     is_text: bool = False
-    """It comes from a table, where every cell is text."""
     error: str | None = None
-    """Why there is no output to score, as in a row that `run` wrote for a failed call."""
     conversation: str | None = None
-    """The rows of one conversation are not independent of each other."""
     gate: str | None = None
-    """The gate that `replay` wrote the row for."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class RowReader:
-    """Says which field of a record is which.
+    """Reads rows, given the names of their fields.
 
     Attributes:
-        needs_output: Whether a record without an output is a mistake.
+        needs_output: Whether a record without an output is an error.
         output_paths: The criteria's `field` paths. With any, an output in JSON text is parsed.
         output_type: The rubric's output type, which says what an empty cell stands for.
         header_names: The columns that mark a table's header, in place of the usual ones.
@@ -99,21 +104,58 @@ class RowReader:
             yield row
 
     def _remedy(self, noun: str, place: str) -> str:
-        """For data with no output."""
+        """What to do about data with no output."""
         parts = f"put the output's parts {place}; " if self.output_paths else ""
         return f"({parts}--output-field names another {noun})"
 
     def _row(self, record: DataRecord, number: int) -> DataRow:
-        fields, set_aside = self._fields(record)
+        fields, prefixed = self._fields(record)
+        output, error = self._take_output(fields)
+        name = self._take_id(fields)
+        human, good = fields.take(self.human_field), fields.take(self.good_field)
+        kind = fields.take("review_kind")
+        conversation = _conversation(fields, None if kind is None else fields.take("tags"))
+        gate = _take_replay_fields(fields)
+        fields.update(prefixed)
+        if error is None and gate is None and (reply := self._reply(output)) is not None:
+            output = reply.text
+            if reply.calls and not output:
+                error = "the output is a message that only calls tools; use `rubricgate replay`"
+        for path, largest in self.scores.items():
+            _read_score(fields, path, largest)
+        return DataRow(
+            id=row_id(name, number),
+            output=self._parsed(output, record.is_text),
+            context=fields,
+            human=self._labels(human) if self.labelled else {},
+            good=as_bool(good, self.good_field) if self.labelled else None,
+            where=record.where,
+            is_escalation=kind is not None and fold(str(kind)) == "escalation",
+            is_text=record.is_text,
+            error=error,
+            conversation=conversation,
+            gate=gate,
+        )
+
+    def _take_output(self, fields: CaseInsensitiveFields) -> tuple[Any, str | None]:
+        """The output, and the error that `run` recorded in its place, if there is one."""
         output = fields.take(self.output_field, _ABSENT)
         is_from_run = fields.take(RUN_KEY) is not None
-        error = (fields.get("error") or None) if is_from_run and _is_absent(output) else None
-        if output is _ABSENT and self.needs_output and error is None:
-            raise ValueError(
-                f"the row has no field {self.output_field!r}; "
-                f"{suggest(self.output_field, fields) if fields else 'it is empty'} "
-                + self._remedy("field", f"in an object under {self.output_field!r}")
-            )
+        if is_from_run and (output is _ABSENT or is_empty(output)) and fields.get("error"):
+            return None, f"the agent failed: {fields['error']}"
+        if output is not _ABSENT:
+            return output, None
+        if not self.needs_output:
+            return None, None
+        remedy = self._remedy("field", f"in an object under {self.output_field!r}")
+        if "messages" in fields:
+            remedy += ". For whole conversations, use `rubricgate replay`"
+        raise ValueError(
+            f"the row has no field {self.output_field!r}; "
+            f"{suggest(self.output_field, fields) if fields else 'it is empty'} {remedy}"
+        )
+
+    def _take_id(self, fields: CaseInsensitiveFields) -> Any:
         name = fields.take(self.id_field, _ABSENT)
         if name is _ABSENT and self.id_field != "id":
             # Otherwise a misspelt name would pair two files' rows by their position.
@@ -121,43 +163,10 @@ class RowReader:
                 f"the row has no field {self.id_field!r} to be its id; "
                 f"{suggest(self.id_field, [*fields, self.output_field])}"
             )
-        human, good = fields.take(self.human_field), fields.take(self.good_field)
-        kind = fields.take("review_kind")
-        conversation = _conversation(fields, None if kind is None else fields.take("tags"))
-        gate = None
-        if _is_replayed(fields):  # The verdicts in the row must not sway a judge.
-            gate = str({key: fields.take(key) for key in _REPLAY_FIELDS}["gate"])
-            fields.update(restore_standard(fields))
-        fields.update(set_aside)
-        if error is not None:
-            error = f"the agent failed: {error}"
-        elif gate is None and (reply := self._reply(output)) is not None:
-            output = reply.text
-            if reply.calls and not output:
-                error = "the output is a message that only calls tools; use `rubricgate replay`"
-        output = self._parsed(output, record.is_text)
-        for path, largest in self.scores.items():
-            _read_score(fields, path, largest)
-        labels = self._labels(human) if self.labelled else {}
-        good = as_truth(good, self.good_field) if self.labelled else None
-        output = None if output is _ABSENT else output
-        is_escalation = kind is not None and fold(str(kind)) == "escalation"
-        return DataRow(
-            id=row_id(None if name is _ABSENT else name, number),
-            output=output,
-            context=fields,
-            human=labels,
-            good=good,
-            where=record.where,
-            is_escalation=is_escalation,
-            is_text=record.is_text,
-            error=error,
-            conversation=conversation,
-            gate=gate,
-        )
+        return None if name is _ABSENT else name
 
     def _reply(self, output: Any) -> Message | None:
-        """The chat message that an export gave as the output, unless the rubric is about that."""
+        """The output as a chat message, unless the rubric scores the message's own fields."""
         if isinstance(output, str) and not output.lstrip().startswith(("{", "[")):
             return None
         value = from_json(output)
@@ -187,38 +196,40 @@ class RowReader:
     def _is_typed(self) -> bool:
         return self.output_type not in (None, str)
 
-    def _fields(self, record: DataRecord) -> tuple[AnyCase, dict[str, Any]]:
-        """The record's fields, and the context that an export set aside, as in `context.id`."""
+    def _fields(self, record: DataRecord) -> tuple[CaseInsensitiveFields, dict[str, Any]]:
+        """The record's fields, and the context saved under a prefix, as in `context.id`."""
+        if record.error is not None:
+            raise ValueError(record.error)
         if isinstance(record.fields, str):
-            return AnyCase({self.output_field: record.fields}), {}
+            return CaseInsensitiveFields({self.output_field: record.fields}), {}
         if not isinstance(record.fields, Mapping):
             raise ValueError('a row must be an object, as in {"output": "..."}')
-        fields = AnyCase(record.fields)
+        fields = CaseInsensitiveFields(record.fields)
         if record.is_text:
             self._parse_cells(fields)
-        set_aside = {}
+        prefixed = {}
         if "." in "".join(fields):
             for key in list(fields):
                 if (
-                    key.startswith(_SET_ASIDE)
-                    and fold(name := key[len(_SET_ASIDE) :]) in OWN_FIELDS
+                    key.startswith(_CONTEXT_PREFIX)
+                    and fold(name := key[len(_CONTEXT_PREFIX) :]) in RESERVED_FIELDS
                 ):
-                    set_aside[name] = fields.pop(key)
-            gather(fields, self.human_field)
+                    prefixed[name] = fields.pop(key)
+            nest_columns(fields, self.human_field)
             # In JSON, a dot is part of a name unless the output was flattened too.
             may_be_flat = record.is_text or fields.get(self.output_field) is None
-            if (may_be_flat and self._gather_output(fields)) or record.is_text:
-                self._gather_context(fields)
-        return fields, set_aside
+            if (may_be_flat and self._nest_output(fields)) or record.is_text:
+                self._nest_context(fields)
+        return fields, prefixed
 
-    def _parse_cells(self, fields: AnyCase) -> None:
+    def _parse_cells(self, fields: CaseInsensitiveFields) -> None:
         for name, cell in fields.items():
             is_nested = cell.lstrip().startswith(("[", "{", "(", "set("))
             if is_nested and fold(name) not in (fold(self.id_field), fold(self.output_field)):
                 fields[name] = from_cell(cell, name)
 
-    def _gather_output(self, fields: AnyCase) -> bool:
-        if not gather(fields, self.output_field, dict):
+    def _nest_output(self, fields: CaseInsensitiveFields) -> bool:
+        if not nest_columns(fields, self.output_field, dict):
             return False
         for path in self.output_paths:
             clear_optional(fields[self.output_field], path)
@@ -226,13 +237,13 @@ class RowReader:
             fit_empty_cells(fields[self.output_field], self.output_type)
         return True
 
-    def _gather_context(self, fields: AnyCase) -> None:
+    def _nest_context(self, fields: CaseInsensitiveFields) -> None:
         named = {
             fold(n) for n in (self.id_field, self.output_field, self.human_field, self.good_field)
         }
         dotted = [key for key in fields if fold(key) not in named and _is_path(key)]
         for name in dict.fromkeys(key.partition(".")[0] for key in dotted):
-            gather(fields, name)
+            nest_columns(fields, name)
 
     def _labels(self, human: Any) -> dict[str, float]:
         human = from_json(human)
@@ -246,20 +257,22 @@ class RowReader:
         return {name: float(mark) for name, mark in marks.items() if mark is not None}
 
 
-def _is_absent(output: Any) -> bool:
-    return output is _ABSENT or is_empty(output)
+def _take_replay_fields(fields: CaseInsensitiveFields) -> str | None:
+    """Remove the results that `replay -o` wrote, which could sway a judge. Returns their gate."""
+    if not all(name in fields for name in ("gate", "conversation", "stage", "action")):
+        return None
+    taken = {name: fields.take(name) for name in _REPLAY_FIELDS}
+    fields.update(restore_standard(fields))
+    return str(taken["gate"])
 
 
-def _is_replayed(fields: AnyCase) -> bool:
-    """Whether `replay -o` wrote the row. It spells these names exactly, which is quick to test."""
-    return fields.keys() >= {"conversation", "gate", "stage", "action"}
-
-
-def _conversation(fields: AnyCase, tags: Any) -> str | None:
-    name = dict.get(fields, "conversation")
+def _conversation(fields: CaseInsensitiveFields, tags: Any) -> str | None:
+    name = fields.get("conversation")
     if isinstance(tags, dict):
         name = tags.get("conversation", name)
-    return str(name) if isinstance(name, str | int) and name != "" else None
+    if isinstance(name, float) and name.is_integer():  # pandas does this to a column with gaps.
+        name = int(name)
+    return (str(name).strip() or None) if isinstance(name, str | int) else None
 
 
 def _reply_in(value: Any) -> Message | None:
@@ -295,12 +308,12 @@ def row_id(value: Any, number: int) -> str | int:
     return str(value).strip() or number
 
 
-def _read_score(fields: AnyCase, path: str, largest: float) -> None:
-    """Make a number of the text at `path`, if there is any."""
+def _read_score(fields: CaseInsensitiveFields, path: str, largest: float) -> None:
+    """Convert the text at `path` to a number, if there is any."""
     key, _, rest = (path, "", "") if path in fields else path.partition(".")
     value = fields.get(key)
     if rest and isinstance(value, Mapping):
-        inner = AnyCase(value)  # A copy: the caller's own rows stay as they were.
+        inner = CaseInsensitiveFields(value)  # A copy: the caller's own rows stay as they were.
         _read_score(inner, rest, largest)
         fields.put(key, inner)
     elif not rest and isinstance(value, str):

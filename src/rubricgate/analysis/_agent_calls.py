@@ -20,7 +20,7 @@ from .._base.process import after_fork
 from .._base.values import to_plain, to_type
 from .._datasets.cells import as_score
 from .._datasets.data_files import Data, fold
-from .._datasets.rows import OWN_FIELDS, DataRow, RowReader
+from .._datasets.rows import RESERVED_FIELDS, DataRow, RowReader
 from .._gating.call import capture, current_context
 from .._gating.decision import Attempt, Decision
 from .._gating.decorators import undecorated
@@ -328,7 +328,7 @@ def failure_rows(call: AgentCall, error: BaseException) -> Rows:
 def _renamed(context: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     """Plain values, under names that a data file's reader will take for context."""
     for name, value in context.items():
-        yield f"context.{name}" if fold(name) in OWN_FIELDS else name, to_plain(value)
+        yield f"context.{name}" if fold(name) in RESERVED_FIELDS else name, to_plain(value)
 
 
 def _always_retry(gate: Gate | None, attempts: bool | int) -> Retry:

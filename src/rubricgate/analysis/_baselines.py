@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any, TypeAlias
 
 from .._base.errors import counted
-from .._datasets.data_files import DataRecord, records
+from .._datasets.data_files import records
 from .._scoring.result import CriterionResult, RubricResult, criterion_results
 from .._scoring.rubric import Rubric
 from ._estimates import Tally, tidy
@@ -137,19 +137,20 @@ class SavedRow:
         self.score: float | None = _value(fields["score"]) if complete else None
 
 
-def saved_records(baseline: Any) -> Iterator[DataRecord]:
-    try:
-        yield from records(baseline, ["fingerprint"])
-    except ValueError as error:
-        if not isinstance(baseline, str | PathLike):
-            raise
-        # The remedies for a data file do not apply: nobody writes a baseline by hand.
-        raise ValueError(f"{baseline} is not a baseline, which is JSON in UTF-8; {SAVE}") from error
+def saved_records(baseline: Any) -> Iterator[tuple[str, Any]]:
+    """The place and the fields of each line of a baseline."""
+    for record in records(baseline, ["fingerprint"]):
+        if record.error is not None:
+            # The remedies for a data file do not apply: nobody writes a baseline by hand.
+            raise ValueError(
+                f"{baseline} is not a baseline, which is JSON in UTF-8 (see {record.where}); {SAVE}"
+            )
+        yield record.where, record.fields
 
 
 def saved_rows(baseline: Baseline) -> Iterator[SavedRow]:
     is_empty = True
-    for where, fields, _ in saved_records(baseline):
+    for where, fields in saved_records(baseline):
         is_empty = False
         yield SavedRow(where, fields)
     if is_empty:

@@ -397,7 +397,7 @@ class LabelledSet:
 
     def take_baseline(self, baseline: Any) -> None:
         """Remember the scores in the saved output of `score` or of `calibrate`."""
-        for where, fields, _ in saved_records(baseline):
+        for where, fields in saved_records(baseline):
             if not (isinstance(fields, Mapping) and OVERALL in fields):
                 row = SavedRow(where, fields)
                 self._remember(row.id, row.score, row.criteria)

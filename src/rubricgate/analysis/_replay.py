@@ -17,7 +17,7 @@ from .._base.values import to_plain
 from .._conversation.context import Context, Conversation, Entries, result_context
 from .._conversation.formats import is_answer, read_messages
 from .._conversation.message import Message, ToolCall
-from .._datasets.cells import AnyCase, from_json
+from .._datasets.cells import CaseInsensitiveFields, from_cell, from_json
 from .._datasets.data_files import Data, DataRecord, records
 from .._datasets.rows import DataRow, row_id
 from .._gating.call import capture
@@ -241,33 +241,27 @@ class Logs:
 
     def __iter__(self) -> Iterator[_Log]:
         for source in self.sources:
-            for record in self._records(source):
+            for record in records(source, ["messages"], self._encoding):
                 try:
                     log = self._read(record)
                 except ValueError as error:
-                    self._skip(f"{record.where}: {error}")
+                    self.unreadable += 1
+                    if len(self.problems) < SHOWN:
+                        self.problems.append(f"{record.where}: {error}")
                 else:
                     self.count += 1
                     yield log
 
-    def _records(self, source: Data) -> Iterator[DataRecord]:
-        try:
-            yield from records(source, ["messages"], self._encoding, on_bad_row=self._skip)
-        except ValueError as error:
-            self._skip(f"{error} (the rest of this file was left out)")
-
-    def _skip(self, problem: str) -> None:
-        self.unreadable += 1
-        if len(self.problems) < SHOWN:
-            self.problems.append(problem)
-
     def _read(self, record: DataRecord) -> _Log:
+        if record.error is not None:
+            rest = " (the rest of this file was left out)" if record.is_fatal else ""
+            raise ValueError(record.error + rest)
         if not isinstance(record.fields, Mapping) or "role" in record.fields:
             raise ValueError('a row must be one conversation, as in {"messages": [...]}')
-        fields = AnyCase(record.fields)
+        fields = CaseInsensitiveFields(record.fields)
         if "messages" not in fields:
             raise ValueError(f"the row has no field 'messages'; {suggest('messages', fields)}")
-        given = from_json(fields["messages"])
+        given = from_cell(fields["messages"], "messages")
         if not (messages := read_messages(given)):
             raise ValueError("the row's messages are empty")
         # Anthropic's and OpenAI's Responses requests hold the system prompt apart.

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from .._base.errors import printable
+from .._base.errors import printable, suggest
 from ._options import CannotRun
 
 __all__ = ["main"]
@@ -33,6 +33,12 @@ class _Commands(click.Group):
         found = (_commands_of(module).get(cmd_name) for module in _MODULES)
         return next(filter(None, found), None)
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        # click suggests only among commands that were registered eagerly.
+        if self.get_command(ctx, args[0]) is None and not ctx.resilient_parsing:
+            ctx.fail(f"no such command {args[0]!r}; {suggest(args[0], self.list_commands(ctx))}")
+        return super().resolve_command(ctx, args)
+
     def main(self, *args: Any, **kwargs: Any) -> Any:
         _escape_unencodable_output()
         return super().main(*args, **kwargs)
@@ -43,7 +49,10 @@ class _Commands(click.Group):
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise
         except KeyboardInterrupt:  # Exit code 1 is kept for quality that fell short.
-            raise CannotRun("interrupted") from None
+            command = self.get_command(ctx, ctx.invoked_subcommand or "")
+            has_cache = command is not None and any(p.name == "cache" for p in command.params)
+            hint = "; a run with --cache FILE resumes where it stopped" if has_cache else ""
+            raise CannotRun(f"interrupted{hint}") from None
         except Exception as error:
             raise CannotRun("\n".join(map(printable, _explain(error).splitlines()))) from error
 
@@ -67,5 +76,6 @@ def _explain(error: Exception) -> str:
 def main() -> None:
     """Score, compare and review LLM outputs against a rubric.
 
-    Exit code 0: fine. 1: quality fell short. 2: could not run, or could not score.
+    The exit code is 0 on success, 1 if quality fell short, and 2 if the command could not run or
+    could not score.
     """

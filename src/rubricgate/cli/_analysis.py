@@ -1,10 +1,10 @@
-"""The commands of `rubricgate.analysis`, and the others that help to write a rubric."""
+"""The commands of `rubricgate.analysis`, and `schema` and `warm-up`."""
 
 import json
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, cast
@@ -20,37 +20,68 @@ from .._scoring.result import CriterionResult, RubricResult, criterion_results
 from ..analysis._batches import Batch, Options, rubric_of
 from ..analysis._check import Requirements, check_scored
 from ..analysis._init import TEMPLATES, write_template
-from ..analysis._results import clip, faults, figure, table_line
+from ..analysis._results import SUBJECTS, clip, faults, figure, table_line
 from ..files import json_schema
 from ._options import (
-    FILE,
     CannotRun,
-    batch_options,
-    conclude,
-    deployment_options,
+    echo_result,
+    encoding_option,
     exit_with,
-    find_rubric,
-    find_subject,
+    field_option,
+    finish,
     import_object,
     json_option,
+    load_subject,
     open_store,
     progress_bar,
     rubric_options,
-    scoring_options,
+    stacked,
     store_option,
     time_option,
 )
 
 Scored = Iterable[tuple[DataRow, RubricResult]]
 
+_FILE = click.Path(exists=True, dir_okay=False)
+_NEW_FILE = click.Path(dir_okay=False)
+_SECONDS_BETWEEN_LINES = 10
+
+# Each option has the name of the keyword argument that it is passed on as.
+_scoring_options: Callable[[Any], Any] = stacked(
+    encoding_option,
+    click.option("--concurrency", type=int, help="The most judge calls at once.  [default: 8]"),
+    click.option("--cache", type=_NEW_FILE, help="Keep scores in this file, for a rerun to reuse."),
+    rubric_options,
+    json_option,
+)
+_data_options: Callable[[Any], Any] = stacked(
+    field_option("output", "the output to score"),
+    field_option("id", "the row's id"),
+    field_option("human", "people's scores"),
+    field_option("good", "the good or bad label"),
+    _scoring_options,
+)
+_call_filters: Callable[[Any], Any] = stacked(
+    click.option("--gate", help="Only this gate's calls."),
+    click.option("--stage", type=click.Choice(list(SUBJECTS)), help="Only calls at this stage."),
+    click.option(
+        "--mode", type=click.Choice(["live", "shadow", "replayed"]), help="Only calls in this mode."
+    ),
+    time_option("--since", "Only calls from then on: 30d, or a date (UTC)."),
+)
+
+
+def _confidence_option(default: float) -> Callable[[Any], Any]:
+    return click.option("--confidence", default=default, show_default=True, help="From 0 to 1.")
+
 
 @click.command()
 @click.argument("rubric")
-@click.argument("data", type=FILE)
-@batch_options
+@click.argument("data", type=_FILE)
+@_data_options
 def score(rubric: str, data: str, as_json: bool, **options: Any) -> None:
     """Score each output in DATA. Saved --json output is a baseline."""
-    subject = find_subject(rubric)
+    subject = load_subject(rubric)
     loaded = rubric_of(subject)
     # On a terminal, the rows themselves show the progress.
     with progress_bar(wanted=not sys.stdout.isatty()) as progress:
@@ -60,7 +91,7 @@ def score(rubric: str, data: str, as_json: bool, **options: Any) -> None:
         )
     if result.passed:
         mean = figure(result.mean, result.interval)
-        advice = f"The mean of {counted(result.scored, 'row')} is {mean}; to hold it, use `check`."
+        advice = f"The mean of {counted(result.scored, 'row')} is {mean}; `check` can enforce it."
         result = replace(result, advice=advice)
     elif not result.complete:
         result = replace(result, advice=result.advice.replace("Cannot pass", "Incomplete", 1))
@@ -89,38 +120,32 @@ def _as_table(rubric: Rubric, scored: Scored) -> Iterator[tuple[DataRow, RubricR
     widths: list[int] = []
     for row, result in scored:
         if not widths:
-            widths = [
-                cell_len(clip(row.id, 40)) + 4,
-                6,
-                *(max(cell_len(name), 5) for name in names),
-                0,
-            ]
+            mark_widths = [max(cell_len(name), 5) for name in names]
+            widths = [cell_len(clip(row.id, 40)) + 4, 6, *mark_widths, 0]
             click.echo(table_line(["id", "score", *names, "why"], widths))
         parts = criterion_results(result)
-        total = (
-            "ERROR" if not result.complete else "VETO" if result.vetoed else figure(result.score)
-        )
-        marks = map(_mark, parts)
+        total = "VETO" if result.vetoed else figure(result.score)
+        total = total if result.complete else "ERROR"
         why = faults([part for part in parts if part.status in ("failed", "error") and part.reason])
-        click.echo(table_line([clip(row.id, 40), total, *marks, clip(why)], widths))
+        click.echo(table_line([clip(row.id, 40), total, *map(_mark, parts), clip(why)], widths))
         yield row, result
 
 
 @click.command()
 @click.argument("rubric")
-@click.argument("data", type=FILE)
+@click.argument("data", type=_FILE)
 @click.option("--min-mean", type=float, help="Fail if the mean score is below this.")
-@click.option("--baseline", type=FILE, help="Saved output of `score --json`.")
-@click.option("--max-drop", type=float, help="How far the mean may fall from the baseline's. 0.")
+@click.option("--baseline", type=_FILE, help="Saved output of `score --json`.")
+@click.option("--max-drop", type=float, help="The drop allowed from the baseline.  [default: 0]")
 @click.option(
     "--min-accepted", type=float, help="Fail if the policy accepts a smaller share of the rows."
 )
-@batch_options
+@_data_options
 def check(rubric: str, data: str, as_json: bool, **options: Any) -> None:
     """Say whether the outputs in DATA may ship."""
     with progress_bar() as progress:
-        result = analysis.check(find_subject(rubric), data, progress=progress, **options)
-    conclude(result, as_json, ran=result.complete, met=result.passed)
+        result = analysis.check(load_subject(rubric), data, progress=progress, **options)
+    finish(result, as_json, ran=result.complete, met=result.passed)
 
 
 @click.command()
@@ -134,12 +159,12 @@ def check(rubric: str, data: str, as_json: bool, **options: Any) -> None:
     metavar="GATE",
     help="A rubric file with a policy, or module:name. Repeatable.",
 )
-@click.option("-o", "--output", type=click.Path(dir_okay=False), help="Write a row for each call.")
+@click.option("-o", "--output", type=_NEW_FILE, help="Write a row for each call.")
 @click.option(
-    "--store", "store_url", metavar="PATH_OR_URL", help="Keep the calls there, marked as replayed."
+    "--store", "store_url", metavar="PATH_OR_URL", help="Save the calls here, marked as replayed."
 )
-@click.option("--id-field", default="id", metavar="NAME", help="Holds the conversation's name.")
-@scoring_options
+@field_option("id", "the conversation's id")
+@_scoring_options
 def replay(
     logs: str,
     gates: tuple[str, ...],
@@ -148,43 +173,29 @@ def replay(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Say what gates would have done to the conversations in LOGS, a file or a folder.
+    """Say what gates would have done to recorded conversations.
 
-    Each row has `messages`. Exits 2 if a row cannot be read.
+    LOGS is a file or a folder, and each of its rows has `messages`. Exits 2 if one is unreadable.
     """
-    subjects: list[Any] = list(map(find_subject, gates + more_gates))
+    subjects: list[Any] = list(map(load_subject, gates + more_gates))
     if store_url is not None:
         from ..store import Store
 
         options["store"] = click.get_current_context().with_resource(Store(store_url))
-    with progress_bar(noun="conversations replayed") as progress:
+    with progress_bar("conversations replayed") as progress:
         result = analysis.replay(subjects, logs, progress=progress, **options)
-    conclude(result, as_json, ran=result.complete)
+    finish(result, as_json, ran=result.complete)
 
 
-_AS_THE_POLICY = "policy"
-_SECONDS_BETWEEN_LINES = 10
-
-
-def _attempts(ctx: click.Context, option: click.Parameter, given: Any) -> bool | int:
-    if given in (None, _AS_THE_POLICY):
+def _parse_attempts(ctx: click.Context, option: click.Parameter, given: Any) -> bool | int:
+    if given in (None, "policy"):
         return given is not None
     count: int = click.IntRange(1).convert(given, option, ctx)
     return count
 
 
-@contextmanager
-def _progress() -> Iterator[Callable[[int, int], object]]:
-    """A bar on a terminal. Elsewhere, such as in a CI log, a line now and then."""
-    if sys.stderr.isatty():
-        from rich.console import Console
-        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
-
-        columns = BarColumn(), MofNCompleteColumn(), "calls", TimeRemainingColumn()
-        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-            task = bar.add_task("", total=None)
-            yield lambda done, total: bar.update(task, completed=done, total=total)
-        return
+def _progress_lines() -> Callable[[int, int], None]:
+    """Prints a line now and then, for a CI log, where there is no bar."""
     last_printed = time.monotonic()
 
     def print_line(done: int, total: int) -> None:
@@ -193,22 +204,20 @@ def _progress() -> Iterator[Callable[[int, int], object]]:
             click.echo(f"{done:,} of {total:,} calls made", err=True)
             last_printed = time.monotonic()
 
-    yield print_line
+    return print_line
 
 
 @click.command()
 @click.argument("rubric")
-@click.argument("inputs", type=FILE)
-@click.option("--agent", required=True, metavar="MODULE:FUNCTION", help="Sync or async.")
-@click.option(
-    "-o", "--output", required=True, type=click.Path(dir_okay=False), help="A JSON Lines file."
-)
+@click.argument("inputs", type=_FILE)
+@click.option("--agent", required=True, metavar="MODULE:FUNCTION", help="The agent to call.")
+@click.option("-o", "--output", required=True, type=_NEW_FILE, help="The JSON Lines file to write.")
 @click.option(
     "--attempts",
     is_flag=False,
-    flag_value=_AS_THE_POLICY,
+    flag_value="policy",
     metavar="[N]",
-    callback=_attempts,
+    callback=_parse_attempts,
     help="Record every attempt that the policy allows, or N attempts, for `tune`.",
 )
 @click.option("--concurrency", default=8, show_default=True, help="The most calls at once.")
@@ -216,8 +225,8 @@ def _progress() -> Iterator[Callable[[int, int], object]]:
     "--timeout", default=600.0, show_default=True, help="The seconds that one call may take."
 )
 @click.option("--overwrite", is_flag=True, help="Start again, and do not resume.")
-@click.option("--id-field", default="id", metavar="NAME", help="Holds the row's name.")
-@click.option("--encoding", default="utf-8", metavar="NAME", help="Of the inputs. UTF-8.")
+@field_option("id", "the row's id")
+@encoding_option
 @rubric_options
 @json_option
 def run(rubric: str, inputs: str, agent: str, as_json: bool, **options: Any) -> None:
@@ -228,41 +237,42 @@ def run(rubric: str, inputs: str, agent: str, as_json: bool, **options: Any) -> 
     """
     try:
         # What the agent prints must not end up in the JSON.
-        with redirect_stdout(sys.stderr), _progress() as progress:
+        with redirect_stdout(sys.stderr), progress_bar("calls made") as bar:
+            progress = bar if sys.stderr.isatty() else _progress_lines()
             function = import_object(agent, "--agent", "myapp.agent:answer")
-            subject = find_subject(rubric)
+            subject = load_subject(rubric)
             result = analysis.run(subject, inputs, function, progress=progress, **options)
     except KeyboardInterrupt:
         raise CannotRun("interrupted; run again, without --overwrite, to resume") from None
-    conclude(result, as_json, ran=not result.errors)
+    finish(result, as_json, ran=not result.errors)
 
 
 @click.command()
 @click.argument("rubric")
-@click.argument("a", type=FILE)
-@click.argument("b", type=FILE)
+@click.argument("a", type=_FILE)
+@click.argument("b", type=_FILE)
 @click.option("--unpaired", is_flag=True, help="A and B answer different inputs.")
-@click.option("--confidence", default=0.95, show_default=True)
-@batch_options
+@_confidence_option(0.95)
+@_data_options
 def compare(rubric: str, a: str, b: str, unpaired: bool, as_json: bool, **options: Any) -> None:
-    """Say whether the outputs in B are better than those in A. Exits 1 if they are worse."""
+    """Say whether B's outputs beat A's. Exits 1 if they are worse."""
     with progress_bar() as progress:
-        loaded = find_subject(rubric)
+        loaded = load_subject(rubric)
         result = analysis.compare(loaded, a, b, paired=not unpaired, progress=progress, **options)
-    conclude(result, as_json, ran=not result.errors, met=result.verdict != "worse")
+    finish(result, as_json, ran=not result.errors, met=result.verdict != "worse")
 
 
 @click.command()
 @click.argument("rubric")
-@click.argument("data", type=FILE, required=False)
+@click.argument("data", type=_FILE, required=False)
 @click.option("--judge", metavar="MODEL", help="Use this model in place of the rubric's.")
-@click.option("--baseline", type=FILE, help="Saved output of `score --json` or `calibrate --json`.")
+@click.option(
+    "--baseline", type=_FILE, help="Saved output of `score --json` or `calibrate --json`."
+)
 @click.option("--strict", is_flag=True, help="Exit 1 unless the verdict is `trusted`.")
 @store_option(required=False)
-@click.option("--gate", help="With a store, use only this gate's reviews.")
-@deployment_options
-@time_option("--since", "With a store, only the calls from then on: 30d, or a date (UTC).")
-@batch_options
+@_call_filters
+@_data_options
 def calibrate(
     rubric: str,
     data: str | None,
@@ -272,12 +282,13 @@ def calibrate(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Say whether the scores, and the policy if there is one, agree with people.
+    """Say whether the scores and the policy agree with people.
 
     Their labels (`good`, or scores in `human`) come from DATA, or else from --store, the rubric's
-    calibration_set, or the store in the environment, in that order.
+    calibration_set, or the store in the environment, in that order. --gate, --stage, --mode and
+    --since choose among a store's reviews.
     """
-    loaded = find_subject(rubric)
+    loaded = load_subject(rubric)
     if judge is not None:
         judged = _with_judge(rubric_of(loaded), judge)
         loaded = replace(loaded, rubric=judged) if isinstance(loaded, Gate) else judged
@@ -287,7 +298,7 @@ def calibrate(
     store = None if store_url is None else open_store(store_url, options["gate"])
     with progress_bar() as progress:
         result = analysis.calibrate(loaded, data, store=store, progress=progress, **options)
-    conclude(result, as_json, ran=result.complete, met=not strict or result.verdict == "trusted")
+    finish(result, as_json, ran=result.complete, met=not strict or result.verdict == "trusted")
 
 
 def _with_judge(rubric: Rubric, model: str) -> Rubric:
@@ -303,67 +314,60 @@ def _with_judge(rubric: Rubric, model: str) -> Rubric:
 
 @click.command()
 @click.argument("rubric")
-@click.argument("data", type=FILE)
-@click.option("--risk", type=float, help="The share that may be bad. 0.1.")
-@click.option("--confidence", default=0.9, show_default=True)
-@click.option("--min-acceptance", type=float, help="The least share worth accepting. 0.5.")
+@click.argument("data", type=_FILE)
+@click.option("--risk", type=float, help="The share that may be bad.  [default: 0.1]")
+@_confidence_option(0.9)
+@click.option("--min-acceptance", type=float, help="The least share to accept.  [default: 0.5]")
 @click.option("--criterion", metavar="NAME", help="Find this criterion's pass mark instead.")
 @click.option("--max-stopped", type=float, help="The share of good outputs that it may fail.")
-@batch_options
+@_data_options
 def tune(rubric: str, data: str, as_json: bool, **options: Any) -> None:
     """Find a safe accept threshold, or a criterion's pass mark. Exits 1 if there is none.
 
     DATA must be a random sample of calls, labelled with a boolean `good`.
     """
     with progress_bar() as progress:
-        result = analysis.tune(find_subject(rubric), data, progress=progress, **options)
+        result = analysis.tune(load_subject(rubric), data, progress=progress, **options)
     found = result.pass_at if isinstance(result, analysis.PassMark) else result.threshold
-    conclude(result, as_json, ran=result.usable, met=found is not None)
+    finish(result, as_json, ran=result.usable, met=found is not None)
 
 
 @click.command()
 @click.argument("rubric")
-@click.argument("data", type=FILE)
+@click.argument("data", type=_FILE)
 @click.option(
     "-o",
     "--output",
-    type=click.Path(dir_okay=False),
+    type=_NEW_FILE,
     help="Write the rubric's next version here, if the learned weights are better.",
 )
-@batch_options
+@_data_options
 def fit(rubric: str, data: str, output: str | None, as_json: bool, **options: Any) -> None:
-    """Learn the weights that agree best with people, and test them by cross-validation.
+    """Learn the weights that agree best with people.
 
-    Each row of DATA needs a boolean `good`, or a person's score in `human.overall`.
+    Each row of DATA needs a boolean `good`, or a person's score in `human.overall`. The weights
+    are tested by cross-validation.
     """
     source = rubric if Path(rubric).is_file() else None
     with progress_bar() as progress:
-        subject = find_subject(rubric)
+        subject = load_subject(rubric)
         result = analysis.fit(subject, data, output, source=source, progress=progress, **options)
-    conclude(result, as_json)
-
-
-_gate_option = click.option("--gate", help="Only this gate's calls.")
-_since_option = time_option("--since", "Only calls from then on: 30d, or a date (UTC).")
+    finish(result, as_json)
 
 
 @click.command()
 @store_option()
-@_gate_option
-@deployment_options
-@_since_option
+@_call_filters
 @json_option
 def report(store_url: str, as_json: bool, **options: Any) -> None:
-    """Sum up first attempts and actions, for each gate and revision."""
+    """Summarise each gate's scores, actions and cost."""
     result = analysis.report(open_store(store_url, options["gate"]), **options)
-    conclude(result, as_json, ran=bool(result.revisions))
+    finish(result, as_json, ran=bool(result.revisions))
 
 
 @click.command()
 @store_option()
-@_gate_option
-@deployment_options
-@_since_option
+@_call_filters
 @click.option("--window", default=5000, show_default=True, help="How many recent calls to watch.")
 @click.option("--floor", type=float, help="The mean score to expect. By default, the past's.")
 @json_option
@@ -371,25 +375,23 @@ def drift(store_url: str, as_json: bool, **options: Any) -> None:
     """Look for a lasting drop in scores, or a rise in unscored calls. Exits 1 on an alarm."""
     result = analysis.drift(open_store(store_url, options["gate"]), **options)
     ran = result.alarm or any(each.mean is not None for each in result.revisions if each.current)
-    conclude(result, as_json, ran=ran, met=not result.alarm)
+    finish(result, as_json, ran=ran, met=not result.alarm)
 
 
 @click.command()
 @store_option()
-@click.option("--gate", help="The gate's name, if the store has several.")
+@_call_filters
 @click.option("--max", type=float, help="The bad share to certify, such as 0.05.")
-@click.option("--confidence", default=0.95, show_default=True)
-@deployment_options
-@_since_option
+@_confidence_option(0.95)
 @json_option
 def risk(store_url: str, as_json: bool, **options: Any) -> None:
-    """Bound the bad share of what a gate lets through, from its reviewed audits.
+    """Bound the bad share of what a gate lets through.
 
-    The bound is valid however often you look. Exits 1 if it is above --max, or if no audit has
-    a review.
+    The bound comes from reviewed audits, and is valid however often you look. Exits 1 if it is
+    above --max, or if no audit has a review.
     """
     result = analysis.risk(open_store(store_url, options["gate"]), **options)
-    conclude(result, as_json, met=bool(result.reviewed) and result.certified is not False)
+    finish(result, as_json, met=bool(result.reviewed) and result.certified is not False)
 
 
 @click.command()
@@ -403,12 +405,10 @@ def risk(store_url: str, as_json: bool, **options: Any) -> None:
 @json_option
 def lint(rubric: str, logs: str | None, as_json: bool) -> None:
     """Find common mistakes in a rubric and its policy. Exits 1 if there are any."""
-    flaws = analysis.lint(find_subject(rubric), logs=logs)
-    if as_json:
-        click.echo(json.dumps({"flaws": [asdict(flaw) for flaw in flaws]}))
-    else:
-        click.echo("\n".join(printable(str(flaw)) for flaw in flaws) or "No flaws found.")
-    exit_with(ran=True, met=not flaws)
+    flaws = analysis.lint(load_subject(rubric), logs=logs)
+    text = "\n".join(printable(str(flaw)) for flaw in flaws) or "No flaws found."
+    echo_result({"flaws": [asdict(flaw) for flaw in flaws]}, text, as_json)
+    exit_with(met=not flaws)
 
 
 @click.command()
@@ -435,17 +435,13 @@ def init(path: Path, template: str, as_json: bool) -> None:
     The agent template is two gates, answers.yaml and tools.yaml, and its PATH may be a folder.
     """
     paths = [str(each) for each in write_template(path, template)]
-    if as_json:
-        click.echo(json.dumps({"path": paths[0]} | ({"paths": paths} if paths[1:] else {})))
-    elif paths[1:]:
-        gates = " ".join(f"--gate {each}" for each in paths)
-        click.echo(
-            f"Wrote {' and '.join(paths)}; edit them, then run: rubricgate replay LOGS {gates}"
-        )
+    if len(paths) == 1:
+        data: dict[str, Any] = {"path": paths[0]}
+        next_step = f"edit it, then run: rubricgate score {paths[0]} outputs.jsonl"
     else:
-        click.echo(
-            f"Wrote {paths[0]}; edit it, then run: rubricgate score {paths[0]} outputs.jsonl"
-        )
+        data = {"path": paths[0], "paths": paths}
+        next_step = f"edit them, then run: rubricgate replay LOGS --gate {' --gate '.join(paths)}"
+    echo_result(data, f"Wrote {' and '.join(paths)}; {next_step}", as_json)
 
 
 @click.command("warm-up")
@@ -453,9 +449,9 @@ def init(path: Path, template: str, as_json: bool) -> None:
 @rubric_options
 @json_option
 def warm_up(rubric: str, as_json: bool) -> None:
-    """Download and try the models of a rubric's checks, so that no request waits for that."""
-    loaded = find_rubric(rubric)
+    """Download and load the models of a rubric's checks."""
+    loaded = rubric_of(load_subject(rubric))
     loaded.warm_up()
     ready = [criterion.name for criterion in loaded.criteria if hasattr(criterion.check, "warm_up")]
     summary = f"Ready: {', '.join(ready)}." if ready else "No check of this rubric has a model."
-    click.echo(json.dumps({"ready": ready}) if as_json else printable(summary))
+    echo_result({"ready": ready}, printable(summary), as_json)

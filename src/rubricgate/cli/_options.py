@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -33,6 +32,17 @@ class CannotRun(click.ClickException):
     """A failure to run at all, as opposed to quality that fell short."""
 
     exit_code = 2
+
+
+def stacked(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Several options as one decorator, listed in `--help` in this order."""
+
+    def apply(command: F) -> F:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
 
 
 def store_option(*, required: bool = True) -> Callable[[F], F]:
@@ -59,21 +69,10 @@ def open_store(url: str, gate: str | None) -> "Store":
     return store
 
 
-def deployment_options(command: F) -> F:
-    """Adds `--stage` and `--mode`, which with `--gate` name a deployment."""
-    stages = click.Choice(["input", "tool_call", "tool_result", "output"])
-    modes = click.Choice(["live", "shadow", "replayed"])
-    command = click.option("--mode", type=modes, help="Only the calls in this mode.")(command)
-    return click.option("--stage", type=stages, help="Only the calls at this stage.")(command)
-
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
-
-
 _UNITS = {"h": "hours", "d": "days", "w": "weeks"}
 
 
-def _moment(ctx: click.Context, option: click.Parameter, given: str | None) -> datetime | None:
+def _parse_time(ctx: click.Context, option: click.Parameter, given: str | None) -> datetime | None:
     if given is None:
         return None
     try:
@@ -88,47 +87,50 @@ def _moment(ctx: click.Context, option: click.Parameter, given: str | None) -> d
 
 
 def time_option(name: str, help: str) -> Callable[[F], F]:
-    return click.option(name, metavar="AGE_OR_DATE", callback=_moment, help=help)
-
-
-_DATA_SUFFIXES = (".jsonl", ".ndjson", ".csv", ".tsv")
-
-
-def rubric_options(command: F) -> F:
-    """Add `--checks` and `--output-type`, which `find_subject` and `find_rubric` then apply.
-
-    The command's function gets no parameter for either.
-    """
-    output_type = click.option(
-        "--output-type",
-        metavar="MODULE:TYPE",
-        expose_value=False,
-        callback=_remember,
-        help="The type that each output is turned into before it is scored.",
-    )
-    checks = click.option(
-        "--checks",
-        metavar="MODULE",
-        multiple=True,
-        expose_value=False,
-        callback=_remember,
-        help="A module with the checks of your own that the rubric file names. Repeatable.",
-    )
-    return checks(output_type(command))
+    return click.option(name, metavar="AGE_OR_DATE", callback=_parse_time, help=help)
 
 
 def _remember(ctx: click.Context, option: click.Parameter, value: Any) -> None:
     ctx.meta[f"rubricgate.{option.name}"] = value
 
 
-def _remembered(name: str) -> Any:
-    ctx = click.get_current_context(silent=True)
-    return None if ctx is None else ctx.meta.get(f"rubricgate.{name}")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
+encoding_option = click.option(
+    "--encoding", default="utf-8", show_default=True, metavar="NAME", help="The data's encoding."
+)
 
 
-def find_subject(target: str) -> Rubric | Gate:
+def field_option(name: str, holds: str) -> Callable[[F], F]:
+    help = f"The field that holds {holds}."
+    return click.option(
+        f"--{name}-field", default=name, show_default=True, metavar="NAME", help=help
+    )
+
+
+# `load_subject` applies these two, so the command's function gets no parameter for them.
+rubric_options: Callable[[Any], Any] = stacked(
+    click.option(
+        "--checks",
+        metavar="MODULE",
+        multiple=True,
+        expose_value=False,
+        callback=_remember,
+        help="A module with your own checks, for the rubric file to name. Repeatable.",
+    ),
+    click.option(
+        "--output-type",
+        metavar="MODULE:TYPE",
+        expose_value=False,
+        callback=_remember,
+        help="The type that each output is converted to before it is scored.",
+    ),
+)
+
+
+def load_subject(target: str) -> Rubric | Gate:
     """Load a rubric file, or import `module:attribute`. With a policy, the result is a gate."""
-    modules, type_name = _remembered("checks") or (), _remembered("output_type")
+    meta = click.get_current_context().meta
+    modules, type_name = meta["rubricgate.checks"], meta["rubricgate.output_type"]
     output_type = None if type_name is None else _import_type(type_name)
     if Path(target).is_file():
         checks = {name: check for each in modules for name, check in _checks_in(each).items()}
@@ -151,19 +153,13 @@ def find_subject(target: str) -> Rubric | Gate:
     return replace(found, output_type=output_type)
 
 
-def find_rubric(target: str) -> Rubric:
-    """Like `find_subject`, without the policy."""
-    found = find_subject(target)
-    return found.rubric if isinstance(found, Gate) else found
-
-
 def _load_file(target: str, checks: Mapping[str, Any], output_type: Any) -> Rubric | Gate:
     from ..files._loading import load_as_written
 
     path = Path(target)
     if path.suffix == ".py":
         raise RubricError(f"name the rubric in {target} too, as in {path.stem}:rubric")
-    if path.suffix.lower() in _DATA_SUFFIXES:
+    if path.suffix.lower() in (".jsonl", ".ndjson", ".csv", ".tsv"):
         raise RubricError(f"{target} is a data file; give the rubric first, and then the data")
     return load_as_written(target, checks=checks, output_type=output_type)
 
@@ -207,10 +203,8 @@ def _import_module(name: str, option: str) -> ModuleType:
 def _import_type(target: str) -> Any:
     found = import_object(target, "--output-type", "myapp.models:Answer")
     # Aliases such as list[Answer] and `Answer | None` are types too.
-    if not isinstance(found, type) and type(found).__module__.split("_")[0] not in (
-        "types",
-        "typing",
-    ):
+    is_alias = type(found).__module__.split("_")[0] in ("types", "typing")
+    if not isinstance(found, type) and not is_alias:
         raise RubricError(f"--output-type: {target} is not a type; name a class, such as a model")
     return found
 
@@ -238,70 +232,47 @@ def _hides_built_in(name: str, value: Any, module: ModuleType) -> bool:
     return is_imported and value.__name__ == name and name in built_in_checks.__all__
 
 
-FILE = click.Path(exists=True, dir_okay=False)
-
-_FIELDS = {
-    "output": "the output to score",
-    "id": "the row's name",
-    "human": "people's scores",
-    "good": "whether the output is good",
-}
-
-
-def batch_options(command: F) -> F:
-    """Adds `scoring_options`, and the options that name a data file's fields."""
-    command = scoring_options(command)
-    for name, what in reversed(_FIELDS.items()):
-        option = click.option(
-            f"--{name}-field", default=name, metavar="NAME", help=f"Holds {what}."
-        )
-        command = option(command)
-    return command
-
-
-def scoring_options(command: F) -> F:
-    """Adds `rubric_options`, `as_json`, and options that are named as `analysis` names them."""
-    options: list[Callable[[F], F]] = [
-        click.option("--encoding", default="utf-8", metavar="NAME", help="Of the data. UTF-8."),
-        click.option("--concurrency", type=int, help="The most judge calls at once. 8."),
-        click.option(
-            "--cache",
-            type=click.Path(dir_okay=False),
-            help="Keep finished rows in this file, so that a second run does not pay for them.",
-        ),
-        rubric_options,
-        json_option,
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
-
-
 @contextmanager
 def progress_bar(
-    *, wanted: bool = True, noun: str = "rows scored"
-) -> Iterator[Callable[[], object] | None]:
-    """On stderr, and only on a terminal. An interruption must not look like poor quality."""
-    try:
-        if not (wanted and sys.stderr.isatty()):
-            yield None
-            return
-        from rich.console import Console
-        from rich.progress import BarColumn, Progress, TimeElapsedColumn
+    noun: str = "rows scored", *, wanted: bool = True
+) -> Iterator[Callable[..., None]]:
+    """A bar on stderr, if that is a terminal.
 
-        columns = BarColumn(), f"{{task.completed:,.0f}} {noun}", TimeElapsedColumn()
-        console = Console(stderr=True)
-        with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
-            yield partial(bar.advance, bar.add_task("", total=None))
-    except KeyboardInterrupt:
-        raise CannotRun("interrupted; a run with --cache FILE resumes where it stopped") from None
+    It gives a function to call for each item, or with the number done and the total.
+    """
+    if not (wanted and sys.stderr.isatty()):
+        yield lambda *counts: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+
+    columns = (
+        BarColumn(),
+        TaskProgressColumn(),
+        f"{{task.completed:,.0f}} {noun}",
+        TimeElapsedColumn(),
+    )
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=None)
+
+        def update(done: int | None = None, total: int | None = None) -> None:
+            bar.update(task, advance=1 if done is None else None, completed=done, total=total)
+
+        yield update
 
 
-def conclude(finding: CommandResult, as_json: bool, *, ran: bool = True, met: bool = True) -> None:
-    """Print the result, and exit: 2 unless it `ran` properly, 1 unless it `met` the bar."""
-    click.echo(json.dumps(finding.to_dict(), allow_nan=False) if as_json else str(finding))
+def echo_result(data: object, text: str, as_json: bool) -> None:
+    """Print `data` as JSON, or else `text`."""
+    click.echo(json.dumps(data, allow_nan=False) if as_json else text)
+
+
+def finish(result: CommandResult, as_json: bool, *, ran: bool = True, met: bool = True) -> None:
+    """Print the result, and exit."""
+    click.echo(json.dumps(result.to_dict(), allow_nan=False) if as_json else str(result))
     exit_with(ran=ran, met=met)
 
 
-def exit_with(*, ran: bool, met: bool) -> None:
+def exit_with(*, ran: bool = True, met: bool = True) -> None:
+    """Exit with 2 unless the command `ran` properly, and 1 unless the quality `met` the bar."""
     click.get_current_context().exit(2 if not ran else 0 if met else 1)

@@ -20,7 +20,7 @@ from ..store._export import as_data, as_text, is_blind
 from ..store._queries.filters import CallFilter
 from ..store._queries.listings import leave_ticket, next_free_ticket, view_ticket
 from ..store._tickets import KINDS, STATUSES, scales_of
-from ._options import CannotRun, F, json_option, open_store, store_option
+from ._options import CannotRun, F, json_option, open_store, stacked, store_option
 
 _NOT_KEPT = "(not kept)"
 _NOT_WAITING = (
@@ -39,7 +39,7 @@ _OUTCOMES = {
 _PAST_TENSE = {"approve": "approved", "edit": "edited", "reject": "rejected"}
 
 
-def quoted(value: Any) -> str:
+def _quoted(value: Any) -> str:
     """Prefix each line with a bar, so that stored text cannot imitate the program's output."""
     lines = as_text(value).expandtabs(4).split("\n")
     return "\n".join(f"  | {''.join(map(_visible, line))}" for line in lines)
@@ -49,23 +49,23 @@ def _visible(character: str) -> str:
     return character if character.isprintable() else ascii(character)[1:-1]
 
 
-def ruling(review: Review) -> str:
+def _action_and_reviewer(review: Review) -> str:
     """Such as "approved by ana"."""
     by = f" by {printable(review.reviewer)}" if review.reviewer else ""
     return _PAST_TENSE[review.action] + by
 
 
-def confirmation(store: Store, ticket: Ticket) -> str:
+def _confirmation(store: Store, ticket: Ticket) -> str:
     """Says that a review is saved, and whether it came too late for the caller."""
     assert ticket.review is not None
-    saved = f"Ticket {ticket.id} {ruling(ticket.review)}."
+    saved = f"Ticket {ticket.id} {_action_and_reviewer(ticket.review)}."
     is_late = store.decision(ticket.id).outcome == "too_late"
     return f"{saved} {_OUTCOMES['too_late']}" if is_late else saved
 
 
-def summary(ticket: Ticket) -> str:
-    """One line of a list. A resolved ticket's has the time of its review, and the ruling."""
-    state = ticket.kind if ticket.review is None else ruling(ticket.review)
+def _summary_line(ticket: Ticket) -> str:
+    """One line of a list. A resolved ticket's has the time of its review, and the outcome."""
+    state = ticket.kind if ticket.review is None else _action_and_reviewer(ticket.review)
     state = ticket.status if ticket.is_void else state
     score = "   -" if is_blind(ticket) else f"{ticket.attempt.result.score:.2f}"
     text = _NOT_KEPT if ticket.output is None else " ".join(as_text(ticket.output)[:400].split())
@@ -77,7 +77,7 @@ def summary(ticket: Ticket) -> str:
     )
 
 
-def details(store: Store, id: str) -> str:
+def _details(store: Store, id: str) -> str:
     """A whole ticket, except the scores of an open audit."""
     ticket = store.ticket(id)
     blind = is_blind(ticket)
@@ -90,21 +90,21 @@ def details(store: Store, id: str) -> str:
     if not blind:
         lines.append(f"Why: {printable(ticket.reason)}")
     if ticket.kind == "escalation":
-        lines += _caller(store, ticket)
+        lines += _caller_lines(store, ticket)
     for name, value in ticket.context.items():
-        lines += _input(name, value)
+        lines += _context_lines(name, value)
     under_review = [ticket.attempt] if ticket.about == "draft" else []
     for attempt in under_review if blind else ticket.attempts:
-        lines += ["", *_attempt(attempt, ticket, blind)]
+        lines += ["", *_attempt_lines(attempt, ticket, blind)]
     if ticket.about == "fallback":
-        got = f"  {_NOT_KEPT}" if ticket.output is None else quoted(ticket.output)
+        got = f"  {_NOT_KEPT}" if ticket.output is None else _quoted(ticket.output)
         lines += ["", "The answer to review, which the caller got from a fallback:", got]
     if ticket.review is not None:
-        lines += ["", *_review(ticket.review, ticket.resolved_at)]
+        lines += ["", *_review_lines(ticket.review, ticket.resolved_at)]
     return "\n".join(lines)
 
 
-def _caller(store: Store, ticket: Ticket) -> list[str]:
+def _caller_lines(store: Store, ticket: Ticket) -> list[str]:
     call, lines = store.decision(ticket.id), []
     if ticket.status == "open" and ticket.reopened is not None:
         lines.append(f"The last review could not be used: {printable(ticket.reopened)}")
@@ -113,7 +113,7 @@ def _caller(store: Store, ticket: Ticket) -> list[str]:
     if call.waits_until is not None and ticket.status == "open":
         lines.append(f"The caller is waiting, until {call.waits_until:%Y-%m-%d %H:%M:%S} UTC.")
     elif call.got_meanwhile:
-        sent = f"  {_NOT_KEPT}" if call.meanwhile is None else quoted(call.meanwhile)
+        sent = f"  {_NOT_KEPT}" if call.meanwhile is None else _quoted(call.meanwhile)
         lines += ["The caller did not wait, and was sent:", sent]
     elif ticket.status == "open":
         lines.append(_CALLER_LEFT if call.caller_left else _NOT_WAITING)
@@ -122,16 +122,16 @@ def _caller(store: Store, ticket: Ticket) -> list[str]:
     return lines
 
 
-def _input(name: str, value: Any) -> list[str]:
+def _context_lines(name: str, value: Any) -> list[str]:
     if value == []:
         return []
     if name != "sources" or not isinstance(value, list):
-        return ["", f"Input {printable(name)}:", quoted(value)]
+        return ["", f"Input {printable(name)}:", _quoted(value)]
     numbered = enumerate(value, 1)
-    return [line for number, part in numbered for line in ("", f"Source {number}:", quoted(part))]
+    return [line for number, part in numbered for line in ("", f"Source {number}:", _quoted(part))]
 
 
-def _attempt(attempt: Attempt, ticket: Ticket, blind: bool) -> list[str]:
+def _attempt_lines(attempt: Attempt, ticket: Ticket, blind: bool) -> list[str]:
     title = _subject(ticket)
     if len(ticket.attempts) > 1 and not blind:
         is_chosen = attempt.number == ticket.attempt.number and ticket.about == "draft"
@@ -139,7 +139,7 @@ def _attempt(attempt: Attempt, ticket: Ticket, blind: bool) -> list[str]:
         title = label if ticket.stage == "output" else f"{label}. {title}"
     if attempt.error is not None:
         return [f"{title} raised {printable(attempt.error)}"]
-    output = f"  {_NOT_KEPT}" if attempt.output is None else quoted(attempt.output)
+    output = f"  {_NOT_KEPT}" if attempt.output is None else _quoted(attempt.output)
     return [f"{title}:", output, *([] if blind else [str(attempt.result)])]
 
 
@@ -154,28 +154,28 @@ def _subject(ticket: Ticket) -> str:
     }[ticket.stage]
 
 
-def _review(review: Review, at: datetime | None) -> list[str]:
-    lines = [f"Review: {ruling(review)}, {at:%Y-%m-%d %H:%M:%S} UTC"]
+def _review_lines(review: Review, at: datetime | None) -> list[str]:
+    lines = [f"Review: {_action_and_reviewer(review)}, {at:%Y-%m-%d %H:%M:%S} UTC"]
     if review.output is not None:
-        lines.append(quoted(review.output))
+        lines.append(_quoted(review.output))
     if review.scores:
         marks = ", ".join(f"{name}={mark:g}" for name, mark in review.scores.items())
         lines.append(f"Scores: {printable(marks)}")
     if review.message:
-        lines += ["Message for the model:", quoted(review.message)]
-    return lines + (["Note:", quoted(review.note)] if review.note else [])
+        lines += ["Message for the model:", _quoted(review.message)]
+    return lines + (["Note:", _quoted(review.note)] if review.note else [])
 
 
 _MENU = "[a]pprove, [e]dit, [r]eject, [m]ark scores, add a [n]ote, [t]ell the model, [s]kip, [q]uit"
 _CHOICES = ("approve", "edit", "reject", "mark", "note", "tell", "skip", "quit")
 
 
-def work_through(store: Store, reviewer: str | None, filters: dict[str, Any]) -> None:
-    """Ask for a ruling on each open ticket that passes the `gate`, `kind` and `tags` filters."""
+def _review_open_tickets(store: Store, reviewer: str | None, filters: dict[str, Any]) -> None:
+    """Ask for a review of each open ticket that passes the `gate`, `kind` and `tags` filters."""
     reviewed, viewer = 0, secrets.token_hex(8)
     try:
         for ticket in _open_tickets(store, filters, viewer):
-            click.echo(f"\n{details(store, ticket.id)}\n")
+            click.echo(f"\n{_details(store, ticket.id)}\n")
             outcome = _TicketPrompt(store, ticket, reviewer).ask()
             reviewed += outcome == "reviewed"
             if outcome == "quit":
@@ -201,13 +201,13 @@ def _open_tickets(store: Store, filters: dict[str, Any], viewer: str) -> Iterato
             yield found[0]
 
 
-def draft_of(ticket: Ticket) -> str:
+def _editable_text(ticket: Ticket) -> str:
     """The ticket's output, as an editor is given it."""
     text = "" if ticket.output is None else as_text(ticket.output)
     return text.encode(errors="backslashreplace").decode()
 
 
-def revise(draft: str) -> str | None:
+def _edit_in_editor(draft: str) -> str | None:
     """The text as edited in the user's editor; `None` if they saved nothing."""
     if not sys.stdin.isatty():
         return click.prompt("New output", default="", show_default=False) or None
@@ -215,11 +215,12 @@ def revise(draft: str) -> str | None:
     return None if edited is None or not edited.strip() else edited.removesuffix("\n")
 
 
-def explain_conflict(lost: AlreadyResolved) -> str:
+def _explain_conflict(conflict: AlreadyResolved) -> str:
     """Says whose review came first, or that the ticket is closed."""
-    if lost.ticket.review is None or lost.ticket.is_void:
-        return str(lost)
-    return f"ticket {lost.ticket.id} was already {ruling(lost.ticket.review)}, and that stands"
+    if conflict.ticket.review is None or conflict.ticket.is_void:
+        return str(conflict)
+    first = _action_and_reviewer(conflict.ticket.review)
+    return f"ticket {conflict.ticket.id} was already {first}, and that stands"
 
 
 @dataclass
@@ -236,7 +237,7 @@ class _TicketPrompt:
 
     def ask(self) -> str:
         """Returns `reviewed`, `skip` or `quit`."""
-        while (choice := click.prompt(_MENU, value_proc=_choice)) not in ("skip", "quit"):
+        while (choice := click.prompt(_MENU, value_proc=_parse_choice)) not in ("skip", "quit"):
             if choice == "mark":
                 self._ask_scores()
             elif choice == "note":
@@ -244,15 +245,15 @@ class _TicketPrompt:
             elif choice == "tell":
                 question = "What the model is told if you reject"
                 self.message = click.prompt(question, default="", show_default=False) or None
-            elif (outcome := self._rule(choice)) is not None:
+            elif (outcome := self._submit(choice)) is not None:
                 return outcome
         return str(choice)
 
-    def _rule(self, action: Any) -> str | None:
-        """`None` if the ticket is still this person's to decide."""
+    def _submit(self, action: Any) -> str | None:
+        """Save the review. Returns `None` if nothing was saved and the ticket is still open."""
         output = None
         if action == "edit":
-            if (output := revise(self.draft or draft_of(self.ticket))) is None:
+            if (output := _edit_in_editor(self.draft or _editable_text(self.ticket))) is None:
                 click.echo("Nothing was saved.")
                 return None
             self.draft = output
@@ -269,17 +270,17 @@ class _TicketPrompt:
         )
         try:
             resolved = self.store.resolve(self.ticket.id, review)
-        except AlreadyResolved as lost:
-            click.echo(f"Too late: {explain_conflict(lost)}.")
+        except AlreadyResolved as conflict:
+            click.echo(f"Too late: {_explain_conflict(conflict)}.")
             if output is not None:
-                click.echo(f"Your edit was:\n{quoted(output)}")
+                click.echo(f"Your edit was:\n{_quoted(output)}")
             return "skip"
         except (ValueError, OSError) as error:
             click.echo(f"Not saved: {printable(str(error))}")
             return None
         if self.ticket.kind == "audit":
             click.echo(f"The gate's own scores:\n{self.ticket.attempt.result}")
-        click.echo(confirmation(self.store, resolved))
+        click.echo(_confirmation(self.store, resolved))
         return "reviewed"
 
     def _ask_scores(self) -> None:
@@ -292,21 +293,21 @@ class _TicketPrompt:
                 f"{printable(name)} ({low} to {high}, or Enter for none)",
                 default="",
                 show_default=False,
-                value_proc=_within(low, high),
+                value_proc=_score_parser(low, high),
             )
             self.scores.pop(name, None)
             if mark is not None:
                 self.scores[name] = mark
 
 
-def _choice(typed: str) -> str:
+def _parse_choice(typed: str) -> str:
     for choice in _CHOICES:
         if typed.strip().lower() in (choice, choice[0]):
             return choice
     raise click.UsageError("type one of the letters in brackets")
 
 
-def _within(low: int, high: int) -> Any:
+def _score_parser(low: int, high: int) -> Any:
     return lambda typed: click.FloatRange(low, high)(typed) if typed.strip() else None
 
 
@@ -321,12 +322,7 @@ def _pairs(kind: Callable[..., Any]) -> Callable[..., dict[str, Any]]:
 
 
 def _options(*options: Callable[[Any], Any]) -> Callable[[F], F]:
-    def apply(command: F) -> F:
-        for option in reversed([store_option(required=False), *options]):
-            command = option(command)
-        return command
-
-    return apply
+    return stacked(store_option(required=False), *options)
 
 
 _reviewer = click.option(
@@ -344,7 +340,7 @@ _filters = (
         help="Only tickets with this tag. Repeatable.",
     ),
 )
-_ruling_options = _options(
+_review_options: Callable[[Any], Any] = _options(
     click.argument("ticket_id"),
     _reviewer,
     click.option("--note", help="Your reason. No model sees it."),
@@ -360,22 +356,15 @@ _ruling_options = _options(
 )
 
 
-def _given(options: dict[str, Any]) -> dict[str, Any]:
-    """The subcommand's options, with those that were typed before its name."""
+def _open(options: dict[str, Any]) -> tuple[Store, dict[str, Any]]:
+    """The store and the other options, including those typed before the subcommand's name."""
     ctx = click.get_current_context()
-    typed = {
+    options = options | {
         name: value
-        for context in (ctx.parent, ctx)
-        if context is not None
+        for context in filter(None, (ctx.parent, ctx))
         for name, value in context.params.items()
         if name in options and context.get_parameter_source(name) is ParameterSource.COMMANDLINE
     }
-    return options | typed
-
-
-def _open(options: dict[str, Any]) -> tuple[Store, dict[str, Any]]:
-    """The store, and the options other than its location."""
-    options = _given(options)
     if (url := options.pop("store_url")) is None:
         raise click.UsageError("name the store with --store, or set RUBRICGATE_STORE")
     return open_store(url, options.get("gate")), options
@@ -387,7 +376,7 @@ def review(**options: Any) -> None:
     """Work through the open tickets, or act on one with a subcommand."""
     if click.get_current_context().invoked_subcommand is None:
         store, filters = _open(options)
-        work_through(store, filters.pop("reviewer"), filters)
+        _review_open_tickets(store, filters.pop("reviewer"), filters)
 
 
 @review.command("list")
@@ -396,7 +385,7 @@ def review(**options: Any) -> None:
     "--status",
     type=click.Choice(STATUSES),
     default="open",
-    help="`resolved` lists each ticket with the time of its review, the ruling and the reviewer.",
+    help="`resolved` lists each ticket with the time of its review, the outcome and the reviewer.",
 )
 @click.option("--limit", type=click.IntRange(1), default=100, show_default=True)
 @click.option("--after", metavar="TICKET_ID", help="Start after this ticket.")
@@ -408,7 +397,7 @@ def list_tickets(as_json: bool, limit: int, **options: Any) -> None:
     if as_json:
         click.echo(json.dumps([as_data(ticket) for ticket in page]))
         return
-    click.echo("\n".join(map(summary, page)) or f"No {filters['status']} tickets.")
+    click.echo("\n".join(map(_summary_line, page)) or f"No {filters['status']} tickets.")
     if len(found) > limit:
         click.echo(f"There are more: add --after {page[-1].id}", err=True)
 
@@ -419,12 +408,12 @@ def show(ticket_id: str, as_json: bool, **options: Any) -> None:
     """Show a ticket's input, attempts and review."""
     store, _ = _open(options)
     click.echo(
-        json.dumps(as_data(store.ticket(ticket_id))) if as_json else details(store, ticket_id)
+        json.dumps(as_data(store.ticket(ticket_id))) if as_json else _details(store, ticket_id)
     )
 
 
 @review.command()
-@_ruling_options
+@_review_options
 def approve(ticket_id: str, as_json: bool, **options: Any) -> None:
     """Let a ticket's output through as it is."""
     store, notes = _open(options)
@@ -432,7 +421,7 @@ def approve(ticket_id: str, as_json: bool, **options: Any) -> None:
 
 
 @review.command()
-@_ruling_options
+@_review_options
 @click.option("--message", help="What to tell the model, such as what to offer instead.")
 def reject(ticket_id: str, as_json: bool, **options: Any) -> None:
     """Reject a ticket's output, so that nothing is delivered or run."""
@@ -441,7 +430,7 @@ def reject(ticket_id: str, as_json: bool, **options: Any) -> None:
 
 
 @review.command()
-@_ruling_options
+@_review_options
 @click.option("--output", help="The new output; JSON, if the original is structured.")
 @click.option(
     "--file", type=click.File(encoding="utf-8-sig"), help="Read it from here; - is stdin."
@@ -457,14 +446,14 @@ def edit(
     if file is not None:
         output = file.read().removesuffix("\n")
     elif output is None:
-        output = revise(draft_of(store.ticket(ticket_id)))
+        output = _edit_in_editor(_editable_text(store.ticket(ticket_id)))
     if not output:
         raise CannotRun("the edit is empty, so the ticket is left as it was")
     try:
         _resolve(store, ticket_id, Review.edit(output, **notes), as_json)
     except (CannotRun, ValueError, OSError):
         if is_typed_now:
-            click.echo(f"Your edit was:\n{quoted(output)}", err=True)
+            click.echo(f"Your edit was:\n{_quoted(output)}", err=True)
         raise
 
 
@@ -482,6 +471,6 @@ def withdraw(ticket_id: str, as_json: bool, **options: Any) -> None:
 def _resolve(store: Store, ticket_id: str, verdict: Review, as_json: bool) -> None:
     try:
         ticket = store.resolve(ticket_id, verdict)
-    except AlreadyResolved as lost:
-        raise CannotRun(explain_conflict(lost)) from None
-    click.echo(json.dumps(as_data(ticket)) if as_json else confirmation(store, ticket))
+    except AlreadyResolved as conflict:
+        raise CannotRun(_explain_conflict(conflict)) from None
+    click.echo(json.dumps(as_data(ticket)) if as_json else _confirmation(store, ticket))

@@ -1,7 +1,6 @@
 """The commands that look after a store: serve, backfill, export, prune, migrate and notify."""
 
 import ipaddress
-import json
 import secrets
 import socket
 from contextlib import suppress
@@ -12,22 +11,24 @@ from pathlib import Path
 from typing import Any
 
 import click
-from rich.console import Console
-from rich.progress import Progress
 
 from .._base.errors import counted, printable
 from .._extras import needs_extra
+from ..analysis._batches import rubric_of
 from ..store import Backfill, Store
 from ..store._export import export_format, export_reviews
 from ..store._notifications import Notifier
-from ..store._queries.figures import compare_backfill
+from ..store._queries.figures import BackfillComparison, compare_backfill
 from ..store._tickets import EVENTS, KINDS
 from ..store._upkeep import migrate_store
 from ._options import (
     CannotRun,
-    find_rubric,
+    echo_result,
+    exit_with,
     json_option,
+    load_subject,
     open_store,
+    progress_bar,
     rubric_options,
     store_option,
     time_option,
@@ -59,7 +60,7 @@ from ._options import (
 def serve(
     store_url: str, host: str, port: int, token: str | None, max_body_size: int | None
 ) -> None:
-    """Serve the review inbox, the conversations, the dashboards and the JSON API."""
+    """Serve the web app and its JSON API."""
     from ..web._app import MAX_BODY_SIZE, create_app
 
     with needs_extra("web"):
@@ -84,7 +85,7 @@ def _listen(host: str, port: int) -> socket.socket:
             f"cannot listen on {host}, port {port}: {error.strerror}; "
             "choose another --port or --host"
         ) from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio skips ours.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio would not set it.
     return listener
 
 
@@ -115,40 +116,20 @@ def _announce(listener: socket.socket, query: str) -> None:
 @json_option
 def backfill(rubric: str, store_url: str, as_json: bool, **options: Any) -> None:
     """Score stored outputs with RUBRIC, beside their original scores. Safe to rerun."""
-    loaded, console = find_rubric(rubric), Console(stderr=True)
-    bar = Progress(console=console, transient=True, disable=not console.is_terminal)
-    store = open_store(store_url, options["gate"])
-    with bar:
-        task = bar.add_task("Scoring", total=None)
-        done = store.backfill(
-            loaded, progress=lambda n, total: bar.update(task, completed=n, total=total), **options
-        )
+    loaded, store = rubric_of(load_subject(rubric)), open_store(store_url, options["gate"])
+    with progress_bar("calls scored") as progress:
+        done = store.backfill(loaded, progress=progress, **options)
     if done == Backfill():
         raise CannotRun(
             f"found no such calls; name their gate with --gate if their rubric was not called "
             f"{loaded.name!r}, and check --since and --until"
         )
     both = compare_backfill(store, loaded, options["gate"], options["since"], options["until"])
-    if as_json:
-        click.echo(json.dumps(asdict(done) | {"vetoed": both.new_vetoes}))
-    else:
-        click.echo(_describe(done))
-    if both.calls and not as_json:
-        click.echo(
-            f"On {counted(both.calls, 'call')} that both rubrics scored, the mean of first "
-            f"attempts was {both.old_mean:.3f} and is now {both.new_mean:.3f}. "
-            "The dashboard (`rubricgate serve`) plots both."
-        )
-        if both.old_vetoes or both.new_vetoes:
-            click.echo(
-                f"A required criterion now vetoes {both.new_vetoes:,} of them, against "
-                f"{both.old_vetoes:,} before. A vetoed attempt counts as 0 in the means."
-            )
-    if done.errors:
-        raise click.exceptions.Exit(2)
+    echo_result(asdict(done) | {"vetoed": both.new_vetoes}, _describe(done, both), as_json)
+    exit_with(ran=not done.errors)
 
 
-def _describe(done: Backfill) -> str:
+def _describe(done: Backfill, both: BackfillComparison) -> str:
     lines = [f"Scored {done.scored:,}; {done.already_scored:,} had this rubric's score already."]
     if done.without_text:
         lines.append(
@@ -159,6 +140,17 @@ def _describe(done: Backfill) -> str:
         lines.append(
             f"{done.errors:,} could not be scored, and a rerun tries them again. "
             f"The first: {printable(str(done.first_error))}"
+        )
+    if both.calls:
+        lines.append(
+            f"On {counted(both.calls, 'call')} that both rubrics scored, the mean of first "
+            f"attempts was {both.old_mean:.3f} and is now {both.new_mean:.3f}. "
+            "The dashboard (`rubricgate serve`) plots both."
+        )
+    if both.old_vetoes or both.new_vetoes:
+        lines.append(
+            f"A required criterion now vetoes {both.new_vetoes:,} of them, against "
+            f"{both.old_vetoes:,} before. A vetoed attempt counts as 0 in the means."
         )
     return "\n".join(lines)
 
@@ -180,7 +172,7 @@ def _describe(done: Backfill) -> str:
 @click.option("--gate", help="Only this gate's reviews.")
 @click.option("--json", "form", flag_value="jsonl", help="The same as --format jsonl.")
 def export(store_url: str, output: Path | None, form: str | None, gate: str | None) -> None:
-    """Write the reviewed tickets as a calibration set, for `calibrate` and `tune`."""
+    """Write reviewed tickets as data for `calibrate` and `tune`."""
     form = export_format(output, form)
     open_output = partial(click.open_file, output or "-", "w", encoding="utf-8")
     done = export_reviews(open_store(store_url, gate), gate, form, output, open_output)
@@ -205,7 +197,7 @@ def prune(
     dry_run: bool,
     as_json: bool,
 ) -> None:
-    """Drop old text or old calls, for good. Open tickets are spared."""
+    """Permanently delete old text or old calls. Open tickets are kept."""
     if text_older_than is None and rows_older_than is None:
         raise click.UsageError("say what to drop: --text-older-than 30d or --rows-older-than 365d")
     rows = text = 0
@@ -215,11 +207,8 @@ def prune(
         if rows_older_than is not None:
             rows = store.prune(rows_older_than, text_only=False, dry_run=dry_run)
     verb = "Would drop" if dry_run else "Dropped"
-    click.echo(
-        json.dumps({"text": text, "rows": rows, "dry_run": dry_run})
-        if as_json
-        else f"{verb} the text of {text:,} calls, and {rows:,} whole calls."
-    )
+    summary = f"{verb} the text of {text:,} calls, and {rows:,} whole calls."
+    echo_result({"text": text, "rows": rows, "dry_run": dry_run}, summary, as_json)
 
 
 @click.command()
@@ -229,11 +218,8 @@ def migrate(store_url: str, as_json: bool) -> None:
     """Bring a store's schema up to date, or set up a new store."""
     name, found, head = migrate_store(store_url)
     outcome = {None: "Set up {} with", head: "{} already has"}.get(found, "Moved {} to")
-    click.echo(
-        json.dumps({"from": found, "to": head})
-        if as_json
-        else f"{outcome.format(printable(name))} schema {head}."
-    )
+    summary = f"{outcome.format(printable(name))} schema {head}."
+    echo_result({"from": found, "to": head}, summary, as_json)
 
 
 @click.command()
@@ -261,6 +247,4 @@ def notify(store_url: str, as_json: bool, **options: Any) -> None:
     store = open_store(store_url, options["gate"])
     done = Notifier(**options).run(store, lambda line: click.echo(printable(line), err=True))
     refused = f"; {done.refused:,} refused" if done.refused else ""
-    click.echo(
-        json.dumps(done._asdict()) if as_json else f"Sent {counted(done.sent, 'event')}{refused}."
-    )
+    echo_result(done._asdict(), f"Sent {counted(done.sent, 'event')}{refused}.", as_json)
