@@ -343,3 +343,55 @@ def test_an_attached_text_file_is_a_document(block):
 def test_an_unknown_format_is_named(messages):
     with pytest.raises(ValueError, match=r"must be a list|message 1 has"):
         chat_context(messages)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"kind": "request", "parts": None},
+        {"type": "constructor", "kwargs": {"content": "Hello"}},
+        {"role": "assistant", "tool_calls": "get(id=1)"},
+        {"role": "user", "content": [{"toolResult": {"content": ["text"]}}]},
+    ],
+)
+def test_a_malformed_message_is_named(message):
+    with pytest.raises(ValueError, match="message 2 has"):
+        chat_context([("user", "Hello"), message])
+
+
+@pytest.mark.parametrize(
+    ("content", "text"),
+    [
+        ({"refund": 18}, '{"refund": 18}'),
+        (18, "18"),
+        ({"type": "text", "text": SAID}, SAID),
+        ([{"type": "text", "text": {"value": SAID, "annotations": []}}], SAID),
+    ],
+)
+def test_content_that_is_not_a_string_is_not_lost(content, text):
+    [message] = chat_context([{"role": "assistant", "content": content}])["messages"]
+    assert message["content"] == text
+
+
+CALLS = [{"id": "1", "function": {"name": "get", "arguments": json.dumps(ARGS)}}]
+
+
+@pytest.mark.parametrize("calls", [{"toolCalls": CALLS}, {"tool_calls": json.dumps(CALLS)}])
+def test_exported_tool_calls_are_not_lost(calls):
+    result = {"role": "tool", "toolCallId": "1", "content": FOUND}
+    [call] = chat_context([{"role": "assistant", **calls}, result])["tool_history"]
+    assert (call["name"], call["args"], call["result"]) == ("get", ARGS, BOOKING)
+
+
+@pytest.mark.parametrize(
+    ("kind", "status"), [("json", "ran"), ("error-json", "failed"), ("execution-denied", "refused")]
+)
+def test_the_ai_sdks_tool_blocks_are_read(kind, status):
+    named = {"toolCallId": "1", "toolName": "get"}
+    result = {"type": "tool-result", **named, "output": {"type": kind, "value": BOOKING}}
+    messages = [
+        {"role": "assistant", "content": [{"type": "tool-call", **named, "input": ARGS}]},
+        {"role": "tool", "content": [result]},
+    ]
+    [call] = chat_context(messages)["tool_history"]
+    assert (call["name"], call["args"], call["status"]) == ("get", ARGS, status)

@@ -1,9 +1,10 @@
 """Reads the messages of providers and frameworks by their shape, so that none is imported.
 
 It knows OpenAI's Chat Completions and Responses, Anthropic, Gemini, Bedrock, LangChain,
-pydantic-ai, ADK's events and OpenTelemetry's GenAI messages, as objects and as their JSON.
+pydantic-ai, ADK's events, the AI SDK's and OpenTelemetry's messages, as objects and as their JSON.
 """
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -62,11 +63,16 @@ def read_messages(messages: Iterable[Any]) -> list[Message]:
 
 
 def read_message(native: Any, position: int) -> list[Message]:
-    """What one of a framework's messages holds."""
+    """What one of a framework's messages holds. Raises `ValueError` if it cannot be read."""
     if isinstance(native, Message):
         return [native if native.position == position else replace(native, position=position)]
-    item = _unwrapped(native)
-    fields = attributes(item)
+    try:
+        return _read_by_shape(attributes(_unwrapped(native)), position, native)
+    except (TypeError, AttributeError, LookupError) as error:
+        raise _unreadable(position, "a field that is missing or of the wrong type") from error
+
+
+def _read_by_shape(fields: Mapping[str, Any], position: int, native: Any) -> list[Message]:
     if fields.get("kind") in ("request", "response") and "parts" in fields:
         return _read_pydantic_ai(fields, position, native)
     if "author" in fields and "actions" in fields:
@@ -75,7 +81,8 @@ def read_message(native: Any, position: int) -> list[Message]:
     sender = fields.get("role") or kind
     role = _ROLES.get(sender.lower().removesuffix("chunk")) if isinstance(sender, str) else None
     has_content = "content" in fields or "parts" in fields
-    if role == "tool" and "parts" not in fields and (has_content or "tool_call_id" in fields):
+    is_result = role == "tool" and "parts" not in fields and not _has_result_blocks(fields)
+    if is_result and (has_content or "tool_call_id" in fields):
         return [Message("tool", "", (), (_tool_message(fields),), (), position, native)]
     if role is not None and (has_content or (role == "assistant" and "text" not in fields)):
         return _read_chat(role, fields, position, native)
@@ -83,7 +90,16 @@ def read_message(native: Any, position: int) -> list[Message]:
     if role is None and isinstance(kind, str) and "role" not in fields and is_item:
         return _read_response_item(kind, fields, position, native)
     found = "no content" if role else f"the role {sender!r}" if sender else "no role"
-    raise ValueError(
+    raise _unreadable(position, found)
+
+
+def _has_result_blocks(message: Mapping[str, Any]) -> bool:
+    """The AI SDK puts all of a turn's results in one `tool` message, a block for each."""
+    return any(kind_of(block) == "tool-result" for block in as_list(message.get("content")))
+
+
+def _unreadable(position: int, found: str) -> ValueError:
+    return ValueError(
         f"message {position + 1} has {found}; write it as OpenAI, Anthropic, Gemini, Bedrock, "
         'LangChain or pydantic-ai does, such as {"role": "user", "content": "Hello"}'
     )
@@ -115,11 +131,16 @@ class _Parts:
             elif not self._add_tool_block(fields := attributes(block)):
                 self._add_text_block(fields)
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.texts or self.documents or self.calls or self.results)
+
     def _add_tool_block(self, block: Mapping[str, Any]) -> bool:
         kind = kind_of(block)
-        if kind.endswith(("tool_use", "tool_call")):
-            arguments = block.get("input", block.get("args", block.get("arguments")))
-            self.calls.append(_call(block.get("name"), arguments, block.get("id")))
+        if kind.endswith(("tool_use", "tool_call", "tool-call")):
+            self.calls.append(_listed_call(block))
+        elif kind == "tool-result":
+            self.results.append(_ai_sdk_result(block))
         elif kind.endswith("tool_result"):
             id = block.get("tool_use_id") or block.get("tool_call_id")
             content = block.get("content", block.get("output"))
@@ -141,6 +162,7 @@ class _Parts:
         kind = kind_of(block)
         text = block.get("text", block.get("content") if kind == "text" else None)
         if kind in TEXT_BLOCKS or (not kind and text is not None):
+            text = attributes(text).get("value", text)  # OpenAI's Assistants wrap it.
             if isinstance(text, str) and not block.get("thought"):
                 self.texts.append(text)
         elif kind == "refusal":
@@ -172,10 +194,15 @@ def _read_chat(role: Role, fields: Mapping[str, Any], position: int, origin: Any
     content = fields["parts"] if "parts" in fields else fields.get("content")
     if (fields.get("additional_kwargs") or {}).get("lc_source") == "summarization":
         role = "assistant"  # LangChain sends a model's summary as if the user had said it.
-    listed = fields.get("tool_calls") or fields.get("function_call")
+    listed = fields.get("tool_calls") or fields.get("toolCalls") or fields.get("function_call")
+    # Exports often encode a nested field as JSON a second time.
+    if isinstance(listed, str) and isinstance(listed := parse_json(listed), str):
+        raise _unreadable(position, "tool calls that are not JSON")
     if type(content) is str and not listed:
         return [Message(role, content, (), (), (), position, origin)]
     parts = _Parts(content or fields.get("refusal"))
+    if isinstance(content, dict | int | float) and parts.is_empty and not kind_of(content):
+        parts.texts.append(json.dumps(to_plain(content), ensure_ascii=False))  # Parsed output.
     if listed:
         # LangChain has a call both here and among the blocks.
         calls = [_listed_call(attributes(each)) for each in as_list(listed)]
@@ -187,16 +214,17 @@ def _read_chat(role: Role, fields: Mapping[str, Any], position: int, origin: Any
 def _listed_call(call: Mapping[str, Any]) -> ToolCall:
     inner = first_of(call, "function", "custom") or call
     arguments = inner.get("arguments", inner.get("args", inner.get("input")))
-    return _call(inner.get("name"), arguments, call.get("id"))
+    name = inner.get("name", inner.get("toolName"))
+    return _call(name, arguments, call.get("id", call.get("toolCallId")))
 
 
 def _tool_message(fields: Mapping[str, Any]) -> ToolResult:
     name = fields.get("name") or fields.get("tool_name")
-    result = read_result(name, fields.get("tool_call_id"), fields.get("content"), _status(fields))
-    result = _with_edit(result, fields)
+    id = fields.get("tool_call_id", fields.get("toolCallId"))
+    result = _with_edit(read_result(name, id, fields.get("content"), _status(fields)), fields)
     if result.texts is not None and (artifact := fields.get("artifact")) is not None:
         documents = [attributes(each).get("page_content") for each in as_list(artifact)]
-        return replace(result, texts=(*result.texts, *filter(None, documents)))
+        return replace(result, texts=(*result.texts, *map(str, filter(None, documents))))
     return result
 
 
@@ -239,7 +267,7 @@ def _read_adk_event(event: Mapping[str, Any], position: int, origin: Any) -> lis
         if result.id not in paused and not is_framework_call(result.name)
     ]
     parts.calls = [call for call in parts.calls if not is_framework_call(call.name)]
-    if not (parts.texts or parts.documents or parts.calls or parts.results):
+    if parts.is_empty:
         return []
     role: Role = "user" if is_users else "tool" if has_results else "assistant"
     return parts.messages(role, position, origin)
@@ -247,7 +275,7 @@ def _read_adk_event(event: Mapping[str, Any], position: int, origin: Any) -> lis
 
 def is_framework_call(name: str | None) -> bool:
     """ADK asks its caller for confirmations and credentials by calls that no model made."""
-    return (name or "").startswith("adk_request_")
+    return str(name).startswith("adk_request_")
 
 
 def _read_pydantic_ai(message: Mapping[str, Any], position: int, origin: Any) -> list[Message]:
@@ -273,7 +301,7 @@ def _read_pydantic_ai(message: Mapping[str, Any], position: int, origin: Any) ->
         # What a tool returns as `content` is sent as a prompt, but the user did not say it.
         own.documents, prompts = [_NOTE.sub("", prompt.full_text) for prompt in prompts], []
     if instructions := message.get("instructions"):
-        read.append(Message("system", position=position, instructions=instructions))
+        read.append(Message("system", position=position, instructions=str(instructions)))
     return [*read, *(own.messages("tool", position, origin) if own.results else ()), *prompts]
 
 
@@ -299,6 +327,14 @@ def _status(fields: Mapping[str, Any]) -> Status:
     return "failed" if fields.get("is_error") is True else STATUSES.get(str(stated), "ran")
 
 
+def _ai_sdk_result(result: Mapping[str, Any]) -> ToolResult:
+    output = first_of(result, "output")
+    statuses: dict[str, Status] = {"error": "failed", "execution": "refused"}
+    status = statuses.get(kind_of(output).partition("-")[0], "ran")
+    content = output.get("value", result.get("result"))
+    return read_result(result.get("toolName"), result.get("toolCallId"), content, status)
+
+
 def _bedrock_result(result: Mapping[str, Any]) -> ToolResult:
     blocks = (each.get("text", each.get("json")) for each in result.get("content") or ())
     found = [each for each in blocks if each is not None]
@@ -309,7 +345,7 @@ def _bedrock_result(result: Mapping[str, Any]) -> ToolResult:
 
 
 def _gemini_result(result: Mapping[str, Any]) -> ToolResult:
-    response = dict(result.get("response") or {})
+    response = {**(result.get("response") or {})}
     status = STATUSES.get(response.pop(STATUS_KEY, None), "ran")
     content: Any = response
     if response.get("error") or response.get("status") == "error":
