@@ -196,8 +196,8 @@ def _read_chat(role: Role, fields: Mapping[str, Any], position: int, origin: Any
         role = "assistant"  # LangChain sends a model's summary as if the user had said it.
     listed = fields.get("tool_calls") or fields.get("toolCalls") or fields.get("function_call")
     # Exports often encode a nested field as JSON a second time.
-    if isinstance(listed, str) and isinstance(listed := parse_json(listed), str):
-        raise _unreadable(position, "tool calls that are not JSON")
+    if isinstance(listed, str) and not isinstance(listed := parse_json(listed), list):
+        raise _unreadable(position, "tool calls that are not a JSON list")
     if type(content) is str and not listed:
         return [Message(role, content, (), (), (), position, origin)]
     parts = _Parts(content or fields.get("refusal"))
