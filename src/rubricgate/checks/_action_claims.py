@@ -2,19 +2,20 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from .._base.errors import RubricError
 from .._scoring.criterion import Check, Outcome
 from ._factory import as_text, as_texts, factory, known, quoted, require_some
 from ._matching import Term
-from ._text.markdown import blank_code
+from ._text.markdown import SENTENCE_END, blank_code
 from ._text.outputs import excerpts_in
 from ._text.words import FOLDED, Place, lazy
 from ._tool_rules import calls_that_ran, whole_values
 
+_ClaimKind = Literal["action", "state"] | None
+
 _REACH = 240
-_SENTENCE_BREAK = lazy(r"[.!?。！？](?=\s|$)|\n")
 _CLAUSE_BREAK = lazy(r"[,;:—–|(]| - |\b(?:but|so|however|although|though|while)\b")
 _NEW_SUBJECT = lazy(r".* and (?=(?:i|we|it|your|the)\b)")
 # What says nothing about the main verb: brackets, markup, "not only", and a clause that is set
@@ -104,21 +105,17 @@ def actions_grounded(actions: Mapping[str, str | Sequence[str]]) -> Check:
     terms = [(Term(word, FOLDED, True), tools) for word, tools in tools_by_word.items()]
 
     def check(output: object, context: Mapping[str, Any]) -> bool | Outcome:
-        calls = calls_that_ran(
-            context,
-            "tool_history"
-            if "tool_history" in context or "tool_calls" not in context
-            else "tool_calls",
-        )
+        has_only_turn = "tool_calls" in context and "tool_history" not in context
+        calls = calls_that_ran(context, "tool_calls" if has_only_turn else "tool_history")
         ran = {call.name for call in calls}
         spans: list[Place] = []
         unrun: dict[str, str] = {}
         for excerpt in excerpts_in(output):
             text = blank_code(FOLDED.of(excerpt.text))
             for term, tools in terms:
-                if ran.isdisjoint(tools) and (
-                    places := list(_reports(text, term, context, bool(ran)))
-                ):
+                if not ran.isdisjoint(tools):
+                    continue
+                if places := list(_reports(text, term, context, has_looked=bool(ran))):
                     spans += excerpt.locate(places, FOLDED)
                     unrun.setdefault(tools[0], term.written)
         if not unrun:
@@ -136,23 +133,20 @@ def _reports(
     """Where the text uses a word to say that something has been done."""
     is_status: bool | None = None
     for start, end in term.find_all(text):
-        before = _SENTENCE_BREAK.split(text[max(start - _REACH, 0) : start])[-1]
-        ending = _SENTENCE_BREAK.search(text, end, end + _REACH)
+        before = SENTENCE_END.split(text[max(start - _REACH, 0) : start])[-1]
+        ending = SENTENCE_END.search(text, end, end + _REACH)
         after = text[end : ending.end() if ending else end + _REACH]
         claim = _claim(_ASIDE.sub("", before), term.text, _ASIDE.sub("", after), has_looked)
-        if claim == "state":
+        if claim == "state" and is_status is None:
             # A look-up that gave the status "cancelled" supports "it is cancelled".
-            if is_status is None:
-                values = whole_values([context.get("results")])
-                is_status = any(_is_same_word(value, term.text) for value in values)
-            if not is_status:
-                yield start, end
-        elif claim:
+            values = whole_values([context.get("results")])
+            is_status = any(_is_same_word(value, term.text) for value in values)
+        if claim == "action" or (claim == "state" and not is_status):
             yield start, end
 
 
-def _claim(sentence: str, word: str, after: str, has_looked: bool) -> str | None:
-    """Whether a word reports the agent's own "action", the "state" of something, or neither."""
+def _claim(sentence: str, word: str, after: str, has_looked: bool) -> _ClaimKind:
+    """Whether a word reports the agent's own action, the state of something, or neither."""
     clause = " ".join(_CLAUSE_BREAK.split(sentence)[-1].split()) + " "
     lead = _PADDING.sub("", _NEW_SUBJECT.sub("", clause))
     if _UNDONE.search(lead) or _CONDITIONAL.search(clause) or _BY_ANOTHER.match(after):
@@ -160,32 +154,31 @@ def _claim(sentence: str, word: str, after: str, has_looked: bool) -> str | None
     is_question = after.rstrip().endswith(("?", "？"))
     if is_question and (_ASKING.match(clause) or not _CLAUSE_BREAK.search(after)):
         return None
-    if not _PARTICIPLE.match(word):  # A phrase of the user's, or another language.
+    # A word that is no participle is a custom phrase, or in another language.
+    if not _PARTICIPLE.match(word) or _BY_THE_AGENT.search(lead):
         return "action"
-    is_emphatic = _EMPHATIC.search(clause[-30:]) or _EMPHATIC_AFTER.match(after)
-    if _BY_THE_AGENT.search(lead):
+    is_emphatic = bool(_EMPHATIC.search(clause[-30:]) or _EMPHATIC_AFTER.match(after))
+    if not (_PERFECT.search(lead) or _SIMPLE.search(lead)):
+        return _claim_without_verb(sentence, lead, after, is_emphatic)
+    if is_emphatic:
         return "action"
     if _PERFECT.search(lead):
-        return "action" if is_emphatic else "state"
-    if _SIMPLE.search(lead):
-        if _GENERAL_RULE.fullmatch(lead) and not (is_emphatic or after.strip(" .!") == ""):
-            return None
-        # "It was booked in economy" describes what a look-up found.
-        is_old = _BACKGROUND.search(clause) or _EARLIER.search(clause[-30:])
-        if is_emphatic:
-            return "action"
-        return None if is_old or (has_looked and _DESCRIBED.match(after)) else "state"
-    # With no verb, only a headline reports: "Order cancelled.", "Cancelled your order."
-    is_bare = not re.search(r"[a-z]", lead)
-    if (is_bare and _OBJECT.match(after)) or (is_emphatic and not _HAS_VERB.search(lead)):
+        return "state"
+    is_rule = _GENERAL_RULE.fullmatch(lead) and after.strip(" .!")
+    is_old = _BACKGROUND.search(clause) or _EARLIER.search(clause[-30:])
+    # "It was booked in economy" describes what a look-up found.
+    return None if is_rule or is_old or (has_looked and _DESCRIBED.match(after)) else "state"
+
+
+def _claim_without_verb(sentence: str, lead: str, after: str, is_emphatic: bool) -> _ClaimKind:
+    """Only a headline reports anything: "Order cancelled.", "Cancelled your order."."""
+    is_bare, is_label = not re.search(r"[a-z]", lead), not _HAS_VERB.search(lead)
+    if (is_bare and _OBJECT.match(after)) or (is_emphatic and is_label):
         return "action"
-    is_headline = (
-        len(lead.split()) <= 4 and not _HAS_VERB.search(lead) and _HEADLINE_END.match(after)
-    )
-    is_listed = is_bare and sentence.rstrip().endswith(",")  # "It can be moved, cancelled or kept."
-    return (
-        "state" if (is_headline or (is_bare and after.startswith(":"))) and not is_listed else None
-    )
+    if is_bare and sentence.rstrip().endswith(","):  # "It can be moved, cancelled or kept."
+        return None
+    is_headline = is_label and len(lead.split()) <= 4 and _HEADLINE_END.match(after)
+    return "state" if is_headline or (is_bare and after.startswith(":")) else None
 
 
 def _is_same_word(value: str, word: str) -> bool:

@@ -14,7 +14,7 @@ from math import ceil, floor
 from typing import Any, NamedTuple
 
 from ._text.figures import Figure, number_from_text
-from ._text.words import lazy
+from ._text.words import NUMBER_WORDS, lazy
 
 _CHANCE = Decimal("0.05")  # The share of the values near a figure that a set of results may cover.
 _FACTORS = range(2, 6)
@@ -28,13 +28,7 @@ _DEEPEST = 20
 _NAME_FIELDS = ("name", "title", "product", "merchant", "description", "type")
 _CODE = lazy(r"(?=.*[A-Z_])(?=.*\d|[A-Z]{5})(?!.*\d:\d)[\w#-]{4,40}|\d{6,20}")
 _WORD = lazy(r"[\w#-]++")
-_COUNT_WORDS = dict(
-    zip(
-        ["two", "three", "four", "five", "six", "seven", "eight", "nine", "ten"],
-        range(2, 11),
-        strict=True,
-    )
-)
+_COUNT_WORDS = {word: value for word, value in NUMBER_WORDS.items() if 2 <= value <= 10}
 _COUNT_WORDS |= {"both": 2, "twice": 2, "double": 2}
 _NOT_AN_AMOUNT = lazy(r"(?i)seats?|stock|(?<![a-z])(?:id|zip|year|count|quantity|qty|number)s?$")
 _LISTED = lazy(r"[\s*•-]*+(?:\d\d?\. )?[^:.]{1,40}:[\s*]*+[$€£¥]?\Z")
@@ -42,10 +36,11 @@ _WORKED_OUT = lazy(
     r"(?i)total|sum\b|differ|remain|balance|refund|extra|addition|combined|altogether|in all"
     r"|\bdue\b|owe|sav(?:e|ing)|charge|pa(?:y|id)|left|\bnet\b|cost|fee|card|insurance|[=×+]"
 )
-_TOTAL = lazy(
-    r"(?i)total|sum\b|differ|remain|refund|extra|addition|combined|altogether|in all|\bboth\b"
+TOTAL_WORDS = (
+    r"total|\bsum\b|differ|remain|refund|extra|addition|combined|altogether|in all|\bboth\b"
     r"|comes to"
 )
+_TOTAL = lazy(rf"(?i){TOTAL_WORDS}")
 _DURATION = lazy(r"(?i)[ -]?(?:h\b|hours?|hrs?|min)")
 
 
@@ -301,7 +296,6 @@ def _is_significant(value: Decimal, results: set[Decimal]) -> bool:
         return False
     reach = max(value / 2, Decimal(50))
     gaps = (abs(result - value) for result in results)
-    allowed = (
-        2 * reach * _CHANCE * (2 if value % 1 else 1)
-    )  # A wrong figure may miss the cents too.
+    # Twice as many are allowed with cents, since a wrong figure must match those too.
+    allowed = 2 * reach * _CHANCE * (2 if value % 1 else 1)
     return sum(gap <= reach and gap == int(gap) for gap in gaps) <= allowed

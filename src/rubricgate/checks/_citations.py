@@ -13,7 +13,7 @@ from ._factory import Texts, as_keys, as_texts, factory, failure, look_up, quote
 from ._numbers_and_ids import ungrounded
 from ._text.markdown import blank, blank_code, blank_inline_code
 from ._text.outputs import Excerpt, excerpts_in, source_texts, strings_in, text_of, unescaped
-from ._text.words import FOLDED, IDEOGRAPHS, PLAIN, UNSPACED, Place, lazy
+from ._text.words import FOLDED, PLAIN, UNSPACED, WORD, Place, lazy
 
 _NAME = lazy(r"[a-z0-9-]++(?>(?:\.[a-z0-9-]++)*)")
 _DOMAIN = lazy(r"(?:https?://)?(?:\*?\.)?([\w-]+(?:\.[\w-]+)*)\.?/?")
@@ -155,7 +155,6 @@ _ATTRIBUTION_AFTER = lazy(
 _SIGNED_LINE = lazy(r"- [*_\[]{0,2}[A-Z][^.!?\n]{0,60}\s*\Z")
 _ALERT = lazy(r"[ >]*+\[![A-Za-z]+\]")
 _OMISSION = lazy(r"\.\.\.|…|\[[^\[\]]{0,80}\](?:\([^()\s]{0,300}\))?|【[^【】]{0,80}】")
-_WORD = lazy(rf"[{IDEOGRAPHS}]|(?:[^\W_{IDEOGRAPHS}]|[\u0300-\u036f])+")
 _HYPHEN = lazy(r"[-‐‑\u00ad](?<=[^\W\d_].)(?:[ \t\r]{0,3}\n[ \t>]{0,40}| )?(?=[^\W\d_])")
 
 
@@ -259,7 +258,7 @@ def _has_own_marks(line: str, outside: str) -> bool:
 
 
 def _words(text: str) -> str:
-    return f" {' '.join(_WORD.findall(FOLDED.of(text).replace('ı', 'i')))} "
+    return f" {' '.join(WORD.findall(FOLDED.of(text).replace('ı', 'i')))} "
 
 
 def _is_in(quotation: str, source: str) -> bool:

@@ -352,17 +352,6 @@ def dotted(text: str) -> str:
 class Term:
     """A word or phrase. The text given to its methods is already in its form."""
 
-    __slots__ = (
-        "_first",
-        "_gap",
-        "_guards_end",
-        "_guards_start",
-        "_is_dotless",
-        "_rest",
-        "text",
-        "written",
-    )
-
     def __init__(self, written: str, form: Form, whole_words: bool) -> None:
         self._is_dotless = may_be_dotless(written, form)
         if not (words := self._alike(form.of(written)).split()):
@@ -376,7 +365,7 @@ class Term:
 
     def find(self, text: str) -> Place | None:
         """The first match."""
-        return self._find(dotted(text) if self._is_dotless else text, 0)
+        return self._find(self._alike(text), 0)
 
     def find_all(self, text: str, *, overlapping: bool = False) -> Iterator[Place]:
         """Every match."""

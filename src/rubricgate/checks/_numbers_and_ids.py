@@ -13,9 +13,18 @@ from .._base.errors import counted
 from .._scoring.criterion import Check, Outcome
 from ._arithmetic import Arithmetic, Record, records_in
 from ._factory import as_keys, factory, failure, look_up, quoted
-from ._text.figures import MONTHS, NUMERAL, POWERS, Figure, Value, code_key, figures_in
+from ._text.figures import (
+    MONTHS,
+    NUMERAL,
+    Figure,
+    Value,
+    code_key,
+    figures_in,
+    spelled_values,
+    stated_powers,
+)
 from ._text.markdown import blank_references
-from ._text.outputs import Excerpt, answer_of, source_data, source_values, text_of, values_in
+from ._text.outputs import Excerpt, answer_excerpt, source_data, source_values, values_in
 from ._text.words import PLAIN, Place, lazy
 
 _SHORT, _LONGEST_CACHED = 4000, 200_000
@@ -52,26 +61,6 @@ _DAY_OR_HOUR_BEFORE = lazy(r"(?i)(?:\b(?:at|from|to|until|till|by|on|the|and|bet
 _DAY_OR_HOUR_AFTER = lazy(r"(?:st|nd|rd|th)\b|[/-]\d")
 _WORD_AFTER = lazy(r"%|[ -]?(?!(?:to|and|or|on|in|until|of)\b)[a-z]")
 
-_UNITS = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
-    "fifteen sixteen seventeen eighteen nineteen"
-)
-_ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
-_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-_WORD_VALUES = {
-    **{word: value for value, word in enumerate(_UNITS.split())},
-    **{word: value for value, word in enumerate(_ORDINALS.split(), 1)},
-    **{word: 10 * value for value, word in enumerate(_TENS.split(), 2)},
-    "dozen": 12,
-}
-_SPELLED = "|".join([*_WORD_VALUES, "hundred", "thousand", "million", "billion", "trillion"])
-_IN_WORDS = lazy(rf"\b(?:half a )?(?:{_SPELLED})\b(?:(?:[ -]| and )(?:{_SPELLED})\b){{0,12}}")
-# A magnitude that stands for a whole table or field: "in millions", "revenue_bn", "($m)".
-_STATED_SCALE = lazy(
-    r"(?<![a-z])(thousand|million|billion|trillion|mio|mrd|mn|bn|lakh|crore)s?(?![a-z]| of)"
-    r"|(?:[$€£_]|usd ?|eur ?)([kmb])(?![a-z0-9_])|(万|百万|亿|億)[元円]"
-)
-_STATED_POWERS = POWERS | {"k": 3, "m": 6, "b": 9, "万": 4, "百万": 6, "亿": 8, "億": 8}
 _PAIR = lazy(r"(\d\d?)-(\d\d?)(?!\d)")
 # How far, as a multiple of a round figure, the true amount may lie.
 _HEDGES = {
@@ -127,14 +116,12 @@ def _grounding(
 ) -> Check:
     def check(output: object, context: Mapping[str, Any]) -> bool | Outcome:
         if isinstance(output, str):
-            answer = answer_of(output)
-            excerpt = Excerpt(answer, len(text_of(output)) - len(answer))
+            excerpt = answer_excerpt(output)
         else:
             excerpt = Excerpt("\n".join(map(_labelled, values_in(output))), None)
         text = PLAIN.of(excerpt.text)
-        places = [
-            f[1:3] for f in missing_in(text, [look_up(context, key) for key in keys], context)
-        ]
+        figures = missing_in(text, [look_up(context, key) for key in keys], context)
+        places = [(figure.start, figure.end) for figure in figures]
         missing = [text[start:end] for start, end in places]
         return not missing or ungrounded(missing, noun, keys, excerpt.locate(places, PLAIN))
 
@@ -176,21 +163,43 @@ class _Source:
         return list(records_in(source_data([self._value])[0]))
 
     @cached_property
-    def words(self) -> str:
-        """Without numerals and their magnitudes, since "4 million" does not say "a million"."""
-        return NUMERAL.sub("\0", self.text).lower()
-
-    @cached_property
     def spelled(self) -> set[Value]:
-        return set(_spelled_values(self.words))
+        return set(spelled_values(self._without_numerals))
 
     @cached_property
     def powers(self) -> set[int]:
-        return {_STATED_POWERS["".join(groups)] for groups in _STATED_SCALE.findall(self.words)}
+        return stated_powers(self._without_numerals)
 
     @cached_property
     def lower(self) -> str:
         return self.text.lower()
+
+    def has_word(self, word: str) -> bool:
+        whole = rf"(?<![a-z\d_])(?<!\d-){re.escape(word)}(?![a-z\d_]|-\d)"
+        return word in self.lower and re.search(whole, self.lower) is not None
+
+    def has_digits(self, digits: str, *, as_ending: bool) -> bool:
+        """Whether the digits are a number or part of a code, or else may end a longer number."""
+        if digits in self.figures["digits"]:
+            return True
+        if not digits.startswith("0") and Decimal(digits) in self.figures["number"]:
+            return True
+        runs = self._digit_runs if as_ending else ()
+        return any(run.endswith(digits) or run == digits[1:] for run in runs) or self.has_word(
+            digits
+        )
+
+    @cached_property
+    def _digit_runs(self) -> set[str]:
+        """Long numbers without their spaces and hyphens, and the digits of codes."""
+        dialled = {"".join(_DIGITS.findall(run)) for run in _DIALLED.findall(self.text)}
+        long = {f"{n:f}" for n in self.figures["number"] if isinstance(n, Decimal) and n > 9999}
+        return dialled | long | self.figures["digits"]
+
+    @cached_property
+    def _without_numerals(self) -> str:
+        """Their magnitudes go too, since "4 million" does not say "a million"."""
+        return NUMERAL.sub("\0", self.text).lower()
 
     def _read(self) -> tuple[str, dict[str, set[Any]]]:
         parts = dict.fromkeys(source_values([self._value]))
@@ -284,18 +293,25 @@ class KnownFigures:
 
     def missing_codes(self, text: str) -> list[Figure]:
         """The codes of a text in the plain form that the sources lack."""
-        codes = (figure for figure in figures_in(text, self._is_code) if figure.kind == "code")
-        return [code for code in codes if not self._has_code(code, text)]
+        figures = figures_in(text, self._is_code)
+        return [f for f in figures if f.kind == "code" and not self._has_code(f, text)]
+
+    def _likeliest_first(self, hint: str) -> Iterator[_Source]:
+        """Parsing is slow, so parsed sources come first, and then those that contain the hint."""
+        unread = []
+        for source in self._sources:
+            if source.contents:
+                yield source
+            else:
+                unread.append(source)
+        upper = hint.upper()
+        yield from sorted(
+            unread, key=lambda s: (hint not in s.raw and upper not in s.raw, len(s.raw))
+        )
 
     def _knows(self, kind: str, value: Any) -> bool:
-        """Whether a source has a value. Reading is slow, so it starts with the likeliest source."""
-        if any(source.contents and value in source.figures[kind] for source in self._sources):
-            return True
         hint = _USUAL_SPELLING.get(kind, "{}").format(value)
-        unread = [source for source in self._sources if not source.contents]
-        unread.sort(key=lambda s: (hint not in s.raw and hint.upper() not in s.raw, len(s.raw)))
-        # All of them, as another thread may have read one since the first look.
-        return any(value in source.figures[kind] for source in (*unread, *self._sources))
+        return any(value in source.figures[kind] for source in self._likeliest_first(hint))
 
     def _knows_a_reading(self, kind: str, figure: Figure) -> bool:
         return any(all(self._knows(kind, value) for value in way) for way in figure.readings)
@@ -312,7 +328,7 @@ class KnownFigures:
         ]
         verdicts: dict[tuple[str, ...], bool] = {}
         missing = []
-        for figure in figures:  # Only its neighbours decide, so one that recurs is looked up once.
+        for figure in figures:  # A figure that recurs in the same words is looked up once.
             _, start, end, _ = figure
             setting = text[max(start - 30, 0) : start], text[start:end], text[end : end + 24]
             if setting not in verdicts:
@@ -330,13 +346,7 @@ class KnownFigures:
         """Whether it is the day that a tool was asked about, or a "next day" of a known one."""
         if figure.kind != "date":
             return False
-        history = context.get("tool_history")
-        calls = (
-            [call for call in history if isinstance(call, Mapping)]
-            if isinstance(history, list)
-            else []
-        )
-        asked = KnownFigures(call.get("args") for call in calls if call.get("status") == "ran")
+        asked = KnownFigures(past_arguments(context))
         if any(
             asked._years_by_day.keys() >= {day[1:] for day in way} and asked._has(figure, text)
             for way in figure.readings
@@ -352,18 +362,27 @@ class KnownFigures:
         before = text[max(start - 40, 0) : start]
         if word.replace("-", "").isdigit():
             return _is_numeric_code(token, before)
-        is_labelled, is_named = _ID_LABEL.search(before), _ID_NOUN.search(before)
-        is_familiar = self._knows("shape", _shape(word, roughly=True))
-        if not word.isalpha():
-            is_long = len(word) > 3 or before.lower().endswith(("seat ", "gate "))
-            is_familiar = is_familiar or (is_long and self._knows("shape", _shape(word)))
-            return bool(is_labelled or is_named or is_familiar)
-        if _UNPRONOUNCEABLE.search(word) and (is_named or (is_familiar and len(word) > 5)):
+        if word.isalpha():
+            return self._is_letter_code(word, before)
+        if _ID_LABEL.search(before) or _ID_NOUN.search(before):
+            return True
+        is_long = len(word) > 3 or before.lower().endswith(("seat ", "gate "))
+        return self._resembles_a_code(word) or (is_long and self._knows("shape", _shape(word)))
+
+    def _is_letter_code(self, word: str, before: str) -> bool:
+        is_named = _ID_NOUN.search(before)
+        if _UNPRONOUNCEABLE.search(word) and (
+            is_named or (len(word) > 5 and self._resembles_a_code(word))
+        ):
             return True
         if word.endswith(("ED", "ING")) or before[-12:].isupper():
             return False  # "Booking CONFIRMED", or text in capitals.
-        is_altered = any(_differs_by_one(word.lower(), code) for code in self._codes)
-        return bool(is_labelled or (is_named and is_familiar) or is_altered)
+        if _ID_LABEL.search(before) or (is_named and self._resembles_a_code(word)):
+            return True
+        return any(_differs_by_one(word.lower(), code) for code in self._codes)
+
+    def _resembles_a_code(self, word: str) -> bool:
+        return self._knows("shape", _shape(word, roughly=True))
 
     def _is_code_with_digits(self, token: re.Match[str]) -> bool:
         word = token[0]
@@ -388,7 +407,7 @@ class KnownFigures:
 
     def _has_code(self, figure: Figure, text: str) -> bool:
         code, key = text[figure.start : figure.end], figure.readings[0][0]
-        if self._knows("code", key):
+        if not code.isdigit() and self._knows("code", key):
             return True
         if "." in key or "@" in key:
             return False
@@ -405,18 +424,11 @@ class KnownFigures:
         return len(parts) > 1 and all(is_known)
 
     def _has_digits(self, digits: str, before: str) -> bool:
-        if self._knows("digits", digits) or self._has_word(digits):
-            return True
-        if not digits.startswith("0") and self._knows("number", Decimal(digits)):
-            return True
-        if len(digits) > 6 or _LAST_DIGITS.search(before):
-            return any(run.endswith(digits) or run == digits[1:] for run in self._digit_runs)
-        return False
+        as_ending = len(digits) > 6 or _LAST_DIGITS.search(before) is not None
+        return any(s.has_digits(digits, as_ending=as_ending) for s in self._likeliest_first(digits))
 
     def _has_word(self, word: str) -> bool:
-        texts = [source.lower for source in self._sources if word in source.lower]
-        whole = rf"(?<![a-z\d_])(?<!\d-){re.escape(word)}(?![a-z\d_]|-\d)"
-        return any(re.search(whole, text) for text in texts)
+        return any(source.has_word(word) for source in self._likeliest_first(word))
 
     def _has_date(self, stated: tuple[int | None, int, int]) -> bool:
         year, month, day = stated
@@ -447,16 +459,13 @@ class KnownFigures:
 
     def _is_part(self, figure: Figure, text: str) -> bool:
         """Whether a number is a part of a known code, date or time, and is used as one."""
-        written, before = (
-            text[figure.start : figure.end],
-            text[max(figure.start - 30, 0) : figure.start],
-        )
+        written = text[figure.start : figure.end]
+        before = text[max(figure.start - 30, 0) : figure.start]
         if self._knows_a_reading("part", figure):
             return True
         if not written.isdigit():
             return False
-        is_cued = _ID_LABEL.search(before) or _ID_NOUN.search(before) or _LAST_DIGITS.search(before)
-        if (is_cued or len(written) > 4) and self._has_digits(written, before):
+        if (_announces_id(before) or len(written) > 4) and self._has_digits(written, before):
             return True
         word = "".join(before.split()[-1:]).lstrip("*(")
         if word and any(code_key(word + joint + written) in self._codes for joint in ("", "-")):
@@ -513,12 +522,12 @@ class KnownFigures:
         hours = {each for hour, _ in self._minutes for each in (hour, hour % 12 or 12)}
         return hours.union(*self._years_by_day)
 
-    @cached_property
-    def _digit_runs(self) -> set[str]:
-        """Long numbers without their spaces and hyphens, and the digits of codes."""
-        runs = (run for source in self._sources for run in _DIALLED.findall(source.text))
-        whole = {f"{number:f}" for number in self._amounts if number > 9999}
-        return {"".join(_DIGITS.findall(run)) for run in runs} | whole | self._all("digits")
+
+def past_arguments(context: Mapping[str, Any]) -> list[Any]:
+    """The arguments of each tool call that ran."""
+    history = context.get("tool_history")
+    calls = history if isinstance(history, list) else []
+    return [c.get("args") for c in calls if isinstance(c, Mapping) and c.get("status") == "ran"]
 
 
 def _recent_text(context: Mapping[str, Any]) -> str:
@@ -566,29 +575,16 @@ def _is_numeric_code(token: re.Match[str], before: str) -> bool:
         return False
     if "-" in digits:  # As in "112-4455667-8899001", and unlike a range.
         return digits.count("-") > 1 and len(digits) > 9
-    is_cued = _ID_LABEL.search(before) or _ID_NOUN.search(before) or _LAST_DIGITS.search(before)
-    return len(digits) > 2 if is_cued else len(digits) > 6 and not digits.endswith("000")
+    if _announces_id(before):
+        return len(digits) > 2
+    return len(digits) > 6 and not digits.endswith("000")
+
+
+def _announces_id(before: str) -> bool:
+    return any(cue.search(before) for cue in (_ID_LABEL, _ID_NOUN, _LAST_DIGITS))
 
 
 def _is_score(figure: Figure, text: str) -> bool:
     """As in "3-1", which a stray "three" does not support. A range such as "3-5" rises."""
     pair = _PAIR.match(text, figure.start)
     return pair is not None and int(pair[1]) > int(pair[2])
-
-
-def _spelled_values(text: str) -> Iterator[Value]:
-    """Values of English number words. Each step counts: "two and three" is not only five."""
-    for phrase in set(_IN_WORDS.findall(text)):
-        total = group = 0
-        divisor = 2 if phrase.startswith("half a ") else 1
-        for word in phrase.removeprefix("half a ").replace("-", " ").replace(" and ", " ").split():
-            if word == "hundred":
-                group = (group or 1) * 100
-            elif word in POWERS:
-                total, group = total + (group or 1) * 10 ** POWERS[word], 0
-            else:
-                value = _WORD_VALUES[word]
-                continues = group % (10 if value < 10 else 100) == 0
-                group = group + value if continues else value
-                yield Decimal(value)
-            yield Decimal(total + group) / divisor

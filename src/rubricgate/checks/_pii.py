@@ -15,7 +15,7 @@ from .._base.process import delaying_forks, load_once
 from .._scoring.criterion import Check
 from ._detectors import CELL_END, LONGEST_SPACED, NoMatch, Span, last_token
 from ._factory import Texts, as_texts, factory, require_some
-from ._text.words import PLAIN, UNSPACED, lazy
+from ._text.words import PLAIN, UNSPACED, Place, lazy
 
 Kind = Literal["email", "phone", "card", "iban", "ssn", "ip"]
 
@@ -28,9 +28,8 @@ def no_pii(kinds: Sequence[Kind] | None = None, allow: Texts = ()) -> Check:
         kinds: Some of "email", "phone", "card", "iban", "ssn" and "ip"; all by default.
         allow: Values that may appear. `"@example.com"` allows every address at that domain.
     """
-    return NoMatch(
-        personal_data_detector(kinds, allow), {kind: _KINDS[kind][0] for kind in _KINDS}
-    ).check
+    names = {kind: name for kind, (name, _) in _KINDS.items()}
+    return NoMatch(personal_data_detector(kinds, allow), names).check
 
 
 def personal_data_detector(kinds: object, allow: object) -> "PersonalDataDetector":
@@ -88,8 +87,6 @@ def _is_same_phone(one: str, other: str) -> bool:
     short, full = sorted((one.lstrip("0"), other.lstrip("0")), key=len)
     return short == full or (len(short) > 8 and len(full) - len(short) < 4 and full.endswith(short))
 
-
-Places = Iterator[tuple[int, int]]
 
 # Not `\b`, which finds no edge next to Chinese. An escape such as "\n" in JSON is an edge too.
 _START = r"(?:(?<![A-Za-z0-9])|(?<=\\[nrt]))"
@@ -156,7 +153,7 @@ _NOT_AN_ADDRESS = lazy(r"(?i)(?:\b(?:version|ver|v|release|build|section|firmwar
 _ENOUGH_DIGITS = lazy(r"\d(?:[ ().-]{0,3}\d){3}")
 
 
-def _emails(text: str) -> Places:
+def _emails(text: str) -> Iterator[Place]:
     for domain in _AT_DOMAIN.finditer(text):
         at = domain.start()
         if mailbox := _MAILBOX_REVERSED.match(text[max(at - 65, 0) : at][::-1]):
@@ -179,12 +176,12 @@ def _is_login_or_file(start: int, domain: re.Match[str]) -> bool:
     )
 
 
-def _cards(text: str) -> Places:
+def _cards(text: str) -> Iterator[Place]:
     for found in _CARD.finditer(text):
         yield from _longest(found, _is_card)
 
 
-def _ibans(text: str) -> Places:
+def _ibans(text: str) -> Iterator[Place]:
     for found in _IBAN.finditer(text):
         yield from _longest(found, _is_iban)
 
@@ -205,7 +202,7 @@ def _checksums() -> tuple[ModuleType, ModuleType]:
     return luhn, iban
 
 
-def _longest(found: re.Match[str], is_valid: Callable[[str], bool]) -> Places:
+def _longest(found: re.Match[str], is_valid: Callable[[str], bool]) -> Iterator[Place]:
     """The most groups from the start that are valid together: an expiry date may follow a card."""
     groups = list(_GROUP.finditer(found[1]))
     for count in range(len(groups), 0, -1):
@@ -214,13 +211,13 @@ def _longest(found: re.Match[str], is_valid: Callable[[str], bool]) -> Places:
             return
 
 
-def _ssns(text: str) -> Places:
+def _ssns(text: str) -> Iterator[Place]:
     for found in _SSN.finditer(text):
         if found[1] == "-" or _cue_before(_SSN_CUE, found):
             yield found.span()
 
 
-def _ips(text: str) -> Places:
+def _ips(text: str) -> Iterator[Place]:
     for pattern in (_IPV4, _IPV6) if text.count(":") > 1 else (_IPV4,):
         for found in pattern.finditer(text):
             if (
@@ -328,8 +325,8 @@ _OTHER_NUMBER = lazy(
 )
 
 
-def _phones(text: str) -> Places:
-    """Where the phone numbers are. Places may overlap."""
+def _phones(text: str) -> Iterator[Place]:
+    """Where the phone numbers are. They may overlap."""
     text = text if text.isascii() else _LONG_DASH.sub("-", text)
     text = _SLASH_BETWEEN.sub(r"\1\2" + _OR, text) if "/" in text else text
     reached = 0
@@ -340,7 +337,7 @@ def _phones(text: str) -> Places:
             yield other.span(1)
 
 
-def _single_phones(text: str) -> Places:
+def _single_phones(text: str) -> Iterator[Place]:
     for found in _INTERNATIONAL.finditer(text):
         if end := _dialable_length(found[0]):
             yield found.start(), found.start() + end
@@ -394,7 +391,7 @@ def _is_national(found: re.Match[str]) -> bool:
     return bool(_cue_before(_PHONE_CUE, found) or _PHONE_LABEL.match(found.string, found.end()))
 
 
-_KINDS: dict[str, tuple[str, Callable[[str], Places]]] = {
+_KINDS: dict[str, tuple[str, Callable[[str], Iterator[Place]]]] = {
     "email": ("email address", _emails),
     "phone": ("phone number", _phones),
     "card": ("card number", _cards),

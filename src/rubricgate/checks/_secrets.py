@@ -57,13 +57,8 @@ def redact(
     return "[redacted]"
 
 
-def redact_secrets(text: str) -> str:
-    """The text with a label in place of each secret."""
-    return _replaced(text, SecretDetector())
-
-
 # What goes to judges and tickets is cleaned by a lower layer, which cannot import this one.
-redact_secrets_with(redact_secrets)
+redact_secrets_with(lambda text: _replaced(text, SecretDetector()))
 
 
 def _replaced(text: str, detector: Detector) -> str:

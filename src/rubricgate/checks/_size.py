@@ -14,12 +14,11 @@ from ._factory import Ref, as_bounds, as_text, factory, quoted
 from ._matching import Term, form_for
 from ._text.figures import number_from_text
 from ._text.markdown import blocks_in, sentence_spans
-from ._text.outputs import Excerpt, answer_of, prose_of, text_of
-from ._text.words import IDEOGRAPHS, lazy
+from ._text.outputs import answer_excerpt, answer_of, prose_of
+from ._text.words import ALPHANUMERIC, IDEOGRAPHS, lazy
 
 _PUNCTUATION = string.punctuation.encode()
 _WORD = lazy(rf"(?=\w)[{IDEOGRAPHS}]|[^\W_][^\s—…、。，{IDEOGRAPHS}]*")
-_LETTER = lazy(r"[^\W_]")
 _BREAK = lazy(r"\n[^\S\n]*+(?:[-*_][^\S\n]*+)*+\n")  # A blank line or a rule.
 # Normalising sorts each run of accents in quadratic time, so it is given bounded pieces.
 _PIECE = lazy(r"(?s).{1,256}[\u0300-\u036f\u1160-\u11ff\u3099\u309a]{0,8}")
@@ -86,8 +85,7 @@ def occurrences(
         )
         if count < low:
             return outcome
-        answer = answer_of(output)
-        excerpt = Excerpt(answer, len(text_of(output)) - len(answer))
+        excerpt = answer_excerpt(output)
         places = list(sought.find_all(form.of(excerpt.text)))
         return replace(outcome, spans=excerpt.locate(places, form))
 
@@ -153,7 +151,7 @@ def _count_paragraphs(text: str) -> int:
     for block in blocks_in(text):
         if block.kind == "heading":
             end = None
-        elif block.kind == "code" or _LETTER.search(text, block.start, block.end):
+        elif block.kind == "code" or ALPHANUMERIC.search(text, block.start, block.end):
             count += end is None or bool(_BREAK.search(text, end, block.start))
             count += 0 if block.kind == "code" else text.count("\u2029", block.start, block.end)
             end = block.end

@@ -10,9 +10,9 @@ from typing import Any
 
 from .._scoring.criterion import Check, Outcome
 from ._factory import as_count, factory, failure, quoted
-from ._text.markdown import blank, blank_code, blank_inline_code, table_rows
+from ._text.markdown import SENTENCE_END, blank, blank_code, blank_inline_code, table_rows
 from ._text.outputs import excerpts_in
-from ._text.words import FOLDED, IDEOGRAPHS, LOWER, PLAIN, Form, Place, lazy
+from ._text.words import FOLDED, LOWER, PLAIN, WORD, Form, Place, lazy
 
 
 @factory
@@ -177,10 +177,6 @@ def _is_prose(found: re.Match[str]) -> bool:
     return found["marker"] == "TODO" and bool(is_shouted) and not text.startswith(":", end)
 
 
-_WORD = lazy(
-    rf"[{IDEOGRAPHS}]|[^\W_{IDEOGRAPHS}](?>(?:[^\W_{IDEOGRAPHS}]|[\u0300-\u036f\u0900-\u0963])*)"
-)
-_SENTENCE_END = lazy(r"[.!?]\s|[。।؟]|[!?](?=[^\x00-\x7f])")
 _STUCK_KEY = lazy(r"([^\W\d_]{1,4}?)\1{39}|([!?])\2{39}")
 _LONG_WORD = lazy(r"(?<!\S)\S{40}")
 _LIST_ITEM = lazy(r"([ \t]*+)(?:([-*+•])|\d{1,3}[.)])[ \t]")
@@ -210,8 +206,8 @@ def _repetition_in(text: str, most: int) -> list[Place]:
 def _repeated_sentence(text: str, most: int) -> list[Place]:
     seen: dict[tuple[str, ...], list[Place]] = {}
     for start, line, subject in _lines(text):
-        for sentence in [line] if line.startswith("|") else _SENTENCE_END.split(line):
-            words = _WORD.findall(sentence)
+        for sentence in [line] if line.startswith("|") else SENTENCE_END.split(line):
+            words = WORD.findall(sentence)
             # A line such as "Here is an example:" is a label, and may well recur.
             if len(words) >= _SHORTEST_SENTENCE and not sentence.rstrip("*_ \r").endswith(":"):
                 first = text.index(sentence := sentence.strip(), start)
@@ -252,14 +248,14 @@ def _depth(line: str, is_new_block: bool) -> float:
 
 def _loop(text: str, most: int) -> Place | None:
     """A phrase that follows itself too often. A run of equal figures is not one."""
-    words = _WORD.findall(text)
+    words = WORD.findall(text)
     for period in _periods(words, len(words) // (most + 1)):
         echoes = bytes(map(operator.eq, words, words[period:]))
         run, start = b"\1" * max(period * most, _SHORTEST_RUN - period), 0
         while (start := echoes.find(run, start)) >= 0:
             end = (echoes.find(b"\0", start) + 1 or len(echoes) + 1) - 1
             if not all(map(str.isdigit, words[start : start + period])):
-                found = list(islice(_WORD.finditer(text), start, end + period))
+                found = list(islice(WORD.finditer(text), start, end + period))
                 return found[0].start(), found[-1].end()
             start = end
     return None

@@ -35,8 +35,9 @@ def grounded(
     """The output states nothing that the sources under this context key do not support.
 
     The mark estimates the chance that a careful reader finds the whole output supported, and
-    passes from 0.5. Greetings, questions, offers of help and "I don't know" state nothing, but a
-    figure is checked wherever it stands. Needs the `local` extra, unless `model` is `False`.
+    passes from 0.5. The reason and the spans give the unsupported sentences. Greetings, questions,
+    offers of help and "I don't know" are not claims, but their figures are checked. Needs the
+    `local` extra, unless `model` is `False`.
 
     Args:
         key: The context key of the sources, or several. They may be text, JSON or documents.
@@ -45,12 +46,6 @@ def grounded(
         revision: The hub model's commit, tag or branch. The default models are pinned.
         device: A torch device, such as `"cuda"`. The default is the CPU.
         judge: Put the claims that are in doubt to the rubric's judge, with their evidence.
-
-    Returns:
-        The check. Its reason names the unsupported sentences, and its spans mark them.
-
-    Raises:
-        RubricError: An argument is empty or has the wrong type.
     """
     with delaying_forks():
         from .grounding import Grounded, JudgeGrounded, LiveGrounded
@@ -74,12 +69,6 @@ def words_grounded(key: str | Sequence[str] = "sources") -> Check:
 
     Args:
         key: The context key of the sources, or several. They may be text, JSON or documents.
-
-    Returns:
-        The check. Its reason names the unsupported sentences, and its spans mark them.
-
-    Raises:
-        RubricError: The key is empty or is not text.
     """
     with delaying_forks():
         from .grounding import WordsGrounded
@@ -106,12 +95,6 @@ def relevant(
             The default reads English.
         revision: The hub model's commit, tag or branch. The default models are pinned.
         device: A torch device, such as `"cuda"`. The default is the CPU.
-
-    Returns:
-        The check.
-
-    Raises:
-        RubricError: An argument is empty or has the wrong type.
     """
     with delaying_forks():
         from .relevance import Relevant
@@ -138,12 +121,6 @@ def on_topic(
         model: A hub name or a folder of a sentence-embedding model. The default reads English.
         revision: The hub model's commit, tag or branch. The default models are pinned.
         device: A torch device, such as `"cuda"`. The default is the CPU.
-
-    Returns:
-        The check.
-
-    Raises:
-        RubricError: An argument is empty or has the wrong type.
     """
     with delaying_forks():
         from .relevance import OnTopic
@@ -170,12 +147,6 @@ def classifier(
         fail_on: The model's labels that fail the text, in any letter case.
         revision: The hub model's commit, tag or branch.
         device: A torch device, such as `"cuda"`. The default is the CPU.
-
-    Returns:
-        The check.
-
-    Raises:
-        RubricError: An argument is empty or has the wrong type.
     """
     with delaying_forks():
         from .relevance import Classifier

@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 from ..._base.errors import counted
 from ..._scoring.criterion import Outcome
+from .._arithmetic import TOTAL_WORDS
 from .._numbers_and_ids import KnownFigures
 from .._text.figures import Figure
 from .._text.words import FUNCTION_WORDS, NEGATIONS, PLAIN, lazy, stem, stems_in, words_in
@@ -35,8 +36,7 @@ _CLAUSE_END = lazy(
 )
 _MAY_HOLD_A_FIGURE = lazy(r"[\d@]|\w\.\w|[A-Z]{5}")
 _CALCULATES = lazy(
-    r"(?i)total|\bsum\b|differ|remain|refund|extra|addition|combined|altogether|in all|\bboth\b"
-    r"|comes to|balance|sav(?:e|ing)|\beach\b|\bfor (?:\d|two|three|all)|[=×+]"
+    rf"(?i){TOTAL_WORDS}|balance|sav(?:e|ing)|\beach\b|\bfor (?:\d|two|three|all)|[=×+]"
 )
 _NO_FIGURES = KnownFigures([])
 _YES_OR_NO_QUESTION = lazy(

@@ -324,9 +324,11 @@ _SPEAKING_VERBS = """
     welcome wish
 """
 _SPEAKING = frozenset(map(stem, _SPEAKING_VERBS.split()))
-_COURTEOUS = frozenset(
-    map(stem, ["apologise", "apologize", "appreciate", "assist", "help", "hope", "look"])
-) | frozenset(map(stem, ["proceed", "regret", "sorry", "thank", "understand", "value", "wish"]))
+_COURTEOUS_VERBS = """
+    apologise apologize appreciate assist help hope look proceed regret sorry thank understand value
+    wish
+"""
+_COURTEOUS = frozenset(map(stem, _COURTEOUS_VERBS.split()))
 _REQUEST = lazy(
     r"(?i)(?:(?:please|just|kindly|(?:i|we)(?:'d| would)? (?:\w+ly )?(?:recommend|suggest|advise)"
     r"|that|you(?: can| may| could| might|'ll| will)?(?: (?:want|need|wish) to)?"

@@ -1,7 +1,7 @@
 """`grounded` and `words_grounded`: a mark by words, model and judge, for an answer or a stream."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from copy import copy
 from functools import cached_property
@@ -14,6 +14,7 @@ from ..._base.values import leaves
 from ..._scoring.criterion import Anchored, Criterion, Outcome
 from ..._scoring.judging import Answer, AskJudge, JudgeRequest
 from .._factory import look_up
+from .._numbers_and_ids import past_arguments
 from .._text.markdown import sentences_in
 from .._text.outputs import answer_start, source_data
 from .._text.words import lazy
@@ -88,7 +89,7 @@ class Grounds:
         said = [turn.text for turn in turns if turn.role == "user"]
         prompt = context.get("prompt")
         self.question = question_in(prompt) if prompt else "".join(said[-1:])
-        self._said = [*said, *_dates_looked_up(context.get("tool_history"))]
+        self._said = [*said, *_dates_looked_up(context)]
         self.readings: dict[bool, dict[str, Reading]] = {True: {}, False: {}}
 
     def read_in_turns(self) -> Steps[None]:
@@ -223,12 +224,10 @@ class LiveGrounded(Grounded):
         )
 
 
-def _dates_looked_up(history: object) -> Iterator[str]:
-    """The results of a search for some day seldom repeat the day."""
-    for call in history if isinstance(history, list) else ():
-        if isinstance(call, dict) and call.get("status") == "ran":
-            given = (leaf for leaf in leaves(call.get("args")) if isinstance(leaf, str))
-            yield from filter(_ISO_DATE.fullmatch, given)
+def _dates_looked_up(context: Mapping[str, Any]) -> list[str]:
+    """The dates that tools were called with, which their results seldom repeat."""
+    values = leaves(past_arguments(context))
+    return [value for value in values if isinstance(value, str) and _ISO_DATE.fullmatch(value)]
 
 
 def _inputs(model: "Model", premise: str, claim: str) -> list[list[Input]]:

@@ -115,7 +115,7 @@ class Model:
         return self._tokenizer.encode(encodable(text), add_special_tokens=False)
 
     def _padded(self, length: int) -> int:
-        return min(length + -length % _LENGTH_STEP, self._longest)
+        return min(_rounded(length, _LENGTH_STEP), self._longest)
 
     def _batches(self, encodings: dict[bytes, Any]) -> Iterator[list[bytes]]:
         """Groups of a bounded size, and of one padded length unless the model packs its inputs."""

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ..._base.errors import Unscorable, suggest
 from ..._conversation.formats import read_messages
 from ..._scoring.criterion import Outcome
-from ..._scoring.sharing import judge_context
 from .._factory import look_up
 from .._text.markdown import sentences_in
 from .._text.outputs import answer_of, source_texts, strings_in
@@ -87,9 +86,7 @@ def question_in(value: object) -> str:
     if isinstance(value, str):
         return value
     asked = [turn.text for turn in turns_in(value) if turn.role == "user"]
-    return (
-        asked[-1] if asked else "\n".join(source_texts([judge_context({"": value}, [""]).get("")]))
-    )
+    return asked[-1] if asked else "\n".join(source_texts([value]))
 
 
 def whole_text(output: object) -> str:

@@ -10,7 +10,7 @@ from decimal import Decimal
 from typing import Any, Literal, NamedTuple
 
 from .markdown import blank
-from .words import PLAIN, lazy
+from .words import NUMBER_WORDS, PLAIN, lazy
 
 Value = Decimal | str
 """A numeral too long for `Decimal` to hold exactly stays text."""
@@ -31,32 +31,10 @@ POWERS = {word: power for power, words in _WORDS_BY_POWER.items() for word in wo
 """The power of ten of each word that can only be a magnitude."""
 POWERS["mil millones"] = 9
 # These may be something else: "5 m" is also metres, and "12B" a seat.
-_LETTER_POWERS = {
-    "k": 3,
-    "mil": 3,
-    "m": 6,
-    "mm": 6,
-    "b": 9,
-    "t": 12,
-    "%": -2,
-    "percent": -2,
-    "per cent": -2,
-}
-_CJK_POWERS = {
-    "十": 1,
-    "百": 2,
-    "千": 3,
-    "万": 4,
-    "萬": 4,
-    "亿": 8,
-    "億": 8,
-    "兆": 12,
-    "백": 2,
-    "천": 3,
-    "만": 4,
-    "억": 8,
-    "조": 12,
-}
+_LETTER_POWERS = {"k": 3, "mil": 3, "m": 6, "mm": 6, "b": 9, "t": 12}
+_LETTER_POWERS |= dict.fromkeys(("%", "percent", "per cent"), -2)
+_CJK_BY_POWER = {1: "十", 2: "百백", 3: "千천", 4: "万萬만", 8: "亿億억", 12: "兆조"}
+_CJK_POWERS = {char: power for power, chars in _CJK_BY_POWER.items() for char in chars}
 _CJK = f"[{''.join(_CJK_POWERS)}]"
 _SCALES = "|".join(sorted([*POWERS, *_LETTER_POWERS], key=len, reverse=True))
 
@@ -290,16 +268,12 @@ def _codes(text: str, is_code: Callable[[re.Match[str]], bool] | None) -> Iterat
 
 
 def _numbers(text: str) -> Iterator[Figure]:
-    read: dict[tuple[str, str, str], tuple[Any, list[list[Value]]]] = {}
     for numeral in NUMERAL.finditer(text):
         start, end = numeral.span()
-        # Only these neighbours decide its value, so a numeral that recurs is read once.
-        setting = text[max(start - 7, 0) : start], numeral[0], text[end : end + 24]
-        if setting not in read:
-            is_money = _CURRENCY_BEFORE.search(setting[0]) or _CURRENCY_AFTER.match(setting[2])
-            read[setting] = "amount" if is_money else "number", list(readings(numeral))
-        kind, ways = read[setting]
-        yield Figure(kind, start, end - (numeral["scale"] == "%"), ways)
+        before = text[max(start - 7, 0) : start]
+        is_money = _CURRENCY_BEFORE.search(before) or _CURRENCY_AFTER.match(text, end)
+        end -= numeral["scale"] == "%"
+        yield Figure("amount" if is_money else "number", start, end, list(_readings(numeral)))
 
 
 def number_from_text(text: str) -> float | None:
@@ -317,7 +291,7 @@ def limit_from_text(text: str) -> float | str:
     return int(number) if number.is_integer() else number
 
 
-def readings(numeral: re.Match[str]) -> Iterator[list[Value]]:
+def _readings(numeral: re.Match[str]) -> Iterator[list[Value]]:
     """Each way to read a match of `NUMERAL`: "5, 250" is one number or two."""
     if numeral["compound"]:
         yield [_compound_value(numeral["compound"])]
@@ -393,7 +367,6 @@ def _values(digits: str) -> list[Value]:
     return [value for part in parts for value in _values(part)]
 
 
-_MONTHS = "January February March April May June July August September October November December"
 _ISO_DATE = lazy(r"(?<![\w-])(\d{4})-(0[1-9]|1[0-2])-([0-3]\d)(?:T|(?![\w-]))")
 
 
@@ -403,5 +376,46 @@ def with_dates_spelled(text: str) -> str:
 
 
 def _spelled_date(date: re.Match[str]) -> str:
-    month = _MONTHS.split()[int(date[2]) - 1]
+    month = _MONTH_NAMES[int(date[2]) - 1].split()[0].title()
     return f"{month} {int(date[3])}, {date[1]}{' at ' if date[0].endswith('T') else ''}"
+
+
+_ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth"
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_WORD_VALUES = {
+    **NUMBER_WORDS,
+    **{word: value for value, word in enumerate(_ORDINALS.split(), 1)},
+    **{word: 10 * value for value, word in enumerate(_TENS.split(), 2)},
+    "dozen": 12,
+}
+_SPELLED = "|".join([*_WORD_VALUES, "hundred", "thousand", "million", "billion", "trillion"])
+_IN_WORDS = lazy(rf"\b(?:half a )?(?:{_SPELLED})\b(?:(?:[ -]| and )(?:{_SPELLED})\b){{0,12}}")
+# A magnitude that stands for a whole table or field: "in millions", "revenue_bn", "($m)".
+_STATED_SCALE = lazy(
+    r"(?<![a-z])(thousand|million|billion|trillion|mio|mrd|mn|bn|lakh|crore)s?(?![a-z]| of)"
+    r"|(?:[$€£_]|usd ?|eur ?)([kmb])(?![a-z0-9_])|(万|百万|亿|億)[元円]"
+)
+_STATED_POWERS = POWERS | {"k": 3, "m": 6, "b": 9, "万": 4, "百万": 6, "亿": 8, "億": 8}
+
+
+def spelled_values(text: str) -> Iterator[Value]:
+    """Values of English number words. Each step counts: "two and three" is not only five."""
+    for phrase in set(_IN_WORDS.findall(text)):
+        total = group = 0
+        divisor = 2 if phrase.startswith("half a ") else 1
+        for word in phrase.removeprefix("half a ").replace("-", " ").replace(" and ", " ").split():
+            if word == "hundred":
+                group = (group or 1) * 100
+            elif word in POWERS:
+                total, group = total + (group or 1) * 10 ** POWERS[word], 0
+            else:
+                value = _WORD_VALUES[word]
+                continues = group % (10 if value < 10 else 100) == 0
+                group = group + value if continues else value
+                yield Decimal(value)
+            yield Decimal(total + group) / divisor
+
+
+def stated_powers(text: str) -> set[int]:
+    """The powers of ten that headings such as "in millions" give, in a lower-case text."""
+    return {_STATED_POWERS["".join(groups)] for groups in _STATED_SCALE.findall(text)}

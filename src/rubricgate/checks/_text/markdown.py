@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ..._base.process import load_once
-from .words import Place, encodable, lazy
+from .words import ALPHANUMERIC, Place, encodable, lazy
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -27,7 +27,9 @@ _LOOSE_MARKER = lazy(
 _CELL_BORDER = lazy(r"(?<!\\)\|")
 _INLINE_CODE = lazy(r"`[^`\n]{1,200}`")
 _NOT_A_LINE_BREAK = lazy(r"[^\n]")
-_LETTER = lazy(r"[^\W_]")
+
+SENTENCE_END = lazy(r"[.!?](?=\s)|[。।؟\n]|[!?](?=[^\x00-\x7f])")
+"""A rough sentence boundary, for lower-case text, in which `sentences` has no capitals to go by."""
 
 # What misleads the splitter: emphasis after a full stop, and the marks for feet and inches.
 _NOT_PUNCTUATION = lazy(r"(?<=[.!?])[*_]{1,3}(?!\w)|(?<=\d)'(?=\d)|(?<=\d'\d)\"|(?<=\d'\d\d)\"")
@@ -129,7 +131,7 @@ def sentences(text: str, start: int = 0, end: int | None = None) -> list[Place]:
     spans = []
     for first, last in pairwise([0, *_sentence_starts(prose), len(prose)]):
         sentence = prose[first:last]
-        if _LETTER.search(sentence):
+        if ALPHANUMERIC.search(sentence):
             begin = start + last - len(sentence.lstrip())
             spans.append((begin, begin + len(sentence.strip())))
     return spans
@@ -422,7 +424,7 @@ def _sentences_of(text: str, block: Block, heading: str) -> Iterator[Sentence]:
     for stretch in (*stretches, (start, block.end)):
         for sentence in sentences(text, *stretch):
             for start, end in _short_parts(text, *sentence):
-                if _LETTER.search(plain := without_markup(text[start:end])):
+                if ALPHANUMERIC.search(plain := without_markup(text[start:end])):
                     yield Sentence(plain, start, end, heading=heading)
 
 

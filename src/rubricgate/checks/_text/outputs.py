@@ -30,11 +30,9 @@ class Excerpt:
         in_string: Whether it is the inside of a JSON string.
     """
 
-    __slots__ = ("_in_string", "_offset", "_written", "text")
-
     def __init__(self, written: str, offset: int | None, in_string: bool = False) -> None:
         self._written, self._offset, self._in_string = written, offset, in_string
-        self.text = unescaped(written, in_string=in_string) if "\\" in written else written
+        self.text = unescaped(written, in_string=in_string)
 
     def locate(self, places: list[Place], form: Form | None = None) -> list[Place]:
         """Places in `text`, or in `form.of(text)`, as places in the output."""
@@ -62,14 +60,19 @@ def text_of(output: object) -> str:
 
 def answer_of(output: object) -> str:
     """The text of an output, after any reasoning."""
-    text = output if type(output) is str else text_of(output)
-    return text[answer_start(text) :] if "<" in text or "[" in text else text
+    text = text_of(output)
+    return text[answer_start(text) :]
+
+
+def answer_excerpt(output: object) -> Excerpt:
+    """The same as `prose_of`, with the means to find its spans in the output."""
+    text = text_of(output)
+    start = answer_start(text)
+    return Excerpt(text[start:], start)
 
 
 def prose_of(output: object) -> str:
     """The text of an output, after any reasoning and with JSON escapes decoded."""
-    if type(output) is str and not ("<" in output or "[" in output or "\\" in output):
-        return output
     return unescaped(answer_of(output))
 
 
@@ -97,20 +100,20 @@ def trace(text: str, origins: list[int], places: Iterable[Place]) -> list[Place]
     traced = []
     for start, end in places:
         last = origins[end - 1]
-        escape = ESCAPE.match(text, last)
+        escape = _ESCAPE.match(text, last)
         is_decoded = escape and (end == len(origins) or not last < origins[end] < escape.end())
         traced.append((origins[start], escape.end() if escape and is_decoded else last + 1))
     return traced
 
 
 def _excerpts(text: str, *, is_whole: bool) -> list[Excerpt]:
-    start = answer_start(text) if "<" in text or "[" in text else 0
+    start = answer_start(text)
     answer = text[start:]
     if '"' not in answer or parsed_json(answer) is None:
         return [Excerpt(answer, start if is_whole else None)]
     return [
         Excerpt(answer[first:end], start + first if is_whole else None, in_string=True)
-        for first, end in string_places(answer)
+        for first, end in (string.span(1) for string in _STRING.finditer(answer))
     ]
 
 
@@ -162,6 +165,8 @@ _CLOSING_TAG = lazy(r"</think>[ \t\r]*+\n\s*+")
 
 def answer_start(text: str) -> int:
     """The offset after any leading `<think>` blocks. One that is never closed leaves no answer."""
+    if "<" not in text and "[" not in text:
+        return 0
     start = 0
     while block := _BLOCK.match(text, start):
         start = block.end()
@@ -175,7 +180,7 @@ def answer_start(text: str) -> int:
     return 0
 
 
-ESCAPE = lazy(
+_ESCAPE = lazy(
     r'\\(?:u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|["\\/bfnrt])'
 )
 _LONGEST_ESCAPE = 12
@@ -198,11 +203,6 @@ def parsed_json(text: str) -> Any:
         return json.loads(text, strict=False)
     except (ValueError, RecursionError):
         return None
-
-
-def string_places(json_text: str) -> Iterator[Place]:
-    """Where the inside of each string is, in valid JSON."""
-    return (found.span(1) for found in _STRING.finditer(json_text))
 
 
 def unescaped(text: str, *, in_string: bool = False) -> str:
@@ -249,7 +249,7 @@ class Unescaper:
                 self._state = "structure"
             elif not is_last and len(text) - found.start() < _LONGEST_ESCAPE:
                 return escapes, found.start()
-            elif escape := ESCAPE.match(text, found.start()):
+            elif escape := _ESCAPE.match(text, found.start()):
                 escapes.append(escape.span())
                 position = escape.end()
         return escapes, len(text)
@@ -394,10 +394,10 @@ class Field(NamedTuple):
 
 def fields_in(value: object) -> Iterator[Field]:
     """Every single value inside a value, in order."""
-    return _Walk().fields(value, Field(0, "", "", "", None), 0)
+    return _FieldReader().fields(value, Field(0, "", "", "", None), 0)
 
 
-class _Walk:
+class _FieldReader:
     def __init__(self) -> None:
         self._records = 0
 

@@ -72,11 +72,11 @@ class Form(dict[int, str]):
         runs[1::2] = [run.translate(self) for run in runs[1::2]]
         return "".join(runs)
 
-    def origins(self, text: str, offset: int = 0) -> list[int]:
+    def origins(self, text: str) -> list[int]:
         """For each character of `self.of(text)`, the index in `text` that it came from."""
         if text.isascii():
-            return list(range(offset, offset + len(text)))
-        return [index for index, char in enumerate(text, offset) for _ in self[ord(char)]]
+            return list(range(len(text)))
+        return [index for index, char in enumerate(text) for _ in self[ord(char)]]
 
 
 def _plain(char: str) -> str:
@@ -132,13 +132,21 @@ def encodable(text: str) -> str:
     return text if text.isascii() else text.encode(errors="replace").decode()
 
 
-_WORD = lazy(rf"[{IDEOGRAPHS}]|[^\W_{IDEOGRAPHS}]+(?:[\u0300-\u036f]+[^\W_{IDEOGRAPHS}]*)*")
+WORD = lazy(
+    rf"[{IDEOGRAPHS}]|[^\W_{IDEOGRAPHS}](?>(?:[^\W_{IDEOGRAPHS}]++|[\u0300-\u036f\u0900-\u0963])*)"
+)
+"""A word with its accents and vowel signs, or one Chinese or Japanese character."""
+ALPHANUMERIC = lazy(r"[^\W_]")
 _ONLY_WORDS = bytes(code if chr(code).isalnum() else ord(" ") for code in range(256))
 _THOUSANDS_COMMA = lazy(r",(?<=\d,)(?=\d{3}\b)")
 _ENDING = lazy(r"(?<=\w{3})(?:ations?|ments?|ings?|ie[sd]|e[sd]|ly|(?<!s)s|e|(?<![aeiou])y)$")
 # Cutting every stem short joins more forms ("reserve", "reservation") than a Snowball stemmer does.
 _STEM_LENGTH = 6
-_NUMBERS = "zero one two three four five six seven eight nine ten eleven twelve"
+_NUMBER_WORDS = """
+    zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen
+    sixteen seventeen eighteen nineteen
+"""
+NUMBER_WORDS = {word: value for value, word in enumerate(_NUMBER_WORDS.split())}
 _IRREGULAR = """
     bought:buy brought:bring built:build came:come caught:catch children:child chose:choose
     chosen:choose died:die death:die dead:die fell:fall felt:feel fought:fight found:find gave:give
@@ -148,7 +156,7 @@ _IRREGULAR = """
     women:woman won:win written:write wrote:write no:not never:not cannot:not non:not none:not
 """
 _SAME_AS = {
-    **{word: str(value) for value, word in enumerate(_NUMBERS.split())},
+    **{word: str(value) for word, value in NUMBER_WORDS.items() if value <= 12},
     **dict(pair.split(":") for pair in _IRREGULAR.split()),
 }
 
@@ -173,7 +181,7 @@ def words_in(text: str) -> list[str]:
     folded = _THOUSANDS_COMMA.sub("", FOLDED.of(text)).replace("n't", " not")
     if folded.isascii():  # Several times as fast as the pattern.
         return folded.encode().translate(_ONLY_WORDS).decode().split()
-    return _WORD.findall(folded)
+    return WORD.findall(folded)
 
 
 def stems_in(text: str) -> list[str]:
