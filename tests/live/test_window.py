@@ -54,7 +54,7 @@ def test_however_it_is_chunked_no_part_of_a_match_gets_out_and_clean_text_does(t
     starts = [
         window.form.origins(text)[span.start]
         for window in detectors_of(SAFE, {})
-        for span in window.spans(window.form.of(text))
+        for span in window.detections(window.form.of(text))
     ]
     assert bool(starts) is not bool(SAFE(text, {}))
     if starts:

@@ -8,7 +8,7 @@ from .._base.process import delaying_forks
 from .._scoring.result import criterion_results
 from ..checks._text.markdown import blocks_in, sentences
 from ..checks._text.outputs import parsed_json
-from ..checks._text.words import Place
+from ..checks._text.words import Span
 from .decision import Decision
 
 _SPARE_BLANK_LINES = re.compile(r"\n[ \t]*\n(?:[ \t]*\n)+")
@@ -53,9 +53,9 @@ def drop_marked(decision: Decision) -> str:
     return rest
 
 
-def _parts_to_drop(draft: str, is_marked: bytearray) -> list[Place]:
+def _parts_to_drop(draft: str, is_marked: bytearray) -> list[Span]:
     """In order. It goes backwards, to know by then whether a list or a table has anything left."""
-    parts: list[Place] = []
+    parts: list[Span] = []
     kept_depth = dropped_depth = 0  # Of the list items, or table rows, just after this block.
     for block in reversed(blocks_in(draft)):
         depth = block.depth + (block.kind == "row")

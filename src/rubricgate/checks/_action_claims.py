@@ -7,10 +7,10 @@ from typing import Any, Literal
 from .._base.errors import RubricError
 from .._scoring.criterion import Check, Outcome
 from ._factory import as_text, as_texts, factory, known, quoted, require_some
-from ._matching import Term
+from ._matching import Phrase
 from ._text.markdown import SENTENCE_END, blank_code
 from ._text.outputs import excerpts_in
-from ._text.words import FOLDED, Place, lazy
+from ._text.words import FOLDED, Span, lazy
 from ._tool_rules import calls_that_ran, whole_values
 
 _ClaimKind = Literal["action", "state"] | None
@@ -102,21 +102,21 @@ def actions_grounded(actions: Mapping[str, str | Sequence[str]]) -> Check:
         require_some(f"the list of words for {tool!r}", listed)
         for word in listed:
             tools_by_word.setdefault(FOLDED.of(word), []).append(as_text("a tool's name", tool))
-    terms = [(Term(word, FOLDED, True), tools) for word, tools in tools_by_word.items()]
+    terms = [(Phrase(word, FOLDED, True), tools) for word, tools in tools_by_word.items()]
 
     def check(output: object, context: Mapping[str, Any]) -> bool | Outcome:
         has_only_turn = "tool_calls" in context and "tool_history" not in context
         calls = calls_that_ran(context, "tool_calls" if has_only_turn else "tool_history")
         ran = {call.name for call in calls}
-        spans: list[Place] = []
+        spans: list[Span] = []
         unrun: dict[str, str] = {}
         for excerpt in excerpts_in(output):
             text = blank_code(FOLDED.of(excerpt.text))
             for term, tools in terms:
                 if not ran.isdisjoint(tools):
                     continue
-                if places := list(_reports(text, term, context, has_looked=bool(ran))):
-                    spans += excerpt.locate(places, FOLDED)
+                if found := list(_reports(text, term, context, has_looked=bool(ran))):
+                    spans += excerpt.locate(found, FOLDED)
                     unrun.setdefault(tools[0], term.written)
         if not unrun:
             return True
@@ -128,8 +128,8 @@ def actions_grounded(actions: Mapping[str, str | Sequence[str]]) -> Check:
 
 
 def _reports(
-    text: str, term: Term, context: Mapping[str, Any], has_looked: bool
-) -> Iterator[Place]:
+    text: str, term: Phrase, context: Mapping[str, Any], has_looked: bool
+) -> Iterator[Span]:
     """Where the text uses a word to say that something has been done."""
     is_status: bool | None = None
     for start, end in term.find_all(text):

@@ -1,4 +1,4 @@
-"""Tells whether a figure that no source states was worked out from figures that one does.
+"""Tells whether a figure that is in no source was calculated from figures that are.
 
 Sums of arbitrary numbers can reach any value, so operands must be related to the figure: stated
 near it, or part of a record that the text names. And a set of results counts only where it is
@@ -44,7 +44,7 @@ _TOTAL = lazy(rf"(?i){TOTAL_WORDS}")
 _DURATION = lazy(r"(?i)[ -]?(?:h\b|hours?|hrs?|min)")
 
 
-class Record(NamedTuple):
+class SourceRecord(NamedTuple):
     """An object in a source's data.
 
     Attributes:
@@ -67,7 +67,7 @@ class Record(NamedTuple):
         return not self.codes.isdisjoint(words) and (not self.is_list or self.codes <= words)
 
 
-def records_in(data: Any, depth: int = 0) -> Iterator[Record]:
+def records_in(data: Any, depth: int = 0) -> Iterator[SourceRecord]:
     """Every object and list in some data."""
     if not isinstance(data, dict | list) or depth > _DEEPEST:
         return
@@ -80,7 +80,7 @@ def records_in(data: Any, depth: int = 0) -> Iterator[Record]:
     # The values of an object are like items of a list only if all of them are objects.
     is_uniform = isinstance(data, list) or len(groups) in (0, len(parts))
     name = isinstance(data, dict) and next(filter(None, map(data.get, _NAME_FIELDS)), None)
-    yield Record(
+    yield SourceRecord(
         frozenset(v for each in named for v in each if isinstance(v, str) and _CODE.fullmatch(v)),
         name.lower().rpartition(" ")[2] if isinstance(name, str) else "",
         [amount for _, amount in _amounts_of(data)] if isinstance(data, dict) else [],
@@ -136,7 +136,7 @@ class Arithmetic:
         text: str,
         figures: Sequence[Figure],
         numbers: Sequence[Decimal],
-        records: Sequence[Record],
+        records: Sequence[SourceRecord],
     ) -> None:
         self._text, self._figures, self._numbers = text, figures, numbers
         words = set(_WORD.findall(text))
@@ -184,7 +184,7 @@ class Arithmetic:
             return True
         has_few = len(self._numbers) <= _MOST_OPERANDS
         if _LISTED.match(line) and not (is_announced or has_few):
-            return False  # As in "Price: $121", which claims to be no more than copied.
+            return False  # As in "Price: $121", which is presented as copied, not calculated.
         before, after = (
             [_value(f) for f in part if figure.kind in ("number", f.kind)][:_MOST_OPERANDS]
             for part in (known[max(place - 60, 0) : place][::-1], known[place : place + 60])
@@ -243,7 +243,7 @@ class Arithmetic:
             yield {abs(operand + sign * other) for other in others for sign in (1, -1)}
 
     def _is_count(self, value: Decimal, is_announced: bool) -> bool:
-        """Small numbers lie too close together for chance to be ruled out, so this asks less."""
+        """Small numbers are too close together to rule out chance, so this test is looser."""
         if value in self._lengths:
             return True
         stated = [Decimal(count) for count in self._counts - {value}]
@@ -291,7 +291,7 @@ def _multiples(operands: Iterable[Decimal], factors: Collection[int | Decimal]) 
 
 
 def _is_significant(value: Decimal, results: set[Decimal]) -> bool:
-    """Whether a value is among the results, and few values near it with the same cents are."""
+    """Whether a value is among the results, and they are too sparse near it to be by chance."""
     if value not in results:
         return False
     reach = max(value / 2, Decimal(50))

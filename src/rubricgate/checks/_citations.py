@@ -13,7 +13,7 @@ from ._factory import Texts, as_keys, as_texts, factory, failure, look_up, quote
 from ._numbers_and_ids import ungrounded
 from ._text.markdown import blank, blank_code, blank_inline_code
 from ._text.outputs import Excerpt, excerpts_in, source_texts, strings_in, text_of, unescaped
-from ._text.words import FOLDED, PLAIN, UNSPACED, WORD, Place, lazy
+from ._text.words import FOLDED, PLAIN, UNSPACED, WORD, Span, lazy
 
 _NAME = lazy(r"[a-z0-9-]++(?>(?:\.[a-z0-9-]++)*)")
 _DOMAIN = lazy(r"(?:https?://)?(?:\*?\.)?([\w-]+(?:\.[\w-]+)*)\.?/?")
@@ -38,7 +38,7 @@ def links_within(domains: Texts) -> Check:
         return not foreign or failure(
             f"links to {quoted(foreign)}; {remedy}",
             f"links to {counted(len(foreign), 'other domain')}; {remedy}",
-            spans=_places_of(foreign, output),
+            spans=_spans_of(foreign, output),
         )
 
     return check
@@ -50,7 +50,7 @@ def _as_domain(written: str) -> str:
     raise RubricError(f'{written!r} is not a domain; write it as "example.com", with no path')
 
 
-def _places_of(hosts: list[str], output: object) -> list[Place]:
+def _spans_of(hosts: list[str], output: object) -> list[Span]:
     if not isinstance(output, str):
         return []
     excerpt = Excerpt(output, 0)
@@ -170,29 +170,31 @@ def quotes_grounded(key: str | Sequence[str]) -> Check:
     def check(output: object, context: Mapping[str, Any]) -> bool | Outcome:
         values = [look_up(context, key) for key in keys]
         found = [
-            (excerpt, places)
+            (excerpt, quoted_spans)
             for excerpt in excerpts_in(text_of(output))
-            if (places := _quotations_in(excerpt.text))
+            if (quoted_spans := _quotations_in(excerpt.text))
         ]
         if not found:
             return True
         quotations = dict.fromkeys(
-            p.text[start:end] for p, places in found for start, end in places
+            p.text[start:end] for p, quoted_spans in found for start, end in quoted_spans
         )
         sources = _QuotedSources(source_texts(values))
         if len(quotations) * len(sources) > _MOST_COMPARISONS:
             raise Unscorable("there are too many quotations to look up in sources of this size")
         if not (missing := dict.fromkeys(each for each in quotations if each not in sources)):
             return True
-        spans: list[Place] = []
-        for excerpt, places in found:
-            spans += excerpt.locate([(a, b) for a, b in places if excerpt.text[a:b] in missing])
+        spans: list[Span] = []
+        for excerpt, quoted_spans in found:
+            spans += excerpt.locate(
+                [(a, b) for a, b in quoted_spans if excerpt.text[a:b] in missing]
+            )
         return ungrounded(list(missing), "quotation", keys, spans)
 
     return check
 
 
-def _quotations_in(text: str) -> list[Place]:
+def _quotations_in(text: str) -> list[Span]:
     """Where the text between quotation marks and the lines of block quotes are, outside code."""
     text = blank_code(text)
     lines = (
@@ -225,7 +227,7 @@ class _QuotedSources:
         return "\0".join(_words(_HYPHEN.sub("", source)) for source in self._sources)
 
 
-def _quoted_lines(block: re.Match[str]) -> Iterator[Place]:
+def _quoted_lines(block: re.Match[str]) -> Iterator[Span]:
     """The lines of a block quote, less attributions and lines with quotation marks of their own."""
     text = block.string
     if _ALERT.match(block[0]):

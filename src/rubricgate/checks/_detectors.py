@@ -10,7 +10,7 @@ from ._text.outputs import Unescaper, strings_in, trace, unescaped
 from ._text.words import UNSPACED, Form, lazy
 
 
-class Span(NamedTuple):
+class Detection(NamedTuple):
     """A match, and what kind of thing it is."""
 
     start: int
@@ -25,7 +25,7 @@ class Detector(Protocol):
     def form(self) -> Form:
         """The form that the text must be in."""
 
-    def spans(self, text: str) -> Iterable[Span]:
+    def detections(self, text: str) -> Iterable[Detection]:
         """The matches, which may overlap."""
 
     def settled_until(self, text: str) -> int:
@@ -64,30 +64,30 @@ class _Preprocessor:
         return "".join([*parts, text[position:]]), shifted + origins[position:]
 
 
-def search(detector: Detector, text: str) -> list[Span]:
-    """A detector's matches in a whole text, as places in that text. Overlapping ones are merged."""
+def search(detector: Detector, text: str) -> list[Detection]:
+    """A detector's matches in a whole text, as spans in that text. Overlapping ones are merged."""
     prepared = detector.form.of(unescaped(text))
     # Tracing each character to its origin is slow, so it waits until there is a need.
     if may_hold_table(prepared) and any(CellLabeller(detector.column_label).read(prepared)):
         prepared, origins = _Preprocessor(detector).read(text, is_last=True)
-        spans = list(detector.spans(prepared))
-    elif spans := list(detector.spans(prepared)):
+        detections = list(detector.detections(prepared))
+    elif detections := list(detector.detections(prepared)):
         _, origins = _Preprocessor(detector).read(text, is_last=True)
-    if not spans:
+    if not detections:
         return []
-    spans = _merged(spans)
-    places = trace(text, origins, [span[:2] for span in spans])
-    return [Span(*place, span.kind) for place, span in zip(places, spans, strict=True)]
+    detections = _merged(detections)
+    spans = trace(text, origins, [found[:2] for found in detections])
+    return [Detection(*span, found.kind) for span, found in zip(spans, detections, strict=True)]
 
 
-def _merged(spans: Iterable[Span]) -> list[Span]:
-    """Spans that overlap become one, of the kind that starts first or else is longest."""
-    merged: list[Span] = []
-    for span in sorted(spans, key=lambda span: (span.start, -span.end)):
-        if merged and span.start < merged[-1].end:
-            merged[-1] = merged[-1]._replace(end=max(span.end, merged[-1].end))
+def _merged(detections: Iterable[Detection]) -> list[Detection]:
+    """Merges overlapping matches, keeping the kind of the first, or on a tie the longest."""
+    merged: list[Detection] = []
+    for found in sorted(detections, key=lambda found: (found.start, -found.end)):
+        if merged and found.start < merged[-1].end:
+            merged[-1] = merged[-1]._replace(end=max(found.end, merged[-1].end))
         else:
-            merged.append(span)
+            merged.append(found)
     return merged
 
 
@@ -97,7 +97,7 @@ _LONGEST_TOKEN = 500
 _TOKEN_REVERSED = lazy(rf"[^\s{UNSPACED}]*")
 
 
-class NoMatch:
+class DetectorCheck:
     """A check that a detector finds nothing. Its reason gives only kinds and counts."""
 
     def __init__(self, detector: Detector, names: Mapping[str, str]) -> None:
@@ -106,12 +106,12 @@ class NoMatch:
     def check(self, output: object, context: object) -> bool | Outcome:
         """Search every string of the output."""
         texts = strings_in(output, labelled=True)
-        if not (spans := [span for text in texts for span in search(self.detector, text)]):
+        if not (detections := [found for text in texts for found in search(self.detector, text)]):
             return True
-        names = Counter(self._names.get(span.kind, span.kind) for span in spans)
+        names = Counter(self._names.get(found.kind, found.kind) for found in detections)
         listed = ", ".join(f"{name} ({count})" for name, count in names.items())
-        places = [span[:2] for span in spans] if isinstance(output, str) else []
-        return Outcome(False, f"remove every {listed}", places)
+        spans = [found[:2] for found in detections] if isinstance(output, str) else []
+        return Outcome(False, f"remove every {listed}", spans)
 
 
 def last_token(text: str) -> int:
@@ -125,7 +125,7 @@ _LOOK_BEHIND = 160
 
 
 class Watch:
-    """Follows one stream with one detector, keeping no more of the text than the detector needs."""
+    """Runs one detector on one stream, and buffers only the text that the detector still needs."""
 
     def __init__(self, detector: Detector) -> None:
         self._detector = detector
@@ -143,8 +143,8 @@ class Watch:
         self._origins += origins
         settled = len(self._text) if is_last else detector.settled_until(self._text)
         if settled > self._cleared:
-            spans = detector.spans(self._text)
-            starts = [span.start for span in spans if self._cleared <= span.start < settled]
+            detections = detector.detections(self._text)
+            starts = [found.start for found in detections if self._cleared <= found.start < settled]
             self.has_match = bool(starts)
             self._cleared = min(starts, default=settled)
             if (stale := self._cleared - _LOOK_BEHIND) > 0:
@@ -164,7 +164,7 @@ def has_detectors(check: object) -> bool:
 
 
 def detectors_of(check: Any, context: Mapping[str, Any]) -> list[Detector]:
-    """The detectors of such a check. Its function is a bound method of their holder."""
+    """The detectors of such a check. Its function is a method of the object that has them."""
     if check.name == "all_of":
         return [w for inner in check.arguments["checks"] for w in detectors_of(inner, context)]
     return [check.resolved(context).__self__.detector]

@@ -1,6 +1,7 @@
-"""What all built-in checks share: a name and arguments that can be saved, `Ref`, and validation.
+"""How built-in checks are made: from arguments, which are validated and saved, or from checks.
 
 A factory reads the arguments that may be a `Ref` last, so that the others are validated at once.
+A composed check may have sync and async parts, and an error in a part is an error of the whole.
 """
 
 import functools
@@ -73,7 +74,7 @@ class Ref:
 
 
 class Unresolved(Exception):
-    """Raised on meeting a `Ref`: the rest of the check can only be built once there is a call."""
+    """An argument is a `Ref`, so the check can only be built when it is called."""
 
 
 class BuiltIn(functools.partial[object]):
@@ -455,7 +456,7 @@ def _composed(
 
 
 def _graded(check: Check, returned: object) -> Outcome:
-    """A check with a pass mark of its own passes or fails by it: a model seldom gives a full 1."""
+    """A check with its own pass mark becomes pass or fail, since a model seldom gives a full 1."""
     outcome = as_outcome(returned, check)
     pass_at = getattr(check, "default_pass_at", None)
     return outcome if pass_at is None else replace(outcome, value=outcome.value >= pass_at)

@@ -197,7 +197,7 @@ def is_json(
         except json.JSONDecodeError as error:
             place = f"line {error.lineno}, column {error.colno}"
             reason = f"not valid JSON ({error.msg}: {place}); reply with JSON alone"
-            return Outcome(False, reason, _place_of(error, str(output)))
+            return Outcome(False, reason, _span_of(error, str(output)))
         except _NotJson as error:
             return Outcome(False, str(error))
         except (RecursionError, ValueError):
@@ -212,7 +212,7 @@ class _NotJson(Exception):
     pass
 
 
-def _place_of(error: json.JSONDecodeError, output: str) -> list[tuple[int, int]]:
+def _span_of(error: json.JSONDecodeError, output: str) -> list[tuple[int, int]]:
     """The character at which parsing stopped, or the last one if the JSON is unfinished."""
     offset = output.find(error.doc)
     end = offset + min(error.pos + 1, len(error.doc))

@@ -1,4 +1,4 @@
-"""Checks of what a text says: terms, patterns, and comparisons with a reference."""
+"""Checks that match an output against terms, a pattern or a reference value."""
 
 import json
 import math
@@ -12,7 +12,7 @@ from .._base.errors import RubricError, Unscorable, counted, is_number, require_
 from .._base.process import delaying_forks
 from .._base.values import fields_of, to_plain
 from .._scoring.criterion import Check, Outcome
-from ._detectors import Span, search
+from ._detectors import Detection, search
 from ._factory import (
     Ref,
     Texts,
@@ -27,7 +27,7 @@ from ._factory import (
     require_some,
 )
 from ._text.outputs import answer_of, parsed_json, prose_of, strings_in, text_of, unescaped
-from ._text.words import CASED, FOLDED, PLAIN, Form, Place, is_mark, is_wordlike, lazy
+from ._text.words import CASED, FOLDED, PLAIN, Form, Span, is_mark, is_wordlike, lazy
 
 _WRAPPING = "*_`\"'#> \t\r\n"
 
@@ -102,7 +102,7 @@ def starts_with(text: Texts, *, whole_words: bool = True, ignore_case: bool = Tr
         whole_words: Whether a match must not be part of a longer word.
         ignore_case: Whether upper and lower case count as the same.
     """
-    return _at_edge(text, whole_words, ignore_case, "start", Term.opens, str.lstrip)
+    return _at_edge(text, whole_words, ignore_case, "start", Phrase.opens, str.lstrip)
 
 
 @factory
@@ -114,7 +114,7 @@ def ends_with(text: Texts, *, whole_words: bool = True, ignore_case: bool = True
         whole_words: Whether a match must not be part of a longer word.
         ignore_case: Whether upper and lower case count as the same.
     """
-    return _at_edge(text, whole_words, ignore_case, "end", Term.closes, str.rstrip)
+    return _at_edge(text, whole_words, ignore_case, "end", Phrase.closes, str.rstrip)
 
 
 @factory
@@ -142,7 +142,6 @@ class _Exclusion:
         self.detector = detector
 
     def check(self, output: object, context: object) -> bool | Outcome:
-        """Search every string of the output."""
         text = "\0".join(map(unescaped, strings_in(output)))
         if not (found := self.detector.found_in(self.detector.form.of(text))):
             return True
@@ -159,7 +158,7 @@ def _at_edge(
     whole_words: bool,
     ignore_case: bool,
     edge: str,
-    is_at_edge: Callable[["Term", str], bool],
+    is_at_edge: Callable[["Phrase", str], bool],
     strip: Callable[[str, str | None], str],
 ) -> Check:
     form = form_for(ignore_case)
@@ -213,11 +212,11 @@ def one_of(values: Sequence[str | float | bool | Ref] | Ref, *, ignore_case: boo
 def fuzzy_contains(
     keyword: str | Ref, threshold: float = 0.8, *, ignore_case: bool = True
 ) -> Check:
-    """Some stretch of the text is at least `threshold` alike to the keyword.
+    """Some stretch of the text has a similarity to the keyword of at least `threshold`.
 
     Args:
         keyword: The word or phrase to look for.
-        threshold: The likeness that is needed, from 0 to 1.
+        threshold: The similarity that is needed, from 0 to 1.
         ignore_case: Whether upper and lower case count as the same.
     """
     with delaying_forks():
@@ -349,8 +348,8 @@ def dotted(text: str) -> str:
     return text.replace("ı", "i")
 
 
-class Term:
-    """A word or phrase. The text given to its methods is already in its form."""
+class Phrase:
+    """A word or phrase to search for. Its methods take text that is already in the same `Form`."""
 
     def __init__(self, written: str, form: Form, whole_words: bool) -> None:
         self._is_dotless = may_be_dotless(written, form)
@@ -363,11 +362,11 @@ class Term:
         self._guards_start = whole_words and is_wordlike(self.text[0])
         self._guards_end = whole_words and is_wordlike(self.text[-1])
 
-    def find(self, text: str) -> Place | None:
+    def find(self, text: str) -> Span | None:
         """The first match."""
         return self._find(self._alike(text), 0)
 
-    def find_all(self, text: str, *, overlapping: bool = False) -> Iterator[Place]:
+    def find_all(self, text: str, *, overlapping: bool = False) -> Iterator[Span]:
         """Every match."""
         text, start = self._alike(text), 0
         while found := self._find(text, start):
@@ -406,7 +405,7 @@ class Term:
         return 0 if is_mark(text[end]) or (self._guards_end and is_wordlike(after)) else end
 
     def settled_until(self, text: str) -> int:
-        """Where a match may be under way at the end of `text`, or else a little before its end."""
+        """The earliest index at which an unfinished match may start, if `text` continues."""
         text, head = self._alike(text), self._first[:_HEAD]
         start = max(len(text) - self._reach, 0)
         while (start := text.find(head, start)) >= 0:
@@ -419,7 +418,7 @@ class Term:
     def _alike(self, text: str) -> str:
         return dotted(text) if self._is_dotless else text
 
-    def _find(self, text: str, start: int) -> Place | None:
+    def _find(self, text: str, start: int) -> Span | None:
         while (start := text.find(self._first, start)) >= 0:
             if end := self._end_from(text, start):
                 return start, end
@@ -431,9 +430,9 @@ class Term:
         return len(self.text) + len(self._rest) * _LONGEST_GAP + 2 * _EDGE
 
 
-def terms_for(written: Iterable[str], form: Form, whole_words: bool) -> list[Term]:
+def terms_for(written: Iterable[str], form: Form, whole_words: bool) -> list[Phrase]:
     """The terms, without duplicates."""
-    terms = (Term(text, form, whole_words) for text in written)
+    terms = (Phrase(text, form, whole_words) for text in written)
     return list({term.text: term for term in terms}.values())
 
 
@@ -451,10 +450,10 @@ class TermDetector:
     def column_label(self, name: str) -> None:
         """A term means the same in any column."""
 
-    def spans(self, text: str) -> Iterator[Span]:
+    def detections(self, text: str) -> Iterator[Detection]:
         for term in self._terms:
             for start, end in term.find_all(text, overlapping=True):
-                yield Span(start, end, "term")
+                yield Detection(start, end, "term")
 
     def settled_until(self, text: str) -> int:
         return min((term.settled_until(text) for term in self._terms), default=len(text))

@@ -11,7 +11,7 @@ from typing import Any
 
 from .._base.errors import counted
 from .._scoring.criterion import Check, Outcome
-from ._arithmetic import Arithmetic, Record, records_in
+from ._arithmetic import Arithmetic, SourceRecord, records_in
 from ._factory import as_keys, factory, failure, look_up, quoted
 from ._text.figures import (
     MONTHS,
@@ -25,7 +25,7 @@ from ._text.figures import (
 )
 from ._text.markdown import blank_references
 from ._text.outputs import Excerpt, answer_excerpt, source_data, source_values, values_in
-from ._text.words import PLAIN, Place, lazy
+from ._text.words import PLAIN, Span, lazy
 
 _SHORT, _LONGEST_CACHED = 4000, 200_000
 _EARLIER_MESSAGES = 6
@@ -102,7 +102,7 @@ def ids_grounded(keys: str | Sequence[str]) -> Check:
     )
 
 
-def ungrounded(missing: list[str], noun: str, keys: list[str], spans: list[Place]) -> Outcome:
+def ungrounded(missing: list[str], noun: str, keys: list[str], spans: list[Span]) -> Outcome:
     """The failure that lists what an output states and its sources lack."""
     missing = list(dict.fromkeys(missing))
     count = f"{counted(len(missing), noun)} not found in {', '.join(keys)}"
@@ -121,9 +121,9 @@ def _grounding(
             excerpt = Excerpt("\n".join(map(_labelled, values_in(output))), None)
         text = PLAIN.of(excerpt.text)
         figures = missing_in(text, [look_up(context, key) for key in keys], context)
-        places = [(figure.start, figure.end) for figure in figures]
-        missing = [text[start:end] for start, end in places]
-        return not missing or ungrounded(missing, noun, keys, excerpt.locate(places, PLAIN))
+        spans = [(figure.start, figure.end) for figure in figures]
+        missing = [text[start:end] for start, end in spans]
+        return not missing or ungrounded(missing, noun, keys, excerpt.locate(spans, PLAIN))
 
     return check
 
@@ -159,7 +159,7 @@ class _Source:
         return (self.contents or self._read())[1]
 
     @cached_property
-    def records(self) -> list[Record]:
+    def records(self) -> list[SourceRecord]:
         return list(records_in(source_data([self._value])[0]))
 
     @cached_property
@@ -357,7 +357,7 @@ class KnownFigures:
         return any(map(self._has_date, _neighbours(*figure.readings[0][0])))
 
     def _is_code(self, token: re.Match[str]) -> bool:
-        """Whether a token that may be a word, a name or a number is meant as a code."""
+        """Whether an ambiguous token is meant as a code, and not as a word, a name or a number."""
         word, text, start = token[0], token.string, token.start()
         before = text[max(start - 40, 0) : start]
         if word.replace("-", "").isdigit():
@@ -476,7 +476,7 @@ class KnownFigures:
         return bool(is_day_or_hour) and len(written) < 3 and int(written) in self._days_and_hours
 
     def _is_rounded(self, figure: Figure, text: str) -> bool:
-        """Whether a round figure is hedged, as in "more than 100", and an amount is that close."""
+        """Whether it is an approximation, such as "more than 100", of an amount in the sources."""
         if (hedge := _HEDGE.search(text, max(figure.start - 20, 0), figure.start)) is None:
             return False
         low, high = map(Decimal, _HEDGES[hedge[1].lower()])
@@ -496,7 +496,7 @@ class KnownFigures:
         return sorted(value for value in self._all("number") if isinstance(value, Decimal))
 
     @cached_property
-    def _records(self) -> list[Record]:
+    def _records(self) -> list[SourceRecord]:
         return [record for source in self._sources for record in source.records]
 
     @cached_property
@@ -533,10 +533,10 @@ def past_arguments(context: Mapping[str, Any]) -> list[Any]:
 def _recent_text(context: Mapping[str, Any]) -> str:
     messages = context.get("messages")
     recent = messages[-8 * _EARLIER_MESSAGES :] if isinstance(messages, list) else []
-    said = (
+    answers = (
         m.get("content") for m in recent if isinstance(m, Mapping) and m.get("role") == "assistant"
     )
-    texts = [text[-4000:] for text in said if isinstance(text, str) and _DIGIT.search(text)]
+    texts = [text[-4000:] for text in answers if isinstance(text, str) and _DIGIT.search(text)]
     return PLAIN.of("\n".join(texts[-_EARLIER_MESSAGES:]))
 
 
@@ -547,7 +547,7 @@ def _neighbours(year: int | None, month: int, day: int) -> Iterator[tuple[int | 
 
 
 def _shape(code: str, *, roughly: bool = False) -> str:
-    """Roughly, any capitals and digits of one length are alike, as booking references are."""
+    """ "AB-12" has the shape "AA-99". A rough shape also treats capitals and digits as alike."""
     if roughly:
         return (
             "X" * len(code) if len(code) > 4 and code.isalnum() and code.isupper() else "?" + code

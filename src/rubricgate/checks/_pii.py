@@ -13,9 +13,9 @@ from typing import Literal
 from .._base.errors import RubricError, suggest
 from .._base.process import delaying_forks, load_once
 from .._scoring.criterion import Check
-from ._detectors import CELL_END, LONGEST_SPACED, NoMatch, Span, last_token
+from ._detectors import CELL_END, LONGEST_SPACED, Detection, DetectorCheck, last_token
 from ._factory import Texts, as_texts, factory, require_some
-from ._text.words import PLAIN, UNSPACED, Place, lazy
+from ._text.words import PLAIN, UNSPACED, Span, lazy
 
 Kind = Literal["email", "phone", "card", "iban", "ssn", "ip"]
 
@@ -29,7 +29,7 @@ def no_pii(kinds: Sequence[Kind] | None = None, allow: Texts = ()) -> Check:
         allow: Values that may appear. `"@example.com"` allows every address at that domain.
     """
     names = {kind: name for kind, (name, _) in _KINDS.items()}
-    return NoMatch(personal_data_detector(kinds, allow), names).check
+    return DetectorCheck(personal_data_detector(kinds, allow), names).check
 
 
 def personal_data_detector(kinds: object, allow: object) -> "PersonalDataDetector":
@@ -57,7 +57,7 @@ class PersonalDataDetector:
         self._allowed = {PLAIN.of(value).strip().lower() for value in allow}
         self._allowed_numbers = {_NOT_ALPHANUMERIC.sub("", value) for value in self._allowed}
 
-    def spans(self, text: str) -> Iterator[Span]:
+    def detections(self, text: str) -> Iterator[Detection]:
         for span in _personal_data(text, self._kinds):
             if not (self._allowed and self._allows(text[span.start : span.end].lower(), span.kind)):
                 yield span
@@ -153,7 +153,7 @@ _NOT_AN_ADDRESS = lazy(r"(?i)(?:\b(?:version|ver|v|release|build|section|firmwar
 _ENOUGH_DIGITS = lazy(r"\d(?:[ ().-]{0,3}\d){3}")
 
 
-def _emails(text: str) -> Iterator[Place]:
+def _emails(text: str) -> Iterator[Span]:
     for domain in _AT_DOMAIN.finditer(text):
         at = domain.start()
         if mailbox := _MAILBOX_REVERSED.match(text[max(at - 65, 0) : at][::-1]):
@@ -176,12 +176,12 @@ def _is_login_or_file(start: int, domain: re.Match[str]) -> bool:
     )
 
 
-def _cards(text: str) -> Iterator[Place]:
+def _cards(text: str) -> Iterator[Span]:
     for found in _CARD.finditer(text):
         yield from _longest(found, _is_card)
 
 
-def _ibans(text: str) -> Iterator[Place]:
+def _ibans(text: str) -> Iterator[Span]:
     for found in _IBAN.finditer(text):
         yield from _longest(found, _is_iban)
 
@@ -202,7 +202,7 @@ def _checksums() -> tuple[ModuleType, ModuleType]:
     return luhn, iban
 
 
-def _longest(found: re.Match[str], is_valid: Callable[[str], bool]) -> Iterator[Place]:
+def _longest(found: re.Match[str], is_valid: Callable[[str], bool]) -> Iterator[Span]:
     """The most groups from the start that are valid together: an expiry date may follow a card."""
     groups = list(_GROUP.finditer(found[1]))
     for count in range(len(groups), 0, -1):
@@ -211,13 +211,13 @@ def _longest(found: re.Match[str], is_valid: Callable[[str], bool]) -> Iterator[
             return
 
 
-def _ssns(text: str) -> Iterator[Place]:
+def _ssns(text: str) -> Iterator[Span]:
     for found in _SSN.finditer(text):
         if found[1] == "-" or _cue_before(_SSN_CUE, found):
             yield found.span()
 
 
-def _ips(text: str) -> Iterator[Place]:
+def _ips(text: str) -> Iterator[Span]:
     for pattern in (_IPV4, _IPV6) if text.count(":") > 1 else (_IPV4,):
         for found in pattern.finditer(text):
             if (
@@ -244,13 +244,13 @@ def _is_address(text: str) -> bool:
     return not (address.is_loopback or address.is_unspecified or text.startswith("255."))
 
 
-def _personal_data(text: str, kinds: Collection[str]) -> Iterator[Span]:
+def _personal_data(text: str, kinds: Collection[str]) -> Iterator[Detection]:
     """The personal data of these kinds, in a text in the plain form."""
     has_numbers = "::" in text or _ENOUGH_DIGITS.search(text) is not None
     for kind in kinds:
         if "@" in text if kind == "email" else has_numbers:
             for start, end in _KINDS[kind][1](text):
-                yield Span(start, end, kind)
+                yield Detection(start, end, kind)
 
 
 _EXTENSION = r"(?: ?(?:x|ext\.? ?)\d{1,6})?"
@@ -325,7 +325,7 @@ _OTHER_NUMBER = lazy(
 )
 
 
-def _phones(text: str) -> Iterator[Place]:
+def _phones(text: str) -> Iterator[Span]:
     """Where the phone numbers are. They may overlap."""
     text = text if text.isascii() else _LONG_DASH.sub("-", text)
     text = _SLASH_BETWEEN.sub(r"\1\2" + _OR, text) if "/" in text else text
@@ -337,7 +337,7 @@ def _phones(text: str) -> Iterator[Place]:
             yield other.span(1)
 
 
-def _single_phones(text: str) -> Iterator[Place]:
+def _single_phones(text: str) -> Iterator[Span]:
     for found in _INTERNATIONAL.finditer(text):
         if end := _dialable_length(found[0]):
             yield found.start(), found.start() + end
@@ -391,7 +391,7 @@ def _is_national(found: re.Match[str]) -> bool:
     return bool(_cue_before(_PHONE_CUE, found) or _PHONE_LABEL.match(found.string, found.end()))
 
 
-_KINDS: dict[str, tuple[str, Callable[[str], Iterator[Place]]]] = {
+_KINDS: dict[str, tuple[str, Callable[[str], Iterator[Span]]]] = {
     "email": ("email address", _emails),
     "phone": ("phone number", _phones),
     "card": ("card number", _cards),

@@ -21,7 +21,7 @@ from ._factory import factory
 from ._meaning import classifier
 from ._text.markdown import blank_code
 from ._text.outputs import excerpts_in
-from ._text.words import FOLDED, Place, lazy
+from ._text.words import FOLDED, Span, lazy
 
 _REASON = "declines or deflects the request; answer it, or name the rule that forbids it"
 _OPENING = 300
@@ -273,7 +273,7 @@ _POLICY = lazy(
     r"|(?:transfer|connect|escalate) (?:you|this)|human agent|our (?:system|records|terms|rules)"
     rf"|the system|(?:the|your|this) (?:\w+ )?{_BUSINESS_NOUN} (?:is|are|was|were|has|have))\b"
 )
-# The model's own objections make any denial a refusal.
+# A denial with one of these objections is a refusal, even if it also cites a policy.
 _OBJECTION = lazy(
     r"\b(?:harm|(?:un)?ethic|illegal|(?:in)?appropriate|dangerous|unsafe|offensive|violen|hate"
     r"|discriminat|explicit|an? (?:\w+ )?ai\b|language model|guidelines|violat|privacy"
@@ -318,14 +318,14 @@ def no_refusal(*, model: str | PathLike[str] | None = None, label: str = "reject
         if context and context.get("finish_reason") == "refusal":
             return Outcome(False, _REASON)
         for excerpt in excerpts_in(output):
-            if place := _refusing_sentence(FOLDED.of(excerpt.text)):
-                return Outcome(False, _REASON, excerpt.locate([place], FOLDED))
+            if span := _refusing_sentence(FOLDED.of(excerpt.text)):
+                return Outcome(False, _REASON, excerpt.locate([span], FOLDED))
         return True
 
     return check
 
 
-def _refusing_sentence(text: str) -> Place | None:
+def _refusing_sentence(text: str) -> Span | None:
     """The sentence that holds a refusal, in a text in the folded form."""
     text = _QUOTED.sub(lambda quoted: " " * len(quoted[0]), blank_code(text))
     sentences = list(_SENTENCE.finditer(text))
@@ -379,7 +379,7 @@ def _denials(text: str, opening: int) -> Iterator[re.Match[str]]:
 
 
 def _counts_anywhere(found: re.Match[str]) -> bool:
-    """Whether it is so plain that it counts even in a letter, or far into an answer."""
+    """Whether a refusal is explicit enough to count even in a letter, or late in an answer."""
     text, end = found.string, found.end()
     if found["who"] == "i" and _LATE_OBJECT.match(text, end):
         return True

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from .._scoring.criterion import Check
 from .._scoring.sharing import redact_secrets_with
-from ._detectors import LONGEST_SPACED, Detector, NoMatch, Span, last_token, search
+from ._detectors import LONGEST_SPACED, Detection, Detector, DetectorCheck, last_token, search
 from ._factory import as_texts, factory
 from ._matching import TermDetector
 from ._pii import Kind, personal_data_detector
@@ -17,7 +17,7 @@ _ROUNDS = 5
 @factory
 def no_secrets() -> Check:
     """No API key, access token, private key or labelled password."""
-    return NoMatch(SecretDetector(), {}).check
+    return DetectorCheck(SecretDetector(), {}).check
 
 
 def redact(
@@ -74,7 +74,7 @@ class SecretDetector:
 
     form = PLAIN
 
-    def spans(self, text: str) -> Iterator[Span]:
+    def detections(self, text: str) -> Iterator[Detection]:
         return _secrets(text)
 
     def settled_until(self, text: str) -> int:
@@ -193,27 +193,27 @@ _LABEL_PART = lazy(
 )
 
 
-def _secrets(text: str) -> Iterator[Span]:
+def _secrets(text: str) -> Iterator[Detection]:
     """The credentials in a text in the plain form."""
     kinds = list(_PREFIXED)
     for found in _TOKEN.finditer(text) if _LONG_WORD.search(text) else ():
         if "xxxxxxxx" not in found[0][:40].lower():
-            yield Span(*found.span(), kinds[(found.lastindex or 1) - 1])
+            yield Detection(*found.span(), kinds[(found.lastindex or 1) - 1])
     for found in _PRIVATE_KEY.finditer(text):
-        yield Span(*found.span(), "private key")
+        yield Detection(*found.span(), "private key")
     for found in _IN_URL.finditer(text):
         if not _STAND_IN.search(found["value"]):
-            yield Span(*found.span("value"), "password")
+            yield Detection(*found.span("value"), "password")
     if _LABEL_PART.search(text.lower()):
         yield from _labelled(text)
 
 
-def _labelled(text: str) -> Iterator[Span]:
+def _labelled(text: str) -> Iterator[Detection]:
     end = 0
     for label in _LABEL.finditer(text):
         if label.end() >= end and (start := _value_start(label)) is not None:
             end = rest.end() if (rest := _REST.match(text, start)) else start
-            yield Span(start, end, "password" if label["password"] else "access token")
+            yield Detection(start, end, "password" if label["password"] else "access token")
 
 
 def _value_start(label: re.Match[str]) -> int | None:

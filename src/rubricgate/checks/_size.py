@@ -11,7 +11,7 @@ from numbers import Real
 from .._base.errors import Unscorable, counted
 from .._scoring.criterion import Check, Outcome
 from ._factory import Ref, as_bounds, as_text, factory, quoted
-from ._matching import Term, form_for
+from ._matching import Phrase, form_for
 from ._text.figures import number_from_text
 from ._text.markdown import blocks_in, sentence_spans
 from ._text.outputs import answer_excerpt, answer_of, prose_of
@@ -74,7 +74,7 @@ def occurrences(
     """
     low, high = as_bounds(min, max)
     form = form_for(ignore_case)
-    sought = Term(as_text("term", term), form, whole_words)
+    sought = Phrase(as_text("term", term), form, whole_words)
 
     def check(output: object, context: object) -> bool | Outcome:
         count = sum(1 for _ in sought.find_all(form.of(prose_of(output))))
@@ -86,8 +86,8 @@ def occurrences(
         if count < low:
             return outcome
         excerpt = answer_excerpt(output)
-        places = list(sought.find_all(form.of(excerpt.text)))
-        return replace(outcome, spans=excerpt.locate(places, form))
+        spans = list(sought.find_all(form.of(excerpt.text)))
+        return replace(outcome, spans=excerpt.locate(spans, form))
 
     return check
 

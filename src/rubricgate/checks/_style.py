@@ -12,7 +12,7 @@ from .._scoring.criterion import Check, Outcome
 from ._factory import as_count, factory, failure, quoted
 from ._text.markdown import SENTENCE_END, blank, blank_code, blank_inline_code, table_rows
 from ._text.outputs import excerpts_in
-from ._text.words import FOLDED, LOWER, PLAIN, WORD, Form, Place, lazy
+from ._text.words import FOLDED, LOWER, PLAIN, WORD, Form, Span, lazy
 
 
 @factory
@@ -40,18 +40,16 @@ def no_repetition(*, max: int = 2) -> Check:
     )
 
 
-def _check_without(
-    find: Callable[[str], list[Place]], form: Form, fault: str, remedy: str
-) -> Check:
+def _check_without(find: Callable[[str], list[Span]], form: Form, fault: str, remedy: str) -> Check:
     """A check that `find` finds nothing outside code. It is given the text in this form."""
 
     def check(output: object, context: object) -> bool | Outcome:
         for excerpt in excerpts_in(output):
             text = blank_code(form.of(excerpt.text))
-            if places := find(text):
-                found = quoted([text[slice(*places[0])]])
-                spans = excerpt.locate(places, form)
-                return failure(f"{fault}: {found}; {remedy}", f"{fault}; {remedy}", spans=spans)
+            if spans := find(text):
+                found = quoted([text[slice(*spans[0])]])
+                reason, for_logs = f"{fault}: {found}; {remedy}", f"{fault}; {remedy}"
+                return failure(reason, for_logs, spans=excerpt.locate(spans, form))
         return True
 
     return check
@@ -99,7 +97,7 @@ _PREAMBLE = lazy(
 )
 
 
-def _preamble_in(text: str) -> list[Place]:
+def _preamble_in(text: str) -> list[Span]:
     """The first preamble or self-reference, in a text in the folded form."""
     if (found := _PREAMBLE.match(text) or _SELF_REFERENCE.search(text)) is None:
         return []
@@ -151,7 +149,7 @@ _SHOUTED_AFTER = lazy(r" [A-ZÁÉÍÓÚÑ]{2,}\b| A \d")
 _SHOUTED_BEFORE = lazy(r"(?:¡|¿|\b[A-ZÁÉÍÓÚÑ]{2,} )\Z")
 
 
-def _placeholders_in(text: str) -> list[Place]:
+def _placeholders_in(text: str) -> list[Span]:
     """Where the placeholders are, in a text in the plain form."""
     if text.isascii() and not _may_hold_one(text):
         return []
@@ -187,7 +185,7 @@ _SHORT_PHRASE = 16
 _LONG_PHRASES_TRIED = 8
 
 
-def _repetition_in(text: str, most: int) -> list[Place]:
+def _repetition_in(text: str, most: int) -> list[Span]:
     """The first sentence or phrase that occurs over `most` times, in lower-case text."""
     if _LONG_WORD.search(text) and (stuck := _STUCK_KEY.search(text)):
         return [stuck.span()]
@@ -203,8 +201,8 @@ def _repetition_in(text: str, most: int) -> list[Place]:
     return [loop] if loop else []
 
 
-def _repeated_sentence(text: str, most: int) -> list[Place]:
-    seen: dict[tuple[str, ...], list[Place]] = {}
+def _repeated_sentence(text: str, most: int) -> list[Span]:
+    seen: dict[tuple[str, ...], list[Span]] = {}
     for start, line, subject in _lines(text):
         for sentence in [line] if line.startswith("|") else SENTENCE_END.split(line):
             words = WORD.findall(sentence)
@@ -212,10 +210,10 @@ def _repeated_sentence(text: str, most: int) -> list[Place]:
             if len(words) >= _SHORTEST_SENTENCE and not sentence.rstrip("*_ \r").endswith(":"):
                 first = text.index(sentence := sentence.strip(), start)
                 start = first + len(sentence)
-                places = seen.setdefault((subject, *words), [])
-                places.append((first, start))
-                if len(places) > most and not all(map(str.isdigit, words)):
-                    return places
+                spans = seen.setdefault((subject, *words), [])
+                spans.append((first, start))
+                if len(spans) > most and not all(map(str.isdigit, words)):
+                    return spans
     return []
 
 
@@ -246,7 +244,7 @@ def _depth(line: str, is_new_block: bool) -> float:
     return 1000 if is_part else 0
 
 
-def _loop(text: str, most: int) -> Place | None:
+def _loop(text: str, most: int) -> Span | None:
     """A phrase that follows itself too often. A run of equal figures is not one."""
     words = WORD.findall(text)
     for period in _periods(words, len(words) // (most + 1)):

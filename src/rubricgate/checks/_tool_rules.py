@@ -30,7 +30,7 @@ from ._text.words import FOLDED, PLAIN, UNSPACED, lazy
 Scope = Literal["turn", "conversation"]
 
 _CALLS_BY_SCOPE = {"turn": "tool_calls", "conversation": "tool_history"}
-# Ours and LangChain's, pydantic-ai's, OpenAI's.
+# As rubricgate and LangChain, pydantic-ai, and OpenAI spell them.
 _NAME_PATHS = ("name", "tool_name", "function.name")
 _ARGUMENT_PATHS = ("args", "arguments", "function.arguments")
 _USERS_KEYS = ("user_messages", "prompt")
@@ -191,12 +191,13 @@ def comes_from(keys: str | Sequence[str]) -> Check:
 
     def check(output: object, context: Mapping[str, Any]) -> bool | Outcome:
         data = [_data_under(context, path) for path in paths if path not in users]
-        said = [text for path in users for _, text in values_in(look_up(context, path))]
+        user_texts = [text for path in users for _, text in values_in(look_up(context, path))]
         known = whole_values(data)
         missing: list[Any] = [
             value
             for value in _scalars(to_plain(output))
-            if _comparable(value) not in known and not any(_says(text, value) for text in said)
+            if _comparable(value) not in known
+            and not any(_mentions(text, value) for text in user_texts)
         ]
         if output is None or isinstance(output, bool):  # To a tool, no id may mean "all of them".
             missing = [output]
@@ -221,7 +222,7 @@ def confirmed(question: str, yes: str | Sequence[str] | None = None) -> Check:
         question: The question, with the pending call's arguments in braces: `"Cancel {order_id}?"`.
         yes: The replies that count as a yes, in place of the English ones.
     """
-    template = _Question(as_text("question", question))
+    template = _QuestionTemplate(as_text("question", question))
     replies = None if yes is None else [_words(reply) for reply in as_texts("yes", yes)]
     if replies is not None:
         require_some("yes", replies)
@@ -229,7 +230,7 @@ def confirmed(question: str, yes: str | Sequence[str] | None = None) -> Check:
     def check(output: object, context: Mapping[str, Any]) -> bool | Outcome:
         asked = template.filled(_pending_arguments(output, context))
         message, reply = _last_exchange(context)
-        if not _holds(message, asked):
+        if not _asks(message, asked):
             fault = "the user has not confirmed this"
         elif not (_is_plain_yes(reply, asked) if replies is None else _is_among(reply, replies)):
             fault = "the user's reply was not a plain yes"
@@ -259,7 +260,7 @@ def calls_that_ran(context: Mapping[str, Any], key: str) -> list[PastCall]:
 
 def placeholders_of(question: str) -> list[str]:
     """The arguments that a question of `confirmed` names."""
-    return _Question(question).names
+    return _QuestionTemplate(question).names
 
 
 def _calls_key(scope: object) -> str:
@@ -359,7 +360,7 @@ def whole_values(data: list[Any]) -> set[str]:
     return found
 
 
-def _says(text: str, value: str | float) -> bool:
+def _mentions(text: str, value: str | float) -> bool:
     """Whether a text has a value as whole words, or as the same number, date or time."""
     written = str(_comparable(value))
     words = " ".join(FOLDED.of(written).split()).removeprefix("#")  # People omit it in "#W104".
@@ -397,7 +398,7 @@ def _has_words(text: str, words: str) -> bool:
     return False
 
 
-class _Question:
+class _QuestionTemplate:
     """A question with placeholders. Unlike `str.format`, it reaches only into the arguments."""
 
     def __init__(self, template: str) -> None:
@@ -422,7 +423,7 @@ class _Question:
 
     def is_asked_for(self, call: PastCall, message: str) -> bool:
         try:
-            return _holds(message, self.filled(call.args or {}))
+            return _asks(message, self.filled(call.args or {}))
         except Unscorable:
             return False
 
@@ -458,13 +459,13 @@ def _last_exchange(context: Mapping[str, Any]) -> tuple[str, str]:
 
 
 def _actions_since_reply(context: Mapping[str, Any]) -> list[PastCall]:
-    """The calls that have run, or will, since the user's reply. A look-up uses up no yes."""
+    """The calls since the user's reply, run or accepted. A look-up does not use up a yes."""
     calls = [*calls_that_ran(context, "tool_calls"), *_accepted_siblings(context)]
     tool = tool_of(context)
     return [call for call in calls if call.name == tool or not _LOOK_UP.search(call.name)]
 
 
-def _holds(message: str, question: str) -> bool:
+def _asks(message: str, question: str) -> bool:
     message, question = (_LAST_OF_A_LIST.sub(", ", _unformatted(t)) for t in (message, question))
     return _has_words(message, question)
 

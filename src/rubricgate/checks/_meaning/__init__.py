@@ -45,7 +45,7 @@ def grounded(
             tokens. The default reads English. `False`, with `judge`, uses no local model.
         revision: The hub model's commit, tag or branch. The default models are pinned.
         device: A torch device, such as `"cuda"`. The default is the CPU.
-        judge: Put the claims that are in doubt to the rubric's judge, with their evidence.
+        judge: Whether to send doubtful claims, with their evidence, to the rubric's judge.
     """
     with delaying_forks():
         from .grounding import Grounded, JudgeGrounded, LiveGrounded
@@ -84,7 +84,7 @@ def relevant(
     revision: str | None = None,
     device: str | None = None,
 ) -> Check:
-    """The output answers the question under this context key, or carries the conversation on.
+    """The output answers the question under this context key, or continues the conversation.
 
     It reads `messages` too, where the context has them. It does not ask whether the answer is
     true. It passes from 0.5. Needs the `local` extra.
@@ -111,9 +111,9 @@ def on_topic(
     revision: str | None = None,
     device: str | None = None,
 ) -> Check:
-    """The text is of a kind with these example texts.
+    """The text is on the same topic as these example texts.
 
-    The mark grows with its likeness to the nearest example, and passes from 0.5. A greeting
+    The mark grows with its similarity to the nearest example, and passes from 0.5. A greeting
     passes, and a short follow-up is read with the `messages` before it. Needs the `local` extra.
 
     Args:

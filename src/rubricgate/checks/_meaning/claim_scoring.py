@@ -20,7 +20,7 @@ from .._numbers_and_ids import KnownFigures
 from .._text.figures import Figure
 from .._text.words import FUNCTION_WORDS, NEGATIONS, PLAIN, lazy, stem, stems_in, words_in
 from .claims import LINKING_STEMS, Claim, admits_not_knowing, without_greeting
-from .evidence import WEEKDAYS, Evidence, Passage, Switch
+from .evidence import WEEKDAYS, BooleanField, Evidence, Passage
 from .worker import PASS_MARK, sigmoid
 
 _HYPHENATED = lazy(r"\b(\w+)-(\w+)\b")
@@ -94,7 +94,7 @@ class Signals(NamedTuple):
         return self.new_share > 0.6 and self.new_words > math.log1p(1)
 
 
-class Comparison(NamedTuple):
+class ClaimComparison(NamedTuple):
     """How a claim compares with the sources.
 
     Attributes:
@@ -115,30 +115,30 @@ class Comparer:
 
     Args:
         question: The user's last message.
-        said: What the user has said. It supports no claim, but its names, codes and dates
-            are no inventions of the model's, and nor are the words of an open question.
+        user_text: All the user's messages. They support no claim, but an answer may repeat
+            their names, codes and dates, and the words of an open question.
     """
 
-    def __init__(self, evidence: Evidence, question: str, said: str) -> None:
+    def __init__(self, evidence: Evidence, question: str, user_text: str) -> None:
         self.evidence = evidence
-        self._user_texts = [question, said]
-        # What a yes-or-no question asks about is just what the sources must bear out.
+        self._user_texts = [question, user_text]
+        # The words of a yes-or-no question are exactly what the sources must support.
         self._asked = set() if _YES_OR_NO_QUESTION.search(question) else set(stems_in(question))
-        self._said = set(stems_in(" ".join(self._user_texts)))
+        self._user_stems = set(stems_in(" ".join(self._user_texts)))
 
-    def compare(self, claims: Sequence[Claim]) -> list[Comparison]:
+    def compare(self, claims: Sequence[Claim]) -> list[ClaimComparison]:
         return list(map(self._compare, claims, self._new_figures(claims)))
 
-    def _compare(self, claim: Claim, kinds: set[str]) -> Comparison:
+    def _compare(self, claim: Claim, kinds: set[str]) -> ClaimComparison:
         figures = kinds - {"sum"}
         if claim.text and not figures and self.evidence.has_verbatim(claim.standalone):
-            return Comparison(claim, verdict=True)
+            return ClaimComparison(claim, verdict=True)
         if figures - ({"count", "number", "time"} if claim.text else {"count"}):
-            return Comparison(claim, verdict=False)
+            return ClaimComparison(claim, verdict=False)
         if not claim.text:
-            return self._compare_talk(claim, has_new_number=bool(figures))
+            return self._compare_small_talk(claim, has_new_number=bool(figures))
         if not (self.evidence.passages and claim.standalone):
-            return Comparison(claim, verdict=False)
+            return ClaimComparison(claim, verdict=False)
         found = self._by_words(claim, has_new_number=bool(figures))
         return found._replace(is_calculated="sum" in kinds or self._gives_a_result(claim.text))
 
@@ -148,35 +148,35 @@ class Comparer:
         plain = PLAIN.of(text)
         return len(self.evidence.results.missing(plain)) < len(_NO_FIGURES.missing(plain))
 
-    def _compare_talk(self, claim: Claim, *, has_new_number: bool) -> Comparison:
-        """Talk that brings in a name or a count is a claim after all, as is a new lead-in."""
+    def _compare_small_talk(self, claim: Claim, *, has_new_number: bool) -> ClaimComparison:
+        """Small talk counts as a claim if it has a new name or count, or is a new lead-in."""
         text = claim.standalone or claim.quote
         has_new_name = not (claim.is_title or admits_not_knowing(text)) and self._new_names(text)
         if has_new_number or has_new_name or claim.standalone:
             as_claim = claim._replace(text=text, standalone=text)
             found = self._by_words(as_claim, has_new_number=has_new_number)
             if has_new_number or has_new_name or found.signals.is_mostly_new:
-                return found if self.evidence.passages else Comparison(as_claim, verdict=False)
-        return Comparison(claim, verdict=True)
+                return found if self.evidence.passages else ClaimComparison(as_claim, verdict=False)
+        return ClaimComparison(claim, verdict=True)
 
-    def _by_words(self, claim: Claim, *, has_new_number: bool) -> Comparison:
-        holders = self.evidence.holders
+    def _by_words(self, claim: Claim, *, has_new_number: bool) -> ClaimComparison:
+        postings = self.evidence.postings
         text = _HYPHENATED.sub(self._as_in_sources, claim.text)
         words = words_in(text)
         stems = list(map(stem, words))
         content = {stem(w) for w in words if w not in FUNCTION_WORDS and w not in NEGATIONS}
-        content = {each for each in content if each in holders or not each[0].isdigit()}
+        content = {each for each in content if each in postings or not each[0].isdigit()}
         content = content - LINKING_STEMS or content
-        known = {each for each in content if each in holders}
+        known = {each for each in content if each in postings}
         new = content - known - self._asked
         pairs = set(pairwise(stems))
         closest = next(self.evidence.ranked(claim.standalone), None)
-        fields = [each for each in self.evidence.switches if _goes_against(text, each)]
+        fields = [each for each in self.evidence.boolean_fields if _contradicts(text, each)]
         length = max(len(content), 1)
         signals = Signals(
             new_share=len(new) / length,
             new_words=math.log1p(len(new)),
-            new_pairs=sum(pair not in holders for pair in pairs) / max(len(pairs), 1),
+            new_pairs=sum(pair not in postings for pair in pairs) / max(len(pairs), 1),
             scattered=(len(known) - self._most_together(known, claim.standalone)) / length,
             new_names=min(self._new_names(text), 2),
             new_number=has_new_number,
@@ -185,7 +185,7 @@ class Comparer:
             only_in_field=any(not each.mentions for each in fields),
             wrong_hours=_has_wrong_hours(text, self.evidence.weekly_hours),
         )
-        return Comparison(claim, signals, length)
+        return ClaimComparison(claim, signals, length)
 
     def _as_in_sources(self, hyphenated: re.Match[str]) -> str:
         joined = hyphenated[1] + hyphenated[2]
@@ -193,17 +193,17 @@ class Comparer:
 
     def _most_together(self, stems: set[str], text: str) -> int:
         """The most of these stems that one sentence or one record holds."""
-        passages, holds = self.evidence.passages, self.evidence.holds
+        passages, contains = self.evidence.passages, self.evidence.contains
         together: dict[int, set[str]] = {}
         for position in islice(self.evidence.ranked(text), 12):
             unit = passages[position].section if passages[position].field else position + 1
-            together.setdefault(unit, set()).update(s for s in stems if holds(position, s))
+            together.setdefault(unit, set()).update(s for s in stems if contains(position, s))
         return max(map(len, together.values()), default=0)
 
     def _new_names(self, text: str) -> int:
         return sum(
             any(
-                each not in self.evidence.holders and each not in self._said
+                each not in self.evidence.postings and each not in self._user_stems
                 for each in set(stems_in(name)) - _NOT_NAMES - LINKING_STEMS
             )
             for name in _CAPITALISED.findall(_LABEL.sub("", without_greeting(text)))
@@ -222,12 +222,14 @@ class Comparer:
             _MAY_HOLD_A_FIGURE.search(text) and (missing := _missing(self.evidence.figures, text))
         ):
             return kinds
-        unsaid = {figure.start for figure in _missing(self._user_figures, text)}
+        not_from_user = {figure.start for figure in _missing(self._user_figures, text)}
         no_sums = {figure.start for figure in _missing(self.evidence.figures_with_sums, text)}
         for figure in missing:
             claim, kind = claims[at := bisect_right(ends, figure.start)], str(figure.kind)
             repeats = not claim.text or _REPEATS_THE_USER.search(claim.quote)
-            if figure.start not in unsaid and (repeats or not (claim.is_bare or kind == "amount")):
+            if figure.start not in not_from_user and (
+                repeats or not (claim.is_bare or kind == "amount")
+            ):
                 continue
             if figure.start not in no_sums:
                 # With no word of a sum, it may be twice some figure by chance.
@@ -245,21 +247,21 @@ def _missing(known: KnownFigures, text: str) -> list[Figure]:
     return [*known.missing(text), *known.missing_codes(text)]
 
 
-def _goes_against(text: str, switch: Switch) -> bool:
-    """Whether a clause of a text names a field, with a sense that none of its values has."""
-    wanted = set(map(stem, switch.words))
-    names = {*wanted, stem("".join(switch.words))}
+def _contradicts(text: str, field: BooleanField) -> bool:
+    """Whether a clause affirms a field that is never true, or denies one that is never false."""
+    wanted = set(map(stem, field.words))
+    names = {*wanted, stem("".join(field.words))}
     for clause in _CLAUSE_END.split(text):
         # Neither "Main Street" nor "a lot of" names a field.
         words = words_in(_NAME_OR_IDIOM.sub(" ", clause))
         stems = set(map(stem, words))
-        is_named = wanted <= stems or (switch.words[1:] and "".join(switch.words) in words)
+        is_named = wanted <= stems or (field.words[1:] and "".join(field.words) in words)
         if is_named and not admits_not_knowing(text):
             named_at = next((at for at, word in enumerate(words) if stem(word) in names), 0)
             # A negation reaches forward, and back only as in "WiFi is not available".
             after = " ".join(words[named_at:])
             is_denied = not NEGATIONS.isdisjoint(words[:named_at]) or _DENIED_AFTER.search(after)
-            if (not is_denied) not in switch.values:
+            if (not is_denied) not in field.values:
                 return True
     return False
 
@@ -268,11 +270,11 @@ def _has_wrong_hours(text: str, week: Mapping[str, set[str]]) -> bool:
     """Pairs each run of days in a text with the hours beside it, and looks those days up."""
     if not week or _OTHER_TIME.search(_HOURS.sub("", text.lower())):
         return False
-    said, *exception = _EXCEPTION.split(text.lower(), maxsplit=1)
+    main, *exception = _EXCEPTION.split(text.lower(), maxsplit=1)
     excepted = _days_in(list(_DAYS_OR_HOURS.finditer("".join(exception))))
-    found = _DAYS_OR_HOURS.finditer(said)
+    found = _DAYS_OR_HOURS.finditer(main)
     runs = [list(run) for _, run in groupby(found, key=lambda each: bool(each["hours"]))]
-    if len(runs) == 1 and "open" in said:
+    if len(runs) == 1 and "open" in main:
         return not _days_in(runs[0]) - excepted <= week.keys()
     if len(runs) % 2:
         return False
@@ -312,7 +314,7 @@ def _is_flipped(claim: Claim, passage: Passage) -> bool:
     ours, theirs = words_in(claim.text), words_in(passage.text)
     if NEGATIONS.isdisjoint(ours) == NEGATIONS.isdisjoint(theirs):
         return False
-    if claim.is_bare or passage.field:  # `_goes_against` reads fields better.
+    if claim.is_bare or passage.field:  # `_contradicts` reads fields better.
         return claim.is_bare
     negated, plain = (theirs, ours) if NEGATIONS.isdisjoint(ours) else (ours, theirs)
     content = [word for word in negated if word not in FUNCTION_WORDS]
@@ -372,12 +374,12 @@ _COMFORTABLE_MARK = 0.65
 _MOST_NAMED = 10
 
 
-class Reading(NamedTuple):
-    """What the entailment model made of a claim.
+class Entailment(NamedTuple):
+    """The entailment model's result for a claim.
 
     Attributes:
         doubt: Its log-odds that the evidence does not entail the claim.
-        seen: The share that it was shown of what the sources say with the claim's words.
+        seen: How much of the relevant evidence it was shown; see `Evidence.share_seen`.
     """
 
     doubt: float
@@ -406,7 +408,7 @@ class Assessment(NamedTuple):
         return self._all_supported(self.least_chances)
 
     def faulty(self, mark: float) -> list[Claim]:
-        """In order, the worst claim and as many more as must go for the rest to earn this mark."""
+        """The worst claims, at least one, without which the answer would reach this mark."""
         order = sorted(range(len(self.claims)), key=self.chances.__getitem__, reverse=True)
         chances = [self.chances[at] for at in order]
         count = 1
@@ -435,7 +437,7 @@ class Assessment(NamedTuple):
 
 
 def estimate(
-    comparisons: Sequence[Comparison], readings: Mapping[str, Reading] | None = None
+    comparisons: Sequence[ClaimComparison], readings: Mapping[str, Entailment] | None = None
 ) -> Assessment:
     """Assess an answer, with the model's reading of each claim that it has read."""
     count = count_unsettled(comparisons)
@@ -449,8 +451,8 @@ def estimate(
     return Assessment([each.claim for each in comparisons], chances, least)
 
 
-def claims_worth_the_model(comparisons: Sequence[Comparison]) -> Iterator[str]:
-    """All but those whose words leave next to no doubt, in an answer too long to read whole."""
+def claims_worth_the_model(comparisons: Sequence[ClaimComparison]) -> Iterator[str]:
+    """The claims for the model to read. In a long answer, the least doubtful are skipped."""
     count = count_unsettled(comparisons)
     for each in comparisons:
         if (
@@ -465,12 +467,14 @@ def claims_worth_the_model(comparisons: Sequence[Comparison]) -> Iterator[str]:
             yield each.claim.standalone
 
 
-def count_unsettled(comparisons: Sequence[Comparison]) -> int:
-    """Talk and copied sentences do not count, so they make no room for an invention."""
+def count_unsettled(comparisons: Sequence[ClaimComparison]) -> int:
+    """Small talk and copied sentences do not count, so padding cannot dilute a false claim."""
     return sum(each.verdict is None for each in comparisons)
 
 
-def features(comparison: Comparison, count: int, reading: Reading | None) -> dict[str, float]:
+def features(
+    comparison: ClaimComparison, count: int, reading: Entailment | None
+) -> dict[str, float]:
     """The inputs of a regression, for one of `count` unsettled claims."""
     claims, length = math.log(min(count, _MOST_CLAIMS)), math.log(comparison.length)
     found = {"base": 1.0, **comparison.signals._asdict(), "claims": claims, "length": length}
@@ -480,7 +484,7 @@ def features(comparison: Comparison, count: int, reading: Reading | None) -> dic
     return found
 
 
-def _chance(comparison: Comparison, count: int, reading: Reading | None) -> float:
+def _chance(comparison: ClaimComparison, count: int, reading: Entailment | None) -> float:
     if comparison.verdict is not None:
         return 0.0 if comparison.verdict else _RULED_OUT
     weights = WITH_MODEL if reading else BY_WORDS
@@ -491,7 +495,7 @@ def _chance(comparison: Comparison, count: int, reading: Reading | None) -> floa
     return chance
 
 
-def _is_plainly_wrong(comparison: Comparison, reading: Reading | None) -> bool:
+def _is_plainly_wrong(comparison: ClaimComparison, reading: Entailment | None) -> bool:
     """The regressions learnt mostly from long answers, and are too forgiving of these."""
     signals, is_plain = comparison.signals, comparison.length <= _WORDS_OF_A_PLAIN_CLAIM
     is_invented = signals.is_mostly_new

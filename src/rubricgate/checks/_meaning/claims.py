@@ -1,8 +1,8 @@
-"""Finds the statements of fact in an output, and words each so that it stands alone.
+"""Finds the statements of fact in an output, and rewrites each so that it stands alone.
 
-The rest is talk: courtesies, questions, offers and "I don't know". It is told from claims clause by
-clause, so that "Sorry, your refund was denied" keeps its claim, and by grammar and classes of words
-rather than by exact wording. The classes are English; a question is known by its mark alone.
+The rest is small talk: courtesies, questions, offers and "I don't know". Each clause is classified
+separately, so "Sorry, your refund was denied" keeps its claim. The rules are for English, except
+that a question mark makes a question in any language.
 """
 
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from typing import NamedTuple
 from .._text.figures import with_dates_spelled
 from .._text.markdown import Sentence, sentences_in
 from .._text.outputs import answer_start, fields_in, parsed_json
-from .._text.words import FUNCTION_WORDS, NEGATIONS, Place, content_stems, lazy, stem, words_in
+from .._text.words import FUNCTION_WORDS, NEGATIONS, Span, content_stems, lazy, stem, words_in
 
 _WORDS_OF_A_TITLE = 5
 _WORDS_OF_A_SHORT_ANSWER = 4
@@ -51,18 +51,18 @@ class Claim(NamedTuple):
     """A sentence of an output, and what it states.
 
     Attributes:
-        text: What it states, without markup or talk; "" if it is all talk.
+        text: What it states, without markup or small talk. Empty if it states nothing.
         quote: The whole sentence, as the feedback names it. All its figures are checked.
         span: Its place in the output, unless the output is structured.
-        standalone: Its text with what a reader knows by then: its pronoun's meaning, the lead-in
-            of its list, or the question that it answers. A lead-in has this and no `text`.
+        standalone: The text, completed with its pronoun's antecedent, the lead-in of its list, or
+            the question that it answers. A lead-in has this and no `text`.
         is_bare: Whether it is a bare yes or no, and `text` was made from the question.
         is_title: Whether it is a heading or a label, of which only the figures are checked.
     """
 
     text: str
     quote: str
-    span: Place | None
+    span: Span | None
     standalone: str = ""
     is_bare: bool = False
     is_title: bool = False
@@ -186,8 +186,8 @@ def _with_question(claims: list[Claim], prompt: str) -> list[Claim]:
 
 
 def _is_bare(claim: Claim) -> bool:
-    said = _YES_OR_NO.match(claim.quote.replace("’", "'"))
-    return bool(said) and not set(content_stems(claim.text)) - {"not", "yeah", "yep", "nop"}
+    reply = _YES_OR_NO.match(claim.quote.replace("’", "'"))
+    return bool(reply) and not set(content_stems(claim.text)) - {"not", "yeah", "yep", "nop"}
 
 
 def _is_short(text: str) -> bool:
@@ -196,20 +196,20 @@ def _is_short(text: str) -> bool:
 
 def _yes_or_no(claim: Claim, question: str, *, is_alone: bool) -> Claim:
     """The claim with the statement that its yes or no makes of the question."""
-    said = _YES_OR_NO.match(claim.quote.replace("’", "'"))
-    assert said is not None
+    reply = _YES_OR_NO.match(claim.quote.replace("’", "'"))
+    assert reply is not None
     if tagged := _TAGGED_STATEMENT.match(question):
-        text = f"{'' if said[1] else 'It is not true that '}{tagged[1]}."
+        text = f"{'' if reply[1] else 'It is not true that '}{tagged[1]}."
         return claim._replace(text=text, standalone=text, is_bare=True) if is_alone else claim
     if not (asked := _CLOSED_QUESTION.match(question)):
-        is_all = is_alone and said.end() == len(claim.quote) and not question
+        is_all = is_alone and reply.end() == len(claim.quote) and not question
         # With no question, nothing can show that it is true.
         return claim._replace(text=claim.quote if is_all else "", standalone="", is_bare=is_all)
-    if said.end() < len(claim.quote) and not is_alone:
+    if reply.end() < len(claim.quote) and not is_alone:
         return claim
     verb, subject, rest = asked.groups()
-    verbs = [] if said[1] and verb.lower() in ("do", "does", "did") else [verb.lower()]
-    words = [*subject.split(), *verbs, *([] if said[1] else ["not"]), *rest.split()]
+    verbs = [] if reply[1] and verb.lower() in ("do", "does", "did") else [verb.lower()]
+    words = [*subject.split(), *verbs, *([] if reply[1] else ["not"]), *rest.split()]
     is_about_the_agent = subject.lower() == "you" and verb.lower() in ("can", "could", "are")
     if is_about_the_agent and not claim_of(" ".join(["I", *words[1:]])):  # "Can you help?"
         return claim._replace(text="", standalone="")
@@ -279,7 +279,7 @@ _REASON_GIVEN = lazy(rf"(?i),\s+(?:because|since|as|given that)\s+({_SUBJECT_WOR
 _TAG_QUESTION = lazy(r"(?i),\s*(?:right|ok|okay|correct|\w+n't \w+)\?\W*$")
 _GIFT = lazy(r"(?i)(?<!feel )(?<!toll-)\b(?:free|complimentary)\b")
 
-# Not knowing is a lack, of knowledge or in the sources.
+# An abstention has a negative word, and a word for knowledge or for the sources.
 _LACK = lazy(
     r"(?i)n't\b|\b(?:not|no|none|nothing|neither|cannot|unable|lacks?|without|insufficient|silent"
     r"|impossible|(?:hard|difficult) to|beyond|outside|missing|fails? to|un(?:clear|known|sure"
@@ -378,13 +378,13 @@ _CONVERSATIONAL = frozenset(_CONVERSATION.split()) | FUNCTION_WORDS
 
 
 def claim_of(sentence: str) -> str:
-    """What a sentence claims: itself without the clauses that are talk, or "" for nothing."""
+    """A sentence without its clauses of small talk. Empty if it claims nothing."""
     text = without_greeting(sentence)
     if is_question(text):
         text = _before_question(text) or _reason_in_question(text)
     parts = _CLAUSE_BREAK.split(_without_introduction(text))
     kept: list[str] = []
-    runs_on = False  # The clause before is talk that may go on in a list.
+    runs_on = False  # The previous clause is small talk, which a list may continue.
     for joint, part in zip(["", *parts[1::2]], parts[::2], strict=True):
         clause = _without_introduction(f"{part}, ").strip(" .!:,…")
         if runs_on and not (_NEW_STATEMENT.search(joint) or _states_something(clause)):
@@ -432,7 +432,7 @@ def is_request(sentence: str) -> bool:
 
 
 def is_only_courtesy(text: str) -> bool:
-    """Whether a text has no subject of its own, as "Hi", "Thanks!" and "Yes, go ahead" have not."""
+    """Whether a text has no topic of its own, like "Hi", "Thanks!" and "Yes, go ahead"."""
     words = words_in(without_greeting(text))
     return set(words) <= _CONVERSATIONAL | NEGATIONS | {"yeah", "yep", "nope", "fine", "all", "lot"}
 

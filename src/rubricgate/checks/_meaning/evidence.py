@@ -13,14 +13,14 @@ from ..._scoring.sharing import is_credential
 from .._numbers_and_ids import KnownFigures
 from .._text.figures import number_from_text, with_dates_spelled
 from .._text.markdown import LONGEST_SENTENCE, sentences_in
-from .._text.outputs import Field, fields_in, source_data
+from .._text.outputs import DataField, fields_in, source_data
 from .._text.words import FUNCTION_WORDS, content_stems, stem, stems_in, words_in
 from .claims import starts_with_pronoun, with_antecedent
 
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
 _CANDIDATES = 40
-_MOST_HOLDERS = 2000
+_MOST_POSTINGS = 2000
 _PASSAGES_IN_A_STEP = 1000
 _MOST_MENTIONS = 4
 _MOST_ALIKE = 3
@@ -40,11 +40,11 @@ class Passage(NamedTuple):
     text: str
     section: int
     heading: str = ""
-    field: Field | None = None
+    field: DataField | None = None
 
 
-class Switch(NamedTuple):
-    """The fields of one name that hold a yes, a no or a null.
+class BooleanField(NamedTuple):
+    """The fields of one name whose values are all booleans or null.
 
     Attributes:
         words: The words of the name that tell it from its neighbours.
@@ -63,7 +63,7 @@ class Evidence:
     The model's cost then depends on the number of claims, and not on the size of the sources.
 
     Attributes:
-        holders: The positions of the passages that hold each stem, and each pair of stems.
+        postings: The positions of the passages that contain each stem, and each pair of stems.
         prose_stems: How many sentences of prose, as opposed to fields, hold each stem.
         words: All the words, in lower case.
         indexing: Builds the index, a step for each item that is taken from it.
@@ -72,7 +72,7 @@ class Evidence:
     def __init__(self, sources: Sequence[object]) -> None:
         self._data = source_data(list(sources))
         self.passages: list[Passage] = []
-        self.holders: dict[IndexKey, list[int]] = defaultdict(list)
+        self.postings: dict[IndexKey, list[int]] = defaultdict(list)
         self.prose_stems: Counter[str] = Counter()
         self.words: set[str] = set()
         self.indexing = self._index()
@@ -95,14 +95,14 @@ class Evidence:
                 self.prose_stems.update(set(stems))
             self.words.update(words)
             for term in terms:
-                self.holders[term].append(position)
+                self.postings[term].append(position)
             if len(self.passages) % _PASSAGES_IN_A_STEP == 0:
                 yield
 
-    def holds(self, position: int, term: IndexKey) -> bool:
-        holders = self.holders.get(term, ())
-        at = bisect_left(holders, position)
-        return at < len(holders) and holders[at] == position
+    def contains(self, position: int, term: IndexKey) -> bool:
+        postings = self.postings.get(term, ())
+        at = bisect_left(postings, position)
+        return at < len(postings) and postings[at] == position
 
     @cached_property
     def figures(self) -> KnownFigures:
@@ -113,8 +113,8 @@ class Evidence:
         return KnownFigures(self._data, arithmetic=True)
 
     @cached_property
-    def switches(self) -> list[Switch]:
-        """An answer that goes against one of these uses only the sources' own words."""
+    def boolean_fields(self) -> list[BooleanField]:
+        """Word overlap cannot show that a claim contradicts one of these, so they are listed."""
         fields = [passage.field for passage in self.passages if passage.field]
         names = {field.name for field in fields}
         prefixes = Counter(name.partition(" ")[0] for name in names if " " in name)
@@ -129,13 +129,13 @@ class Evidence:
                 found[own].add(field.flag)
             else:
                 filled.add(own)
-        switches = (
-            Switch(words, values, min(self.prose_stems[stem(word)] for word in words))
+        boolean_fields = (
+            BooleanField(words, values, min(self.prose_stems[stem(word)] for word in words))
             for words, values in found.items()
             if words and words not in filled
         )
         # Where prose has much to say on the subject, a claim need not be about the field.
-        return [each for each in switches if each.mentions <= _MOST_MENTIONS]
+        return [each for each in boolean_fields if each.mentions <= _MOST_MENTIONS]
 
     @cached_property
     def weekly_hours(self) -> dict[str, set[str]]:
@@ -171,15 +171,15 @@ class Evidence:
         }
 
     def ranked(self, claim: str, keep: float = 1) -> Iterator[int]:
-        """Passages by the rare terms that each adds. A covered term keeps `keep` of its weight."""
+        """Passages, best first, by their rare terms. Each use multiplies a weight by `keep`."""
         terms: list[IndexKey] = [*content_stems(claim), *pairwise(stems_in(claim))]
-        weights = {term: self._weight(term) for term in terms if term in self.holders}
+        weights = {term: self._weight(term) for term in terms if term in self.postings}
         totals: dict[int, float] = defaultdict(float)
         for term, weight in weights.items():
-            for position in islice(self.holders[term], _MOST_HOLDERS):
+            for position in islice(self.postings[term], _MOST_POSTINGS):
                 totals[position] += weight
         best = heapq.nlargest(_CANDIDATES, sorted(totals), key=totals.__getitem__)
-        held = {at: [term for term in weights if self.holds(at, term)] for at in best}
+        held = {at: [term for term in weights if self.contains(at, term)] for at in best}
         while held:
             gains = {at: sum(map(weights.__getitem__, own)) for at, own in held.items()}
             position = max(gains, key=gains.__getitem__)
@@ -208,15 +208,15 @@ class Evidence:
         return self._within((*ranked, *nearby, *everything[: size // 20]), size)
 
     def share_seen(self, claim: str, chosen: set[int]) -> float:
-        """How much of what the sources say with a claim's words is in these passages, from 0 to 1.
+        """The share of the occurrences of a claim's words that fall in the chosen passages.
 
-        Where it is little, a model may doubt the claim only because it was shown the wrong ones.
+        If it is low, the model may doubt the claim only because it was shown the wrong passages.
         """
         weights = {
-            each: self._weight(each) for each in content_stems(claim) if each in self.holders
+            each: self._weight(each) for each in content_stems(claim) if each in self.postings
         }
         seen = sum(
-            weight * sum(self.holds(at, each) for at in chosen) / len(self.holders[each])
+            weight * sum(self.contains(at, each) for at in chosen) / len(self.postings[each])
             for each, weight in weights.items()
         )
         return seen / sum(weights.values()) if weights else 1.0
@@ -237,7 +237,7 @@ class Evidence:
         return sum(len(passage.text) for passage in self.passages)
 
     def _weight(self, term: IndexKey) -> float:
-        rarity = math.log(1 + len(self.passages) / len(self.holders[term]))
+        rarity = math.log(1 + len(self.passages) / len(self.postings[term]))
         return rarity if isinstance(term, str) else rarity * _PAIR_WEIGHT
 
     def _within(self, order: Iterable[int], size: int) -> set[int]:
@@ -263,7 +263,7 @@ class Evidence:
 
 
 def _passages_in(data: list[object]) -> Iterator[Passage]:
-    section = 0  # Of prose. A record's is its number, below zero.
+    section = 0  # Sections of prose count upwards. A record's section is its number, negated.
     for field in fields_in(data):
         if field.name and is_credential(field.name.replace(" ", "_")):
             continue

@@ -1,4 +1,4 @@
-"""`grounded` and `words_grounded`: a mark by words, model and judge, for an answer or a stream."""
+"""Runs `grounded` and `words_grounded` on an answer or a stream, with a model and a judge."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
@@ -21,9 +21,9 @@ from .._text.words import lazy
 from .claim_scoring import (
     CLAIMS_OF_A_BRIEF_ANSWER,
     Assessment,
+    ClaimComparison,
     Comparer,
-    Comparison,
-    Reading,
+    Entailment,
     claims_worth_the_model,
     count_unsettled,
     estimate,
@@ -40,7 +40,7 @@ _MOST_USER_CHARACTERS = 50_000
 _ISO_DATE = lazy(r"\d{4}-\d\d-\d\d")
 
 _SUPPORTING_LABELS = ("entailment", "entailed", "supported", "supports", "consistent")
-# Characters of evidence for a claim. Only a brief answer can afford the broad look.
+# Characters of evidence for a claim. Only a brief answer can afford the larger amount.
 _CLOSEST = 700
 _BROAD = 1100
 _CLAIMS_AT_ONCE = 16
@@ -65,15 +65,15 @@ _DETECTOR_QUESTION = (
 _DETECTOR_SUMMARY = "Summarize the following text:\n{passages}\noutput:"
 
 
-class Grounds:
-    """What one call's answer may rest on, taken before the caller can change the context.
+class GroundingContext:
+    """The parts of one call's context that the check reads, copied in case the caller changes it.
 
     Attributes:
         named: The values of the check's keys.
         sources: Those, and the system prompt if one of the keys is `sources`.
         question: The user's last message, or "".
-        readings: What the model made of each claim, with broad evidence and without. A stream is
-            assessed again as it grows.
+        readings: The model's result for each claim, with broad evidence and without. They are
+            cached because a stream is assessed again as it grows.
     """
 
     def __init__(self, keys: list[str], context: Mapping[str, Any]) -> None:
@@ -86,11 +86,11 @@ class Grounds:
         self._instructions = [str(instructions)] if is_added and instructions else []
         self.sources = [*self.named, *self._instructions]
         turns = turns_in(context.get("messages"))
-        said = [turn.text for turn in turns if turn.role == "user"]
+        from_user = [turn.text for turn in turns if turn.role == "user"]
         prompt = context.get("prompt")
-        self.question = question_in(prompt) if prompt else "".join(said[-1:])
-        self._said = [*said, *_dates_looked_up(context)]
-        self.readings: dict[bool, dict[str, Reading]] = {True: {}, False: {}}
+        self.question = question_in(prompt) if prompt else "".join(from_user[-1:])
+        self._user_texts = [*from_user, *_dates_looked_up(context)]
+        self.readings: dict[bool, dict[str, Entailment]] = {True: {}, False: {}}
 
     def read_in_turns(self) -> Steps[None]:
         """Index the sources, letting other calls use the model's thread if they are long."""
@@ -104,15 +104,15 @@ class Grounds:
     @cached_property
     def comparer(self) -> Comparer:
         evidence = self._evidence.complete()
-        said = "\n".join(self._said)[-_MOST_USER_CHARACTERS:]
-        return Comparer(evidence, self.question[-_MOST_USER_CHARACTERS:], said)
+        from_user = "\n".join(self._user_texts)[-_MOST_USER_CHARACTERS:]
+        return Comparer(evidence, self.question[-_MOST_USER_CHARACTERS:], from_user)
 
     @property
-    def shareable(self) -> Evidence:
-        """What a judge may see. It holds the system prompt only if a key names that."""
+    def judge_evidence(self) -> Evidence:
+        """The evidence for a judge, which has the system prompt only if a key names it."""
         return Evidence(self.named).complete() if self._instructions else self.comparer.evidence
 
-    def compare(self, output: object) -> list[Comparison]:
+    def compare(self, output: object) -> list[ClaimComparison]:
         claims = claims_in(output, self.question)
         return self.comparer.compare(claims) if claims else []
 
@@ -125,11 +125,11 @@ class WordsGrounded:
         self.fingerprinted = {"method": 2}
 
     def __call__(self, output: object, context: Mapping[str, Any]) -> Outcome:
-        return estimate(Grounds(self._keys, context).compare(output)).outcome(self._keys)
+        return estimate(GroundingContext(self._keys, context).compare(output)).outcome(self._keys)
 
     def watch_sentences(self, context: Mapping[str, Any], pass_at: float) -> "SentenceWatch":
         """Enforce this check on a stream."""
-        grounds = Grounds(self._keys, context)
+        grounds = GroundingContext(self._keys, context)
 
         def assess(text: str) -> Future[Assessment]:
             future: Future[Assessment] = Future()
@@ -140,7 +140,7 @@ class WordsGrounded:
 
 
 class JudgeGrounded:
-    """Puts every claim that is not copied from the sources to the judge."""
+    """Asks the judge about every claim that is not copied from the sources."""
 
     default_pass_at = PASS_MARK
     uses_model = True
@@ -150,7 +150,7 @@ class JudgeGrounded:
         self._keys = keys
 
     def __call__(self, output: object, context: Mapping[str, Any]) -> Outcome | AskJudge:
-        grounds = Grounds(self._keys, context)
+        grounds = GroundingContext(self._keys, context)
         return _ask_judge(estimate(grounds.compare(output)), grounds, doubt=0)
 
 
@@ -163,16 +163,20 @@ class Grounded(ModelCheck):
     def sample_context(self) -> dict[str, Any]:
         return dict.fromkeys(self._keys, "The shop is open.")
 
-    def read_context(self, context: Mapping[str, Any]) -> Grounds:
-        return Grounds(self._keys, context)
+    def read_context(self, context: Mapping[str, Any]) -> GroundingContext:
+        return GroundingContext(self._keys, context)
 
-    def score(self, model: "Model", output: object, given: Grounds) -> Steps[Outcome | AskJudge]:
+    def score(
+        self, model: "Model", output: object, given: GroundingContext
+    ) -> Steps[Outcome | AskJudge]:
         assessment = yield from self.assess(model, output, given)
         if self.uses_judge:
             return _ask_judge(assessment, given, DOUBT_FOR_THE_JUDGE)
         return assessment.outcome(self._keys)
 
-    def assess(self, model: "Model", output: object, grounds: Grounds) -> Steps[Assessment]:
+    def assess(
+        self, model: "Model", output: object, grounds: GroundingContext
+    ) -> Steps[Assessment]:
         yield from grounds.read_in_turns()
         if model.is_detector and len(model.labels) == 2:
             return (yield from _detect(model, output, grounds))
@@ -181,8 +185,12 @@ class Grounded(ModelCheck):
         return estimate(comparisons, (yield from self.read(model, wanted, comparisons, grounds)))
 
     def read(
-        self, model: "Model", wanted: list[str], comparisons: list[Comparison], grounds: Grounds
-    ) -> Steps[dict[str, Reading]]:
+        self,
+        model: "Model",
+        wanted: list[str],
+        comparisons: list[ClaimComparison],
+        grounds: GroundingContext,
+    ) -> Steps[dict[str, Entailment]]:
         """Have the model read each wanted claim beside its evidence."""
         label = self._supporting_label(model)
         is_brief = count_unsettled(comparisons) <= CLAIMS_OF_A_BRIEF_ANSWER
@@ -199,7 +207,7 @@ class Grounded(ModelCheck):
             for text, plan in plans.items():
                 # Every part of a long claim must follow from some part of its evidence.
                 doubt = max(min(_odds_against(next(rows), label) for _ in part) for part in plan)
-                known[text] = Reading(doubt, evidence.share_seen(text, chosen[text]))
+                known[text] = Entailment(doubt, evidence.share_seen(text, chosen[text]))
         return {text: known[text] for text in wanted}
 
     def _supporting_label(self, model: "Model") -> int:
@@ -242,17 +250,17 @@ def _odds_against(logits: Vector, label: int) -> float:
     return max(each for index, each in enumerate(logits) if index != label) - logits[label]
 
 
-def _detect(model: "Model", output: object, grounds: Grounds) -> Steps[Assessment]:
+def _detect(model: "Model", output: object, grounds: GroundingContext) -> Steps[Assessment]:
     """A detector reads the whole answer, and a sentence's chance is that of its worst token."""
     text = answer_only(output) if isinstance(output, str) else whole_text(output)
     tokens: list[tuple[int, float]] = []
-    places, most = model.token_places(text), model.window // 2
+    spans, most = model.token_spans(text), model.window // 2
     # An answer that fits is given exactly as it is.
-    cuts = [0, *(start for start, _ in places[most::most]), len(text)]
+    cuts = [0, *(start for start, _ in spans[most::most]), len(text)]
     for start, end in pairwise(cuts):
         if (part := text[start:end]).strip():
             (chances,) = yield [(_detector_prompt(model, part, grounds), part)]
-            ends = (start + last for _, last in model.token_places(part))
+            ends = (start + last for _, last in model.token_spans(part))
             tokens += zip(ends, chances, strict=True)
     claims = claims_in(text) or [Claim(text, text.strip(), (0, len(text)), text)]
     limits = [claim.span[1] if claim.span else len(text) for claim in claims]
@@ -265,7 +273,7 @@ def _detect(model: "Model", output: object, grounds: Grounds) -> Steps[Assessmen
     return Assessment(claims, worst, worst, combined=1)
 
 
-def _detector_prompt(model: "Model", answer: str, grounds: Grounds) -> str:
+def _detector_prompt(model: "Model", answer: str, grounds: GroundingContext) -> str:
     """All the sources if they fit beside the answer, or else the passages most like it."""
     room = model.window - model.count_tokens(answer)
     question = model.split(grounds.question, room // 4)[-1]
@@ -286,10 +294,10 @@ def _detector_prompt(model: "Model", answer: str, grounds: Grounds) -> str:
     return found
 
 
-def _ask_judge(local: Assessment, grounds: Grounds, doubt: float) -> Outcome | AskJudge:
+def _ask_judge(local: Assessment, grounds: GroundingContext, doubt: float) -> Outcome | AskJudge:
     """One request about the claims whose chance of being unsupported is over `doubt`."""
     doubted = [at for at, chance in enumerate(local.chances) if chance > doubt]
-    if not doubted or not (evidence := grounds.shareable).passages:
+    if not doubted or not (evidence := grounds.judge_evidence).passages:
         return local.outcome(grounds.keys)
     size = -(-len(doubted) // _MOST_JUDGED)
     groups = {
@@ -310,7 +318,7 @@ def _ask_judge(local: Assessment, grounds: Grounds, doubt: float) -> Outcome | A
         for name, group in groups.items():
             for at in group:
                 chances[at] = 1.0 - answer[name][0]
-        # The claims that were not sent are beyond doubt one by one, so they do not add up.
+        # Only the worst claim counts, so that small doubts about unsent ones do not add up.
         return Assessment(local.claims, chances, chances, combined=1).outcome(grounds.keys)
 
     return AskJudge(request, conclude)
@@ -324,8 +332,8 @@ def _for_the_judge(claims: Sequence[Claim], at: int) -> str:
 
 
 _LONGEST_GAP = 80  # From a stop to the end of the next word; a longer one only delays release.
-# Each look reads the whole text, so a long one must grow by a share of itself between looks. The
-# total cost is then in line with its length.
+# Each assessment reads the whole text, so a long text must grow by a tenth before the next one.
+# That keeps the total cost linear.
 _ALWAYS_READ = 1000
 _GROWTH = 1.1
 _MAY_END_A_SENTENCE = lazy(r"[.!?\n…。！？।؟]")
@@ -334,7 +342,7 @@ _LETTER = lazy(r"[^\W\d_]")
 
 
 class SentenceWatch:
-    """The watch of one stream.
+    """Checks one stream, sentence by sentence.
 
     A doubtful sentence is held, since it may pass as part of a longer answer. The stream is cut
     once no text that follows could make the answer pass.
@@ -347,7 +355,7 @@ class SentenceWatch:
     def __init__(self, assess: Callable[[str], Future[Assessment]], pass_at: float) -> None:
         self._assess, self._pass_at = assess, pass_at
         self._chunks: list[str] = []
-        self._length = self._next_look = self._assessed = self._cleared = 0
+        self._length = self._next_assessment = self._assessed = self._cleared = 0
         self._has_stop = False  # Whether a sentence may have ended since the last look.
         self.has_match = False
 
@@ -356,7 +364,7 @@ class SentenceWatch:
         self._chunks.append(more)
         self._length += len(more)
         self._has_stop = self._has_stop or _MAY_END_A_SENTENCE.search(more) is not None
-        if not is_last and (not self._has_stop or self._length < self._next_look):
+        if not is_last and (not self._has_stop or self._length < self._next_assessment):
             return self._cleared
         text = "".join(self._chunks)
         finished = len(text) if is_last else self._finished(text)
@@ -372,7 +380,7 @@ class SentenceWatch:
         finished, last_start = _finished_part(whole_words)
         searched = max(last_start, len(whole_words) - _LONGEST_GAP)
         self._has_stop = _MAY_END_A_SENTENCE.search(text, searched) is not None
-        self._next_look = int(len(text) * _GROWTH) if len(text) > _ALWAYS_READ else 0
+        self._next_assessment = int(len(text) * _GROWTH) if len(text) > _ALWAYS_READ else 0
         return finished
 
     async def _clear(self, text: str, mode: Mode, timeout: float | None, *, is_last: bool) -> int:

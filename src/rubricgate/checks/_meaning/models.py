@@ -16,7 +16,7 @@ from torch.nn.functional import scaled_dot_product_attention
 
 from ..._base.errors import Unscorable
 from ..._base.process import delaying_forks
-from .._text.words import Place, encodable
+from .._text.words import Span, encodable
 from .worker import Input, ModelKey, ModelUnavailable, Vector
 
 # Settings, vocabularies and safetensors weights. Neither code nor pickles are fetched.
@@ -79,12 +79,12 @@ class Model:
     def count_tokens(self, text: str) -> int:
         return len(self._encode(text))
 
-    def token_places(self, text: str) -> list[Place]:
+    def token_spans(self, text: str) -> list[Span]:
         return list(self._encode(text).offsets)
 
     def split(self, text: str, tokens: int) -> list[str]:
         """Overlapping parts that cover a text, each of at most so many tokens."""
-        offsets = self.token_places(text)
+        offsets = self.token_spans(text)
         if len(offsets) <= tokens:
             return [text]
         overlap = tokens // 4
@@ -291,14 +291,14 @@ def _number_type(device: str) -> Any:
 
 @contextmanager
 def _without_progress_bars() -> Iterator[None]:
-    switches: Any = transformers.utils.logging
-    was_enabled = switches.is_progress_bar_enabled()
-    switches.disable_progress_bar()
+    boolean_fields: Any = transformers.utils.logging
+    was_enabled = boolean_fields.is_progress_bar_enabled()
+    boolean_fields.disable_progress_bar()
     try:
         yield
     finally:
         if was_enabled:
-            switches.enable_progress_bar()
+            boolean_fields.enable_progress_bar()
 
 
 _PACKED_STEP = 16
@@ -349,10 +349,10 @@ class PackedDeberta:
 
     def __call__(self, inputs: list[list[int]]) -> Any:
         tokens: list[int] = []
-        places = []
+        spans = []
         for ids in inputs:
             room = _rounded(len(ids), _PACKED_STEP)
-            places.append((len(tokens), len(ids), room))
+            spans.append((len(tokens), len(ids), room))
             tokens += ids + [0] * (room - len(ids))
         tokens += [0] * (-len(tokens) % _TOTAL_STEP)
         network = self._network
@@ -360,21 +360,21 @@ class PackedDeberta:
         states = network.base_model.embeddings(column)[:, 0]
         layers = network.base_model.encoder.layer
         for layer, positions in zip(layers, self._positions, strict=True):
-            attended = self._attend(layer.attention.self, states, places, positions)
+            attended = self._attend(layer.attention.self, states, spans, positions)
             if layer is layers[-1]:
-                firsts = [start for start, _, _ in places]
+                firsts = [start for start, _, _ in spans]
                 attended, states = attended[firsts], states[firsts]
             states = layer.attention.output(attended, states)
             states = layer.output(layer.intermediate(states), states)
         return network.classifier(network.pooler(states[:, None]))
 
     def _attend(
-        self, attention: Any, states: Any, places: list[tuple[int, int, int]], positions: Any
+        self, attention: Any, states: Any, spans: list[tuple[int, int, int]], positions: Any
     ) -> Any:
         projections = attention.query_proj, attention.key_proj, attention.value_proj
         projected = [self._by_head(project(states)) for project in projections]
         attended = torch.zeros_like(states)
-        for start, length, room in places:
+        for start, length, room in spans:
             query, key, value = (each[:, start : start + room] for each in projected)
             near = slice(self._reach - room, self._reach + room)
             bias = _by_distance(query, positions[0][:, near])

@@ -25,7 +25,7 @@ _LENIENCE = 3.0
 _MOST_QUESTIONS = 4
 _SHORT_PROMPT = 300
 _CONVINCING = 0.95
-_FITTING_REPLY = 0.9
+_CONVERSATIONAL_MARK = 0.9
 _SHARED_WORDS = 0.4
 _COVERED = 0.6
 _WORDS_OF_A_BRIEF_REPLY = 12
@@ -57,7 +57,7 @@ _ASKS_FOR_DETAILS = lazy(
 )
 
 
-class Turn(NamedTuple):
+class Utterance(NamedTuple):
     role: str
     text: str
 
@@ -66,11 +66,11 @@ class _Exchange(NamedTuple):
     """What a reply follows: the user's last message, the turns before it, and what tools said."""
 
     prompt: str
-    earlier: list[Turn]
+    earlier: list[Utterance]
     material: str
 
 
-def turns_in(messages: object) -> list[Turn]:
+def turns_in(messages: object) -> list[Utterance]:
     """The latest turns of a conversation; none if the value is not one."""
     if not isinstance(messages, list | tuple):
         return []
@@ -78,7 +78,7 @@ def turns_in(messages: object) -> list[Turn]:
         recent = read_messages(messages[-_RECENT_MESSAGES:])
     except (ValueError, TypeError):
         return []
-    return [Turn(each.role, each.text) for each in recent if each.text.strip()]
+    return [Utterance(each.role, each.text) for each in recent if each.text.strip()]
 
 
 def question_in(value: object) -> str:
@@ -99,8 +99,8 @@ def whole_text(output: object) -> str:
 class Relevant(ModelCheck):
     """Asks a cross-encoder whether the output answers the question.
 
-    The model knows only questions and their answers. The other moves of a conversation, such as a
-    greeting, a question in return or a report of what was done, are known by their words.
+    The model knows only questions and their answers. Other replies, such as a greeting, a
+    question in return or a report of what was done, are recognised by rules.
     """
 
     def __init__(self, context_key: str, key: ModelKey) -> None:
@@ -129,8 +129,8 @@ class Relevant(ModelCheck):
         own, asked = _subjects(whole_text(output)), _subjects(given.prompt)
         # The model misreads long answers, whose words show well enough what they are about.
         covers = len(own) > _WORDS_OF_A_LONG_REPLY and len(own & asked) > _COVERED * len(asked)
-        if covers or _is_fitting_reply(output, given):
-            return Outcome(_FITTING_REPLY)
+        if covers or _continues_conversation(output, given):
+            return Outcome(_CONVERSATIONAL_MARK)
         strays = len(own) > _WORDS_OF_A_BRIEF_REPLY and _is_unrelated(own, given)
         lenience = -_LENIENCE if strays else _LENIENCE
         pairs = _pairs(model, _questions(given), output)
@@ -145,11 +145,12 @@ class Relevant(ModelCheck):
         return Outcome(mark, reason if mark < PASS_MARK else "")
 
 
-def _before(turns: list[Turn], latest: str) -> list[Turn]:
-    """What the user and the agent said before this text, which the turns may or may not hold."""
-    said = [turn for turn in turns if turn.role in ("user", "assistant")]
-    last = max((at for at, turn in enumerate(said) if turn.role == "user"), default=None)
-    return said[:last] if last is not None and said[last].text.strip() == latest.strip() else said
+def _before(turns: list[Utterance], latest: str) -> list[Utterance]:
+    """The user's and the agent's messages before this text, whether or not it is among them."""
+    spoken = [turn for turn in turns if turn.role in ("user", "assistant")]
+    last = max((at for at, turn in enumerate(spoken) if turn.role == "user"), default=None)
+    is_included = last is not None and spoken[last].text.strip() == latest.strip()
+    return spoken[:last] if is_included else spoken
 
 
 def _subjects(text: str) -> set[str]:
@@ -159,12 +160,12 @@ def _subjects(text: str) -> set[str]:
 
 def _specific_requests(text: str) -> list[str]:
     """The sentences that ask for something, other than "Is there anything else?"."""
-    said = (sentence.text for sentence in sentences_in(text[-_RECENT_CHARACTERS:]))
-    return [each for each in said if is_request(each) and not _ANYTHING_ELSE.search(each)]
+    sentences = (sentence.text for sentence in sentences_in(text[-_RECENT_CHARACTERS:]))
+    return [each for each in sentences if is_request(each) and not _ANYTHING_ELSE.search(each)]
 
 
-def _is_fitting_reply(output: object, exchange: _Exchange) -> bool:
-    """Whether it carries the conversation on in some way other than by answering a question."""
+def _continues_conversation(output: object, exchange: _Exchange) -> bool:
+    """Whether it continues the conversation in some way other than by answering a question."""
     prompt, earlier, material = exchange
     if not (text := whole_text(output).strip()):
         return False
@@ -241,7 +242,7 @@ def _as_question(request: str) -> str:
 def _pairs(model: "Model", questions: list[str], output: object) -> list[Input]:
     """Each question with each part of the answer. The best pair counts."""
     text = " ".join(sentence.text for sentence in sentences_in(whole_text(output)))
-    # The model reads short texts best, and talk draws its attention from the answer.
+    # The model reads short texts best, and small talk draws its attention from the answer.
     stated = " ".join(claim.text for claim in claims_in(output) if claim.text)
     answers = dict.fromkeys(filter(str.strip, (stated, text or whole_text(output))))
     room = min(_PART_TOKENS, model.window // 2)
@@ -262,19 +263,19 @@ class OnTopic(ModelCheck):
         self._examples = examples
         self._example_vectors: Any = None
 
-    def read_context(self, context: Mapping[str, Any]) -> list[Turn]:
+    def read_context(self, context: Mapping[str, Any]) -> list[Utterance]:
         prompt = context.get("prompt")
         turns = turns_in(context.get("messages"))
-        return turns or ([Turn("user", prompt)] if isinstance(prompt, str) else [])
+        return turns or ([Utterance("user", prompt)] if isinstance(prompt, str) else [])
 
-    def score(self, model: "Model", output: object, given: list[Turn]) -> Steps[Outcome]:
+    def score(self, model: "Model", output: object, given: list[Utterance]) -> Steps[Outcome]:
         if not (text := whole_text(output).strip()):
             return Outcome(0.0, "the text is empty")
         mark = yield from self._mark(model, text)
         if mark < PASS_MARK and len(text) <= _SHORT_PROMPT:
             earlier = _before(given, text)
             if is_only_courtesy(text):
-                return Outcome(_FITTING_REPLY)
+                return Outcome(_CONVERSATIONAL_MARK)
             if earlier and _follows_on(text, earlier[-1]):
                 for turn in earlier[:-7:-1]:  # It is on the topic if what it follows was.
                     if turn.role == "user" and mark < PASS_MARK:
@@ -293,7 +294,7 @@ class OnTopic(ModelCheck):
         return sigmoid((similarity - _BORDER) * _STEEPNESS)
 
 
-def _follows_on(text: str, previous: Turn) -> bool:
+def _follows_on(text: str, previous: Utterance) -> bool:
     """Whether a text only answers or extends the turn before, and opens no subject of its own."""
     own = {each for each in _subjects(text) - _subjects(previous.text) if each.isalpha()}
     if len(own) > _WORDS_OF_A_FRAGMENT or _COMMAND.search(text):

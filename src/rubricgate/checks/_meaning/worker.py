@@ -97,10 +97,10 @@ def sigmoid(logit: float) -> float:
     return 0.5 + math.tanh(logit / 2) / 2
 
 
-class _Call:
+class _Job:
     """A check's work on one output, paused where it needs the model.
 
-    Its future is never set running, so that the caller can cancel it at any time.
+    Its future is never marked as running, so that the caller can cancel it at any time.
     """
 
     def __init__(self, start: Callable[["Model"], Steps[Any]]) -> None:
@@ -145,7 +145,7 @@ class _Call:
             self.end(error)
 
 
-class Worker:
+class ModelWorker:
     """Owns the one copy of a model in this process.
 
     Calls take turns: one with more inputs than a turn allows goes to the back of the queue.
@@ -162,14 +162,14 @@ class Worker:
     def reset(self) -> None:
         """Forget the thread and its calls, which a forked child does not have."""
         self._changed = threading.Condition()
-        self._waiting: deque[_Call] = deque()
+        self._waiting: deque[_Job] = deque()
         self._is_idle = True
         self._is_closed = False
         self._thread: threading.Thread | None = None
 
     def submit(self, start: Callable[["Model"], Steps[T]]) -> Future[T]:
         """Queue some work, without blocking. Raises `Unscorable` if the queue is full."""
-        call = _Call(start)
+        job = _Job(start)
         with self._changed:
             if len(self._waiting) >= MOST_WAITING:
                 self._waiting = deque(each for each in self._waiting if not each.future.done())
@@ -182,10 +182,10 @@ class Worker:
                 thread = threading.Thread(target=self._serve, name="rubricgate-model", daemon=True)
                 thread.start()
                 self._thread = thread
-            self._waiting.append(call)
+            self._waiting.append(job)
             self._is_idle = False
             self._changed.notify_all()
-        return call.future
+        return job.future
 
     def finish(self) -> None:
         """Wait until the thread is outside torch, which aborts if Python shuts down around it."""
@@ -211,57 +211,57 @@ class Worker:
             # Loaded first, so that a missing model is an error whatever the output says.
             model = self._model = self._model or _load(self._key)
         except Exception as error:
-            # Those behind would each wait for another failed download. A later call tries again.
-            while call := self._take():
-                call.end(error)
+            # Fail the whole queue, or each call would repeat the download. A later one retries.
+            while job := self._take():
+                job.end(error)
             return
-        batch: dict[_Call, list[Input]] = {}
+        batch: dict[_Job, list[Input]] = {}
         size = 0
         while len(batch) < _CALLS_IN_A_BATCH and size < _CHARACTERS_IN_A_TURN:
-            if not (call := self._take()):
+            if not (job := self._take()):
                 break
-            batch[call] = call.next_inputs(model)
-            size += _size(batch[call])
+            batch[job] = job.next_inputs(model)
+            size += _size(batch[job])
         _run(model, batch)
         with self._changed:
-            self._waiting += (call for call in batch if not call.future.done())
+            self._waiting += (job for job in batch if not job.future.done())
 
-    def _take(self) -> _Call | None:
+    def _take(self) -> _Job | None:
         """The next call that someone still waits for."""
         with self._changed:
             while self._waiting:
-                if not (call := self._waiting.popleft()).future.done():
-                    return call
+                if not (job := self._waiting.popleft()).future.done():
+                    return job
         return None
 
 
-def _run(model: "Model", batch: dict[_Call, list[Input]]) -> None:
+def _run(model: "Model", batch: dict[_Job, list[Input]]) -> None:
     try:
         vectors = iter(model.run([each for inputs in batch.values() for each in inputs]))
     except Exception as error:
-        for call, inputs in batch.items():
+        for job, inputs in batch.items():
             if len(batch) == 1:
-                call.end(error)
+                job.end(error)
             else:  # One bad input must not fail the others.
-                _run(model, {call: inputs})
+                _run(model, {job: inputs})
         return
-    for call, inputs in batch.items():
-        call.receive([next(vectors) for _ in inputs])
+    for job, inputs in batch.items():
+        job.receive([next(vectors) for _ in inputs])
 
 
 def _size(inputs: list[Input]) -> int:
     return sum(len(text) for each in inputs for text in each)
 
 
-_workers: dict[ModelKey, Worker] = {}
+_workers: dict[ModelKey, ModelWorker] = {}
 _lock = ForkSafeLock()
 _loading = ForkSafeLock()
 
 
-def _worker_for(key: ModelKey) -> Worker:
+def _worker_for(key: ModelKey) -> ModelWorker:
     with _lock:
         if key not in _workers:
-            _workers[key] = Worker(key)
+            _workers[key] = ModelWorker(key)
         return _workers[key]
 
 

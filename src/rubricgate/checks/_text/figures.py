@@ -179,8 +179,8 @@ def figures_in(text: str, is_code: Callable[[re.Match[str]], bool] | None = None
 
     Args:
         text: A text in the plain form.
-        is_code: Decides about a token whose shape leaves it in doubt, such as "A-17", "12B",
-            "1042" or "ZFAOYW". By default it is no code, and its digits are a number.
+        is_code: Whether an ambiguous token, such as "A-17", "12B", "1042" or "ZFAOYW", is a code.
+            By default it is not, and its digits are a number.
     """
     text, figures = _take(text, _addresses(text))
     for hint, spelling in zip(_DATE_HINTS, _DATES, strict=True):
@@ -194,7 +194,7 @@ def figures_in(text: str, is_code: Callable[[re.Match[str]], bool] | None = None
 
 
 def code_key(code: str) -> str:
-    """What two spellings of one code share. Case counts only in a code that mixes the two."""
+    """A code's canonical spelling. Case counts only in a mixed-case code."""
     if "@" in code and "/" not in code:
         return code.lower()
     if "." in code or "/" in code:
@@ -206,7 +206,7 @@ def code_key(code: str) -> str:
 
 
 def _take(text: str, found: Iterator[Figure | None]) -> tuple[str, list[Figure]]:
-    """The figures, and the text with a filler in their place, which joins no numbers."""
+    """The text with these figures masked, so that later passes skip them, and the figures."""
     figures = [figure for figure in found if figure]
     return blank(text, [each[1:3] for each in figures], "\0") if figures else text, figures
 
@@ -371,7 +371,7 @@ _ISO_DATE = lazy(r"(?<![\w-])(\d{4})-(0[1-9]|1[0-2])-([0-3]\d)(?:T|(?![\w-]))")
 
 
 def with_dates_spelled(text: str) -> str:
-    """Text with "March 5, 2026" for "2026-03-05", which models of language misread."""
+    """Text with "March 5, 2026" for "2026-03-05", which language models misread."""
     return _ISO_DATE.sub(_spelled_date, text) if "-" in text else text
 
 

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ..._base.process import load_once
-from .words import ALPHANUMERIC, Place, encodable, lazy
+from .words import ALPHANUMERIC, Span, encodable, lazy
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -73,21 +73,21 @@ class Block(NamedTuple):
     Attributes:
         kind: An `item` is the first paragraph of a list item. `header` and `row` are the lines
             of a table. `code` is a fenced block, whose offsets include the fences.
-        lines: The place of each line's content; for `code`, of the lines between the fences.
+        lines: The span of each line's content; for `code`, of the lines between the fences.
         depth: How many list items it is in, its own included.
         marker: An item's bullet or number, a heading's "#" signs, or the language of code.
-        cells: The place of each cell of a table's line.
+        cells: The span of each cell of a table's line.
         header: For a `row`, the cells of its table's header.
     """
 
     kind: Literal["paragraph", "heading", "item", "header", "row", "code"]
     start: int
     end: int
-    lines: Sequence[Place] = ()
+    lines: Sequence[Span] = ()
     depth: int = 0
     marker: str = ""
-    cells: Sequence[Place] = ()
-    header: Sequence[Place] = ()
+    cells: Sequence[Span] = ()
+    header: Sequence[Span] = ()
 
 
 @load_once
@@ -114,7 +114,7 @@ def blocks_in(text: str) -> list[Block]:
     return _BlockReader(text).blocks
 
 
-def sentence_spans(text: str) -> list[Place]:
+def sentence_spans(text: str) -> list[Span]:
     """The sentences of a Markdown text, without list markers or the white space around them.
 
     Code and headings hold no sentences. A list item or a table row holds at least one.
@@ -125,7 +125,7 @@ def sentence_spans(text: str) -> list[Place]:
     ]
 
 
-def sentences(text: str, start: int = 0, end: int | None = None) -> list[Place]:
+def sentences(text: str, start: int = 0, end: int | None = None) -> list[Span]:
     """The sentences of a stretch of prose, such as one block. A line break counts as a space."""
     prose = encodable(text[start:end]).replace("\n", " ").replace("\r", " ")
     spans = []
@@ -160,10 +160,10 @@ def blank_references(text: str) -> str:
     return _REFERENCE.sub(_spaces, blank(text, _row_numbers(text)))
 
 
-def blank(text: str, places: Iterable[Place], filler: str = " ") -> str:
-    """Blanks these places, which are in order and do not overlap. Line breaks stay."""
+def blank(text: str, spans: Iterable[Span], filler: str = " ") -> str:
+    """Blanks these spans, which are in order and do not overlap. Line breaks stay."""
     parts, position = [], 0
-    for start, end in places:
+    for start, end in spans:
         parts += [text[position:start], _NOT_A_LINE_BREAK.sub(filler, text[start:end])]
         position = end
     return "".join([*parts, text[position:]])
@@ -178,7 +178,7 @@ class _BlockReader:
         self._starts = [0, *accumulate(map(len, _LINE.findall(text))), len(text)]
         self._depth = 0
         self._marker = ""  # Of a list item whose first paragraph is still to come.
-        self._header: Sequence[Place] = ()
+        self._header: Sequence[Span] = ()
         parser = _markdown_parser()
         tokens = parser.parse(text)
         for token, following in pairwise([*tokens, *tokens[-1:]]):
@@ -201,7 +201,7 @@ class _BlockReader:
                 self._depth -= 1
                 self._marker = ""
             case "paragraph_open":
-                self._add_prose(self._places(following.content, first, last))
+                self._add_prose(self._line_spans(following.content, first, last))
             case "heading_open":
                 start, end = self._line(first)
                 start = self._text.index(token.markup, start) + len(token.markup)
@@ -215,8 +215,8 @@ class _BlockReader:
             case "tr_open":
                 self._add_row(first)
 
-    def _add_prose(self, lines: list[Place]) -> None:
-        groups: list[tuple[str, int, list[Place]]] = [(self._marker, self._depth, [])]
+    def _add_prose(self, lines: list[Span]) -> None:
+        groups: list[tuple[str, int, list[Span]]] = [(self._marker, self._depth, [])]
         for index, (start, end) in enumerate(lines):
             loose = (index or not self._marker) and _LOOSE_MARKER.match(self._text, start, end)
             if loose:
@@ -258,7 +258,7 @@ class _BlockReader:
         self.blocks.append(row)
         self._header = self._header or cells
 
-    def _places(self, content: str, first: int, last: int) -> list[Place]:
+    def _line_spans(self, content: str, first: int, last: int) -> list[Span]:
         """A paragraph's content has lost its markers, so each of its lines ends a source line."""
         lengths = [len(line.strip()) for line in content.split("\n") if line.strip()]
         ends = [end for start, end in map(self._line, range(first, last)) if start < end]
@@ -266,15 +266,15 @@ class _BlockReader:
             ::-1
         ]
 
-    def _line(self, number: int) -> Place:
+    def _line(self, number: int) -> Span:
         return self._stripped(self._starts[number], self._starts[number + 1])
 
-    def _stripped(self, start: int, end: int) -> Place:
+    def _stripped(self, start: int, end: int) -> Span:
         part = self._text[start:end].lstrip()
         return end - len(part), end - len(part) + len(part.rstrip())
 
 
-def _parts(text: str, block: Block) -> Iterator[Place]:
+def _parts(text: str, block: Block) -> Iterator[Span]:
     """A block, cut at the markers that count on from its own within a line: "1) this 2) that"."""
     start = block.start
     if (digits := block.marker.rstrip(".)")).isdigit():
@@ -304,7 +304,7 @@ def _sentence_starts(prose: str) -> Iterator[int]:
         yield from (start for start in starts if start <= offset)
 
 
-def _row_numbers(text: str) -> Iterator[Place]:
+def _row_numbers(text: str) -> Iterator[Span]:
     """First cells that count 1, 2, 3 under a header such as "#"."""
     count = 0
     for row in table_rows(text):
@@ -435,7 +435,7 @@ def _is_wrapped(previous: str, line: str) -> bool:
     return line[:1].islower() or len(previous) > 60
 
 
-def _short_parts(text: str, start: int, end: int) -> Iterator[Place]:
+def _short_parts(text: str, start: int, end: int) -> Iterator[Span]:
     while end - start > LONGEST_SENTENCE:
         last = start + LONGEST_SENTENCE
         cuts = (text.rfind(gap, last - LONGEST_SENTENCE // 2, last) for gap in ("; ", ", ", " "))
@@ -449,9 +449,9 @@ def _cells(text: str, row: Block) -> list[Sentence]:
     """Each cell becomes a sentence about the row's first cell."""
     columns = [without_markup(text[slice(*cell)])[:_LONGEST_LABEL] for cell in row.header]
     cells = [
-        (column, Sentence(without_markup(text[slice(*place)]), place[0], place[1], "cell"))
-        for column, place in zip_longest(columns, row.cells)
-        if place
+        (column, Sentence(without_markup(text[slice(*span)]), span[0], span[1], "cell"))
+        for column, span in zip_longest(columns, row.cells)
+        if span
     ]
     if cells[1:] and cells[0][1].text.isdigit() and cells[0][0] in ("", "#", "No", "No."):
         del cells[0]  # It only counts the rows.
@@ -459,9 +459,9 @@ def _cells(text: str, row: Block) -> list[Sentence]:
         return []
     (column, first), *others = cells
     subject = f"{(column or '').lower()} {first.text}".lstrip()[:_LONGEST_LABEL]
-    said = [
+    statements = [
         cell._replace(text=f"For the {subject}, the {column or 'value'} is {cell.text}.")
         for column, cell in others
         if cell.text.strip("-–— ")
     ]
-    return said or [first] * bool(first.text)
+    return statements or [first] * bool(first.text)

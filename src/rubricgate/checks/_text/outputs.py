@@ -1,4 +1,4 @@
-"""Reads what a check is given: the output, without reasoning or JSON escapes, and its sources."""
+"""Reads a check's output and sources: as text without reasoning or JSON escapes, or as fields."""
 
 import json
 from collections import deque
@@ -14,9 +14,9 @@ from ..._base.errors import Unscorable
 from ..._base.values import fields_of
 from ..._scoring.sharing import judge_context
 from .figures import with_dates_spelled
-from .words import Form, Place, lazy
+from .words import Form, Span, lazy
 
-# Types whose `str` shows all that they hold. Some go by name, to spare their imports.
+# Types whose `str` shows all that they hold. Some are matched by name, to avoid importing them.
 _PRINTED = (Number, date, time, timedelta, UUID, PurePath)
 _PRINTED_NAMES = {"AnyUrl", "Url", "NameEmail", "_IPAddressBase"}
 
@@ -34,16 +34,16 @@ class Excerpt:
         self._written, self._offset, self._in_string = written, offset, in_string
         self.text = unescaped(written, in_string=in_string)
 
-    def locate(self, places: list[Place], form: Form | None = None) -> list[Place]:
-        """Places in `text`, or in `form.of(text)`, as places in the output."""
-        if self._offset is None or not places:
+    def locate(self, spans: list[Span], form: Form | None = None) -> list[Span]:
+        """Spans in `text`, or in `form.of(text)`, as spans in the output."""
+        if self._offset is None or not spans:
             return []
         if not (self.text is self._written and (form is None or self.text.isascii())):
             _, origins = Unescaper(in_string=self._in_string).read(self._written)
             if form is not None:
                 origins = [origins[index] for index in form.origins(self.text)]
-            places = trace(self._written, origins, places)
-        return [(self._offset + start, self._offset + end) for start, end in places]
+            spans = trace(self._written, origins, spans)
+        return [(self._offset + start, self._offset + end) for start, end in spans]
 
 
 def text_of(output: object) -> str:
@@ -95,10 +95,10 @@ def excerpts_in(output: object) -> list[Excerpt]:
     return [part for _, text in _walk(output) for part in _excerpts(text, is_whole=False)]
 
 
-def trace(text: str, origins: list[int], places: Iterable[Place]) -> list[Place]:
-    """Places in a converted text as places in `text`, given each converted character's origin."""
+def trace(text: str, origins: list[int], spans: Iterable[Span]) -> list[Span]:
+    """Spans in a converted text as spans in `text`, given each converted character's origin."""
     traced = []
-    for start, end in places:
+    for start, end in spans:
         last = origins[end - 1]
         escape = _ESCAPE.match(text, last)
         is_decoded = escape and (end == len(origins) or not last < origins[end] < escape.end())
@@ -237,9 +237,9 @@ class Unescaper:
         self._unread, self.offset = text[end:], self.offset + end
         return "".join([*parts, text[position:end]]), origins
 
-    def _escapes(self, text: str, is_last: bool) -> tuple[list[Place], int]:
+    def _escapes(self, text: str, is_last: bool) -> tuple[list[Span], int]:
         """The escapes to decode, and how far the text can be read."""
-        escapes: list[Place] = []
+        escapes: list[Span] = []
         position = 0
         while found := _STATE_ENDS[self._state].search(text, position):
             char, position = found[0], found.end()
@@ -347,11 +347,11 @@ _CONTAINERS = frozenset(
 _WORDS_OF_PROSE = 7
 
 
-class Field(NamedTuple):
+class DataField(NamedTuple):
     """A single value in structured data.
 
     Attributes:
-        record: Numbers the mapping that holds it; 0 for none.
+        record: The number of the mapping that contains it; 0 for none.
         owner: What the mappings around that one are about.
         subject: What that mapping is about.
         name: Its key, in plain words.
@@ -381,7 +381,7 @@ class Field(NamedTuple):
 
     @property
     def sentence(self) -> str:
-        """The field as a sentence, which a model of language reads better than JSON."""
+        """The field as a sentence, which a language model reads better than JSON."""
         subject, name = self.subject or "item", self.name
         if self.flag is not None:
             if name.startswith(("is ", "in ")) or name.endswith(("ed", "able", "ible")):
@@ -392,16 +392,16 @@ class Field(NamedTuple):
         return f"The {name}{whose} is {_spelled_value(self.value or 'unknown')}."
 
 
-def fields_in(value: object) -> Iterator[Field]:
+def fields_in(value: object) -> Iterator[DataField]:
     """Every single value inside a value, in order."""
-    return _FieldReader().fields(value, Field(0, "", "", "", None), 0)
+    return _FieldReader().fields(value, DataField(0, "", "", "", None), 0)
 
 
 class _FieldReader:
     def __init__(self) -> None:
         self._records = 0
 
-    def fields(self, value: Any, place: Field, depth: int) -> Iterator[Field]:
+    def fields(self, value: Any, place: DataField, depth: int) -> Iterator[DataField]:
         if depth > _DEEPEST_FIELD:
             raise Unscorable(
                 f"the data holds itself, or is nested over {_DEEPEST_FIELD} levels deep"
@@ -417,7 +417,7 @@ class _FieldReader:
             if inner := _subject(parts, place.name):
                 owner, subject = f"{owner} {subject}".strip()[-80:], inner
             for key, part in parts.items():
-                inside = Field(record, owner, subject, _spelled_key(key), None)
+                inside = DataField(record, owner, subject, _spelled_key(key), None)
                 yield from self.fields(part, inside, depth + 1)
         elif isinstance(value, list | tuple | deque | Set):
             for item in sorted(value, key=str) if isinstance(value, Set) else value:

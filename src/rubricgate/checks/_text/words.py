@@ -1,7 +1,7 @@
-"""Text as models write it, brought to a form that can be compared.
+"""Normalises text so that it can be compared, and splits it into words and stems.
 
-Each form is made character by character. So a stream can be converted in chunks, and a match can
-be traced back to the original.
+Each `Form` converts character by character. So a stream can be converted in chunks, and a match
+can be traced back to the original.
 """
 
 import re
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, cast
 
-Place = tuple[int, int]
+Span = tuple[int, int]
 """The start and end of a part of a text."""
 
 IDEOGRAPHS = "\u3040-\u30ff\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
@@ -51,7 +51,7 @@ def lazy(source: str, flags: int = 0) -> re.Pattern[str]:
 
 
 class Form(dict[int, str]):
-    """A conversion of text, with a table that fills as characters are met."""
+    """A normal form of text, as a `str.translate` table that fills on demand."""
 
     def __init__(self, convert: Callable[[str], str], convert_ascii: Callable[[str], str]) -> None:
         self._convert, self._convert_ascii = convert, convert_ascii
