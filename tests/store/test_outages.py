@@ -78,7 +78,7 @@ def test_a_service_can_start_during_an_outage(postgres, logs):
 
 
 def test_a_write_that_is_stuck_holds_up_no_call_for_long(url, monkeypatch):
-    monkeypatch.setattr(_writer, "_CALLER_PATIENCE", 0.2)
+    monkeypatch.setattr(_writer, "_OUTAGE_AFTER", 0.2)
     monkeypatch.setattr(_writer, "COMMIT_TIMEOUT", 0.2)
     with Store(url, buffer=5) as store:
         gate = gate_on(store)

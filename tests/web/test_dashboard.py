@@ -116,7 +116,7 @@ def test_a_drop_raises_an_alarm_for_its_own_revision(store, client):
 def test_slow_statistics_are_no_outage(store, client, monkeypatch):
     record(store, 1, ["good"])
     risk = analysis.risk
-    monkeypatch.setattr(_app, "PATIENCE", 1.5)
+    monkeypatch.setattr(_app, "STORE_TIMEOUT", 1.5)
     monkeypatch.setattr(analysis, "risk", lambda *a, **k: time.sleep(1.6) or risk(*a, **k))
     assert client.get("/dashboard").status_code == 200
 

@@ -166,7 +166,7 @@ def test_a_ticket_with_no_text_can_be_reviewed(url, client):
 
 def test_a_frozen_database_gets_a_message(store, client, monkeypatch):
     id, thawed, resolve = escalate(store), threading.Event(), store.resolve
-    monkeypatch.setattr(_app, "PATIENCE", 0.2)
+    monkeypatch.setattr(_app, "STORE_TIMEOUT", 0.2)
     monkeypatch.setattr(store, "resolve", lambda *given: thawed.wait(60) and resolve(*given))
     response = client.post(f"/tickets/{id}", data={"action": "reject", "note": "Long work."})
     thawed.set()

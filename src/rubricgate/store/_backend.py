@@ -17,12 +17,12 @@ from .._gating.escalation import binding_fault
 from .._gating.gate import Gate, settings_of
 from .._gating.settings import GateSettings
 from ._database import Database, Unavailable, locate, warn_unavailable
-from ._reader import Reader
+from ._reader import CallReader
 from ._rows import Collection, Entry, Escalation, KeepText, Record, RowBuilder, output_digest
 from ._schema import now, to_micros
 from ._texts import Scrubber
-from ._threads import GATE_THREADS, fail, succeed
-from ._tickets import Queue, Watcher
+from ._threads import fail, in_gate_thread, succeed
+from ._tickets import TicketQueue, Watcher
 from ._writer import Commit, Writer
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 DEFAULT_BUFFER = 20_000
 
 
-class Backend:
+class StoreBackend:
     """What a `Store` and its gates share. The arguments are those of `Store`."""
 
     def __init__(
@@ -45,10 +45,10 @@ class Backend:
         self.keep_text, self.scrubber = keep_text, None if scrub is None else Scrubber(scrub)
         self.is_unbuffered = buffer == 0
         self.database = Database(locate(location), create=create)
-        self.reader = Reader(self.database)
+        self.reader = CallReader(self.database)
         # With `buffer=0` it holds only what an outage has kept from being committed.
         self.writer = Writer(self.database, buffer or DEFAULT_BUFFER)
-        self.queue = Queue(self.reader, self.writer.flush)
+        self.queue = TicketQueue(self.reader, self.writer.flush)
         self.watcher = Watcher(self.queue)
         self._binding_gates: dict[str, GateSettings] = {}
         # Describing a rubric costs far more than a row, and a replay asks for every call.
@@ -129,7 +129,7 @@ class Backend:
 class StoreRecorder:
     """One gate's way into a store. The `Recorder` protocol describes each method."""
 
-    def __init__(self, gate: str, rows: RowBuilder, backend: Backend) -> None:
+    def __init__(self, gate: str, rows: RowBuilder, backend: StoreBackend) -> None:
         self._gate, self._rows, self._backend = gate, rows, backend
         self._lock = ForkSafeLock()
         self._failed: dict[str, list[Commit]] = {}  # Tickets, until their calls are recorded.
@@ -197,7 +197,7 @@ class StoreRecorder:
         return ticket, is_new
 
     def recall(self, decision: Decision) -> Future[Ticket | None]:
-        return GATE_THREADS.submit(self._stored_escalation, decision)
+        return in_gate_thread(self._stored_escalation, decision)
 
     def _stored_escalation(self, decision: Decision) -> Ticket | None:
         ticket = self._stored_ticket(decision)
@@ -217,31 +217,31 @@ class StoreRecorder:
         return self._backend.watcher.watch(id)
 
     def ticket(self, id: str) -> Future[Ticket]:
-        return GATE_THREADS.submit(self._backend.queue.get, id)
+        return in_gate_thread(self._backend.queue.get, id)
 
     def find(self, stage: Stage, key: str) -> Future[Ticket | None]:
-        return GATE_THREADS.submit(self._backend.queue.with_key, self._gate, stage, key)
+        return in_gate_thread(self._backend.queue.with_key, self._gate, stage, key)
 
     def resolve(self, id: str, review: Review) -> Future[Ticket]:
-        return GATE_THREADS.submit(self._backend.resolve, id, review)
+        return in_gate_thread(self._backend.resolve, id, review)
 
     def claim(self, id: str) -> Future[bool]:
-        return GATE_THREADS.submit(self._backend.queue.claim, id)
+        return in_gate_thread(self._backend.queue.claim, id)
 
     def withdraw(self, id: str) -> Future[Ticket]:
-        return GATE_THREADS.submit(self._backend.withdraw, id)
+        return in_gate_thread(self._backend.withdraw, id)
 
     def pending(self, conversation: Any) -> Future[list[Ticket]]:
-        return GATE_THREADS.submit(self._backend.queue.pending, self._gate, conversation)
+        return in_gate_thread(self._backend.queue.pending, self._gate, conversation)
 
     def reopen(self, id: str, cursor: int | None, reason: str) -> Future[Ticket]:
-        return GATE_THREADS.submit(self._backend.reopen, id, cursor, reason)
+        return in_gate_thread(self._backend.reopen, id, cursor, reason)
 
     def collected(self, id: str) -> None:
         self._backend.writer.add(Collection(id, now()))
 
 
-def backend_of(store: "Store") -> Backend:
+def backend_of(store: "Store") -> StoreBackend:
     """What is behind a store's public methods, for the other packages of rubricgate."""
     return store._backend  # noqa: SLF001
 

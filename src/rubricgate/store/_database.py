@@ -76,8 +76,6 @@ MEMORY = ":memory:"
 # that it holds its parent's locks, even on connections of its own, and could corrupt the file. So a
 # fork waits for SQLite's connections to come back, and closes them.
 _LONGEST_WAIT = 15.0
-
-
 _sqlite_engines: WeakSet[Engine] = WeakSet()
 _connect_lock = threading.Lock()
 _returned = threading.Condition()
@@ -176,7 +174,7 @@ def use_write_ahead_log(connection: Connection, timeout: float) -> None:
 
 
 def let_others_write() -> None:
-    """SQLite's lock has no queue, so a long job leaves a gap for those who poll for it."""
+    """SQLite's lock has no queue, so a long job must pause for writers that poll for it."""
     time.sleep(2 * LOCK_POLL)
 
 
@@ -458,7 +456,7 @@ class Database:
                     raise
 
     def _ask_for_lock(self, connection: Connection) -> None:
-        if self.is_sqlite:  # It only waits its turn if it asks for the write lock before it reads.
+        if self.is_sqlite:  # SQLite waits for the write lock only if nothing has been read yet.
             with waiting_briefly(connection):
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
         else:

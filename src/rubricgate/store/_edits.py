@@ -39,8 +39,10 @@ it says that all such rules are marked."""
 
 _TYPE_NAME = "x-rubricgate-type"
 _TEXT = {"type": "string"}
-_RULE_NAMES = ("type", "gt", "ge", "lt", "le", "multiple_of", "max_digits", "decimal_places")
-_OTHER_RULE_NAMES = ("allow_inf_nan", "tz_constraint", "now_op", "allowed_schemes")
+_RULE_NAMES = (
+    *("type", "gt", "ge", "lt", "le", "multiple_of", "max_digits", "decimal_places"),
+    *("allow_inf_nan", "tz_constraint", "now_op", "allowed_schemes"),
+)
 _MARKED_TYPES = ("decimal", "date", "time", "datetime", "timedelta", "url")
 
 _VALUE_TYPES = (
@@ -146,8 +148,7 @@ class _SchemaWithRules(GenerateJsonSchema):
             schema = schema.get("schema", schema)
         if schema["type"] not in _MARKED_TYPES:
             return generated
-        names = (*_RULE_NAMES, *_OTHER_RULE_NAMES)
-        rules = {name: schema[name] for name in names if schema.get(name) is not None}
+        rules = {name: schema[name] for name in _RULE_NAMES if schema.get(name) is not None}
         return generated | {RULES: to_jsonable_python(rules)}
 
 
@@ -214,31 +215,28 @@ Errors = Iterator[ValidationError]
 
 
 @delaying_forks()  # pydantic imports its parts on first use.
-def fitted_edit(edit: Any, schema: Mapping[str, Any] | None, original: Any) -> Any:
-    """The edit as plain data; for a structured output, JSON text is parsed. Or `UnfitEdit`."""
+def validated_edit(edit: Any, schema: Mapping[str, Any] | None, original: Any) -> Any:
+    """The edit as plain data, parsed if it is a structured output's JSON. Raises `UnfitEdit`."""
     plain = to_plain(edit)
     # An object that the application built has already passed its own validation.
     if schema is None or not isinstance(edit, str | int | float | list | dict):
         return plain
     if (problems := _problems(plain, schema, original)) and isinstance(plain, str):
         try:
-            plain = json.loads(plain, object_pairs_hook=_without_repeats, parse_constant=str)
+            plain = json.loads(plain, object_pairs_hook=without_repeats, parse_constant=str)
         except json.JSONDecodeError as error:
             if isinstance(original, dict | list | None):
                 problems = [Problem((), f"{problems[0].message}, and it is not JSON ({error})")]
         else:
-            is_null = plain is None
-            problems = (
-                [Problem((), "it cannot be null")]
-                if is_null
-                else _problems(plain, schema, original)
-            )
+            if plain is None:
+                raise UnfitEdit([Problem((), "it cannot be null")])
+            problems = _problems(plain, schema, original)
     if problems:
         raise UnfitEdit(problems)
     return plain
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """JSON's parser would keep the last of two values for a key, and say nothing."""
     fields: dict[str, Any] = {}
     for key, value in pairs:

@@ -250,11 +250,8 @@ class Receiver:
                 preload_content=False,
             )
         except urllib3.exceptions.HTTPError as error:  # Its message may have the whole URL.
-            why = (
-                error.__context__
-                if isinstance(error.__context__, OSError)
-                else type(error).__name__
-            )
+            cause = error.__context__
+            why = cause if isinstance(cause, OSError) else type(error).__name__
             raise _ReceiverDown(f"{self._host} cannot be reached: {why}") from None
         reply.close()
         reply.release_conn()
@@ -262,13 +259,13 @@ class Receiver:
             raise self._error_for(reply, event)
 
     def _error_for(self, reply: urllib3.BaseHTTPResponse, event: TicketEvent) -> NotDelivered:
-        said = f"{self._host} answered {reply.status} to ticket {event.ticket.id}"
+        message = f"{self._host} answered {reply.status} to ticket {event.ticket.id}"
         if reply.status in _BAD_MESSAGE:
-            return Refused(said)
+            return Refused(message)
         if reply.status < 500 and reply.status not in _RETRYABLE:
             remedy = "give the URL that it redirects to" if reply.status < 400 else None
-            return NotDelivered(f"{said}; {remedy or 'check the URL and the secret'}")
-        down = _ReceiverDown(said)
+            return NotDelivered(f"{message}; {remedy or 'check the URL and the secret'}")
+        down = _ReceiverDown(message)
         with suppress(urllib3.exceptions.InvalidHeader):
             down.retry_after = min(
                 urllib3.Retry().get_retry_after(reply) or 0, _LONGEST_RETRY_AFTER
@@ -299,7 +296,7 @@ class Notified(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Notifier:
-    """The options of `rubricgate notify`, which explains each."""
+    """The options of `rubricgate notify`, whose help explains them."""
 
     url: str
     secret: str | None

@@ -204,12 +204,8 @@ def _delivery(
     """Whether there is an output that the application may use, and which."""
     if (row.shadow or row.action == "accept") and not row.interrupted:
         return True, attempt.output
-    if (
-        row.action == "escalate"
-        and ticket
-        and row.review_action in ("approve", "edit")
-        and not ticket.is_void
-    ):
+    is_escalation = row.action == "escalate"
+    if is_escalation and ticket and row.review_action in ("approve", "edit") and not ticket.is_void:
         return True, ticket.final_output
     if row.action == "fallback" or row.meanwhile:
         return True, substitute
@@ -333,9 +329,7 @@ _rescored = texts.alias("rescored")
 BACKFILLED = select(
     *_CALL,
     *backfills.c["revision", "scored_at"],
-    null().label("kind"),
-    null().label("meanwhile_value"),
-    null().label("unscrubbed"),
+    *(null().label(name) for name in ("kind", "meanwhile_value", "unscrubbed")),
     *map(_unparsed, (backfills.c.attempts, texts.c.content, _rescored.c.reasons)),
 ).select_from(
     backfills.join(decisions, decisions.c.id == backfills.c.id)
@@ -368,7 +362,7 @@ def _content(row: Row[Any]) -> dict[str, Any]:
     return content
 
 
-def _read(row: Row[Any], read: Callable[[], T]) -> T | None:
+def _unless_damaged(row: Row[Any], read: Callable[[], T]) -> T | None:
     try:
         return read()
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
@@ -376,7 +370,7 @@ def _read(row: Row[Any], read: Callable[[], T]) -> T | None:
         return None
 
 
-class Reader:
+class CallReader:
     """Runs queries for decisions, and decodes their rows."""
 
     def __init__(self, database: Database) -> None:
@@ -437,13 +431,18 @@ class Reader:
         with self.database.read() as connection:
             rows = connection.execute(query).all()
             # JSON is parsed here and not by the query, so that a damaged row fails alone.
-            contents = [_read(row, partial(_content, row)) for row in rows]
+            contents = [_unless_damaged(row, partial(_content, row)) for row in rows]
             ends = {
                 end for content in contents if content for _, _, end in content.get("lists", ())
             }
             decode = partial(self._decode, connection, Lists(connection, ends))
             return [
-                (row, None if content is None else _read(row, partial(decode, row, content)))
+                (
+                    row,
+                    None
+                    if content is None
+                    else _unless_damaged(row, partial(decode, row, content)),
+                )
                 for row, content in zip(rows, contents, strict=True)
             ]
 
@@ -464,7 +463,7 @@ class Decisions(Sequence[StoredDecision]):
 
     def __init__(
         self,
-        reader: Reader,
+        reader: CallReader,
         conditions: Iterable[ColumnElement[bool]],
         *,
         backfilled: bool = False,

@@ -28,7 +28,7 @@ from . import _schema as schema
 from ._database import Row, in_chunks, insert
 from ._edits import output_schema
 from ._schema import conversation_name, dump, dump_tags, escape, key_of, now, tag_key, to_micros
-from ._texts import Scrubber, Text, is_fallback_attempt_delivered, plain_substitute
+from ._texts import CallText, Scrubber, is_fallback_attempt_delivered, plain_substitute
 
 _STORED_POLICIES = (
     select(schema.policies.c.id)
@@ -140,7 +140,7 @@ class Entry:
     tool: str | None
     decision: Row
     nonce: int | None
-    text: Text | None = None
+    text: CallText | None = None
     ticket: Row | None = None
     tag_keys: Sequence[int] = ()
     is_escalation: bool = False
@@ -236,7 +236,7 @@ class RowBuilder:
             self._add_ticket(entry, decision, escalation)
         is_read_later = entry.ticket is not None or decision.replayed
         if self._keep_text == "all" or (self._keep_text == "tickets" and is_read_later):
-            entry.text = Text(
+            entry.text = CallText(
                 decision,
                 self._settings,
                 self._scrubber,
@@ -247,7 +247,7 @@ class RowBuilder:
         return entry
 
     def _replayed_id(self, decision: Decision) -> str:
-        """The same replay again adds nothing, and none takes the id of a live call."""
+        """An id that a repeated replay gets again, and that no live call has."""
         parts = (self._policy.id, to_plain(decision.tags), output_digest(decision), decision.id)
         return hashlib.sha256(dump(parts).encode()).hexdigest()[:32]
 
@@ -267,7 +267,7 @@ class RowBuilder:
             entry.waits_until = now() + int(min(wait, 1e10) * 1e6)
         entry.tag_keys = list({tag_key(name, value) for name, value in decision.tags.items()})
         entry.ticket = (
-            decision.id,
+            entry.id,
             entry.at,
             self._policy.gate,
             "escalation" if escalation else "audit",
@@ -318,9 +318,6 @@ def output_digest(decision: Decision) -> int | None:
     return key_of(decision.id, decision.tool, output)
 
 
-_NO_USAGE = (None, None, None)
-
-
 def score_columns(
     attempts: Sequence[Attempt],
     chosen: int,
@@ -333,11 +330,7 @@ def score_columns(
     described = list(map(_describe_attempt, attempts, ordered))
     if fallback is not None:
         described[-1]["fallback_result"] = _describe_fallback(fallback)
-    seconds, tokens_in, tokens_out = 0.0, 0, 0
-    for usage in _judge_usages(attempts, fallback):
-        seconds += usage.seconds
-        tokens_in += usage.input_tokens or 0
-        tokens_out += usage.output_tokens or 0
+    judged = _judge_usages(attempts, fallback)
     return (
         result.score,
         int(result.complete),
@@ -346,11 +339,11 @@ def score_columns(
         first.score,
         int(first.complete),
         int(first.vetoed),
-        "".join([part.status[0] for part in ordered[0]]),
+        statuses_of(attempts[0], revision),
         dump([None if part.value is None else float(part.value) for part in ordered[0]]),
-        seconds,
-        tokens_in,
-        tokens_out,
+        sum([usage.seconds for usage in judged], 0.0),
+        sum([usage.input_tokens or 0 for usage in judged]),
+        sum([usage.output_tokens or 0 for usage in judged]),
         dump(described),
     )
 
@@ -361,33 +354,25 @@ def _judge_usages(attempts: Sequence[Attempt], fallback: RubricResult | None) ->
 
 
 def statuses_of(attempt: Attempt, revision: RevisionRow) -> str:
-    results = criterion_results(attempt.result)
-    return "".join([results[index].status[0] for index in revision.order])
+    return "".join([part.status[0] for part in _in_stored_order(attempt, revision)])
 
 
 def _cost_columns(attempts: Sequence[Attempt]) -> tuple[Row, Row]:
     """The columns of a decision from `seconds` to its tokens, and those of its cached tokens."""
-    seconds = fallback_seconds = 0.0
-    fallbacks = 0
     first: list[Usage] = []
     retry: list[Usage] = []
     fallback: list[Usage] = []
-    judges = set()
     for attempt in attempts:
-        seconds += attempt.seconds
-        if attempt.from_fallback:
-            fallbacks += 1
-            fallback_seconds += attempt.seconds
         if attempt.usage is not None:
             kind = fallback if attempt.from_fallback else first if attempt.number == 1 else retry
             kind.append(attempt.usage)
-        if (judge := attempt.result.judge) is not None and judge.model is not None:
-            judges.add(judge.model)
+    judges = {usage.model for usage in _judge_usages(attempts, None) if usage.model is not None}
+    fallback_seconds = [attempt.seconds for attempt in attempts if attempt.from_fallback]
     costs = (
-        seconds,
+        sum([attempt.seconds for attempt in attempts], 0.0),
         attempts[0].seconds,
-        fallback_seconds,
-        fallbacks,
+        sum(fallback_seconds, 0.0),
+        len(fallback_seconds),
         len(first) + len(retry) + len(fallback),
         escape(judges.pop()) if len(judges) == 1 else None,
         *_summed(first),
@@ -405,7 +390,7 @@ def _cached(usages: Sequence[Usage | JudgeUsage]) -> Row:
 
 def _summed(usages: list[Usage]) -> Row:
     if not usages:
-        return _NO_USAGE
+        return None, None, None
     model, *others = {f"local:{u.model or ''}" if u.local else u.model for u in usages}
     return (
         escape(model) if model and not others else None,

@@ -44,7 +44,7 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 _RUN = re.compile(f"([{_UNSPACED}]+)|([^ {_UNSPACED}]+)")
 
 
-class Term(NamedTuple):
+class SearchTerm(NamedTuple):
     """A word to look for. A prefix also finds the longer words that start with it."""
 
     word: str
@@ -74,14 +74,14 @@ def _spellings_of_codes(text: str) -> Iterator[str]:
             yield "".join(parts)
 
 
-def terms_in(query: str) -> list[Term]:
+def terms_in(query: str) -> list[SearchTerm]:
     """What a call must have in the index to match the text that a person typed."""
-    terms: list[Term] = []
+    terms: list[SearchTerm] = []
     for run, is_unspaced in _runs(query):
         if is_unspaced:
-            terms += map(Term, _pairs(run) or [run])
+            terms += map(SearchTerm, _pairs(run) or [run])
         else:
-            terms.append(Term(run, len(run) >= _SHORTEST_PREFIX))
+            terms.append(SearchTerm(run, len(run) >= _SHORTEST_PREFIX))
     return list(dict.fromkeys(terms))
 
 
@@ -204,7 +204,7 @@ _MOST_TERMS = 64
 
 def search_for(
     connection: Connection, text: str | None, tags: Mapping[str, Any]
-) -> tuple[list[ColumnElement[bool]], list[Term]]:
+) -> tuple[list[ColumnElement[bool]], list[SearchTerm]]:
     """Read what a person typed as an id if some call has it, and otherwise as tags and words.
 
     Returns:
@@ -214,7 +214,7 @@ def search_for(
     def any_row(source: FromClause, condition: ColumnElement[bool]) -> bool:
         return connection.scalar(select(1).select_from(source).where(condition).limit(1)) == 1
 
-    tagged = [Term(tag_word(name, value)) for name, value in tags.items()]
+    tagged = [SearchTerm(tag_word(name, value)) for name, value in tags.items()]
     if not (text := (text or "").strip()):
         return [], tagged
     id, prefix = decisions.c.id, text.lower()
@@ -223,10 +223,10 @@ def search_for(
         if any_row(decisions, condition):
             return [condition], tagged
     if "=" in text:  # A tag's value may have spaces in it.
-        found = matches(connection, whole := [Term(tag_word(*text.split("=", 1)))])
+        found = matches(connection, whole := [SearchTerm(tag_word(*text.split("=", 1)))])
         if any_row(found.source, found.condition):
             return [], tagged + whole
-    typed = [Term(tag_word(name, value)) for name, value in _TAG.findall(text)]
+    typed = [SearchTerm(tag_word(name, value)) for name, value in _TAG.findall(text)]
     typed = [*typed, *terms_in(_TAG.sub(" ", text))][:_MOST_TERMS]
     return [] if typed else [false()], tagged + typed
 
@@ -246,7 +246,7 @@ class Matches(NamedTuple):
     of_one_row: ColumnElement[bool]
 
 
-def matches(connection: Connection, terms: list[Term]) -> Matches:
+def matches(connection: Connection, terms: list[SearchTerm]) -> Matches:
     """Terms hold only letters, digits and underscores, so they need no escaping."""
     if connection.dialect.name == "sqlite":
         query = " ".join(f'"{term.word}"{"*" * term.is_prefix}' for term in terms)

@@ -11,13 +11,13 @@ from .._base.errors import flag
 from .._gating.decision import ActionName, Review, Ticket
 from .._gating.settings import GateSettings, Recorder
 from .._scoring.rubric import Rubric
-from ._backend import DEFAULT_BUFFER, Backend
+from ._backend import DEFAULT_BUFFER, StoreBackend
 from ._database import NotFound, require_choice
 from ._queries.filters import CallFilter, conditions, matching, within
 from ._reader import LIVE, Decisions, StoredDecision, has_tags, in_conversation
 from ._rows import KeepText
 from ._schema import as_key, backfills, decisions, to_micros
-from ._threads import APPLICATION_THREADS
+from ._threads import in_application_thread
 from ._tickets import Follower, TicketEvent
 from ._upkeep import Backfill, Backfiller, Progress, prune
 
@@ -29,7 +29,7 @@ def _make_async(
     method: Callable[Concatenate["Store", P], R],
 ) -> Callable[Concatenate["Store", P], Coroutine[Any, Any, R]]:
     async def call(self: "Store", /, *args: P.args, **kwargs: P.kwargs) -> R:
-        return await APPLICATION_THREADS.call(method, self, *args, **kwargs)
+        return await in_application_thread(method, self, *args, **kwargs)
 
     functools.update_wrapper(call, method, assigned=())  # So that help() shows the arguments.
     call.__doc__ = f"Like `{method.__name__}`, without blocking the event loop."
@@ -68,7 +68,7 @@ class Store:
             raise ValueError(f"buffer must be a whole number, 0 or more, not {buffer!r}")
         if scrub is not None and (not callable(scrub) or inspect.iscoroutinefunction(scrub)):
             raise ValueError("scrub must be a plain function that takes text and returns text")
-        self._backend = Backend(url_or_path, keep_text, buffer, flag("create", create), scrub)
+        self._backend = StoreBackend(url_or_path, keep_text, buffer, flag("create", create), scrub)
 
     @property
     def pending(self) -> int:
@@ -261,7 +261,7 @@ class Store:
 
     async def adecisions(self, **filters: Any) -> list[StoredDecision]:
         """Like `decisions`, but all read at once; on a large store, narrow it with `filters`."""
-        return await APPLICATION_THREADS.call(lambda: list(self.decisions(**filters)))
+        return await in_application_thread(lambda: list(self.decisions(**filters)))
 
     def __enter__(self) -> Self:
         return self

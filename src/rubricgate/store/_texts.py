@@ -83,7 +83,7 @@ class Item(NamedTuple):
     item: str
 
 
-class Text:
+class CallText:
     """A call's text as JSON. It is copied when the call ends, and prepared before it is written.
 
     Attributes:
@@ -207,7 +207,7 @@ def _content(
 
 
 def is_fallback_attempt_delivered(decision: Decision) -> bool:
-    """As opposed to a fixed value that ended the chain after that attempt had failed."""
+    """Whether the caller got a fallback's scored attempt, and not a fixed value after it failed."""
     attempt = decision.attempt
     is_fallback = attempt.from_fallback and decision.action == "fallback"
     return is_fallback and decision.delivered and decision.output is attempt.output
@@ -229,7 +229,7 @@ def plain_substitute(decision: Decision, settings: GateSettings) -> Any:
     return to_plain(output if answer is TOOL_TURN else answer)
 
 
-def write_lists(connection: Connection, texts: Mapping[str, Text]) -> None:
+def write_lists(connection: Connection, texts: Mapping[str, CallText]) -> None:
     """Store the items that are new, and which lists each of these calls uses."""
     if not (chains := [chain for text in texts.values() for chain in text.lists]):
         return

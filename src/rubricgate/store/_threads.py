@@ -13,31 +13,15 @@ from .._base.concurrency import in_thread
 T = TypeVar("T")
 
 
-class Pool:
-    """Bounded daemon threads. Each subclass has its own, shared by the stores of a process."""
-
-    size: int
-
-    def submit(self, fn: Callable[..., T], /, *args: Any) -> Future[T]:
-        return in_thread(fn, *args, limit=self.size, pool_of=self)
-
-    async def call(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-        return await asyncio.wrap_future(self.submit(partial(fn, *args, **kwargs)))
+def in_gate_thread(fn: Callable[..., T], /, *args: Any) -> Future[T]:
+    """Run a gated call's query. It must not queue behind readers who are waiting for a flush."""
+    return in_thread(fn, *args, limit=4, pool_of=in_gate_thread)
 
 
-class _ApplicationThreads(Pool):
-    size = 8
-
-
-class _GateThreads(Pool):
-    size = 4
-
-
-APPLICATION_THREADS = _ApplicationThreads()
-"""For the async forms of a store's methods."""
-
-GATE_THREADS = _GateThreads()
-"""For gated calls, which must not queue behind readers who are waiting for a flush."""
+async def in_application_thread(fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Run a store's method without blocking the event loop."""
+    job = partial(fn, *args, **kwargs)
+    return await asyncio.wrap_future(in_thread(job, limit=8, pool_of=in_application_thread))
 
 
 class Repeater:

@@ -38,8 +38,8 @@ from ._database import (
     require_choice,
     warn_unavailable,
 )
-from ._edits import fitted_edit
-from ._reader import HEARTBEAT, Reader, has_tags, in_conversation, select_calls
+from ._edits import validated_edit
+from ._reader import HEARTBEAT, CallReader, has_tags, in_conversation, select_calls
 from ._schema import (
     as_key,
     decisions,
@@ -52,7 +52,7 @@ from ._schema import (
     tag_key,
     tickets,
 )
-from ._threads import APPLICATION_THREADS, Repeater, succeed
+from ._threads import Repeater, in_application_thread, succeed
 
 STATUSES = ("open", "resolved", "expired", "withdrawn")
 KINDS = ("escalation", "audit")
@@ -74,13 +74,13 @@ _IS_PENDING = and_(
 _REVIEW = ("resolution", "resolved_at", "review_action", "reviewer", "scores", "note", "edit")
 
 
-class Queue:
+class TicketQueue:
     """Reads and changes tickets. Each change is a conditional UPDATE, so only one racer wins.
 
     `flush` writes this process's buffer, where new audits wait.
     """
 
-    def __init__(self, reader: Reader, flush: Callable[[], object]) -> None:
+    def __init__(self, reader: CallReader, flush: Callable[[], object]) -> None:
         self._reader, self.database, self.flush = reader, reader.database, flush
 
     def find(self, id: str) -> Ticket | None:
@@ -172,10 +172,10 @@ class Queue:
             raise AlreadyResolved(ticket)
         require_usable(review, ticket.attempt)
         if review.scores:
-            require_scores(review.scores, self._reader.definition(ticket.attempt.result))
+            _require_scores(review.scores, self._reader.definition(ticket.attempt.result))
         if review.output is None:
             return None
-        return fitted_edit(review.output, self.row(id).output_schema, ticket.output)
+        return validated_edit(review.output, self.row(id).output_schema, ticket.output)
 
     def resolve(self, id: str, review: Review) -> Ticket:
         if not self._save_review(id, review, self.check(id, review)):
@@ -223,6 +223,7 @@ class Queue:
             "reason": storable(reason) or "The application refused it.",
             "review": review | {"output": storable(review["output"])},
         }
+        row = self.row(id)
         reopen = update(tickets).where(
             tickets.c.id == id,
             tickets.c.resolution == cursor,
@@ -232,7 +233,7 @@ class Queue:
         reopen = reopen.values(
             **dict.fromkeys([*_REVIEW, "message", "collected_at"]),
             closes_at=tickets.c.expires_at,
-            reopenings=[*((row := self.row(id)).reopenings or ()), refused],
+            reopenings=[*(row.reopenings or ()), refused],
         )
         tags = {(id, tag_key(name, value), row.at) for name, value in ticket.tags.items()}
         with self.database.write() as connection:
@@ -328,7 +329,7 @@ def scales_of(definition: Mapping[str, Any]) -> dict[str, tuple[int, int]]:
     return scales | {"overall": scales.get("overall", (0, 1))}
 
 
-def require_scores(scores: Mapping[str, float], definition: Mapping[str, Any]) -> None:
+def _require_scores(scores: Mapping[str, float], definition: Mapping[str, Any]) -> None:
     scales = scales_of(definition)
     for name, mark in scores.items():
         if name not in scales:
@@ -346,7 +347,7 @@ _CHECK_ALL_EVERY = 10.0
 class Watcher:
     """Wakes waiting callers. A poll reads only new reviews, however many callers wait."""
 
-    def __init__(self, queue: Queue) -> None:
+    def __init__(self, queue: TicketQueue) -> None:
         self._database, self._queue = queue.database, queue
         self.reset()
         reset_in_children(self)
@@ -455,17 +456,13 @@ class TicketEvent:
 class Follower:
     """One consumer's place in the log. An event counts as handled when the next is asked for."""
 
-    def __init__(self, queue: Queue, name: str, timeout: float | None) -> None:
+    def __init__(self, queue: TicketQueue, name: str, timeout: float | None) -> None:
         if not isinstance(name, str) or not name.strip():
             raise ValueError('a follower needs a name to resume under, as in follow("mailer")')
         if timeout is not None and not (is_number(timeout) and timeout >= 0):
             raise ValueError(f"timeout must be seconds, 0 or more, or None, not {timeout!r}")
-        self._database, self._queue, self._name, self._timeout = (
-            queue.database,
-            queue,
-            name,
-            timeout,
-        )
+        self._database, self._queue = queue.database, queue
+        self._name, self._timeout = name, timeout
         self._page: deque[tuple[Any, Ticket | None]] = deque()
         self._handed_out: Any = None
         self._idle_since: float | None = None
@@ -488,9 +485,9 @@ class Follower:
                 return
 
     async def aevents(self) -> AsyncIterator[TicketEvent]:
-        await APPLICATION_THREADS.call(self._queue.flush)
+        await in_application_thread(self._queue.flush)
         while True:
-            if (event := await APPLICATION_THREADS.call(self._poll)) is not None:
+            if (event := await in_application_thread(self._poll)) is not None:
                 yield event
             elif (pause := self._pause()) is not None:
                 await asyncio.sleep(pause)

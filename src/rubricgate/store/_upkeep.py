@@ -31,7 +31,7 @@ from .._scoring.criterion import Anchored
 from .._scoring.result import criterion_results
 from .._scoring.rubric import Rubric, scorer_of
 from . import _migrations
-from ._backend import Backend
+from ._backend import StoreBackend
 from ._database import (
     MOST_IDS,
     Database,
@@ -79,7 +79,7 @@ class Backfill:
 class Backfiller:
     """Scores stored calls with another rubric, and saves the results as they come."""
 
-    def __init__(self, backend: Backend, rubric: Rubric) -> None:
+    def __init__(self, backend: StoreBackend, rubric: Rubric) -> None:
         self._backend, self._reader = backend, backend.reader
         self._rubric, self._revision = rubric, RevisionRow(rubric)
         self._is_judged = any(isinstance(c.check, Anchored) for c in rubric.criteria)

@@ -41,16 +41,16 @@ COMMIT_TIMEOUT = LOCK_TIMEOUT + 2.0
 """Seconds without progress after which callers stop waiting. No driver setting bounds the wait
 for a server that is connected but frozen."""
 
-_CALLER_PATIENCE = 5.0
+_OUTAGE_AFTER = 5.0
 """Seconds after which a write that has not returned counts as an outage."""
 
-_GROUP = 256
-_BATCH = 4096
+_GROUP_SIZE = 256
+_BATCH_SIZE = 4096
 _BATCH_CHARACTERS = 1_000_000
 """Text is indexed as it is written, and a slow write would look like an outage."""
 _MAX_CHARACTERS = 64_000_000
-_GATHER = 0.1
-_RETRY = 1.0
+_BATCH_DELAY = 0.1
+_RETRY_DELAY = 1.0
 
 
 @dataclass(eq=False)
@@ -119,7 +119,7 @@ class Writer:
                     self._report_drops()
                 return None
             if not self._records:
-                self._batch_due_at = time.monotonic() + _GATHER
+                self._batch_due_at = time.monotonic() + _BATCH_DELAY
             self._records.append(record)
             self._characters += record.size
             if not self._start():
@@ -151,7 +151,7 @@ class Writer:
                     return False
                 self._batch_due_at = 0.0
                 self._wake.set()
-                self._progress.wait(_GATHER)
+                self._progress.wait(_BATCH_DELAY)
             return True
 
     def close(self) -> None:
@@ -166,7 +166,7 @@ class Writer:
         return len(self._records) >= self._capacity or self._characters >= _MAX_CHARACTERS
 
     def _is_keeping_up(self) -> bool:
-        return not self._is_down and not self._has_written_for(_CALLER_PATIENCE)
+        return not self._is_down and not self._has_written_for(_OUTAGE_AFTER)
 
     def _has_written_for(self, seconds: float) -> bool:
         since = self._writing_since
@@ -200,8 +200,8 @@ class Writer:
 
     def _seconds_until_batch(self) -> float:
         if not self._records:
-            return _GATHER
-        is_whole = len(self._records) >= _BATCH or self._characters >= _BATCH_CHARACTERS
+            return _BATCH_DELAY
+        is_whole = len(self._records) >= _BATCH_SIZE or self._characters >= _BATCH_CHARACTERS
         if (is_whole or self._is_full()) and not self._is_down:
             return 0
         return self._batch_due_at - time.monotonic()
@@ -217,7 +217,9 @@ class Writer:
 
     def _write_batch(self) -> None:
         with self._lock:
-            most = _GROUP if self._commits else _BATCH  # Callers are waiting behind this batch.
+            most = (
+                _GROUP_SIZE if self._commits else _BATCH_SIZE
+            )  # Callers are waiting behind this batch.
             waiting, start = self._records[:most], self._settled
         batch, characters = [], 0
         for record in waiting:
@@ -242,14 +244,16 @@ class Writer:
                 self._settle(len(batch))
             else:  # `close` gave up on the batch too soon.
                 self.dropped -= _count_decisions(batch) - refused
-            self._batch_due_at = time.monotonic() + (_RETRY if self._is_down else _GATHER)
+            self._batch_due_at = time.monotonic() + (
+                _RETRY_DELAY if self._is_down else _BATCH_DELAY
+            )
             self._report_drops()
             self._progress.notify_all()
         self._timer.hurry()
 
     def _write_commits(self) -> None:
         with self._lock:
-            count = min(_GROUP, len(self._commits))
+            count = min(_GROUP_SIZE, len(self._commits))
             self._group = group = [self._commits.popleft() for _ in range(count)]
         for commit in group:
             _prepare(commit.record)
@@ -298,7 +302,7 @@ class Writer:
             succeed(future, None)
         for commit in overdue:
             fail(commit.future, Unavailable(f"no commit within {COMMIT_TIMEOUT:g} seconds"))
-        return _GATHER if is_needed else None
+        return _BATCH_DELAY if is_needed else None
 
     def _abandon_overdue(self) -> list[Commit]:
         """Time spent queueing behind commits that succeed does not count."""

@@ -1,4 +1,4 @@
-"""Who may come in, and whether a POST is really theirs."""
+"""Authentication, and protection against cross-site POSTs."""
 
 import hmac
 import inspect
@@ -114,7 +114,7 @@ def set_cookie(response: Response, request: Request, name: str, value: str) -> N
 
 
 def _is_https(request: Request) -> bool:
-    """Servers heed these headers only from listed proxies. A false one only tightens a cookie."""
+    """Servers trust these headers only from listed proxies. A false one only tightens a cookie."""
     headers = request.headers
     return (
         request.scope["scheme"] == "https"

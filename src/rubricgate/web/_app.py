@@ -1,4 +1,4 @@
-"""Puts the routes together, each behind the same guard."""
+"""The routes, which all share the same authentication, limits and headers."""
 
 import re
 import secrets
@@ -27,7 +27,7 @@ from ._rendering import PLOTLY, compile_templates, failure
 from ._visit import Visit, is_api
 
 MAX_BODY_SIZE = 2 * 1024 * 1024
-PATIENCE = 8
+STORE_TIMEOUT = 8
 """Seconds after which a visitor is told that the database is not answering."""
 
 _VIEWER_COOKIE = "rubricgate-viewer"
@@ -50,7 +50,7 @@ _VIEWS: list[tuple[str, str, Callable[[Visit], Response]]] = [
     ("POST", "/api/tickets/{id}/review", _api.review),
 ]
 
-# On a busy machine their statistics can take a while, which is no outage.
+# On a busy machine their statistics can take a while, even though the database is up.
 _MAY_BE_SLOW = (_dashboard.dashboard, _dashboard.calibration)
 
 _HEADERS = {
@@ -120,9 +120,11 @@ def create_app(
 
 async def _answer(view: Callable[[Visit], Response], visit: Visit) -> Response:
     """No driver's timeout covers a database that has frozen, so its thread is left behind."""
-    answer: Response | Exception = StoreError(f"the store did not answer in {PATIENCE} seconds")
+    answer: Response | Exception = StoreError(
+        f"the store did not answer in {STORE_TIMEOUT} seconds"
+    )
     async with anyio.create_task_group() as group:
-        group.cancel_scope.deadline = anyio.current_time() + PATIENCE
+        group.cancel_scope.deadline = anyio.current_time() + STORE_TIMEOUT
         if view in _MAY_BE_SLOW:
             group.start_soon(_extend_while_answering, group.cancel_scope, visit.store)
         try:
@@ -140,9 +142,9 @@ async def _answer(view: Callable[[Visit], Response], visit: Visit) -> Response:
 async def _extend_while_answering(scope: anyio.CancelScope, store: Store) -> None:
     with suppress(StoreError):
         while True:
-            await anyio.sleep(PATIENCE / 4)
+            await anyio.sleep(STORE_TIMEOUT / 4)
             await anyio.to_thread.run_sync(gate_names, store, abandon_on_cancel=True)
-            scope.deadline = anyio.current_time() + PATIENCE
+            scope.deadline = anyio.current_time() + STORE_TIMEOUT
 
 
 def _access_for(token: str | None, authenticate: Authenticate | None) -> TokenAccess | HostAccess:

@@ -49,7 +49,7 @@ def decision(visit: Visit) -> Response:
         visit.request,
         "decision",
         decision=found,
-        definition=backend_of(visit.store).reader.definition(found.result),
+        definition=visit.definition(found.result),
         steps=steps_in(input_of(found)),
         backfills=listings.backfills_of(visit.store, found.id),
     )
@@ -74,9 +74,7 @@ def conversation(visit: Visit) -> Response:
         calls=calls,
         steps=steps,
         stops=[c for c in in_order if c.action != "accept" and not is_blind(c.ticket)],
-        definitions={
-            call.id: backend_of(visit.store).reader.definition(call.result) for call in calls
-        },
+        definitions={call.id: visit.definition(call.result) for call in calls},
     )
 
 
@@ -119,7 +117,7 @@ def ticket(visit: Visit) -> Response:
 
 
 def next_ticket(visit: Visit) -> Response:
-    """On to the next ticket that nobody has open, then to any skipped ones, then to the inbox."""
+    """Redirect to the next ticket that nobody has open, or a skipped one, or the inbox."""
     wanted = call_filter(visit)
     for after in (visit.id, None):
         id = listings.next_free_ticket(visit.store, wanted, after=after, viewer=visit.viewer)
@@ -168,27 +166,31 @@ def check(visit: Visit) -> Response:
         return as_json({"mistakes": _mistakes(error, editor)}, 422)
     if given.action != "edit":
         return as_json({})
-    definition = backend.reader.definition(found.attempt.result)
+    return _edit_summary(found, visit.definition(found.attempt.result), given.output)
+
+
+def _edit_summary(found: Ticket, definition: Mapping[str, Any], edit: Any) -> Response:
     rules = form.RuleResults([], [])
     if found.kind == "escalation":  # An auditor must not learn what the machine thought.
-        rules = form.rerun_rules(found, definition, given.output)
-    binding = {each["name"] for each in definition["criteria"] if each.get("binding")}
-    if broken := [rule for rule in rules.failed if rule.name in binding]:
+        rules = form.rerun_rules(found, definition, edit)
+    if broken := [
+        rule for rule in rules.failed if found.attempt.result.criteria[rule.name].binding
+    ]:
         reasons = " ".join(sentence(f"{rule.name}: {rule.reason}") for rule in broken)
         message = f"No review can override this rule, and your edit fails it. {reasons}"
         return as_json({"mistakes": {"": message}}, 422)
-    changes = list(form.changes(found.output, given.output))
+    changes = list(form.changes(found.output, edit))
     summary = fragment("edit_summary", changes=changes, rules=rules)
     return as_json({"summary": summary, "is_doubtful": bool(rules.failed)})
 
 
-def _editor(visit: Visit, found: Ticket, typed: Mapping[str, str]) -> form.Field:
+def _editor(visit: Visit, found: Ticket, typed: Mapping[str, str]) -> form.FormField:
     as_json = "output" in typed or visit.choice("editor", ("json",)) is not None
     schema = backend_of(visit.store).queue.row(found.id).output_schema
     return form.editor_for(found.output, schema, as_json=as_json)
 
 
-def _mistakes(error: Exception, editor: form.Field) -> dict[str, str]:
+def _mistakes(error: Exception, editor: form.FormField) -> dict[str, str]:
     """Messages by the name of their field. One about the whole form is under ""."""
     if isinstance(error, UnfitEdit):
         error = form.at_fields(editor, error.problems)
@@ -196,8 +198,10 @@ def _mistakes(error: Exception, editor: form.Field) -> dict[str, str]:
     return {name: sentence(message) for name, message in by_field.items()}
 
 
-def _is_saved(visit: Visit, found: Ticket, editor: form.Field, typed: Mapping[str, str]) -> bool:
-    """Whether the ticket's review is this very form, as when Save is pressed twice."""
+def _is_saved(
+    visit: Visit, found: Ticket, editor: form.FormField, typed: Mapping[str, str]
+) -> bool:
+    """Whether the ticket's review is the same as this form, as when Save is pressed twice."""
     with suppress(ValueError, RecursionError):
         return form.review_from(typed, editor, visit.reviewer) == found.review
     return False
@@ -214,17 +218,16 @@ def _ticket_page(
     typed: Mapping[str, str] | None = None,
     mistakes: Mapping[str, str] | None = None,
 ) -> Response:
-    found, backend = visit.store.ticket(visit.id), backend_of(visit.store)
-    definition = backend.reader.definition(found.attempt.result)
+    found = visit.store.ticket(visit.id)
+    definition = visit.definition(found.attempt.result)
     editor = _editor(visit, found, typed or {})
     is_taken, refused = False, None
     if found.status == "open":
         with suppress(StoreError):  # A store that cannot be written can still be read.
             is_taken = not listings.view_ticket(visit.store, found.id, visit.viewer)
         if found.reopened is not None:
-            refused = backend.queue.row(found.id).reopenings[-1]["review"]
-    binding = (each["name"] for each in definition["criteria"] if each.get("binding"))
-    results = found.attempt.result.criteria
+            refused = backend_of(visit.store).queue.row(found.id).reopenings[-1]["review"]
+    results = () if found.kind == "audit" else found.attempt.result.criteria.values()
     return page(
         visit.request,
         "ticket",
@@ -240,9 +243,7 @@ def _ticket_page(
         was_posted=typed is not None,
         mistakes=mistakes or {},
         refused=refused,
-        broken=[
-            name for name in binding if results[name].status == "failed" and found.kind != "audit"
-        ],
+        broken=[part.name for part in results if part.binding and part.status == "failed"],
         is_taken=is_taken,
         reviewer=visit.reviewer,
         filters=carried(visit) | {"after": visit.param("after")},
@@ -251,7 +252,7 @@ def _ticket_page(
 
 
 def _refused_fields(
-    visit: Visit, editor: form.Field, refused: Mapping[str, Any] | None
+    visit: Visit, editor: form.FormField, refused: Mapping[str, Any] | None
 ) -> dict[str, str]:
     """The edit that the application refused goes back in the form, to be corrected."""
     if refused is None or refused.get("output") is None:

@@ -23,7 +23,7 @@ Figure: TypeAlias = dict[str, Any]
 _LONGEST_LABEL = 32
 _MOST_CAPTIONS = 8
 _LEFT_MARGIN = 58  # The same for all charts over time, so that their dates line up.
-_CROWDED = 0.2  # Captions closer than this share of the axis take turns in two rows.
+_CROWDED = 0.2  # Captions closer than this share of the axis alternate between two rows.
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _BACKFILL_COLOURS = ("--backfill", "--backfill-2", "--backfill-3", "--backfill-4")
 _WHEN = "%{x|%e %b %Y, %H:%M}<extra></extra>"
@@ -74,25 +74,21 @@ def label(text: str) -> str:
     return html.escape(short, quote=False).replace("%", "&#37;")
 
 
-def time_of(moment: datetime) -> str:
-    """A time as plotly.js reads it."""
+def _plotly_time(moment: datetime) -> str:
     return f"{moment:%Y-%m-%d %H:%M:%S.%f}"[:-3]
 
 
-def upright_line(x: Any, colour: str = "--muted") -> Figure:
-    """A dashed line over the whole height of a chart."""
+def _vertical_line(x: Any, colour: str = "--muted") -> Figure:
     style = {"color": colour, "width": 1.5, "dash": "dash"}
     return {"type": "line", "yref": "paper", "x0": x, "x1": x, "y0": 0, "y1": 1, "line": style}
 
 
-def shaded(start: Any, end: Any, colour: str, opacity: float) -> Figure:
-    """A band behind a chart's data."""
+def _shaded_area(start: Any, end: Any, colour: str, opacity: float) -> Figure:
     area = {"type": "rect", "yref": "paper", "x0": start, "x1": end, "y0": 0, "y1": 1}
     return area | {"fillcolor": colour, "opacity": opacity, "line": {"width": 0}, "layer": "below"}
 
 
-def caption(x: Any, text: str, row: int = 0) -> Figure:
-    """Text above a chart, in its first or second row."""
+def _caption(x: Any, text: str, row: int = 0) -> Figure:
     place = {"yref": "paper", "y": 1, "yanchor": "bottom", "yshift": 15 * row}
     return {"x": x, "text": text, "showarrow": False, **place}
 
@@ -127,14 +123,16 @@ def drops(incidents: Iterable[Incident]) -> Iterator[Mark]:
             yield Mark(incident.ended, "Recovered", "--accept")
 
 
-def time_layout(timeline: Timeline, marks: Iterable[Mark]) -> Figure:
+def _time_layout(timeline: Timeline, marks: Iterable[Mark]) -> Figure:
     """An axis over the whole period, with or without calls, and the marks that fall in it."""
     start = timeline.start - (timeline.start - _EPOCH) % timeline.step
     end = timeline.until + (_EPOCH - timeline.until) % timeline.step
     shown = sorted(mark for mark in marks if timeline.since <= mark.at < timeline.until)
-    shapes = [upright_line(time_of(mark.at), mark.colour) for mark in shown]
+    shapes = [_vertical_line(_plotly_time(mark.at), mark.colour) for mark in shown]
     if timeline.since > timeline.start:
-        shapes.append(shaded(time_of(start), time_of(timeline.since), "--unscored", 0.18))
+        shapes.append(
+            _shaded_area(_plotly_time(start), _plotly_time(timeline.since), "--unscored", 0.18)
+        )
         shown.insert(0, Mark(start + (timeline.since - start) / 2, "Pruned"))
     captions, row, previous = [], 0, None
     for mark in shown[-_MOST_CAPTIONS:]:
@@ -142,10 +140,14 @@ def time_layout(timeline: Timeline, marks: Iterable[Mark]) -> Figure:
         # Near an end of the axis, a centred caption would be cut off.
         share = (mark.at - start) / (end - start)
         anchor = "left" if share < 1 / 3 else "right" if share > 2 / 3 else "center"
-        captions.append(caption(time_of(mark.at), mark.text, row) | {"xanchor": anchor})
+        captions.append(_caption(_plotly_time(mark.at), mark.text, row) | {"xanchor": anchor})
         previous = mark.at
     return {
-        "xaxis": {"type": "date", "range": [time_of(start), time_of(end)], "showgrid": False},
+        "xaxis": {
+            "type": "date",
+            "range": [_plotly_time(start), _plotly_time(end)],
+            "showgrid": False,
+        },
         "margin": {"t": 38 if any(each["yshift"] for each in captions) else 24, "l": _LEFT_MARGIN},
         "shapes": shapes,
         "annotations": captions,
@@ -190,7 +192,7 @@ def scores_over_time(
     if audits := [slot for slot in rulings if slot.kind == "audit"]:
         link = links.to("/inbox", status="resolved", kind="audit", only="accept", by="call")
         data.append(lines.audits(audits, link))
-    layout = time_layout(timeline, marks)
+    layout = _time_layout(timeline, marks)
     layout["yaxis"] = {"range": [-0.04, 1.04], "dtick": 0.25, "tickformat": ".2f"}
     if apart := [each for each in apart if each[-1]]:
         for place, (name, colour, link, calls) in enumerate(apart):
@@ -274,7 +276,7 @@ class _Lines(NamedTuple):
         for run in self._unbroken(means):
             for mean in run:
                 at, text, filters = point(mean)
-                rows.append((time_of(at), round(mean.value, 3), text, filters))
+                rows.append((_plotly_time(at), round(mean.value, 3), text, filters))
             rows.append((None, None, "", ""))
         x, y, texts, customdata = zip(*rows, strict=True) if rows else [()] * 4
         return {
@@ -323,7 +325,7 @@ def actions_over_time(
             bars["hovertext"] = [f"{calls[s]:,} of {counted(totals[s], 'call')}" for s in calls]
             bars["hovertemplate"] = f"{name} %{{y:.1%}}: %{{hovertext}}<br>{_WHEN}"
             data.append(bars)
-    layout = time_layout(timeline, marks)
+    layout = _time_layout(timeline, marks)
     layout["yaxis"] = {"range": [0, 1], "dtick": 0.25, "tickformat": ".0%"}
     return {"data": data, "layout": layout | {"barmode": "stack"}}
 
@@ -342,7 +344,7 @@ def _bars(
     return {
         "type": "bar",
         "name": name,
-        "x": [time_of(slot) for slot in heights],
+        "x": [_plotly_time(slot) for slot in heights],
         "y": list(heights.values()),
         "offset": slot_width * 0.1 + place * width,
         "width": width,
@@ -426,7 +428,7 @@ def _score_bars(
 def _shaded_bands(bands: list[dict[str, Any]]) -> Figure:
     tops = [1 + _WIDTH, *(band["floor"] for band in bands)]
     pairs = zip(bands, tops, strict=False)
-    return {"shapes": [shaded(b["floor"], top, f"--{b['action']}", 0.1) for b, top in pairs]}
+    return {"shapes": [_shaded_area(b["floor"], top, f"--{b['action']}", 0.1) for b, top in pairs]}
 
 
 def _moved_floors(latest: list[dict[str, Any]], earlier: list[list[dict[str, Any]]]) -> Figure:
@@ -434,8 +436,8 @@ def _moved_floors(latest: list[dict[str, Any]], earlier: list[list[dict[str, Any
     texts |= {band["floor"]: "now" for band in latest}
     floors = sorted(floor for floor in texts if floor)
     return {
-        "shapes": [upright_line(floor) for floor in floors],
-        "annotations": [caption(f, f"{texts[f]} {f:g}", i % 2) for i, f in enumerate(floors)],
+        "shapes": [_vertical_line(floor) for floor in floors],
+        "annotations": [_caption(f, f"{texts[f]} {f:g}", i % 2) for i, f in enumerate(floors)],
         "margin": {"t": 38},
     }
 

@@ -213,12 +213,12 @@ def _before(
     }
 
 
-def _by_kind(rulings: Sequence[audits.Rulings]) -> dict[str, "Share"]:
+def _by_kind(rulings: Sequence[audits.Rulings]) -> dict[str, "CallShare"]:
     """The share of each kind of ticket that was edited or rejected."""
-    found: dict[str, Share] = {}
+    found: dict[str, CallShare] = {}
     for _, kind, reviewed, approved in rulings:
         bad, whole = found.get(kind, (0, 0))
-        found[kind] = Share(bad + reviewed - approved, whole + reviewed)
+        found[kind] = CallShare(bad + reviewed - approved, whole + reviewed)
     return found
 
 
@@ -232,7 +232,7 @@ def _backfill_sizes(
         yield revisions[id], sum(p.calls for p in own), sum(p.vetoed for p in own), others
 
 
-class Share(NamedTuple):
+class CallShare(NamedTuple):
     """`calls` out of `whole`."""
 
     calls: int
@@ -245,8 +245,8 @@ class Tile(NamedTuple):
     label: str
     tone: str
     filters: dict[str, Any]
-    now: Share
-    before: Share | None
+    now: CallShare
+    before: CallShare | None
 
 
 class Periods(NamedTuple):
@@ -263,7 +263,7 @@ class Periods(NamedTuple):
         self, label: str, tone: str, test: Callable[[CallGroup], bool], **filters: Any
     ) -> Tile:
         """The share of the calls that pass the test, which `filters` must express too."""
-        now, before = map(Share, map(_total, self.narrowed(test)), map(_total, self))
+        now, before = map(CallShare, map(_total, self.narrowed(test)), map(_total, self))
         return Tile(label, tone, filters, now, before if before.whole else None)
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from itertools import takewhile
+from itertools import zip_longest
 from typing import Any, Literal, NamedTuple, TypeAlias
 from urllib.parse import parse_qsl, quote
 
@@ -17,6 +17,7 @@ from .._gating.decision import Review, Ticket
 from .._scoring.criterion import Criterion
 from .._scoring.result import CriterionResult
 from .._scoring.rubric import Rubric
+from ..store._edits import UnfitEdit, without_repeats
 from ..store._export import as_text
 from ..store._tickets import scales_of
 from ._wording import label_of, one_line, outline, showable
@@ -78,7 +79,7 @@ def _choices(criterion: Mapping[str, Any], low: int, high: int) -> Mapping[Any, 
 
 
 @dataclass
-class Field:
+class FormField:
     """A control for one part of the output, or a group of such fields.
 
     Attributes:
@@ -93,7 +94,7 @@ class Field:
     schema: Schema
     kind: Literal["text", "integer", "number", "decimal", "choice", "json", "object", "list"]
     is_nullable: bool = False
-    parts: list["Field"] = field(default_factory=list)
+    parts: list["FormField"] = field(default_factory=list)
 
     @property
     def name(self) -> str:
@@ -132,30 +133,30 @@ class Field:
         groups = (part for part in self.walk() if part.parts)
         return any(not (part.schema.keys() & {"properties", "items"}) for part in groups)
 
-    def walk(self) -> Iterator["Field"]:
+    def walk(self) -> Iterator["FormField"]:
         """This field and all that it holds."""
         yield self
         for part in self.parts:
             yield from part.walk()
 
 
-def editor_for(output: Any, schema: Schema | None, *, as_json: bool = False) -> Field:
+def editor_for(output: Any, schema: Schema | None, *, as_json: bool = False) -> FormField:
     """The fields in which to edit an output. `as_json` gives one text area for all of it."""
     if as_json and not isinstance(output, str | None):
-        return Field((), output, {}, "json")
+        return FormField((), output, {}, "json")
     return _field((), ABSENT if output is None else output, schema or {}, schema or {})
 
 
-def _field(path: Path, value: Any, stated: Any, root: Schema, in_blank: bool = False) -> Field:
+def _field(path: Path, value: Any, stated: Any, root: Schema, in_blank: bool = False) -> FormField:
     options = _options(stated, root)
     is_nullable = value is None or any(option.get("type") == "null" for option in options)
     options = [option for option in options if option.get("type") != "null"]
     types = {option.get("type") for option in options}
     # Of a union, the member that the value belongs to.
-    fitting = [option for option in options if _is_of(value, option)] or options
-    schema = fitting[0] if len(fitting) == 1 else {}
+    matching = [option for option in options if _is_of(value, option)] or options
+    schema = matching[0] if len(matching) == 1 else {}
     schema = {**schema, **(stated if isinstance(stated, dict) and "type" not in stated else {})}
-    found = Field(path, value, schema, "text", is_nullable)
+    found = FormField(path, value, schema, "text", is_nullable)
     kind = _type_of(value) or schema.get("type")
     is_blank = value is ABSENT or value is None
 
@@ -251,7 +252,7 @@ def _with_plain_line_ends(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def edited(editor: Field, form: Mapping[str, str]) -> Any:
+def edited(editor: FormField, form: Mapping[str, str]) -> Any:
     """The output with the form's changes. A field that was not changed keeps its exact value.
 
     Raises:
@@ -259,7 +260,7 @@ def edited(editor: Field, form: Mapping[str, str]) -> Any:
     """
     mistakes: dict[str, str] = {}
 
-    def value_of(part: Field) -> Any:
+    def value_of(part: FormField) -> Any:
         if part.kind in ("object", "list"):
             kept = [each for each in part.parts if f"remove.{each.name}" not in form]
             values = {each.path[-1]: value_of(each) for each in kept}
@@ -281,7 +282,7 @@ def edited(editor: Field, form: Mapping[str, str]) -> Any:
     return None if value is ABSENT else value
 
 
-def _parsed(part: Field, typed: str) -> Any:
+def _parsed(part: FormField, typed: str) -> Any:
     """Raises `ValueError`, with words that follow the field's name."""
     text = typed.strip()
     if not text and (part.is_absent or (part.is_nullable and part.path)):
@@ -303,7 +304,7 @@ def _parsed(part: Field, typed: str) -> Any:
     return text
 
 
-def _parsed_number(part: Field, text: str) -> int | float | str:
+def _parsed_number(part: FormField, text: str) -> int | float | str:
     if not (_NUMBER.fullmatch(text) and math.isfinite(float(text))):
         example = (
             "a whole number, such as 45" if part.kind == "integer" else "a number, such as 45.50"
@@ -318,16 +319,10 @@ def _parsed_number(part: Field, text: str) -> int | float | str:
 
 
 def _parsed_json(text: str) -> Any:
-    def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in found:
-                raise ValueError(f"has {key!r} twice; keep one of them")
-            found[key] = value
-        return found
-
     try:
-        return json.loads(text, object_pairs_hook=once_each)
+        return json.loads(text, object_pairs_hook=without_repeats)
+    except UnfitEdit as error:
+        raise ValueError(f"has {error.problems[0].path[0]!r} twice; keep one of them") from None
     except json.JSONDecodeError as error:
         line = one_line(text.split("\n")[error.lineno - 1])
         raise ValueError(
@@ -336,7 +331,7 @@ def _parsed_json(text: str) -> Any:
         ) from None
 
 
-def at_fields(editor: Field, problems: Sequence[tuple[Path, str]]) -> Mistakes:
+def at_fields(editor: FormField, problems: Sequence[tuple[Path, str]]) -> Mistakes:
     """The store's objections to an edit, each at the nearest field that the form has."""
     names = {part.path: part.name for part in editor.walk()}
     by_field = {}
@@ -352,21 +347,22 @@ def changes(before: Any, after: Any, path: Path = ()) -> Iterator[Change]:
         for key in before | after:
             yield from changes(before.get(key, ABSENT), after.get(key, ABSENT), (*path, key))
     elif isinstance(before, list) and isinstance(after, list):
-        old, new = dict(enumerate(before)), dict(enumerate(after))
-        for place, item in enumerate(before):  # An item that only moved up is no change.
-            if (same := next((at for at in new if new[at] == item), None)) is not None:
-                del old[place], new[same]
-        if not old and not new:  # At most the order differs.
-            old, new = dict(enumerate(before)), dict(enumerate(after))
-        added = list(new)[len(old) :]
-        for (place, item), other in zip(
-            old.items(), [*new.values(), *[ABSENT] * len(old)], strict=False
-        ):
-            yield from changes(item, other, (*path, place))
-        for place in added:
-            yield from changes(ABSENT, new[place], (*path, place))
+        for place, old, new in _changed_items(before, after):
+            yield from changes(old, new, (*path, place))
     elif before != after or isinstance(before, bool) != isinstance(after, bool):
-        yield Change(label_of(path), *_told_apart(_shown(before), _shown(after)))
+        yield Change(label_of(path), *_differing_parts(_shown(before), _shown(after)))
+
+
+def _changed_items(before: list[Any], after: list[Any]) -> Iterator[tuple[int, Any, Any]]:
+    """Each changed item's index, old value and new value. An item that only moved is no change."""
+    old, new = dict(enumerate(before)), dict(enumerate(after))
+    for place, item in enumerate(before):
+        if (same := next((at for at in new if new[at] == item), None)) is not None:
+            del old[place], new[same]
+    if not old and not new:  # At most the order differs.
+        old, new = dict(enumerate(before)), dict(enumerate(after))
+    for was, now in zip_longest(old, new, fillvalue=-1):
+        yield now if was < 0 else was, old.get(was, ABSENT), new.get(now, ABSENT)
 
 
 def _shown(value: Any) -> str:
@@ -375,7 +371,7 @@ def _shown(value: Any) -> str:
     return "(empty)" if value == "" else " ".join(outline(value).split())
 
 
-def _told_apart(before: str, after: str) -> tuple[str, str]:
+def _differing_parts(before: str, after: str) -> tuple[str, str]:
     """Long texts are cut to the stretch in which they differ."""
     if max(len(before), len(after)) <= _LONGEST_LINE:
         return before, after
@@ -387,12 +383,11 @@ def _told_apart(before: str, after: str) -> tuple[str, str]:
 
 
 def _common_start(one: str, other: str) -> str:
-    return "".join(
-        a for a, _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))
-    )
+    differences = (at for at, (a, b) in enumerate(zip_longest(one, other)) if a != b)
+    return one[: next(differences, None)]
 
 
-def review_from(form: Mapping[str, str], editor: Field, reviewer: str | None) -> Review:
+def review_from(form: Mapping[str, str], editor: FormField, reviewer: str | None) -> Review:
     """Raises `ValueError`, in words for the reviewer."""
     action, output = form.get("action"), None
     if action in ("approve", "edit"):
@@ -415,7 +410,7 @@ def review_from(form: Mapping[str, str], editor: Field, reviewer: str | None) ->
     return Review.from_dict(given)
 
 
-def typed_text(editor: Field, form: Mapping[str, str]) -> str:
+def typed_text(editor: FormField, form: Mapping[str, str]) -> str:
     """All that a reviewer wrote in a form that cannot be saved, for them to copy."""
     written = [
         (label_of(part.path), form[part.name])
@@ -446,10 +441,10 @@ class RuleResults(NamedTuple):
 
 
 def rerun_rules(ticket: Ticket, definition: Mapping[str, Any], edit: Any) -> RuleResults:
-    """Score an edit by the built-in rules, made again from the stored rubric.
+    """Score an edit by the built-in rules, rebuilt from the stored rubric.
 
     The store has no user's code, and may have only a scrubbed part of the context. So a rule is
-    used only if it gives the original output the very result that the gate recorded.
+    used only if it gives the original output the same result that the gate recorded.
     """
     found = RuleResults([], [])
     context = dict(ticket.context)
@@ -459,21 +454,26 @@ def rerun_rules(ticket: Ticket, definition: Mapping[str, Any], edit: Any) -> Rul
         recorded = ticket.attempt.result.criteria[name := stated["name"]]
         if recorded.status == "not_applicable":
             continue
-        try:
-            options = {key: stated[key] for key in ("field", "pass_at")}
-            rubric = Rubric([Criterion(name, 1, _rebuilt(stated["check"]), **options)])
-            again = rubric.score(ticket.output, ticket.context).criteria[name]
-        except (LookupError, TypeError, ValueError, AttributeError, RubricError):
-            again = None
-        if again is None or (again.status, again.value) != (recorded.status, recorded.value):
-            result = None
-        else:
-            result = rubric.score(edit, context).criteria[name]
+        rubric = _reproduced(ticket, stated, recorded)
+        result = None if rubric is None else rubric.score(edit, context).criteria[name]
         if result is not None and result.status == "failed":
             found.failed.append(result)
         elif recorded.status != "passed" and (result is None or result.status != "passed"):
             found.unchecked.append(name)
     return found
+
+
+def _reproduced(
+    ticket: Ticket, stated: Mapping[str, Any], recorded: CriterionResult
+) -> Rubric | None:
+    """A rubric of one stored criterion, if it gives the original output the recorded result."""
+    try:
+        options = {key: stated[key] for key in ("field", "pass_at")}
+        rubric = Rubric([Criterion(recorded.name, 1, _rebuilt(stated["check"]), **options)])
+        again = rubric.score(ticket.output, ticket.context).criteria[recorded.name]
+    except (LookupError, TypeError, ValueError, AttributeError, RubricError):
+        return None
+    return rubric if (again.status, again.value) == (recorded.status, recorded.value) else None
 
 
 def _rebuilt(stated: Mapping[str, Any]) -> Any:

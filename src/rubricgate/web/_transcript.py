@@ -21,13 +21,13 @@ _ROLES = {"input": "user", "tool_call": "tool", "tool_result": "tool", "output":
 
 
 @dataclass(eq=False)
-class Step:
+class TranscriptStep:
     """A message, or a tool call with its result.
 
     Attributes:
         value: What was said, or the tool's result. `None` if that is not known.
         status: `ran`, `failed` or `refused`, if a later call's history says.
-        calls: What gates made of it, oldest first.
+        calls: The gated calls that scored it, oldest first.
     """
 
     role: str
@@ -43,12 +43,12 @@ class Step:
         return self.value is None and self.args is None
 
 
-def steps_in(context: Mapping[str, Any]) -> list[Step]:
+def steps_in(context: Mapping[str, Any]) -> list[TranscriptStep]:
     """The messages of one call's context."""
     return _steps(_messages_in(context), context)
 
 
-def transcript(calls: Iterable[StoredDecision]) -> list[Step]:
+def transcript(calls: Iterable[StoredDecision]) -> list[TranscriptStep]:
     """The steps of the conversation that these calls, oldest first, belong to."""
     builder = _Builder()
     whole: Mapping[str, Any] = {}  # A replay also keeps what came after its last call.
@@ -62,14 +62,14 @@ def transcript(calls: Iterable[StoredDecision]) -> list[Step]:
 
 def _messages_in(context: Mapping[str, Any]) -> Sequence[Mapping[str, Any]]:
     messages = context.get("messages")
-    # Its ends stand for the rest, or a long conversation would be read once for each call.
+    # Only the ends are tested, or a long conversation would be read in full for each call.
     if isinstance(messages, list) and messages and is_conversation([messages[0], messages[-1]]):
         return messages
     question = question_in(context)
     return [] if question is None else [{"role": "user", "content": question}]
 
 
-def _steps(messages: Sequence[Any], context: Mapping[str, Any]) -> list[Step]:
+def _steps(messages: Sequence[Any], context: Mapping[str, Any]) -> list[TranscriptStep]:
     """`messages` are the context's last ones, so their tool calls are the history's last too."""
     history = context.get("tool_history")
     answered = (
@@ -81,13 +81,13 @@ def _steps(messages: Sequence[Any], context: Mapping[str, Any]) -> list[Step]:
     steps = []
     for message in reversed(messages):
         if not is_conversation([message]):
-            steps.append(Step("other", message))
+            steps.append(TranscriptStep("other", message))
         elif message["role"] == "tool":
             entry = next(answered, {"name": message.get("name"), "result": message["content"]})
             result, name, args, status = map(entry.get, ("result", "name", "args", "status"))
-            steps.append(Step("tool", result, name, args, status))
+            steps.append(TranscriptStep("tool", result, name, args, status))
         else:
-            steps.append(Step(str(message["role"]), message["content"]))
+            steps.append(TranscriptStep(str(message["role"]), message["content"]))
     return steps[::-1]
 
 
@@ -95,10 +95,10 @@ class _Builder:
     """`steps` are in their final order. `pending` were scored, and are in no history yet."""
 
     def __init__(self) -> None:
-        self.steps: list[Step] = []
-        self.pending: list[Step] = []
+        self.steps: list[TranscriptStep] = []
+        self.pending: list[TranscriptStep] = []
         self.messages: Sequence[Any] = []
-        self._placed: list[Step] = []  # The step of each of `messages`.
+        self._placed: list[TranscriptStep] = []  # The step of each of `messages`.
 
     def add(self, call: StoredDecision) -> None:
         """Add the messages before a call, and put the call on the step that it scored."""
@@ -125,7 +125,7 @@ class _Builder:
         self._recognise_blanks(new)
         self.messages, self._placed = messages, [*known, *self._merge(new)]
 
-    def _known(self, messages: Sequence[Any]) -> list[Step]:
+    def _known(self, messages: Sequence[Any]) -> list[TranscriptStep]:
         """The steps of the messages, up to the last one that has been seen before."""
         if _starts(messages, self.messages):
             return self._placed
@@ -134,12 +134,12 @@ class _Builder:
         *blocks, _ = SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks()
         if not blocks:
             return []
-        known = [Step("other")] * (blocks[-1].b + blocks[-1].size)
+        known = [TranscriptStep("other")] * (blocks[-1].b + blocks[-1].size)
         for start, place, size in blocks:
             known[place : place + size] = self._placed[start : start + size]
         return known
 
-    def _recognise_blanks(self, new: list[Step]) -> None:
+    def _recognise_blanks(self, new: list[TranscriptStep]) -> None:
         """Calls with no text are matched by order, if there is exactly one for each message."""
         counts = Counter((step.role, step.tool) for step in new)
         for kind, count in counts.items():
@@ -149,7 +149,7 @@ class _Builder:
                 for blank, message in zip(blanks, messages, strict=True):
                     blank.value, blank.args = message.value, message.args
 
-    def _merge(self, new: list[Step]) -> list[Step]:
+    def _merge(self, new: list[TranscriptStep]) -> list[TranscriptStep]:
         """Add new messages among the pending steps, and give the step of each."""
         merged, free = [], self.pending
         for message in new:
@@ -167,14 +167,16 @@ class _Builder:
         return merged
 
 
-def _completed(step: Step, message: Step) -> Step:
+def _completed(step: TranscriptStep, message: TranscriptStep) -> TranscriptStep:
     if step.role == "tool":
         step.status, step.args = message.status, step.args or message.args
         step.value = message.value if step.value is None else step.value
     return step
 
 
-def _comes_before(message: Step, merged: list[Step], pending: Step) -> bool:
+def _comes_before(
+    message: TranscriptStep, merged: list[TranscriptStep], pending: TranscriptStep
+) -> bool:
     """Text beside a tool call comes before that call, and a user's message after all else."""
     if pending in merged or message.role not in _ROLES.values():
         return False
@@ -186,27 +188,27 @@ def _starts(longer: Sequence[Any], start: Sequence[Any]) -> bool:
     return last < len(longer) and (last < 0 or (longer[0], longer[last]) == (start[0], start[last]))
 
 
-def _one_turn(steps: Sequence[Step]) -> Iterable[Step]:
+def _one_turn(steps: Sequence[TranscriptStep]) -> Iterable[TranscriptStep]:
     for place, step in enumerate(steps):
         if place and step.role == "user":
             return
         yield step
 
 
-def _subject_of(call: StoredDecision) -> Step:
+def _subject_of(call: StoredDecision) -> TranscriptStep:
     if call.stage == "tool_call":
-        return Step("tool", tool=call.tool, args=call.attempts[0].output)
+        return TranscriptStep("tool", tool=call.tool, args=call.attempts[0].output)
     if call.stage == "input":  # A later attempt is the message as a fallback has masked it.
-        return Step("user", call.attempts[0].output)
+        return TranscriptStep("user", call.attempts[0].output)
     if call.stage == "output":
-        return Step("assistant", call.attempt.output)
+        return TranscriptStep("assistant", call.attempt.output)
     made = call.context.get("tool_calls")  # A result's own call is the last of these.
     own = made[-1] if isinstance(made, list) and made and isinstance(made[-1], dict) else {}
     args = own.get("args") if own.get("name") == call.tool else None
-    return Step("tool", _data(call.attempt.output), call.tool, args)
+    return TranscriptStep("tool", _data(call.attempt.output), call.tool, args)
 
 
-def _is_scored_by(step: Step, call: StoredDecision, subject: Step) -> bool:
+def _is_scored_by(step: TranscriptStep, call: StoredDecision, subject: TranscriptStep) -> bool:
     """Whether a call is about this step. A gate that has scored it has moved on to the next."""
     if (step.role, step.tool) != (subject.role, subject.tool):
         return False
@@ -221,10 +223,10 @@ def _is_scored_by(step: Step, call: StoredDecision, subject: Step) -> bool:
     return (subject.is_blank and step.is_blank) or _is_same(step, subject)
 
 
-def _is_same(step: Step, other: Step) -> bool:
+def _is_same(step: TranscriptStep, other: TranscriptStep) -> bool:
     if (step.role, step.tool) != (other.role, other.tool) or step.is_blank or other.is_blank:
         return False
-    # The history has what went on, which a reviewer or a fallback may have changed.
+    # The history has the delivered value, which a reviewer or a fallback may have changed.
     outputs = [call.output for call in step.calls if call.delivered]
     if step.args is not None and other.args is not None:
         return any(_same_arguments(args, other.args) for args in (step.args, *outputs))
@@ -247,7 +249,7 @@ def _data(value: Any) -> Any:
 
 
 def is_stopped(call: StoredDecision) -> bool:
-    """Whether a live gate kept what it scored from going on as it was."""
+    """Whether a live gate blocked or changed what it scored."""
     if call.shadow or (call.action == "accept" and not call.interrupted):
         return False
     ticket = call.ticket

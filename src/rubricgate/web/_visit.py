@@ -11,7 +11,9 @@ from starlette.requests import Request
 
 from .._base.errors import suggest
 from .._gating.decision import ActionName
+from .._scoring.result import RubricResult
 from ..store import Store
+from ..store._backend import backend_of
 from ..store._database import require_choice
 from ..store._queries.deployments import Revision, deployments, gate_names, gate_revisions
 from ..store._queries.filters import BINS, CRITERION_STATUSES, MODES, CallFilter, Deployment
@@ -68,6 +70,10 @@ class Visit:
         """The query's `tag=name=value` parameters."""
         given = self.request.query_params.getlist("tag")
         return dict(_tag(text) for text in given if text.strip())
+
+    def definition(self, result: RubricResult) -> dict[str, Any]:
+        """The stored rubric that gave a result."""
+        return backend_of(self.store).reader.definition(result)
 
     def link(self, path: str, /, **query: Any) -> str:
         """An address under the app's prefix."""
@@ -131,21 +137,23 @@ def known_gates(visit: Visit) -> list[str]:
 def chosen_deployment(visit: Visit) -> tuple[list[str], list[Deployment], Deployment | None]:
     """All gates' names, the deployments of the gate to show, and the one of them to show.
 
-    What the address leaves open goes to live calls before the others, and to answers first.
+    Unless the address says otherwise, it prefers live calls, and then the output stage.
     """
     gates, known = known_gates(visit), deployments(visit.store)
     asked = (visit.param("gate"), visit.choice("stage", STAGES), visit.choice("mode", MODES))
-    fitting = [
+    matching = [
         each
         for each in known
         if all(wanted in (None, own) for wanted, own in zip(asked, each, strict=True))
     ]
-    shown = visit.param("shown")  # The form keeps the stage and mode if the chosen gate has them.
-    fitting.sort(key=lambda each: (MODES.index(each.mode), each.stage != "output"))
-    fitting.sort(key=lambda each: f"{each.stage} {each.mode}" != shown)
-    if not fitting:
+    if not matching:
         return gates, [], None
-    return gates, [each for each in known if each.gate == fitting[0].gate], fitting[0]
+    shown = visit.param("shown")  # The form keeps the stage and mode if the chosen gate has them.
+    best = min(
+        matching,
+        key=lambda d: (f"{d.stage} {d.mode}" != shown, MODES.index(d.mode), d.stage != "output"),
+    )
+    return gates, [each for each in known if each.gate == best.gate], best
 
 
 def carried(visit: Visit) -> dict[str, Any]:
@@ -213,7 +221,7 @@ def form_values(visit: Visit, wanted: CallFilter) -> dict[str, Any]:
 
 
 def _chips(visit: Visit, wanted: CallFilter, revisions: list[Revision]) -> list[Chip]:
-    """Only a parameter that the address has gets one, which rules out `only=unscored`."""
+    """A chip for each such parameter in the address."""
     labels = {revision.id: revision.label for revision in revisions}
     low = (wanted.bin or 0) / BINS
     texts = {

@@ -254,7 +254,7 @@ def faults(result: RubricResult) -> list[str]:
     return phrases
 
 
-class Progress(NamedTuple):
+class ReviewProgress(NamedTuple):
     """What came of an escalation: a colour, a word for a list, and a sentence."""
 
     tone: str
@@ -262,17 +262,19 @@ class Progress(NamedTuple):
     text: str
 
 
-def progress_of(call: StoredDecision) -> Progress:
+def progress_of(call: StoredDecision) -> ReviewProgress:
     """Whether an escalation's review reached anyone, or can still do so."""
     is_tool = call.stage == "tool_call"
     nothing = "The tool did not run" if is_tool else "The caller got nothing from it"
     at = "" if call.outcome_at is None else moment(call.outcome_at)
     if call.outcome is None and call.waits_until is not None:
         until = moment(call.waits_until)
-        return Progress("escalate", "Caller waiting", f"The caller is waiting, until {until}.")
+        return ReviewProgress(
+            "escalate", "Caller waiting", f"The caller is waiting, until {until}."
+        )
     if call.outcome is None and call.caller_left:
         effect = "the tool will not run" if is_tool else "it will not reach them"
-        return Progress(
+        return ReviewProgress(
             "reject", "Caller gone", f"The caller has gone, so whatever you decide, {effect}."
         )
     edited = call.ticket and call.ticket.review and call.ticket.review.action == "edit"
@@ -290,7 +292,7 @@ def progress_of(call: StoredDecision) -> Progress:
     }
     if is_tool:  # Only a claim shows that it ran.
         known["delivered"] = ("accept", "Delivered", f"The application got the review on {at}.")
-    return Progress(*known[call.outcome])
+    return ReviewProgress(*known[call.outcome])
 
 
 def marked_output(attempt: Attempt, definition: Mapping[str, Any]) -> list[Piece]:

@@ -73,17 +73,17 @@ def audits(store: Store, setup: Setup, since: datetime | None) -> Audits:
         drawn = connection.execute(query.order_by(_call.at, _call.id)).all()
     gives_answers = deployment.stage in ("output", "tool_result") and deployment.mode == "live"
     counted, others = [], 0
-    for is_own, is_out, ruling, about, at, action, attempts, from_fallback, conversation in drawn:
+    for is_own, is_sent, ruling, about, at, action, attempts, from_fallback, conversation in drawn:
         if not is_own:
-            others += is_out
+            others += is_sent
             continue
         audit = Audit(
             at,
             is_good=None if ruling is None else ruling == "approve",
-            is_delivered=bool(is_out),
+            is_delivered=bool(is_sent),
             is_fallback=bool(from_fallback) or about == "fallback",
             is_first=attempts == 1 and about != "fallback",
-            hides_fallback=gives_answers and action == "fallback" and about is None and not is_out,
+            hides_fallback=gives_answers and action == "fallback" and about is None and not is_sent,
             conversation=conversation,
         )
         counted.append(audit)
@@ -96,9 +96,11 @@ def made_under(
     """The conditions for a setup's calls since its newest model came, and the models in use."""
     revision = gate_revisions(store, setup.deployment.gate).get(setup.revision)
     known = [] if revision is None else revision.policies
-    alike = tuple(each.id for each in known if routing(each.description) == routing(setup.policy))
+    same_routing = tuple(
+        each.id for each in known if routing(each.description) == routing(setup.policy)
+    )
     with read(store) as connection:
-        wanted = after_prune(connection, setup.deployment.calls(policy=alike, since=since))
+        wanted = after_prune(connection, setup.deployment.calls(policy=same_routing, since=since))
         own, models = matching(wanted), set[str]()
         hours = totals(connection, wanted, *_AGENT_MODELS, "slot", "calls", step=HOUR)
         for place, name in enumerate(_AGENT_MODELS):
@@ -155,7 +157,7 @@ def reviewed_calls(store: Store, wanted: CallFilter) -> Iterator[ReviewedCall]:
     with read(store) as connection:
         rows = connection.execute(query.where(*_reviewed(wanted), _call_passes(wanted)))
         # Sorted here, since ORDER BY would have the database walk every review of every gate.
-        delivered = {id: bool(is_out) for _, id, is_out in sorted(rows)}
+        delivered = {id: bool(is_sent) for _, id, is_sent in sorted(rows)}
     for ids in in_chunks(list(delivered)):
         for call in backend_of(store).reader.by_ids(ids):
             if call.ticket is not None and call.ticket.review is not None:

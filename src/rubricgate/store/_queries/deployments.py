@@ -171,7 +171,7 @@ def latest_call(store: Store, wanted: CallFilter) -> LatestCall | None:
 
 
 class Setup(NamedTuple):
-    """A deployment with one rubric and policy. `is_one_of_several`: others run beside it."""
+    """A deployment with one rubric and policy. Others run beside it if `is_one_of_several`."""
 
     deployment: Deployment
     revision: int
@@ -184,7 +184,7 @@ class Setup(NamedTuple):
 def latest_setup(store: Store, deployment: Deployment, fingerprint: str | None = None) -> Setup:
     """The one in use, or the last one used with the rubric `fingerprint`.
 
-    While several take turns, as in a gradual roll-out, it is the newest of them.
+    If several alternate, as in a gradual roll-out, the newest is chosen.
     """
     known = {
         policy.id: (revision, policy)
@@ -197,7 +197,7 @@ def latest_setup(store: Store, deployment: Deployment, fingerprint: str | None =
     if not recent:
         raise ValueError(f"the store has no calls of {deployment} under that rubric")
     turns = [id for id, _ in groupby(call.policy for call in recent)]
-    # One change, or a change and its roll-back, is not taking turns.
+    # One change, or a change and its roll-back, does not count as alternating.
     alternating = {id for id in turns if turns.count(id) > 1} if len(turns) > 3 else set()
     in_use = [known[id] for id in alternating | {turns[0]}]
     revision, policy = max(in_use, key=lambda pair: (pair[1].since, pair[1].id))

@@ -10,7 +10,7 @@ from .._backend import backend_of, read
 from .._database import NotFound, insert
 from .._reader import BACKFILLED, LIVE, StoredDecision, in_conversation
 from .._schema import DAY, HOUR, as_key, backfills, decisions, now, search, tickets, viewings
-from .._search import Term, matches, search_for
+from .._search import SearchTerm, matches, search_for
 from .._store import Store
 from .._tickets import IS_OPEN
 from .audits import made_under
@@ -125,7 +125,7 @@ def _searched(
     connection: Connection,
     wanted: CallFilter,
     query: Select[Any],
-    terms: list[Term],
+    terms: list[SearchTerm],
     before: str | None,
 ) -> tuple[Select[Any], Condition | None]:
     """The ordered query for the calls that hold the terms, and the test for those past `before`."""
@@ -135,9 +135,8 @@ def _searched(
             query = query.select_from(found.source.join(decisions, _call.id == search.c.id))
             query = query.where(found.condition, *within(wanted, search.c))
             last = None if before is None else _look_up(connection, search.c.number, before)
-            return query.order_by(
-                found.number.desc()
-            ), None if last is None else found.number < last
+            is_later = None if last is None else found.number < last
+            return query.order_by(found.number.desc()), is_later
         query = query.where(exists().where(search.c.id == _call.id, found.of_one_row))
     query = query.where(*within(wanted, _call)).order_by(*_NEWEST_FIRST)
     return query, None if before is None else _is_older(connection, before)
@@ -288,7 +287,7 @@ def _tickets_passing(
 def view_ticket(store: Store, id: str, viewer: str) -> bool:
     """Note that `viewer` now has this ticket open, and no other. `False` if someone else has.
 
-    This is a courtesy and no lock: anyone may still review any ticket, and the first review stands.
+    This is only advisory: anyone may still review any ticket, and the first review wins.
     """
     with backend_of(store).database.write() as connection:
         _release(connection, or_(_viewing.viewer == viewer, _viewing.until < now()))

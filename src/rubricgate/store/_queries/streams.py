@@ -243,7 +243,7 @@ class Group(NamedTuple):
 def groups(store: Store, stream: Stream) -> list[Group]:
     """Sums over all the stream's first attempts."""
     score = CALL["first_score"]
-    # Less a half and rounded, since SQLite may lack floor() and PostgreSQL's cast rounds.
+    # Subtract a half and round, since SQLite may lack floor() and PostgreSQL's cast rounds.
     tenth = cast(func.round(score * _TENTHS - 0.499999999), Integer).label("tenth")
     keys = [_call.tool, _call.action, _call.first_statuses, tenth]
     values = [_call.first_values[index].as_float() for index in range(len(stream.criteria))]
