@@ -270,6 +270,15 @@ def test_a_busy_gate_shows_the_true_onset_and_an_earlier_recovery(url, client):
     assert captions(figures(response)[0])["Drop"] == days_ago(6)
 
 
+def test_an_unlucky_hour_does_not_date_a_later_drop(url, client):
+    hours = [3] * 10 + [9] + [3] * 10 + [60] * 4 + [3] * 50  # Bad answers in 100.
+    with Backdated(url) as store:
+        for hour, bad in enumerate(hours):
+            record(store, 5 - hour / 24, mixed(bad, 100), RULE, policy=STRICT)
+    marks = captions(figures(client.get("/dashboard"))[0])
+    assert (marks["Drop"], marks["Recovered"]) == (days_ago(5 - 21 / 24), days_ago(5 - 25 / 24))
+
+
 def test_days_with_no_calls_are_gaps_and_the_axis_runs_to_now(store, client):
     for age in (20, 19, 8, 7, 6):
         record(store, age, ["good"])

@@ -228,17 +228,20 @@ def _past_alarms(
 ) -> Iterator[Alarm]:
     """The faults that ended before the watched calls, which a busy gate soon leaves behind.
 
-    Each hour stands in as a few calls at its mean. Those vary less than real calls do, so the
-    detector is no more likely to raise a false alarm.
+    Each hour stands in as a few passes and fails with its mean, which are never stronger evidence
+    than its real calls. Copies of the mean itself would count one hour's luck many times over.
     """
     from ..store._queries.streams import Observation, first_id_from, hours
 
-    points = []
+    points, remainder = [], 0.0
     for hour in hours(store, stream, stream.last_at - _LOOK_BACK):
         count = min(hour.calls, _POINTS_AN_HOUR)
         scored = round(count * hour.scored / hour.calls)
         mean = min(max(hour.total / (hour.scored or 1), 0), 1)
-        points += [Observation(hour.at, "", mean, ())] * scored
+        for _ in range(scored):
+            passed = float(remainder + mean >= 0.5)
+            remainder += mean - passed
+            points.append(Observation(hour.at, "", passed, ()))
         points += [Observation(hour.at, "", None, ())] * (count - scored)
     for alarm in find_alarms([], points, earlier, floor):
         others = [each for each in known if (each.kind == "unscored") == (alarm.kind == "unscored")]
