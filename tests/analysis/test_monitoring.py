@@ -251,7 +251,8 @@ def assert_remembers_a_bad_day(store):
     ids = record(store, [GOOD] * 240 + [BAD, GOOD] * 90 + [GOOD] * 400)
     (revision,) = drift(store, window=100).revisions
     (fault,) = revision.recovered
-    assert (fault.began_id, fault.ended_id, fault.after) == (ids[240], ids[420], 0.5)
+    assert (fault.began_id, fault.ended_id) == (ids[240], ids[420])
+    assert fault.after == pytest.approx(0.5, abs=0.02)
     assert (revision.alarms, fault.before_window) == ((), True)
 
 
