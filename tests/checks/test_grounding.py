@@ -261,6 +261,24 @@ def test_a_code_must_be_in_the_sources_exactly(right, wrong):
     assert not passes(IDS, f"It is {wrong}.", source=CODES)
 
 
+@pytest.mark.parametrize(
+    ("text", "right", "wrong", "source"),
+    [
+        ("Room {}", "B12", "B13", "We meet in B12."),
+        ("Use bay {}.", "C4", "C5", "Bay C4 is free."),
+        ("Bay: **{}**", "C4", "C5", {"bay": "C4"}),
+    ],
+)
+def test_a_short_code_is_recognised_by_its_likeness_to_a_sources(text, right, wrong, source):
+    assert passes(IDS, text.format(right), source=source)
+    assert not passes(IDS, text.format(wrong), source=source)
+
+
+def test_a_short_name_or_amount_is_no_code_despite_its_shape():
+    source = "Sales fell in Q2, and reached 2K. In the third quarter they reached 5,000."
+    assert passes(IDS, "In Q3, sales reached 5K.", source=source)
+
+
 def test_words_names_and_quantities_are_no_codes():
     text = (
         "PLEASE NOTE: COVID-19, 2FA, a 24-hour 5kg MP3, the 3rd, mid-2020, 1500000. Booking FAILED."

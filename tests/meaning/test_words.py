@@ -29,6 +29,8 @@ def stated(output, question=""):
         "I’m sorry to hear that your lamp broke.",
         "I apologize for the inconvenience, and I understand how frustrating this is.",
         "I don't know.",
+        "Hmm, the records don't say.",
+        "Your booking does not state when it was made.",
         "Unfortunately, I don't have any information about the 2019 model.",
         "The provided documents do not mention a warranty.",
         "Would you like me to cancel order 1234?",
@@ -83,6 +85,8 @@ def test_small_talk_is_no_claim(text):
         ("We can't provide refunds.", "We can't provide refunds."),
         ("The policy does not provide flood cover.", "The policy does not provide flood cover."),
         ("Ask Maria for a full refund.", "Ask Maria for a full refund."),
+        ("The records don't show a refund.", "The records don't show a refund."),
+        ("The records don't say, but it is free.", "It is free."),
         ("Hope Street is closed.", "Hope Street is closed."),
         ("The policy doesn't cover floods.", "The policy doesn't cover floods."),
         ("I'm happy to help and have refunded it.", "Have refunded it."),
@@ -158,6 +162,16 @@ def test_a_bare_yes_must_agree_with_the_sources():
 def test_a_figure_a_code_or_a_name_is_checked_even_in_talk(text):
     assert not passes(CHECK, text, sources=POLICY)
     assert passes(CHECK, text, sources=POLICY, prompt=text)
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"), [("Dr. Okafor", "Dr. Miller"), ("Dr Ada Okafor", "Dr Ada Miller")]
+)
+def test_a_person_with_a_title_must_be_in_the_sources(right, wrong):
+    sources = "Dr. Ada Okafor sees you on Tuesday in the clinic. Bring your insurance card."
+    answer = "You will see {} on Tuesday in the clinic. Please bring your card."
+    assert passes(CHECK, answer.format(right), sources=sources)
+    assert not passes(CHECK, answer.format(wrong), sources=sources)
 
 
 def test_the_users_word_supports_no_claim():

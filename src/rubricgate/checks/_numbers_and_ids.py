@@ -25,7 +25,7 @@ from ._text.figures import (
 )
 from ._text.markdown import blank_references
 from ._text.outputs import Excerpt, answer_excerpt, source_data, source_values, values_in
-from ._text.words import PLAIN, Span, lazy
+from ._text.words import FUNCTION_WORDS, PLAIN, Span, lazy
 
 _SHORT, _LONGEST_CACHED = 4000, 200_000
 _EARLIER_MESSAGES = 6
@@ -54,6 +54,10 @@ _ID_NOUN = lazy(
 _LAST_DIGITS = lazy(
     r"(?i)(?:\bend(?:ing|s)(?: in| with)?|last (?:four|4)(?: digits)?|[*x•.]{3}-?)[\s*:]{0,4}\Z"
 )
+_LETTER_AND_NUMBER = lazy(r"[A-Z]\d\d")
+_ABBREVIATED_AMOUNT = lazy(r"\d+[KMBT]")
+_NOUN_BEFORE = lazy(r"([a-z]{3,}+)[ :*]{1,4}\Z")
+_NOUN_AND_TOKEN = lazy(r"(?<![a-z])([a-z]{3,}+)[ :*\0]{1,4}(?=[a-z]{0,2}\d)([a-z\d]{2,3})\b")
 _UNPRONOUNCEABLE = lazy(r"[^AEIOUY]{4}|Q[^U]|[JVX][^AEIOUYCPT]|^[^AEIOUYS][^AEIOUYHLRWS]|[JQV]$")
 _COUNTED = lazy(r"[.,]\d|%| ?(?!(?:is|was|has|and|or|to|for|on|in|from|with|will)\b)[a-z]+s\b")
 # Where a bare number may be a day or an hour: "the 20th", "5/20", "from 9 to 5".
@@ -173,6 +177,11 @@ class _Source:
     @cached_property
     def lower(self) -> str:
         return self.text.lower()
+
+    @cached_property
+    def labelled_shapes(self) -> set[tuple[str, str]]:
+        """The shape of each short token with a digit, and the word or field name before it."""
+        return {(noun, _shape(token)) for noun, token in _NOUN_AND_TOKEN.findall(self.lower)}
 
     def has_word(self, word: str) -> bool:
         whole = rf"(?<![a-z\d_])(?<!\d-){re.escape(word)}(?![a-z\d_]|-\d)"
@@ -366,8 +375,21 @@ class KnownFigures:
             return self._is_letter_code(word, before)
         if _ID_LABEL.search(before) or _ID_NOUN.search(before):
             return True
-        is_long = len(word) > 3 or before.lower().endswith(("seat ", "gate "))
-        return self._resembles_a_code(word) or (is_long and self._knows("shape", _shape(word)))
+        if self._resembles_a_code(word):
+            return True
+        # A short token is more often a name, such as "Q3" or "MP3", so its shape is not enough.
+        is_distinctive = len(word) > 3 or _LETTER_AND_NUMBER.fullmatch(word)
+        if is_distinctive or before.lower().endswith(("seat ", "gate ")):
+            return self._knows("shape", _shape(word))
+        return self._is_labelled_as_in_sources(word, before)
+
+    def _is_labelled_as_in_sources(self, word: str, before: str) -> bool:
+        """Whether a source has the same noun before the same shape: "bay C4" for "bay C5"."""
+        noun = _NOUN_BEFORE.search(before.lower())
+        if noun is None or noun[1] in FUNCTION_WORDS or _ABBREVIATED_AMOUNT.fullmatch(word):
+            return False
+        shape = _shape(word.lower())
+        return any((noun[1], shape) in source.labelled_shapes for source in self._sources)
 
     def _is_letter_code(self, word: str, before: str) -> bool:
         is_named = _ID_NOUN.search(before)

@@ -25,6 +25,7 @@ from .worker import PASS_MARK, sigmoid
 
 _HYPHENATED = lazy(r"\b(\w+)-(\w+)\b")
 _CAPITALISED = lazy(r"(?<=[a-z,;] )[A-Z][a-z]{2,}(?: [A-Z][a-z]{2,})*")
+_TITLED_NAME = lazy(r"\b(?:Dr|Mr|Mrs|Ms|Mx|Prof)\.? (?:[A-Z]\. )*([A-Z][a-z]+(?: [A-Z][a-z]+)?)")
 _LABEL = lazy(r"^[^:.]{1,60}:")  # It is often in title case.
 _NOT_NAMES = frozenset(
     stems_in("English Spanish French German Portuguese Chinese Celsius Fahrenheit")
@@ -135,6 +136,8 @@ class Comparer:
             return ClaimComparison(claim, verdict=True)
         if figures - ({"count", "number", "time"} if claim.text else {"count"}):
             return ClaimComparison(claim, verdict=False)
+        if not claim.is_title and self._names_a_new_person(claim.quote):
+            return ClaimComparison(claim, verdict=False)
         if not claim.text:
             return self._compare_small_talk(claim, has_new_number=bool(figures))
         if not (self.evidence.passages and claim.standalone):
@@ -201,13 +204,17 @@ class Comparer:
         return max(map(len, together.values()), default=0)
 
     def _new_names(self, text: str) -> int:
-        return sum(
-            any(
-                each not in self.evidence.postings and each not in self._user_stems
-                for each in set(stems_in(name)) - _NOT_NAMES - LINKING_STEMS
-            )
-            for name in _CAPITALISED.findall(_LABEL.sub("", without_greeting(text)))
-        )
+        names = _CAPITALISED.findall(_LABEL.sub("", without_greeting(text)))
+        return sum(map(self._is_new_name, names))
+
+    def _names_a_new_person(self, text: str) -> bool:
+        """Other new names are only a signal, since "California" may be inferred from "CA"."""
+        names = _TITLED_NAME.findall(without_greeting(text))
+        return any(map(self._is_new_name, names)) and not admits_not_knowing(text)
+
+    def _is_new_name(self, name: str) -> bool:
+        stems = set(stems_in(name)) - _NOT_NAMES - LINKING_STEMS - self._user_stems
+        return any(each not in self.evidence.postings for each in stems)
 
     def _new_figures(self, claims: Sequence[Claim]) -> list[set[str]]:
         """For each claim, the kinds of its figures that no source states.
@@ -359,7 +366,7 @@ CLAIMS_OF_A_BRIEF_ANSWER = 3
 
 _COMBINED = 5  # More of the worst claims would fail a long answer for its length alone.
 _MOST_CLAIMS = 10
-_RULED_OUT = 0.97  # The chance for a claim with an amount, a date or a code that has no source.
+_RULED_OUT = 0.97  # The chance for a claim with an amount, date, code or person in no source.
 _WORTH_THE_MODEL = 0.04
 _STRONGEST_DOUBT = 8.0
 

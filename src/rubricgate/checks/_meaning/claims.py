@@ -295,7 +295,10 @@ _KNOWLEDGE = lazy(
     r"|my (?:knowledge|scope|expertise)|beyond me|(?:the|an) answer|(?:my|the) search"
     r"|(?:enough|sufficient|insufficient|no|any) (?:\w+ )?(?:details?|answer|indication|results)"
     r"|(?:something|anything|question|what) (?:that )?i|f(?:ou|i)nd (?:nothing|anything)"
-    r"|(?:offer|provide|give|contain|include) (?:any )?specific)\b"
+    r"|(?:offer|provide|give|contain|include) (?:any )?specific"
+    # With no object, or with a question as its object: "The records don't say when".
+    r"|do(?:es)?(?:n't| not) (?:\w+ly )?(?:say|state|indicate|tell (?:me|us))"
+    r"(?=\W*$| (?:wh(?:at|en|ere|ich|o|y|ether)|how|if|anything)\b))\b"
 )
 _IN_THE_SOURCES = lazy(
     r"(?i)\b(?:the|these|those|my|our|this|given|provided|retrieved|available) (?:\w+ ){0,2}"
