@@ -83,9 +83,9 @@ def gated(
 
 class _Hook(kit.GateHook):
     label: str
-    """Names it in a session's notes, and so is the same in every process."""
+    """Identifies the gate in a session's notes, so it is the same in every process."""
     unchecked: list[LlmAgent]
-    """The agents among whose tools the names in `tools` have yet to be found."""
+    """The agents to check the names in `tools` against. It is empty once that is done."""
 
     def is_on(self, agent: object) -> bool:
         """Whether the agent has this gate, from this call of `gated` or from another."""
@@ -101,7 +101,7 @@ class _Hook(kit.GateHook):
         for name, tool in zip(names, tools, strict=True):
             is_named = self.tools and name in self.tools and isinstance(tool, BaseTool)
             if is_named and not _private_api.is_callable_by_model(tool):
-                raise _hosted_tool_error(name)
+                self.refuse_hosted(name)
         self.unchecked = []
 
 
@@ -197,11 +197,10 @@ def _name_of(tool: Any) -> str:
     return getattr(tool, "name", None) or getattr(tool, "__name__", type(tool).__name__)
 
 
-def _hosted_tool_error(name: str) -> RubricError:
-    return RubricError(
-        f"the provider runs {name!r}, so a gate cannot see its calls; name the other tools in "
-        "tools=, or replace it with a function tool"
-    )
+def _hosted_tools_in(request: LlmRequest) -> list[str]:
+    fields = (field for tool in request.config.tools or () for field in cast(Any, tool))
+    kinds = {name for name, value in fields if value is not None}
+    return sorted(kinds - {"function_declarations", "computer_use"})
 
 
 class AgentRun:
@@ -209,7 +208,6 @@ class AgentRun:
 
     Attributes:
         outer: The run that this one is inside. Its events pass through that one too.
-        caller: The run whose model called this agent as a tool, and wrote its input.
         passed: The id and text of each event that this run or an inner one has checked.
     """
 
@@ -217,18 +215,14 @@ class AgentRun:
         assert isinstance(ctx.agent, BaseAgent)
         self._ctx, self._agent, self.name, self.hooks = ctx, ctx.agent, ctx.agent.name, hooks
         instruction = getattr(ctx.agent, "instruction", "")
-        self._instructions = self._written = instruction if isinstance(instruction, str) else ""
+        self._own_instruction = instruction if isinstance(instruction, str) else ""
+        self._instructions = self._own_instruction
         self._session, self._accepted_texts = Session(ctx), {""}
         self._successor: Hashable = None
         self.outer = outer = cast("AgentRun | None", RUNNING.get(None))
         self.passed: set[tuple[str, str]] = outer.passed if outer else set()
-        is_tool = not _private_api.can_pause(ctx) or getattr(ctx.agent, "mode", "") == "single_turn"
         handed_over = _transfers.pop(self._transfer_key(self.name), None)
-        self.caller: AgentRun | None = outer if is_tool else None
-        if outer is not None and outer.gates is handed_over:
-            self.caller = outer.caller
-        self.tag: str = self.caller.tag if self.caller else ctx.session.id
-        self.gates: kit.AgentGates = handed_over or kit.AgentGates((), list, conversation=self.tag)
+        self.gates: kit.AgentGates = handed_over or self._new_gates()
         self._take_gates()
         self._tools = ToolStages(ctx, self.gates)
         self.after_tool, self.on_tool_error = self._tools.after, self._tools.on_error
@@ -267,14 +261,14 @@ class AgentRun:
         )
 
     async def before_tool(self, tool: BaseTool, args: Any, tool_context: Any) -> Any:
-        for hook in self._acting("tool_call", "tool_result"):
-            _require_gated_inside(tool, hook)
+        for hook in self.gates.enforcing("tool_call", "tool_result"):
+            _require_gated_inside(tool, cast(_Hook, hook))
         return await self._tools.before(tool, args, tool_context)
 
     async def after_plugins(self, original: Event, changed: Event) -> None:
         """Rule on what a plugin's `on_event_callback` has made of one of this agent's events."""
         self._tools.require_unchanged(original, changed)
-        if text_of(changed) not in ("", text_of(original)) and self._acting("output"):
+        if text_of(changed) not in ("", text_of(original)) and self._gates_output():
             changed.partial = original.partial if changed.partial is None else changed.partial
             await rule_on_added_text(self._ctx, changed, self.gates)
 
@@ -283,32 +277,47 @@ class AgentRun:
         about = f' The description about you is "{agent.description}".' if agent.description else ""
         identity = f'You are an agent. Your internal name is "{agent.name}".{about}'
         if getattr(agent, "static_instruction", None):  # ADK then sends `instruction` as a message.
-            text += f"\n\n{self._written}"
+            text += f"\n\n{self._own_instruction}"
         self._instructions = text.replace(identity, "").strip()
-        if any(hook.tools is None for hook in self._acting("tool_call", "tool_result")):
-            for tool in request.config.tools or ():
-                kinds = {name for name, value in cast(Any, tool) if value is not None}
-                if hosted := kinds - {"function_declarations", "computer_use"}:
-                    raise _hosted_tool_error(min(hosted))
+        for hook in self.gates.enforcing("tool_call", "tool_result"):
+            for kind in _hosted_tools_in(request):
+                hook.refuse_hosted(kind)
 
-    def _acting(self, *stages: str) -> list[_Hook]:
-        hooks = (hook for hook in self.hooks if hook.stage in stages)
-        return [hook for hook in hooks if self.gates.run_of(hook).is_enforcing]
+    def _gates_output(self) -> bool:
+        """It reads this agent's own hooks, since after a transfer `gates` has another agent's."""
+        outputs = (hook for hook in self.hooks if hook.stage == "output")
+        return any(self.gates.run_of(hook).is_enforcing for hook in outputs)
+
+    def _new_gates(self) -> kit.AgentGates:
+        ctx = self._ctx
+        is_tool = not _private_api.can_pause(ctx) or getattr(ctx.agent, "mode", "") == "single_turn"
+        if is_tool and self.outer is not None:
+            return kit.AgentGates((), list, caller=self.outer.gates)
+        return kit.AgentGates((), list, conversation=ctx.session.id)
 
     def _take_gates(self) -> None:
         """Point the run's gates, which a transfer passes on, at this agent."""
         self.gates.hooks, self.gates.history = [*self.hooks], self._session.history
-        self.gates.keys = self._keys
-
-    def _keys(self) -> dict[str, Any]:
-        keys = {"instructions": self._instructions}
-        if self.caller is not None:
-            keys["user_messages"] = self.caller.gates.context()["user_messages"]
-        return keys
+        self.gates.keys = lambda: {"instructions": self._instructions}
 
     async def _start(self) -> Event | None:
-        """Check the set-up and the input. Gives the answer, if the agent is not to run."""
-        ctx, gates, session = self._ctx, self.gates, self._session
+        """Check the set-up and the input. Returns the answer, if the agent is not to run."""
+        await self._check_setup()
+        ctx, session = self._ctx, self._session
+        # What a gated parent asks of its sub-agent is not the user's input.
+        done = self.outer.hooks if self.outer else ()
+        new = [hook for hook in self.hooks if hook not in done]
+        if any(hook.stage.startswith("tool") for hook in new):
+            await self._tools.withdraw_abandoned_calls(session)
+            labels = [hook.label for hook in new if hook.stage == "tool_result"]
+            await self._tools.rule_on_supplied_results(session, labels)
+        output = OutputType(ctx)
+        inputs: dict[str, kit.GateHook] = {h.label: h for h in new if h.stage == "input"}
+        verdict = await session.rule_on_input(self.gates, inputs, output.conform)
+        return None if verdict.action == "proceed" else output.put(verdict.unwrap(), new_event(ctx))
+
+    async def _check_setup(self) -> None:
+        ctx = self._ctx
         if ctx.run_config and ctx.run_config.support_cfc:
             raise RubricError(NO_LIVE_RUNS)
         for hook in self.hooks:
@@ -321,17 +330,6 @@ class AgentRun:
             if hook.tools and (agents := hook.unchecked):  # A toolset lists its tools only now.
                 found = [await agent.canonical_tools(ReadonlyContext(ctx)) for agent in agents]
                 hook.check_names([tool for tools in found for tool in tools])
-        # What a gated parent asks of its sub-agent is not the user's input.
-        done = self.outer.hooks if self.outer else ()
-        new = [hook for hook in self.hooks if hook not in done]
-        if any(hook.stage.startswith("tool") for hook in new):
-            await self._tools.withdraw_abandoned_calls(session)
-            labels = [hook.label for hook in new if hook.stage == "tool_result"]
-            await self._tools.rule_on_supplied_results(session, labels)
-        output = OutputType(ctx)
-        inputs: dict[str, kit.GateHook] = {h.label: h for h in new if h.stage == "input"}
-        verdict = await session.rule_on_input(gates, inputs, output.conform)
-        return None if verdict.action == "proceed" else output.put(verdict.unwrap(), new_event(ctx))
 
     async def _next(self, events: Events) -> Event | None:
         """Context variables are set for one step at a time, so none leaks to the consumer."""
@@ -349,7 +347,7 @@ class AgentRun:
         events = [event]
         if event.get_function_responses():
             events = self._tools.to_emit(event)
-        elif text_of(event) not in self._accepted_texts and self._acting("output"):
+        elif text_of(event) not in self._accepted_texts and self._gates_output():
             self._take_gates()  # An agent that it transferred to may have run meanwhile.
             await rule_on_added_text(self._ctx, event, self.gates)
         self._mark_passed(event)

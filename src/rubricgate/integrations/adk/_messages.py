@@ -1,6 +1,6 @@
 """An agent's conversation, and the input gates' rulings on the user's messages.
 
-It is read from the session, since a request rewords what other agents said. ADK stores a message
+It is read from the session, since a request rewords other agents' messages. ADK stores a message
 before any agent sees it, and a stored event cannot be changed. So each ruling is noted in the
 session, and applied to the loaded copy of the message at the start of every run.
 """
@@ -18,7 +18,7 @@ from rubricgate.integrations import kit
 from ._private_api import visible_events
 
 NOTE = "rubricgate"
-"""The key in an event's `custom_metadata` under which the gates keep what they must remember."""
+"""The key in an event's `custom_metadata` under which the gates save their state."""
 
 
 def parts_of(reply: LlmResponse) -> list[types.Part]:
@@ -29,8 +29,8 @@ def text_of(reply: LlmResponse) -> str:
     return "".join(part.text for part in parts_of(reply) if part.text and not part.thought)
 
 
-def said(text: str, role: str = "model") -> types.Content:
-    return types.Content(role=role, parts=[types.Part(text=text)])
+def text_content(role: str, text: str) -> types.Content:
+    return types.Content(role="user" if role == "user" else "model", parts=[types.Part(text=text)])
 
 
 def note_on(event: Event) -> dict[str, Any]:
@@ -129,7 +129,7 @@ class Session:
                 asked[event.id] = event, message
             return event.id not in asked
 
-        acting = [label for label, hook in hooks.items() if gates.run_of(hook).is_enforcing]
+        is_enforced = any(hook in hooks.values() for hook in gates.enforcing("input"))
         ruled: list[str] = []
         try:
             verdict = await gates.input(
@@ -139,7 +139,7 @@ class Session:
             return verdict
         finally:
             edits = {message.full_text: text for message, text in gates.replacements()}
-            for event, message in asked.values() if acting else ():
+            for event, message in asked.values() if is_enforced else ():
                 is_new = event.invocation_id == self._ctx.invocation_id
                 if (text := edits.get(message.full_text)) is not None or (ruled and is_new):
                     await self.note(event, ruled, text=text)

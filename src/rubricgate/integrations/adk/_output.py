@@ -3,7 +3,8 @@
 import json
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
-from functools import lru_cache
+from dataclasses import replace
+from itertools import takewhile
 from typing import Any, get_origin
 
 from google.adk.agents import InvocationContext
@@ -12,26 +13,16 @@ from google.adk.models import BaseLlm
 from google.adk.models.llm_request import LlmRequest
 from google.adk.models.llm_response import LlmResponse
 from google.genai import types
-from pydantic import BaseModel, InstanceOf, TypeAdapter, ValidationError
+from pydantic import BaseModel, InstanceOf, ValidationError
 from pydantic_core import to_json
 
 from rubricgate import RubricError, reply_text
 from rubricgate.integrations import kit
 
-from ._messages import documents_in, parts_of, said, text_of
+from ._messages import documents_in, parts_of, text_content, text_of
 from ._private_api import keeps_history, without_code_fence
 
 SET_RESPONSE = "set_model_response"
-
-
-def shown_in(reply: LlmResponse) -> str:
-    """A reply's text, and the output of any code that the provider ran for it."""
-    return str(reply_text(LlmResponse(content=reply.content)))
-
-
-@lru_cache(maxsize=256)
-def _json_schema(kind: Any) -> dict[str, Any]:
-    return TypeAdapter(kind).json_schema()
 
 
 class OutputType:
@@ -47,24 +38,20 @@ class OutputType:
     def conform(self, value: Any) -> Any:
         return kit.to_type(value, self.kind)
 
-    def json_schema(self) -> dict[str, Any] | None:
-        """What a reviewer's edit of the answer must fit."""
-        return None if self.kind in (str, None) else _json_schema(self.kind)
-
     def as_text(self, value: Any) -> str:
         return str(value) if self.is_text else to_json(value, by_alias=True).decode()
 
     def put(self, value: Any, event: Event) -> Event:
         """Make `value` the answer that an event gives."""
-        event.content = said(self.as_text(value))
+        event.content = text_content("assistant", self.as_text(value))
         if self.key:
             event.actions.state_delta[self.key] = kit.to_plain(value)
         return event
 
     def parse(self, reply: LlmResponse) -> Any:
         text, calls = text_of(reply), reply.get_function_calls()
-        if self.is_text:
-            return shown_in(reply)
+        if self.is_text:  # It includes the output of any code that the provider ran.
+            return str(reply_text(LlmResponse(content=reply.content)))
         try:
             if not calls:
                 return self.conform(json.loads(without_code_fence(text)))
@@ -119,7 +106,7 @@ class GatedModel(BaseLlm):
         reply = step.deliverable(await self.gates.answer(step))
         self.on_accept(text := text_of(reply))
         if stream and text:
-            yield LlmResponse(content=said(text), partial=True)
+            yield LlmResponse(content=text_content("assistant", text), partial=True)
         yield reply
 
 
@@ -127,36 +114,35 @@ class _Step(kit.ModelStep):
     def __init__(self, model: GatedModel, request: LlmRequest, stream: bool) -> None:
         self._model, self._request, self._stream = model, request, stream
         self._output = OutputType(model.ctx)
-        self.schema = self._output.json_schema()
+        self.schema = self._output.kind
         self._tokens: dict[str, int] = {}
         self._has_asked = False
         self.received: list[LlmResponse] | None = None
         """The reply's chunks, if no gate holds it and it has been streamed already."""
 
     async def ask(self, correction: kit.Correction | None) -> LlmResponse:
-        chunks = self.received
-        if chunks is None:
-            if self._has_asked:
-                self._model.ctx.increment_llm_call_count()
-            self._has_asked = True
-            contents = list(self._request.contents)
-            if correction and correction.feedback:
-                draft = [said(correction.draft)] if correction.draft else []
-                at = _position(correction, contents)
-                contents[at:at] = [*draft, said(correction.feedback, "user")]
-            # A model may change the request that it is given.
-            own = {"contents": contents, "config": self._request.config.model_copy()}
-            request = self._request.model_copy(update=own)
-            stream = self._model.inner.generate_content_async(request, self._stream)
-            async with aclosing(stream):
-                chunks = [chunk async for chunk in stream]
-        reply = _whole(chunks)
+        chunks = await self._send(correction) if self.received is None else self.received
+        reply = _joined(chunks)
         if not reply.finish_reason and _ended_early(chunks, self._model.inner):
             reply.finish_reason = types.FinishReason.MAX_TOKENS
         for name, count in reply.usage_metadata or ():
             if isinstance(count, int):
                 self._tokens[name] = self._tokens.get(name, 0) + count
         return reply
+
+    async def _send(self, correction: kit.Correction | None) -> list[LlmResponse]:
+        if self._has_asked:
+            self._model.ctx.increment_llm_call_count()
+        self._has_asked = True
+        contents = list(self._request.contents)
+        if correction is not None:
+            contents = _with_feedback(contents, correction)
+        # A model may change the request that it is given.
+        copies = {"contents": contents, "config": self._request.config.model_copy()}
+        request = self._request.model_copy(update=copies)
+        stream = self._model.inner.generate_content_async(request, self._stream)
+        async with aclosing(stream):
+            return [chunk async for chunk in stream]
 
     async def read(self, reply: LlmResponse) -> Any:
         if any(map(self._is_tool_call, reply.get_function_calls())):
@@ -174,7 +160,7 @@ class _Step(kit.ModelStep):
         return self._output.conform(substitute)
 
     def deliverable(self, verdict: kit.Verdict) -> LlmResponse:
-        """What ADK may see, with the tokens of every attempt."""
+        """The reply to give to ADK, with the token counts of all attempts."""
         value, reply = verdict.unwrap(), verdict.reply
         if verdict.action == "tool_turn":
             parts = parts_of(reply) if value else without_text(reply)
@@ -185,11 +171,11 @@ class _Step(kit.ModelStep):
         elif verdict.action == "substitute" or reply.get_function_calls():
             # An answer given by a call goes out as text, so nothing beside it goes out unscored.
             value = value if verdict.action == "substitute" else self._output.parse(reply)
-            content = said(self._output.as_text(value))
+            content = text_content("assistant", self._output.as_text(value))
             reply = LlmResponse(content=content, finish_reason=types.FinishReason.STOP)
         assert isinstance(reply, LlmResponse)
         if verdict.follows_feedback:
-            # Such thoughts may quote the draft, and Claude's are signed over it.
+            # Thoughts that follow feedback may quote the draft, and Claude's are signed over it.
             parts = [part for part in parts_of(reply) if not part.thought]
             reply = reply.model_copy(update={"content": types.Content(role="model", parts=parts)})
         if not self._tokens:
@@ -202,10 +188,11 @@ def without_text(reply: LlmResponse) -> list[types.Part]:
     return [part for part in parts_of(reply) if part.thought or not part.text]
 
 
-def _position(correction: kit.Correction, contents: list[types.Content]) -> int:
+def _with_feedback(contents: list[types.Content], correction: kit.Correction) -> list[Any]:
     """After a transfer, ADK rewords the earlier agent's tool turns, so those are not counted."""
-    last_text = (i for i, c in enumerate(contents) if c.role == "user" and not _has_results(c))
-    return max(correction.position(contents), max(last_text, default=-1) + 1)
+    latest = takewhile(lambda each: each.role != "user" or _has_results(each), reversed(contents))
+    tool_turns = min(correction.tool_turns, sum(each.role == "model" for each in latest))
+    return replace(correction, tool_turns=tool_turns).apply(contents, text_content)
 
 
 def _has_results(content: types.Content) -> bool:
@@ -213,7 +200,7 @@ def _has_results(content: types.Content) -> bool:
 
 
 async def rule_on_added_text(ctx: InvocationContext, event: Event, gates: kit.AgentGates) -> None:
-    """Gate what a callback or a planner said in the model's place. It cannot be asked again."""
+    """Gate text that a callback or a planner wrote in the model's place, with no retry."""
     if event.partial or event.get_function_calls():
         if event.partial or not await gates.text_beside_calls(text_of(event)):
             event.content = types.Content(role="model", parts=without_text(event))
@@ -235,7 +222,7 @@ def _ended_early(chunks: list[LlmResponse], model: BaseLlm) -> bool:
     return any(partial) and (gives_reason or all(partial)) and not chunks[-1].error_code
 
 
-def _whole(chunks: list[LlmResponse]) -> LlmResponse:
+def _joined(chunks: list[LlmResponse]) -> LlmResponse:
     """One reply from a stream, which may end with its text and its calls apart."""
     finals = [chunk for chunk in chunks if not chunk.partial] or chunks
     fields = {name: value for chunk in finals for name, value in chunk if value is not None}

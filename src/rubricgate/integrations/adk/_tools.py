@@ -25,14 +25,14 @@ Response = dict[str, Any] | None
 
 
 @dataclass
-class _Call:
-    """One tool call: what the session says of it, and what has become of it in this run.
+class _CallState:
+    """One tool call: its record in the session, and its status in this run.
 
     Attributes:
         event: The model's reply that made it.
         pause: If a gate paused it last, the payload of that request for confirmation.
         interruptions: How often the tool has started, and then paused itself.
-        is_resumed: It goes on after a pause.
+        is_resumed: It continues after a pause.
         status: `refused` until the tool starts, then `ran`, `failed` or `interrupted`.
         is_answered: A gate or ADK has answered in the tool's place, so there is nothing to score.
     """
@@ -64,12 +64,12 @@ class ToolStages:
 
     def __init__(self, ctx: InvocationContext, gates: kit.AgentGates) -> None:
         self._ctx, self._gates = ctx, gates
-        self._running: dict[str | None, _Call] = {}
+        self._running: dict[str | None, _CallState] = {}
 
     async def before(self, tool: BaseTool, args: dict[str, Any], context: ToolContext) -> Response:
         """The result to give in place of the tool's, or `None` to run it with `args`."""
         call = self._state_of(context)
-        if type(tool) is BaseTool:  # The model made it up, and ADK will say so.
+        if type(tool) is BaseTool:  # The tool does not exist, which ADK tells the model.
             return None
         answer, pause = context.tool_confirmation, call.pause
         call.is_resumed = answer is not None or call.interruptions > 0
@@ -88,7 +88,7 @@ class ToolStages:
             call.status = "refused" if call.is_answered else "ran"
             return None
         call.is_answered, call.status = True, "ran" if verdict.tool_ran else "refused"
-        return await self._instead(verdict, pending, context)
+        return await self._replacement(verdict, pending, context)
 
     async def _rule_on_call(
         self, pending: kit.PendingCall, tool: BaseTool, args: dict[str, Any], context: ToolContext
@@ -97,7 +97,7 @@ class ToolStages:
         verdict = await self._gates.before_tool(pending, claim=False, hooks=hooks)
         if verdict.action != "proceed" or not any(hook.covers(tool.name) for hook in hooks):
             return verdict
-        if self._acts(tool.name, "tool_call"):
+        if self._is_gated(tool.name, "tool_call"):
             args.clear()
             args.update(verdict.value)
         is_confirmed = context.tool_confirmation and context.tool_confirmation.confirmed
@@ -128,7 +128,7 @@ class ToolStages:
             verdict = replace(verdict, note="")
         if verdict.action == "proceed" and not verdict.note:
             return None
-        return await self._instead(verdict, pending, context)
+        return await self._replacement(verdict, pending, context)
 
     def on_error(self, context: ToolContext) -> None:
         """A callback or a plugin may turn the exception into what reads like a result."""
@@ -154,7 +154,7 @@ class ToolStages:
             await session.note(message, labels, results=replaced)
 
     async def withdraw_abandoned_calls(self, session: Session) -> None:
-        """If the user has spoken in place of resuming, close the tickets of the last pause."""
+        """Close the last pause's tickets, if the user sent a new message instead of resuming."""
         can_pause = self._gates.can_pause("tool_call", "tool_result")
         message = session.latest_from_user() if can_pause else None
         if message is None or message.get_function_responses():
@@ -173,7 +173,8 @@ class ToolStages:
         exits_loop = actions.escalate and not text_of(event)
         is_final = actions.skip_summarization and not (is_paused or exits_loop)
         for result in results if is_final and self._gates.enforcing("output") else ():
-            if any((result.response or {}).values()) and not self._acts(result.name, "tool_result"):
+            has_content = any((result.response or {}).values())
+            if has_content and not self._is_gated(result.name, "tool_result"):
                 raise RubricError(
                     f"skip_summarization made the result of {result.name!r} an unscored answer; "
                     "turn it off, or add a gate with stage='tool_result' on that tool"
@@ -188,7 +189,7 @@ class ToolStages:
         """Refuse a result that a plugin has rewritten after the gates passed it."""
         passed = original.get_function_responses()
         for result in changed.get_function_responses():
-            if result not in passed and self._acts(result.name, "tool_result"):
+            if result not in passed and self._is_gated(result.name, "tool_result"):
                 raise RubricError(
                     f"a plugin's on_event_callback changed the result of {result.name!r} after "
                     "the gate had scored it; make the change in after_tool_callback"
@@ -198,16 +199,15 @@ class ToolStages:
         """ADK's own tools are gated only if `tools=` names them."""
         return [h for h in self._gates.hooks if h.tools or name not in (TRANSFER, SET_RESPONSE)]
 
-    def _acts(self, name: str | None, stage: str) -> bool:
-        name = name or ""
-        hooks = (h for h in self._hooks_for(name) if h.stage == stage and h.covers(name))
-        return any(self._gates.run_of(hook).is_enforcing for hook in hooks)
+    def _is_gated(self, name: str | None, stage: kit.Stage) -> bool:
+        hooks = self._hooks_for(name or "")
+        return any(hook in hooks for hook in self._gates.enforcing(stage, tool=name or ""))
 
-    def _state_of(self, context: ToolContext) -> _Call:
+    def _state_of(self, context: ToolContext) -> _CallState:
         id = context.function_call_id
         return self._running.get(id) or self._running.setdefault(id, self._find(id))
 
-    def _find(self, id: str | None) -> _Call:
+    def _find(self, id: str | None) -> _CallState:
         """Read the session back to the reply that made a call."""
         pauses, interruptions = [], 0
         for event in reversed(self._ctx.session.events):
@@ -216,9 +216,9 @@ class ToolStages:
                 interruptions += note_on(event).get("statuses", {}).get(id) == "interrupted"
             if any(call.id == id for call in event.get_function_calls()):
                 break
-        return _Call(id, event, pauses[0] if pauses else None, interruptions)
+        return _CallState(id, event, pauses[0] if pauses else None, interruptions)
 
-    def _pending(self, tool: BaseTool, args: dict[str, Any], call: _Call) -> kit.PendingCall:
+    def _pending(self, tool: BaseTool, args: dict[str, Any], call: _CallState) -> kit.PendingCall:
         schema: Any = None
         if any(hook.stage == "tool_call" and hook.covers(tool.name) for hook in self._gates.hooks):
             if (parameters := _private_api.parameters_of(tool)) is None:
@@ -228,7 +228,7 @@ class ToolStages:
                 args = {name: value for name, value in args.items() if name in parameters}
         return call.pending(tool.name, args, schema)
 
-    async def _instead(
+    async def _replacement(
         self, verdict: kit.Verdict, call: kit.PendingCall, context: ToolContext
     ) -> Response:
         """What the model reads in place of the tool's own result. It may pause the run."""
@@ -245,7 +245,7 @@ class ToolStages:
 
 
 def _response(verdict: kit.Verdict) -> dict[str, Any]:
-    """A verdict as a tool's result in ADK, where an error is told by its key."""
+    """A verdict as a tool's result in ADK, where an error has the key `error`."""
     if verdict.action in ("refuse", "wait"):
         return {"error": verdict.text}
     plain = kit.to_plain(verdict.value)

@@ -64,7 +64,7 @@ def gated(
 
 class _Hook(kit.GateHook):
     unchecked: list[Agent[Any]]
-    """The agents among whose tools the names in `tools` have yet to be found."""
+    """The agents to check the names in `tools` against. It is empty once that is done."""
 
     def check_names(self, served: list[Any]) -> None:
         tools = [*served, *(tool for agent in self.unchecked for tool in agent.tools)]
@@ -172,6 +172,7 @@ def _refuse_bypasses(agent: Agent[Any], tools: list[Tool], hooks: Hooks) -> None
             'output gate never sees; use "run_llm_again", or gate it with stage="tool_result"'
         )
     for tool in tools:
+        # Besides hosted tools, this covers local ones such as `ShellTool`, which have no hooks.
         if not isinstance(tool, FunctionTool) and any(h.covers(tool.name) for h in hooks.values()):
             raise RubricError(
                 f"a gate cannot see the calls of {type(tool).__name__}; name the other tools in "

@@ -29,8 +29,8 @@ NOT_ITS_AGENT = (
 )
 _SESSION_TAIL = 50
 
-CALLER: ContextVar["Run | None"] = ContextVar("rubricgate_openai_caller", default=None)
-"""Inside a tool, the run that called it."""
+CALLER: ContextVar[kit.AgentGates | None] = ContextVar("rubricgate_openai_caller", default=None)
+"""Inside a tool, the gates of the run that called it."""
 
 
 class Run:
@@ -38,10 +38,10 @@ class Run:
 
     Attributes:
         items: The conversation, as the model is to be sent it.
-        step: Names the model's latest reply, in every process that resumes from it.
+        step: An id for the model's latest reply, which a resumed run restores.
         calls: The tool calls of that reply.
         interrupted: The ids of those that the run has resumed from.
-        notes: By call id, what became of them, where their results do not say.
+        notes: By call id, a status or a pending review, which the result does not show.
         verdicts: By call id, the verdict on a call that has yet to return.
         handoff_note: What to tell the next agent, if the arguments of the handoff were edited.
         failure: The rejection that ended the run.
@@ -64,17 +64,13 @@ class Run:
         self._cleared: set[str] = set()
         self._new_inputs: dict[str, str | None] = {}
         self._is_first_request = not turn.is_resuming
-        self._caller: Run | None = CALLER.get()
-        self._tag: Any = turn.conversation or (self._caller and self._caller._tag)  # noqa: SLF001
-        self.gates: kit.AgentGates = kit.AgentGates(
-            (), lambda: self._history, keys=self._keys, conversation=self._tag
+        self.gates = kit.AgentGates(
+            (),
+            lambda: self._history,
+            keys=lambda: {"deps": self.turn.context.context, "instructions": self.instructions},
+            conversation=turn.conversation,
+            caller=CALLER.get(),
         )
-
-    def _keys(self) -> dict[str, Any]:
-        keys = {"deps": self.turn.context.context, "instructions": self.instructions}
-        if self._caller is not None:  # A model wrote this run's input, so it vouches for nothing.
-            keys["user_messages"] = self._caller.gates.context()["user_messages"]
-        return keys
 
     def key_for(self, call_id: str, step: str | None = None) -> str:
         """Names a call's tickets. An id alone will not do, as some servers count from zero."""
@@ -150,7 +146,7 @@ class Run:
         self.interrupted, self.notes, self._new_inputs = set(), {}, {}
 
     def note(self, call: Any, **note: str) -> None:
-        """Record what became of a call. A resumed call is a copy, so the next reply gets it too."""
+        """Record a call's outcome. A resumed call is a copy, so the next reply gets it too."""
         self.notes.setdefault(call.call_id, {}).update(note)
         add_note(call, note)
 
@@ -209,7 +205,7 @@ def current_run() -> Run:
 
 
 def latest_calls(items: list[Any]) -> list[Any]:
-    """The function calls of the model's last reply, unless a user has spoken since."""
+    """The function calls of the model's last reply, unless a user's message follows it."""
     calls: list[Any] = []
     for item in reversed(items):
         if item.get("role") == "user" or (calls and item.get("type") == "function_call_output"):

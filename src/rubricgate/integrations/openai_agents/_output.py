@@ -39,7 +39,7 @@ _FINISH_REASONS = {
 
 
 @dataclass
-class Reply:
+class ModelReply:
     output: list[Any] = field(default_factory=list)
     response: ModelResponse | None = None
     """What the model returned; `None` for a reply that a gate made."""
@@ -49,12 +49,12 @@ class Reply:
     is_local: bool = False
 
     def watch(self, completion: Any) -> None:
-        """Note what the SDK drops of a chat completion, or of each of its chunks."""
+        """Save the fields that the SDK drops from a chat completion, or from its chunks."""
         choices = getattr(completion, "choices", None)
         if choices and choices[0].finish_reason:
             self.finish_reason = _FINISH_REASONS.get(choices[0].finish_reason.split(":")[0], "stop")
         elif choices and hasattr(choices[0], "delta") and not self.finish_reason:
-            self.finish_reason = "length"  # It stands if the stream ends before its last chunk.
+            self.finish_reason = "length"  # It stays if the stream ends before its last chunk.
         self.id = getattr(completion, "id", None) or self.id
         self.is_local |= bool(getattr(completion, "timings", None)) or (
             getattr(completion, "system_fingerprint", None) == "fp_ollama"
@@ -76,11 +76,11 @@ class Reply:
             or (bool(kinds) and "message" not in kinds)
         )
 
-    def keeping(self, messages: list[Any]) -> "Reply":
+    def with_messages(self, messages: list[Any]) -> "ModelReply":
         kept = [i for i in self.output if i.type != "message" or any(i is m for m in messages)]
         return replace(self, output=kept)
 
-    def without_reasoning(self, *, keep_items: bool) -> "Reply":
+    def without_reasoning(self, *, keep_items: bool) -> "ModelReply":
         """Reasoning that followed feedback may quote the draft, and Claude's is signed over it.
 
         OpenAI refuses a history in which an item lacks its reasoning, so there only the text goes.
@@ -103,15 +103,15 @@ class Request:
         self.schema = None if schema is None or schema.is_plain_text() else schema
         self.usage = agents.Usage()
 
-    async def ask(self, items: list[Any]) -> Reply:
-        reply = Reply()
+    async def ask(self, items: list[Any]) -> ModelReply:
+        reply = ModelReply()
         if self._is_streamed:
             reply.events = [event async for event in self.stream(items, reply)] + reply.events
         else:
             self._finish(reply, await self._watched(reply).get_response(**self._with(items)))
         return reply
 
-    async def stream(self, items: list[Any], reply: Reply) -> AsyncGenerator[Any, None]:
+    async def stream(self, items: list[Any], reply: ModelReply) -> AsyncGenerator[Any, None]:
         """Fill in `reply`, and yield every event but the last, which goes in `reply.events`."""
         done = []
         events: Any = self._watched(reply).stream_response(**self._with(items))
@@ -133,11 +133,11 @@ class Request:
     def conform(self, substitute: Any) -> Any:
         if self.schema is None:
             return kit.to_type(substitute, str)
-        fitted = kit.to_type(substitute, getattr(self.schema, "output_type", None))
-        return self.schema.validate_json(self._written(fitted))
+        typed = kit.to_type(substitute, getattr(self.schema, "output_type", None))
+        return self.schema.validate_json(self._as_text(typed))
 
-    def substitute(self, value: Any) -> Reply:
-        text = ResponseOutputText(type="output_text", text=self._written(value), annotations=[])
+    def substitute(self, value: Any) -> ModelReply:
+        text = ResponseOutputText(type="output_text", text=self._as_text(value), annotations=[])
         message = ResponseOutputMessage(
             id=FAKE_RESPONSES_ID,
             type="message",
@@ -145,9 +145,9 @@ class Request:
             status="completed",
             content=[text],
         )
-        return Reply([message])
+        return ModelReply([message])
 
-    def _written(self, value: Any) -> str:
+    def _as_text(self, value: Any) -> str:
         if self.schema is None:
             return str(value)
         data = to_jsonable_python(value, by_alias=True, round_trip=True)
@@ -156,10 +156,10 @@ class Request:
     def _with(self, items: list[Any]) -> dict[str, Any]:
         return self.options | {"input": items}
 
-    def _watched(self, reply: Reply) -> Model:
+    def _watched(self, reply: ModelReply) -> Model:
         return _private_api.watching_completions(self.model, reply.watch)
 
-    def _finish(self, reply: Reply, response: ModelResponse) -> None:
+    def _finish(self, reply: ModelReply, response: ModelResponse) -> None:
         reply.response, reply.output = response, list(response.output)
         reply.id = reply.id or response.response_id
         self.usage.add(response.usage)
@@ -206,7 +206,7 @@ class GatedModel(_private_api.ModelBase):
         run, request = self._begin(args, options, is_streamed=True)
         reply, step = await _reply_without_model(run, request), _Step(run, request)
         if reply is None and not run.gates.enforcing("output"):
-            step.streamed = Reply()
+            step.streamed = ModelReply()
             async with aclosing(request.stream(run.items, step.streamed)) as events:
                 async for event in events:
                     yield event
@@ -251,7 +251,7 @@ def _refuse_bypasses(run: Run) -> None:
         )
 
 
-async def _reply_without_model(run: Run, request: Request) -> Reply | None:
+async def _reply_without_model(run: Run, request: Request) -> ModelReply | None:
     """An input gate's fallback, or calls that are made again so that the run can pause."""
     try:
         verdict = await run.rule_on_input(request.conform)
@@ -267,13 +267,13 @@ async def _reply_without_model(run: Run, request: Request) -> Reply | None:
             "what was typed; turn it off for an agent with an input gate"
         )
     if reply is None and (calls := await calls_to_repeat(run, request.options["tools"])):
-        reply = Reply(calls)
+        reply = ModelReply(calls)
     if reply is not None:
         run.annotate(reply.output)
     return reply
 
 
-async def _answer(step: "_Step") -> Reply:
+async def _answer(step: "_Step") -> ModelReply:
     run, request = step.run, step.request
     try:
         reply = await _as_delivered(await run.gates.answer(step), run, request)
@@ -286,18 +286,18 @@ async def _answer(step: "_Step") -> Reply:
     return reply
 
 
-async def _as_delivered(verdict: kit.Verdict, run: Run, request: Request) -> Reply:
+async def _as_delivered(verdict: kit.Verdict, run: Run, request: Request) -> ModelReply:
     value = verdict.unwrap()
     if verdict.action == "substitute":
         return request.substitute(value)
-    reply: Reply = verdict.reply
+    reply: ModelReply = verdict.reply
     if verdict.action == "tool_turn":
-        reply = reply if value else reply.keeping([])
+        reply = reply if value else reply.with_messages([])
     elif len(reply.messages) > 1 and not reply.calls_tools:
         # The last message is the answer. The others came between the provider's own tools.
         is_kept = await run.gates.text_beside_calls("\n".join(map(_text_of, reply.messages[:-1])))
         if not is_kept and run.gates.enforcing("output"):
-            reply = reply.keeping(reply.messages[-1:])
+            reply = reply.with_messages(reply.messages[-1:])
     if verdict.follows_feedback:
         return reply.without_reasoning(keep_items=isinstance(request.model, OpenAIResponsesModel))
     return reply
@@ -308,23 +308,21 @@ class _Step(kit.ModelStep):
 
     def __init__(self, run: Run, request: Request) -> None:
         self.run, self.request = run, request
-        if request.schema is not None and run.gates.can_pause("output"):
-            self.schema = _private_api.answer_schema(request.schema)
-        self.streamed: Reply | None = None
+        self.schema = request.schema and _private_api.answer_type(request.schema)
+        self.streamed: ModelReply | None = None
         """The reply, if no gate holds it and it has been streamed already."""
 
-    async def ask(self, correction: kit.Correction | None) -> Reply:
+    async def ask(self, correction: kit.Correction | None) -> ModelReply:
         if self.streamed is not None:
             return self.streamed
-        items = list(self.run.items)
-        if correction is not None and correction.feedback is not None:
-            draft = _answer_text(correction.reply) if correction.reply else correction.draft
-            said = [{"role": "assistant", "content": draft}] if draft else []
-            at = correction.position(items)
-            items[at:at] = [*said, {"role": "user", "content": correction.feedback}]
+        if correction is None:
+            return await self.request.ask(list(self.run.items))
+        if correction.reply:  # The model's own text, which may be malformed or wrapped by the SDK.
+            correction = replace(correction, draft=_answer_text(correction.reply))
+        items = correction.apply(self.run.items, lambda role, text: {"role": role, "content": text})
         return await self.request.ask(items)
 
-    async def read(self, reply: Reply) -> Any:
+    async def read(self, reply: ModelReply) -> Any:
         if reply.calls_tools:
             return kit.TOOL_TURN
         text, schema = _answer_text(reply), self.request.schema
@@ -336,18 +334,18 @@ class _Step(kit.ModelStep):
         except ModelBehaviorError:
             pass
         try:
-            _private_api.explain_misfit(schema, text)
+            _private_api.raise_validation_error(schema, text)
         except ValidationError as error:
             raise kit.Malformed(kit.faults_in(error)) from None
         raise kit.Malformed("The reply is not JSON that fits the schema.")
 
-    def messages(self, reply: Reply) -> list[Any]:
+    def messages(self, reply: ModelReply) -> list[Any]:
         return reply.output
 
     def conform(self, substitute: Any) -> Any:
         return self.request.conform(substitute)
 
-    def finish_reason(self, reply: Reply) -> str | None:
+    def finish_reason(self, reply: ModelReply) -> str | None:
         if reply.finish_reason in ("length", "content_filter"):
             return reply.finish_reason
         if any(map(ItemHelpers.extract_refusal, reply.messages)):
@@ -356,7 +354,7 @@ class _Step(kit.ModelStep):
         is_known = reply.finish_reason or isinstance(self.request.model, OpenAIResponsesModel)
         return "stop" if is_known else None
 
-    def usage(self, reply: Reply) -> Usage | None:
+    def usage(self, reply: ModelReply) -> Usage | None:
         if reply.response is None or not (used := reply.response.usage).total_tokens:
             return None
         name, cached = getattr(self.request.model, "model", None), used.input_tokens_details
@@ -369,11 +367,11 @@ class _Step(kit.ModelStep):
             local=reply.is_local,
         )
 
-    def response_id(self, reply: Reply) -> str | None:
+    def response_id(self, reply: ModelReply) -> str | None:
         return None if reply.id == FAKE_RESPONSES_ID else reply.id
 
 
-def _answer_text(reply: Reply) -> str:
+def _answer_text(reply: ModelReply) -> str:
     return _text_of(reply.messages[-1]) if reply.messages else ""
 
 
@@ -381,7 +379,7 @@ def _text_of(message: Any) -> str:
     return "".join(getattr(p, "text", None) or getattr(p, "refusal", "") for p in message.content)
 
 
-def _events_for(reply: Reply, request: Request) -> Iterator[Any]:
+def _events_for(reply: ModelReply, request: Request) -> Iterator[Any]:
     """The model's own events if its reply is unchanged, or else new ones for what is left."""
     whole = (
         reply.events[-1].response

@@ -38,7 +38,6 @@ from agents.tool_context import ToolContext
 from agents.usage import _attach_normalized_usage, _response_usage_to_usage
 from agents.util._approvals import evaluate_function_tool_approval, parse_function_tool_arguments
 from openai.types.responses import Response, ResponseUsage
-from pydantic import TypeAdapter
 
 from rubricgate import RubricError
 
@@ -206,25 +205,23 @@ def output_json(schema: Any, data: Any) -> str:
     return json.dumps(wrapped, ensure_ascii=False)
 
 
-def answer_schema(schema: Any) -> dict[str, Any]:
-    """The JSON Schema of the output type itself, without the SDK's wrapper."""
-    if not hasattr(schema, "_type_adapter"):
-        return dict(schema.json_schema())
-    return TypeAdapter(schema.output_type).json_schema()
+def answer_type(schema: Any) -> Any:
+    """The output type without the SDK's wrapper, or the JSON Schema of a custom output schema."""
+    return schema.output_type if hasattr(schema, "_type_adapter") else schema.json_schema()
 
 
-def explain_misfit(schema: Any, text: str) -> None:
+def raise_validation_error(schema: Any, text: str) -> None:
     """Raise pydantic's own error, which the SDK hides."""
     if hasattr(schema, "_type_adapter"):
         schema._type_adapter.validate_json(text, strict=schema.is_strict_json_schema() or None)
 
 
-def target_of(way: Any) -> Agent[Any] | None:
+def target_of(route: Any) -> Agent[Any] | None:
     """The agent behind a handoff or a tool, where that is known before the run."""
-    if isinstance(way, Handoff):
-        target: Any = way._agent_ref and way._agent_ref()
+    if isinstance(route, Handoff):
+        target: Any = route._agent_ref and route._agent_ref()
     else:
-        target = way if isinstance(way, Agent) else getattr(way, "_agent_instance", None)
+        target = route if isinstance(route, Agent) else getattr(route, "_agent_instance", None)
     return target if isinstance(target, Agent) else None
 
 

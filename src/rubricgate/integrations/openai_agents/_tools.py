@@ -51,7 +51,7 @@ class GatedTool:
     def __init__(self, original: FunctionTool, hooks: Hooks) -> None:
         self.original, self.name = original, original.qualified_name
         self.tool = tool = copy.copy(original)
-        _private_api.on_handled_error(tool, _note_failure)
+        _private_api.on_handled_error(tool, _mark_failed)
         self._invoke, tool.on_invoke_tool = tool.on_invoke_tool, self.invoke
         vars(tool)["rubricgate"] = self
         self._paused: set[str] = set()
@@ -128,7 +128,7 @@ class GatedTool:
         if verdict.action == "proceed":
             run.verdicts[id] = verdict
             return ToolGuardrailFunctionOutput.allow()
-        return await self._instead(run, call, verdict)
+        return await self._replacement(run, call, verdict)
 
     async def invoke(self, context: ToolContext[Any], arguments: str) -> Any:
         run, id = current_run(), context.tool_call_id
@@ -143,12 +143,12 @@ class GatedTool:
             self._signature.bind(context, arguments, verdict.value)
         elif not self.is_covered:  # So that rules can count it among the reply's calls.
             await run.gates.before_tool(self.pending(run, id, arguments))
-        token = CALLER.set(run)
+        token = CALLER.set(run.gates)
         try:
             with run.gates.collecting_context():
                 return await self._invoke(context, arguments)
         except BaseException:  # The runner turns a timeout's cancellation into a result.
-            _note_failure(context)
+            _mark_failed(context)
             raise
         finally:
             CALLER.reset(token)
@@ -178,9 +178,9 @@ class GatedTool:
             verdict = dataclasses.replace(verdict, note="")
         if verdict.action == "proceed" and not verdict.note:
             return ToolGuardrailFunctionOutput.allow()
-        return await self._instead(run, call, verdict)
+        return await self._replacement(run, call, verdict)
 
-    async def _instead(
+    async def _replacement(
         self, run: Run, call: ToolContext[Any], verdict: kit.Verdict
     ) -> ToolGuardrailFunctionOutput:
         """What the model reads in place of the tool's own result."""
@@ -228,7 +228,7 @@ def _prints_as_data(value: Any) -> bool:
     return False
 
 
-def _note_failure(context: Any) -> None:
+def _mark_failed(context: Any) -> None:
     if (run := running()) is not None and getattr(context, "tool_call", None) is not None:
         run.note(context.tool_call, status="failed")
 
@@ -242,7 +242,7 @@ def watch_errors(server: MCPServer) -> None:
 
 def _extract(own: Callable[[Any], Any] | None, result: Any) -> Any:
     if result.is_error:
-        _note_failure(result.run_context)
+        _mark_failed(result.run_context)
     return None if own is None else own(result)
 
 
@@ -329,7 +329,7 @@ def refuse_unreadable_calls(run: Run, tools: list[Any], output: list[Any]) -> No
 
 
 async def apply_reviews(run: Run, tools: list[Any]) -> None:
-    """Bring the SDK's approvals and the tickets into line, since a resumed run reads the first."""
+    """Sync the SDK's approvals with the tickets, since a resumed run reads only approvals."""
     context = run.turn.context
     for item in run.turn.state.get_interruptions():
         call: Any = item.raw_item
