@@ -2,12 +2,12 @@
 
 import httpx
 import pytest
-from google.adk.agents import BaseAgent, LiveRequestQueue, LlmAgent, RunConfig
+from google.adk.agents import BaseAgent, LiveRequestQueue, LlmAgent, RunConfig, SequentialAgent
 from google.adk.code_executors import UnsafeLocalCodeExecutor
 from google.adk.integrations.openai import OpenAIResponsesLlm
 from google.adk.models import FallbackModel, LlmResponse
 from google.adk.planners import PlanReActPlanner
-from google.adk.plugins import BasePlugin
+from google.adk.plugins import BasePlugin, LoggingPlugin
 from google.adk.tools import AgentTool, ToolContext
 from google.genai import types
 
@@ -51,6 +51,31 @@ async def test_what_a_callback_answers_is_scored(hook, owner, stream):
     assert await chat.say() == GOOD
     assert (await chat.session()).state == {"answer": GOOD}
     assert "SECRET" not in await chat.shown()
+
+
+@pytest.mark.parametrize(("written", "answer"), [(BAD, GOOD), ("Closed today.", "Closed today.")])
+@pytest.mark.parametrize("is_group", [False, True])
+async def test_what_a_plugin_answers_before_the_run_is_scored(written, answer, is_group):
+    script, plugins = Script("Fine."), [plugin(before_run_callback=lambda **_: content(written))]
+    agent = SequentialAgent(name="all", sub_agents=[script.agent()]) if is_group else script.agent()
+    chat = Chat(gated(agent, gate(Fallback(GOOD))), plugins=plugins)
+    assert (await chat.say(), script.requests) == (answer, [])
+    assert "SECRET" not in await chat.shown()
+
+
+async def test_such_an_answer_is_rejected_only_under_an_enforcing_gate():
+    agent, plugins = Script().agent(), [plugin(before_run_callback=lambda **_: content())]
+    chat = Chat(gated(agent, gate()), plugins=plugins)
+    with pytest.raises(Rejected):
+        await chat.say()
+    assert "SECRET" not in await chat.shown()
+    for unguarded in (agent, gated(agent, gate(shadow=True))):
+        assert await Chat(unguarded, plugins=plugins).say() == BAD
+
+
+async def test_a_plugin_that_only_watches_the_start_of_a_run_changes_nothing(decisions):
+    assert await Chat(gated(Script(GOOD).agent(), gate()), plugins=[LoggingPlugin()]).say() == GOOD
+    assert len(decisions) == 1
 
 
 async def test_a_callback_that_changes_nothing_costs_no_second_scoring(stream, decisions):

@@ -23,6 +23,7 @@ from google.adk.tools.agent_tool import AgentTool
 from google.adk.tools.base_tool import BaseTool
 from google.adk.tools.base_toolset import BaseToolset
 from google.adk.workflow import BaseNode
+from google.genai import types
 
 from rubricgate import Gate, GateSelector, RubricError
 from rubricgate.integrations import kit
@@ -78,6 +79,8 @@ def gated(
     tools_of_all = [tool for each in hook.unchecked for tool in each.tools]
     if not any(isinstance(tool, BaseToolset) for tool in tools_of_all):
         hook.check_names(tools_of_all)
+    if hook.stage == "output":
+        _private_api.intercept_early_answers()
     return result
 
 
@@ -271,6 +274,13 @@ class AgentRun:
         if text_of(changed) not in ("", text_of(original)) and self._gates_output():
             changed.partial = original.partial if changed.partial is None else changed.partial
             await rule_on_added_text(self._ctx, changed, self.gates)
+
+    async def early_answer(self, content: types.Content) -> types.Content | None:
+        """Rule on the answer of a plugin's `before_run_callback`, which skips the agent."""
+        event = new_event(self._ctx, content=content)
+        if text_of(event) and self._gates_output():
+            await rule_on_added_text(self._ctx, event, self.gates)
+        return event.content
 
     def _on_request(self, request: LlmRequest) -> None:
         agent, text = self._agent, str(request.config.system_instruction or "")

@@ -6,7 +6,7 @@
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
 from contextvars import ContextVar
 from copy import deepcopy
-from functools import cache
+from functools import cache, wraps
 from typing import Any, Protocol, TypeVar, cast
 from weakref import WeakValueDictionary
 
@@ -21,6 +21,7 @@ from google.adk.tools.function_tool import FunctionTool
 from google.adk.utils._callback_pipeline import _run_callbacks, _stop_on_non_none
 from google.adk.utils._schema_utils import _strip_json_code_fence as without_code_fence
 from google.adk.workflow import BaseNode
+from google.genai import types
 from pydantic import PrivateAttr
 
 from rubricgate import RubricError
@@ -47,6 +48,7 @@ class Interceptor(Protocol):
     async def after_tool(self, tool: BaseTool, result: Any, tool_context: Any) -> Any: ...
     def on_tool_error(self, tool_context: Any) -> None: ...
     async def after_plugins(self, original: Event, changed: Event) -> None: ...
+    async def early_answer(self, content: types.Content) -> types.Content | None: ...
 
 
 RUNNING: ContextVar[Interceptor] = ContextVar("rubricgate_adk_run")
@@ -125,6 +127,26 @@ class _Plugins(PluginManager):
         has_content = changed is not None and "content" in changed.model_fields_set
         await run.after_plugins(original, changed if changed and has_content else event)
         return changed
+
+
+@cache
+def intercept_early_answers() -> None:
+    """Show a gated agent the answer that a plugin's `before_run_callback` gives in its place.
+
+    That run calls no method of the agent, so `_Plugins` comes too late and the class itself is
+    wrapped. Runs of other agents are not affected.
+    """
+    ungated = PluginManager.run_before_run_callback
+
+    @wraps(ungated)
+    async def run(self: PluginManager, *, invocation_context: InvocationContext) -> Any:
+        answer = await ungated(self, invocation_context=invocation_context)
+        intercept = interceptor_of(invocation_context.agent)
+        if intercept is None or not isinstance(answer, types.Content):
+            return answer
+        return await intercept(invocation_context).early_answer(answer)
+
+    PluginManager.run_before_run_callback = run  # type: ignore[method-assign]
 
 
 def _run_of(tool_context: Any) -> Interceptor | None:
