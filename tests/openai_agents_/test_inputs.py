@@ -1,5 +1,12 @@
 import pytest
-from agents import OpenAIConversationsSession, RunConfig, SQLiteSession, handoff
+from agents import (
+    GuardrailFunctionOutput,
+    InputGuardrail,
+    OpenAIConversationsSession,
+    RunConfig,
+    SQLiteSession,
+    handoff,
+)
 from agents.extensions.handoff_filters import remove_all_tools
 
 from rubricgate import Escalate, Fallback, Reject, Rejected, Review, RubricError, capture
@@ -69,17 +76,34 @@ async def test_an_edit_keeps_the_messages_images(run):
     ]
 
 
-async def test_a_session_that_openai_hosts_is_refused(run):
-    class Hosted(OpenAIConversationsSession):
-        async def get_items(self, limit=None):
-            return []
+class Hosted(OpenAIConversationsSession):
+    posted = ()
 
-        async def add_items(self, items): ...
+    async def get_items(self, limit=None):
+        return []
 
+    async def add_items(self, items):
+        self.posted = [*self.posted, *items]
+
+
+@pytest.mark.parametrize("has_guardrail", [False, True])
+async def test_a_session_that_openai_hosts_is_refused_before_it_gets_the_input(run, has_guardrail):
+    trips = InputGuardrail(lambda *_: GuardrailFunctionOutput(None, True), run_in_parallel=False)
     provider = Provider("responses")
     session = Hosted(openai_client=provider.client)
+    agent = gated(provider.agent(input_guardrails=[trips] * has_guardrail), EDITS, stage="input")
     with pytest.raises(RubricError, match="use a session of your own"):
-        await run(gated(provider.agent(), EDITS, stage="input"), "Hi", session=session)
+        await run(agent.clone(), "BAD", session=session)
+    assert not session.posted
+
+
+@pytest.mark.parametrize("options", [{"stage": "output"}, {"stage": "input", "shadow": True}])
+async def test_such_a_session_works_under_other_gates(run, options):
+    provider = Provider("responses")
+    provider.script("Fine.")
+    session = Hosted(openai_client=provider.client)
+    await run(gated(provider.agent(), gate_with(Reject(), **options)), "Hi", session=session)
+    assert len(session.posted) == 2
 
 
 async def test_an_edit_lasts_through_a_pause_and_is_not_asked_for_again(provider, run):

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any, ClassVar, TypeVar, cast
 
-from agents import Agent, FunctionTool, Handoff, RunContextWrapper, Tool
+from agents import Agent, FunctionTool, Handoff, OpenAIConversationsSession, RunContextWrapper, Tool
 
 from rubricgate import Gate, GateSelector, RubricError
 from rubricgate.integrations import kit
@@ -83,6 +83,16 @@ class _GatedAgent:
         gated = GatedModel(value) if name == "model" else value
         super().__setattr__(name, gated)
 
+    @property
+    def model_settings(self) -> Any:
+        """The runner reads this just before it saves the input, and before it calls any hook."""
+        _refuse_hosted_session(_private_api.session_of_reader(), self.rubricgate_hooks)
+        return vars(self)["model_settings"]
+
+    @model_settings.setter
+    def model_settings(self, settings: Any) -> None:
+        vars(self)["model_settings"] = settings
+
     async def get_all_tools(self, run_context: RunContextWrapper[Any]) -> list[Tool]:
         """The runner calls this at the start of each turn, and when it resumes."""
         agent, hooks = cast(Agent[Any], self), self.rubricgate_hooks
@@ -91,6 +101,7 @@ class _GatedAgent:
         tools = [GatedTool(t, hooks).tool if isinstance(t, FunctionTool) else t for t in found]
         if (turn := _private_api.calling_turn()) is None:
             return tools
+        _refuse_hosted_session(turn.session, hooks)
         if turn.config.model is not None:
             raise RubricError(
                 "RunConfig(model=) would bypass the gate; "
@@ -162,6 +173,19 @@ class _Copier:
 
 def _hooks_of(gated: object) -> Hooks:
     return getattr(gated, "rubricgate_hooks", {})
+
+
+def _refuse_hosted_session(session: Any, hooks: Hooks) -> None:
+    """A selector counts as enforcing, since it cannot choose until the input has been read."""
+    if not isinstance(session, OpenAIConversationsSession):
+        return
+    inputs = [hook for hook in hooks.values() if hook.stage == "input"]
+    has_selector = any(isinstance(hook.gate, GateSelector) for hook in inputs)
+    if has_selector or kit.AgentGates(inputs, list).enforcing():
+        raise RubricError(
+            "the runner sends input to an OpenAIConversationsSession before an input gate can "
+            "rule; use a session of your own, or call gate.decide(text) before Runner.run"
+        )
 
 
 def _refuse_bypasses(agent: Agent[Any], tools: list[Tool], hooks: Hooks) -> None:

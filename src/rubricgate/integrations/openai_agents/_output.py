@@ -15,7 +15,6 @@ from agents import (
     ModelResponse,
     ModelRetryAdvice,
     ModelRetryAdviceRequest,
-    OpenAIConversationsSession,
     OpenAIResponsesModel,
 )
 from agents.models.fake_id import FAKE_RESPONSES_ID
@@ -238,11 +237,6 @@ def _refuse_bypasses(run: Run) -> None:
             "with conversation_id, previous_response_id or compaction by response id, the provider "
             "keeps the history, where a gate can neither read it nor remove a draft; pass session= "
             'instead, and give a session that compacts compaction_mode="input"'
-        )
-    if isinstance(turn.session, OpenAIConversationsSession) and gates.enforcing("input"):
-        raise RubricError(
-            "the runner sends input to an OpenAIConversationsSession before an input gate can "
-            "rule; use a session of your own, or call gate.decide(text) before Runner.run"
         )
     if turn.has_error_handlers and gates.enforcing("output"):
         raise RubricError(

@@ -28,10 +28,11 @@ from agents import (
     Usage,
 )
 from agents._function_tool_arguments import PreparedFunctionArguments
+from agents.run import AgentRunner
 from agents.run_internal import session_persistence
 from agents.run_internal.agent_tool_configuration import _current_run
 from agents.run_internal.items import run_items_to_input_items
-from agents.run_internal.run_loop import run_single_turn, run_single_turn_streamed
+from agents.run_internal.run_loop import run_single_turn, run_single_turn_streamed, start_streaming
 from agents.run_internal.turn_preparation import get_model_settings
 from agents.run_internal.turn_resolution import resolve_interrupted_turn
 from agents.tool_context import ToolContext
@@ -45,6 +46,7 @@ UNSUPPORTED = "rubricgate cannot follow this run; use Runner, and openai-agents 
 # Imported, so that a release which renames one fails here, and does not bypass the gate.
 _RESUMING = resolve_interrupted_turn.__name__
 _TURNS = (run_single_turn.__name__, run_single_turn_streamed.__name__, _RESUMING)
+_RUN_LOOPS = (AgentRunner._run_impl.__name__, start_streaming.__name__)
 
 parse_arguments = parse_function_tool_arguments
 pop_item = session_persistence._session_pop_item
@@ -103,6 +105,12 @@ def calling_turn() -> Turn | None:
     config, context, state = given["run_config"], given["context_wrapper"], given["run_state"]
     has_handlers = bool(given.get("error_handlers"))
     return Turn(config, context, state, given.get("session"), has_handlers, is_resuming)
+
+
+def session_of_reader() -> Any:
+    """Inside a property of an agent, the run's session if the runner's loop is reading it."""
+    reader = sys._getframe(2)
+    return reader.f_locals.get("session") if reader.f_code.co_name in _RUN_LOOPS else None
 
 
 def run_storage() -> dict[str, Any]:
