@@ -13,7 +13,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Command
 
 from rubricgate import Escalate, Rejected, Retry, Review, RubricError, capture
-from rubricgate.integrations.langchain import GateMiddleware, _pause
+from rubricgate.integrations.langchain import GateMiddleware, _tools
 from rubricgate.store import Store
 
 from .models import calls, scripted
@@ -143,7 +143,7 @@ def test_it_needs_a_checkpointer_before_the_model_is_called(run):
 
 def test_a_case_paused_in_the_first_format_still_resumes(monkeypatch):
     frozen = Path(__file__).with_name("paused_format_1.txt").read_text("ascii").strip()
-    monkeypatch.setattr(_pause, "_serialize", lambda decision, step: frozen)
+    monkeypatch.setattr(_tools, "_serialize", lambda decision, step: frozen)
     agent = agent_of(scripted(Answer(text="another")), response_format=ToolStrategy(Answer))
 
     assert question_in(agent.invoke(QUESTION, THREAD))["output"] == {"text": BAD}

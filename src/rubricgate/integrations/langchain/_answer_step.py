@@ -33,6 +33,7 @@ from ._private_api import (
     LOADS_HISTORY,
     current_checkpointer,
     is_graph_step,
+    not_retried,
     using_config,
     with_handler,
     without_streams,
@@ -115,8 +116,6 @@ def deliverable(verdict: Verdict) -> Any:
     # A tool's error is the tool's own to handle.
     if is_accepted or ensure_config()["metadata"].get("langgraph_node") in (None, "tools"):
         return verdict.unwrap()
-    from ._pause import not_retried  # It needs LangGraph, which is running.
-
     with not_retried():
         return verdict.unwrap()
 

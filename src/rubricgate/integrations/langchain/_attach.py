@@ -1,38 +1,103 @@
-"""A gate inside `create_agent`: the hooks through which the agent calls it."""
+"""`GateMiddleware`: its hooks into `create_agent`, its keys in the state, and the input stage."""
 
+import hashlib
 import warnings
-from collections.abc import Awaitable, Callable, Iterable
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 from functools import update_wrapper
 from itertools import count, takewhile
-from typing import Any
-from weakref import WeakKeyDictionary
+from typing import Annotated, Any, NotRequired
+from weakref import WeakKeyDictionary, finalize
 
 from langchain.agents.middleware import (
     AgentMiddleware,
+    AgentState,
     ExtendedModelResponse,
     ModelRequest,
     ModelResponse,
     hook_config,
 )
-from langchain.agents.middleware.types import ToolCallRequest
+from langchain.agents.middleware.types import PrivateStateAttr, ToolCallRequest
 from langchain.agents.structured_output import AutoStrategy, ProviderStrategy, ToolStrategy
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, RemoveMessage
 from langchain_core.tools import BaseTool
+from langgraph.channels import UntrackedValue
 from langgraph.types import Command
 
 from rubricgate import Escalate, Gate, GateSelector, RubricError
-from rubricgate.integrations.kit import ExtraContext, GateHook, Stage, run_sync
+from rubricgate.integrations.kit import (
+    WITHHELD,
+    ExtraContext,
+    GateHook,
+    Stage,
+    Verdict,
+    as_text,
+    read_messages,
+    run_sync,
+)
 
-from ._agent_run import AgentRun, GateState, Handler, StateUpdate, find_run
-from ._answer_step import actions_of
-from ._input import gate_input, send_input
-from ._messages import is_gate_notice, with_every_call_answered, with_results
+from ._answer_step import actions_of, scoring
+from ._messages import (
+    AgentRun,
+    Handler,
+    StateUpdate,
+    as_schema,
+    is_gate_notice,
+    turn_start,
+    with_every_call_answered,
+    with_results,
+)
 from ._output import DirectToolCall, ModelCall, RewrittenAnswer, refuse_later_rewrites
-from ._pause import UnsafeSetup, is_pause, not_retried, require_checkpointer
-from ._tools import gate_call, gate_result, refusing_hosted_tools, withdraw_abandoned_calls
+from ._private_api import UnsafeSetup, invocation_of, is_pause, not_retried
+from ._tools import (
+    PausableRuling,
+    gate_call,
+    gate_result,
+    recover_results,
+    refusing_hosted_tools,
+    require_checkpointer,
+    withdraw_abandoned_calls,
+)
+
+_EDITED_BY = "rubricgate_edited_by"
 
 # A middleware's name is also a node's, which must be the same in every process.
 _selector_numbers = WeakKeyDictionary[GateSelector, int]()
+
+
+class EndOfGraph(UntrackedValue[None]):
+    """A state channel with no value. Only a channel is told that the graph's last node has run."""
+
+    def __init__(self, typ: Any, guard: bool = True) -> None:
+        super().__init__(typ, guard)
+        self.checks: dict[GateHook, Callable[[], None]] = {}
+
+    def finish(self) -> bool:
+        while self.checks:
+            self.checks.popitem()[1]()
+        return False
+
+
+class GateState(AgentState[Any]):
+    """What the gates keep in a thread. A caller can neither pass these keys in nor get them back.
+
+    Attributes:
+        rubricgate_inputs: A digest of each message that the input gates have passed.
+        rubricgate_summarized: The id of the history's `summary`, and the `messages` it replaced.
+        rubricgate_results: By a reply's id, the results of its calls that had run when a new
+            prompt ended a pause. LangGraph drops them from the history.
+        rubricgate_end: Never set; see `EndOfGraph`.
+    """
+
+    rubricgate_inputs: NotRequired[Annotated[list[str], PrivateStateAttr]]
+    rubricgate_summarized: NotRequired[Annotated[dict[str, Any], PrivateStateAttr]]
+    rubricgate_results: NotRequired[Annotated[dict[str, list[Any]], PrivateStateAttr]]
+    rubricgate_end: NotRequired[Annotated[None, EndOfGraph, PrivateStateAttr]]
+
+
+class RunEnded(Exception):
+    """The graph paused, or stopped in a step that the gate does not see."""
 
 
 class GateMiddleware(AgentMiddleware[Any, Any]):
@@ -147,8 +212,6 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
     async def _join(self, state: Any, runtime: Any, *, sync: bool) -> AgentRun:
         run = await find_run(state, runtime, sync=sync)
         run.gates.add(self._hook)
-        if self._can_pause:
-            run.pausing.add(self._hook)
         return run
 
     async def _start(self, state: Any, runtime: Any, *, sync: bool) -> StateUpdate:
@@ -281,3 +344,130 @@ def _is_answer(reply: ModelResponse[Any]) -> bool:
 
 def _escalates(action: Any) -> bool:
     return isinstance(action, Escalate) or (hasattr(action, "then") and _escalates(action.then))
+
+
+_runs = WeakKeyDictionary[object, dict[str, AgentRun]]()
+# A finalizer can run while any lock is held, so it only queues the runs for closing.
+_ended = deque[dict[str, AgentRun]]()
+
+
+async def find_run(state: Mapping[str, Any], runtime: Any, *, sync: bool) -> AgentRun:
+    """The run that a step belongs to. It lasts as long as its call of the graph."""
+    with suppress(IndexError):
+        while True:
+            for ended in _ended.popleft().values():
+                await ended.gates.close(RunEnded())
+    call, namespace = invocation_of(runtime)
+    fresh: dict[str, AgentRun] = {}
+    if (runs := _runs.setdefault(call, fresh)) is fresh:
+        finalize(call, _ended.append, runs)
+    if (run := runs.get(namespace)) is None:
+        thread = getattr(getattr(runtime, "execution_info", None), "thread_id", None)
+        run = runs.setdefault(
+            namespace, AgentRun(None if thread is None else str(thread), namespace)
+        )
+    run.gates.sync = sync
+    await run.update_history(state, runtime)
+    await recover_results(run, state.get("rubricgate_results") or {})
+    return run
+
+
+async def gate_input(
+    run: AgentRun, hook: GateHook, name: str, state: Mapping[str, Any]
+) -> StateUpdate:
+    """The change to the agent's state that the verdict of the gate of this `name` calls for."""
+    passed = set(state.get("rubricgate_inputs") or ())
+    verdict, replaced = await _rule(run, hook, name, passed)
+    if verdict.action == "proceed":
+        return {"messages": list(replaced.values())} if replaced else None
+    update: dict[str, Any] = {"jump_to": "end"}
+    if state.get("structured_response") is not None:  # It is the last turn's.
+        update["structured_response"] = None
+    asked = takewhile(lambda m: m.type != "ai", reversed(run.messages[: turn_start(run.messages)]))
+    removed = [message.id for message in asked if message.id in replaced]
+    if verdict.action == "substitute":
+        if not isinstance(verdict.value, str):
+            update["structured_response"] = verdict.value
+        removed = removed[1:]  # Some providers refuse an answer that follows no question.
+        replaced[None] = _answer(run, verdict)
+    else:
+        run.ending = (hook, verdict)
+    replaced |= {id: RemoveMessage(id=str(id)) for id in removed}
+    return update | {"messages": list(replaced.values())}
+
+
+async def send_input(
+    run: AgentRun,
+    hook: GateHook,
+    name: str,
+    request: ModelRequest[Any],
+    handler: Handler,
+    update: dict[str, Any],
+) -> Any:
+    """Make a model call under an input gate. What the state is to keep is added to `update`."""
+    last = run.messages[-1] if run.messages else None
+    if last is None or last.type != "human" or not run.gates.run_of(hook).is_enforcing:
+        return await run.call(handler, request)
+    said = dict.fromkeys(_digest(message) for message in run.messages if message.type == "human")
+    state: Mapping[str, Any] = request.state
+    passed = dict.fromkeys(state.get("rubricgate_inputs") or ()) | said
+    if last.response_metadata.get(_EDITED_BY, name) != name:  # A later gate may have changed it.
+        verdict, replaced = await _rule(run, hook, name, passed.keys() - {_digest(last)})
+        verdict.unwrap()
+        if replaced:
+            update["messages"] = list(replaced.values())
+        if verdict.action == "substitute":
+            typed = None if isinstance(verdict.value, str) else verdict.value
+            return ModelResponse([_answer(run, verdict)], typed)
+        sent: list[Any] = [replaced.get(message.id, message) for message in request.messages]
+        request = request.override(messages=sent)
+    if run.thread is not None and hook is run.first_enforcing("input"):
+        # Without this record, each process would score the whole history again.
+        update["rubricgate_inputs"] = list(passed)
+    return await run.call(handler, request)
+
+
+async def _rule(
+    run: AgentRun, hook: GateHook, name: str, passed: set[str]
+) -> tuple[Verdict, dict[str | None, BaseMessage]]:
+    """The verdict, and by id the messages that take the place of those in the state."""
+    start = turn_start(run.messages)
+    last = run.messages[start - 1] if start else None
+    history = list(run.gates.history())
+    with scoring():
+        verdict = await run.gates.input(
+            conform=lambda answer: as_schema(answer, None),
+            key=None if last is None else run.key([last.id], last.text),
+            is_cleared=lambda message: (
+                bool(passed) and _digest(history[message.position]) in passed
+            ),
+            hooks=[hook],
+            around=PausableRuling(),
+        )
+    if not (replacements := run.gates.replacements()):
+        return verdict, {}
+    in_state = {message.id for message in run.messages}
+    changes = ((history[message.position], text) for message, text in replacements)
+    return verdict, {m.id: _with_text(m, text, name) for m, text in changes if m.id in in_state}
+
+
+def _answer(run: AgentRun, verdict: Verdict) -> AIMessage:
+    run.mark_delivered(verdict.value, text := as_text(verdict.value))
+    return AIMessage(text)
+
+
+def _digest(message: BaseMessage) -> str:
+    """It covers the content, since a caller can send other text under a known id."""
+    data = f"{message.id} {message.content}".encode(errors="backslashreplace")
+    return hashlib.blake2b(data, digest_size=12).hexdigest()
+
+
+def _with_text(message: BaseMessage, text: str, editor: str) -> BaseMessage:
+    """A user's message with other text. After a mask or an edit, its images and audio stay."""
+    if text == WITHHELD:
+        return HumanMessage(text, id=message.id)
+    blocks = message.content if isinstance(message.content, list) else []
+    media = [each for each in blocks if not read_messages([("user", [each])])[0].full_text]
+    content: Any = [{"type": "text", "text": text}, *media] if media else text
+    stamp = {_EDITED_BY: editor}
+    return HumanMessage(content, id=message.id, name=message.name, response_metadata=stamp)

@@ -1,8 +1,9 @@
-"""LangChain's messages: reading them, and what is sent and saved. None is changed in place."""
+"""LangChain's messages, and an agent's conversation as its gates see it."""
 
+import hashlib
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache, lru_cache
 from typing import Any, TypeVar, get_args
 from uuid import uuid4
 
@@ -13,6 +14,8 @@ from langchain_core.messages import (
     HumanMessage,
     ToolMessage,
     convert_to_messages,
+    messages_from_dict,
+    messages_to_dict,
 )
 from langchain_core.prompt_values import PromptValue
 from pydantic import PydanticUserError, TypeAdapter
@@ -20,7 +23,10 @@ from pydantic import PydanticUserError, TypeAdapter
 from rubricgate.integrations.kit import (
     NOTE_KEY,
     TOOL_TURN,
+    AgentGates,
     Correction,
+    GateHook,
+    Verdict,
     answer_in,
     as_text,
     to_plain,
@@ -28,12 +34,20 @@ from rubricgate.integrations.kit import (
     validate_arguments,
 )
 
+from ._private_api import current_checkpointer
+
 M = TypeVar("M", bound=BaseMessage)
+Handler = Callable[[Any], Any]
+"""The rest of an agent's middleware. In an async run it returns an awaitable."""
+StateUpdate = dict[str, Any] | None
 
 # Keys in `response_metadata`, which no provider is sent.
 FROM_GATE = "rubricgate_stage"
 _PRIVATE = "rubricgate_private"
+_REPLACED = "rubricgate_replaced"
 
+# Each `before_agent` and `before_model` hook adds a checkpoint ahead of the first model call.
+_CHECKPOINTS_TO_SEARCH = 20
 _UNANSWERED = "The conversation moved on before this call had a result."
 _REASONING = ("thinking", "redacted_thinking", "reasoning", "reasoning_content")
 
@@ -267,3 +281,116 @@ def _without_response_id(message: AIMessage, **changes: Any) -> AIMessage:
     if str(metadata.get("id")).startswith("resp_"):
         del metadata["id"]
     return message.model_copy(update={**changes, "response_metadata": metadata})
+
+
+class AgentRun:
+    """One call of an agent, shared by its gates. Each joins when a step first passes through it.
+
+    Attributes:
+        messages: The messages in the agent's state.
+        conversation: The same, with a summary replaced by the messages that it sums up.
+        system_prompt: That of the latest model call, as a list of at most one message.
+        response_format: The agent's output type, or `None` for text.
+        offered_tools: By gate, the tools that the model was offered.
+        ending: A gate whose verdict ends the run, once its state has been cleaned.
+        sent_back_at: The id of the latest gate's notice that would have ended the run.
+        recovered: What the state has, or is to have, under `rubricgate_results`.
+        unsaved: An update of the state for the next model call to make.
+    """
+
+    def __init__(self, thread: str | None, namespace: str) -> None:
+        self.thread, self._namespace = thread, namespace
+        self.gates = AgentGates([], list, conversation=thread)
+        self.messages: list[BaseMessage] = []
+        self.conversation: list[BaseMessage] = []
+        self.system_prompt: list[BaseMessage] = []
+        self.response_format: Any = None
+        self.offered_tools: dict[GateHook, set[str]] = {}
+        self.ending: tuple[GateHook, Verdict] | None = None
+        self.sent_back_at: str | None = None
+        self.recovered: dict[str, list[ToolMessage]] = {}
+        self.unsaved: dict[str, Any] = {}
+        self._summarized: dict[str, Any] | None = None
+        self._delivered: set[str] = set()
+
+    async def call(self, handler: Handler, request: Any) -> Any:
+        return handler(request) if self.gates.sync else await handler(request)
+
+    def first_enforcing(self, stage: str) -> GateHook | None:
+        """LangGraph refuses a key that two gates write in one step, so this one writes for all."""
+        hooks = (hook for hook in self.gates.hooks if hook.stage == stage)
+        return next((hook for hook in hooks if self.gates.run_of(hook).is_enforcing), None)
+
+    def key(self, *parts: Any) -> str | None:
+        """Names a case in every process. With no thread, nothing can come back to it."""
+        return None if self.thread is None else digest([self.thread, *parts])
+
+    def mark_delivered(self, *answers: Any) -> None:
+        """Note what the gates have let out, to tell it from what other code writes later."""
+        self._delivered.update(map(digest, answers))
+
+    def is_delivered(self, answer: Any) -> bool:
+        return digest(answer) in self._delivered
+
+    async def update_history(self, state: Any, runtime: Any) -> None:
+        """Show the gates the conversation as it is now, with whatever a summary has replaced."""
+        messages, deps = messages_in(state), getattr(runtime, "context", None)
+        self.unsaved = {}
+        summary = next(filter(is_summary, messages[:3]), None)
+        earlier = [] if summary is None else await self._replaced_by(summary, messages, state)
+        whole = [*earlier, *(m for m in messages if m is not summary)] if earlier else messages
+        self.messages, self.conversation = messages, whole
+        # These must not hold the runtime, whose end is how the end of the run is noticed.
+        said = cache(lambda: without_drafts(with_results(whole, self.recovered)))
+        self.gates.history = lambda: [*self.system_prompt, *said()]
+        self.gates.keys = lambda: {"deps": deps, "documents": as_documents_key(documents_in(whole))}
+
+    async def _replaced_by(
+        self, summary: BaseMessage, messages: list[BaseMessage], state: Any
+    ) -> list[BaseMessage]:
+        saved = state.get("rubricgate_summarized") or {}
+        known = self._summarized or saved
+        if not known and _REPLACED in summary.response_metadata:
+            carried = messages_from_dict(summary.response_metadata[_REPLACED])
+            known = {"summary": summary.id, "messages": carried}
+        if known.get("summary") != summary.id:
+            before = self.messages
+            if not before or any(message.id == summary.id for message in before[:3]):
+                before = await self._checkpoint_before(summary)
+            follows_known = any(message.id == known.get("summary") for message in before[:3])
+            kept = {message.id for message in messages}
+            gone = [each for each in before if each.id not in kept and not is_summary(each)]
+            older = known["messages"] if known and follows_known else []
+            known = {"summary": summary.id, "messages": [*older, *gone]}
+        self._summarized = known
+        is_new = known["messages"] and _REPLACED not in summary.response_metadata
+        if is_new and current_checkpointer() is None:
+            # The client keeps the history, so only the summary itself reaches the next turn.
+            summary.response_metadata[_REPLACED] = messages_to_dict(known["messages"])
+        if known["summary"] != saved.get("summary"):
+            self.unsaved["rubricgate_summarized"] = known
+        replaced: list[BaseMessage] = known["messages"]
+        return replaced
+
+    async def _checkpoint_before(self, summary: BaseMessage) -> list[BaseMessage]:
+        """The history before a summary that was made ahead of this run's first gated step."""
+        histories = (messages for messages, _ in await self.latest_checkpoints())
+        return next((h for h in histories if all(m.id != summary.id for m in h[:3])), [])
+
+    async def latest_checkpoints(self) -> list[tuple[list[BaseMessage], list[Any]]]:
+        """Newest first, the history in each, and what the tasks that followed it wrote."""
+        if (saver := current_checkpointer()) is None:
+            return []
+        config = {"configurable": {"thread_id": self.thread, "checkpoint_ns": self._namespace}}
+        if self.gates.sync:
+            found = list(saver.list(config, limit=_CHECKPOINTS_TO_SEARCH))
+        else:
+            found = [each async for each in saver.alist(config, limit=_CHECKPOINTS_TO_SEARCH)]
+        return [
+            (messages_in(each.checkpoint["channel_values"]), each.pending_writes or [])
+            for each in found
+        ]
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(to_plain(value)).encode()).hexdigest()

@@ -22,11 +22,14 @@ from rubricgate.integrations.kit import (
     to_plain,
 )
 
-from ._agent_run import AgentRun, Handler, StateUpdate, digest
 from ._answer_step import WRONG_FORMAT, AnswerStep, RunRecord
 from ._messages import (
+    AgentRun,
+    Handler,
+    StateUpdate,
     as_result,
     as_schema,
+    digest,
     for_retry,
     is_gate_notice,
     json_schema_of,
@@ -35,8 +38,8 @@ from ._messages import (
     without_reasoning,
     without_text,
 )
-from ._pause import PausableRuling, UnsafeSetup
-from ._private_api import is_parse_failure, live_channels, tool_without_streams
+from ._private_api import UnsafeSetup, is_parse_failure, live_channels, tool_without_streams
+from ._tools import PausableRuling
 
 
 class _AgentStep(AnswerStep):
@@ -55,7 +58,7 @@ class _AgentStep(AnswerStep):
             context = self.gates.context
             return await self.run.resume(case, review, conform_edit=self.conform, context=context)
 
-        return await self._agent_run.around(self.run, self.decide, resume, pausing)
+        return await pausing(self.run, self.decide, resume)
 
 
 class ModelCall(_AgentStep):

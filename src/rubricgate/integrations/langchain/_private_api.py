@@ -18,7 +18,17 @@ from langchain_core.runnables import RunnableConfig, ensure_config
 from langchain_core.runnables.config import var_child_runnable_config
 from langchain_core.tools import BaseTool
 
+import rubricgate
+from rubricgate import NotAccepted, RubricError
 from rubricgate.integrations.kit import run_sync
+
+try:
+    from langgraph.errors import GraphBubbleUp
+except ImportError:  # `GatedRunnable` and `GateCallback` work without LangGraph.
+
+    class GraphBubbleUp(Exception):  # type: ignore[no-redef]
+        pass
+
 
 # How a nested graph writes its own updates into its parent's stream.
 PARENT_STREAM = "__pregel_stream"
@@ -34,6 +44,33 @@ LOADS_HISTORY = "load_history"
 _DISPATCHER = "langchain_core.callbacks.manager"
 _GENERATOR = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
 _FRAMEWORK = ("langchain", "langchain_core", "langchain_classic", "langgraph")
+
+
+# Retry and fallback middleware, and a node's retry policy, let a `GraphBubbleUp` pass.
+class Rejected(rubricgate.Rejected, GraphBubbleUp):
+    """A rejection that LangChain does not take for a model's error."""
+
+
+class Escalated(rubricgate.Escalated, GraphBubbleUp):
+    """An escalation that LangChain does not take for a model's error."""
+
+
+class UnsafeSetup(RubricError, GraphBubbleUp):
+    """The agent is put together so that a gate cannot guard it."""
+
+
+@contextmanager
+def not_retried() -> Iterator[None]:
+    """Raise a rejection or an escalation as one that no retry or fallback middleware catches."""
+    try:
+        yield
+    except NotAccepted as error:
+        kind = Escalated if isinstance(error, rubricgate.Escalated) else Rejected
+        raise kind(error.decision) from None
+
+
+def is_pause(error: BaseException) -> bool:
+    return isinstance(error, GraphBubbleUp) and not isinstance(error, NotAccepted | RubricError)
 
 
 def feeds_a_stream(handler: BaseCallbackHandler) -> bool:

@@ -1,8 +1,10 @@
-"""The two tool stages: a call before it runs, and its result before anybody sees it."""
+"""The two tool stages, and pausing the graph for a review at any stage."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import replace
+import base64
+import zlib
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -11,13 +13,17 @@ from langchain_core.messages import BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langchain_core.utils.pydantic import get_fields
-from langgraph.types import Command
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.errors import GraphInterrupt
+from langgraph.func import task
+from langgraph.types import Command, interrupt
 from pydantic import BaseModel, create_model
 
-from rubricgate import Review
+from rubricgate import Review, Ticket
 from rubricgate.integrations.kit import (
     NOTE_KEY,
     STATUS_KEY,
+    GatedRun,
     GateHook,
     PendingCall,
     Verdict,
@@ -27,17 +33,23 @@ from rubricgate.integrations.kit import (
     validate_arguments,
 )
 
-from ._agent_run import AgentRun, Handler
 from ._answer_step import OnStart, scoring
 from ._messages import (
     FROM_GATE,
+    AgentRun,
+    Handler,
     abandoned_calls,
     as_result,
     messages_from_tool,
+    messages_in,
     with_metadata,
 )
-from ._pause import UnsafeSetup, is_pause
 from ._private_api import (
+    TASK_RESULT,
+    UnsafeSetup,
+    current_checkpointer,
+    is_pause,
+    tasks_on_their_own_threads,
     tool_config,
     tool_without_streams,
     using_config,
@@ -45,6 +57,11 @@ from ._private_api import (
     with_methods,
 )
 
+Rule = Callable[[], Awaitable[Verdict]]
+Resume = Callable[[dict[str, Any], Review | None], Awaitable[Verdict]]
+
+_SERDE = JsonPlusSerializer()
+_UNREVIEWED = "The tool ran, but its result was withheld."
 _MEDIA = ("image", "image_url", "audio", "input_audio", "video", "file")
 # Tools given as dicts that the application runs, and the search among those tools.
 _LOCAL_TYPES = (
@@ -156,7 +173,9 @@ async def gate_call(
     with scoring():
         # Later middleware may supply a missing tool, and then there is no later chance to claim.
         claim = is_guarded and tool is None
-        verdict = await run.gates.before_tool(call, claim=claim, hooks=hooks, around=run.around)
+        verdict = await run.gates.before_tool(
+            call, claim=claim, hooks=hooks, around=PausableRuling()
+        )
     if verdict.action != "proceed":
         return _substitute_result(call, verdict, "tool_call")
     if not is_enforcing:
@@ -214,7 +233,7 @@ class _GatedInvoke:
         given = self._arguments.without_injected(arrived, self.sent)
         call = replace(self._call, arguments=given)
         with scoring():
-            verdict = await self._run.gates.before_tool(call, around=self._run.around)
+            verdict = await self._run.gates.before_tool(call, around=PausableRuling())
         if verdict.action != "proceed":
             return _substitute_result(call, verdict, "tool_call")
         self.is_running, self.note = True, verdict.note
@@ -282,7 +301,7 @@ async def gate_result(
             return await go_on()
         return await go_on(value=_text_of(messages_from_tool(case["reply"])))
 
-    verdict = await run.around(gated, rule, resume)
+    verdict = await PausableRuling()(gated, rule, resume)
     if verdict.action == "proceed" and not verdict.is_edited and verdict.reply is not None:
         return verdict.reply
     message = _substitute_result(call, verdict, "tool_result")
@@ -321,6 +340,38 @@ async def withdraw_abandoned_calls(run: AgentRun) -> None:
             await run.gates.withdraw(key)
 
 
+async def recover_results(run: AgentRun, saved: dict[str, Any]) -> None:
+    """Find the results that LangGraph dropped from the history when a new prompt ended a pause."""
+    recovered, messages = saved | run.recovered, run.conversation
+    replies = (str(messages[at].id) for at, _ in abandoned_calls(messages))
+    for reply in [reply for reply in replies if reply not in recovered]:
+        writes = [
+            write
+            for history, writes in await run.latest_checkpoints()
+            if history and history[-1].id == reply
+            for write in writes
+        ]
+        recovered[reply] = [
+            result.model_copy(update={"id": f"{reply}-{at}"})
+            for at, result in enumerate(_results_in(writes))
+        ]
+    run.recovered = recovered
+    if run.thread is not None and recovered.keys() != saved.keys():
+        run.unsaved["rubricgate_results"] = recovered
+
+
+def _results_in(writes: list[Any]) -> list[ToolMessage]:
+    """A result for each call that had run when its step paused. One under review is withheld."""
+    written = (messages_in(value) for _, channel, value in writes if channel == "messages")
+    results = {m.tool_call_id: m for each in written for m in each if isinstance(m, ToolMessage)}
+    replies = (_saved_reply(value) for _, channel, value in writes if channel == TASK_RESULT)
+    for held in (message for reply in replies for message in messages_from_tool(reply)):
+        if isinstance(held, ToolMessage) and held.response_metadata.get(FROM_GATE) != "tool_call":
+            notice = ToolMessage(_UNREVIEWED, name=held.name, tool_call_id=held.tool_call_id)
+            results.setdefault(held.tool_call_id, notice)
+    return list(results.values())
+
+
 def refusing_hosted_tools(hook: GateHook, tools: Sequence[Any]) -> AbstractContextManager[None]:
     """Stop a model request with a gated tool that the provider would run on its own side."""
 
@@ -347,3 +398,179 @@ def _hosted_name(tool: Any) -> str | None:
         return None if kind.startswith(_LOCAL_TYPES) else str(tool.get("name") or kind)
     # Gemini's are named by their one key, as in {"google_search": {}}.
     return next(iter(tool), None) if _LOCAL_KEYS.isdisjoint(tool) else None
+
+
+def require_checkpointer() -> None:
+    if current_checkpointer() is None:
+        raise UnsafeSetup(
+            "GateMiddleware(interrupt=True) could pause this agent but never resume it; "
+            "give create_agent a checkpointer"
+        )
+
+
+def _same(reply: Any) -> Any:
+    return reply
+
+
+@dataclass(frozen=True)
+class PausableRuling:
+    """Makes one gate's ruling so that the graph can pause on it, if it has `interrupt=True`.
+
+    LangGraph resumes a node by running it again from the top, so the model would write a second
+    draft, and the approval of the first would release it. A task's result is checkpointed and not
+    computed again, so the ruling is made inside a task, and so is the question to the reviewer.
+
+    Attributes:
+        saves_all: A verdict that needs no review also stands if the node runs again, as it does
+            when another gate pauses it.
+        pack: Turns a verdict's reply into messages and plain data.
+        unpack: The reverse.
+    """
+
+    saves_all: bool = True
+    pack: Callable[[Any], Any] = _same
+    unpack: Callable[[Any], Any] = _same
+
+    async def __call__(self, run: GatedRun, rule: Rule, resume: Resume) -> Verdict:
+        if not (run.hook.asks_for_review and run.is_enforcing):
+            return await rule()
+        require_checkpointer()
+        outcomes: list[Verdict | Exception] = []
+        saved = None
+        # A replayed task that saved nothing has left nothing to go on, so the next one rules anew.
+        while saved is None and not outcomes:
+            saved = await _as_task(partial(self._first_ruling, rule, outcomes), run)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception):
+                raise outcome
+            if outcome.action != "wait":
+                return outcome
+        try:
+            return await self._from_checkpoint(_deserialize(str(saved)), run, rule, resume)
+        except KeyError:  # The store has no such ticket.
+            if outcomes:
+                raise
+            return await self(run, rule, resume)  # It paused before the gate was given its store.
+
+    async def _first_ruling(self, rule: Rule, outcomes: list[Verdict | Exception]) -> str | None:
+        try:
+            outcomes.append(verdict := await rule())
+        except Exception as error:
+            if is_pause(error):
+                raise
+            outcomes.append(error)  # It is raised outside the task, where middleware can see it.
+            return None
+        return (
+            _serialize(verdict, self.pack) if self.saves_all or verdict.action == "wait" else None
+        )
+
+    async def _from_checkpoint(
+        self, case: dict[str, Any], run: GatedRun, rule: Rule, resume: Resume
+    ) -> Verdict:
+        if "verdict" not in case:
+            verdict = await _reviewed(case, run, resume)
+        elif case["reply"] is None and case.get("has_ticket", run.gate.store is not None):
+            return await rule()  # It finds the ticket by its key, so that it can be claimed.
+        else:
+            verdict = Verdict(**case["verdict"])
+            if verdict.action == "proceed" and case["reply"] is None:
+                verdict = replace(verdict, is_edited=True)  # The history may have changed since.
+        return replace(verdict, reply=None if case["reply"] is None else self.unpack(case["reply"]))
+
+
+async def _reviewed(case: dict[str, Any], run: GatedRun, resume: Resume) -> Verdict:
+    verdicts: list[Verdict] = []
+
+    async def ask() -> dict[str, Any]:
+        verdict, review = await _ask(case, resume)
+        verdicts.append(verdict)
+        return review.to_dict()
+
+    review = Review.from_dict(await _as_task(ask, run))
+    if verdicts:
+        return verdicts[0]
+    return await resume(case, review if run.gate.store is None else None)
+
+
+async def _ask(case: dict[str, Any], resume: Resume) -> tuple[Verdict, Review]:
+    """Pause until the store has a review, or the graph is resumed with one that can be used."""
+    stored = await resume(case, None)
+    ticket = stored.ticket
+    question = _question(ticket) if ticket else {}
+    while True:
+        # Asked even if the store has a review, so that no other pause gets this one's answer.
+        try:
+            answer = interrupt(question)
+        except GraphInterrupt:
+            if stored.action == "wait":
+                raise
+            return stored, (ticket and ticket.review) or Review.reject()
+        try:
+            review = answer if isinstance(answer, Review) else Review.from_dict(answer)
+            verdict = await resume(case, review)
+        except (ValueError, TypeError) as error:
+            problem = f"resume with a Review or its dict, and an edit of the output's type: {error}"
+            question = question | {"error": problem}
+            continue
+        if verdict.action != "wait" or verdict.ticket is None:
+            return verdict, review
+        stored, question = verdict, _question(verdict.ticket)  # It failed a binding criterion.
+
+
+def _question(ticket: Ticket) -> dict[str, Any]:
+    question: dict[str, Any] = {"ticket": ticket.id, "gate": ticket.gate, "reason": ticket.reason}
+    result = ticket.attempt.result
+    question["score"] = result.score
+    if ticket.reopened:
+        question["error"] = ticket.reopened
+    if ticket.stage != "output":
+        question |= {"stage": ticket.stage, "tool": ticket.tool}
+    if ticket.stage == "tool_result":  # The question is streamed, and a reason may quote the text.
+        return question
+    criteria = {
+        name: {"status": part.status, "value": part.value, "reason": part.reason}
+        for name, part in result.criteria.items()
+    }
+    return question | {"output": ticket.output, "criteria": criteria, "context": ticket.context}
+
+
+async def _as_task(work: Callable[[], Awaitable[Any]], run: GatedRun) -> Any:
+    """Run `work` as a task, or give what that task returned before the graph was paused."""
+    fresh: list[Any] = []
+
+    async def awaited() -> Any:
+        fresh.append(await work())
+        return fresh[-1]
+
+    as_task: Any = task(name="rubricgate")
+    if run.sync:
+        with tasks_on_their_own_threads():
+            return as_task(lambda: run_sync(awaited()))().result()
+    result = await as_task(awaited)()
+    return fresh[-1] if fresh else result  # Under `astream_events`, LangGraph 1.2 gives `None`.
+
+
+def _serialize(verdict: Verdict, pack: Callable[[Any], Any]) -> str:
+    """A verdict and its reply. Compressed, so that the stream of task results shows no text."""
+    if verdict.action == "wait":
+        case = verdict.checkpoint()
+    else:
+        names = ("action", "value", "is_edited", "message")
+        case = {"verdict": {name: to_plain(getattr(verdict, name)) for name in names}}
+        case["has_ticket"] = verdict.ticket is not None
+    case["reply"] = None if verdict.reply is None else pack(verdict.reply)
+    kind, data = _SERDE.dumps_typed(case)
+    return f"{kind}:{base64.b64encode(zlib.compress(data)).decode()}"
+
+
+def _saved_reply(returned: Any) -> Any:
+    """The reply in what a gate's task returned, or `None` if it is another task's value."""
+    with suppress(ValueError, NotImplementedError, zlib.error):
+        return _deserialize(returned)["reply"] if isinstance(returned, str) else None
+    return None
+
+
+def _deserialize(saved: str) -> dict[str, Any]:
+    kind, data = saved.split(":")
+    case: dict[str, Any] = _SERDE.loads_typed((kind, zlib.decompress(base64.b64decode(data))))
+    return case
