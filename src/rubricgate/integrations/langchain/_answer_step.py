@@ -96,14 +96,14 @@ class RunRecord:
         return keys
 
     def attach(self, gates: AgentGates) -> AgentGates:
-        """Have the gates read their context from this."""
+        """Make the gates read their context from this record."""
         gates.history = self.history
         # The kit adds `instructions` to the system prompt; `AnswerStep` puts a variable back.
         gates.keys = lambda: {k: v for k, v in self.keys().items() if k != "instructions"}
         return gates
 
     def is_saved(self, run: Mapping[str, Any]) -> bool:
-        """Whether a run that is starting shows that this one's answer is saved before it ends."""
+        """Whether an inner `run` that is starting would save the answer before it is scored."""
         if run.get("name") == LOADS_HISTORY:
             return True
         namespace = (run.get("metadata") or {}).get("langgraph_checkpoint_ns")
@@ -247,7 +247,7 @@ class AnswerStep(ModelStep):
 
     @abstractmethod
     async def request(self, correction: Correction | None) -> Any:
-        """Make an attempt, and give its reply."""
+        """Make an attempt, and return its reply."""
 
     async def decide(self) -> Verdict:
         self._config = ensure_config()

@@ -1,7 +1,6 @@
 """`GateMiddleware`: its hooks into `create_agent`, its keys in the state, and the input stage."""
 
 import hashlib
-import warnings
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
@@ -32,7 +31,6 @@ from rubricgate.integrations.kit import (
     GateHook,
     Stage,
     Verdict,
-    as_text,
     read_messages,
     run_sync,
 )
@@ -48,12 +46,12 @@ from ._messages import (
     with_every_call_answered,
     with_results,
 )
-from ._output import DirectToolCall, ModelCall, RewrittenAnswer, refuse_later_rewrites
+from ._output import DirectToolCall, ModelCall, gate_rewritten_answer, refuse_later_rewrites
 from ._private_api import UnsafeSetup, invocation_of, is_pause, not_retried
 from ._tools import (
-    PausableRuling,
     gate_call,
     gate_result,
+    pausable,
     recover_results,
     refusing_hosted_tools,
     require_checkpointer,
@@ -137,7 +135,7 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         self._hook = GateHook(
             gate, stage=stage, tools=tools, context=context, asks_for_review=interrupt
         )
-        self.gate, self._can_pause = gate, bool(interrupt)
+        self.gate = gate
         if isinstance(gate, Gate):
             self._require_store(gate)
         elif gate not in _selector_numbers:
@@ -158,7 +156,7 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
 
     @property
     def name(self) -> str:
-        """Tells this middleware from the others, since an agent refuses two of one name."""
+        """A name that is unique to the gate, since an agent refuses two of one name."""
         gate, stage = self.gate, self._hook.stage
         if isinstance(gate, Gate):
             label = f"{gate.name}@{gate.rubric.fingerprint[:8]}"
@@ -210,18 +208,18 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         return await self._step(self._tool_call, request, handler, sync=False)
 
     async def _join(self, state: Any, runtime: Any, *, sync: bool) -> AgentRun:
-        run = await find_run(state, runtime, sync=sync)
+        run = await _find_run(state, runtime, sync=sync)
         run.gates.add(self._hook)
         return run
 
     async def _start(self, state: Any, runtime: Any, *, sync: bool) -> StateUpdate:
         if self._hook.stage != "input":
-            # The run notes the history now, before middleware can summarize it.
-            await find_run(state, runtime, sync=sync)
+            # The run reads the history now, before middleware can summarize it.
+            await _find_run(state, runtime, sync=sync)
             return None
         run = await self._join(state, runtime, sync=sync)
         run.ending = None  # A subgraph that keeps its own history can be called again.
-        return await gate_input(run, self._hook, self.name, state)
+        return await _gate_input(run, self._hook, self.name, state)
 
     async def _end(self, state: Any, runtime: Any, *, sync: bool) -> StateUpdate:
         run = await self._join(state, runtime, sync=sync)
@@ -230,17 +228,17 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
             run.ending[1].unwrap()
         if run.ending is not None or not run.gates.run_of(self._hook).is_enforcing:
             return None
-        # A `return_direct` tool ends the run with whatever stands for its result.
+        # A `return_direct` tool would end the run with the gate's refusal as the answer.
         results = takewhile(lambda message: message.type == "tool", reversed(run.messages))
         notice = next(filter(is_gate_notice, results), None)
         is_answered = state.get("structured_response") is not None
-        if notice is not None and notice.id != run.sent_back_at and not is_answered:
-            run.sent_back_at = notice.id
+        if notice is not None and notice.id != run.retried_notice and not is_answered:
+            run.retried_notice = notice.id
             return {"jump_to": "model"}
         if self._hook.stage != "output":
             return None
         refuse_later_rewrites(run, self._hook, state)
-        return await RewrittenAnswer(run, self._hook, state).gated()
+        return await gate_rewritten_answer(run, self._hook, state)
 
     async def _step(
         self, work: Callable[..., Awaitable[Any]], request: Any, handler: Handler, *, sync: bool
@@ -269,7 +267,9 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
             if self._hook.stage == "output":
                 reply = await ModelCall(run, self._hook, request, handler).gated()
             elif self._hook.stage == "input":
-                reply = await send_input(run, self._hook, self.name, request, handler, update)
+                reply = await _model_call_under_input_gate(
+                    run, self._hook, self.name, request, handler, update
+                )
             else:
                 reply = await self._model_call_under_tool_gate(run, request, handler)
         if _is_answer(reply):
@@ -285,7 +285,7 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         offered.update(tool.name for tool in request.tools if isinstance(tool, BaseTool))
         if not gated.is_enforcing:
             return await run.call(handler, request)
-        if self._can_pause:
+        if self._hook.asks_for_review:
             require_checkpointer()
             self._require_store(gated.gate)
             if is_first_request:
@@ -313,15 +313,14 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
         """Only a tool call shows all the tools, since middleware can offer a model fewer."""
         if (offered := run.offered_tools.get(self._hook)) is None:
             return  # It is a resumed run, which was checked before it paused.
-        try:
-            self._hook.require_tools({*offered, *(tool.name for tool in request.runtime.tools)})
-        except RubricError as error:
-            if run.gates.run_of(self._hook).is_enforcing:
-                raise UnsafeSetup(str(error)) from None
-            warnings.warn(str(error), stacklevel=1)
+        known = {*offered, *(tool.name for tool in request.runtime.tools)}
+        with not_retried():
+            run.gates.require_tools(self._hook, known)
 
     def _require_store(self, gate: Gate) -> None:
-        pauses_calls = self._can_pause and self._hook.stage == "tool_call" and not gate.shadow
+        pauses_calls = (
+            self._hook.asks_for_review and self._hook.stage == "tool_call" and not gate.shadow
+        )
         if pauses_calls and gate.store is None and any(map(_escalates, actions_of(gate))):
             raise UnsafeSetup(
                 f"gate {gate.name!r} has no store, so an approved tool would run again each time "
@@ -348,19 +347,19 @@ def _escalates(action: Any) -> bool:
 
 _runs = WeakKeyDictionary[object, dict[str, AgentRun]]()
 # A finalizer can run while any lock is held, so it only queues the runs for closing.
-_ended = deque[dict[str, AgentRun]]()
+_ended_runs = deque[dict[str, AgentRun]]()
 
 
-async def find_run(state: Mapping[str, Any], runtime: Any, *, sync: bool) -> AgentRun:
+async def _find_run(state: Mapping[str, Any], runtime: Any, *, sync: bool) -> AgentRun:
     """The run that a step belongs to. It lasts as long as its call of the graph."""
     with suppress(IndexError):
         while True:
-            for ended in _ended.popleft().values():
+            for ended in _ended_runs.popleft().values():
                 await ended.gates.close(RunEnded())
     call, namespace = invocation_of(runtime)
     fresh: dict[str, AgentRun] = {}
     if (runs := _runs.setdefault(call, fresh)) is fresh:
-        finalize(call, _ended.append, runs)
+        finalize(call, _ended_runs.append, runs)
     if (run := runs.get(namespace)) is None:
         thread = getattr(getattr(runtime, "execution_info", None), "thread_id", None)
         run = runs.setdefault(
@@ -372,12 +371,12 @@ async def find_run(state: Mapping[str, Any], runtime: Any, *, sync: bool) -> Age
     return run
 
 
-async def gate_input(
+async def _gate_input(
     run: AgentRun, hook: GateHook, name: str, state: Mapping[str, Any]
 ) -> StateUpdate:
-    """The change to the agent's state that the verdict of the gate of this `name` calls for."""
+    """Score the input, and return the state update. `name` is the middleware's."""
     passed = set(state.get("rubricgate_inputs") or ())
-    verdict, replaced = await _rule(run, hook, name, passed)
+    verdict, replaced = await _rule_on_input(run, hook, name, passed)
     if verdict.action == "proceed":
         return {"messages": list(replaced.values())} if replaced else None
     update: dict[str, Any] = {"jump_to": "end"}
@@ -389,14 +388,14 @@ async def gate_input(
         if not isinstance(verdict.value, str):
             update["structured_response"] = verdict.value
         removed = removed[1:]  # Some providers refuse an answer that follows no question.
-        replaced[None] = _answer(run, verdict)
+        replaced[None] = run.answer_message(verdict.value)
     else:
         run.ending = (hook, verdict)
     replaced |= {id: RemoveMessage(id=str(id)) for id in removed}
     return update | {"messages": list(replaced.values())}
 
 
-async def send_input(
+async def _model_call_under_input_gate(
     run: AgentRun,
     hook: GateHook,
     name: str,
@@ -404,33 +403,38 @@ async def send_input(
     handler: Handler,
     update: dict[str, Any],
 ) -> Any:
-    """Make a model call under an input gate. What the state is to keep is added to `update`."""
+    """Make a model call under an input gate, and add any change of the state to `update`."""
     last = run.messages[-1] if run.messages else None
     if last is None or last.type != "human" or not run.gates.run_of(hook).is_enforcing:
         return await run.call(handler, request)
-    said = dict.fromkeys(_digest(message) for message in run.messages if message.type == "human")
+    digests = dict.fromkeys(
+        _input_digest(message) for message in run.messages if message.type == "human"
+    )
     state: Mapping[str, Any] = request.state
-    passed = dict.fromkeys(state.get("rubricgate_inputs") or ()) | said
+    passed = dict.fromkeys(state.get("rubricgate_inputs") or ()) | digests
     if last.response_metadata.get(_EDITED_BY, name) != name:  # A later gate may have changed it.
-        verdict, replaced = await _rule(run, hook, name, passed.keys() - {_digest(last)})
+        verdict, replaced = await _rule_on_input(
+            run, hook, name, passed.keys() - {_input_digest(last)}
+        )
         verdict.unwrap()
         if replaced:
             update["messages"] = list(replaced.values())
         if verdict.action == "substitute":
             typed = None if isinstance(verdict.value, str) else verdict.value
-            return ModelResponse([_answer(run, verdict)], typed)
+            return ModelResponse([run.answer_message(verdict.value)], typed)
         sent: list[Any] = [replaced.get(message.id, message) for message in request.messages]
         request = request.override(messages=sent)
-    if run.thread is not None and hook is run.first_enforcing("input"):
-        # Without this record, each process would score the whole history again.
+    if run.thread is not None and hook is run.gates.enforcing("input")[0]:
+        # Without this record, each process would score the whole history again. One gate writes
+        # it for all, since LangGraph refuses a key that is written twice in a step.
         update["rubricgate_inputs"] = list(passed)
     return await run.call(handler, request)
 
 
-async def _rule(
+async def _rule_on_input(
     run: AgentRun, hook: GateHook, name: str, passed: set[str]
 ) -> tuple[Verdict, dict[str | None, BaseMessage]]:
-    """The verdict, and by id the messages that take the place of those in the state."""
+    """The verdict, and the replacements for the state's messages by id."""
     start = turn_start(run.messages)
     last = run.messages[start - 1] if start else None
     history = list(run.gates.history())
@@ -439,10 +443,10 @@ async def _rule(
             conform=lambda answer: as_schema(answer, None),
             key=None if last is None else run.key([last.id], last.text),
             is_cleared=lambda message: (
-                bool(passed) and _digest(history[message.position]) in passed
+                bool(passed) and _input_digest(history[message.position]) in passed
             ),
             hooks=[hook],
-            around=PausableRuling(),
+            around=pausable,
         )
     if not (replacements := run.gates.replacements()):
         return verdict, {}
@@ -451,12 +455,7 @@ async def _rule(
     return verdict, {m.id: _with_text(m, text, name) for m, text in changes if m.id in in_state}
 
 
-def _answer(run: AgentRun, verdict: Verdict) -> AIMessage:
-    run.mark_delivered(verdict.value, text := as_text(verdict.value))
-    return AIMessage(text)
-
-
-def _digest(message: BaseMessage) -> str:
+def _input_digest(message: BaseMessage) -> str:
     """It covers the content, since a caller can send other text under a known id."""
     data = f"{message.id} {message.content}".encode(errors="backslashreplace")
     return hashlib.blake2b(data, digest_size=12).hexdigest()

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, TypeVar, get_args
 from uuid import uuid4
 
@@ -18,7 +18,6 @@ from langchain_core.messages import (
     messages_to_dict,
 )
 from langchain_core.prompt_values import PromptValue
-from pydantic import PydanticUserError, TypeAdapter
 
 from rubricgate.integrations.kit import (
     NOTE_KEY,
@@ -129,19 +128,6 @@ def as_schema(substitute: Any, schema: Any) -> Any:
     return validate_arguments({"answer": data}, wrapper)["answer"]
 
 
-def json_schema_of(schema: Any) -> dict[str, Any] | None:
-    """An output type as the JSON Schema that a reviewer's edit must fit."""
-    return dict(schema) if isinstance(schema, Mapping) else _json_schema_of_type(schema)
-
-
-@lru_cache(maxsize=256)
-def _json_schema_of_type(kind: Any) -> dict[str, Any] | None:
-    try:
-        return TypeAdapter(kind).json_schema()
-    except PydanticUserError:  # It has no JSON form, so only `as_schema` checks an edit.
-        return None
-
-
 def as_result(substitute: Any) -> str:
     """A fallback or an edit as the text of a tool's result."""
     return as_text(as_schema(substitute, None))
@@ -156,14 +142,14 @@ def with_metadata(message: M, key: str, value: Any) -> M:
 
 def for_retry(messages: Sequence[BaseMessage], correction: Correction) -> list[BaseMessage]:
     """What the model is sent after a failed attempt."""
-    sent = list(messages)
-    if correction.feedback is not None:
-        draft = [AIMessage(correction.draft)] if (correction.draft or "").strip() else []
-        private: list[BaseMessage] = [*draft, HumanMessage(correction.feedback)]
-        at = correction.position(sent)
-        sent[at:at] = [with_metadata(message, _PRIVATE, True) for message in private]
+    sent = correction.apply(messages, _private_message)
     # Model caches key on this metadata, so no retry is served a draft from before.
     return [*sent[:-1], *(with_metadata(last, "rubricgate", uuid4().hex) for last in sent[-1:])]
+
+
+def _private_message(role: str, text: str) -> BaseMessage:
+    kind = AIMessage if role == "assistant" else HumanMessage
+    return kind(text, response_metadata={_PRIVATE: True})
 
 
 def without_drafts(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
@@ -288,13 +274,13 @@ class AgentRun:
 
     Attributes:
         messages: The messages in the agent's state.
-        conversation: The same, with a summary replaced by the messages that it sums up.
+        conversation: The same, with the original messages in place of a summary.
         system_prompt: That of the latest model call, as a list of at most one message.
         response_format: The agent's output type, or `None` for text.
         offered_tools: By gate, the tools that the model was offered.
-        ending: A gate whose verdict ends the run, once its state has been cleaned.
-        sent_back_at: The id of the latest gate's notice that would have ended the run.
-        recovered: What the state has, or is to have, under `rubricgate_results`.
+        ending: A gate and its verdict, which is raised once the state has been cleaned.
+        retried_notice: The id of the last refusal that was returned to the model at the run's end.
+        recovered: The current value for the state's `rubricgate_results`.
         unsaved: An update of the state for the next model call to make.
     """
 
@@ -307,7 +293,7 @@ class AgentRun:
         self.response_format: Any = None
         self.offered_tools: dict[GateHook, set[str]] = {}
         self.ending: tuple[GateHook, Verdict] | None = None
-        self.sent_back_at: str | None = None
+        self.retried_notice: str | None = None
         self.recovered: dict[str, list[ToolMessage]] = {}
         self.unsaved: dict[str, Any] = {}
         self._summarized: dict[str, Any] | None = None
@@ -316,18 +302,18 @@ class AgentRun:
     async def call(self, handler: Handler, request: Any) -> Any:
         return handler(request) if self.gates.sync else await handler(request)
 
-    def first_enforcing(self, stage: str) -> GateHook | None:
-        """LangGraph refuses a key that two gates write in one step, so this one writes for all."""
-        hooks = (hook for hook in self.gates.hooks if hook.stage == stage)
-        return next((hook for hook in hooks if self.gates.run_of(hook).is_enforcing), None)
-
     def key(self, *parts: Any) -> str | None:
-        """Names a case in every process. With no thread, nothing can come back to it."""
+        """A case's id in every process, or `None` with no thread, as it cannot be resumed."""
         return None if self.thread is None else digest([self.thread, *parts])
 
     def mark_delivered(self, *answers: Any) -> None:
-        """Note what the gates have let out, to tell it from what other code writes later."""
+        """Record what the gates have passed, to tell it from what other code writes later."""
         self._delivered.update(map(digest, answers))
+
+    def answer_message(self, substitute: Any) -> AIMessage:
+        """A fallback or an edit as the agent's answer, which no gate scores again."""
+        self.mark_delivered(substitute, text := as_text(substitute))
+        return AIMessage(text)
 
     def is_delivered(self, answer: Any) -> bool:
         return digest(answer) in self._delivered
@@ -340,9 +326,9 @@ class AgentRun:
         earlier = [] if summary is None else await self._replaced_by(summary, messages, state)
         whole = [*earlier, *(m for m in messages if m is not summary)] if earlier else messages
         self.messages, self.conversation = messages, whole
-        # These must not hold the runtime, whose end is how the end of the run is noticed.
-        said = cache(lambda: without_drafts(with_results(whole, self.recovered)))
-        self.gates.history = lambda: [*self.system_prompt, *said()]
+        # These must not reference the runtime, since its collection signals the run's end.
+        history = cache(lambda: without_drafts(with_results(whole, self.recovered)))
+        self.gates.history = lambda: [*self.system_prompt, *history()]
         self.gates.keys = lambda: {"deps": deps, "documents": as_documents_key(documents_in(whole))}
 
     async def _replaced_by(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from itertools import takewhile
 from typing import Any, get_args
 
@@ -9,7 +10,6 @@ from langchain.agents.middleware import ModelRequest, ModelResponse
 from langchain.agents.middleware.types import ToolCallRequest
 from langchain_core.messages import AIMessage, BaseMessage, RemoveMessage, ToolMessage
 
-from rubricgate import Review
 from rubricgate.integrations.kit import (
     TOOL_TURN,
     WITHHELD,
@@ -22,7 +22,7 @@ from rubricgate.integrations.kit import (
     to_plain,
 )
 
-from ._answer_step import WRONG_FORMAT, AnswerStep, RunRecord
+from ._answer_step import WRONG_FORMAT, AnswerStep, RunRecord, scoring
 from ._messages import (
     AgentRun,
     Handler,
@@ -32,14 +32,13 @@ from ._messages import (
     digest,
     for_retry,
     is_gate_notice,
-    json_schema_of,
     messages_from_tool,
     messages_in,
     without_reasoning,
     without_text,
 )
 from ._private_api import UnsafeSetup, is_parse_failure, live_channels, tool_without_streams
-from ._tools import PausableRuling
+from ._tools import PausableRuling, pausable
 
 
 class _AgentStep(AnswerStep):
@@ -48,16 +47,13 @@ class _AgentStep(AnswerStep):
     def __init__(self, run: AgentRun, hook: GateHook, output_type: Any = None) -> None:
         super().__init__(run.gates, hook, RunRecord())
         self._agent_run, self._output_type = run, output_type
-        self.schema = json_schema_of(output_type or str)
+        self.schema = output_type
 
     def conform(self, substitute: Any) -> Any:
         return as_schema(substitute, self._output_type or str)
 
     async def verdict(self, pausing: PausableRuling) -> Verdict:
-        async def resume(case: dict[str, Any], review: Review | None) -> Verdict:
-            context = self.gates.context
-            return await self.run.resume(case, review, conform_edit=self.conform, context=context)
-
+        resume = partial(self.run.resume, conform_edit=self.conform, context=self.gates.context)
         return await pausing(self.run, self.decide, resume)
 
 
@@ -103,16 +99,16 @@ class ModelCall(_AgentStep):
     async def read(self, reply: ModelResponse[Any]) -> Any:
         if reply.structured_response is not None:
             return reply.structured_response
-        said = self.messages(reply)
+        messages = self.messages(reply)
         # The agent answers a structured-output call at once, and only such a call.
         errors = [message.text for message in reply.result if isinstance(message, ToolMessage)]
         if self._output_type is not None and errors:
             raise Malformed(errors[0])
-        if said and all(message.tool_calls for message in said):
+        if messages and all(message.tool_calls for message in messages):
             return TOOL_TURN
         if self._output_type is not None:
             raise Malformed(WRONG_FORMAT)
-        answers = [answer_in(message) for message in said if not message.tool_calls]
+        answers = [answer_in(message) for message in messages if not message.tool_calls]
         texts = [as_text(answer) for answer in answers if answer is not TOOL_TURN]
         return TOOL_TURN if answers and not texts else "\n\n".join(texts)
 
@@ -150,13 +146,13 @@ class DirectToolCall(_AgentStep):
         self, run: AgentRun, hook: GateHook, request: ToolCallRequest, handler: Handler
     ) -> None:
         super().__init__(run, hook)
-        self._request, self._handler, self.schema = request, handler, None
+        self._request, self._handler = request, handler
 
     async def gated(self) -> Any:
         """What the agent gets. Raises `NotAccepted` if there is nothing."""
         call = self._request.tool_call
         try:
-            verdict = await self.verdict(PausableRuling())
+            verdict = await self.verdict(pausable)
         finally:
             del self._request, self._handler
         value, reply = verdict.unwrap(), verdict.reply
@@ -187,49 +183,43 @@ class DirectToolCall(_AgentStep):
         return as_result(substitute)
 
 
-class RewrittenAnswer(_AgentStep):
-    """What the run is about to end with, if no gate has let it out: other code has written it."""
-
-    can_retry = False
-
-    def __init__(self, run: AgentRun, hook: GateHook, state: Mapping[str, Any]) -> None:
-        structured = state.get("structured_response")
-        self._is_structured = structured is not None and not run.is_delivered(structured)
-        output_type = run.response_format or type(structured)
-        super().__init__(run, hook, output_type if self._is_structured else None)
-        self._structured, self._has_structured = structured, structured is not None
-        # Results beside a structured response are no answer, but those of the reply's other calls.
-        answer = (m for m in _last_answer(run.messages) if structured is None or m.type == "ai")
-        self._messages = [message for message in answer if not run.is_delivered(message.text)]
-
-    async def gated(self) -> StateUpdate:
-        """The change to the agent's state that the verdict calls for."""
-        if not (self._is_structured or self._messages):
-            return None
-        answer, history = {id(each) for each in self._messages}, list(self.gates.history())
-        self.gates.history = lambda: [each for each in history if id(each) not in answer]
-        verdict = await self.verdict(PausableRuling(saves_all=False))
-        if verdict.action == "proceed":
-            return None
-        update: dict[str, Any] = {"messages": [_withdrawn(each) for each in self._messages]}
-        if self._has_structured:
-            is_replaced = self._is_structured and verdict.action == "substitute"
-            update["structured_response"] = verdict.value if is_replaced else None
-        if verdict.action == "substitute":
-            update["messages"].append(AIMessage(as_text(verdict.value)))
-            self._agent_run.mark_delivered(verdict.value, as_text(verdict.value))
-            return update
-        # A node that raises changes no state, so this one cleans it and the model's node raises.
-        self._agent_run.ending = (self.hook, verdict)
-        return update | {"jump_to": "model"}
-
-    async def request(self, correction: Correction | None) -> None:
+async def gate_rewritten_answer(
+    run: AgentRun, hook: GateHook, state: Mapping[str, Any]
+) -> StateUpdate:
+    """Score the run's final answer, if other code wrote it and so no gate has passed it."""
+    structured = state.get("structured_response")
+    is_structured = structured is not None and not run.is_delivered(structured)
+    # Tool results beside a structured response belong to the reply's other calls.
+    answer = (m for m in _last_answer(run.messages) if structured is None or m.type == "ai")
+    messages = [message for message in answer if not run.is_delivered(message.text)]
+    if not (is_structured or messages):
         return None
+    ids, history = {id(each) for each in messages}, list(run.gates.history())
+    run.gates.history = lambda: [each for each in history if id(each) not in ids]
+    if is_structured:
+        verdict = await _rule_on(run, hook, structured, run.response_format or type(structured))
+    else:
+        verdict = await _rule_on(run, hook, "\n\n".join(each.text for each in messages), str)
+    if verdict.action == "proceed":
+        return None
+    update: dict[str, Any] = {"messages": [_withdrawn(each) for each in messages]}
+    if structured is not None:
+        is_replaced = is_structured and verdict.action == "substitute"
+        update["structured_response"] = verdict.value if is_replaced else None
+    if verdict.action == "substitute":
+        update["messages"].append(run.answer_message(verdict.value))
+        return update
+    # A node that raises changes no state, so this one cleans it and the model's node raises.
+    run.ending = (hook, verdict)
+    return update | {"jump_to": "model"}
 
-    async def read(self, reply: None) -> Any:
-        if self._is_structured:
-            return self._structured
-        return "\n\n".join(message.text for message in self._messages)
+
+async def _rule_on(run: AgentRun, hook: GateHook, answer: Any, schema: Any) -> Verdict:
+    gates, conform = run.gates, partial(as_schema, schema=schema)
+    rule = partial(gates.final_answer, answer, conform, schema=schema, hooks=[hook])
+    resume = partial(gates.run_of(hook).resume, conform_edit=conform, context=gates.context)
+    with scoring():
+        return await PausableRuling(saves_all=False)(gates.run_of(hook), rule, resume)
 
 
 def refuse_later_rewrites(run: AgentRun, hook: GateHook, state: Mapping[str, Any]) -> None:

@@ -56,17 +56,21 @@ class Escalated(rubricgate.Escalated, GraphBubbleUp):
 
 
 class UnsafeSetup(RubricError, GraphBubbleUp):
-    """The agent is put together so that a gate cannot guard it."""
+    """The agent is set up so that a gate cannot guard it."""
 
 
 @contextmanager
 def not_retried() -> Iterator[None]:
-    """Raise a rejection or an escalation as one that no retry or fallback middleware catches."""
+    """Re-raise a ruling or a refused set-up so that no retry or fallback middleware catches it."""
     try:
         yield
     except NotAccepted as error:
         kind = Escalated if isinstance(error, rubricgate.Escalated) else Rejected
         raise kind(error.decision) from None
+    except RubricError as error:
+        if type(error) is not RubricError:
+            raise
+        raise UnsafeSetup(str(error)) from error
 
 
 def is_pause(error: BaseException) -> bool:

@@ -56,7 +56,6 @@ from ._messages import (
     for_retry,
     includes_raw,
     is_agent_state,
-    json_schema_of,
     messages_in,
     turn_start,
     with_metadata,
@@ -187,8 +186,8 @@ class GatedRunnable(Runnable[Input, Output]):
         """
         model: Any = self.runnable
         by_name = {_name_of(tool): tool for tool in tools}
-        wanted = _Format(None, by_name, is_forced(kwargs.get("tool_choice")))
-        return self._wrapping(model.bind_tools(tools, **kwargs), _format=wanted)
+        requested = _Format(None, by_name, is_forced(kwargs.get("tool_choice")))
+        return self._wrapping(model.bind_tools(tools, **kwargs), _format=requested)
 
     def with_structured_output(self, schema: Any = None, **kwargs: Any) -> Runnable[Input, Any]:
         """Have the model answer in a schema, under the same gate.
@@ -201,8 +200,8 @@ class GatedRunnable(Runnable[Input, Output]):
             A gated runnable, whose checks get the parsed value.
         """
         model: Any = self.runnable
-        wanted = self._format._replace(schema=schema)
-        return self._wrapping(model.with_structured_output(schema, **kwargs), _format=wanted)
+        requested = self._format._replace(schema=schema)
+        return self._wrapping(model.with_structured_output(schema, **kwargs), _format=requested)
 
     def bind(self, **kwargs: Any) -> Runnable[Input, Output]:
         """Bind `kwargs` to the runnable, under the same gate."""
@@ -233,7 +232,7 @@ class GatedRunnable(Runnable[Input, Output]):
             **kwargs: As for any runnable. If `retry_if_exception_type` names `Rejected` or
                 `Escalated`, the retries go outside the gate.
         """
-        if _names_a_ruling(kwargs.get("retry_if_exception_type", ())):
+        if _includes_not_accepted(kwargs.get("retry_if_exception_type", ())):
             return super().with_retry(**kwargs)
         return self._wrapping(self.runnable.with_retry(**kwargs))
 
@@ -247,15 +246,15 @@ class GatedRunnable(Runnable[Input, Output]):
             **kwargs: As for any runnable. If `exceptions_to_handle` names `Rejected` or
                 `Escalated`, the fallbacks go outside the gate.
         """
-        if _names_a_ruling(kwargs.get("exceptions_to_handle", ())):
+        if _includes_not_accepted(kwargs.get("exceptions_to_handle", ())):
             return super().with_fallbacks(fallbacks, **kwargs)
-        spares = [
+        ungated = [
             each.runnable if isinstance(each, GatedRunnable) and each.gate is self.gate else each
             for each in fallbacks
         ]
-        for spare in spares:
-            self._refuse_saved_drafts(spare)
-        return self._wrapping(self.runnable.with_fallbacks(spares, **kwargs))
+        for each in ungated:
+            self._refuse_saved_drafts(each)
+        return self._wrapping(self.runnable.with_fallbacks(ungated, **kwargs))
 
     @property
     def InputType(self) -> type[Input]:
@@ -337,21 +336,20 @@ class _RunnableStep(AnswerStep):
     """One call of a `GatedRunnable`, whose runnable may return a message, a state or any value."""
 
     def __init__(
-        self, gates: AgentGates, runnable: AnyRunnable, wanted: _Format, input: Any, kwargs: Any
+        self, gates: AgentGates, runnable: AnyRunnable, requested: _Format, input: Any, kwargs: Any
     ) -> None:
         super().__init__(gates, gates.hooks[0], RunRecord(input))
         self._runnable, self._input, self._kwargs = runnable, input, kwargs
-        self._schema, self._tools, self._is_call_forced = wanted
+        self.schema, self._tools, self._is_call_forced = requested
         self._latest_reply: list[Any] = []
         self._answer_calls: list[Any] = []
-        self.schema = None if self._schema is None else json_schema_of(self._schema)
 
     async def request(self, correction: Correction | None) -> Any:
-        told = correction and _with_feedback(
+        retry = correction and _with_feedback(
             self._runnable, self._input, lambda messages: for_retry(messages, correction)
         )
-        reply = await self._invoke(*(told or (self._runnable, self._input)))
-        if correction and correction.feedback and not (told or self.run.feedback_was_read):
+        reply = await self._invoke(*(retry or (self._runnable, self._input)))
+        if correction and correction.feedback and not (retry or self.run.feedback_was_read):
             warnings.warn(
                 f"{self._runnable.get_name()} was retried without its feedback, since no model was "
                 "found in it. Gate the model itself, read current_attempt(), "
@@ -376,7 +374,7 @@ class _RunnableStep(AnswerStep):
                     return runnable.invoke(input, config, **self._kwargs)
                 return await runnable.ainvoke(input, config, **self._kwargs)
         except Exception as error:
-            if self.run.is_enforcing and _is_about_the_reply(error, record):
+            if self.run.is_enforcing and _is_malformed_reply(error, record):
                 raise Malformed(f"{_UNPARSED} {error}") from None
             raise
 
@@ -390,7 +388,7 @@ class _RunnableStep(AnswerStep):
         if includes_raw(reply) and (error := reply["parsing_error"]):
             raise Malformed(f"{_UNPARSED} {error}")
         value = reply["parsed"] if includes_raw(reply) else reply
-        if value is None and (includes_raw(reply) or self._schema is not None):
+        if value is None and (includes_raw(reply) or self.schema is not None):
             raise Malformed(WRONG_FORMAT)
         if isinstance(reply, AIMessage) and (calls := self._answers_in(reply)):
             self._answer_calls = calls
@@ -427,38 +425,38 @@ class _RunnableStep(AnswerStep):
         if self._answer_calls:
             call = {**self._answer_calls[0], "args": to_plain(value)}
             return AIMessage("", tool_calls=[call])
-        like = self._example_reply()
-        is_bare = includes_raw(like) and not includes_raw(value)
-        return self._as_reply(value, like) if is_bare else value
+        example = self._example_reply()
+        is_bare = includes_raw(example) and not includes_raw(value)
+        return self._as_reply(value, example) if is_bare else value
 
     def conform(self, substitute: Any) -> Any:
         """The substitute in the shape of the runnable's own replies."""
         if self._answer_calls:
             return self._validated(self._answer_calls[0], substitute)
-        like = self._example_reply()
+        example = self._example_reply()
         if includes_raw(substitute):
             substitute = substitute["parsed"]
         if substitute is None:
             return None
-        if isinstance(like, BaseMessage):
+        if isinstance(example, BaseMessage):
             text = as_schema(substitute, str)
             return substitute if isinstance(substitute, BaseMessage) else AIMessage(text)
-        answer = as_schema(substitute, self._schema or self._type_of(like))
-        is_whole = self.run.gate.extract or is_agent_state(like)
-        return self._as_reply(answer, like) if is_whole else answer
+        answer = as_schema(substitute, self.schema or self._type_of(example))
+        is_whole = self.run.gate.extract or is_agent_state(example)
+        return self._as_reply(answer, example) if is_whole else answer
 
-    def _as_reply(self, answer: Any, like: Any) -> Any:
+    def _as_reply(self, answer: Any, example: Any) -> Any:
         message = AIMessage(as_text(answer))
-        if includes_raw(like):
+        if includes_raw(example):
             return {"raw": message, "parsed": answer, "parsing_error": None}
-        if not is_agent_state(like):
+        if not is_agent_state(example):
             return answer
         # The rest of the state was made along with the rejected draft, and may repeat it.
-        state = {"messages": [*like["messages"][: turn_start(like["messages"])], message]}
+        state = {"messages": [*example["messages"][: turn_start(example["messages"])], message]}
         return state if isinstance(answer, str) else state | {"structured_response": answer}
 
-    def _type_of(self, like: Any) -> Any:
-        value = like["parsed"] if includes_raw(like) else answer_in(like)
+    def _type_of(self, example: Any) -> Any:
+        value = example["parsed"] if includes_raw(example) else answer_in(example)
         if isinstance(value, str):
             return str
         return self.run.gate.rubric.output_type or (None if value is None else type(value))
@@ -495,7 +493,7 @@ def _without_text_or_reasoning(message: AIMessage) -> AIMessage:
     return without_reasoning(without_text(message))
 
 
-def _is_about_the_reply(error: Exception, record: RunRecord) -> bool:
+def _is_malformed_reply(error: Exception, record: RunRecord) -> bool:
     if isinstance(error, ValidationError):  # Until a model is called, it is about the input.
         return bool(record.messages)
     return is_parse_failure(error) or isinstance(error, OutputParserException)
@@ -522,7 +520,7 @@ def _has_code(tool: Any) -> bool:
     return isinstance(tool, BaseTool) or (callable(tool) and not isinstance(tool, type))
 
 
-def _names_a_ruling(exceptions: Any) -> bool:
+def _includes_not_accepted(exceptions: Any) -> bool:
     """`exceptions` is a class, a tuple of classes, or a function of the exception."""
     kinds = exceptions if isinstance(exceptions, Sequence) else [exceptions]
     return any(isinstance(kind, type) and issubclass(kind, NotAccepted) for kind in kinds)

@@ -49,6 +49,7 @@ from ._private_api import (
     UnsafeSetup,
     current_checkpointer,
     is_pause,
+    not_retried,
     tasks_on_their_own_threads,
     tool_config,
     tool_without_streams,
@@ -105,7 +106,7 @@ class _Arguments:
         return plain
 
     def to_send(self, given: dict[str, Any], verdict: Verdict) -> dict[str, Any]:
-        """What makes the tool run with what was passed. LangChain applies a model's validators."""
+        """The arguments to pass on. LangChain validates them again, if the schema is a model."""
         return given if self.is_model and not verdict.is_edited else verdict.value
 
     def without_injected(self, arrived: Mapping[str, Any], sent: Iterable[str]) -> dict[str, Any]:
@@ -173,9 +174,7 @@ async def gate_call(
     with scoring():
         # Later middleware may supply a missing tool, and then there is no later chance to claim.
         claim = is_guarded and tool is None
-        verdict = await run.gates.before_tool(
-            call, claim=claim, hooks=hooks, around=PausableRuling()
-        )
+        verdict = await run.gates.before_tool(call, claim=claim, hooks=hooks, around=pausable)
     if verdict.action != "proceed":
         return _substitute_result(call, verdict, "tool_call")
     if not is_enforcing:
@@ -233,7 +232,7 @@ class _GatedInvoke:
         given = self._arguments.without_injected(arrived, self.sent)
         call = replace(self._call, arguments=given)
         with scoring():
-            verdict = await self._run.gates.before_tool(call, around=PausableRuling())
+            verdict = await self._run.gates.before_tool(call, around=pausable)
         if verdict.action != "proceed":
             return _substitute_result(call, verdict, "tool_call")
         self.is_running, self.note = True, verdict.note
@@ -296,12 +295,12 @@ async def gate_result(
         return replace(verdict, reply=_with_note(result, verdict.note))
 
     async def resume(case: dict[str, Any], review: Review | None) -> Verdict:
-        go_on = partial(gated.resume, case, review, conform_edit=as_result)
+        resumed = partial(gated.resume, case, review, conform_edit=as_result)
         if case["reply"] is None:
-            return await go_on()
-        return await go_on(value=_text_of(messages_from_tool(case["reply"])))
+            return await resumed()
+        return await resumed(value=_text_of(messages_from_tool(case["reply"])))
 
-    verdict = await PausableRuling()(gated, rule, resume)
+    verdict = await pausable(gated, rule, resume)
     if verdict.action == "proceed" and not verdict.is_edited and verdict.reply is not None:
         return verdict.reply
     message = _substitute_result(call, verdict, "tool_result")
@@ -376,11 +375,9 @@ def refusing_hosted_tools(hook: GateHook, tools: Sequence[Any]) -> AbstractConte
     """Stop a model request with a gated tool that the provider would run on its own side."""
 
     def refuse(tools: Iterable[Any]) -> None:
-        for name in filter(hook.covers, filter(None, map(_hosted_name, tools))):
-            raise UnsafeSetup(
-                f"the provider runs the tool {name!r} on its own side, where no gate can see "
-                "it; name the tools to gate with tools=[...], or use one that runs locally"
-            )
+        with not_retried():
+            for name in filter(None, map(_hosted_name, tools)):
+                hook.refuse_hosted(name)
 
     def check(run: Mapping[str, Any]) -> None:
         # Later middleware may have added one. By now the tools are in the provider's format.
@@ -421,8 +418,8 @@ class PausableRuling:
     computed again, so the ruling is made inside a task, and so is the question to the reviewer.
 
     Attributes:
-        saves_all: A verdict that needs no review also stands if the node runs again, as it does
-            when another gate pauses it.
+        saves_all: Also save a verdict that needs no review, since the node runs again if another
+            gate pauses it.
         pack: Turns a verdict's reply into messages and plain data.
         unpack: The reverse.
     """
@@ -437,7 +434,7 @@ class PausableRuling:
         require_checkpointer()
         outcomes: list[Verdict | Exception] = []
         saved = None
-        # A replayed task that saved nothing has left nothing to go on, so the next one rules anew.
+        # A replayed task that saved nothing gives no verdict, so the next task rules again.
         while saved is None and not outcomes:
             saved = await _as_task(partial(self._first_ruling, rule, outcomes), run)
         for outcome in outcomes:
@@ -476,6 +473,9 @@ class PausableRuling:
             if verdict.action == "proceed" and case["reply"] is None:
                 verdict = replace(verdict, is_edited=True)  # The history may have changed since.
         return replace(verdict, reply=None if case["reply"] is None else self.unpack(case["reply"]))
+
+
+pausable = PausableRuling()
 
 
 async def _reviewed(case: dict[str, Any], run: GatedRun, resume: Resume) -> Verdict:
