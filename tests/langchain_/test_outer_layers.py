@@ -75,6 +75,18 @@ def test_with_fallbacks_catches_a_ruling_that_it_names(run):
     assert run(caught, PROMPT).text == SORRY
 
 
+def test_an_outer_chain_lets_a_ruling_pass_if_it_names_the_errors_to_handle(run):
+    tickets, errors = [], (ConnectionError,)
+    gated = GatedRunnable(scripted(ConnectionError(), BAD), gate_with(Escalate(tickets.append)))
+    chain = (RunnableLambda(str) | gated).with_retry(
+        retry_if_exception_type=errors, wait_exponential_jitter=False
+    )
+
+    with pytest.raises(Escalated):
+        run(chain.with_fallbacks([scripted(BAD)], exceptions_to_handle=errors), PROMPT)
+    assert len(tickets) == 1
+
+
 def test_inside_the_gate_both_layers_are_scored_and_pass_feedback_on(run):
     down = scripted(ConnectionError()).with_retry(wait_exponential_jitter=False)
     spare = scripted(BAD, GOOD)

@@ -356,3 +356,17 @@ def test_it_refuses_a_graph_that_would_save_drafts_in_its_parents_thread(checkpo
     with nullcontext() if checkpointer is False else pytest.raises(RubricError, match="subgraph"):
         parent.invoke(QUESTION, THREAD)
     assert BAD not in repr(list(saver.list(None)))
+
+
+def test_it_needs_only_langchain_core():
+    program = """
+import sys
+sys.modules["langchain"] = sys.modules["langgraph"] = None
+from langchain_core.language_models import FakeListChatModel
+from rubricgate import Accept, Criterion, Gate, Rubric, checks
+from rubricgate.integrations.langchain import GatedRunnable
+
+gate = Gate(Rubric([Criterion("private", 1, checks.no_pii())]), {1: Accept()})
+print(GatedRunnable(FakeListChatModel(responses=["Hello."]), gate).invoke("Hi").text)
+"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "Hello.\n"

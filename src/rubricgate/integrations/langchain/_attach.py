@@ -4,7 +4,7 @@ import hashlib
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from itertools import count, takewhile
 from typing import Annotated, Any, NotRequired
 from weakref import WeakKeyDictionary, finalize
@@ -219,7 +219,7 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
             return None
         run = await self._join(state, runtime, sync=sync)
         run.ending = None  # A subgraph that keeps its own history can be called again.
-        return await _gate_input(run, self._hook, self.name, state)
+        return await _InputStage(run, self._hook, self.name).start(state)
 
     async def _end(self, state: Any, runtime: Any, *, sync: bool) -> StateUpdate:
         run = await self._join(state, runtime, sync=sync)
@@ -267,9 +267,8 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
             if self._hook.stage == "output":
                 reply = await ModelCall(run, self._hook, request, handler).gated()
             elif self._hook.stage == "input":
-                reply = await _model_call_under_input_gate(
-                    run, self._hook, self.name, request, handler, update
-                )
+                stage = _InputStage(run, self._hook, self.name)
+                reply = await stage.model_call(request, handler, update)
             else:
                 reply = await self._model_call_under_tool_gate(run, request, handler)
         if _is_answer(reply):
@@ -318,9 +317,8 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
             run.gates.require_tools(self._hook, known)
 
     def _require_store(self, gate: Gate) -> None:
-        pauses_calls = (
-            self._hook.asks_for_review and self._hook.stage == "tool_call" and not gate.shadow
-        )
+        hook = self._hook
+        pauses_calls = hook.asks_for_review and hook.stage == "tool_call" and not gate.shadow
         if pauses_calls and gate.store is None and any(map(_escalates, actions_of(gate))):
             raise UnsafeSetup(
                 f"gate {gate.name!r} has no store, so an approved tool would run again each time "
@@ -362,97 +360,84 @@ async def _find_run(state: Mapping[str, Any], runtime: Any, *, sync: bool) -> Ag
         finalize(call, _ended_runs.append, runs)
     if (run := runs.get(namespace)) is None:
         thread = getattr(getattr(runtime, "execution_info", None), "thread_id", None)
-        run = runs.setdefault(
-            namespace, AgentRun(None if thread is None else str(thread), namespace)
-        )
+        new = AgentRun(None if thread is None else str(thread), namespace)
+        run = runs.setdefault(namespace, new)
     run.gates.sync = sync
     await run.update_history(state, runtime)
     await recover_results(run, state.get("rubricgate_results") or {})
     return run
 
 
-async def _gate_input(
-    run: AgentRun, hook: GateHook, name: str, state: Mapping[str, Any]
-) -> StateUpdate:
-    """Score the input, and return the state update. `name` is the middleware's."""
-    passed = set(state.get("rubricgate_inputs") or ())
-    verdict, replaced = await _rule_on_input(run, hook, name, passed)
-    if verdict.action == "proceed":
-        return {"messages": list(replaced.values())} if replaced else None
-    update: dict[str, Any] = {"jump_to": "end"}
-    if state.get("structured_response") is not None:  # It is the last turn's.
-        update["structured_response"] = None
-    asked = takewhile(lambda m: m.type != "ai", reversed(run.messages[: turn_start(run.messages)]))
-    removed = [message.id for message in asked if message.id in replaced]
-    if verdict.action == "substitute":
-        if not isinstance(verdict.value, str):
-            update["structured_response"] = verdict.value
-        removed = removed[1:]  # Some providers refuse an answer that follows no question.
-        replaced[None] = run.answer_message(verdict.value)
-    else:
-        run.ending = (hook, verdict)
-    replaced |= {id: RemoveMessage(id=str(id)) for id in removed}
-    return update | {"messages": list(replaced.values())}
+class _InputStage:
+    """One input gate's work in a run. `name` is that of its middleware."""
 
+    def __init__(self, run: AgentRun, hook: GateHook, name: str) -> None:
+        self._run, self._hook, self._name = run, hook, name
 
-async def _model_call_under_input_gate(
-    run: AgentRun,
-    hook: GateHook,
-    name: str,
-    request: ModelRequest[Any],
-    handler: Handler,
-    update: dict[str, Any],
-) -> Any:
-    """Make a model call under an input gate, and add any change of the state to `update`."""
-    last = run.messages[-1] if run.messages else None
-    if last is None or last.type != "human" or not run.gates.run_of(hook).is_enforcing:
-        return await run.call(handler, request)
-    digests = dict.fromkeys(
-        _input_digest(message) for message in run.messages if message.type == "human"
-    )
-    state: Mapping[str, Any] = request.state
-    passed = dict.fromkeys(state.get("rubricgate_inputs") or ()) | digests
-    if last.response_metadata.get(_EDITED_BY, name) != name:  # A later gate may have changed it.
-        verdict, replaced = await _rule_on_input(
-            run, hook, name, passed.keys() - {_input_digest(last)}
-        )
-        verdict.unwrap()
-        if replaced:
-            update["messages"] = list(replaced.values())
+    async def start(self, state: Mapping[str, Any]) -> StateUpdate:
+        """Score the input before the agent's first step, and return the state update."""
+        run = self._run
+        verdict, replaced = await self._rule(set(state.get("rubricgate_inputs") or ()))
+        if verdict.action == "proceed":
+            return {"messages": list(replaced.values())} if replaced else None
+        update: dict[str, Any] = {"jump_to": "end"}
+        if state.get("structured_response") is not None:  # It is the last turn's.
+            update["structured_response"] = None
+        latest = reversed(run.messages[: turn_start(run.messages)])
+        removed = [m.id for m in takewhile(lambda m: m.type != "ai", latest) if m.id in replaced]
         if verdict.action == "substitute":
-            typed = None if isinstance(verdict.value, str) else verdict.value
-            return ModelResponse([run.answer_message(verdict.value)], typed)
-        sent: list[Any] = [replaced.get(message.id, message) for message in request.messages]
-        request = request.override(messages=sent)
-    if run.thread is not None and hook is run.gates.enforcing("input")[0]:
-        # Without this record, each process would score the whole history again. One gate writes
-        # it for all, since LangGraph refuses a key that is written twice in a step.
-        update["rubricgate_inputs"] = list(passed)
-    return await run.call(handler, request)
+            if not isinstance(verdict.value, str):
+                update["structured_response"] = verdict.value
+            removed = removed[1:]  # Some providers refuse an answer that follows no question.
+            replaced[None] = run.answer_message(verdict.value)
+        else:
+            run.ending = (self._hook, verdict)
+        replaced |= {id: RemoveMessage(id=str(id)) for id in removed}
+        return update | {"messages": list(replaced.values())}
 
+    async def model_call(
+        self, request: ModelRequest[Any], handler: Handler, update: dict[str, Any]
+    ) -> Any:
+        """Make a model call, and add any change of the state to `update`."""
+        run, enforcing = self._run, self._run.gates.enforcing("input")
+        last = run.messages[-1] if run.messages else None
+        if last is None or last.type != "human" or self._hook not in enforcing:
+            return await run.call(handler, request)
+        state: Mapping[str, Any] = request.state
+        inputs = (_input_digest(message) for message in run.messages if message.type == "human")
+        passed = dict.fromkeys([*(state.get("rubricgate_inputs") or ()), *inputs])
+        if last.response_metadata.get(_EDITED_BY, self._name) != self._name:  # By another gate.
+            verdict, replaced = await self._rule(passed.keys() - {_input_digest(last)})
+            verdict.unwrap()
+            if replaced:
+                update["messages"] = list(replaced.values())
+            if verdict.action == "substitute":
+                typed = None if isinstance(verdict.value, str) else verdict.value
+                return ModelResponse([run.answer_message(verdict.value)], typed)
+            sent: list[Any] = [replaced.get(message.id, message) for message in request.messages]
+            request = request.override(messages=sent)
+        # Without this record, each process would score the whole history again. One gate writes it
+        # for all, since LangGraph refuses a key that is written twice in a step.
+        if run.thread is not None and self._hook is enforcing[0]:
+            update["rubricgate_inputs"] = list(passed)
+        return await run.call(handler, request)
 
-async def _rule_on_input(
-    run: AgentRun, hook: GateHook, name: str, passed: set[str]
-) -> tuple[Verdict, dict[str | None, BaseMessage]]:
-    """The verdict, and the replacements for the state's messages by id."""
-    start = turn_start(run.messages)
-    last = run.messages[start - 1] if start else None
-    history = list(run.gates.history())
-    with scoring():
-        verdict = await run.gates.input(
-            conform=lambda answer: as_schema(answer, None),
-            key=None if last is None else run.key([last.id], last.text),
-            is_cleared=lambda message: (
-                bool(passed) and _input_digest(history[message.position]) in passed
-            ),
-            hooks=[hook],
-            around=pausable,
-        )
-    if not (replacements := run.gates.replacements()):
-        return verdict, {}
-    in_state = {message.id for message in run.messages}
-    changes = ((history[message.position], text) for message, text in replacements)
-    return verdict, {m.id: _with_text(m, text, name) for m, text in changes if m.id in in_state}
+    async def _rule(self, passed: set[str]) -> tuple[Verdict, dict[str | None, BaseMessage]]:
+        """The verdict, and the replacements for the state's messages by id."""
+        run, history = self._run, list(self._run.gates.history())
+        last = run.messages[start - 1] if (start := turn_start(run.messages)) else None
+        with scoring():
+            verdict = await run.gates.input(
+                conform=partial(as_schema, schema=None),
+                key=None if last is None else run.key([last.id], last.text),
+                is_cleared=lambda m: bool(passed) and _input_digest(history[m.position]) in passed,
+                hooks=[self._hook],
+                around=pausable,
+            )
+        ids = {message.id for message in run.messages}
+        changes = ((history[message.position], text) for message, text in run.gates.replacements())
+        edited = (_with_text(m, text, self._name) for m, text in changes if m.id in ids)
+        return verdict, {message.id: message for message in edited}
 
 
 def _input_digest(message: BaseMessage) -> str:
