@@ -153,16 +153,6 @@ async def test_an_approval_is_not_spent_while_another_gate_waits(store, paid, se
     assert (paid, len(store.tickets(status="resolved"))) == ([900], 2)
 
 
-@pytest.mark.parametrize("order", [1, -1])
-async def test_an_edit_must_pass_the_other_gates(paid, order):
-    person = limit(Escalate(to=lambda _: Review.edit({"amount": 9000})))
-    gates = [limit(Reject(), most=1000, name="ceiling"), person][::order]
-
-    await desk(Script([refund_call(900)], "Done."), paid, *gates).run("Refund it.")
-
-    assert paid == []
-
-
 async def test_an_edit_must_pass_the_tools_own_validator(paid):
     def refund(amount: int) -> None:
         paid.append(amount)

@@ -191,7 +191,7 @@ async def test_a_shadow_gate_leaves_the_stream_and_the_agents_own_retries_alone(
 
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize("shadow", [False, True])
-async def test_two_gates_each_rule_once_on_the_answer(order, shadow):
+async def test_two_gates_each_decide_once_on_the_answer(order, shadow):
     gates = [gate_of(Retry(), name="a"), gate_of(Retry(), name="b", shadow=shadow)][::order]
     script = Script(Answer(text=BAD), Answer(text=GOOD))
     agent = Agent(script.model, output_type=Answer, capabilities=[*map(GateCapability, gates)])

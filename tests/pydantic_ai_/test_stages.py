@@ -272,7 +272,7 @@ async def test_a_result_that_the_caller_supplies_is_gated(supplied, inline):
     ("options", "error"),
     [
         ({"toolsets": [ExternalToolset([ToolDefinition(name="pay")])]}, "outside the agent"),
-        ({"capabilities": [NativeTool(WebSearchTool())]}, "runs web_search on its own side"),
+        ({"capabilities": [NativeTool(WebSearchTool())]}, "runs 'web_search' on its own side"),
         ({"output_type": refund}, "output function"),
     ],
 )

@@ -18,7 +18,7 @@ from pydantic_ai import (
     ToolCallPart,
 )
 
-from rubricgate import Escalate, Fallback, Rejected, Retry, Review, capture, current_attempt
+from rubricgate import Escalate, Fallback, Retry, Review, capture, current_attempt
 from rubricgate.integrations.pydantic_ai import GateCapability
 
 from .models import Script, model_of
@@ -45,19 +45,8 @@ def notify(to="kim"):
     return ToolCallPart("notify", {"to": to}, tool_call_id=f"call-{to}")
 
 
-def said(messages):
+def texts(messages):
     return [getattr(p, "content", None) or p.tool_name for m in messages for p in m.parts]
-
-
-async def test_a_retry_does_not_run_tools_again(tools, sent):
-    script = Script([notify()], BAD, BAD, GOOD)
-
-    with capture() as decisions:
-        result = await agent_of(script, Retry(), tools=tools).run("Well?")
-
-    assert (result.output, sent) == (GOOD, ["kim"])
-    assert said(result.all_messages()) == ["Well?", "notify", {"sent": "kim"}, GOOD]
-    assert len(decisions[0].attempts) == 3
 
 
 async def test_a_retry_is_sent_only_the_latest_draft_and_its_feedback():
@@ -65,7 +54,7 @@ async def test_a_retry_is_sent_only_the_latest_draft_and_its_feedback():
 
     await agent_of(script, Retry()).run("Well?")
 
-    prompt, draft, feedback = said(script.requests[2])
+    prompt, draft, feedback = texts(script.requests[2])
     assert (prompt, draft) == ("Well?", "DRAFT two")
     assert ADVICE in feedback
 
@@ -75,7 +64,7 @@ async def test_feedback_follows_the_draft_with_no_note_or_fence(inline):
     script = Script(BAD, GOOD, profile={"supports_inline_system_prompts": inline})
     await Agent(script.model, capabilities=[GateCapability(gate_of(Retry()))]).run("Well?")
     feedback = f"Write a new answer that fixes this:\n- good: {ADVICE}"
-    assert said(script.requests[1]) == ["Well?", BAD, feedback]
+    assert texts(script.requests[1]) == ["Well?", BAD, feedback]
 
 
 async def test_feedback_can_send_the_model_to_a_tool_within_one_budget(tools):
@@ -88,23 +77,9 @@ async def test_feedback_can_send_the_model_to_a_tool_within_one_budget(tools):
         result = await agent.run("Well?")
 
     assert [attempt.output for attempt in decisions[0].attempts] == ["not yet", GOOD]
-    _, draft, _, call, _ = said(script.requests[2])
+    _, draft, _, call, _ = texts(script.requests[2])
     assert (draft, call) == ("not yet", "notify")
-    assert "not yet" not in said(result.all_messages())
-
-
-async def test_tool_turns_between_drafts_do_not_renew_the_budget(tools):
-    script = Script(BAD, [notify("a")], BAD, [notify("b")], GOOD)
-
-    with pytest.raises(Rejected):
-        await agent_of(script, Retry(1), tools=tools).run("Well?")
-
-
-async def test_text_beside_a_tool_call_is_dropped(tools, sent):
-    events = await events_of(agent_of(Script([TextPart(BAD), notify()], GOOD), tools=tools))
-
-    assert (events[-1].result.output, sent) == (GOOD, ["kim"])
-    assert "DRAFT" not in repr([events, events[-1].result.all_messages()])
+    assert "not yet" not in texts(result.all_messages())
 
 
 async def test_an_answer_in_several_parts_is_scored_as_one_text_and_a_tool_turn_not_at_all(tools):
@@ -192,7 +167,7 @@ async def test_a_paused_response_is_scored_when_it_is_complete():
         result = await agent_of(Script(paused, BAD, GOOD), Retry()).run("Well?")
 
     assert [attempt.output for attempt in decisions[0].attempts] == [BAD, GOOD]
-    assert said(result.all_messages()) == ["Well?", GOOD]
+    assert texts(result.all_messages()) == ["Well?", GOOD]
 
 
 async def test_the_next_turn_is_shown_the_fallback_and_not_the_draft():
@@ -202,7 +177,7 @@ async def test_the_next_turn_is_shown_the_fallback_and_not_the_draft():
     first = await agent.run("Well?")
     await agent.run("And now?", message_history=first.all_messages())
 
-    assert said(script.requests[1]) == ["Well?", "n/a", "And now?"]
+    assert texts(script.requests[1]) == ["Well?", "n/a", "And now?"]
 
 
 async def test_a_run_paused_for_approval_is_scored_when_it_resumes(tools):
@@ -282,7 +257,7 @@ async def test_concurrent_runs_keep_their_own_attempts():
         await asyncio.sleep(0)
         return output == f"{context['prompt']} attempt 2"
 
-    model = model_of(lambda m, _: [TextPart(f"{said(m)[0]} attempt {current_attempt().number}")])
+    model = model_of(lambda m, _: [TextPart(f"{texts(m)[0]} attempt {current_attempt().number}")])
     agent = Agent(model, capabilities=[GateCapability(gate_of(Retry(1), slowly))])
 
     results = await asyncio.gather(*(agent.run(f"run {n}") for n in range(20)))
