@@ -77,17 +77,17 @@ class AlreadyResolved(Exception):
 
 
 class KeyTaken(Exception):
-    """A call was decided under this key before, without a ticket, and its record stands."""
+    """An earlier call with this key was decided without a ticket, and that record is final."""
 
 
 @dataclass(frozen=True)
 class Review:
-    """A person's ruling on a ticket. Make one with `approve`, `edit` or `reject`.
+    """A person's answer to a ticket. Make one with `approve`, `edit` or `reject`.
 
     Attributes:
         action: `approve`, `edit` or `reject`.
         output: The replacement, for an edit.
-        reviewer: Who ruled.
+        reviewer: Who reviewed it.
         note: Their comment, which no model sees.
         message: What the model is told along with a rejection.
         scores: Criterion names, or `overall`, to the person's own marks: levels for anchored
@@ -134,7 +134,7 @@ class Review:
         """Let the output through as it is.
 
         Args:
-            reviewer: Who ruled.
+            reviewer: Who reviewed it.
             note: Their comment.
             scores: Their own marks, by criterion name or under `overall`.
         """
@@ -153,7 +153,7 @@ class Review:
 
         Args:
             output: The replacement, of the output's type or as its plain data.
-            reviewer: Who ruled.
+            reviewer: Who reviewed it.
             note: Their comment.
             scores: Their own marks, by criterion name or under `overall`.
         """
@@ -171,7 +171,7 @@ class Review:
         """Give no answer.
 
         Args:
-            reviewer: Who ruled.
+            reviewer: Who reviewed it.
             note: Their comment, which no model sees.
             scores: Their own marks, by criterion name or under `overall`.
             message: What to tell the model, such as "Offer a voucher instead."
@@ -225,7 +225,7 @@ class Ticket:
         id: The id of the call.
         gate: The gate's name.
         reason: Why the gate asked for a person.
-        output: What was scored in `attempt`, and so what an approval lets through.
+        output: What was scored in `attempt`, and so what an approval delivers.
         context: The shared part of the call's context.
         attempt: The attempt under review.
         attempts: Every attempt of the call.
@@ -233,7 +233,7 @@ class Ticket:
         tags: The call's tags.
         kind: An `audit` is a spot check of a call that has had its answer already.
         audited: The call was drawn at random, which an escalation can be as well.
-        review: The person's ruling; `None` while the ticket is open.
+        review: The person's review; `None` while the ticket is open.
         resolved_at: When they gave it, in UTC.
         cursor: The ticket's place in a store's order of resolution.
         stage: What `output` is: an answer, the user's input, a tool's arguments or its result.
@@ -295,7 +295,7 @@ ActionName: TypeAlias = Literal["accept", "retry", "fallback", "escalate", "reje
 
 @dataclass(frozen=True, kw_only=True, eq=False, init=False)
 class Decision:
-    """A gate's ruling. Only `output` is safe to use: `attempts` holds the drafts as well.
+    """What a gate decided. Only `output` is safe to use: `attempts` holds the drafts as well.
 
     Attributes:
         id: The same for every decision, log event and ticket of one call.
@@ -318,7 +318,7 @@ class Decision:
         interrupted: The call ended by an exception or a cancellation.
         fallback_result: How the answer of a `Fallback(using=)` with no `then` did on the
             required criteria.
-        from_fallback_function: `output` is the answer of such a fallback, and is no attempt.
+        from_fallback_function: `output` is the answer of such a fallback, and not an attempt.
         output_type: For an escalation, the type that an edit must have, if it is known.
     """
 
@@ -361,7 +361,7 @@ class Decision:
 
     @property
     def mode(self) -> Literal["live", "shadow", "replayed"]:
-        """Whether the gate acted, only watched, or ruled on a recorded conversation."""
+        """Whether the gate acted, only watched, or replayed a recorded conversation."""
         return "replayed" if self.replayed else "shadow" if self.shadow else "live"
 
     @cached_property
@@ -387,7 +387,7 @@ class Decision:
 
 
 def is_rewritten(decision: Decision) -> bool:
-    """Whether the output is what a `Fallback(using=, then=)` made, accepted or approved."""
+    """Whether the output is an accepted or approved attempt of a `Fallback(using=, then=)`."""
     attempt = decision.attempt
     return decision.delivered and attempt.from_fallback and decision.output is attempt.output
 
@@ -403,14 +403,14 @@ class NotAccepted(Exception):
         decision, count = self.decision, len(self.decision.attempts)
         return (
             f"gate {decision.gate!r} gave no answer after {count} attempt{'s' * (count != 1)}: "
-            f"{decision.reason}. {_shortfall(decision.attempt)}Call id {decision.id}"
+            f"{decision.reason}. {_failure_summary(decision.attempt)}Call id {decision.id}"
         )
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self)!r})"
 
 
-def _shortfall(attempt: Attempt) -> str:
+def _failure_summary(attempt: Attempt) -> str:
     if attempt.error is not None:
         return ""
     faults = [

@@ -1,4 +1,4 @@
-"""Getting a ticket to a person, and their review back."""
+"""Escalations: opening a ticket, waiting for its review, applying it, and checkpoints."""
 
 import asyncio
 import inspect
@@ -43,9 +43,9 @@ _CALL = ("id", "gate", "tags", "audited", "stage", "tool", "key")
 
 
 async def result_on_ticket(call: Call, answer: Any, mode: Mode) -> RubricResult | None:
-    """How the same answer scored when this key escalated. Sets the call's `earlier_ticket`.
+    """The stored result, if this key has a ticket for the same answer. Sets `earlier_ticket`.
 
-    A judge that changed its mind, or a new rubric, would otherwise overrule the person.
+    If it were scored again, a new rubric or an inconsistent judge could overrule the reviewer.
     """
     settings = call.settings
     if settings.recorder is None or settings.shadow or not settings.can_escalate:
@@ -81,7 +81,7 @@ async def escalate(call: Call, decision: Decision, action: Escalate, mode: Mode)
     if call.earlier_ticket is not None:
         log_final(call, decision)
     elif mode is ASYNC:
-        # A ticket that is being committed must be announced, even if the caller has gone.
+        # Once a ticket is being stored, its handler must run even if the caller is cancelled.
         call.ticket_task = start_task(_open_ticket(call, decision, action, mode))
         decision = await asyncio.shield(call.ticket_task)
     else:
@@ -99,7 +99,7 @@ async def escalate(call: Call, decision: Decision, action: Escalate, mode: Mode)
 
 
 def _edit_type(call: Call, decision: Decision) -> Any:
-    """The rubric's `output_type`, or else the function's annotation if all of it was scored."""
+    """The function's return type, if its whole output was scored and the rubric names no type."""
     if call.settings.rubric.output_type is not None or call.caller.function is None:
         return None
     attempt = decision.attempt
@@ -131,7 +131,7 @@ def ticket_for(decision: Decision, expires: float | None = None) -> Ticket:
 
 
 async def _open_ticket(call: Call, decision: Decision, action: Escalate, mode: Mode) -> Decision:
-    """Commit the ticket and tell the handler. If nobody got it, the call is rejected."""
+    """Store the ticket and call the handler. If neither received it, reject the call."""
     ticket, recorder, is_new = decision.ticket, call.settings.recorder, True
     assert ticket is not None
     reason = "the ticket could not be handed to anyone"
@@ -161,7 +161,7 @@ async def _open_ticket(call: Call, decision: Decision, action: Escalate, mode: M
 
 
 def _visible_schema(schema: dict[str, Any] | None, attempt: Attempt) -> dict[str, Any] | None:
-    """Without the credential arguments, which the reviewer neither sees nor has to give."""
+    """The schema without credential arguments, which the reviewer does not see or supply."""
     whole, visible = attempt.output, attempt.result.response
     if schema is None or not (isinstance(whole, Mapping) and isinstance(visible, Mapping)):
         return schema
@@ -175,7 +175,7 @@ def _visible_schema(schema: dict[str, Any] | None, attempt: Attempt) -> dict[str
 
 
 async def _call_handler(call: Call, ticket: Ticket, action: Escalate, mode: Mode) -> Ticket | None:
-    """`None` if the handler failed, and no store has the ticket either."""
+    """The ticket, with the handler's review if any. `None` if it failed and there is no store."""
     if action.to is None:
         return ticket
     recorder, started = call.settings.recorder, time.monotonic()
@@ -194,7 +194,7 @@ async def _call_handler(call: Call, ticket: Ticket, action: Escalate, mode: Mode
 
 
 async def resolve(ticket: Ticket, review: Review, recorder: Recorder | None, mode: Mode) -> Ticket:
-    """The ticket with whichever review came first."""
+    """Add a review to the ticket. If the store has an earlier one, that wins."""
     if recorder is None:
         if ticket.is_void:
             return ticket
@@ -207,7 +207,7 @@ async def resolve(ticket: Ticket, review: Review, recorder: Recorder | None, mod
 
 
 async def after_review(call: Call, decision: Decision, action: Escalate, mode: Mode) -> Decision:
-    """Deliver what follows from the review of the decision's ticket, or from the lack of one.
+    """Apply the ticket's review to the decision, or `meanwhile` if there is none yet.
 
     A review that cannot be used opens the ticket again, if there is a store to keep it open.
     """
@@ -238,9 +238,11 @@ async def after_review(call: Call, decision: Decision, action: Escalate, mode: M
 
 
 class UnusableReview(Exception):
-    """Its message quotes no text. `detail` may, and is for the reviewer.
+    """An approval or an edit that may not be delivered. The message quotes no text.
 
-    `is_failure` says that a binding criterion ran and failed.
+    Attributes:
+        detail: The explanation for the reviewer, which may quote text.
+        is_failure: A binding criterion ran and failed.
     """
 
     def __init__(self, message: str, detail: str, *, is_failure: bool = False) -> None:
@@ -269,7 +271,7 @@ async def _meanwhile(call: Call, decision: Decision, action: Escalate, mode: Mod
 async def _reviewed_output(call: Call, decision: Decision, review: Review, mode: Mode) -> Any:
     """What an approval or an edit delivers. Raises `UnusableReview` if it may not."""
     settings, attempt = call.settings, decision.attempt
-    inner, bound = call.binding_inner_calls(), []  # Their gates never see an edit made here.
+    inner_answers = []  # Gates stacked inside this one never see its edits, so check them here.
     if review.action == "approve":
         output = attempt.output
         is_whole = decision.stage == "tool_call" and settings.extract is None
@@ -278,15 +280,16 @@ async def _reviewed_output(call: Call, decision: Decision, review: Review, mode:
         try:
             output = await _typed_edit(call, decision, review.output, mode)
             answer = settings.binding_scorer and _scored_part(settings, decision, output)
-            bound = [(each, _scored_part(each.settings, decision, output)) for each in inner]
+            for inner in call.binding_inner_calls():
+                inner_answers.append((inner, _scored_part(inner.settings, decision, output)))
         except Exception as error:
             safe = with_failed_substitute(decision, "the edit", error).reason
             raise UnusableReview(safe, f"The edit does not fit: {_first_cause(error)}") from error
     if settings.binding_scorer is not None:
         context = call.context or as_context(decision.context)
         await _require_binding(settings, decision, answer, context, mode)
-    for inner_call, scored in bound:
-        await _require_binding(inner_call.settings, decision, scored, inner_call.context, mode)
+    for inner, scored in inner_answers:
+        await _require_binding(inner.settings, decision, scored, inner.context, mode)
     return output
 
 
@@ -316,7 +319,7 @@ def _scored_part(settings: GateSettings, case: Decision | Ticket, edit: Any) -> 
 
 
 def _first_cause(error: Exception) -> str:
-    """pydantic's own message is long, and is written for programmers."""
+    """A short cause for the reviewer, since pydantic's own message is long and technical."""
     with suppress(AttributeError, LookupError, TypeError):
         first = error.errors()[0]  # type: ignore[attr-defined]
         return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
@@ -344,7 +347,7 @@ async def _require_binding(
 def binding_fault(
     settings: GateSettings, ticket: Ticket, *, failures_only: bool = False
 ) -> str | None:
-    """Why a stored ticket's edit may not be used, for code that acts on reviews by itself.
+    """Why a stored ticket's edit may not be used, for code that applies reviews outside a call.
 
     With `failures_only`, an edit that does not fit or could not be checked here has no fault.
     """
@@ -363,7 +366,7 @@ def binding_fault(
 
 
 async def _reopen(ticket: Ticket, why: str, recorder: Recorder | None, mode: Mode) -> Ticket | None:
-    """The ticket as it is once its review is taken back; `None` if that review stands."""
+    """Undo the ticket's review and return the ticket; `None` if it could not be undone."""
     if recorder is None:
         return None
     try:
@@ -376,7 +379,7 @@ async def _reopen(ticket: Ticket, why: str, recorder: Recorder | None, mode: Mod
 
 
 async def claim(ticket_id: str, recorder: Recorder | None, mode: Mode) -> bool:
-    """Take the one right to act on an approval. A store that cannot say gives it to nobody."""
+    """Claim an approval, which only one caller can do. If the store fails, nobody gets it."""
     if recorder is None:
         return True  # With no store, only the process that asked can have the approval.
     try:
@@ -415,7 +418,7 @@ def with_stored_review(ticket: Ticket, stored: Ticket) -> Ticket:
 
 
 async def withdraw(ticket_id: str, recorder: Recorder | None, mode: Mode) -> None:
-    """Close a ticket whose call will never go on. A failure is only logged."""
+    """Close a ticket whose call will never resume. A failure is only logged."""
     if recorder is not None:
         try:
             await mode.result(recorder.withdraw(ticket_id), STORE_TIMEOUT)
@@ -428,7 +431,7 @@ _CRITERION = ("name", "status", "value", "weight", "required", "reason", "level"
 
 
 def to_checkpoint(decision: Decision) -> dict[str, Any]:
-    """The scores of every attempt, and the text of the escalated one alone."""
+    """A paused call as JSON-ready data: every attempt's scores, and the escalated one's text."""
     return {
         "format": 1,
         "decision": {name: to_plain(getattr(decision, name)) for name in _DECISION},
@@ -476,13 +479,8 @@ def from_ticket(ticket: Ticket) -> Decision:
 
 
 def _criterion_data(part: CriterionResult) -> dict[str, Any]:
-    data = {name: getattr(part, name) for name in _CRITERION}
-    return data | {
-        "_safe_reason": safe_reason(part),
-        "spans": to_plain(part.spans),
-        "remedy": part.remedy,
-        "binding": part.binding,
-    }
+    data = {name: getattr(part, name) for name in (*_CRITERION, "remedy", "binding")}
+    return data | {"_safe_reason": safe_reason(part), "spans": to_plain(part.spans)}
 
 
 def _criterion_result(data: Mapping[str, Any]) -> CriterionResult:

@@ -8,7 +8,7 @@ from .decision import Attempt, Decision, Stage
 
 _MAX_FAULTS = 6
 _MAX_LINE = 300
-_MAX_QUESTION = 1000  # A question that the model must put to the user is of no use in part.
+_MAX_QUESTION = 1000  # A question that the model must ask the user is useless if it is clipped.
 
 _CUT_OFF = "- It was cut off before its end. Give a whole answer, and a shorter one."
 _NEXT_STEPS = {
@@ -19,16 +19,17 @@ _NEXT_STEPS = {
 
 
 def feedback_for(attempt: Attempt, rubric: Rubric, stage: Stage, may_retry: bool) -> str:
-    """What fell short and why, vetoes and the heaviest first, and then what to do."""
+    """What failed and why, required and heavy criteria first, and then what to do."""
     result = attempt.result
-    short = _shortfalls(result)
+    failures = _failures(result)
     if stage == "tool_call":
-        return _about_call(short, rubric, may_retry)
-    if not (short or attempt.truncated):
+        return _tool_call_feedback(failures, rubric, may_retry)
+    if not (failures or attempt.truncated):
         return "The previous answer could not be checked. Answer again."
     cut_off = [_CUT_OFF] if attempt.truncated else []
-    lines = ["Write a new answer that fixes this:", *cut_off, *_listed(short, rubric)]
-    passed = [r.name for r in criterion_results(result) if r.status == "passed" and r not in short]
+    lines = ["Write a new answer that fixes this:", *cut_off, *_bullets(failures, rubric)]
+    others = (part for part in criterion_results(result) if part not in failures)
+    passed = [part.name for part in others if part.status == "passed"]
     if passed:
         lines.append(clip(f"Keep what already passes: {', '.join(passed)}."))
     return "\n".join(lines)
@@ -44,10 +45,10 @@ def refusal_message(decision: Decision, rubric: Rubric | None = None) -> str:
     ticket = decision.ticket
     is_waiting = ticket is not None and ticket.status == "open"
     review = None if ticket is None else ticket.review
-    said = [f"The reviewer says: {review.message}"] if review and review.message else []
+    from_reviewer = [f"The reviewer says: {review.message}"] if review and review.message else []
     if decision.stage == "tool_result":  # Its reasons may quote the result that is withheld.
         end = "is withheld until a person has reviewed it" if is_waiting else "was withheld"
-        return "\n".join([f"{RAN_BUT} {end}.", *said])
+        return "\n".join([f"{RAN_BUT} {end}.", *from_reviewer])
     if decision.stage != "tool_call":
         return ""
     if decision.action == "retry":
@@ -57,11 +58,11 @@ def refusal_message(decision: Decision, rubric: Rubric | None = None) -> str:
     if ticket is not None and ticket.is_void:
         end = "expired" if ticket.status == "expired" else "was withdrawn"
         return f"{DID_NOT_RUN}. The request for a person's approval {end}."
-    short = _shortfalls(decision.result)
+    failures = _failures(decision.result)
     if review is None or review.action != "reject":
-        return _about_call(short, rubric, False)
-    reasons = ["It was held for this:", *_listed(short, rubric)] if short else []
-    lines = [f"{DID_NOT_RUN}. A reviewer rejected the call.", *reasons, *said]
+        return _tool_call_feedback(failures, rubric, False)
+    reasons = ["It was held for this:", *_bullets(failures, rubric)] if failures else []
+    lines = [f"{DID_NOT_RUN}. A reviewer rejected the call.", *reasons, *from_reviewer]
     return "\n".join([*lines, "Do not make this call again."])
 
 
@@ -71,22 +72,24 @@ def clip(line: str, limit: int = _MAX_LINE) -> str:
     return line if len(line) <= limit else line[: limit - 1] + "…"
 
 
-def _shortfalls(result: RubricResult) -> list[CriterionResult]:
+def _failures(result: RubricResult) -> list[CriterionResult]:
     parts = criterion_results(result)
-    short = [part for part in parts if part.status == "failed"] or [
+    failures = [part for part in parts if part.status == "failed"] or [
         part for part in parts if part.value is not None and part.value < 1
     ]
-    return sorted(short, key=lambda part: (not part.required, -part.weight))
+    return sorted(failures, key=lambda part: (not part.required, -part.weight))
 
 
-def _about_call(short: list[CriterionResult], rubric: Rubric | None, may_retry: bool) -> str:
-    if not short:
+def _tool_call_feedback(
+    failures: list[CriterionResult], rubric: Rubric | None, may_retry: bool
+) -> str:
+    if not failures:
         step = "Call it again." if may_retry else "Do not make this call again."
         return f"{DID_NOT_RUN}, since the call could not be checked. {step}"
     # Asking the user to agree to a call that is not allowed would only mislead them.
-    if forbidden := [part for part in short if part.remedy == "not_allowed"]:
-        short, step = forbidden, _NEXT_STEPS["not_allowed"]
-    elif all(part.remedy == "do_first" for part in short):
+    if forbidden := [part for part in failures if part.remedy == "not_allowed"]:
+        failures, step = forbidden, _NEXT_STEPS["not_allowed"]
+    elif all(part.remedy == "do_first" for part in failures):
         step = _NEXT_STEPS["do_first"]
     elif may_retry:
         step = _NEXT_STEPS["fix"]
@@ -94,12 +97,12 @@ def _about_call(short: list[CriterionResult], rubric: Rubric | None, may_retry: 
         step = (
             "Do not repeat the call unless this has changed. Tell the user what stands in the way."
         )
-    return "\n".join([f"{DID_NOT_RUN}, because of this:", *_listed(short, rubric), step])
+    return "\n".join([f"{DID_NOT_RUN}, because of this:", *_bullets(failures, rubric), step])
 
 
-def _listed(short: list[CriterionResult], rubric: Rubric | None) -> list[str]:
+def _bullets(failures: list[CriterionResult], rubric: Rubric | None) -> list[str]:
     criteria = {} if rubric is None else {each.name: each for each in rubric.criteria}
-    return [_line(part, criteria.get(part.name)) for part in short[:_MAX_FAULTS]]
+    return [_line(part, criteria.get(part.name)) for part in failures[:_MAX_FAULTS]]
 
 
 def _line(result: CriterionResult, criterion: Criterion | None) -> str:

@@ -1,4 +1,4 @@
-"""Streams that go out while they are read: `@gate.live`, and any stream in shadow mode."""
+"""Streams that are sent while they are read: `@gate.live`, and any stream in shadow mode."""
 
 import asyncio
 import inspect
@@ -31,12 +31,12 @@ _WORD_BY_WORD = 1000
 
 
 def is_watchable(check: object) -> bool:
-    """Whether a check can be enforced before the text is whole."""
+    """Whether a check can be enforced before the text is complete."""
     return has_detectors(check) or hasattr(check, "watch_sentences")
 
 
 def watched_criteria(settings: GateSettings) -> list[Criterion]:
-    """The criteria that cut a live stream: each that can, if failing it alone is not accepted."""
+    """The criteria that cut a live stream: those that can, and whose failure alone stops it."""
     criteria = [criterion for criterion in settings.rubric.criteria if criterion.tools is None]
     total, watched = sum(criterion.weight for criterion in criteria), []
     for criterion in criteria:
@@ -58,7 +58,7 @@ def watched_criteria(settings: GateSettings) -> list[Criterion]:
 
 
 class RuleWatch:
-    """Holds text back while quick checks would have the gate withhold the answer so far.
+    """Holds text back for as long as quick checks would reject or replace the answer so far.
 
     It serves the checks that cannot tell where a fault begins, such as `word_count` or a user's
     own. Text that fails now may pass once more has come, so it never cuts the stream.
@@ -120,7 +120,7 @@ def _is_withheld(result: RubricResult, settings: GateSettings) -> bool:
 
 
 class Watches:
-    """Searches one stream for what cuts it. Raises `Unscorable` if the context lacks a key."""
+    """Searches one stream for forbidden text. Raises `Unscorable` if the context lacks a key."""
 
     def __init__(self, criteria: Iterable[Criterion], context: Context) -> None:
         self._of_matches: list[Watch] = []
@@ -161,7 +161,7 @@ class Tail:
         self.read += size
 
     def release(self, upto: int) -> Iterator[Any]:
-        """What lies before an offset in the text. Only a string can be released in part."""
+        """Yield the chunks before an offset in the text. Only a string chunk can be split."""
         while self._chunks and (room := upto - self._released) >= 0:
             chunk, size = self._chunks[0]
             if size <= room:
@@ -214,7 +214,7 @@ class LiveStream:
         return chunk
 
     async def close(self) -> None:
-        """If the reader stopped or the source raised, what got out is still recorded."""
+        """Close the source. If the stream ended early, record what was sent."""
         try:
             await self._close_source()
         finally:
@@ -223,7 +223,7 @@ class LiveStream:
                 await self._submit(held, is_sent=not self._is_cut, is_whole=False)
 
     async def _next_in_shadow(self) -> Any:
-        """Every chunk goes out as it comes, whatever it is."""
+        """Send every chunk at once, and score the text at the end."""
         chunk = await self._pull()
         if self._is_submitted:
             return chunk
@@ -275,7 +275,7 @@ class LiveStream:
                 await self._cut()
 
     def _watch_from_the_start(self) -> str:
-        """Make the watches, anew after an `add_context`. Gives the text that they must read."""
+        """Build the watches for the current context, and return all the text for them to read."""
         context = self._watched_context = self._call.context
         if (scorer := _rule_scorer(self._call.settings)) is not None:
             self._rules = RuleWatch(self._call.settings, scorer)
@@ -307,7 +307,7 @@ class LiveStream:
         if self._watched is not None:
             names = tuple(criterion.name for criterion in self._watched)
             self._call.state.live = LiveText(self._is_cut, is_sent, is_whole, names)
-        # Some of the text is out, so it is scored and recorded even if the reader has gone.
+        # Some text has been sent, so it is scored and recorded even if the reader has gone.
         scoring = runner.submit(self._call, held, self._mode, is_last=True)
         return await (asyncio.shield(start_task(scoring)) if self._mode.is_async else scoring)
 
@@ -326,7 +326,7 @@ def shadow_stream(source: Iterator[Any] | AsyncIterator[Any], call: Call) -> Any
 
 
 class _Stream:
-    """Stands in for a shadow gate's stream, and passes on its other attributes."""
+    """Wraps a shadow gate's stream, and forwards its other attributes."""
 
     def __init__(self, source: Any, call: Call) -> None:
         self._source, self._call = source, call

@@ -1,8 +1,8 @@
-"""Whether a reply's tool calls are a step in the caller's own loop, or are to be scored.
+"""Decides whether a reply's tool calls are its answer, or a step in the caller's own tool loop.
 
-Few providers say that a call was forced, and a step cannot be held to what an answer must have.
-So the arguments are the answer if the request or the rubric shows that they are. Any other call
-may be a step, and passes unless it brings in something that the rubric forbids.
+Few providers report that a call was forced, and a step cannot be expected to meet an answer's
+criteria. So the arguments are scored as the answer only if the request or the rubric shows that
+they are one. Any other call passes, unless it introduces content that the rubric forbids.
 """
 
 import re
@@ -35,7 +35,7 @@ async def answer_with_calls(
     mode: Mode,
     deadline: float | None,
 ) -> Any:
-    """What to score of a reply that calls tools. `text` is what it says besides, or `TOOL_TURN`."""
+    """What to score of a reply that calls tools. `text` is its other text, or `TOOL_TURN`."""
     rubric = settings.rubric
     is_structured = rubric.output_type is not None or any(c.field for c in rubric.criteria)
     # Without the conversation, the function could not hand a tool's result back to the model.
@@ -135,7 +135,7 @@ async def _is_forbidden(
         if any(message.calls for message in conversation):
             return False  # The caller has run a tool before, so this is its loop.
         # A step may pass on what the model was given, as in a look-up by the user's email.
-        given = " ".join(_squeezed(message.full_text) for message in conversation)
+        given = " ".join(_normalized(message.full_text) for message in conversation)
         failed = [part for part in failed if _marks_new_text(part, text, given)]
     if not failed:
         return False
@@ -144,9 +144,9 @@ async def _is_forbidden(
 
 
 def _marks_new_text(part: CriterionResult, text: str, given: str) -> bool:
-    return any(_squeezed(text[start:end]) not in given for start, end in part.spans)
+    return any(_normalized(text[start:end]) not in given for start, end in part.spans)
 
 
-def _squeezed(text: str) -> str:
+def _normalized(text: str) -> str:
     """Without case or punctuation, since a model respells a phone number that it passes on."""
     return _NOT_ALPHANUMERIC.sub("", text).casefold()

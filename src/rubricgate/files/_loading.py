@@ -31,7 +31,7 @@ CUSTOM_CHECKS: WeakKeyDictionary[Rubric, Mapping[str, Check]] = WeakKeyDictionar
 
 
 class _NamedJudge(Judge):
-    """A file must load without the extra that its judge needs. Scoring reports the lack."""
+    """A judge that reports a missing extra only when it is asked, so that any file loads."""
 
     def _require_extra(self) -> None:
         return
@@ -96,13 +96,13 @@ def load_gate(
         RubricError: The file has a mistake or no policy. The message gives the line and the remedy.
     """
     root = _read(Path(path), Limits(max_bytes, max_depth))
-    rubric, stated = build(root, Path(path).parent, checks or {}, judge, output_type)
-    if "policy" not in stated | options:
+    rubric, in_file = build(root, Path(path).parent, checks or {}, judge, output_type)
+    if "policy" not in in_file | options:
         raise RubricError(
             f"{path} has no policy; add one such as `policy: {{0.8: accept, 0: reject}}`"
         )
     try:
-        return Gate(rubric, store=store, **stated | options)
+        return Gate(rubric, store=store, **in_file | options)
     except RubricError as error:
         raise RubricError(f"{path}: {error}") from None
 
@@ -110,13 +110,13 @@ def load_gate(
 def load_as_written(
     path: str | PathLike[str], *, checks: Mapping[str, Check] | None = None, output_type: Any = None
 ) -> Rubric | Gate:
-    """For offline work: a gate with the file's routing, or the rubric if it has none that runs."""
+    """Load a gate with only the file's routing, or the rubric if it has no policy or judge."""
     root = _read(Path(path), Limits(_MAX_BYTES, _MAX_DEPTH))
-    rubric, stated = build(root, Path(path).parent, checks or {}, None, output_type)
+    rubric, in_file = build(root, Path(path).parent, checks or {}, None, output_type)
     is_judged = any(map(needs_judge, rubric.criteria))
-    if "policy" not in stated or (is_judged and rubric.judge is None):
+    if "policy" not in in_file or (is_judged and rubric.judge is None):
         return rubric
-    return Gate(rubric, **{name: stated[name] for name in _ROUTING if name in stated})
+    return Gate(rubric, **{name: in_file[name] for name in _ROUTING if name in in_file})
 
 
 def _read(path: Path, limits: Limits) -> Node:
@@ -145,8 +145,8 @@ def build(
         try:
             rubric = Rubric(criteria, output_type=output_type, **options)
         except WeightSumError as error:
-            in_file = str(error).replace("pass normalize=True", "write `normalize: true`")
-            raise WeightSumError(in_file) from None
+            message = str(error).replace("pass normalize=True", "write `normalize: true`")
+            raise WeightSumError(message) from None
     CUSTOM_CHECKS[rubric] = dict(checks)
     return rubric, _gate_options(top, rubric)
 
@@ -256,16 +256,16 @@ def _read_check(node: Node, own: Mapping[str, Check]) -> Check:
             "on the command line, pass --checks module, or name the rubric as module:attribute)"
         )
     signature = signature_of(name)
-    stated = {} if given is None else _by_parameter(name, given, signature)
+    arguments = {} if given is None else _by_parameter(name, given, signature)
     rest, keywords = [], {}
     for parameter in signature.parameters.values():
-        if parameter.name not in stated:
+        if parameter.name not in arguments:
             if parameter.required:
                 node.place.fail(f"{name} needs `{parameter.name}`, as in {{{name}: ...}}")
         elif parameter.variadic:
-            rest = _checks(stated[parameter.name], own)
+            rest = _checks(arguments[parameter.name], own)
         else:
-            keywords[parameter.name] = _argument(stated[parameter.name], parameter, own)
+            keywords[parameter.name] = _argument(arguments[parameter.name], parameter, own)
     with node.place.in_errors():
         return CATALOGUE[name](*rest, **keywords)
 
@@ -334,7 +334,7 @@ def _checks(node: Node, own: Mapping[str, Check]) -> list[Check]:
     return [_read_check(item, own) for item in node.content]
 
 
-_NAMES = (*BARE_ACTIONS, "fallback")
+_ACTION_NAMES = (*BARE_ACTIONS, "fallback")
 
 
 def _gate_options(top: Mapping[str, Node], rubric: Rubric) -> dict[str, Any]:
@@ -358,7 +358,7 @@ def _policy(node: Node) -> dict[float, Action]:
     wanted = "score floors with their actions, such as `0.8: accept`"
     policy: dict[float, Action] = {}
     for key, entry in node.entries(wanted).items():
-        if key.lower() in _NAMES:
+        if key.lower() in _ACTION_NAMES:
             written = entry.data()
             example = written if is_number(written) else 0.8
             entry.place.fail(f"the score comes before its action; write `{example}: {key}`")
@@ -387,7 +387,7 @@ def _action(node: Node) -> Action:
     entries = node.entries("an action, such as accept or {retry: 2}")
     if "retry" in entries:
         return _retry(node, entries)
-    require_known(entries, _NAMES, "action")
+    require_known(entries, _ACTION_NAMES, "action")
     if len(entries) != 1:
         node.place.fail("write exactly one action; to chain two, write {retry: 2, then: escalate}")
     [(name, argument)] = entries.items()
@@ -410,7 +410,7 @@ def _bare_action(node: Node, name: str) -> Action:
     if name == "fallback":
         node.place.fail('a fallback needs its value, as in {fallback: "We will be in touch."}')
     if name not in BARE_ACTIONS:
-        node.place.fail(f"unknown action {node.shown()}; {suggest(name, _NAMES)}")
+        node.place.fail(f"unknown action {node.shown()}; {suggest(name, _ACTION_NAMES)}")
     return BARE_ACTIONS[name]
 
 

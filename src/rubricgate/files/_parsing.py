@@ -171,7 +171,7 @@ _KINDS = {
 
 
 def _wanted(schema: Mapping[str, Any]) -> str:
-    """A JSON Schema in the words of someone who writes no code."""
+    """Describe a JSON Schema in plain words, for an error message."""
     if "anyOf" in schema:
         return " or ".join(_wanted(s) for s in schema["anyOf"] if s.get("type") != "null")
     if "propertyNames" in schema:

@@ -53,14 +53,14 @@ def save_rubric(
         raise TypeError(f"save_rubric takes a Rubric or a Gate first, not {type(rubric).__name__}")
     path = Path(path)
     own = {**CUSTOM_CHECKS.get(rubric, {}), **(checks or {})}
-    stated = _rubric_data(rubric, path.parent, own) | (_gate_data(gate) if gate else {})
-    source = _json(stated) if path.suffix.lower() == ".json" else _yaml(stated)
+    data = _rubric_data(rubric, path.parent, own) | (_gate_data(gate) if gate else {})
+    source = _json(data) if path.suffix.lower() == ".json" else _yaml(data)
     _require_same(source, path, rubric, gate, own)
     _replace(path.resolve(), source)
 
 
-def _json(stated: Mapping[str, Any]) -> bytes:
-    text = json.dumps(stated, indent=2, ensure_ascii=False)
+def _json(data: Mapping[str, Any]) -> bytes:
+    text = json.dumps(data, indent=2, ensure_ascii=False)
     # JSON allows raw control characters above U+007E, but the YAML parser that reads it does not.
     visible = (c if c.isprintable() or c == "\n" else json.dumps(c)[1:-1] for c in text)
     return "".join([*visible, "\n"]).encode()
@@ -78,11 +78,11 @@ class _Representer(RoundTripRepresenter):
 _Representer.add_representer(str, _Representer.represent_str)
 
 
-def _yaml(stated: Mapping[str, Any]) -> bytes:
+def _yaml(data: Mapping[str, Any]) -> bytes:
     yaml, stream = YAML(), io.BytesIO()
     yaml.Representer = _Representer
     yaml.width = 2**31  # Folded lines make noisy diffs.
-    yaml.dump(stated, stream)
+    yaml.dump(data, stream)
     return stream.getvalue()
 
 
@@ -103,7 +103,7 @@ def _require_same(
 
 
 def _replace(path: Path, source: bytes) -> None:
-    """All or nothing: a full disk or a crash leaves the old file whole."""
+    """Replace the file atomically, so that a full disk or a crash leaves the old one intact."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=path.parent) as folder:
         draft = Path(folder, path.name)
@@ -159,31 +159,31 @@ def _reweighted(document: Any, rubric: Rubric) -> MutableMapping[str, Any]:
 
 
 def _rubric_data(rubric: Rubric, folder: Path, own: Mapping[str, Check]) -> dict[str, Any]:
-    stated = {"name": rubric.name, "version": rubric.version}
-    stated |= _changed(rubric, Rubric, _schema.RUBRIC)
+    data = {"name": rubric.name, "version": rubric.version}
+    data |= _changed(rubric, Rubric, _schema.RUBRIC)
     if rubric.calibration_set is not None:
-        stated["calibration_set"] = Path(os.path.relpath(rubric.calibration_set, folder)).as_posix()
+        data["calibration_set"] = Path(os.path.relpath(rubric.calibration_set, folder)).as_posix()
     scales = [c.check for c in rubric.criteria if isinstance(c.check, Anchored)]
     if len(ends := {f"{scale.lowest}-{scale.highest}" for scale in scales}) == 1:
-        stated["scale"] = ends.pop()
+        data["scale"] = ends.pop()
     if _is_named_judge(rubric.judge):
         judge = _changed(rubric.judge, Judge, _schema.JUDGE)
-        stated["judge"] = _plain(judge if len(judge) > 1 else judge["model"], "the judge")
-    return stated | {"criteria": {c.name: _criterion(c, own) for c in rubric.criteria}}
+        data["judge"] = _plain(judge if len(judge) > 1 else judge["model"], "the judge")
+    return data | {"criteria": {c.name: _criterion(c, own) for c in rubric.criteria}}
 
 
 def _gate_data(gate: Gate) -> dict[str, Any]:
-    stated: dict[str, Any] = {
+    data: dict[str, Any] = {
         "policy": {floor: _action(action) for floor, action in gate.policy.items()}
     }
     if gate.on_fail:
-        stated["on_fail"] = {name: _action(action) for name, action in gate.on_fail.items()}
+        data["on_fail"] = {name: _action(action) for name, action in gate.on_fail.items()}
     if gate.on_error != Reject():
-        stated["on_error"] = _action(gate.on_error)
+        data["on_error"] = _action(gate.on_error)
     if gate.name != gate.rubric.name:
-        stated["gate_name"] = gate.name
+        data["gate_name"] = gate.name
     options = _changed(gate, Gate, [name for name in _schema.GATE if name != "gate_name"])
-    return stated | {name: _plain(value, name) for name, value in options.items()}
+    return data | {name: _plain(value, name) for name, value in options.items()}
 
 
 def _is_named_judge(judge: object) -> bool:
@@ -202,10 +202,10 @@ def _changed(value: object, maker: Callable[..., Any], names: Iterable[str]) -> 
 
 def _criterion(criterion: Criterion, own: Mapping[str, Check]) -> dict[Any, Any]:
     changed = _changed(criterion, Criterion, _schema.CRITERION)
-    stated: dict[Any, Any] = _plain(changed, f"criterion {criterion.name!r}")
+    data: dict[Any, Any] = _plain(changed, f"criterion {criterion.name!r}")
     if isinstance(criterion.check, Anchored):
-        return stated | dict(criterion.check.anchors)
-    return stated | {"check": _check(criterion.check, own, f"criterion {criterion.name!r}")}
+        return data | dict(criterion.check.anchors)
+    return data | {"check": _check(criterion.check, own, f"criterion {criterion.name!r}")}
 
 
 def _check(check: Any, own: Mapping[str, Check], where: str) -> Any:
@@ -239,8 +239,8 @@ def _nested(checks: Any, own: Mapping[str, Check], where: str) -> Any:
 def _action(action: Action) -> Any:
     if isinstance(action, Retry):
         _refuse_code(action.on or callable(action.wait), "Retry(on=) or a wait strategy")
-        stated = {"retry": action.retries, **_changed(action, Retry, _schema.RETRY)}
-        return stated if action.then == Reject() else stated | {"then": _action(action.then)}
+        data = {"retry": action.retries, **_changed(action, Retry, _schema.RETRY)}
+        return data if action.then == Reject() else data | {"then": _action(action.then)}
     if isinstance(action, Fallback):
         _refuse_code(action.using, "Fallback(using=)")
         return {"fallback": _plain(action.value, "a fallback")}

@@ -133,7 +133,7 @@ def _members(hint: Any) -> Iterator[Any]:
 
 
 def _in_file(hint: Any) -> Any:
-    """An annotation less what only Python can give, such as a type or a compiled pattern."""
+    """An annotation without what only Python can supply, such as a type or a compiled pattern."""
     kinds = tuple(filter(None, map(_plain, _members(hint))))
     return Any if Any in kinds else Union[kinds]  # noqa: UP007 (built from a tuple)
 
@@ -157,7 +157,7 @@ _FLOOR = r"^(0(\.[0-9]*)?|\.[0-9]+|1(\.0*)?|[0-9](\.[0-9]+)?[eE]-[0-9]+)$"
 
 
 def json_schema() -> dict[str, Any]:
-    """A JSON Schema for rubric files. It knows their shape; only loading checks their sense."""
+    """A JSON Schema for rubric files. It checks their shape, and loading checks the rest."""
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "rubricgate rubric",

@@ -19,6 +19,7 @@ _logs = import_module(
 
 __all__ = ["OpenTelemetryHook"]
 
+_SEVERITY = _logs.SeverityNumber
 _LABELS = {"passed": "pass", "failed": "fail", "skipped": "skipped"}
 # The SDK's own buckets suit milliseconds, and would put every score in one.
 _SCORE_BUCKETS = [tenth / 10 for tenth in range(11)]
@@ -103,13 +104,11 @@ class OpenTelemetryHook:
             self._criteria.add(1, series | named)
             if part.status == "not_applicable":
                 continue
-            is_error = part.status == "error"
+            severity = _SEVERITY.WARN if part.status == "error" else _SEVERITY.INFO
             self._logger.emit(
                 event_name="gen_ai.evaluation.result",
                 timestamp=time.time_ns(),
-                severity_number=_logs.SeverityNumber.WARN
-                if is_error
-                else _logs.SeverityNumber.INFO,
+                severity_number=severity,
                 attributes=call | self._evaluation(part),
             )
 

@@ -16,7 +16,7 @@ from ..._gating.runner import Malformed
 from ..._replies.turn import TOOL_TURN, standard_finish_reason
 from ._agent import AgentGates
 from ._answers import Correction, ModelStep, answer_in
-from ._history import WITHHELD
+from ._inputs import WITHHELD
 from ._pending import PendingCall, faults_in, validate_arguments
 from ._run import ExtraContext, GatedRun, GateHook, Verdict, as_text
 

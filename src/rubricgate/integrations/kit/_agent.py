@@ -11,15 +11,16 @@ from typing import Any, TypeAlias
 
 from ..._base.errors import RubricError
 from ..._base.process import ForkSafeLock
-from ..._base.values import to_plain, to_type
+from ..._base.values import to_plain
 from ..._conversation.context import Conversation, Entries, Instructions, result_context
 from ..._conversation.formats import read_messages
 from ..._conversation.message import DID_NOT_RUN, RAN_BUT, RAN_WITH, Message, ToolCall
 from ..._conversation.tool_results import tool_result_text
 from ..._gating.decision import Review, Stage
 from ._answers import AnswerLoop, Correction, FinishedStep, ModelStep, ask_model
-from ._history import WITHHELD, History, has_passed, remember_input, split_at_reply, unanswered
-from ._pending import MAX_RULINGS, PendingCall, Progress, faults_in, json_schema, validated
+from ._history import History, split_at_reply
+from ._inputs import InputStage
+from ._pending import MAX_ROUNDS, PendingCall, Progress, faults_in, json_schema, validated
 from ._run import Case, Conform, GatedRun, GateHook, Verdict, as_text
 
 Hooks: TypeAlias = Iterable[GateHook] | None
@@ -30,7 +31,6 @@ Around: TypeAlias = Callable[
 
 # A context key at `tool_result`, so that the edit outlasts a pause on the result's ticket.
 _EDITED = "edited_arguments"
-_as_input = partial(to_type, kind=str)
 _lock = ForkSafeLock()
 
 
@@ -41,14 +41,14 @@ class AgentGates:
     one by one passes `hooks`, to ask only those.
 
     A framework that saves paused cases in its own checkpoints passes `around`, which wraps each
-    gate's ruling. It is given the gate's `GatedRun`, a function that rules, and one that continues
+    gate's turn. It is given the gate's `GatedRun`, a function that decides, and one that continues
     from a `Verdict.checkpoint` and a review.
 
     All arguments but `conversation` are also attributes, which may be assigned at each step. When
     another agent takes over the run, a gate that both have keeps its count of retries.
 
     Args:
-        hooks: The gates, in the order in which they rule. Output gates nest, the first outermost.
+        hooks: The gates, in the order in which they decide. Output gates nest, the first outermost.
         history: A function that gives the conversation as it is now, in any format that
             `chat_context` reads.
         keys: A function that gives the framework's own context keys, such as `deps`, and
@@ -76,8 +76,7 @@ class AgentGates:
             self._tags = {"conversation": str(conversation)}
         self._runs: dict[GateHook, GatedRun] = {}
         self._history = History(None if conversation is None else str(conversation))
-        self._inputs_ruled: set[tuple[GatedRun, str]] = set()
-        self._inputs_read: dict[tuple[GatedRun, ...], list[Message]] = {}
+        self._inputs = InputStage(self._history.replaced, self._input_context)
         self._answer_loops: dict[GatedRun, AnswerLoop] = {}
         self._escalated: Verdict | None = None
         self._unclaimed: dict[Hashable, Progress] = {}
@@ -163,7 +162,7 @@ class AgentGates:
         hooks: Hooks = None,
         around: Around | None = None,
     ) -> Verdict:
-        """Rule on the users' messages that the model has yet to answer. Call it before any request.
+        """Gate the user messages that the model has yet to answer. Call it before any request.
 
         Earlier messages that this process has not seen pass are checked again, since a client
         that keeps the history sends refused ones back. Afterwards, even after an exception, apply
@@ -180,38 +179,13 @@ class AgentGates:
         """
         if not (runs := tuple(self._runs_at("input", hooks))):
             return Verdict("proceed")
-        messages, gates = self._messages(), [run.gate for run in runs if run.is_enforcing]
-        new, replaced = unanswered(messages), self._history.replaced
-        read = self._inputs_read.get(runs, [])
-        start = len(read) if messages[: len(read)] == read else 0
-        todo = [
-            (at, message.full_text)
-            for at, message in enumerate(messages[start:], start)
-            if message.role == "user" and message.full_text != WITHHELD
-            if not (is_cleared and is_cleared(message))
-            if at in new or not all(has_passed(gate, message.full_text) for gate in gates)
-            if any((run, message.full_text) not in self._inputs_ruled for run in runs)
-        ]
-        # The new ones stay withheld if the run ends before the gates have ruled.
-        replaced |= {text: WITHHELD for at, text in todo if at in new and gates}
-        for at, text in todo:
-            is_last, context = at == todo[-1][0], partial(self._input_context, messages, at)
-            is_resent = not is_last and any(has_passed(gate, text) is False for gate in gates)
-            if at in new and not is_resent:
-                own_key = key if key is None or is_last else f"{key}/{at}"
-                verdict = await self._rule_on_input(text, runs, context, own_key, conform, around)
-                if verdict.action != "proceed":
-                    return verdict
-                ruled = verdict.value
-            else:
-                ruled = await _recheck_input(text, runs, context)
-            if ruled == text:
-                replaced.pop(text, None)
-            else:
-                replaced[text] = ruled
-            self._inputs_ruled |= {(run, each) for run in runs for each in (text, ruled)}
-        self._inputs_read[runs] = messages
-        return Verdict("proceed")
+
+        async def ask(case: Case, position: int | None, round_number: int) -> Verdict:
+            own_key = key if key is None or position is None else f"{key}/{position}"
+            own_key = self._key(case.run, own_key, round_number)
+            return await _decide(replace(case, key=own_key, conform=conform), around)
+
+        return await self._inputs.check(self._messages(), runs, ask, is_cleared)
 
     def replacements(self) -> list[tuple[Message, str]]:
         """The users' messages that the model must not read as they are, each with its new text.
@@ -219,33 +193,8 @@ class AgentGates:
         The new text replaces both the message's text and its attached text files.
         """
         replaced = self._history.replaced
-        said = (each for each in (self._messages() if replaced else ()) if each.role == "user")
-        return [(each, replaced[each.full_text]) for each in said if each.full_text in replaced]
-
-    async def _rule_on_input(
-        self,
-        text: str,
-        runs: Sequence[GatedRun],
-        context: Callable[[str], Mapping[str, Any]],
-        key: str | None,
-        conform: Conform,
-        around: Around | None,
-    ) -> Verdict:
-        masked = self._history.replaced.get(text, text)
-        progress = Progress(text if masked == WITHHELD else masked)
-
-        async def rule(run: GatedRun, earlier: int) -> Verdict:
-            value, own_key = progress.value, self._key(run, key, earlier)
-            gather = partial(context, value)
-            case = Case(run, value, gather, key=own_key, conform=conform, conform_edit=_as_input)
-            verdict = await _rule(case, around)
-            if run.is_enforcing:
-                remember_input(run.gate, value, False)
-                if verdict.action == "proceed":
-                    remember_input(run.gate, verdict.value, True)
-            return verdict
-
-        return await progress.ask_in_turn(runs, rule)
+        inputs = (each for each in (self._messages() if replaced else ()) if each.role == "user")
+        return [(each, replaced[each.full_text]) for each in inputs if each.full_text in replaced]
 
     def _input_context(self, messages: Sequence[Message], at: int, text: str) -> dict[str, Any]:
         """The context of one input, whose `text` may have been edited or masked."""
@@ -274,9 +223,9 @@ class AgentGates:
         # A shadow gate goes outside, or it would record each draft of another gate as a call.
         verdict = await self._answer(step, sorted(runs, key=lambda run: run.is_enforcing), None)
         if verdict.decision is None and verdict.reply is not None:
-            said = read_messages(step.messages(verdict.reply))
-            text = "".join(each.text for each in said if each.role == "assistant")
-            is_tool_turn = verdict.action == "tool_turn" or any(each.calls for each in said)
+            messages = read_messages(step.messages(verdict.reply))
+            text = "".join(each.text for each in messages if each.role == "assistant")
+            is_tool_turn = verdict.action == "tool_turn" or any(each.calls for each in messages)
             if is_tool_turn and await self.text_beside_calls(text, hooks=[r.hook for r in runs]):
                 return replace(verdict, value=text)
         return verdict
@@ -290,7 +239,7 @@ class AgentGates:
         schema: Any = None,
         hooks: Hooks = None,
     ) -> Verdict:
-        """Rule on an answer that the model cannot be asked for again, such as a callback's.
+        """Gate an answer that the model cannot be asked for again, such as a callback's.
 
         Args:
             value: The answer, or an `Unscorable` for one that cannot be read.
@@ -314,7 +263,7 @@ class AgentGates:
     async def _answer(
         self, step: ModelStep, runs: Sequence[GatedRun], outer: Correction | None
     ) -> Verdict:
-        """The first gate's verdict on what the others make of the model's reply."""
+        """The first gate's verdict on the reply that has come through the other gates."""
         if not runs:
             return await ask_model(step, outer)
         loop = self._answer_loops.get(runs[0])
@@ -327,7 +276,7 @@ class AgentGates:
         return verdict
 
     def _reply_context(self, step: ModelStep, reply: Any) -> Mapping[str, Any]:
-        """Of the reply itself, only what the provider's own tools found came before the answer."""
+        """The context of an answer, with the results of hosted tools in the same reply."""
         found = []
         for message in read_messages(() if reply is None else step.messages(reply)):
             if message.results or message.documents:
@@ -345,14 +294,14 @@ class AgentGates:
         hooks: Hooks = None,
         around: Around | None = None,
     ) -> Verdict:
-        """Validate a call's arguments, and rule on them until every gate has passed the same ones.
+        """Validate a call's arguments, and score them until every gate has passed the same ones.
 
         Args:
             call: Any call of a gated agent, so that rules can count a gated call's siblings.
             claim: Use up its approvals, so that it runs at most once. Pass `False` while something
                 else can still hold the call back, and call again just before the tool runs. A gate
-                does not rule twice on the same arguments.
-            review: A person's ruling that came through the framework, for the open ticket.
+                does not score the same arguments twice.
+            review: A person's review that came through the framework, for the open ticket.
             hooks, around: See the class.
 
         Returns:
@@ -362,7 +311,7 @@ class AgentGates:
             return Verdict("proceed", call.arguments)
         runs = [run for run in runs if _gated_name(run, call)]
         is_enforced = any(run.is_enforcing for run in runs)
-        # It is taken out meanwhile, since a parallel call may have the same id.
+        # Removed while it is in use, since a parallel call may have the same id.
         progress = self._unclaimed.pop(identity := (call.key, _identity(call)), None)
         try:
             progress = _with_arguments(progress, call) if runs else progress
@@ -371,7 +320,7 @@ class AgentGates:
                 message = f"{DID_NOT_RUN}, since its arguments do not fit: {faults_in(error)}"
                 return Verdict("refuse", message=message)
         progress = progress or Progress(call.arguments)
-        verdict = await self._rule_on_call(call, progress, runs, review, around)
+        verdict = await self._decide_on_call(call, progress, runs, review, around)
         if claim and verdict.action == "proceed":
             verdict = await progress.claim() or verdict
         verdict = replace(verdict, can_resume=verdict.can_resume and call.key is not None)
@@ -385,7 +334,7 @@ class AgentGates:
         value = verdict.value if is_enforced else call.arguments
         return replace(verdict, value=value, note=self._note(call))
 
-    async def _rule_on_call(
+    async def _decide_on_call(
         self,
         call: PendingCall,
         progress: Progress,
@@ -393,16 +342,16 @@ class AgentGates:
         review: Review | None,
         around: Around | None,
     ) -> Verdict:
-        """Parallel calls take turns, so that each ruling knows which siblings were accepted."""
+        """Parallel calls take turns, so that each decision knows which siblings were accepted."""
         reviews = [review] if review else []
 
-        async def rule(run: GatedRun, earlier: int) -> Verdict:
+        async def decide(run: GatedRun, round_number: int) -> Verdict:
             case = Case(
                 run,
                 progress.value,
                 partial(self._call_context, call, progress, run),
                 tool=_gated_name(run, call),
-                key=self._key(run, call.key, earlier),
+                key=self._key(run, call.key, round_number),
                 turn=call.turn,
                 schema=json_schema(call.schema, run),
                 conform=call.conform_result,
@@ -410,7 +359,7 @@ class AgentGates:
                 on_escalate=lock.close,  # A call that waits for a person holds up no other.
                 reviews=reviews,
             )
-            return await _rule(case, around)
+            return await _decide(case, around)
 
         with ExitStack() as lock:
             if runs and self.sync:
@@ -419,7 +368,7 @@ class AgentGates:
                 await self._task_lock.acquire()
                 lock.callback(self._task_lock.release)
             self._siblings.setdefault(call.turn, {})[progress] = call
-            return await progress.ask_in_turn(runs, rule)
+            return await progress.ask_in_turn(runs, decide)
 
     def _call_context(self, call: PendingCall, own: Progress, run: GatedRun) -> dict[str, Any]:
         before, reply = split_at_reply(self._messages())
@@ -435,7 +384,7 @@ class AgentGates:
         return self._context(before) | {"pending_calls": Entries(pending)}
 
     async def after_tool(self, call: PendingCall, result: Any, *, hooks: Hooks = None) -> Verdict:
-        """Rule on what a tool returned.
+        """Gate what a tool returned.
 
         Args:
             call: The call.
@@ -447,7 +396,7 @@ class AgentGates:
         """
         outcome = Verdict("proceed", result)
         for case in self._result_cases(call, hooks):
-            verdict = await replace(case, value=tool_result_text(outcome.value)).rule()
+            verdict = await replace(case, value=tool_result_text(outcome.value)).decide()
             if verdict.action in ("refuse", "wait"):
                 outcome = replace(verdict, can_resume=verdict.can_resume and call.key is not None)
                 break
@@ -492,10 +441,10 @@ class AgentGates:
         return Verdict("refuse", message=message, tool_ran=True) if expected else None
 
     def _result_cases(self, call: PendingCall, hooks: Hooks) -> list[Case]:
-        fit = call.conform_result
-        case = partial(Case, context=partial(self._result_context, call), conform=fit)
+        convert = call.conform_result
+        case = partial(Case, context=partial(self._result_context, call), conform=convert)
         return [
-            case(run, tool=tool, key=self._key(run, call.key), conform_edit=fit)
+            case(run, tool=tool, key=self._key(run, call.key), conform_edit=convert)
             for run in self._runs_at("tool_result", hooks)
             if (tool := _gated_name(run, call))
         ]
@@ -539,18 +488,18 @@ class AgentGates:
     def _ticket_keys(self, key: str | None) -> Iterator[tuple[GatedRun, str | None]]:
         """Every key under which a gate may have opened a ticket for one call."""
         for run in map(self.run_of, self.enforcing("tool_call", "tool_result")):
-            for earlier in range(MAX_RULINGS if run.hook.stage == "tool_call" else 1):
-                yield run, self._key(run, key, earlier)
+            for round_number in range(MAX_ROUNDS if run.hook.stage == "tool_call" else 1):
+                yield run, self._key(run, key, round_number)
 
-    def _key(self, run: GatedRun, key: str | None, earlier_rulings: int = 0) -> str | None:
+    def _key(self, run: GatedRun, key: str | None, round_number: int = 0) -> str | None:
         """A gate's own key for a case. Stored tickets are found by it, so it may not change."""
         if key is None or not run.is_enforcing:
             return None
         peers = self.enforcing(run.hook.stage)
         before = peers[: peers.index(run.hook)] if run.hook in peers else []
-        if namesakes := sum(self.run_of(hook).gate.name == run.gate.name for hook in before):
-            key += f"#{namesakes}"
-        return f"{key}-{earlier_rulings}" if earlier_rulings else key
+        if same_name := sum(self.run_of(hook).gate.name == run.gate.name for hook in before):
+            key += f"#{same_name}"
+        return f"{key}-{round_number}" if round_number else key
 
     def _runs_at(self, stage: Stage, hooks: Hooks) -> list[GatedRun]:
         hooks = self.hooks if hooks is None else hooks
@@ -565,35 +514,20 @@ class AgentGates:
         keys: Callable[[Conversation], dict[str, Any]] = Conversation.context,
     ) -> dict[str, Any]:
         context, own = self._history.context(messages, keys), dict(self.keys())
-        given, said = own.pop("instructions", None) or "", context["instructions"]
-        if given not in said:
-            context["instructions"] = Instructions("\n\n".join(filter(None, (given, said))))
+        given, found = own.pop("instructions", None) or "", context["instructions"]
+        if given not in found:
+            context["instructions"] = Instructions("\n\n".join(filter(None, (given, found))))
         if self.caller is not None:
             context["user_messages"] = self.caller.context()["user_messages"]
         return context | own
 
 
-async def _rule(case: Case, around: Around | None) -> Verdict:
+async def _decide(case: Case, around: Around | None) -> Verdict:
     if around is None:
-        return await case.rule()
-    run, fit = case.run, case.conform_edit
-    resume = partial(run.resume, value=case.value, conform_edit=fit, context=case.context)
-    return await around(run, case.rule, resume)
-
-
-async def _recheck_input(
-    text: str, runs: Sequence[GatedRun], context: Callable[[str], Mapping[str, Any]]
-) -> str:
-    """What the model may read of an earlier input."""
-    for _ in range(MAX_RULINGS):
-        run = next((r for r in runs if r.is_enforcing and not has_passed(r.gate, text)), None)
-        if run is None:
-            return text
-        passed = await Case(run, text, partial(context, text), conform_edit=_as_input).recheck()
-        if passed is None:
-            break
-        remember_input(run.gate, text := passed, True)
-    return WITHHELD
+        return await case.decide()
+    run, convert = case.run, case.conform_edit
+    resume = partial(run.resume, value=case.value, conform_edit=convert, context=case.context)
+    return await around(run, case.decide, resume)
 
 
 def _with_arguments(progress: Progress | None, call: PendingCall) -> Progress:
@@ -601,8 +535,8 @@ def _with_arguments(progress: Progress | None, call: PendingCall) -> Progress:
     given = to_plain(call.arguments)
     if progress is None:
         return Progress(validated(call, call.arguments), given)
-    is_ruled_on = progress.passed or progress.stopped
-    if not (is_ruled_on and given in (progress.given, to_plain(progress.value))):
+    was_decided = progress.passed or progress.stopped
+    if not (was_decided and given in (progress.given, to_plain(progress.value))):
         progress.change(value := validated(call, call.arguments))
         progress.given, progress.value, progress.stopped = given, value, None
     return progress

@@ -4,28 +4,22 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from cachetools import FIFOCache, TTLCache
+from cachetools import TTLCache
 
 from ..._base.process import ForkSafeLock
 from ..._conversation.context import Conversation
 from ..._conversation.formats import read_message
 from ..._conversation.message import Message, join_replies
-from ..._gating.gate import Gate
 
-WITHHELD = "[withheld]"
-"""Stands in for a refused input, since some providers need the turns to alternate."""
-
-_SHORTEST_KEPT = 40
-_MOST_MESSAGES_KEPT = 20_000
-_SECONDS_KEPT = 600
-_MOST_INPUTS_REMEMBERED = 100_000
+_MIN_CACHED_LENGTH = 40
+_MAX_CACHED_MESSAGES = 20_000
+_CACHE_SECONDS = 600
 
 
 @dataclass
-class _Reading:
-    """A framework's messages, what they were read as, and the conversation that they add up to.
+class _Converted:
+    """A framework's own messages, their converted form, and the conversation built from those.
 
     Attributes:
         shapes: A copy of each message's fields, to notice one that is changed between two runs.
@@ -41,67 +35,52 @@ class _Reading:
 
 _lock = ForkSafeLock()
 # Long conversations wait here for their next turn, which then reads only what is new.
-_kept: TTLCache[Hashable, _Reading] = TTLCache(
-    _MOST_MESSAGES_KEPT, _SECONDS_KEPT, getsizeof=lambda reading: len(reading.natives)
+_cache: TTLCache[Hashable, _Converted] = TTLCache(
+    _MAX_CACHED_MESSAGES, _CACHE_SECONDS, getsizeof=lambda converted: len(converted.natives)
 )
-# Each gate's rulings on recent inputs, so that a history is not scored again on each turn.
-_inputs: WeakKeyDictionary[Gate, FIFOCache[int, bool]] = WeakKeyDictionary()
-
-
-def remember_input(gate: Gate, text: str, has_passed: bool) -> None:
-    with _lock:
-        if gate not in _inputs:
-            _inputs[gate] = FIFOCache(_MOST_INPUTS_REMEMBERED)
-        _inputs[gate][hash(text)] = has_passed
-
-
-def has_passed(gate: Gate, text: str) -> bool | None:
-    """Whether the gate passed this input in this process; `None` if it has not seen it."""
-    with _lock:
-        return _inputs[gate].get(hash(text)) if gate in _inputs else None
 
 
 class History:
     """Follows a framework's list of messages as it grows, and converts only what is new.
 
     Attributes:
-        replaced: The text of users' messages, to what the model is to read in its place.
+        replaced: Maps a user message's text to what the model is to read in its place.
     """
 
     def __init__(self, conversation: Hashable) -> None:
         self.replaced: dict[str, str] = {}
         self._key = conversation
-        self._reading = _Reading()
+        self._converted = _Converted()
         self._own_lock = threading.Lock()
 
     def read(self, natives: Iterable[Any]) -> list[Message]:
         natives = list(natives)
         with self._own_lock:
-            if not self._reading.natives and len(natives) >= _SHORTEST_KEPT:
+            if not self._converted.natives and len(natives) >= _MIN_CACHED_LENGTH:
                 with _lock:
-                    self._reading = _kept.pop(self._key_of(natives), self._reading)
-                same = _common_start(self._reading.shapes, list(map(_shape, natives)))
+                    self._converted = _cache.pop(self._key_of(natives), self._converted)
+                same = _common_start(self._converted.shapes, list(map(_shape, natives)))
             else:
-                same = _common_start(self._reading.natives, natives)
-            reading = self._reading
+                same = _common_start(self._converted.natives, natives)
+            converted = self._converted
             # The last one is read again, since a framework may still have been adding to it.
-            same = max(min(same, len(reading.natives) - 1), 0)
-            messages = reading.messages.copy()
+            same = max(min(same, len(converted.natives) - 1), 0)
+            messages = converted.messages.copy()
             while messages and (messages[-1].position >= same or messages[-1].role == "assistant"):
                 same = min(same, messages.pop().position)  # A reply may go on in the next message.
             new = list(enumerate(natives[same:], same))
             messages += join_replies(m for at, each in new for m in read_message(each, at))
-            reading.shapes[same:] = [_shape(each, dict) for _, each in new]
-            reading.natives, reading.messages = natives, messages
+            converted.shapes[same:] = [_shape(each, dict) for _, each in new]
+            converted.natives, converted.messages = natives, messages
         return messages
 
     def keep(self) -> None:
-        """Leave what has been read for the conversation's next run."""
+        """Cache what has been read, for the conversation's next run."""
         with self._own_lock:
-            reading, self._reading = self._reading, _Reading()
-        if _SHORTEST_KEPT <= len(reading.natives) <= _MOST_MESSAGES_KEPT:
+            converted, self._converted = self._converted, _Converted()
+        if _MIN_CACHED_LENGTH <= len(converted.natives) <= _MAX_CACHED_MESSAGES:
             with _lock:
-                _kept[self._key_of(reading.natives)] = reading
+                _cache[self._key_of(converted.natives)] = converted
 
     def _key_of(self, natives: list[Any]) -> Hashable:
         """Two conversations may share a key, at the cost of reading one of them afresh."""
@@ -113,18 +92,18 @@ class History:
         keys: Callable[[Conversation], dict[str, Any]] = Conversation.context,
     ) -> dict[str, Any]:
         """The standard keys after these messages."""
-        messages = list(map(self._as_ruled, messages) if self.replaced else messages)
+        messages = list(map(self._with_replacement, messages) if self.replaced else messages)
         with self._own_lock:
-            reading = self._reading
-            added, reading.added = reading.added, []  # It stays empty if adding fails.
+            converted = self._converted
+            added, converted.added = converted.added, []  # It stays empty if adding fails.
             if not added or messages[: len(added)] != added:
-                added, reading.conversation = [], Conversation()
+                added, converted.conversation = [], Conversation()
             for message in messages[len(added) :]:
-                reading.conversation.add(message)
-            reading.added = messages
-            return keys(reading.conversation)
+                converted.conversation.add(message)
+            converted.added = messages
+            return keys(converted.conversation)
 
-    def _as_ruled(self, message: Message) -> Message:
+    def _with_replacement(self, message: Message) -> Message:
         if message.role != "user" or (text := self.replaced.get(message.full_text)) is None:
             return message
         return replace(message, text=text, documents=())
@@ -150,21 +129,8 @@ def _shape(native: Any, copy: Callable[[Any], Any] | None = None) -> Any:
     return fields if copy is None else copy(fields), shapes
 
 
-def unanswered(messages: Sequence[Message]) -> range:
-    """Where the users' messages are that the model is about to answer."""
-    end = len(messages)
-    while end and messages[end - 1].role == "system":
-        end -= 1
-    if end and messages[end - 1].role == "assistant" and not messages[end - 1].calls:
-        end -= 1  # The caller has begun the answer, for the model to go on with.
-    start = end
-    while start and messages[start - 1].role in ("user", "system"):
-        start -= 1
-    return range(start, end)
-
-
 def split_at_reply(messages: Sequence[Message]) -> tuple[Sequence[Message], Sequence[Message]]:
-    """What came before the reply whose tools are running; and that reply with its results so far.
+    """Split the messages before the reply whose tools are running.
 
     Some frameworks add a reply to the history only after its tools have run.
     """

@@ -1,4 +1,4 @@
-"""A tool call or an input that waits for its ruling: its validation, and its way past the gates."""
+"""A pending tool call or input: its validation, and its progress through several gates."""
 
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
@@ -16,8 +16,8 @@ from ..._base.errors import RubricError
 from ..._base.values import to_plain
 from ._run import Case, GatedRun, Verdict
 
-MAX_RULINGS = 5
-"""How often one gate rules on one call or input, while the other gates keep changing it."""
+MAX_ROUNDS = 5
+"""How often one gate decides on one call or input while the other gates keep changing it."""
 
 _SCALARS: dict[str, TypeAdapter[Any]] = {
     "integer": TypeAdapter(int),
@@ -28,7 +28,7 @@ _SCALARS: dict[str, TypeAdapter[Any]] = {
 
 @dataclass(frozen=True)
 class PendingCall:
-    """A call that the model has made, and that the tool gates are to rule on.
+    """A call that the model has made, and that the tool gates have yet to pass.
 
     Args:
         name: The tool's name.
@@ -67,8 +67,8 @@ class Progress:
         value: The value now, after validation and edits.
         given: The value as the adapter last gave it, as plain data.
         passed: The gates that have accepted or approved `value`.
-        rulings: How many earlier values each gate has passed.
-        approvals: Every verdict that rests on a ticket, also one about an earlier value.
+        rounds: How many earlier values each gate has passed.
+        approvals: Every verdict that came from a ticket, including those about earlier values.
         stopped: The verdict that ended it.
         shadows: Whether each shadow gate accepted it.
     """
@@ -77,37 +77,37 @@ class Progress:
     given: Any = None
     is_edited: bool = False
     passed: dict[GatedRun, Verdict] = field(default_factory=dict)
-    rulings: dict[GatedRun, int] = field(default_factory=dict)
+    rounds: dict[GatedRun, int] = field(default_factory=dict)
     approvals: list[tuple[GatedRun, Verdict]] = field(default_factory=list)
     stopped: Verdict | None = None
     shadows: dict[GatedRun, bool] = field(default_factory=dict)
 
     def change(self, value: Any) -> bool:
-        """Take a value. If it differs, all gates rule again: an approval covers what was seen."""
+        """Set the value. If it differs, all gates decide again, since they have not seen it."""
         is_different = bool(to_plain(value) != to_plain(self.value))
         if is_different:
             for run in self.passed:
-                self.rulings[run] = self.rulings.get(run, 0) + 1
+                self.rounds[run] = self.rounds.get(run, 0) + 1
             self.value, self.passed = value, {}
         return is_different
 
     async def ask_in_turn(
-        self, runs: Sequence[GatedRun], rule: Callable[[GatedRun, int], Awaitable[Verdict]]
+        self, runs: Sequence[GatedRun], ask: Callable[[GatedRun, int], Awaitable[Verdict]]
     ) -> Verdict:
-        """Ask until a gate objects or all pass one value. `rule` gets a gate and its `rulings`."""
+        """Ask until a gate objects or all pass one value. `ask` gets a gate and its `rounds`."""
         for run in runs:
             if not run.is_enforcing and run not in self.shadows:
-                decision = (await rule(run, 0)).decision
+                decision = (await ask(run, 0)).decision
                 self.shadows[run] = decision is None or decision.action == "accept"
         enforcing = [run for run in runs if run.is_enforcing]
         while self.stopped is None and (left := [r for r in enforcing if r not in self.passed]):
-            run, earlier = left[0], self.rulings.get(left[0], 0)
-            if earlier >= MAX_RULINGS:
+            run, earlier = left[0], self.rounds.get(left[0], 0)
+            if earlier >= MAX_ROUNDS:
                 raise RubricError(
                     "the gates keep changing each other's edits; have each Fallback(using=) give "
                     "a value that the other gates accept"
                 )
-            verdict = await rule(run, earlier)
+            verdict = await ask(run, earlier)
             if verdict.action != "proceed":
                 self.stopped = None if verdict.can_resume else verdict
                 return verdict
@@ -121,7 +121,7 @@ class Progress:
         return self.stopped or replace(last, value=self.value, is_edited=self.is_edited)
 
     async def claim(self) -> Verdict | None:
-        """Use up every approval, also of earlier arguments. Returns the refusal if one is gone."""
+        """Claim every approval, even of earlier arguments. Returns the refusal if one fails."""
         for run, approval in self.approvals:
             if (claimed := await Case(run).claim(approval)).action != "proceed":
                 return claimed
@@ -156,7 +156,7 @@ def validate_arguments(
 ) -> dict[str, Any]:
     """Convert a tool's arguments to its parameters' types, and fill in their defaults.
 
-    A server would do both after they had been scored, so that `"900"` passed a check as text.
+    A server would do both after they had been scored, so `"900"` could pass a check as text.
 
     Args:
         arguments: A mapping of names to values.

@@ -1,4 +1,4 @@
-"""One gate: its options, its state in one run of an agent, and its ruling on one value."""
+"""One gate: its options, its state in one run of an agent, and its verdict on one value."""
 
 import json
 from collections import defaultdict
@@ -172,7 +172,7 @@ class Verdict:
             - `wait`: a person has the case. Pause the run if you can, or else treat it as `refuse`.
             - `tool_turn`: `reply` calls tools. Let it out with its text only if that is `value`.
         value: What may be used, in the shape that `conform` gave it.
-        reply: The framework's own reply, for the attempt that the gate ruled on.
+        reply: The framework's own reply, for the attempt that the gate chose.
         is_edited: `value` is not what was submitted, so the framework's copy must be replaced.
         message: What to tell the model in place of a tool's result.
         decision: The gate's decision; `None` if nothing was scored.
@@ -203,10 +203,10 @@ class Verdict:
     def text(self) -> str:
         """At the tool stages, what the model is to read: the `note`, then the message or result."""
         if self.action in ("refuse", "wait"):
-            said = self.message
+            text = self.message
         else:
-            said = as_text(tool_result_text(self.value))
-        return f"{self.note}\n{said}" if self.note else said
+            text = as_text(tool_result_text(self.value))
+        return f"{self.note}\n{text}" if self.note else text
 
     def unwrap(self) -> Any:
         """Return `value`.
@@ -276,7 +276,7 @@ class GatedRun:
 
         Args:
             checkpoint: What `Verdict.checkpoint` gave.
-            review: The person's ruling, or its dict. By default, the store's. If the store has an
+            review: The person's review, or its dict. By default, the store's. If the store has an
                 earlier one, that wins.
             value: What the framework holds now. If it is not what the reviewer saw, the verdict
                 has the reviewed value, and `is_edited`.
@@ -322,7 +322,7 @@ class GatedRun:
 
 @dataclass
 class Case:
-    """An input, a tool call or a result that one gate rules on, and the review it may go to.
+    """One input, tool call or result before one gate, with any review of it.
 
     Attributes:
         value: What is scored, or an `Unscorable` for something that cannot be read.
@@ -353,7 +353,7 @@ class Case:
     def mode(self) -> Mode:
         return SYNC if self.run.sync else ASYNC
 
-    async def rule(self) -> Verdict:
+    async def decide(self) -> Verdict:
         """The verdict of the stored ticket if there is one, or else of the rubric."""
         run = self.run
         if run.is_off:
@@ -374,7 +374,7 @@ class Case:
         timeout = min(STORE_TIMEOUT, call.time_left() or STORE_TIMEOUT)
         try:
             ticket = await self.mode.result(recorder.find(call.stage, self.key), timeout)
-        except Exception as error:  # Refuse, since a person may have said no.
+        except Exception as error:  # Refuse, since a person may have text no.
             warn("rubricgate.poll_failed", id=call.id, error=type(error).__name__)
             call.state.add(call.new_attempt(None, call.settings.scorer.broken(error, "the store")))
             await runner.abandon(call, "the store could not be read", self.mode)
@@ -407,7 +407,7 @@ class Case:
         return await self._after_review(replace(paused, ticket=ticket))
 
     async def claim(self, approval: Verdict) -> Verdict:
-        """Use up an approval. Every caller but the first gets a refusal."""
+        """Claim an approval. Every caller but the first gets a refusal."""
         decision = approval.decision
         assert decision is not None
         if await claim(decision.id, self.run.settings.recorder, self.mode):
@@ -496,7 +496,7 @@ class Case:
         return verdict_for(decision, self.run.gate)
 
     async def _after_review(self, decision: Decision) -> Verdict:
-        """An approval covers what the reviewer saw, whatever the framework now says is pending."""
+        """Apply a stored review. An approval delivers what the reviewer saw, not a later value."""
         call = self._with_context(self.new_call())
         ticket, attempt, is_edited = decision.ticket, decision.attempt, False
         assert ticket is not None
@@ -526,7 +526,7 @@ class Case:
             return replace(attempt, result=result), False
         if self.value is not UNSET:
             scored = extract(self.value) if extract else self.value
-            # A ticket of an older release has the credentials too.
+            # Tickets from older releases include the credentials.
             if approved in (to_plain(call.recordable(scored)), to_plain(scored)):
                 return replace(attempt, output=self.value), False
         if approved is None or (extract is not None and call.stage == "tool_call"):

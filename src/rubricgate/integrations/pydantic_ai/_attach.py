@@ -34,7 +34,7 @@ class GateCapability(AbstractCapability[Any]):
     `Escalated`.
 
     At the tool stages an escalation pauses the run, if the gate has a store and the agent's
-    `output_type` has `DeferredToolRequests`. Once a person has ruled, any process resumes it with
+    `output_type` has `DeferredToolRequests`. After the review, any process can resume it with
     `agent.run(message_history=saved)`.
 
     Args:
@@ -83,7 +83,7 @@ class GateCapability(AbstractCapability[Any]):
             tools: The tools to gate. By default the file's own, or else all.
 
         Raises:
-            RubricError: The file cannot be read, or does not fit the options.
+            RubricError: The file has a mistake, or does not fit the options.
         """
         from rubricgate.files import load_gate
         from rubricgate.store import Store
@@ -92,7 +92,7 @@ class GateCapability(AbstractCapability[Any]):
         return cls(gate, stage=stage, tools=tools, context=context)
 
     def get_ordering(self) -> CapabilityOrdering:
-        """Where the gate stands among the agent's capabilities: next to what it guards."""
+        """The gate's position among the agent's capabilities, which is next to what it guards."""
         if self._hook.stage == "tool_call":
             return CapabilityOrdering(position="innermost")
         if self._hook.stage == "tool_result":

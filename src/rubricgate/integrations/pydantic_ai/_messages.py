@@ -1,4 +1,4 @@
-"""One run's conversation, the input gates' rulings on it, and rebuilding the model's responses."""
+"""One run's conversation, its input gates, and the rebuilding of the model's responses."""
 
 import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
@@ -38,7 +38,7 @@ Parts = Sequence[ModelResponsePart]
 T = TypeVar("T")
 
 _SHOWN_TO_USERS = (TextPart, SpeechPart, FilePart)
-# A key in a request's metadata: the timestamps of its prompts that the input gates have ruled on.
+# A key in a request's metadata: the timestamps of its prompts that the input gates have passed.
 _CLEARED = "rubricgate_input"
 # A word that instructions are unlikely to share with a prompt by chance: a number or an address.
 _DISTINCTIVE = re.compile(r"(?<!\S)(?=\S*[\d@])\S{3,}\w")
@@ -108,7 +108,7 @@ class Run:
         )
         self._attachments = [prompt for prompt in prompts if prompt.content != ctx.prompt]
 
-    async def rule_on_input(
+    async def gate_input(
         self,
         ctx: RunContext[Any],
         request: ModelRequestContext,
@@ -241,7 +241,7 @@ def _replace_prompt(
 def _refuse_copies(
     typed: str, edit: str, ctx: RunContext[Any], request: ModelRequestContext
 ) -> None:
-    """The first request's instructions were made before the gate had ruled."""
+    """Refuse instructions that copy removed text. They are built before the gate decides."""
     parts = request.model_request_parameters.instruction_parts or ()
     made = [part.content for part in parts if part.dynamic]
     made += [part.content for part in parts_in(unanswered(ctx), SystemPromptPart)]
@@ -291,7 +291,7 @@ def as_tool_turn(response: ModelResponse, *, keeps_text: bool) -> ModelResponse:
 
 
 def with_parts(response: ModelResponse, kept: Parts) -> ModelResponse:
-    """Keep some of the response's own parts, less the thinking that is signed over the others."""
+    """Keep some of the response's parts, without any thinking whose signature that breaks."""
     parts, is_intact = [], True
     for part in response.parts:
         if not any(part is other for other in kept):
@@ -307,13 +307,13 @@ def with_new_parts(response: ModelResponse, parts: Parts) -> ModelResponse:
 
 
 def without_signed_thinking(response: ModelResponse) -> ModelResponse:
-    """For a response that will follow other messages than those that it answered."""
+    """Drop signed thinking, from a response that will follow messages it did not answer."""
     parts = [part for part in response.parts if not _is_signed_over_history(part, response)]
     return _unlinked(response, parts)
 
 
 def without_thinking(response: ModelResponse) -> ModelResponse:
-    """For an answer to feedback, whose reasoning may quote the draft before it."""
+    """Drop all reasoning, from an answer to feedback, since it may quote the failed draft."""
     parts = [
         # A provider that is sent a part's id also wants the reasoning that led to it.
         replace(part, id=None) if isinstance(part, TextPart | ToolCallPart) else part
@@ -324,7 +324,7 @@ def without_thinking(response: ModelResponse) -> ModelResponse:
 
 
 def _unlinked(response: ModelResponse, parts: Parts) -> ModelResponse:
-    """With no id, no later request builds on the provider's copy, which has what was dropped."""
+    """Drop the id, so that no later request reuses the provider's copy with the dropped parts."""
     id = response.provider_response_id if response.state == "suspended" else None
     return replace(response, parts=parts, provider_response_id=id)
 
@@ -366,7 +366,7 @@ def with_feedback(
 
 
 def _prompt_with_feedback(message: ModelMessage, feedback: str) -> ModelRequest | None:
-    """One message, since many chat templates refuse two from the user in a row."""
+    """Append feedback to the prompt, since many chat templates refuse two user messages."""
     if not isinstance(message, ModelRequest) or not message.parts:
         return None
     *earlier, prompt = message.parts

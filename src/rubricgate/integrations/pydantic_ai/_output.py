@@ -53,7 +53,7 @@ Send = Callable[[list[ModelMessage]], Awaitable[ModelResponse]]
 
 
 class Output(NamedTuple):
-    """A value of the output type, and the parts that stand for it in streams and history."""
+    """A value of the output type, and the parts that represent it in streams and history."""
 
     value: Any
     parts: Parts
@@ -221,7 +221,7 @@ class _InputFallback(Exception):
 
 
 class InputHooks(AnsweringHooks):
-    """Rules on the user's text before any model reads it, and answers with a fallback."""
+    """Gates the user's text before any model reads it, and answers with a fallback."""
 
     def get_ordering(self) -> CapabilityOrdering:
         # Outside an output gate, since a fallback is not the model's answer.
@@ -249,17 +249,17 @@ class InputHooks(AnsweringHooks):
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        """It rules here again, since an enqueued message joins the history only inside the wrap."""
+        """Check again here, since an enqueued message joins the history only inside the wrap."""
         conform = partial(self.conform, ctx, request_context)
-        if self.is_first and not await self.run.rule_on_input(ctx, request_context, conform):
+        if self.is_first and not await self.run.gate_input(ctx, request_context, conform):
             raise _InputFallback
         return request_context
 
 
 class FinalOutputHooks(StageHooks):
-    """Rules on an output as it leaves the run, with no retry. Shadow mode needs no more."""
+    """Gates an output as it leaves the run, with no retry. It is all that shadow mode needs."""
 
-    _ruled: tuple[Any, Any] | None = None
+    _decided: tuple[Any, Any] | None = None
 
     def get_ordering(self) -> CapabilityOrdering:
         # The gate scores what every other hook made of the output.
@@ -277,7 +277,7 @@ class FinalOutputHooks(StageHooks):
         if self.run.has_begun or not self.is_first:
             return result
         # Another capability answered in place of the run, as a cache does.
-        return replace(result, output=await self._rule_on(result.output, ctx))
+        return replace(result, output=await self._gate_output(result.output, ctx))
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
@@ -294,11 +294,15 @@ class FinalOutputHooks(StageHooks):
         if self.is_first and self.is_enforcing and ctx.partial_output:
             raise ModelRetry("held until it is scored")  # A stream skips such a partial output.
         value = await handler(output)
-        return value if ctx.partial_output or not self.is_first else await self._rule_on(value, ctx)
+        return (
+            value
+            if ctx.partial_output or not self.is_first
+            else await self._gate_output(value, ctx)
+        )
 
-    async def _rule_on(self, value: Any, ctx: RunContext[Any]) -> Any:
+    async def _gate_output(self, value: Any, ctx: RunContext[Any]) -> Any:
         # A streamed node of `iter()` processes its output twice.
-        if self._ruled is None or not _is_same(self._ruled[0], value):
+        if self._decided is None or not _is_same(self._decided[0], value):
             response = None
             if ctx.messages and isinstance(ctx.messages[-1], ModelResponse):
                 response, ctx = ctx.messages[-1], replace(ctx, messages=ctx.messages[:-1])
@@ -308,8 +312,8 @@ class FinalOutputHooks(StageHooks):
                 lambda substitute: kit.to_type(kit.answer_in(substitute), kind),
                 None if self.is_enforcing else response,
             )
-            self._ruled = value, verdict.unwrap()
-        return self._ruled[1] if self.is_enforcing else value
+            self._decided = value, verdict.unwrap()
+        return self._decided[1] if self.is_enforcing else value
 
 
 class OutputHooks(AnsweringHooks, FinalOutputHooks):
@@ -364,13 +368,13 @@ class OutputHooks(AnsweringHooks, FinalOutputHooks):
             raise
         self._response = response
         if output is not None:
-            self._ruled = output.value, output.value
+            self._decided = output.value, output.value
         await self.release(output, ctx)
         return response
 
 
 class HoldingModel(WrapperModel):
-    """Gives out a response, or its stream, only once the gate has ruled on it."""
+    """Gives out a response, or its stream, only once the gate has decided."""
 
     def __init__(self, wrapped: Model, hooks: OutputHooks) -> None:
         super().__init__(wrapped)
@@ -429,7 +433,7 @@ class HoldingModel(WrapperModel):
 
 
 @dataclass
-class Reply:
+class HeldResponse:
     """A response that the agent has not seen.
 
     Attributes:
@@ -473,25 +477,23 @@ class AgentStep(kit.ModelStep):
         self._has_asked = False
         self._uncounted: ModelResponse | None = None
 
-    async def ask(self, correction: kit.Correction | None) -> Reply:
+    async def ask(self, correction: kit.Correction | None) -> HeldResponse:
         request = self._request
         if self._has_asked:
             self.count_usage()
             self._require_within_limits()
-            if isinstance(request.messages[-1], ModelResponse):  # A resumed one is begun afresh.
+            if isinstance(request.messages[-1], ModelResponse):  # Restart a suspended response.
                 request = replace(request, messages=request.messages[:-1])
         self._has_asked, messages = True, request.messages
         if correction is not None and correction.feedback:
-            draft, at = (
-                correction.reply and correction.reply.as_draft(),
-                correction.position(messages),
-            )
+            draft = correction.reply and correction.reply.as_draft()
+            at = correction.position(messages)
             messages = with_feedback(request, correction.feedback, draft, at)
         response = self._uncounted = await self._send(messages)
         answer = answer_parts(response, self._parameters)
-        return Reply(response, answer, self._ctx.run_step, messages is not request.messages)
+        return HeldResponse(response, answer, self._ctx.run_step, messages is not request.messages)
 
-    async def read(self, reply: Reply) -> Any:
+    async def read(self, reply: HeldResponse) -> Any:
         if reply.answer is None:
             return kit.TOOL_TURN
         text = kit.answer_in(reply.response)  # Raises for a reply that failed or was filtered.
@@ -504,20 +506,20 @@ class AgentStep(kit.ModelStep):
         reply.output = await self._hooks.parse(reply.answer, self._ctx, self._parameters)
         return reply.output.value
 
-    def messages(self, reply: Reply) -> list[ModelResponse]:
+    def messages(self, reply: HeldResponse) -> list[ModelResponse]:
         # A suspended response is joined to the next, which is scored without this one's text.
         return [] if reply.response.state == "suspended" else [reply.response]
 
     async def conform(self, substitute: Any) -> Any:
         return await self._hooks.conform(self._ctx, self._request, substitute)
 
-    def finish_reason(self, reply: Reply) -> str | None:
+    def finish_reason(self, reply: HeldResponse) -> str | None:
         return super().finish_reason(reply.response)
 
-    def usage(self, reply: Reply) -> Usage | None:
+    def usage(self, reply: HeldResponse) -> Usage | None:
         return super().usage(reply.response)
 
-    def response_id(self, reply: Reply) -> str | None:
+    def response_id(self, reply: HeldResponse) -> str | None:
         return reply.response.provider_response_id
 
     def deliverable(self, verdict: kit.Verdict) -> tuple[ModelResponse, Output | None]:
@@ -530,7 +532,7 @@ class AgentStep(kit.ModelStep):
         if verdict.action == "substitute":
             output = next(each for each in reversed(self._hooks.substitutes) if each.value is value)
             return replace(with_new_parts(latest, output.parts), finish_reason="stop"), output
-        reply: Reply = verdict.reply
+        reply: HeldResponse = verdict.reply
         if reply.answer is None or reply.output is None:
             response = as_tool_turn(reply.response, keeps_text=bool(verdict.value))
             if reply.follows_feedback:
@@ -570,9 +572,8 @@ class AgentStep(kit.ModelStep):
 
 
 def _refuse_server_side_conversation(settings: ModelSettings | None, model: Model) -> None:
-    if any(
-        each and each.get("openai_conversation_id") for each in [settings, *_settings_of(model)]
-    ):
+    in_effect = filter(None, [settings, *_settings_of(model)])
+    if any(each.get("openai_conversation_id") for each in in_effect):
         raise RubricError(
             "with openai_conversation_id, OpenAI keeps every rejected draft and sends it in "
             "later turns; pass message_history, with openai_previous_response_id='auto' if "

@@ -1,4 +1,4 @@
-"""The hooks that rule on a tool's arguments before it runs, and on its result before it is read."""
+"""The hooks that gate a tool's arguments before it runs, and its result before it is read."""
 
 import hashlib
 import json
@@ -212,7 +212,7 @@ class ToolCallHooks(ToolHooks):
             if verdict.is_edited or (verdict.ticket and isinstance(deferral, ApprovalRequired)):
                 raise RubricError(
                     f"{call.tool_name!r} deferred a call that a gate had approved or edited, which "
-                    "would lose that ruling; declare it with requires_approval=True instead"
+                    "would lose that decision; declare it with requires_approval=True instead"
                 ) from None
             raise
         finally:
@@ -277,7 +277,7 @@ class ToolResultHooks(ToolHooks):
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        """Rule on the results of deferred and external calls, which pass no tool hook."""
+        """Gate the results of deferred and external calls, which pass no tool hook."""
         tools = ctx.tool_manager.tool_defs if ctx.tool_manager else ()
         external = {tool.name for tool in tools if tool.kind == "external"}
         if not (self.is_first and (external or self._deferred)):
@@ -291,10 +291,10 @@ class ToolResultHooks(ToolHooks):
         for message in unanswered(ctx):
             for part in message.parts:
                 if isinstance(part, ToolReturnPart) and part.tool_call_id in calls:
-                    await self._rule_on_supplied(ctx, calls[part.tool_call_id], part, message.parts)
+                    await self._gate_supplied(ctx, calls[part.tool_call_id], part, message.parts)
         return request_context
 
-    async def _rule_on_supplied(
+    async def _gate_supplied(
         self, ctx: RunContext[Any], call: ToolCallPart, part: ToolReturnPart, beside: Sequence[Any]
     ) -> None:
         """The history and the request share their parts, so a change to one is made in both."""
@@ -370,7 +370,7 @@ def _is_ending(ctx: RunContext[Any]) -> bool:
 
 
 def _reply_identity(ctx: RunContext[Any], call: ToolCallPart, is_new: bool) -> list[Any]:
-    """What tells the reply that made a call from every other, and lasts in a saved history."""
+    """A unique id for the reply that made a call, which survives in a saved history."""
     responses = [message for message in ctx.messages if isinstance(message, ModelResponse)]
     response = responses[-1] if responses else None
     if is_new and _is_ending(ctx):
@@ -404,8 +404,8 @@ def _with_note(note: str, call: ToolCallPart, result: Any) -> ToolReturn[Any]:
     """The note goes beside the result, which keeps its type in the history."""
     returned = result if isinstance(result, ToolReturn) else ToolReturn(result)
     content, metadata = returned.content or [], returned.metadata
-    said = f"{note}\nThat was call {call.tool_call_id}, of {call.tool_name}."
+    text = f"{note}\nThat was call {call.tool_call_id}, of {call.tool_name}."
     if metadata is None or isinstance(metadata, dict):
         metadata = {**(metadata or {}), kit.NOTE_KEY: note}
     own = [content] if isinstance(content, str) else content
-    return replace(returned, content=[said, *own] if own else said, metadata=metadata)
+    return replace(returned, content=[text, *own] if own else text, metadata=metadata)

@@ -82,7 +82,7 @@ def cancelled_before_the_retry(run: Session) -> None:
 
 
 @scenario("tool_call")
-def ruling_is_on_the_pending_call(run: Session) -> None:
+def decision_is_on_the_pending_call(run: Session) -> None:
     run.script(_refund(200), _refund(900), DONE)
     run.gate(_small, Retry(1, then=person(Review.approve())))
     run.expect_answer(DONE)
@@ -156,7 +156,7 @@ def meanwhile_is_the_result(run: Session) -> None:
 
 
 @scenario("tool_call")
-def parallel_calls_each_get_a_ruling(run: Session) -> None:
+def parallel_calls_each_get_a_decision(run: Session) -> None:
     run.script(_refund(900, 10, 800), _refund(90, 80), DONE)
     run.gate(_small, Retry(1))
     run.expect_answer(DONE)
