@@ -119,6 +119,46 @@ def test_a_capped_call_runs_only_if_it_is_then_accepted(cap, paid):
     assert (refund("A1", 900), ran) == (None if paid else "No.", paid)
 
 
+def cap_in_place(decision):
+    decision.attempt.output["amount"] = 100
+    return decision.attempt.output
+
+
+def edit_in_place(ticket):
+    ticket.output["amount"] = 100
+    return Review.edit(ticket.output)
+
+
+@pytest.mark.parametrize(
+    "action", [Fallback(using=cap_in_place, then=Reject()), Escalate(to=edit_in_place)]
+)
+def test_arguments_that_are_changed_in_place_are_what_runs(action):
+    ran = []
+
+    def refund(order: str, amount: int):
+        ran.append(amount)
+
+    capped = Gate(WRITES, {1: Accept(), 0: action})
+    capped.before(refund)("A1", 900)
+    assert ran == [100]
+
+    not_100 = Gate(Rubric([("odd", 1, lambda arguments, _: arguments["amount"] != 100)]), POLICY)
+    with pytest.raises(Rejected):
+        not_100.before(capped.before(refund))("A1", 900)
+    assert ran == [100]
+
+
+def test_a_last_fallback_that_returns_the_refused_arguments_does_not_run_them():
+    echo = Fallback(using=lambda decision: decision.attempt.output)
+    policy = {1: Accept(), 0: Fallback(using=lambda _: {"amount": 500}, then=echo)}
+
+    @Gate(WRITES, policy).before
+    def refund(amount: int):
+        return "paid"
+
+    assert refund(900) == {"amount": 500}
+
+
 def test_a_masked_input_goes_on():
     mask = Fallback(using=lambda decision: checks.redact(decision.attempt.output), then=Reject())
     gate = Gate(Rubric([("p", 1, checks.no_pii())]), {1: Accept(), 0: mask}, stage="input")

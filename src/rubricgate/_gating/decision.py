@@ -389,7 +389,8 @@ class Decision:
 def is_rewritten(decision: Decision) -> bool:
     """Whether the output is an accepted or approved attempt of a `Fallback(using=, then=)`."""
     attempt = decision.attempt
-    return decision.delivered and attempt.from_fallback and decision.output is attempt.output
+    is_the_attempt = decision.output is attempt.output and not decision.from_fallback_function
+    return decision.delivered and attempt.from_fallback and is_the_attempt
 
 
 class NotAccepted(Exception):

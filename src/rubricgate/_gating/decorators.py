@@ -373,17 +373,17 @@ class GatedTool:
         self._arguments, self._name = Arguments(fn), getattr(fn, "__name__", type(fn).__name__)
 
     async def answer(self, args: Args, kwargs: Kwargs, mode: Mode, is_generator: bool) -> Any:
-        given, injected = self._arguments.by_name(args, kwargs)
-        scored, edits, gates = given, 0, self.gates
+        scored, injected = self._arguments.by_name(args, kwargs)
+        edits, gates = 0, self.gates
         target, outer_gates = _OUTER_GATES.get()
         all_gates = [*outer_gates, *gates] if target is self else gates
         cleared: dict[SettingsSource, tuple[Call, Decision]] = {}
         while gate := next((each for each in gates if each not in cleared), None):
-            call, decision = await self._decide(gate, scored, injected, mode)
+            call, decision, is_changed = await self._decide(gate, scored, injected, mode)
             output = decision.unwrap()
             if not _clears_arguments(decision):
                 return (replay if mode is SYNC else areplay)(output) if is_generator else output
-            if output is not scored and to_plain(output) != to_plain(scored):
+            if is_changed:
                 cleared.clear()  # The other gates have not seen these arguments.
                 scored, edits, gates = output, edits + 1, all_gates
                 if edits > _MAX_EDITS:
@@ -393,7 +393,7 @@ class GatedTool:
             if decision.ticket and not await claim(call.id, call.settings.recorder, mode):
                 reason = "the approval could not be claimed, so another caller may have used it"
                 raise _rejected(decision, reason)
-        if scored is not given:
+        if edits:
             args, kwargs = self._arguments.for_call({**injected, **scored})
         token = _OUTER_GATES.set((self.inner, all_gates))
         try:
@@ -404,7 +404,8 @@ class GatedTool:
 
     async def _decide(
         self, source: SettingsSource, scored: Kwargs, injected: Kwargs, mode: Mode
-    ) -> tuple[Call, Decision]:
+    ) -> tuple[Call, Decision, bool]:
+        """One gate's call and decision, and whether a reviewer or a fallback changed arguments."""
         context = Context({"tool": self._name, **injected, **scored})
         call = Call(source, context, stage="tool_call", tool=self._name)
         if call.settings.scorer.reads_conversation:
@@ -414,9 +415,11 @@ class GatedTool:
             schema, as_submitted = self._arguments.json_schema, to_plain(scored)
         call.caller = Caller(conform_edit=partial(self._arguments.edited, scored), schema=schema)
         decision = await runner.submit(call, scored, mode, is_last=True)
-        if decision.ticket and decision.output is scored and to_plain(scored) != as_submitted:
+        # A handler or a fallback may change `scored` in place, so it is no use for comparison.
+        is_edited = decision.ticket is not None and to_plain(decision.output) != as_submitted
+        if is_edited and decision.output is scored:
             raise _rejected(decision, "the arguments changed while they were being reviewed")
-        return call, decision
+        return call, decision, is_edited or is_rewritten(decision)
 
 
 def _clears_arguments(decision: Decision) -> bool:

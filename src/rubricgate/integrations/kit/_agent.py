@@ -537,7 +537,7 @@ def _with_arguments(progress: Progress | None, call: PendingCall) -> Progress:
         return Progress(validated(call, call.arguments), given)
     was_decided = progress.passed or progress.stopped
     if not (was_decided and given in (progress.given, to_plain(progress.value))):
-        progress.change(value := validated(call, call.arguments))
+        progress.change(value := validated(call, call.arguments), to_plain(progress.value))
         progress.given, progress.value, progress.stopped = given, value, None
     return progress
 

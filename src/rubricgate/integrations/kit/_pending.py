@@ -82,9 +82,9 @@ class Progress:
     stopped: Verdict | None = None
     shadows: dict[GatedRun, bool] = field(default_factory=dict)
 
-    def change(self, value: Any) -> bool:
-        """Set the value. If it differs, all gates decide again, since they have not seen it."""
-        is_different = bool(to_plain(value) != to_plain(self.value))
+    def change(self, value: Any, seen: Any) -> bool:
+        """Set the value. If it differs from the plain data `seen`, all gates decide again."""
+        is_different = bool(to_plain(value) != seen)
         if is_different:
             for run in self.passed:
                 self.rounds[run] = self.rounds.get(run, 0) + 1
@@ -107,11 +107,12 @@ class Progress:
                     "the gates keep changing each other's edits; have each Fallback(using=) give "
                     "a value that the other gates accept"
                 )
+            seen = to_plain(self.value)  # A copy, since a fallback may edit the value in place.
             verdict = await ask(run, earlier)
             if verdict.action != "proceed":
                 self.stopped = None if verdict.can_resume else verdict
                 return verdict
-            if verdict.is_edited and self.change(verdict.value):
+            if (verdict.is_edited or verdict.ticket) and self.change(verdict.value, seen):
                 self.is_edited = True
             self.passed[run] = verdict
             if verdict.ticket is not None:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from ..._base.errors import RubricError
-from ..._gating.decision import Rejected, Review, Ticket
+from ..._gating.decision import Decision, Rejected, Review, Ticket
 from ..._gating.policy import Accept, Escalate, Fallback, Reject, Retry
 from ..._scoring.criterion import Outcome
 from ...checks import tool_call_count
@@ -249,6 +249,20 @@ def capped_arguments_run(run: Session) -> None:
     [call] = contexts[-1]["tool_history"]
     expect(call["args"]["amount"], 100, "the amount in tool_history")
     expect(list(contexts[-1]["sources"]), ["RESULT-REFUND paid 100"], "sources")
+
+
+@scenario("tool_call")
+def arguments_capped_in_place_go_back_to_the_other_gates(run: Session) -> None:
+    def cap(decision: Decision) -> Any:
+        decision.attempt.output["amount"] = 100
+        return decision.attempt.output
+
+    run.script(_refund(900), DONE)
+    contexts = run.watch("tool_call")
+    run.gate(_small, Fallback(using=cap, then=Reject()))
+    run.expect_answer(DONE)
+    run.expect_ran(("refund", 100))
+    expect(len(contexts), 2, "the number of times that the first gate scored the call")
 
 
 @scenario("tool_call")
