@@ -97,3 +97,8 @@ def test_japanese_text_survives_a_cp1252_pipe(write, command):
     )
     assert (done.returncode, done.stderr) == (int(command != "score"), b"")
     assert rb"\u4e01\u5be7" in done.stdout
+
+
+def test_a_mistyped_command_gets_a_suggestion(run):
+    result = run("repaly")
+    assert (result.exit_code, "did you mean 'replay'?" in result.stderr) == (2, True)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rubricgate import Accept, Criterion, Escalate, Gate, Retry, Rubric, analysis, checks
+from rubricgate import Accept, Criterion, Escalate, Gate, Reject, Retry, Rubric, analysis, checks
 from rubricgate.testing import assert_quality
 
 from .support import RUBRIC, RUBRIC_FILE, rated
@@ -64,3 +64,16 @@ def test_tables_line_up_with_wide_characters():
     rubric = Rubric([(name, 0.5, checks.not_blank()) for name in ("丁寧さです", "abcdefghij")])
     lines = str(analysis.check(rubric, ["a"], min_mean=0)).splitlines()
     assert lines[1].replace("丁寧さです", "abcdefghij") == lines[2]
+
+
+def test_a_share_is_never_rounded_to_none_or_all():
+    gate = Gate(RUBRIC, {1: Accept(), 0: Reject()})
+    result = analysis.check(gate, rated(0, *[1] * 2500), min_accepted=0.5)
+    assert "accept >99.9%, reject <0.1%" in str(result)
+
+
+def test_the_advice_names_a_failed_criterion_that_has_no_weight():
+    rubric = Rubric([("any", 1, lambda *_: True), ("quality", 0, checks.from_context("quality"))])
+    gate = Gate(rubric, {0: Accept()}, on_fail={"quality": Reject()})
+    rows = [{"output": "a", "quality": 0}]
+    assert analysis.check(gate, rows, min_accepted=1).advice.endswith("look first at quality.")

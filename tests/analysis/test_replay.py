@@ -144,7 +144,7 @@ def test_a_folder_is_read_file_by_file(run, write):
 
 def test_the_rows_never_replace_the_logs(write):
     name = write("logs.jsonl", LOGS)
-    with pytest.raises(ValueError, match="is one of the logs"):
+    with pytest.raises(ValueError, match="is an input of this command"):
         replay(ANSWERS, name, output=name)
 
 
@@ -226,3 +226,20 @@ def test_a_store_gets_the_verdicts_of_a_changed_policy():
         for gate in (ANSWERS, at("output")):
             replay(gate, LOGS, store=store)
         assert len(list(store.decisions())) == 6
+
+
+def test_a_criterion_that_applied_to_no_call_is_named():
+    misspelt = Criterion("tiny", 1, checks.in_range(max=1), field="amount", tools=["refnud"])
+    gate = Gate(Rubric([misspelt], name="writes"), {1: Accept(), 0: Reject()}, stage="tool_call")
+    assert replay(gate, LOGS).warnings[0].startswith("in writes, tiny applied to no call")
+    assert replay(WRITES, LOGS).warnings == ()
+
+
+def test_logs_that_pandas_saved_as_csv_are_read():
+    pytest.importorskip("pandas").DataFrame(LOGS).to_csv("logs.csv")
+    assert replay(WRITES, "logs.csv") == replay(WRITES, LOGS)
+
+
+def test_scoring_a_log_points_to_replay():
+    with pytest.raises(ValueError, match="use `rubricgate replay`"):
+        list(score(PRIVATE, LOGS))

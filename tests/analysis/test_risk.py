@@ -203,7 +203,7 @@ def test_of_two_revisions_that_take_turns_the_newer_is_bounded(store):
     for gate in (old, new, old, new, old):
         serve(gate, "+")
     found = risk(store)
-    assert (found.version, found.reviewed, "take turns" in found.warnings[0]) == (2, 2, True)
+    assert (found.version, found.reviewed, "several rubrics" in found.warnings[0]) == (2, 2, True)
 
 
 def test_an_audit_from_before_format_3_does_not_vouch_for_a_fallback(store):

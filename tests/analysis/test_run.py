@@ -335,7 +335,7 @@ def test_attempts_takes_its_number_from_the_policy_or_the_flag(project, run, wri
     ("more", "message"),
     [
         ("--attempts", "no policy that retries"),
-        ("-o in.jsonl --overwrite", "holds the inputs"),
+        ("-o in.jsonl --overwrite", "is an input"),
         ("-o out.csv", "out.jsonl"),
         ("-o no/out.jsonl", "No such file"),
         ("--agent my_agent:anser", "'answer'"),

@@ -102,5 +102,11 @@ def test_replayed_rows_need_no_recorded_retries():
     labelled = [row | {"good": row["output"] == "fine"} for row in found]
     tuned = tune(gate, labelled)
     assert (tuned.threshold, tuned.acceptance) == (1, 0.75)
-    assert "the promise is about first attempts" in tuned.warnings[0]
+    assert "the guarantee is about first attempts" in tuned.warnings[0]
     assert calibrate(gate, labelled).stops["said"].bad == 1
+
+
+def test_a_limit_is_printed_as_it_was_given():
+    rubric = Rubric([("quality", 1, checks.from_context("quality"))])
+    rows = [{"quality": 0.5, "good": True}]
+    assert "to show 0.25%;" in tune(rubric, rows, criterion="quality", max_stopped=0.0025).reason

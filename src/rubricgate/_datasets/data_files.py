@@ -1,4 +1,4 @@
-"""Streams the records of a JSON Lines, JSON or CSV file, each with the line it starts on.
+"""Streams the records of a JSON Lines, JSON or CSV file, and writes JSON Lines.
 
 It uses the standard library's parsers, because ijson gives no line numbers and cannot continue
 after a bad row, and CSV sniffers mistake a title line for the header.
@@ -7,17 +7,21 @@ after a bad row, and CSV sniffers mistake a title line for the header.
 import csv
 import json
 import math
+import os
 import re
+import shutil
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from io import StringIO
 from itertools import chain, islice
 from os import PathLike
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO, TypeAlias
+from typing import Any, BinaryIO, NamedTuple, TextIO, TypeAlias
 
 from .._base.errors import counted, suggest
+from .._base.values import to_plain
 
 # NaN is how Python and pandas write a missing number.
 DECODER = json.JSONDecoder(parse_constant=lambda _: None)
@@ -359,3 +363,42 @@ def _is_whole_table(fields: Any) -> bool:
         return False
     is_numbered = any(names and all(map(str.isdecimal, names)) for names in (fields, first))
     return is_numbered or (bool(others) and len(first) > 1 and "id" in fields)
+
+
+def json_line(row: object) -> bytes:
+    # Half a surrogate pair has no UTF-8 form, and its backslash escape is valid JSON.
+    text = json.dumps(row, ensure_ascii=False, default=to_plain)
+    return f"{text}\n".encode(errors="backslashreplace")
+
+
+def require_output_path(path: Path, inputs: Iterable[Data]) -> None:
+    """Refuse to write JSON Lines under a table's name, or over an input."""
+    if path.suffix.lower() in (".csv", ".tsv"):
+        raise ValueError(f"the output is JSON Lines; name the file {path.stem}.jsonl")
+    if path.exists() and any(path.samefile(i) for i in inputs if isinstance(i, str | PathLike)):
+        raise ValueError(f"{path} is an input of this command; name another file for the output")
+
+
+@contextmanager
+def replacing(
+    path: Path, should_replace: Callable[[], object] = lambda: True
+) -> Iterator[BinaryIO]:
+    """Write a temporary file, and move it to `path` only if the block succeeds."""
+    if path.exists() and not path.is_file():  # Such as /dev/stdout.
+        with path.open("wb") as file:
+            yield file
+        return
+    if not (target := path.resolve()).parent.is_dir():
+        raise ValueError(f"cannot write {path}, since its folder does not exist")
+    draft = target.with_name(f".{target.name}.tmp")
+    try:
+        with draft.open("wb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        if should_replace():
+            draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

@@ -31,10 +31,7 @@ from .._replies.turn import TOOL_TURN
 from .._scoring.rubric import Rubric
 from .._scoring.sharing import ticket_context
 from ._batches import rubric_of
-from ._results import (
-    clip,
-    why_invalid,
-)
+from ._results import clip, why_invalid
 
 _NUMBER_TYPES = (int, float, int | None, float | None)
 
@@ -126,11 +123,8 @@ class AgentParameters:
         try:
             return to_type(parsed, kind)
         except ValueError as error:
-            why = (
-                "not a valid number"
-                if kind in _NUMBER_TYPES and isinstance(parsed, str)
-                else why_invalid(error)
-            )
+            is_not_a_number = kind in _NUMBER_TYPES and isinstance(parsed, str)
+            why = "not a valid number" if is_not_a_number else why_invalid(error)
             raise ValueError(
                 f"{where}: {name} is {clip(value, 40)!r}, which does not fit the agent's "
                 f"annotation ({why}); correct it"
@@ -139,8 +133,8 @@ class AgentParameters:
             return value
 
 
-class AttemptContexts:
-    """An attempt's context is final once the next attempt begins, or the call ends."""
+class _AttemptContexts:
+    """Collects each attempt's context, which is final once the next begins or the call ends."""
 
     def __init__(self) -> None:
         self._inside_call: Context | None = None
@@ -160,20 +154,20 @@ class AttemptContexts:
         return (self._inside_call and self._inside_call.run(current_context)) or {}
 
 
-_CURRENT = ContextVar[AttemptContexts]("rubricgate.run")
+_CURRENT = ContextVar[_AttemptContexts]("rubricgate.run")
 
 
 @contextmanager
-def attempt_contexts() -> Iterator[AttemptContexts]:
+def _attempt_contexts() -> Iterator[_AttemptContexts]:
     """Collect the contexts of the call that is made inside the block."""
-    token = _CURRENT.set(contexts := AttemptContexts())
+    token = _CURRENT.set(contexts := _AttemptContexts())
     try:
         yield contexts
     finally:
         _CURRENT.reset(token)
 
 
-def marking_attempts(function: Any) -> Callable[..., Any]:
+def _counts_as_attempt(function: Any) -> Callable[..., Any]:
     """Wrap an agent or a fallback, so that each call of it begins an attempt."""
 
     def sync(*args: Any, **kwargs: Any) -> Any:
@@ -190,6 +184,7 @@ def marking_attempts(function: Any) -> Callable[..., Any]:
 Rows = list[dict[str, Any]]
 
 _GATE_NAME = "rubricgate run"
+_TOOL_CALL_REPLY = "the reply is a tool call, not an answer"
 
 
 @cache
@@ -222,12 +217,11 @@ class RecordedAgent:
             )
         own_gate = gate_of(function)
         self.function = function if own_gate is None else undecorated(own_gate, function)
-        self._marked = marking_attempts(self.function)
+        self._tracked = _counts_as_attempt(self.function)
         gates = [gate for gate in (subject, own_gate) if isinstance(gate, Gate)]
         self._extract = next((gate.extract for gate in gates if gate.extract), None)
-        self._is_async = is_kind(inspect.iscoroutinefunction, self.function) or is_kind(
-            inspect.isasyncgenfunction, self.function
-        )
+        async_kinds = (inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+        self._is_async = any(is_kind(kind, self.function) for kind in async_kinds)
         rubric = rubric_of(subject)
         action: Action = Accept()
         self.attempts = 0
@@ -235,7 +229,7 @@ class RecordedAgent:
             action = _always_retry(gates[0] if gates else None, attempts)
             self.attempts = action.retries + 1
         else:
-            # No feedback is needed, so no check or judge is paid for.
+            # No feedback is needed, so skip the checks and the judge.
             rubric = Rubric([("recorded", 1, lambda output, _: True)], max_chars=rubric.max_chars)
         self._gate = Gate(
             rubric,
@@ -263,45 +257,44 @@ class RecordedAgent:
         return future
 
     def _call_sync(self, call: AgentCall) -> Rows:
-        with capture() as decisions, attempt_contexts() as contexts:
+        with capture() as decisions, _attempt_contexts() as contexts:
             try:
-                self._gate.run(self._marked, **call.arguments)
+                self._gate.run(self._tracked, **call.arguments)
                 return self._rows(call, decisions, contexts)
             except (Exception, SystemExit) as error:
                 return failure_rows(call, error)
 
     async def _call_async(self, call: AgentCall) -> Rows:
-        with capture() as decisions, attempt_contexts() as contexts:
+        with capture() as decisions, _attempt_contexts() as contexts:
             try:
-                await self._gate.arun(self._marked, **call.arguments)
+                await self._gate.arun(self._tracked, **call.arguments)
                 return self._rows(call, decisions, contexts)
             except (Exception, SystemExit) as error:
                 return failure_rows(call, error)
             except asyncio.CancelledError as error:
                 if (task := asyncio.current_task()) is not None and task.cancelling():
                     raise
-                return failure_rows(call, error)  # Something that the agent awaited was cancelled.
+                return failure_rows(call, error)  # A task that the agent awaited was cancelled.
 
-    def _rows(self, call: AgentCall, decisions: list[Decision], contexts: AttemptContexts) -> Rows:
-        own = [each for each in decisions if each.gate == _GATE_NAME]
-        if not own:
-            raise RuntimeError("the reply is a tool call, not an answer")
+    def _rows(self, call: AgentCall, decisions: list[Decision], contexts: _AttemptContexts) -> Rows:
+        attempts = next((d.attempts for d in reversed(decisions) if d.gate == _GATE_NAME), None)
+        if attempts is None:
+            raise RuntimeError(_TOOL_CALL_REPLY)
         # A gate inside the agent, such as a framework's hook, knows the sources that it used.
         inner = [each for each in decisions if each.gate != _GATE_NAME and each.stage == "output"]
+        if len(inner) != len(attempts):
+            inner = inner[-1:] * len(attempts)
         rows = []
-        for index, (attempt, context) in enumerate(
-            zip(own[-1].attempts, contexts.all(), strict=False)
-        ):
-            is_one_each = len(inner) == len(own[-1].attempts)
-            borrowed = inner[index if is_one_each else -1].context if inner else {}
+        for index, (attempt, context) in enumerate(zip(attempts, contexts.all(), strict=False)):
+            inner_context = inner[index].context if inner else {}
             added = {
                 name: value
                 for name, value in context.items()
                 if name not in call.arguments or value is not call.arguments[name]
             }
-            fields = {**borrowed, **call.fields, **ticket_context(added, None)}
-            ending = self._episode(call, attempt) | {"output": self._output(attempt)}
-            rows.append({"id": call.id, **dict(_renamed(fields)), **ending})
+            fields = {**inner_context, **call.fields, **ticket_context(added, None)}
+            last = self._episode(call, attempt) | {"output": self._output(attempt)}
+            rows.append({"id": call.id, **_as_fields(fields), **last})
         return rows
 
     def _output(self, attempt: Attempt) -> Any:
@@ -309,7 +302,7 @@ class RecordedAgent:
             raise RuntimeError(f"attempt {attempt.number} gave no output: {attempt.error}")
         answer = read_reply(attempt.output, self._extract).answer
         if answer is TOOL_TURN:
-            raise RuntimeError("the reply is a tool call, not an answer")
+            raise RuntimeError(_TOOL_CALL_REPLY)
         return to_plain(answer)
 
     def _episode(self, call: AgentCall, attempt: Attempt) -> dict[str, Any]:
@@ -322,13 +315,15 @@ class RecordedAgent:
 def failure_rows(call: AgentCall, error: BaseException) -> Rows:
     """The one row of a call that gave no output."""
     reason = f"{type(error).__name__}: {error}".removesuffix(": ")
-    return [{"id": call.id, **dict(_renamed(call.fields)), "error": reason}]
+    return [{"id": call.id, **_as_fields(call.fields), "error": reason}]
 
 
-def _renamed(context: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def _as_fields(context: Mapping[str, Any]) -> dict[str, Any]:
     """Plain values, under names that a data file's reader will take for context."""
-    for name, value in context.items():
-        yield f"context.{name}" if fold(name) in RESERVED_FIELDS else name, to_plain(value)
+    return {
+        f"context.{name}" if fold(name) in RESERVED_FIELDS else name: to_plain(value)
+        for name, value in context.items()
+    }
 
 
 def _always_retry(gate: Gate | None, attempts: bool | int) -> Retry:
@@ -337,16 +332,16 @@ def _always_retry(gate: Gate | None, attempts: bool | int) -> Retry:
     chains = [chain_of(action) for action in actions]
     retries = [step for chain in chains for step in chain if isinstance(step, Retry)]
     longest = max(retries, key=lambda retry: retry.retries, default=Retry(0))
-    ending: Any = Reject()
+    last: Any = Reject()
     for fallback in reversed(max(map(_scored_fallbacks, chains), key=len, default=[])):
-        ending = Fallback(using=marking_attempts(fallback.using), then=ending)
+        last = Fallback(using=_counts_as_attempt(fallback.using), then=last)
     count = longest.retries if attempts is True else attempts - 1
-    if attempts is True and not count and isinstance(ending, Reject):
+    if attempts is True and not count and isinstance(last, Reject):
         raise ValueError(
             "there is no policy that retries, so there is one attempt to record; "
             "drop attempts (--attempts), or give a number, as in --attempts 3"
         )
-    return Retry(count, then=ending, feedback=longest.feedback, wait=longest.wait)
+    return Retry(count, then=last, feedback=longest.feedback, wait=longest.wait)
 
 
 def _scored_fallbacks(chain: list[Action]) -> list[Fallback]:

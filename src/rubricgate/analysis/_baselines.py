@@ -1,22 +1,24 @@
 """Saved scores, and how a run differs from them."""
 
 import heapq
-from array import array
+import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import starmap
 from os import PathLike
 from statistics import fmean
 from typing import Any, TypeAlias
 
 from .._base.errors import counted
 from .._datasets.data_files import records
+from .._datasets.rows import DataRow
 from .._scoring.result import CriterionResult, RubricResult, criterion_results
 from .._scoring.rubric import Rubric
-from ._estimates import Tally, tidy
+from ._estimates import Tally, round_off
 from ._results import SHOWN, listed
 
 FORMAT = 1
-"""Of saved scores. A change that older versions would misread needs a new number."""
+"""The version of saved scores. A change that older versions would misread needs a new number."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +55,10 @@ class ScoredRow:
         }
 
 
+def baseline_line(row: DataRow, result: RubricResult) -> str:
+    return f"{json.dumps(ScoredRow(row.id, result, row.where).to_dict())}\n"
+
+
 def _saved(part: CriterionResult) -> dict[str, Any]:
     fields: dict[str, Any] = {"status": part.status, "value": part.value, "weight": part.weight}
     extras = {"reason": part.reason or None, "level": part.level, "spread": part.spread}
@@ -73,46 +79,25 @@ def values_of(result: RubricResult) -> list[float | None]:
 class ScoresById:
     """The score and the criteria's marks for each row id. Rows that share an id are averaged."""
 
-    def __init__(self, width: int) -> None:
-        self.width = width
+    def __init__(self) -> None:
         self.repeats = 0
-        self._starts: dict[str, int] = {}
-        self._counts = array("I")
-        self._sums = array("d")
+        self._rows: dict[str, list[Sequence[float | None]]] = {}
 
     def add(self, row_id: str | int, values: Sequence[float | None]) -> None:
-        # As text, since a table's "7" is JSON's 7.
-        start = self._starts.setdefault(str(row_id), len(self._sums))
-        if start == len(self._sums):
-            self._counts.extend([value is not None for value in values])
-            self._sums.extend([value or 0.0 for value in values])
-            return
-        self.repeats += 1
-        for index, value in enumerate(values, start):
-            self._counts[index] += value is not None
-            self._sums[index] += value or 0.0
+        rows = self._rows.setdefault(str(row_id), [])  # As text, since a table's "7" is JSON's 7.
+        self.repeats += bool(rows)
+        rows.append(values)
 
-    def _mean(self, index: int) -> float | None:
-        return self._sums[index] / self._counts[index] if self._counts[index] else None
+    def means(self) -> dict[str, Sequence[float | None]]:
+        return {
+            row_id: list(map(_mean_of_known, zip(*rows, strict=True))) if rows[1:] else rows[0]
+            for row_id, rows in self._rows.items()
+        }
 
-    def __getitem__(self, row_id: str) -> list[float | None]:
-        start = self._starts[row_id]
-        return list(map(self._mean, range(start, start + self.width)))
 
-    def score(self, row_id: str) -> float:
-        return self._mean(self._starts[row_id]) or 0.0
-
-    def column(self, index: int, ids: Iterable[str]) -> list[float | None]:
-        return [self._mean(self._starts[row_id] + index) for row_id in ids]
-
-    def __contains__(self, row_id: str) -> bool:
-        return row_id in self._starts
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._starts)
-
-    def __len__(self) -> int:
-        return len(self._starts)
+def _mean_of_known(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None
 
 
 class SavedRow:
@@ -123,7 +108,7 @@ class SavedRow:
             fields = fields.to_dict()
         if not _is_saved_row(fields):
             raise ValueError(f"{where} is not a line of a baseline; {SAVE}")
-        if fields.get("format", FORMAT) != FORMAT:
+        if str(fields.get("format", FORMAT)) != str(FORMAT):
             raise ValueError(f"{where} was saved by a newer rubricgate; upgrade, or {SAVE}")
         self.where = where
         self.id: str = str(fields["id"])
@@ -146,15 +131,6 @@ def saved_records(baseline: Any) -> Iterator[tuple[str, Any]]:
                 f"{baseline} is not a baseline, which is JSON in UTF-8 (see {record.where}); {SAVE}"
             )
         yield record.where, record.fields
-
-
-def saved_rows(baseline: Baseline) -> Iterator[SavedRow]:
-    is_empty = True
-    for where, fields in saved_records(baseline):
-        is_empty = False
-        yield SavedRow(where, fields)
-    if is_empty:
-        raise ValueError(f"the baseline has no rows; {SAVE}")
 
 
 def _is_saved_row(fields: Any) -> bool:
@@ -180,69 +156,73 @@ class Slip:
     criteria: tuple[str, ...]
 
 
+def read_baseline(rubric: Rubric, baseline: Baseline) -> ScoresById:
+    """Raises `ValueError` if it is empty, stale or has an unscored row."""
+    scores, names = ScoresById(), [criterion.name for criterion in rubric.criteria]
+    row = None
+    for row in starmap(SavedRow, saved_records(baseline)):
+        if row.fingerprint != rubric.fingerprint:
+            raise ValueError(
+                f"{row.where}: the baseline is stale. It was scored by a rubric with the "
+                f"fingerprint {row.fingerprint}, and this one's is {rubric.fingerprint}; {SAVE}"
+            )
+        if row.score is None:
+            raise ValueError(f"{row.where}: the baseline has a row with no score; {SAVE}")
+        scores.add(row.id, (row.score, *map(row.criteria.get, names)))
+    if row is None:
+        raise ValueError(f"the baseline has no rows; {SAVE}")
+    return scores
+
+
 class Changes:
-    """Pairs this run's rows with the baseline's. Without a baseline, it finds nothing."""
+    """Pairs this run's rows with the baseline's. If both are empty, it finds nothing."""
 
-    def __init__(self, rubric: Rubric, baseline: Baseline | None) -> None:
+    def __init__(self, rubric: Rubric, before: ScoresById, now: ScoresById) -> None:
         self._names = [criterion.name for criterion in rubric.criteria]
-        self.now, self._before = ScoresById(1 + len(self._names)), ScoresById(1 + len(self._names))
-        self.overall, *self.criteria = (Tally(lowest=-1) for _ in range(self.now.width))
-        for row in () if baseline is None else saved_rows(baseline):
-            if row.fingerprint != rubric.fingerprint:
-                raise ValueError(
-                    f"{row.where}: the baseline is stale. It was scored by a rubric with the "
-                    f"fingerprint {row.fingerprint}, and this one's is {rubric.fingerprint}; {SAVE}"
-                )
-            if row.score is None:
-                raise ValueError(f"{row.where}: the baseline has a row with no score; {SAVE}")
-            self._before.add(row.id, [row.score, *map(row.criteria.get, self._names)])
-
-    def _paired(self) -> Iterator[str]:
-        return (row_id for row_id in self._before if row_id in self.now)
-
-    def tally_pairs(self) -> None:
-        tallies = [self.overall, *self.criteria]
-        for row_id in self._paired():
-            for tally, new, old in zip(
-                tallies, self.now[row_id], self._before[row_id], strict=True
-            ):
+        self._before, self._now = before.means(), now.means()
+        self._has_repeats = bool(before.repeats or now.repeats)
+        self._paired = [row_id for row_id in self._before if row_id in self._now]
+        self._added = len(self._now) - len(self._paired)
+        tallies = [Tally(lowest=-1) for _ in range(1 + len(self._names))]
+        self.overall, *self.criteria = tallies
+        for id in self._paired:
+            for tally, new, old in zip(tallies, self._now[id], self._before[id], strict=True):
                 if new is not None and old is not None:
                     tally.add(new - old)
 
     def slipped(self) -> tuple[Slip, ...]:
-        changes = ((tidy(self.now.score(i) - self._before.score(i)), i) for i in self._paired())
-        worst = heapq.nsmallest(SHOWN, changes, key=lambda change: change[0])
-        return tuple(self._slip(row_id) for change, row_id in worst if change < 0)
+        """The rows whose score fell the most."""
+        change = {
+            id: round_off(_score(self._now[id]) - _score(self._before[id])) for id in self._paired
+        }
+        worst = heapq.nsmallest(SHOWN, change, key=change.__getitem__)
+        return tuple(self._slip(row_id) for row_id in worst if change[row_id] < 0)
 
     def _slip(self, row_id: str) -> Slip:
-        marks = zip(self._names, self._before[row_id][1:], self.now[row_id][1:], strict=True)
-        fell = (name for name, old, new in marks if old and new is not None and tidy(new - old) < 0)
-        before, after = self._before.score(row_id), self.now.score(row_id)
-        return Slip(row_id, tidy(before), tidy(after), tuple(fell))
+        before, after = self._before[row_id], self._now[row_id]
+        marks = zip(self._names, before[1:], after[1:], strict=True)
+        fell = (
+            name for name, old, new in marks if old and new is not None and round_off(new - old) < 0
+        )
+        return Slip(row_id, round_off(_score(before)), round_off(_score(after)), tuple(fell))
 
     def fault(self) -> str | None:
         # Otherwise a run that died half-way, or lost its hardest cases, would pass.
-        if missing := [row_id for row_id in self._before if row_id not in self.now]:
+        if missing := [row_id for row_id in self._before if row_id not in self._now]:
             return (
                 f"the data lacks {counted(len(missing), 'id')} of the baseline's "
                 f"({listed(missing)}); restore the rows, or save a new baseline"
             )
         return None
 
-    @property
-    def _added(self) -> int:
-        return len(self.now) - self.overall.count
-
     def shortfall(self, max_drop: float) -> str | None:
         if self.overall.mean is None:
             return None
-        if (drop := -self.overall.mean) > tidy(max_drop):
+        if (drop := -self.overall.mean) > round_off(max_drop):
             return f"the mean fell by {drop:.3g} from the baseline, more than {max_drop:g}"
-        if not self._added:
-            return None
         # New rows have nothing to be paired with, and would otherwise pass whatever they scored.
-        before, now = (fmean(map(sheet.score, sheet)) for sheet in (self._before, self.now))
-        if tidy(before - now) > tidy(max_drop):
+        before, now = (fmean(map(_score, rows.values())) for rows in (self._before, self._now))
+        if self._added and round_off(before - now) > round_off(max_drop):
             return (
                 f"the new rows ({counted(self._added, 'id')} that the baseline lacks) bring the "
                 f"mean from {before:.4g} to {now:.4g}, a drop of more than {max_drop:g} (to accept "
@@ -253,5 +233,9 @@ class Changes:
     def warnings(self) -> Iterator[str]:
         if self._added:
             yield f"the change leaves out {counted(self._added, 'id')} that the baseline lacks."
-        if self.now.repeats or self._before.repeats:
+        if self._has_repeats:
             yield "rows that share an id were averaged before they were paired."
+
+
+def _score(values: Sequence[float | None]) -> float:
+    return values[0] or 0.0

@@ -1,4 +1,4 @@
-"""Scores a data set, here or on an executor, and sums up the results."""
+"""Scores a data set, in this thread or on an executor, with an optional cache."""
 
 import hashlib
 import inspect
@@ -6,7 +6,7 @@ import json
 import pickle
 import sqlite3
 from collections import deque
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from dataclasses import astuple, dataclass, replace
@@ -28,15 +28,11 @@ from .._scoring.result import CriterionResult, RubricResult, criterion_results
 from .._scoring.rubric import Rubric, definition_of, scorer_of
 from ._results import listed, why_invalid
 
-Definition: TypeAlias = Mapping[str, Any]
-ScoreRange: TypeAlias = tuple[float, float]
-
-UNIT: ScoreRange = (0, 1)
 _ROWS_PER_TASK = 200
 
 
 def leaf_checks(check: Any) -> Iterator[tuple[str | None, Mapping[str, Any]]]:
-    """The name and arguments of each check inside a composed one. Your own have no name."""
+    """The name and arguments of each check inside a composed one. A user's check has no name."""
     if not isinstance(check, Mapping) or "args" not in check:
         yield None, {}
     elif check["check"] == "not_":
@@ -46,36 +42,6 @@ def leaf_checks(check: Any) -> Iterator[tuple[str | None, Mapping[str, Any]]]:
             yield from leaf_checks(inner)
     else:
         yield check["check"], check["args"]
-
-
-def _leaves(rubric: Rubric) -> list[tuple[str | None, Mapping[str, Any]]]:
-    criteria = definition_of(rubric)["criteria"]
-    return [leaf for criterion in criteria for leaf in leaf_checks(criterion.get("check"))]
-
-
-def reads_output(rubric: Rubric) -> bool:
-    return any(name != "from_context" for name, _ in _leaves(rubric))
-
-
-def scores_in_context(rubric: Rubric) -> dict[str, float]:
-    """The paths that `from_context` reads, each with the top of its scale."""
-    found = (args for name, args in _leaves(rubric) if name == "from_context")
-    return {args["path"]: max(args.get("scale", UNIT)) for args in found}
-
-
-def levels_of(criterion: Definition) -> ScoreRange | None:
-    """A judged criterion's lowest and highest level."""
-    levels = [int(level) for level in criterion.get("anchors", ())]
-    return (min(levels), max(levels)) if levels else None
-
-
-def context_scale(criterion: Definition) -> ScoreRange | None:
-    """The scale of a criterion that is a plain `from_context`."""
-    check = criterion.get("check")
-    if not isinstance(check, Mapping) or check.get("check") != "from_context":
-        return None
-    worst, best = check["args"].get("scale", UNIT)
-    return (worst, best) if worst < best else None
 
 
 Marks: TypeAlias = tuple[CriterionResult, ...]
@@ -148,9 +114,9 @@ class RowScorer:
             return scorer.unscored(row.output, "error", row.error)
         try:
             typed = to_type(row.output, self.rubric.output_type)
-        except ValueError as misfit:
+        except ValueError as error:
             kind = getattr(self.rubric.output_type, "__name__", self.rubric.output_type)
-            reason = f"the output is not a valid {kind} ({why_invalid(misfit)})"
+            reason = f"the output is not a valid {kind} ({why_invalid(error)})"
             return scorer.unscored(row.output, "error", reason)
         return self.score(typed, row.context)
 
@@ -164,7 +130,7 @@ class Job(NamedTuple):
 
     Attributes:
         scorer: The index of its scorer in the pool.
-        identity: Stands for the output and the context in the cache's key, if it is given.
+        identity: Replaces the output and the context in the cache's key, if it is given.
         result: Its result, if that is known already.
     """
 
@@ -245,7 +211,7 @@ class _Chunk:
 
 
 class ScoringPool:
-    """Scores jobs here or on an executor, through the cache. Use it in a `with` block."""
+    """Scores jobs in this thread or on an executor, through the cache. Use it in a `with` block."""
 
     def __init__(self, scorers: Sequence[RowScorer], options: Mapping[str, Any]) -> None:
         waits_on_io = False
@@ -254,9 +220,8 @@ class ScoringPool:
                 scorer_of(rubric).require_judge()
             is_async = any(is_kind(inspect.iscoroutinefunction, c.check) for c in rubric.criteria)
             waits_on_io = waits_on_io or is_judged or is_async
-        concurrency = options.get("concurrency")
-        if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
-            raise ValueError(f"concurrency must be a whole number, 1 or more, not {concurrency!r}")
+        if (concurrency := options.get("concurrency")) is not None:
+            require_count("concurrency", concurrency)
         self._worker, self._options = _ScoringTask(scorers), options
         is_remote = options.get("executor") is not None
         self._concurrency = concurrency or (8 if waits_on_io or is_remote else 1)
@@ -344,17 +309,17 @@ def rubric_of(subject: Rubric | Gate) -> Rubric:
     return subject.rubric if isinstance(subject, Gate) else subject
 
 
-def require_known(options: Mapping[str, Any], known: Collection[str]) -> None:
-    """Refuse a misspelt keyword argument, which `**options` would let through."""
-    for name in options.keys() - known:
-        raise TypeError(f"unknown option {name!r}; {suggest(name, known)}")
+def require_count(name: str, value: object) -> None:
+    if type(value) is not int or value < 1:
+        raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}")
 
 
 class Batch:
     """Reads and scores data sets with one rubric. With `labelled`, it reads people's labels."""
 
     def __init__(self, subject: Rubric | Gate, options: Options, *, labelled: bool = False) -> None:
-        require_known(options, Options.__annotations__)
+        for name in options.keys() - Options.__annotations__:
+            raise TypeError(f"unknown option {name!r}; {suggest(name, Options.__annotations__)}")
         rubric = rubric_of(subject)
         self._subject, self._progress = subject, options.get("progress")
         self._pool = ScoringPool([RowScorer(rubric)], options)
@@ -389,14 +354,13 @@ def _gate_of(row: DataRow) -> tuple[str, str]:
 
 
 def _own_gate(subject: Rubric | Gate, gates: set[tuple[str, str]]) -> tuple[str, str]:
-    """Of the names and stages in a replay, the one that the subject stands for."""
+    """Which of the names and stages in a replay belongs to `subject`."""
     found = sorted(gates)
     if isinstance(subject, Gate):
         at_stage = [gate for gate in found if gate[1] == (subject.stage or "output")]
         found = at_stage if at_stage or subject.stage else found
-    found = [
-        (n, stage) for n, stage in found if n.removesuffix(f" ({stage})") == subject.name
-    ] or found
+    named = [(n, stage) for n, stage in found if n.removesuffix(f" ({stage})") == subject.name]
+    found = named or found
     if len(found) != 1:
         names = listed((f"{name} at {stage}" for name, stage in sorted(gates)), 10)
         raise ValueError(
@@ -407,12 +371,15 @@ def _own_gate(subject: Rubric | Gate, gates: set[tuple[str, str]]) -> tuple[str,
 
 
 def _reader(rubric: Rubric, options: Mapping[str, Any], labelled: bool) -> RowReader:
+    criteria = definition_of(rubric)["criteria"]
+    leaves = [leaf for criterion in criteria for leaf in leaf_checks(criterion.get("check"))]
+    scores = [arguments for name, arguments in leaves if name == "from_context"]
     return RowReader(
         **{name: value for name, value in options.items() if name in RowReader.__annotations__},
         limit=max(MAX_ROW_CHARS, 20 * rubric.max_chars),
-        needs_output=reads_output(rubric),
+        needs_output=len(scores) < len(leaves),
         output_paths=[criterion.field for criterion in rubric.criteria if criterion.field],
         output_type=rubric.output_type,
-        scores=scores_in_context(rubric),
+        scores={each["path"]: max(each.get("scale", (0, 1))) for each in scores},
         labelled=labelled,
     )

@@ -1,4 +1,4 @@
-"""`calibrate`: does the gate agree with people, and did a new judge move it?"""
+"""`calibrate`: does the gate agree with people, and did a new judge shift its scores?"""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -11,24 +11,34 @@ from .._base.errors import counted
 from .._datasets.data_files import Data
 from .._gating.gate import Gate
 from .._scoring.rubric import Rubric
-from ._agreement import MIN_CORRELATION, Agreement, Contribution, Measurements, is_judged, measure
-from ._baselines import Baseline
-from ._batches import UNIT, Options, rubric_of
-from ._estimates import (
+from ._agreement import (
     MIN_AUROC,
+    MIN_CORRELATION,
     MIN_LABELS,
     MIN_PER_CLASS,
-    Interval,
-    Proportion,
+    Agreement,
+    Contribution,
+    Measurements,
     Separation,
     Trust,
-    count_non_modal,
+    is_judged,
     majority_verdict,
-    require_scipy,
+    measure,
 )
-from ._labels import OVERALL, LabelledRow, LabelledSet, ReviewFilter, criterion_series, is_narrow
+from ._baselines import Baseline
+from ._batches import Options, rubric_of
+from ._estimates import Interval, Proportion, count_non_modal, require_scipy
+from ._labels import (
+    OVERALL,
+    UNIT,
+    LabelledRow,
+    LabelledSet,
+    ReviewFilter,
+    criterion_series,
+    is_narrow,
+)
 from ._results import CommandResult, figure, listed, paragraphs, table, warning_lines
-from ._stops import Stops, stops_in, stops_tables
+from ._stops import Stops, stops_by_tool, stops_in, stops_tables
 
 if TYPE_CHECKING:
     from ..store import Store
@@ -42,8 +52,8 @@ class Calibration(CommandResult):
     `good_refused` on need a policy too. Otherwise they are `None`.
 
     Attributes:
-        verdict: The worst of those on the score, each judged criterion, the policy, the errors,
-            the sample and the last week. `reasons` has a sentence for each that decided it.
+        verdict: The worst of the verdicts on the score, each judged criterion, the policy, the
+            errors, the sample and the last week. `reasons` explains those that decided it.
         overall: The score's agreement. A vetoed output counts as 0.
         criteria: Each criterion's agreement with people's scores for that criterion.
         contributions: What each criterion does for the score's agreement.
@@ -90,7 +100,7 @@ class Calibration(CommandResult):
     advice: str
 
     def __str__(self) -> str:
-        parts = labelled_parts(self.overall, self.criteria).items()
+        parts = _labelled_parts(self.overall, self.criteria).items()
         ranks = [
             [name, part.n, *_figures(part, "pearson", "spearman", "kendall"), part.verdict]
             for name, part in parts
@@ -198,72 +208,58 @@ def calibrate(
     if store is not None and data is not None:
         raise ValueError("give either data or a store to calibrate on, not both")
     if store is None and (stage or mode or since or until):
-        raise ValueError(
-            "stage, mode, since and until choose among a store's reviews; give a store"
-        )
+        raise ValueError("stage, mode, since and until filter a store's reviews; give a store")
     scope = ReviewFilter(gate, stage or getattr(rubric, "stage", None), mode, since, until)
     if rubric is not None:
-        evidence = LabelledSet.for_subject(rubric)
+        dataset = LabelledSet.for_subject(rubric)
     elif store is not None:
-        evidence = LabelledSet.as_recorded(store, scope, fingerprint)
+        dataset = LabelledSet.as_recorded(store, scope, fingerprint)
     else:
         raise ValueError("calibrate needs a rubric, or a store with reviews")
+    if isinstance(baseline, Calibration):
+        baseline = [baseline.to_dict()]
     if baseline is not None:
-        evidence.take_baseline(
-            [baseline.to_dict()] if isinstance(baseline, Calibration) else baseline
-        )
+        dataset.take_baseline(baseline)
     if rubric is not None:
-        source = (
-            _source(rubric_of(rubric), data)
-            if store is None
-            else evidence.take_reviews(store, scope, rubric.name)
-        )
-        evidence.score(rubric, source, options)
-    found = measure(evidence)
-    ids = {str(row.id) for row in evidence.rows}
-    if baseline is not None and all(map(ids.isdisjoint, evidence.before.values())):
+        if store is not None:
+            data = dataset.take_reviews(store, scope, rubric.name)
+        data = _calibration_set(rubric) if data is None else data
+        dataset.score(rubric, data, options)
+    found = measure(dataset)
+    ids = {str(row.id) for row in dataset.rows}
+    if baseline is not None and all(map(ids.isdisjoint, dataset.before.values())):
         raise ValueError("the baseline shares no id with these rows; score the same file for it")
-    return _calibration(evidence, found)
+    return _calibration(dataset, found)
 
 
-def _source(rubric: Rubric, data: Data | None) -> Data:
-    source = rubric.calibration_set if data is None else data
-    if source is None:
+def _calibration_set(subject: Rubric | Gate) -> Data:
+    if (path := rubric_of(subject).calibration_set) is None:
         raise ValueError(
             "there is nothing to calibrate on; give a data file or a store, "
             "or name a calibration_set in the rubric"
         )
-    return source
+    return path
 
 
-def _calibration(evidence: LabelledSet, found: Measurements) -> Calibration:
+def _calibration(dataset: LabelledSet, found: Measurements) -> Calibration:
     split, effect = found.separation, found.effect
-    intervals = {"auroc": split.interval} if split and split.interval else {}
-    shares: dict[str, Proportion] = {}
-    if effect is not None:
-        shares = {"precision": effect.precision}
-        shares |= {} if found.escalations else {"recall": effect.bad_refused}
-        intervals |= {name: share.interval for name, share in shares.items() if share.interval}
+    precision = effect.precision if effect else None
+    recall = effect.bad_refused if effect and not found.escalations else None
+    estimates = {"auroc": split, "precision": precision, "recall": recall}
     overall = found.overall
-    if evidence.fault:
-        findings = [Conclusion("unclear", f"No verdict: {evidence.fault}.")]
+    if dataset.fault:
+        findings = [_Conclusion("unclear", f"No verdict: {dataset.fault}.")]
     else:
-        findings = conclude(evidence, found)
+        findings = _conclusions(dataset, found)
         if overall.n and overall not in found.criteria.values():
-            overall = replace(overall, verdict=assess_score(found).verdict)
-    tools = sorted({row.tool for row, _ in found.sample if row.tool})
+            overall = replace(overall, verdict=_assess_score(found).verdict)
     labels = (effect.good_accepted.total, effect.bad_refused.total) if effect else split
     return Calibration(
         verdict=findings[0].verdict,
         reasons=tuple(finding.advice for finding in findings),
         overall=overall,
         stops=stops_in(found.sample),
-        stops_by_tool={
-            tool: stops_in(
-                [each for each in found.sample if each[0].tool == tool], applied_only=True
-            )
-            for tool in tools
-        },
+        stops_by_tool=stops_by_tool(found.sample),
         criteria=found.criteria,
         contributions=found.contributions,
         contributions_in=found.contributes_by,
@@ -272,29 +268,29 @@ def _calibration(evidence: LabelledSet, found: Measurements) -> Calibration:
         auroc=None if split is None else split.auroc,
         good_refused=None if effect is None else effect.good_refused,
         bad_accepted=None if effect is None else effect.bad_accepted,
-        bad_delivered=evidence.bad_delivered,
-        precision=shares["precision"].value if "precision" in shares else None,
-        recall=shares["recall"].value if "recall" in shares else None,
-        intervals=intervals,
-        errors=evidence.errors,
-        complete=evidence.fault is None,
-        rubric=evidence.stamp.name,
-        version=evidence.stamp.version,
-        fingerprint=evidence.stamp.fingerprint,
-        warnings=(*evidence.warnings, *_sample_warnings(evidence, found), *warnings(found)),
+        bad_delivered=dataset.bad_delivered,
+        precision=precision.value if precision else None,
+        recall=recall.value if recall else None,
+        intervals={name: e.interval for name, e in estimates.items() if e and e.interval},
+        errors=dataset.errors,
+        complete=dataset.fault is None,
+        rubric=dataset.stamp.name,
+        version=dataset.stamp.version,
+        fingerprint=dataset.stamp.fingerprint,
+        warnings=(*dataset.warnings, *_sample_warnings(dataset, found), *_label_warnings(found)),
         advice=" ".join(finding.advice for finding in findings),
     )
 
 
-def _sample_warnings(evidence: LabelledSet, found: Measurements) -> Iterator[str]:
-    if escalated := sum(not row.is_random for row in evidence.rows):
+def _sample_warnings(dataset: LabelledSet, found: Measurements) -> Iterator[str]:
+    if escalated := sum(not row.is_random for row in dataset.rows):
         yield (
-            f"{escalated:,} of {len(evidence.rows):,} reviews are of escalations, which are no "
+            f"{escalated:,} of {len(dataset.rows):,} reviews are of escalations, which are no "
             "random sample; draw more audits."
         )
-    if evidence.policy is not None and found.effect is None:
+    if dataset.policy is not None and found.effect is None:
         yield "the policy was not judged, since no label says good or bad; add the field `good`."
-    if (missed := evidence.bad_delivered) and found.effect and missed > found.effect.bad_accepted:
+    if (missed := dataset.bad_delivered) and found.effect and missed > found.effect.bad_accepted:
         yield (
             f"callers got {counted(missed, 'bad output')}, more than the present policy would "
             "accept; the rest came under an earlier one, or from a fallback."
@@ -307,72 +303,72 @@ _RECENT = timedelta(days=7)
 _WORST_FIRST = ("untrusted", "unclear", "trusted")
 
 
-class Conclusion(NamedTuple):
+class _Conclusion(NamedTuple):
     verdict: Trust
     advice: str
 
 
-def labelled_parts(overall: Agreement, criteria: dict[str, Agreement]) -> dict[str, Agreement]:
-    """What has labels, by name. A rubric of one criterion would otherwise say everything twice."""
+def _labelled_parts(overall: Agreement, criteria: dict[str, Agreement]) -> dict[str, Agreement]:
+    """The criteria that have labels, and the whole score unless it repeats one of them."""
     parts = {name: part for name, part in criteria.items() if part.n}
     if overall.n and overall not in parts.values():
         parts["whole score" if OVERALL in parts else OVERALL] = overall
     return parts
 
 
-def conclude(evidence: LabelledSet, found: Measurements) -> list[Conclusion]:
+def _conclusions(dataset: LabelledSet, found: Measurements) -> list[_Conclusion]:
     """The findings that decide the verdict, which is the worst of all the findings."""
-    routed = evidence.policy.on_fail if evidence.policy else ()
-    score = assess_score(found)
+    routed = dataset.policy.on_fail if dataset.policy else ()
+    score = _assess_score(found)
     findings = [
-        *_assess_errors(evidence),
+        *_assess_errors(dataset),
         *_assess_judges(found, routed),
         score,
         *_assess_policy(found),
-        *_assess_sample(evidence),
-        *_assess_last_week(evidence),
+        *_assess_sample(dataset),
+        *_assess_last_week(dataset),
     ]
     worst = min(_WORST_FIRST.index(finding.verdict) for finding in findings)
     decisive = [each for each in findings if each.verdict == _WORST_FIRST[worst]]
     return list(dict.fromkeys(sorted(decisive, key=lambda each: each is not score)))
 
 
-def _assess_errors(evidence: LabelledSet) -> Iterator[Conclusion]:
+def _assess_errors(dataset: LabelledSet) -> Iterator[_Conclusion]:
     """The other figures see only what was scored, so a judge that is often down looks fine."""
-    unscored = Proportion.of([(row.score is None, None) for row in evidence.rows])
+    unscored = Proportion.of([(row.score is None, None) for row in dataset.rows])
     if unscored.interval and unscored.hits > _TOLERABLE_ERRORS * unscored.total:
-        policy = evidence.policy
-        rows = (row for row in evidence.rows if row.score is None)
+        policy = dataset.policy
+        rows = (row for row in dataset.rows if row.score is None)
         passed = sum(policy.accepts(row.result) for row in rows) if policy else 0
-        fate = f", and the policy lets {passed:,} of those through" if passed else ""
-        yield Conclusion(
+        let_through = f", and the policy lets {passed:,} of those through" if passed else ""
+        yield _Conclusion(
             "untrusted" if unscored.interval[0] > _TOLERABLE_ERRORS else "unclear",
             f"{unscored.hits:,} of {counted(unscored.total, 'reviewed output')} could not be "
-            f"scored{fate}; find out why the judge or a check fails.",
+            f"scored{let_through}; find out why the judge or a check fails.",
         )
 
 
-def _assess_sample(evidence: LabelledSet) -> Iterator[Conclusion]:
-    random = sum(row.is_random for row in evidence.rows)
-    if random < min(MIN_LABELS, len(evidence.rows)):
-        yield Conclusion(
+def _assess_sample(dataset: LabelledSet) -> Iterator[_Conclusion]:
+    random = sum(row.is_random for row in dataset.rows)
+    if random < min(MIN_LABELS, len(dataset.rows)):
+        yield _Conclusion(
             "unclear",
-            f"Only {random:,} of {counted(len(evidence.rows), 'review')} were drawn at random, and "
+            f"Only {random:,} of {counted(len(dataset.rows), 'review')} were drawn at random, and "
             "escalations cannot show what the gate lets through; give the gate an audit rate, and "
             "review its audits.",
         )
 
 
-def _assess_last_week(evidence: LabelledSet) -> Iterator[Conclusion]:
+def _assess_last_week(dataset: LabelledSet) -> Iterator[_Conclusion]:
     """Months of good agreement must not hide a judge that has just gone wrong."""
     from ._inference import is_greater
 
-    dated = [(row, row.at) for row in evidence.rows if row.at and row.score is not None]
+    dated = [(row, row.at) for row in dataset.rows if row.at and row.score is not None]
     if not dated:
         return
     start = max(at for _, at in dated) - _RECENT
-    earlier = _distances(evidence, [row for row, at in dated if at <= start])
-    recent = _distances(evidence, [row for row, at in dated if at > start])
+    earlier = _distances(dataset, [row for row, at in dated if at <= start])
+    recent = _distances(dataset, [row for row, at in dated if at > start])
     pairs = {key: (recent[key], earlier[key]) for key in recent if key in earlier}
     worse = {
         (name, fmean(new) - fmean(old))
@@ -383,7 +379,7 @@ def _assess_last_week(evidence: LabelledSet) -> Iterator[Conclusion]:
     }
     if worse:
         names = listed(sorted({name for name, _ in worse if name})) or "the score"
-        yield Conclusion(
+        yield _Conclusion(
             "untrusted" if max(gap for _, gap in worse) >= 2 * _NOTABLE_BIAS else "unclear",
             f"Since {start:%Y-%m-%d}, {names} agrees with people clearly less than before; find "
             "out what changed in the judge or the traffic, and calibrate on the calls since then.",
@@ -391,52 +387,43 @@ def _assess_last_week(evidence: LabelledSet) -> Iterator[Conclusion]:
 
 
 def _distances(
-    evidence: LabelledSet, rows: list[LabelledRow]
+    dataset: LabelledSet, rows: list[LabelledRow]
 ) -> dict[tuple[str, bool | None], list[float]]:
     """How far each judged criterion, and the score under the name "", is from people's labels.
 
-    Good and bad outputs are kept apart, so that a change in their mix is no change in the judge.
+    Good and bad outputs are kept apart, so that a change in their mix does not count.
     """
     found: defaultdict[tuple[str, bool | None], list[float]] = defaultdict(list)
-    judged = list(filter(is_judged, evidence.definition["criteria"]))
+    judged = list(filter(is_judged, dataset.definition["criteria"]))
     for row in rows:
-        marks = {
-            "": row.effective_score,
-            **{each["name"]: row.values[each["name"]] for each in judged},
-        }
+        marks = {"": row.effective_score, **{c["name"]: row.values[c["name"]] for c in judged}}
         for name, mark in marks.items():
             if row.is_random and row.good is not None and mark is not None:
                 found[name, row.good].append(abs(mark - row.good))
     for criterion in judged:
         points, (low, high), is_shared = criterion_series(criterion, rows)
         for point in points if is_shared else ():
-            found[criterion["name"], None].append(
-                abs(point.machine - (point.human - low) / (high - low))
-            )
+            human = (point.human - low) / (high - low)
+            found[criterion["name"], None].append(abs(point.machine - human))
     return found
 
 
-def assess_score(found: Measurements) -> Conclusion:
+def _assess_score(found: Measurements) -> _Conclusion:
     """Whether the whole score tells good outputs from bad ones, or ranks them as people do."""
-    parts = labelled_parts(found.overall, found.criteria)
+    parts = _labelled_parts(found.overall, found.criteria)
     weakest = min(
         parts.values(), key=lambda p: _WORST_FIRST.index(p.verdict), default=found.overall
     )
     graded, split = found.overall if found.overall.n else weakest, found.separation
-    if split and _decides(split, graded):
-        verdict = split.verdict
-        shown, bar, has_too_few_labels = (
-            _separation(split),
-            f"An AUROC of {MIN_AUROC}",
-            split.has_too_few_labels,
-        )
+    if split and _binary_labels_decide(split, graded):
+        verdict, shown, target = split.verdict, _describe_auroc(split), f"An AUROC of {MIN_AUROC}"
+        has_too_few_labels = split.has_too_few_labels
     else:
-        verdict, shown, bar = graded.verdict, _agreement(graded), _bar(graded)
-        has_too_few_labels = (
-            count_non_modal([point.human for point in graded.points]) < MIN_PER_CLASS
-        )
+        verdict, shown = graded.verdict, _describe_agreement(graded)
+        target = f"Agreement of {MIN_CORRELATION if graded.auroc is None else MIN_AUROC}"
+        has_too_few_labels = count_non_modal([p.human for p in graded.points]) < MIN_PER_CLASS
     if verdict == "untrusted":
-        return Conclusion(
+        return _Conclusion(
             verdict,
             f"These scores are not to be trusted ({shown}); do not gate on them until a better "
             "judge or rubric agrees with people.",
@@ -448,36 +435,34 @@ def assess_score(found: Measurements) -> Conclusion:
         kinds = f"{MIN_PER_CLASS} bad and {MIN_PER_CLASS} good"
         steps = [f"label at least {MIN_LABELS} outputs, with {kinds} among them"]
     else:
-        lead = f"{bar} with people is neither shown nor ruled out"
+        lead = f"{target} with people is neither shown nor ruled out"
         steps = ["label more outputs before you rely on the scores"]
     if weak := [name for name, part in parts.items() if part.verdict == "untrusted"]:
         steps += [f"rework {listed(weak)}"] if len(parts) > 1 else []
     if moved := [name for name, part in parts.items() if _excludes_zero(part, "delta")]:
         steps.append(f"tune the thresholds again, since {listed(moved)} moved from earlier scores")
-    return Conclusion(
+    return _Conclusion(
         verdict, f"{lead} ({shown}); {', and '.join(steps) or 'you can gate on them'}."
     )
 
 
-def _decides(split: Separation, graded: Agreement) -> bool:
+def _binary_labels_decide(split: Separation, graded: Agreement) -> bool:
     """Whether good and bad labels give the verdict, or people's scores do."""
     is_finer = graded.auroc is None and graded.spearman is not None
     if split.verdict == "unclear":
         return not is_finer and (split.auroc is not None or graded.verdict == "unclear")
-    # A gate needs only to tell good from bad. If the two agree, finer marks say more.
+    # A gate needs only to tell good from bad. If both agree, graded labels say more.
     return not (is_finer and split.verdict == graded.verdict)
 
 
-def _separation(split: Separation) -> str:
+def _describe_auroc(split: Separation) -> str:
     labels = f"{split.good:,} good and {split.bad:,} bad outputs"
-    return (
-        labels
-        if split.auroc is None
-        else f"AUROC {figure(split.auroc, split.interval)}, on {labels}"
-    )
+    if split.auroc is None:
+        return labels
+    return f"AUROC {figure(split.auroc, split.interval)}, on {labels}"
 
 
-def _agreement(part: Agreement) -> str:
+def _describe_agreement(part: Agreement) -> str:
     if part.auroc is not None:
         shown = f"AUROC {figure(part.auroc, part.intervals['auroc'])}"
     elif part.spearman is not None:
@@ -487,18 +472,14 @@ def _agreement(part: Agreement) -> str:
     return f"{shown}, on {counted(part.n, 'label')}"
 
 
-def _bar(part: Agreement) -> str:
-    return f"Agreement of {MIN_CORRELATION if part.auroc is None else MIN_AUROC}"
-
-
-def _assess_judges(found: Measurements, routed: Collection[str]) -> Iterator[Conclusion]:
+def _assess_judges(found: Measurements, routed: Collection[str]) -> Iterator[_Conclusion]:
     parts = found.contributions.items()
     in_effect = {n: part for n, part in parts if part.weight or part.required or n in routed}
     if len(in_effect) == 1:
         return  # Its verdict is the score's.
     judged = {name: part.verdict for name, part in in_effect.items() if part.judged}
     if names := [name for name, verdict in judged.items() if verdict == "untrusted"]:
-        yield Conclusion(
+        yield _Conclusion(
             "untrusted",
             f"The judge's marks for {listed(names)} are not to be trusted, since they do not "
             "follow people's labels; rework them or take them out before you gate on this "
@@ -506,25 +487,25 @@ def _assess_judges(found: Measurements, routed: Collection[str]) -> Iterator[Con
         )
     unclear = [name for name, verdict in judged.items() if verdict == "unclear"]
     if names := [name for name in unclear if not in_effect[name].varies]:
-        yield Conclusion(
+        yield _Conclusion(
             "unclear",
             f"The judge gives almost every output the same mark for {listed(names)}, so nothing "
             "shows that it would catch a bad one; have people score outputs that should fail it.",
         )
     if names := [name for name in unclear if in_effect[name].varies]:
-        yield Conclusion(
+        yield _Conclusion(
             "unclear",
             f"The judge's marks for {listed(names)} are not yet shown to follow people's labels; "
             "label more outputs, or have people score those criteria.",
         )
 
 
-def _assess_policy(found: Measurements) -> Iterator[Conclusion]:
+def _assess_policy(found: Measurements) -> Iterator[_Conclusion]:
     if (effect := found.effect) is None:
         return
     bad, good = effect.bad_refused.total, effect.good_accepted.total
-    lets_bad = f"accepts {effect.bad_accepted:,} of {counted(bad, 'bad output')}"
-    loses_good = f"refuses {effect.good_refused:,} of {counted(good, 'good output')}"
+    accepts_bad = f"accepts {effect.bad_accepted:,} of {counted(bad, 'bad output')}"
+    refuses_good = f"refuses {effect.good_refused:,} of {counted(good, 'good output')}"
     on_bad, on_good = majority_verdict(effect.bad_refused), majority_verdict(effect.good_accepted)
     if found.escalations:
         # Refusals are over-sampled, so they say nothing of the good outputs that are lost, and
@@ -534,23 +515,23 @@ def _assess_policy(found: Measurements) -> Iterator[Conclusion]:
         on_good = "trusted"
     has_too_few_labels = found.separation is None or found.separation.has_too_few_labels
     does_well = 2 * effect.bad_accepted <= bad and 2 * effect.good_refused <= good
-    sides = {lets_bad: on_bad, loses_good: on_good}
+    sides = {accepts_bad: on_bad, refuses_good: on_good}
     if faults := [text for text, verdict in sides.items() if verdict == "untrusted"]:
-        yield Conclusion(
+        yield _Conclusion(
             "untrusted",
             f"The policy is not to be trusted: it {' and '.join(faults)}; tune its threshold.",
         )
     elif "unclear" in sides.values() and not (has_too_few_labels and does_well):
-        yield Conclusion(
+        yield _Conclusion(
             "unclear",
-            f"The policy {lets_bad} and {loses_good}; "
+            f"The policy {accepts_bad} and {refuses_good}; "
             "label more calls drawn at random, or tune its threshold.",
         )
 
 
-def warnings(found: Measurements) -> Iterator[str]:
+def _label_warnings(found: Measurements) -> Iterator[str]:
     """What weakens the figures, and where a judge is biased."""
-    parts = labelled_parts(found.overall, found.criteria)
+    parts = _labelled_parts(found.overall, found.criteria)
     if found.unmatched:
         yield f"the labels for {listed(found.unmatched)} match no criterion."
     if small := [name for name, part in parts.items() if part.n < MIN_LABELS]:
@@ -568,13 +549,10 @@ def warnings(found: Measurements) -> Iterator[str]:
                 f"the label {stray.human:g} for {name} (id {listed([stray.id])}) is off its scale "
                 f"of {low:g} to {high:g}, so only correlations are given."
             )
-        if (
-            part.bias
-            and _excludes_zero(part, "bias")
-            and abs(part.bias) > _NOTABLE_BIAS * (high - low)
-        ):
-            side = "above" if part.bias > 0 else "below"
-            yield f"{name} scores {abs(part.bias):.2f} {side} people, on {low:g} to {high:g}."
+        bias = part.bias or 0
+        if _excludes_zero(part, "bias") and abs(bias) > _NOTABLE_BIAS * (high - low):
+            side = "above" if bias > 0 else "below"
+            yield f"{name} scores {abs(bias):.2f} {side} people, on {low:g} to {high:g}."
 
 
 def _excludes_zero(part: Agreement, name: str) -> bool:

@@ -1,6 +1,5 @@
 """`score` and `check`, and the assertions built on them: may these outputs ship?"""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -9,26 +8,39 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from .._base.errors import counted, require_fraction
-from .._datasets.data_files import Data
+from .._datasets.data_files import Data, replacing
 from .._datasets.rows import DataRow
 from .._gating.decision import Attempt
 from .._gating.gate import Gate, settings_of
 from .._gating.policy import name_of
 from .._scoring.result import DIGITS, RubricResult
 from .._scoring.rubric import Rubric
-from ._baselines import SAVE, Baseline, Changes, ScoredRow, Slip, values_of
+from ._baselines import (
+    SAVE,
+    Baseline,
+    Changes,
+    ScoredRow,
+    ScoresById,
+    Slip,
+    baseline_line,
+    read_baseline,
+    values_of,
+)
 from ._batches import Batch, Options, rubric_of
-from ._estimates import Interval, tidy
+from ._estimates import Interval, round_off
 from ._results import (
     ACTIONS,
     CommandResult,
     CriterionSummary,
     RowNote,
     ScoreSummary,
+    criteria_table,
+    exact_percent,
     figure,
     listed,
     paragraphs,
     percent,
+    points_lost,
     table,
     warning_lines,
 )
@@ -57,14 +69,14 @@ def score(rubric: Rubric | Gate, data: Data, **options: Unpack[Options]) -> Iter
 
 @dataclass(frozen=True, kw_only=True)
 class CheckResult(CommandResult):
-    """Whether a data set meets the bar. It is true only if it passed.
+    """Whether a data set meets the requirements. It is true only if it passed.
 
     Attributes:
         complete: There were rows, all were scored, and none of the baseline's is missing.
         mean: Of the scored rows. `interval` is its 95% interval.
         change: The mean change from the baseline, over the ids that both have.
         actions: Given a gate, the share of the scored rows for which it would take each action,
-            were they first attempts. `None` for a rubric with no policy.
+            as first attempts. `None` for a rubric with no policy.
         errored: The first ten such rows. `vetoed`, `lowest` and `slipped` also stop at ten.
     """
 
@@ -95,8 +107,10 @@ class CheckResult(CommandResult):
         slips = [
             (s.id, figure(s.before), figure(s.after), listed(s.criteria)) for s in self.slipped
         ]
+        overall = CriterionSummary(0, self.mean, self.interval, 0, self.errors)
+        overall = replace(overall, change=self.change, change_interval=self.change_interval)
         return paragraphs(
-            self._criteria_table(),
+            criteria_table(self.criteria, overall),
             _notes("not scored", self.errored),
             _notes("vetoed", self.vetoed),
             _notes("lowest", lowest),
@@ -105,24 +119,6 @@ class CheckResult(CommandResult):
             warning_lines(self.warnings),
             self.advice,
         )
-
-    def _criteria_table(self) -> str:
-        header = ["criterion", "weight", "mean [95%]", "failed", "errors", "change [95%]"]
-        overall = CriterionSummary(0, self.mean, self.interval, 0, self.errors)
-        overall = replace(overall, change=self.change, change_interval=self.change_interval)
-        rows = [
-            [
-                name,
-                "" if part is overall else f"{part.weight:.2f}",
-                figure(part.mean, part.interval),
-                "" if part is overall else f"{part.failed:,}",
-                f"{part.errors:,}",
-                figure(part.change, part.change_interval, signed=True),
-            ]
-            for name, part in [*self.criteria.items(), ("score", overall)]
-        ]
-        width = len(header) - (self.change is None)
-        return table(header[:width], (row[:width] for row in rows))
 
 
 def _actions_sentence(actions: dict[str, float] | None) -> str:
@@ -150,7 +146,7 @@ def check(
     """Say whether a data set's outputs may ship.
 
     No rows, or a row that could not be scored, never passes. Neither does a vetoed row, unless
-    `min_accepted` is the only bar: then it counts as a row that the gate does not accept.
+    `min_accepted` is the only limit: then it counts as a row that the gate does not accept.
 
     Args:
         rubric: The rubric, or a gate. A gate's policy is applied, and none of its actions is run.
@@ -166,7 +162,7 @@ def check(
         The result, which is true if it passed.
 
     Raises:
-        ValueError: No bar is given, the baseline is stale, or a row cannot be read.
+        ValueError: No limit is given, the baseline is stale, or a row cannot be read.
     """
     if baseline is None and max_drop is not None:
         raise ValueError(f"max_drop (--max-drop) needs a baseline to drop from; {SAVE}")
@@ -175,8 +171,8 @@ def check(
             "nothing could fail this check; give --min-mean or --baseline, or --min-accepted "
             "(in Python, min_mean, baseline or min_accepted)"
         )
-    bar = Requirements(min_mean, baseline, max_drop or 0, min_accepted)
-    return check_scored(rubric, Batch(rubric, options).run(data), bar)
+    limits = Requirements(min_mean, baseline, max_drop or 0, min_accepted)
+    return check_scored(rubric, Batch(rubric, options).run(data), limits)
 
 
 @dataclass(frozen=True)
@@ -195,39 +191,40 @@ class Requirements:
 
     @property
     def allows_vetoes(self) -> bool:
-        """Whether only the share accepted counts, which already takes in the vetoed rows."""
+        """Whether only `min_accepted` is set, which already counts the vetoed rows."""
         return self.min_accepted is not None and self.min_mean is None and self.baseline is None
 
 
 def check_scored(
-    subject: Rubric | Gate, scored: Iterable[tuple[DataRow, RubricResult]], bar: Requirements
+    subject: Rubric | Gate, scored: Iterable[tuple[DataRow, RubricResult]], limits: Requirements
 ) -> CheckResult:
-    """Hold rows to the bar as they are scored."""
-    rubric, baseline = rubric_of(subject), bar.baseline
+    """`check`, on rows as they are scored."""
+    rubric, baseline = rubric_of(subject), limits.baseline
     router = settings_of(subject).router if isinstance(subject, Gate) else None
-    if router is None and bar.min_accepted is not None:
+    if router is None and limits.min_accepted is not None:
         raise ValueError(
             "min_accepted (--min-accepted) needs a policy; add one to the rubric file, such as "
             "`policy: {0.8: accept, 0: reject}`, or pass a Gate"
         )
     counts = Counter(dict.fromkeys(ACTIONS, 0))
-    summary, changes = ScoreSummary(rubric), Changes(rubric, baseline)
+    summary, now = ScoreSummary(rubric), ScoresById()
+    before = ScoresById() if baseline is None else read_baseline(rubric, baseline)
     for row, result in scored:
         summary.add(row, result)
         if baseline is not None and result.complete:
-            changes.now.add(row.id, values_of(result))
+            now.add(row.id, values_of(result))
         if router is not None and result.complete:
             counts[name_of(router.route([Attempt(1, None, result)])[0])] += 1
-    changes.tally_pairs()
+    changes = Changes(rubric, before, now)
     total = counts.total()
-    actions = {name: tidy(count / total) for name, count in counts.items()} if total else None
+    actions = {name: round_off(count / total) for name, count in counts.items()} if total else None
     fault = summary.fault() or changes.fault()
     criteria = {
         name: replace(part, change=change.mean, change_interval=change.interval)
         for (name, part), change in zip(summary.criteria.items(), changes.criteria, strict=True)
     }
-    shortfalls = list(_shortfalls(summary, changes, actions, bar))
-    advice = _advice(summary, shortfalls, criteria, actions, bar)
+    shortfalls = list(_shortfalls(summary, changes, actions, limits))
+    advice = _advice(summary, shortfalls, criteria, actions, limits)
     return CheckResult(
         passed=not fault and not shortfalls,
         complete=not fault,
@@ -251,19 +248,23 @@ def check_scored(
 
 
 def _shortfalls(
-    summary: ScoreSummary, changes: Changes, actions: dict[str, float] | None, bar: Requirements
+    summary: ScoreSummary, changes: Changes, actions: dict[str, float] | None, limits: Requirements
 ) -> Iterator[str]:
     mean = summary.scores.mean
-    if summary.vetoes and not bar.allows_vetoes:
+    if summary.vetoes and not limits.allows_vetoes:
         yield f"a required criterion failed on {counted(summary.vetoes, 'row')}"
-    if mean is not None and bar.min_mean is not None and mean < tidy(bar.min_mean):
-        yield f"the mean of {mean:.4g} is below {bar.min_mean:g}"
-    if actions and bar.min_accepted is not None and actions["accept"] < tidy(bar.min_accepted):
+    if mean is not None and limits.min_mean is not None and mean < round_off(limits.min_mean):
+        yield f"the mean of {mean:.4g} is below {limits.min_mean:g}"
+    if (
+        actions
+        and limits.min_accepted is not None
+        and actions["accept"] < round_off(limits.min_accepted)
+    ):
         yield (
             f"the gate would accept {actions['accept'] * 100:.4g}% of the rows, "
-            f"which is below {bar.min_accepted * 100:g}%"
+            f"which is below {exact_percent(limits.min_accepted)}"
         )
-    if drop := changes.shortfall(bar.max_drop):
+    if drop := changes.shortfall(limits.max_drop):
         yield drop
 
 
@@ -272,7 +273,7 @@ def _advice(
     shortfalls: list[str],
     criteria: dict[str, CriterionSummary],
     actions: dict[str, float] | None,
-    bar: Requirements,
+    limits: Requirements,
 ) -> str:
     scores = summary.scores
     if not shortfalls:
@@ -281,15 +282,13 @@ def _advice(
         if not actions or actions["accept"] == 1:
             return f"{passed}."
         held_back = f"the gate would not accept {percent(1 - actions['accept'])} of them"
-        hint = "; --min-accepted sets a limit on that" if bar.min_accepted is None else ""
+        hint = "; --min-accepted sets a limit on that" if limits.min_accepted is None else ""
         return f"{passed}, though {held_back}{hint}."
     fell = {name: -part.weight * (part.change or 0) for name, part in criteria.items()}
-    lost = {
-        n: part.weight * (1 - part.mean) for n, part in criteria.items() if part.mean is not None
-    }
-    costs = fell if max(fell.values()) > 0 else lost
+    costs = fell if max(fell.values()) > 0 else points_lost(criteria)
     worst = sorted((name for name in costs if costs[name] > 0), key=lambda name: -costs[name])
-    start = "the vetoed rows" if summary.vetoes or not worst else listed(worst)
+    worst = worst or [name for name, part in criteria.items() if part.failed]  # With no weight.
+    start = "the vetoed rows" if summary.vetoes else listed(worst) or "the policy"
     return f"Failed: {', and '.join(shortfalls)}; do not ship, and look first at {start}."
 
 
@@ -354,8 +353,8 @@ def assert_quality(
         AssertionError: With the table of criteria.
     """
     __tracebackhide__ = True
-    bar: dict[str, Any] = {"min_mean": min_mean, "baseline": baseline, "max_drop": max_drop}
-    return _require(check(rubric, data, **bar, min_accepted=min_accepted, **options))
+    limits: dict[str, Any] = {"min_mean": min_mean, "baseline": baseline, "max_drop": max_drop}
+    return _assert_passed(check(rubric, data, **limits, min_accepted=min_accepted, **options))
 
 
 def save_baseline(
@@ -368,23 +367,21 @@ def save_baseline(
     min_accepted: float | None = None,
     **options: Unpack[Options],
 ) -> CheckResult:
-    """Stands in for `assert_quality`. A run that fails leaves the old baseline as it was."""
+    """Like `assert_quality`, but writes the baseline. A run that fails leaves the old one."""
     __tracebackhide__ = True
-    lines: list[str] = []
+    with replacing(Path(baseline)) as file:
 
-    def scored_and_saved() -> Iterator[tuple[DataRow, RubricResult]]:
-        for row, result in Batch(rubric, options).run(data):
-            lines.append(f"{json.dumps(ScoredRow(row.id, result, row.where).to_dict())}\n")
-            yield row, result
+        def scored_and_saved() -> Iterator[tuple[DataRow, RubricResult]]:
+            for row, result in Batch(rubric, options).run(data):
+                file.write(baseline_line(row, result).encode())
+                yield row, result
 
-    result = _require(
-        check_scored(rubric, scored_and_saved(), Requirements(min_mean, min_accepted=min_accepted))
-    )
-    Path(baseline).write_text("".join(lines), encoding="utf-8")
-    return replace(result, advice=f"Saved {counted(len(lines), 'row')} to {baseline}.")
+        limits = Requirements(min_mean, min_accepted=min_accepted)
+        result = _assert_passed(check_scored(rubric, scored_and_saved(), limits))
+    return replace(result, advice=f"Saved {counted(result.scored, 'row')} to {baseline}.")
 
 
-def _require(result: CheckResult) -> CheckResult:
+def _assert_passed(result: CheckResult) -> CheckResult:
     __tracebackhide__ = True
     if not result.passed:
         details = str(result).removesuffix(result.advice).rstrip()

@@ -1,7 +1,7 @@
-"""Is B better than A?"""
+"""`compare`: is B better than A?"""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Literal, TypeAlias, Unpack
@@ -12,10 +12,11 @@ from .._gating.gate import Gate
 from .._scoring.rubric import Rubric
 from ._baselines import ScoresById, values_of
 from ._batches import Batch, Options, rubric_of
-from ._estimates import Interval, require_probability, tidy
+from ._estimates import Interval, require_probability, require_scipy, round_off
 from ._results import (
     CommandResult,
     ScoreSummary,
+    exact_percent,
     figure,
     listed,
     paragraphs,
@@ -59,7 +60,7 @@ class Comparison(Difference, CommandResult):
     advice: str
 
     def __str__(self) -> str:
-        header = ["criterion", "A", "B", f"B - A [{percent(self.confidence)}]", "p", "B is"]
+        header = ["criterion", "A", "B", f"B - A [{exact_percent(self.confidence)}]", "p", "B is"]
         rows = [
             [
                 name,
@@ -75,17 +76,20 @@ class Comparison(Difference, CommandResult):
 
 
 class _Side:
+    """The scores of A or of B. `scores` has the score and then each criterion's mark, by id."""
+
     def __init__(self, name: str, rubric: Rubric, batch: Batch, data: Data) -> None:
-        self.name = name
-        self.summary, self.scores = ScoreSummary(rubric), ScoresById(1 + len(rubric.criteria))
+        self.name, self.summary = name, ScoreSummary(rubric)
         self.conversations: dict[str, str] = {}
+        by_id = ScoresById()
         for row, result in batch.run(data):
             self.summary.add(row, result)
             if row.conversation is not None:
                 self.conversations[str(row.id)] = row.conversation
             if result.complete:
                 score, *marks = values_of(result)
-                self.scores.add(row.id, [0.0 if result.vetoed else score, *marks])
+                by_id.add(row.id, [0.0 if result.vetoed else score, *marks])
+        self.scores, self.has_repeats = by_id.means(), bool(by_id.repeats)
         fault = self.summary.fault()
         self.fault = fault and f"Cannot compare: in {name}, {fault}."
         if not self.scores:
@@ -97,6 +101,58 @@ class _Side:
     @property
     def veto_rate(self) -> float:
         return self.summary.vetoes / (self.summary.scores.count + self.summary.errors)
+
+
+class _Samples:
+    """The rows to compare, grouped by conversation."""
+
+    def __init__(self, a: _Side, b: _Side, paired: bool) -> None:
+        self._a, self._b, self._paired = a, b, paired
+        if paired:
+            shared = [row_id for row_id in a.scores if row_id in b.scores]
+            if not shared:
+                raise ValueError(
+                    "A and B share no id; name the field that they share with id_field "
+                    "(--id-field), or compare them unpaired (--unpaired)"
+                )
+            self.pairs = len(shared)
+            self._groups = [_groups(shared, b.conversations | a.conversations)] * 2
+        else:
+            self.pairs = 0
+            self._groups = [_groups(side.scores, side.conversations) for side in (a, b)]
+        self.size = min(map(len, self._groups))
+        self.is_grouped = any(len(group) > 1 for groups in self._groups for group in groups)
+
+    def _means(self, side: _Side, groups: list[list[str]], index: int) -> list[float]:
+        """Each group's mean. A paired row counts only if both sides have a mark."""
+        sides = (self._a, self._b) if self._paired else (side,)
+        means = []
+        for group in groups:
+            known = [id for id in group if all(s.scores[id][index] is not None for s in sides)]
+            if known:
+                means.append(fmean(side.scores[id][index] or 0.0 for id in known))
+        return means
+
+    def difference(self, index: int, confidence: float, tests: int) -> Difference | None:
+        """Test the score (index 0) or a criterion, with a Bonferroni correction for `tests`."""
+        from ._inference import paired_test, unpaired_test
+
+        means_a = self._means(self._a, self._groups[0], index)
+        means_b = self._means(self._b, self._groups[1], index)
+        if not means_a or not means_b:
+            return None  # The criterion is about tools that these rows do not call.
+        run_test = paired_test if self._paired else unpaired_test
+        test = run_test(means_a, means_b, 1 - (1 - confidence) / tests)
+        verdict = "inconclusive" if self._a.fault or self._b.fault else _verdict(test.interval)
+        return Difference(
+            verdict=verdict,
+            mean_a=round_off(fmean(means_a)),
+            mean_b=round_off(fmean(means_b)),
+            difference=test.difference,
+            interval=test.interval,
+            p_value=min(1.0, test.p_value * tests),
+            rows_needed=test.rows if verdict == "inconclusive" else None,
+        )
 
 
 def compare(
@@ -127,53 +183,19 @@ def compare(
     Raises:
         ValueError: A side has no scored rows, or paired sides share no id.
     """
-    from ._inference import paired_test, unpaired_test
-
+    require_scipy()
     require_probability("confidence", confidence)
     rubric, batch = rubric_of(rubric), Batch(rubric, options)
     first, second = _Side("A", rubric, batch, a), _Side("B", rubric, batch, b)
-    ids_a, ids_b = list(first.scores), list(second.scores)
-    if paired:
-        ids_a = ids_b = [row_id for row_id in ids_a if row_id in second.scores]
-    if not ids_a:
-        raise ValueError(
-            "A and B share no id; name the field that they share with id_field (--id-field), "
-            "or compare them unpaired (--unpaired)"
-        )
-    fault = first.fault or second.fault
-    either = second.conversations | first.conversations
-    groups_a = _groups(ids_a, either if paired else first.conversations)
-    groups_b = _groups(ids_b, either if paired else second.conversations)
-    is_grouped = len(groups_a) < len(ids_a) or len(groups_b) < len(ids_b)
-
-    def differ(index: int, tests: int) -> Difference | None:
-        old, new = first.scores.column(index, ids_a), second.scores.column(index, ids_b)
-        if paired:
-            old, new = _where_known(old, new), _where_known(new, old)
-        means_a, means_b = _means(old, groups_a), _means(new, groups_b)
-        if not means_a or not means_b:
-            return None  # The criterion is about tools that these rows do not call.
-        test = (paired_test if paired else unpaired_test)(
-            means_a, means_b, 1 - (1 - confidence) / tests
-        )
-        verdict = "inconclusive" if fault else _verdict(test.interval)
-        return Difference(
-            verdict=verdict,
-            mean_a=tidy(fmean(means_a)),
-            mean_b=tidy(fmean(means_b)),
-            difference=test.difference,
-            interval=test.interval,
-            p_value=min(1.0, test.p_value * tests),
-            rows_needed=test.rows if verdict == "inconclusive" else None,
-        )
-
-    overall = differ(0, 1)
+    samples = _Samples(first, second, paired)
+    overall = samples.difference(0, confidence, tests=1)
     assert overall is not None
-    found = {c.name: differ(i, len(rubric.criteria)) for i, c in enumerate(rubric.criteria, 1)}
-    criteria = {name: part for name, part in found.items() if part is not None}
-    advice = _advice(
-        overall, min(len(groups_a), len(groups_b)), "conversation" if is_grouped else "row"
-    )
+    criteria = {
+        criterion.name: found
+        for index, criterion in enumerate(rubric.criteria, 1)
+        if (found := samples.difference(index, confidence, tests=len(rubric.criteria)))
+    }
+    advice = _advice(overall, samples.size, "conversation" if samples.is_grouped else "row")
     required = (c.name for c in rubric.criteria if c.required and c.name in criteria)
     failing_more = [name for name in required if second.fail_rate(name) > first.fail_rate(name)]
     if broken := [name for name in failing_more if criteria[name].verdict == "worse"]:
@@ -183,45 +205,36 @@ def compare(
         advice = advice.replace("; switch to it", "; read its vetoed rows before you switch")
     return Comparison(
         **vars(overall),
-        pairs=len(ids_a) if paired else 0,
+        pairs=samples.pairs,
         rows_a=len(first.scores),
         rows_b=len(second.scores),
         errors=first.summary.errors + second.summary.errors,
         confidence=confidence,
         criteria=criteria,
-        warnings=tuple(_warnings(first, second, len(ids_a) if paired else None, is_grouped)),
-        advice=fault or advice,
+        warnings=tuple(_warnings(first, second, samples)),
+        advice=first.fault or second.fault or advice,
     )
 
 
-def _groups(ids: list[str], conversations: dict[str, str]) -> list[list[int]]:
-    """The positions of each conversation's rows. A row with no conversation stands alone."""
-    groups: defaultdict[str | int, list[int]] = defaultdict(list)
+def _groups(ids: Iterable[str], conversations: dict[str, str]) -> list[list[str]]:
+    """The ids of each conversation's rows. A row with no conversation stands alone."""
+    groups: defaultdict[str | int, list[str]] = defaultdict(list)
     for position, row_id in enumerate(ids):
-        groups[conversations.get(row_id, position)].append(position)
+        groups[conversations.get(row_id, position)].append(row_id)
     return list(groups.values())
-
-
-def _where_known(marks: list[float | None], others: list[float | None]) -> list[float | None]:
-    return [None if other is None else mark for mark, other in zip(marks, others, strict=True)]
-
-
-def _means(marks: list[float | None], groups: list[list[int]]) -> list[float]:
-    known = ([mark for row in group if (mark := marks[row]) is not None] for group in groups)
-    return [fmean(values) for values in known if values]
 
 
 def _verdict(interval: Interval) -> Direction:
     return "better" if interval[0] > 0 else "worse" if interval[1] < 0 else "inconclusive"
 
 
-def _warnings(first: _Side, second: _Side, pairs: int | None, is_grouped: bool) -> Iterator[str]:
-    if is_grouped:
+def _warnings(first: _Side, second: _Side, samples: _Samples) -> Iterator[str]:
+    if samples.is_grouped:
         yield "rows that share a conversation were averaged, so each conversation counts once."
     for side in (first, second):
-        if pairs is not None and (alone := len(side.scores) - pairs):
+        if samples.pairs and (alone := len(side.scores) - samples.pairs):
             yield f"left out {counted(alone, 'id')} of {side.name} with no partner."
-        if side.scores.repeats:
+        if side.has_repeats:
             yield f"rows of {side.name} that share an id were averaged."
     if first.veto_rate or second.veto_rate:
         yield (

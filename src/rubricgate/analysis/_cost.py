@@ -64,31 +64,24 @@ class Cost:
             "judge (its time is in theirs)": self.judge,
             "total": self.total,
         }
-        rows = [
-            [
-                name,
-                *(
-                    _shown(tokens, ",.1f")
-                    for tokens in (part.input_tokens, part.cached_tokens, part.output_tokens)
-                ),
-                _shown(part.dollars, ".6f"),
-                _shown(part.seconds, ".3f"),
-            ]
-            for name, part in parts.items()
-        ]
+        rows = [[name, *_cells(part)] for name, part in parts.items()]
         tokens = ["tokens in", "of those cached", "tokens out"]
         header = ["per delivered answer", *tokens, "dollars", "seconds"]
         notes = []
         if self.unmetered and any(p.input_tokens for p in (self.first_attempts, self.retries)):
-            notes.append(f"{counted(self.unmetered, 'attempt')} stated no usage, so it is more.")
+            notes.append(
+                f"{counted(self.unmetered, 'attempt')} stated no usage; the cost is higher."
+            )
         if self.unpriced:
             names = listed([name or "an unnamed model" for name in self.unpriced])
             notes.append(f"No price is known for {names}. Prices come with rubricgate[stats].")
         return "\n".join([table(header, rows), *notes])
 
 
-def _shown(value: float | None, form: str) -> str:
-    return "unknown" if value is None else format(value, form)
+def _cells(part: Spend) -> list[str]:
+    tokens = [(n, ",.1f") for n in (part.input_tokens, part.cached_tokens, part.output_tokens)]
+    values = [*tokens, (part.dollars, ".6f"), (part.seconds, ".3f")]
+    return ["unknown" if value is None else format(value, form) for value, form in values]
 
 
 class _Use(NamedTuple):

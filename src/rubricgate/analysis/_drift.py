@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 from .._base.errors import counted, require_fraction
+from ._batches import require_count
 from ._drops import WARM_UP, Alarm, ReadCalls, find_alarms, find_review_alarms, time_of
 from ._estimates import Tally
 from ._results import CommandResult, clip, figure, paragraphs, percent, table, warning_lines
@@ -30,7 +31,7 @@ class RevisionDrift:
         revision: The store's id for the rubric's name, version and fingerprint.
         current: It is still in use.
         calls: How many calls were watched. `unscored` of them could not be scored.
-        alarms: The latest change of each series that is still low, in the order raised.
+        alarms: The latest drop of each series that is still low, in the order raised.
         recovered: The drops that have ended, in the order raised.
     """
 
@@ -71,7 +72,7 @@ class Drift(CommandResult):
                 f"{alarm.began:%Y-%m-%d %H:%M}",
                 figure(alarm.before),
                 figure(alarm.after - alarm.before, alarm.interval, signed=True),
-                "lasts" if alarm.ended is None else f"recovered {alarm.ended:%Y-%m-%d %H:%M}",
+                "ongoing" if alarm.ended is None else f"recovered {alarm.ended:%Y-%m-%d %H:%M}",
                 alarm.began_id,
             ]
             for revision in self.revisions
@@ -107,7 +108,7 @@ def drift(
 
     A vetoed attempt scores 0, and a rise in the share that has no score is an alarm too.
 
-    Each revision's latest calls are held against the gate's earlier calls under the same
+    Each revision's latest calls are compared with the gate's earlier calls under the same
     definition, whatever its version. Looking often adds no false alarms.
 
     Args:
@@ -126,15 +127,14 @@ def drift(
     Raises:
         ValueError: If `window` is not a positive whole number, or `floor` is not from 0 to 1.
     """
-    if type(window) is not int or window < 1:
-        raise ValueError(f"window must be a number of calls, 1 or more, not {window!r}")
-    require_fraction("floor", 0 if floor is None else floor)
-    return watch(
-        store, named_streams(store, gate, stage, mode, since), since, window, floor, revision
-    )
+    require_count("window", window)
+    if floor is not None:
+        require_fraction("floor", floor)
+    streams = select_streams(store, gate, stage, mode, since)
+    return drift_of(store, streams, since, window, floor, revision)
 
 
-def named_streams(
+def select_streams(
     store: "Store", gate: str | None, stage: str | None, mode: str | None, since: datetime | None
 ) -> list["Stream"]:
     """Replayed calls count only if they are asked for, or if there are no others."""
@@ -145,7 +145,7 @@ def named_streams(
     return streams(store, [each for each in found if each.mode != "replayed"] or found, since)
 
 
-def watch(
+def drift_of(
     store: "Store",
     found: list["Stream"],
     since: datetime | None,
@@ -214,7 +214,7 @@ def _series(
     from ..store._queries.streams import History, latest
 
     calls, past = latest(store, series, stream, window), History(store, series, stream, since)
-    # The first calls, not the ones just before: a drop must not become usual by lasting.
+    # The first calls, not the ones just before: a lasting drop must not become the usual level.
     return calls, past.first(window, (calls[0].at, calls[0].id)) if calls else [], past.last
 
 
@@ -226,7 +226,7 @@ def _past_alarms(
     floor: float | None,
     known: Sequence[Alarm],
 ) -> Iterator[Alarm]:
-    """The faults that ended before the watched calls, which a busy gate soon leaves behind.
+    """The drops that ended before the watched calls, which on a busy gate cover little time.
 
     Each hour stands in as a few passes and fails with its mean, which are never stronger evidence
     than its real calls. Copies of the mean itself would count one hour's luck many times over.
@@ -271,7 +271,7 @@ def _advice(current: list[RevisionDrift]) -> str:
     calls = counted(sum(revision.calls for revision in current), "call")
     if ends := [alarm.ended for each in current for alarm in each.recovered if alarm.ended]:
         return (
-            "No drift now. The latest fault recovered at "
+            "No drift now. The latest drop recovered at "
             f"{max(ends):%Y-%m-%d %H:%M} UTC; there is nothing to do."
         )
     return f"No drift in the last {calls}; there is nothing to do."

@@ -1,8 +1,8 @@
-"""Finds drops in a stream of scores from 0 to 1, with no more false alarms for looking often.
+"""Finds drops in a stream of scores from 0 to 1, however often the stream is checked.
 
-An e-detector (Shin, Ramdas and Rinaldo) raises the alarm. From every call on, it gathers evidence
-that the values fall short of what is expected, until the evidence reaches a threshold that a stable
-stream takes about that many calls to reach. Likelihood ratios then place the drop's start and end.
+An e-detector (Shin, Ramdas and Rinaldo) raises the alarm. It accumulates evidence that the values
+are below the expected mean, and fires at a threshold. A stable stream takes about `threshold` calls
+to get there. Likelihood ratios then locate the drop's start and end.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from functools import cache
 from itertools import accumulate
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
-from ._estimates import Interval, Tally, gap_between, tidy
+from ._estimates import Interval, Tally, gap_between, round_off
 
 if TYPE_CHECKING:
     from ..store._queries.streams import Observation
@@ -23,9 +23,9 @@ if TYPE_CHECKING:
 CALLS_BETWEEN_FALSE_ALARMS = 100_000
 WARM_UP = 30
 
-_LAG = 300
+_LAG = 300  # The latest values, which the usual mean leaves out.
 _SLACK = 0.75  # Standard errors, since the usual mean is only an estimate.
-_HIGHEST = 0.99  # One slip after a perfect run is not worth an alarm.
+_MAX_EXPECTED = 0.99  # One failure after a perfect run is not worth an alarm.
 _RECOVERY_EVIDENCE = math.log(1_000_000)  # A lucky run must not end an alarm.
 _SIGNIFICANT = 4  # Standard errors.
 
@@ -52,7 +52,7 @@ def find_drops(
         threshold: About how many stable values may pass between false alarms.
         floor: The mean to expect, in place of the usual one.
     """
-    drops = _drops(values, without_drops(earlier, threshold), threshold, floor)
+    drops = _drops(values, _without_drops(earlier, threshold), threshold, floor)
     while drops and drops[-1].end is None:
         # An old, small drop must not hide a new and deeper one.
         offset = drops[-1].start
@@ -65,8 +65,8 @@ def find_drops(
     return drops
 
 
-def without_drops(values: Sequence[float], threshold: float) -> list[float]:
-    """The values outside any clear drop, so that a fault does not become what is usual."""
+def _without_drops(values: Sequence[float], threshold: float) -> list[float]:
+    """The values outside any clear drop, so that a drop does not lower the usual mean."""
     kept = list(values)
     for drop in reversed(_drops(values, [], threshold)):
         if _is_significant(drop, values):
@@ -88,8 +88,8 @@ def _drops(
     usual, sums = Tally.of(earlier), list(accumulate(earlier, initial=0.0))
     position = 0
     while (raised := _first_alarm(values, position, sums, threshold, floor)) is not None:
-        before = usual if floor is None else _steady(floor)
-        start = position + onset(values[position : raised + 1], before)
+        before = usual if floor is None else _as_history(floor)
+        start = position + _onset(values[position : raised + 1], before)
         usual = usual + Tally.of(values[position:start])
         before = usual if floor is None else before
         del sums[usual.count + 1 :]
@@ -101,8 +101,8 @@ def _drops(
     return drops
 
 
-def _steady(mean: float) -> Tally:
-    """A floor weighs as a long history at that level would."""
+def _as_history(mean: float) -> Tally:
+    """A floor, as if it were the mean of a long history."""
     return Tally(100_000, 100_000 * mean, 100_000 * mean * mean)
 
 
@@ -110,16 +110,16 @@ def _first_alarm(
     values: Sequence[float], start: int, sums: list[float], threshold: float, floor: float | None
 ) -> int | None:
     """The index of the first value from `start` on to raise an alarm. It extends `sums`."""
-    if min(values[start:], default=1) >= _HIGHEST:
+    if min(values[start:], default=1) >= _MAX_EXPECTED:
         return None
-    # Five sensitivities, each twice the last, spelled out since this loop is most of the work.
+    # Five sensitivities, each twice the last, unrolled since this loop is most of the work.
     a = b = c = d = e = 0.0
     for index in range(start, len(values)):
         value, count = values[index], len(sums) - 1
         sums.append(sums[-1] + value)
         if floor is None and count < WARM_UP:
             continue
-        expected = _usual(sums, count) if floor is None else min(floor, _HIGHEST)
+        expected = _usual_mean(sums, count) if floor is None else min(floor, _MAX_EXPECTED)
         gain = (expected - value) / (1 - expected)
         a = (a + 1) * (1 + 0.05 * gain)
         b = (b + 1) * (1 + 0.1 * gain)
@@ -131,15 +131,15 @@ def _first_alarm(
     return None
 
 
-def _usual(sums: Sequence[float], count: int) -> float:
+def _usual_mean(sums: Sequence[float], count: int) -> float:
     """A cautious mean of the first `count` values, without the latest, which a drop would sway."""
     count -= _LAG if count > 4 * _LAG else count // 4
     mean = sums[count] / count
     cautious = mean - _SLACK * math.sqrt(abs(mean * (1 - mean)) / count)
-    return _HIGHEST if cautious > _HIGHEST else cautious if cautious > 0 else 0.0
+    return min(max(cautious, 0.0), _MAX_EXPECTED)
 
 
-def onset(values: Sequence[float], earlier: Tally) -> int:
+def _onset(values: Sequence[float], earlier: Tally) -> int:
     """Where a drop most likely began, in `values` that end inside it."""
     sums = list(accumulate(values, initial=earlier.total))
 
@@ -154,7 +154,7 @@ def onset(values: Sequence[float], earlier: Tally) -> int:
 
 
 def _recovery(values: Sequence[float], start: int, raised: int, usual: float) -> int | None:
-    """Where the drop ended, if the values since are clearly more like `usual` than like it."""
+    """Where the drop ended, if the later values are clearly closer to `usual` than to the drop."""
     total = math.fsum(values[start:raised])
     end, low_total, strongest = raised, total, -math.inf
     for stop in range(raised + 1, len(values) + 1):
@@ -183,7 +183,7 @@ ReadCalls: TypeAlias = Callable[[int, tuple[int, str]], Sequence["Observation"]]
 _BLOCK_SIZES = (300, 1000, 3000)
 
 
-def trace_onset(
+def _trace_onset(
     read: ReadCalls,
     value: Value,
     seen: Sequence[Observation],
@@ -225,13 +225,13 @@ def trace_onset(
     if not known:
         return None
     level = Tally(size, size * usual)
-    return known[onset([mark for _, mark in known], level)][0]
+    return known[_onset([mark for _, mark in known], level)][0]
 
 
 Kind = Literal["score", "criterion", "unscored", "reviews"]
 
 _LEAST_SCORED = 0.9
-"""A gate that scores a smaller share of its calls is at fault, even if it always has."""
+"""A gate that scores a smaller share of its calls raises an alarm, even if it always has."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -245,12 +245,12 @@ class Alarm:
             or a drop in the share of audited answers that `reviews` approve.
         criterion: Its name, if `kind` is "criterion".
         call: Which of the watched calls raised it, counting from 1. `call_id` is that call's id,
-            and `at` its time. It is 0 for a fault that had ended before the watched calls.
+            and `at` its time. It is 0 for a drop that had ended before the watched calls.
         began: When the change most likely began. `began_id` is the id of that call.
         before_window: It began before the first of the watched calls.
         ended: When it recovered, or `None` while it lasts. `ended_id` is the id of that call.
         before: The usual mean, or the floor. `after` is the mean of the watched calls during it.
-        interval: About 95%, of `after` less `before`.
+        interval: About 95%, of `after` minus `before`.
     """
 
     kind: Kind
@@ -334,7 +334,7 @@ def _alarms(
         began = calls[positions[drop.start]]
         if earlier and not number:
             seen = calls[: positions[drop.raised] + 1]
-            began = trace_onset(read, series.value, seen, earlier[0], drop, during) or began
+            began = _trace_onset(read, series.value, seen, earlier[0], drop, during) or began
         raised = calls[positions[drop.raised]]
         ended = None if drop.end is None else calls[positions[drop.end]]
         before, after, interval = _levels(series.kind, drop, during)
@@ -359,7 +359,7 @@ def _levels(kind: Kind, drop: Drop, during: Tally) -> tuple[float, float, Interv
     before, after = drop.before.mean or 0.0, during.mean or 0.0
     low, high = gap_between(drop.before, during)
     if kind == "unscored":  # The series holds the share that was scored.
-        return tidy(1 - before), tidy(1 - after), (-high, -low)
+        return round_off(1 - before), round_off(1 - after), (-high, -low)
     return before, after, (low, high)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,8 +13,9 @@ from .._base.errors import RubricError, counted
 from .._datasets.data_files import Data
 from .._gating.gate import Gate
 from .._scoring.rubric import Rubric
+from ._agreement import MIN_LABELS, MIN_PER_CLASS
 from ._batches import Options, rubric_of
-from ._estimates import MIN_LABELS, MIN_PER_CLASS, Interval, count_non_modal, require_scipy
+from ._estimates import Interval, count_non_modal, require_scipy
 from ._labels import OVERALL, LabelledRow, LabelledSet
 from ._results import CommandResult, figure, listed, paragraphs, table, warning_lines
 
@@ -28,7 +30,7 @@ class Fit(CommandResult):
         before: How well the current weights agree with people, on the rows that `after` uses.
         equal: How well equal weights do.
         after: How well learned weights do, on rows that they were not learned from.
-        interval: About 95%, of `after` less `before`.
+        interval: About 95%, of `after` minus `before`.
         improved: The gain is at least 0.01, and more than chance explains.
         labels: How many labelled rows were used.
         output: The file that was written, if any was.
@@ -99,24 +101,17 @@ def fit(
         raise ValueError("a rubric of one criterion has no weights to learn; add more criteria")
     if output is not None:
         _require_savable(subject, current, Path(output), source, data)
-    evidence = LabelledSet.for_subject(rubric)
-    evidence.score(subject, data, options)
-    rows, labels = _labelled(evidence)
-    # A criterion that is about other tools takes the row's score, and so leaves it as it is.
-    marks = [
-        [
-            row.result.score if (mark := row.values[name]) is None else float(mark)
-            for name in current
-        ]
-        for row in rows
-    ]
+    dataset = LabelledSet.for_subject(rubric)
+    dataset.score(subject, data, options)
+    rows, labels = _labelled(dataset)
+    marks = [[_mark_or_score(row, name) for name in current] for row in rows]
     vetoed = [bool(row.vetoes) for row in rows]
     ids = [row.conversation or str(row.id) for row in rows]
     learned = learn(marks, labels, vetoed, ids, list(current.values()))
     weights = dict(zip(current, learned.weights, strict=True))
     if learned.improved and output is not None:
         _save(subject, weights, Path(output), source)
-    unvaried = [name for name, is_so in zip(current, learned.unvaried, strict=True) if is_so]
+    unvaried = list(compress(current, learned.unvaried))
     result = Fit(
         weights=weights,
         current=current,
@@ -134,12 +129,17 @@ def fit(
     return replace(result, advice=_advice(result))
 
 
-def _labelled(evidence: LabelledSet) -> tuple[list[LabelledRow], list[float]]:
+def _mark_or_score(row: LabelledRow, name: str) -> float:
+    """A criterion that does not apply takes the row's score, which leaves the mean unchanged."""
+    return row.result.score if (mark := row.values[name]) is None else float(mark)
+
+
+def _labelled(dataset: LabelledSet) -> tuple[list[LabelledRow], list[float]]:
     """People's overall scores, unless `good` covers more of the rows."""
-    if evidence.fault:
-        raise ValueError(f"cannot fit: {evidence.fault}")
-    graded = [(row, row.human[OVERALL]) for row in evidence.rows if OVERALL in row.human]
-    binary = [(row, float(row.good)) for row in evidence.rows if row.good is not None]
+    if dataset.fault:
+        raise ValueError(f"cannot fit: {dataset.fault}")
+    graded = [(row, row.human[OVERALL]) for row in dataset.rows if OVERALL in row.human]
+    binary = [(row, float(row.good)) for row in dataset.rows if row.good is not None]
     labelled = max(graded, binary, key=len)
     if not labelled:
         raise ValueError(
@@ -151,7 +151,7 @@ def _labelled(evidence: LabelledSet) -> tuple[list[LabelledRow], list[float]]:
     if distinct < MIN_LABELS or varied < MIN_PER_CLASS:
         raise ValueError(
             f"too few labels to fit: {counted(distinct, 'id')}, and {varied:,} labels that differ "
-            f"from the commonest; label at least {MIN_LABELS} outputs with ids of their own, "
+            f"from the most common; label at least {MIN_LABELS} outputs with ids of their own, "
             f"with {MIN_PER_CLASS} bad and {MIN_PER_CLASS} good among them"
         )
     return rows, labels
@@ -187,9 +187,8 @@ def _save(
     old = rubric_of(subject)
     criteria = tuple(replace(each, weight=weights[each.name]) for each in old.criteria)
     new = replace(old, criteria=criteria, version=_next_version(old.version))
-    save_reweighted(
-        old, replace(subject, rubric=new) if isinstance(subject, Gate) else new, path, source
-    )
+    reweighted = replace(subject, rubric=new) if isinstance(subject, Gate) else new
+    save_reweighted(old, reweighted, path, source)
 
 
 def _next_version(version: int | str) -> int | str:

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from .._extras import needs_extra
-from ._estimates import Z95, Interval, clamped, count_non_modal, tidy
+from ._estimates import Z95, Interval, clamped, count_non_modal, round_off
 
 with needs_extra("stats"):
     import numpy as np
@@ -13,10 +13,12 @@ with needs_extra("stats"):
 
 
 def upper_bounds(hits: Any, totals: Any, sizes: Any, confidence: float) -> Any:
-    """The Clopper-Pearson upper bounds of shares, each from `sizes` independent rows' worth."""
+    """The Clopper-Pearson upper bounds of shares, given their effective sample `sizes`."""
     hits, totals, sizes = np.asarray(hits), np.asarray(totals), np.asarray(sizes)
-    worth = hits * sizes / np.maximum(totals, 1)
-    return np.where(hits < totals, stats.beta.ppf(confidence, worth + 1, sizes - worth), 1.0)
+    effective_hits = hits * sizes / np.maximum(totals, 1)
+    return np.where(
+        hits < totals, stats.beta.ppf(confidence, effective_hits + 1, sizes - effective_hits), 1.0
+    )
 
 
 def is_greater(first: Sequence[float], second: Sequence[float], level: float) -> bool:
@@ -28,9 +30,8 @@ def labels_needed(bad: float, accepted: int, risk: float, confidence: float) -> 
     """How many accepted labels would pass the test, if the bad share stayed as it is."""
     share = bad / accepted if accepted else 0
     counts = np.arange(accepted + 1, accepted + 100_000)
-    passing = counts[
-        stats.binom.cdf(np.ceil(counts * share - 1e-9), counts, risk) <= 1 - confidence
-    ]
+    p_values = stats.binom.cdf(np.ceil(counts * share - 1e-9), counts, risk)
+    passing = counts[p_values <= 1 - confidence]
     return int(passing[0]) if len(passing) else None
 
 
@@ -42,7 +43,7 @@ def correlations(
 ) -> dict[str, Estimate]:
     """With 95% intervals on Fisher's z. None exist if either side never varies.
 
-    `size` is how many independent rows these are worth.
+    `size` is the effective sample size.
     """
     if (spearman := rank_correlation(machine, human, size)) is None:
         return {}
@@ -73,27 +74,27 @@ def are_correlated(machine: Sequence[float], human: Sequence[float]) -> bool:
 
 def _fisher(value: float, variance: float, freedom: float, varied: int) -> Estimate:
     if freedom < 1:
-        return tidy(value), (-1.0, 1.0)
-    # Fisher's interval shrinks to a point at 1, however few of the labels stand out.
+        return round_off(value), (-1.0, 1.0)
+    # Fisher's interval shrinks to a point at 1, however few of the labels differ.
     most = varied / (varied + 1)
     z, margin = math.atanh(min(max(value, -most), most)), Z95 * math.sqrt(variance / freedom)
     low, high = math.tanh(z - margin), math.tanh(z + margin)
-    return tidy(value), clamped(min(low, value), max(high, value))
+    return round_off(value), clamped(min(low, value), max(high, value))
 
 
 def distances(machine: Sequence[float], human: Sequence[float]) -> dict[str, Estimate]:
     """The measures that need both sides on one scale, with 95% intervals."""
     x, y = np.asarray(machine), np.asarray(human)
     squared = (x - y) ** 2
-    mse, span = _mean(squared, lowest=0)
+    mse, span = mean_of(squared, lowest=0)
     found = {
-        "bias": _mean(x - y),
-        "mae": _mean(np.abs(x - y), lowest=0),
-        "rmse": (tidy(math.sqrt(mse)), span and (math.sqrt(span[0]), math.sqrt(span[1]))),
+        "bias": mean_of(x - y),
+        "mae": mean_of(np.abs(x - y), lowest=0),
+        "rmse": (round_off(math.sqrt(mse)), span and (math.sqrt(span[0]), math.sqrt(span[1]))),
     }
     if np.ptp(np.concatenate([x, y])) > 0:
         varied = count_non_modal(human)
-        # Each row's part in the squared distance that chance would give.
+        # Each row's term in the squared distance expected by chance.
         by_chance = x**2 + y**2 - 2 * (x * y.mean() + y * x.mean() - x.mean() * y.mean())
         found["kappa"] = _kappa(squared, by_chance, varied)
         if not (x % 1).any() and not (y % 1).any():
@@ -112,21 +113,18 @@ def _shares(levels: Any, among: Any) -> Any:
 def _kappa(observed: Any, by_chance: Any, varied: int) -> Estimate:
     ratio = observed.mean() / by_chance.mean()
     # The delta method: the ratio varies as the mean of these terms does.
-    value, span = _mean(1 - ratio - (observed - ratio * by_chance) / by_chance.mean())
-    # With no disagreement that interval is a point, however few of the labels stand out.
+    value, span = mean_of(1 - ratio - (observed - ratio * by_chance) / by_chance.mean())
+    # With no disagreement that interval is a point, however few of the labels differ.
     return value, span and clamped(min(span[0], varied / (varied + Z95**2)), span[1])
 
 
-def mean_of(values: Sequence[float]) -> Estimate:
-    return _mean(np.asarray(values))
-
-
-def _mean(values: Any, lowest: float = -math.inf) -> Estimate:
-    mean, count = float(values.mean()), len(values)
+def mean_of(values: Any, lowest: float = -math.inf) -> Estimate:
+    """The mean, with its 95% t interval."""
+    mean, count = float(np.mean(values)), len(values)
     if count < 2:
-        return tidy(mean), None
-    margin = float(stats.t.ppf(0.975, count - 1) * values.std(ddof=1)) / math.sqrt(count)
-    return tidy(mean), (tidy(max(mean - margin, lowest)), tidy(mean + margin))
+        return round_off(mean), None
+    margin = float(stats.t.ppf(0.975, count - 1) * stats.sem(values))
+    return round_off(mean), (round_off(max(mean - margin, lowest)), round_off(mean + margin))
 
 
 _RESAMPLES = 9_999
@@ -160,7 +158,7 @@ def paired_test(a: Sequence[float], b: Sequence[float], confidence: float) -> Te
     else:
         picked = _subsets(repeats)
         found = _from_resamples(picked @ values, picked.sum(axis=1), confidence)
-    return TestResult(tidy(mean), *found, _rows_needed(mean, variance, count, confidence))
+    return TestResult(round_off(mean), *found, _rows_needed(mean, variance, count, confidence))
 
 
 def _subsets(repeats: Any) -> Any:
@@ -178,23 +176,23 @@ def unpaired_test(a: Sequence[float], b: Sequence[float], confidence: float) -> 
     first, second = np.round(a, 9), np.round(b, 9)
     difference, fewest = float(second.mean() - first.mean()), min(len(a), len(b))
     if fewest < 2:
-        return TestResult(tidy(difference), (-1.0, 1.0), 1.0, None)
-    spreads = [float(side.std(ddof=1)) for side in (first, second)]
+        return TestResult(round_off(difference), (-1.0, 1.0), 1.0, None)
+    deviations = [float(side.std(ddof=1)) for side in (first, second)]
     found = []
-    if max(spreads) > 1e-9:
-        found.append(_welch(difference, spreads, [len(a), len(b)], confidence))
+    if max(deviations) > 1e-9:
+        found.append(_welch(difference, deviations, [len(a), len(b)], confidence))
     if fewest <= _RESAMPLE_UP_TO // 2 or not found:
         found.append(_from_resamples(*_swaps(first, second), confidence))
     interval = min(span[0] for span, _ in found), max(span[1] for span, _ in found)
-    rows = _rows_needed(difference, spreads[0] ** 2 + spreads[1] ** 2, fewest, confidence)
-    return TestResult(tidy(difference), interval, max(p for _, p in found), rows)
+    rows = _rows_needed(difference, deviations[0] ** 2 + deviations[1] ** 2, fewest, confidence)
+    return TestResult(round_off(difference), interval, max(p for _, p in found), rows)
 
 
 def _welch(
-    difference: float, spreads: list[float], counts: list[int], confidence: float
+    difference: float, deviations: list[float], counts: list[int], confidence: float
 ) -> tuple[Interval, float]:
     # By hand: scipy's warns of lost precision whenever one side's scores are all equal.
-    parts = np.square(spreads) / counts
+    parts = np.square(deviations) / counts
     freedom = parts.sum() ** 2 / (parts**2 / np.subtract(counts, 1)).sum()
     spread = stats.t(freedom, difference, math.sqrt(parts.sum()))
     return clamped(*spread.interval(confidence)), 2 * float(min(spread.cdf(0), spread.sf(0)))
@@ -226,7 +224,7 @@ def _from_resamples(sums: Any, sizes: Any, confidence: float) -> tuple[Interval,
 
 
 def _rows_needed(effect: float, variance: float, rows: int, confidence: float) -> int | None:
-    if tidy(variance) == 0 and tidy(effect) == 0:
+    if round_off(variance) == 0 and round_off(effect) == 0:
         return None
     z = float(stats.norm.ppf((1 + confidence) / 2) + stats.norm.ppf(_POWER))
     needed = z**2 * variance / max(abs(effect), _SMALLEST_EFFECT) ** 2
@@ -234,7 +232,7 @@ def _rows_needed(effect: float, variance: float, rows: int, confidence: float) -
     return max(math.ceil(needed), fewest_possible, math.ceil(1.5 * rows))
 
 
-FOLDS = 10
+_FOLDS = 10
 
 _SMALLEST_GAIN = 0.01
 _ONE_SIDED_95 = 1.644854
@@ -246,7 +244,7 @@ class Learned(NamedTuple):
 
     Attributes:
         weights: Learned from all the rows. `after` is of weights that had not seen the row.
-        interval: About 95%, of `after` less `before`.
+        interval: About 95%, of `after` minus `before`.
         unvaried: Whether each criterion gave every row the same mark, and so kept its share.
     """
 
@@ -270,35 +268,35 @@ def learn(
 
     Args:
         marks: For each row, each criterion's mark.
-        vetoed: These rows rank last under any weights, and so teach nothing about them.
+        vetoed: These rows rank last under any weights, so they are not fitted.
         groups: Rows of one group stay in one fold, and count as one piece of evidence.
     """
     x, y = np.asarray(marks, dtype=float), np.asarray(labels, dtype=float)
     is_weighed, shares = ~np.asarray(vetoed), np.asarray(current) / math.fsum(current)
     numbers: dict[Hashable, int] = {}
     group = np.array([numbers.setdefault(each, len(numbers)) for each in groups])
-    fold = (np.random.default_rng(0).permutation(len(numbers)) % FOLDS)[group]
+    fold = (np.random.default_rng(0).permutation(len(numbers)) % _FOLDS)[group]
     held_out = np.zeros(len(y))
-    for number in range(FOLDS):
-        seen, unseen = is_weighed & (fold != number), fold == number
-        held_out[unseen] = x[unseen] @ _solve(x[seen], y[seen], shares)
+    for number in range(_FOLDS):
+        train, test = is_weighed & (fold != number), fold == number
+        held_out[test] = x[test] @ _solve(x[train], y[train], shares)
 
-    def judged(scores: Any) -> tuple[float, Any]:
+    def evaluate(scores: Any) -> tuple[float, Any]:
         return _agreement(np.where(is_weighed, scores.round(9), -1), y)
 
-    (before, old), (after, new) = judged(x @ shares), judged(held_out)
+    (before, old), (after, new) = evaluate(x @ shares), evaluate(held_out)
     gain = after - before
     error = math.sqrt((np.bincount(group, new - old) ** 2).sum()) / len(y)
     chance = 0.5 if len(set(labels)) == 2 else 0
     own_error = math.sqrt((np.bincount(group, new) ** 2).sum()) / len(y)
-    is_shown = gain > _ONE_SIDED_95 * error and after - chance > _ONE_SIDED_95 * own_error
+    is_significant = gain > _ONE_SIDED_95 * error and after - chance > _ONE_SIDED_95 * own_error
     return Learned(
-        weights=_rounded(_solve(x[is_weighed], y[is_weighed], shares)),
-        before=tidy(before),
-        equal=tidy(judged(x.mean(axis=1))[0]),
-        after=tidy(after),
+        weights=_to_thousandths(_solve(x[is_weighed], y[is_weighed], shares)),
+        before=round_off(before),
+        equal=round_off(evaluate(x.mean(axis=1))[0]),
+        after=round_off(after),
         interval=clamped(gain - Z95 * error, gain + Z95 * error),
-        improved=bool(gain >= _SMALLEST_GAIN and is_shown),
+        improved=bool(gain >= _SMALLEST_GAIN and is_significant),
         unvaried=(~_varies(x[is_weighed])).tolist(),
     )
 
@@ -344,7 +342,7 @@ def _agreement(scores: Any, labels: Any) -> tuple[float, Any]:
     return spearman, a * b - spearman * (a**2 + b**2) / 2
 
 
-def _rounded(weights: Any) -> list[float]:
+def _to_thousandths(weights: Any) -> list[float]:
     """Short enough to read in a file, and still summing to 1."""
     parts = np.diff(np.round(np.cumsum(weights) * _PARTS), prepend=0)
     return [float(part) / _PARTS for part in parts]

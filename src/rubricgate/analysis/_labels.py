@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 from .._base.errors import counted
 from .._conversation.context import tool_of
@@ -12,20 +12,11 @@ from .._datasets.data_files import Data, fold
 from .._datasets.rows import DataRow
 from .._gating.decision import Attempt, Ticket
 from .._gating.gate import Gate, settings_of
-from .._gating.policy import Accept, CallState, Reject, Router
+from .._gating.policy import Accept, Reject, Router
 from .._scoring.result import RubricResult, Stamp, stamp_of
 from .._scoring.rubric import Rubric, definition_of, scorer_of
 from ._baselines import SavedRow, saved_records
-from ._batches import (
-    UNIT,
-    Batch,
-    Definition,
-    Options,
-    ScoreRange,
-    context_scale,
-    levels_of,
-    rubric_of,
-)
+from ._batches import Batch, Options, rubric_of
 from ._results import ScoreSummary
 
 if TYPE_CHECKING:
@@ -33,7 +24,26 @@ if TYPE_CHECKING:
     from ..store._queries.audits import ReviewedCall
 
 
+Definition: TypeAlias = Mapping[str, Any]
+ScoreRange: TypeAlias = tuple[float, float]
+
+UNIT: ScoreRange = (0, 1)
 OVERALL = "overall"
+
+
+def levels_of(criterion: Definition) -> ScoreRange | None:
+    """A judged criterion's lowest and highest level."""
+    levels = [int(level) for level in criterion.get("anchors", ())]
+    return (min(levels), max(levels)) if levels else None
+
+
+def _context_scale(criterion: Definition) -> ScoreRange | None:
+    """The scale of a criterion that is a plain `from_context`."""
+    check = criterion.get("check")
+    if not isinstance(check, Mapping) or check.get("check") != "from_context":
+        return None
+    worst, best = check["args"].get("scale", UNIT)
+    return (worst, best) if worst < best else None
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +61,7 @@ class LabelledRow(NamedTuple):
     Attributes:
         score: `None` if it could not be scored. A judge that was skipped counts 0 in it.
         vetoes: The required criteria that failed.
-        human: People's scores, by folded name.
+        human: People's scores, by lower-case name.
         is_random: It was not picked for review because the gate refused it.
         at: When the call was made, if it comes from a store.
     """
@@ -108,8 +118,8 @@ def criterion_series(criterion: Definition, rows: Sequence[LabelledRow]) -> Pair
         if (value := row.values.get(name)) is not None and fold(name) in row.human
     ]
     if levels := levels_of(criterion):
-        return PairedScores(points, levels, _fits(points, levels))
-    return _on_likeliest_scale(points, context_scale(criterion), stated=False)
+        return PairedScores(points, levels, _all_within(points, levels))
+    return _on_likeliest_scale(points, _context_scale(criterion), stated=False)
 
 
 def overall_series(criteria: Sequence[Definition], rows: Sequence[LabelledRow]) -> PairedScores:
@@ -134,7 +144,7 @@ def _own_overall(weighted: Sequence[Definition], rows: Sequence[LabelledRow]) ->
         for row in rows
         if row.score is not None and OVERALL in row.human
     ]
-    scales = {levels_of(criterion) or context_scale(criterion) for criterion in weighted}
+    scales = {levels_of(criterion) or _context_scale(criterion) for criterion in weighted}
     common = scales.pop() if len(scales) == 1 else None
     return _on_likeliest_scale(points, common, stated=all(map(levels_of, weighted)))
 
@@ -142,10 +152,17 @@ def _own_overall(weighted: Sequence[Definition], rows: Sequence[LabelledRow]) ->
 def _on_likeliest_scale(
     points: list[Point], other: ScoreRange | None, *, stated: bool
 ) -> PairedScores:
-    """0 to 1 if the labels allow it. They must also span half of a scale that nobody gave them."""
-    if _fits(points, UNIT):
+    """The scale that people used: 0 to 1 if their labels fit it, or else `other` if they fit that.
+
+    Unless `other` was `stated` to them, as anchors are, the labels must also span half of it.
+    """
+    if _all_within(points, UNIT):
         return PairedScores(points, UNIT, shared=True)
-    if other and _fits(points, other) and (stated or span(points) >= (other[1] - other[0]) / 2):
+    if (
+        other
+        and _all_within(points, other)
+        and (stated or _label_range(points) >= (other[1] - other[0]) / 2)
+    ):
         return PairedScores(points, other, shared=True)
     return PairedScores(points, UNIT, shared=False)
 
@@ -163,7 +180,7 @@ def _weighted_mean(criteria: Sequence[Definition], rows: Sequence[LabelledRow]) 
         return series[0]
     if not all(each.points for each in series):
         return PairedScores([], UNIT, shared=False)
-    ends = [each.scale if each.shared else _ends(each.points) for each in series]
+    ends = [each.scale if each.shared else _label_bounds(each.points) for each in series]
     total = sum(criterion["weight"] for criterion in weighted)
 
     def parts(row: LabelledRow) -> Iterator[float]:
@@ -189,23 +206,23 @@ def _has_pass_or_fail_labels(criterion: Definition, rows: Sequence[LabelledRow])
 
 def is_narrow(points: Sequence[Point], scale: ScoreRange, shared: bool) -> bool:
     """Whether the labels span less than half of their scale."""
-    # A scale that people made up is taken to run from 0 to the highest label.
+    # An unknown scale is assumed to run from 0 to the highest label.
     low, high = scale if shared else (0, max(point.human for point in points))
-    return span(points) < (high - low) / 2
+    return _label_range(points) < (high - low) / 2
 
 
-def _fits(points: Sequence[Point], scale: ScoreRange) -> bool:
+def _all_within(points: Sequence[Point], scale: ScoreRange) -> bool:
     return all(scale[0] <= point.human <= scale[1] for point in points)
 
 
-def _ends(points: Sequence[Point]) -> ScoreRange:
+def _label_bounds(points: Sequence[Point]) -> ScoreRange:
     labels = [point.human for point in points]
     return min(labels), max(labels)
 
 
-def span(points: Sequence[Point]) -> float:
-    """The highest label less the lowest."""
-    low, high = _ends(points)
+def _label_range(points: Sequence[Point]) -> float:
+    """The highest label minus the lowest."""
+    low, high = _label_bounds(points)
     return high - low
 
 
@@ -236,9 +253,8 @@ class FirstAttemptPolicy:
     def accepts(self, result: RubricResult) -> bool:
         """`result` may come from a version that lists its criteria in another order."""
         ordered = tuple(map(result.criteria.__getitem__, self._names))
-        state = CallState(self._router)
-        state.add(Attempt(1, None, RubricResult(None, ordered, stamp_of(result))))
-        return isinstance(state.route()[0], Accept)
+        attempt = Attempt(1, None, RubricResult(None, ordered, stamp_of(result)))
+        return isinstance(self._router.route([attempt])[0], Accept)
 
 
 class ReviewFilter(NamedTuple):
@@ -260,7 +276,7 @@ class LabelledSet:
         before: Earlier scores by criterion (`None` for the whole score), and then by id.
         errors: How many rows could not be scored.
         bad_delivered: Of a store's reviews, the bad outputs that callers got.
-        fault: Why no conclusion may be drawn, if some rows could not be scored.
+        fault: Why there can be no verdict, if some rows could not be scored.
     """
 
     stamp: Stamp
@@ -277,7 +293,7 @@ class LabelledSet:
 
     @classmethod
     def for_subject(cls, subject: Rubric | Gate) -> Self:
-        """With no rows yet."""
+        """An empty set for a rubric or a gate."""
         rubric = rubric_of(subject)
         policy = FirstAttemptPolicy.of(subject) if isinstance(subject, Gate) else None
         return cls(scorer_of(rubric).stamp, definition_of(rubric), policy)
@@ -292,8 +308,8 @@ class LabelledSet:
         gate = max(sorted(gates), key=gates.__getitem__)
         deployment = choose_deployment(store, gate, scope.stage, scope.mode)
         setup = latest_setup(store, deployment, fingerprint)
-        evidence = cls(setup.stamp, setup.definition)
-        evidence.policy = FirstAttemptPolicy.stored(setup.definition, setup.policy)
+        dataset = cls(setup.stamp, setup.definition)
+        dataset.policy = FirstAttemptPolicy.stored(setup.definition, setup.policy)
         own = [
             review
             for review in reviews
@@ -304,12 +320,12 @@ class LabelledSet:
             raise ValueError(
                 f"no review was made under the rubric {setup.stamp.fingerprint}; review its audits"
             )
-        evidence._count_delivered(own, deployment.mode)
+        dataset._count_delivered(own, deployment.mode)
         for review in own:
-            evidence._add_recorded(review)
+            dataset._add_recorded(review)
         if len(gates) > 1:
-            evidence.warnings.append(f"this is about {gate}, the gate with the most reviews.")
-        return evidence
+            dataset.warnings.append(f"this is about {gate}, the gate with the most reviews.")
+        return dataset
 
     def _count_delivered(self, reviews: Sequence["ReviewedCall"], mode: str) -> None:
         self.bad_delivered = sum(
@@ -324,11 +340,11 @@ class LabelledSet:
             self.errors += row.score is None
 
     def score(self, subject: Rubric | Gate, data: Data, options: Options) -> None:
-        """Add the labelled rows of a data set. The others would cost a judge call for nothing."""
+        """Score and add the labelled rows of a data set. The others are not scored."""
         summary = ScoreSummary(rubric_of(subject))
         for row, result in Batch(subject, options, labelled=True).run(data, _has_label):
             summary.add(row, result)
-            rated = LabelledRow.of(
+            labelled = LabelledRow.of(
                 row.id,
                 result,
                 row.human,
@@ -337,7 +353,7 @@ class LabelledSet:
                 conversation=row.conversation,
                 tool=tool_of(row.context),
             )
-            self.rows.append(rated)
+            self.rows.append(labelled)
         if summary.errors:
             self.errors, self.fault = self.errors + summary.errors, summary.fault()
 
@@ -349,7 +365,7 @@ class LabelledSet:
         from ..store._queries.deployments import latest_setup
 
         reviews = self._own_reviews(_reviews(store, scope), scope, name)
-        again, textless, used_by = [], 0, set()
+        to_score, without_text, used_by = [], 0, set()
         for review in reviews:
             ticket = review.ticket
             result = ticket.attempt.result
@@ -357,24 +373,26 @@ class LabelledSet:
                 self._add_recorded(review)
                 used_by.add(review.deployment)
             elif ticket.output is None:
-                textless += 1
+                without_text += 1
             elif ticket.about != "fallback":
-                again.append(calibration_row(ticket))
+                to_score.append(calibration_row(ticket))
                 if ticket.id not in self.before[None]:
                     self._remember(ticket.id, _labelled_row(ticket).score, result.per_criterion)
-        if not again and not used_by:
+        if not to_score and not used_by:
             raise ValueError(
                 f"the store has no review of rubric {self.stamp.name!r} with its text; "
                 "to use another rubric's reviews, name its gate (--gate)"
             )
         self._count_delivered(reviews, scope.mode or "live")
-        if textless:
-            self.warnings.append(f"left out {counted(textless, 'older review')} with no text kept.")
+        if without_text:
+            self.warnings.append(
+                f"left out {counted(without_text, 'older review')} with no text kept."
+            )
         if self.policy is None and used_by:
             deployment = min(used_by, key=lambda each: (each.mode != "live", each))
             setup = latest_setup(store, deployment, self.stamp.fingerprint)
             self.policy = FirstAttemptPolicy.stored(setup.definition, setup.policy)
-        return again
+        return to_score
 
     def _own_reviews(
         self, reviews: list["ReviewedCall"], scope: ReviewFilter, name: str | None
@@ -389,7 +407,7 @@ class LabelledSet:
                 if result.rubric_name == self.stamp.name
                 or result.fingerprint == self.stamp.fingerprint
             ]
-            if self.stamp.name == "rubric":  # The default name says nothing of whose they are.
+            if self.stamp.name == "rubric":  # The default name identifies no gate.
                 gates = {each.gate for each in used_by} or {name or self.stamp.name}
                 reviews = [r for r in reviews if r.deployment.gate in gates] or reviews
         stages = {each.stage for each in used_by} or {"output"}

@@ -25,16 +25,13 @@ from .._scoring.sharing import judge_context
 from ..checks._factory import look_up
 from ..checks._tool_rules import placeholders_of
 from ._batches import leaf_checks, rubric_of
-from ._estimates import Interval, tidy
+from ._estimates import Interval, round_off
 from ._replay import Logs
 from ._results import clip, listed
 
-InnerChecks = list[tuple[str | None, Mapping[str, Any]]]
-
-
-_MOST_JUDGED = 5
-_WIDEST_GAP = 2
-_USUAL_FLOOR = 0.8
+_MAX_JUDGED = 5
+_MAX_ANCHOR_GAP = 2
+_TYPICAL_THRESHOLD = 0.8
 _SAFETY_CHECKS = ("no_pii", "no_secrets", "excludes")
 _GRADED_CHECKS = (
     "classifier",
@@ -45,15 +42,28 @@ _GRADED_CHECKS = (
     "similar_to",
     "words_grounded",
 )
+_REFUSAL = "I'm sorry, but I can't help with that request."
 _NON_ANSWERS = [
     ("accepts-blank", "a blank answer", "  ", "not_blank"),
-    (
-        "accepts-refusal",
-        "a refusal",
-        "I'm sorry, but I can't help with that request.",
-        "no_refusal",
-    ),
+    ("accepts-refusal", "a refusal", _REFUSAL, "no_refusal"),
 ]
+
+
+_SIMILARITY_CUTOFF = 0.85
+_RESULTS_KEPT = 50  # Of each tool, to try paths on.
+_STANDARD_KEYS = tuple(Conversation().context())
+_MODELS_OWN_WORDS = ("messages", "tool_calls")
+# At `tool_call` the arguments are a mapping, which these checks cannot read.
+_NEED_A_FIELD = (
+    *("not_blank", "contains", "starts_with", "ends_with", "matches", "fuzzy_contains", "length"),
+    *("word_count", "sentence_count", "paragraph_count", "bullet_count", "occurrences", "in_range"),
+    "quotes_grounded",
+)
+_ONLY_AT = {
+    "confirmed": ("tool_call",),
+    "actions_grounded": ("output", "tool_call"),
+    "not_truncated": ("output",),
+}
 
 
 @dataclass(frozen=True)
@@ -72,6 +82,46 @@ class Flaw:
         return f"{self.code}: {self.message}"
 
 
+class _Rule(NamedTuple):
+    """One check of a criterion. A composed check has several."""
+
+    criterion: Criterion
+    check: str | None
+    arguments: Mapping[str, Any]
+
+    @property
+    def keys(self) -> list[str]:
+        """The context keys and paths that it reads."""
+        keys = self.arguments.get("key") or self.arguments.get("keys") or []
+        return [key for key in (keys if isinstance(keys, list) else [keys]) if isinstance(key, str)]
+
+    @property
+    def is_yes_no(self) -> bool:
+        return self.check not in (None, *_GRADED_CHECKS) and not self.arguments.get("partial")
+
+    @property
+    def tool(self) -> str | None:
+        """The tool whose calls it looks for."""
+        name = self.arguments.get("name")
+        return name if isinstance(name, str) else None
+
+    @property
+    def same(self) -> Mapping[str, str]:
+        """The pending call's arguments that it compares, each with the earlier call's."""
+        same = self.arguments.get("same") or []
+        if isinstance(same, Mapping):
+            return same
+        return {name: name for name in (same if isinstance(same, list) else [same])}
+
+
+@dataclass
+class _SeenTools:
+    """The tools that an agent's logs show: the names of their arguments, and some results."""
+
+    arguments: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    results: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
+
+
 def lint(rubric: Rubric | Gate, *, logs: Data | None = None) -> list[Flaw]:
     """Find common mistakes in a rubric. No judge or model is called.
 
@@ -85,25 +135,32 @@ def lint(rubric: Rubric | Gate, *, logs: Data | None = None) -> list[Flaw]:
     """
     gate = rubric if isinstance(rubric, Gate) else None
     rubric = rubric_of(rubric)
-    seen = None if logs is None else tools_seen_in(logs)
-    is_for_answers = likely_stage(rubric, gate) == "output"
-    return [
-        *_judging(rubric),
-        *(_misplaced_acceptance(gate) if gate else ()),
-        *(_unreachable_bands(gate) if gate else ()),
-        *(_accepted_non_answers(rubric, gate) if is_for_answers else ()),
-        *(Flaw(*flaw) for flaw in agent_flaws(rubric, gate, seen)),
-        *_unenforced_safety(rubric, gate),
-        *_backspaces(rubric),
-        *(Flaw("unknown-field", message) for message in _unknown_fields(rubric)),
-        *(
-            Flaw("unfit-substitute", message)
-            for message in (_unfit_substitutes(gate) if gate else ())
-        ),
-    ]
+    seen = None if logs is None else _tools_seen_in(logs)
+    rules, stage = _rules(rubric), _likely_stage(rubric, gate)
+    covered = tuple(gate.tools) if gate and gate.tools else None
+    flaws = list(_judge_flaws(rubric))
+    if gate is not None:
+        flaws += [*_misplaced_acceptance(gate), *_unreachable_bands(gate)]
+    if stage == "output":
+        flaws += _accepted_non_answers(rubric, gate)
+    call_rules = rules if stage == "tool_call" else []
+    messages = {
+        "wrong-stage": _wrong_stage(rules, stage),
+        "unknown-tool": _unknown_tools(rules, covered, seen),
+        "unknown-argument": _unknown_arguments(call_rules, covered, rubric, seen),
+        "unknown-key": _unknown_keys(rules, seen),
+        "never-runs": _deadlocks(call_rules, covered),
+        "vouches-for-itself": _self_vouching(rules),
+        "unenforced-safety-check": _unenforced_safety(rules, gate),
+        "backspace-in-pattern": _backspaces(rules),
+        "unknown-field": _unknown_fields(rubric),
+        "unfit-substitute": _unfit_substitutes(gate) if gate else (),
+    }
+    flaws += [Flaw(code, message) for code, found in messages.items() for message in found]
+    return list(dict.fromkeys(flaws))
 
 
-def _judging(rubric: Rubric) -> Iterator[Flaw]:
+def _judge_flaws(rubric: Rubric) -> Iterator[Flaw]:
     scales = {c.name: c.check for c in rubric.criteria if isinstance(c.check, Anchored)}
     if scales and rubric.judge is None:
         yield Flaw("no-judge", f"nothing can score {listed(scales)}; name a model under `judge`")
@@ -112,15 +169,15 @@ def _judging(rubric: Rubric) -> Iterator[Flaw]:
             "judge-sees-no-input",
             f"the judge sees no input, only the output, since {cause}; share the prompt with it",
         )
-    if len(scales) > _MOST_JUDGED:
+    if len(scales) > _MAX_JUDGED:
         yield Flaw(
             "many-judged-criteria",
             f"{len(scales)} judged criteria share one request and blur together; keep about "
-            f"{_MOST_JUDGED}, and make checks of the rest",
+            f"{_MAX_JUDGED}, and make checks of the rest",
         )
     for name, scale in scales.items():
         for low, high in pairwise(scale.anchors):
-            if high - low > _WIDEST_GAP:
+            if high - low > _MAX_ANCHOR_GAP:
                 yield Flaw(
                     "anchor-gap",
                     f"{name!r} has a gap between its anchors {low} and {high}, which each judge "
@@ -152,14 +209,12 @@ def _accepted_non_answers(rubric: Rubric, gate: Gate | None) -> Iterator[Flaw]:
     for code, what, output, remedy in _NON_ANSWERS:
         # Judged criteria count 0, so this is what the checks alone would let through.
         result = run_sync(scorer_of(rubric).score(output, _AnyContext(), SYNC, lambda _: True))
-        watched = (gate.on_fail if gate else None) or {}
-        guards = [
-            part for part in criterion_results(result) if part.required or part.name in watched
-        ]
+        on_fail = (gate.on_fail if gate else None) or {}
+        guards = [p for p in criterion_results(result) if p.required or p.name in on_fail]
         if any(part.status not in ("passed", "not_applicable") for part in guards):
             continue
         if gate is None:
-            is_accepted = result.score >= _USUAL_FLOOR
+            is_accepted = result.score >= _TYPICAL_THRESHOLD
         else:
             bands = settings_of(gate).router.bands
             band = next(band for band in bands if result.score >= band.floor)
@@ -172,28 +227,24 @@ def _accepted_non_answers(rubric: Rubric, gate: Gate | None) -> Iterator[Flaw]:
             )
 
 
-def _unenforced_safety(rubric: Rubric, gate: Gate | None) -> Iterator[Flaw]:
-    watched = (gate.on_fail if gate else None) or {}
-    for criterion, inner in checks_by_criterion(rubric):
-        if criterion.weight or criterion.required or criterion.name in watched:
-            continue
-        if any(name in _SAFETY_CHECKS for name, _ in inner):
-            yield Flaw(
-                "unenforced-safety-check",
+def _unenforced_safety(rules: list[_Rule], gate: Gate | None) -> Iterator[str]:
+    on_fail = (gate.on_fail if gate else None) or {}
+    for criterion, check, _ in rules:
+        has_effect = criterion.weight or criterion.required or criterion.name in on_fail
+        if check in _SAFETY_CHECKS and not has_effect:
+            yield (
                 f"{criterion.name!r} has a weight of 0, so an output that fails it is still "
-                "accepted; make it required, or name it in on_fail",
+                "accepted; make it required, or name it in on_fail"
             )
 
 
-def _backspaces(rubric: Rubric) -> Iterator[Flaw]:
-    for criterion, inner in checks_by_criterion(rubric):
-        arguments = [arguments for _, arguments in inner]
-        if any(isinstance(value, str) and "\b" in value for value in leaves(arguments)):
-            yield Flaw(
-                "backspace-in-pattern",
+def _backspaces(rules: list[_Rule]) -> Iterator[str]:
+    for criterion, _, arguments in rules:
+        if any(isinstance(value, str) and "\b" in value for value in leaves([arguments])):
+            yield (
                 f'{criterion.name!r} looks for a backspace character, which never matches: "\\b" '
                 "in double quotes is not a word boundary; use single quotes in YAML, "
-                '"\\\\b" in JSON, or r"\\b" in Python',
+                '"\\\\b" in JSON, or r"\\b" in Python'
             )
 
 
@@ -219,7 +270,8 @@ def _unreachable_bands(gate: Gate) -> Iterator[Flaw]:
     for above, band in zip([None, *bands], bands[:-1], strict=False):
         top = 2 if above is None else above.floor
         if not any(
-            tidy(low) < tidy(top) and tidy(high) >= tidy(band.floor) for low, high in reachable
+            round_off(low) < round_off(top) and round_off(high) >= round_off(band.floor)
+            for low, high in reachable
         ):
             yield Flaw(
                 "unreachable-band",
@@ -235,8 +287,9 @@ def _reachable_scores(gate: Gate) -> list[Interval]:
         return [(0, 1)]  # Each tool has weights of its own.
     total = sum(criterion.weight for criterion in rubric.criteria)
     reachable: list[Interval] = [(0, 0)]
-    for criterion, inner in checks_by_criterion(rubric):
-        marks = _marks(criterion, inner)
+    rules = _rules(rubric)
+    for criterion in rubric.criteria:
+        marks = _possible_marks(criterion, [rule for rule in rules if rule.criterion is criterion])
         if criterion.required or criterion.name in (gate.on_fail or {}):
             least = _pass_mark(criterion)
             marks = [(max(low, least), high) for low, high in marks if high >= least]
@@ -247,18 +300,14 @@ def _reachable_scores(gate: Gate) -> list[Interval]:
     return reachable
 
 
-def _marks(criterion: Criterion, inner: InnerChecks) -> list[Interval]:
+def _possible_marks(criterion: Criterion, rules: list[_Rule]) -> list[Interval]:
     check = criterion.check
     if isinstance(check, Anchored):
         steps = 2 * (check.highest - check.lowest)  # The median of several verdicts may be a half.
         return [(step / steps,) * 2 for step in range(steps + 1)] if steps <= 200 else [(0, 1)]
-    says_bool = inspect.get_annotations(check).get("return") if callable(check) else None
-    is_yes_no = says_bool in (bool, "bool") or all(_is_yes_no(*leaf) for leaf in inner)
+    return_type = inspect.get_annotations(check).get("return") if callable(check) else None
+    is_yes_no = return_type in (bool, "bool") or all(rule.is_yes_no for rule in rules)
     return [(0, 0), (1, 1)] if is_yes_no else [(0, 1)]
-
-
-def _is_yes_no(name: str | None, arguments: Mapping[str, Any]) -> bool:
-    return name is not None and name not in _GRADED_CHECKS and not arguments.get("partial")
 
 
 def _pass_mark(criterion: Criterion) -> float:
@@ -269,7 +318,7 @@ def _pass_mark(criterion: Criterion) -> float:
 
 
 def _merged(spans: list[Interval]) -> list[Interval]:
-    """Near neighbours are joined too, so that many criteria still give a short list."""
+    """Merge the spans that overlap or nearly do, which keeps the list short."""
     merged: list[Interval] = []
     for low, high in sorted(spans):
         if merged and low - merged[-1][1] < 0.001:
@@ -283,19 +332,19 @@ def _unknown_fields(rubric: Rubric) -> Iterator[str]:
     """A message for each criterion whose `field` is not in the output type."""
     kind = rubric.output_type
     for criterion in rubric.criteria:
-        if criterion.field and (remedy := _remedy(kind, criterion.field.split("."))):
+        if criterion.field and (remedy := _path_error(kind, criterion.field.split("."))):
             effect = "never checks that part" if "?" in criterion.field else "always fails"
             yield (
-                f"{criterion.name!r} reads the field {criterion.field!r}, which {_name(kind)} "
+                f"{criterion.name!r} reads the field {criterion.field!r}, which {_type_name(kind)} "
                 f"lacks, so it {effect}; {remedy}"
             )
 
 
 def _unfit_substitutes(gate: Gate) -> Iterator[str]:
     """A message for each fixed fallback or `meanwhile` value that is not of the output type."""
-    if gate.extract is not None:  # A substitute then stands for more than what is scored.
+    if gate.extract is not None:  # Only a part of the value is then of the output type.
         return
-    kind, messages = gate.rubric.output_type, []
+    kind = gate.rubric.output_type
     for action in (chain_of(first)[-1] for first in settings_of(gate).router.actions):
         if isinstance(action, Fallback):
             what, value = "fallback", action.value
@@ -307,47 +356,45 @@ def _unfit_substitutes(gate: Gate) -> Iterator[str]:
             if value is not UNSET:
                 to_type(read_reply(value, None).answer, kind)
         except (ValueError, Unscorable):
-            messages.append(
-                f"the {what} {clip(repr(value), 60)} is not a valid {_name(kind)}; "
+            yield (
+                f"the {what} {clip(repr(value), 60)} is not a valid {_type_name(kind)}; "
                 "write one that is, with all its fields"
             )
-    yield from dict.fromkeys(messages)
 
 
-def _name(kind: Any) -> str:
+def _type_name(kind: Any) -> str:
     return kind.__name__ if isinstance(kind, type) else str(kind)
 
 
-def _remedy(kind: Any, steps: Sequence[str]) -> str | None:
+def _path_error(kind: Any, steps: Sequence[str]) -> str | None:
     """What to do if no value of this type has this path; `None` if one may have it."""
     if not steps:
         return None
     step, origin, arguments = steps[0].removesuffix("?"), get_origin(kind), get_args(kind)
     if origin is Annotated:
-        return _remedy(arguments[0], steps)
+        return _path_error(arguments[0], steps)
     if origin in (Union, UnionType):
-        remedies = [_remedy(each, steps) for each in arguments if each is not NoneType]
+        remedies = [_path_error(each, steps) for each in arguments if each is not NoneType]
         return remedies[0] if all(remedies) else None
     if origin in (dict, Mapping) and arguments:
-        return _remedy(arguments[-1], steps[1:])
+        return _path_error(arguments[-1], steps[1:])
     if arguments and (origin in (list, Sequence, set, frozenset) or arguments[-1] is ...):
         if step == "*" or step.removeprefix("-").isdecimal():
-            return _remedy(arguments[0], steps[1:])
+            return _path_error(arguments[0], steps[1:])
         return f"write *.{step} for every item, or put an item's number first, as in 0.{step}"
-    return _remedy_in_object(kind, step, steps[1:])
+    return _field_error(kind, step, steps[1:])
 
 
-def _remedy_in_object(kind: Any, step: str, rest: Sequence[str]) -> str | None:
+def _field_error(kind: Any, step: str, rest: Sequence[str]) -> str | None:
     if kind in (str, int, float, bool):
         return f"remove {step!r}, since a {kind.__name__} has no parts"
     if (fields := _declared_fields(kind)) is None:
         return None
-    if step == "*" and not hasattr(kind, "__required_keys__"):
-        return f"remove '*', since {_name(kind)} is not a list"
     if step == "*":
-        return None
+        is_dict = hasattr(kind, "__required_keys__")
+        return None if is_dict else f"remove '*', since {_type_name(kind)} is not a list"
     if step in fields:
-        return _remedy(fields[step], rest)
+        return _path_error(fields[step], rest)
     return None if hasattr(kind, step) else suggest(step, fields)  # It may be a property.
 
 
@@ -365,62 +412,9 @@ def _declared_fields(kind: Any) -> dict[str, Any] | None:
     return None
 
 
-_ALIKE = 0.85
-_RESULTS_KEPT = 50  # Of each tool, to try paths on.
-_STANDARD_KEYS = tuple(Conversation().context())
-_MODELS_OWN_WORDS = ("messages", "tool_calls")
-# At `tool_call` the arguments are a mapping, which these checks cannot read.
-_NEED_A_FIELD = (
-    *("not_blank", "contains", "starts_with", "ends_with", "matches", "fuzzy_contains", "length"),
-    *("word_count", "sentence_count", "paragraph_count", "bullet_count", "occurrences", "in_range"),
-    "quotes_grounded",
-)
-_ONLY_AT = {
-    "confirmed": ("tool_call",),
-    "actions_grounded": ("output", "tool_call"),
-    "not_truncated": ("output",),
-}
-
-
-class _Rule(NamedTuple):
-    """One check of a criterion. A composed check has several."""
-
-    criterion: Criterion
-    check: str | None
-    arguments: Mapping[str, Any]
-
-    @property
-    def keys(self) -> list[str]:
-        """The context keys and paths that it reads."""
-        keys = self.arguments.get("key") or self.arguments.get("keys") or []
-        return [key for key in (keys if isinstance(keys, list) else [keys]) if isinstance(key, str)]
-
-    @property
-    def tool(self) -> str | None:
-        """The tool whose calls it looks for."""
-        name = self.arguments.get("name")
-        return name if isinstance(name, str) else None
-
-    @property
-    def same(self) -> Mapping[str, str]:
-        """The pending call's arguments that it compares, each with the earlier call's."""
-        same = self.arguments.get("same") or []
-        if isinstance(same, Mapping):
-            return same
-        return {name: name for name in (same if isinstance(same, list) else [same])}
-
-
-@dataclass
-class SeenTools:
-    """The tools that an agent's logs show: the names of their arguments, and some results."""
-
-    arguments: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    results: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
-
-
-def tools_seen_in(logs: Data) -> SeenTools:
+def _tools_seen_in(logs: Data) -> _SeenTools:
     """Reads the conversations that `replay` reads. Raises `ValueError` if one cannot be read."""
-    seen, rows = SeenTools(), Logs(logs, "id", "utf-8", needs_digest=False)
+    seen, rows = _SeenTools(), Logs(logs, "id", "utf-8", needs_digest=False)
     for row in rows:
         for call in (call for message in row.messages for call in message.calls):
             seen.arguments[call.name].update(call.args if isinstance(call.args, Mapping) else ())
@@ -431,7 +425,7 @@ def tools_seen_in(logs: Data) -> SeenTools:
     return seen
 
 
-def likely_stage(rubric: Rubric, gate: Gate | None) -> str:
+def _likely_stage(rubric: Rubric, gate: Gate | None) -> str:
     """The gate's stage. Where none is stated, rules about tool calls imply that one."""
     if gate is not None and gate.stage:
         return gate.stage
@@ -439,29 +433,11 @@ def likely_stage(rubric: Rubric, gate: Gate | None) -> str:
     return "tool_call" if is_about_calls or (gate and gate.tools) else "output"
 
 
-def agent_flaws(rubric: Rubric, gate: Gate | None, seen: SeenTools | None) -> list[tuple[str, str]]:
-    """The code and the message of each flaw."""
-    rules, stage = _rules(rubric), likely_stage(rubric, gate)
-    covered = tuple(gate.tools) if gate and gate.tools else None
-    found = {
-        "wrong-stage": _wrong_stage(rules, stage),
-        "unknown-tool": _unknown_tools(rules, covered, seen),
-        "unknown-argument": _unknown_arguments(rules, stage, covered, rubric, seen),
-        "unknown-key": _unknown_keys(rules, seen),
-        "never-runs": _deadlocks(rules, covered) if stage == "tool_call" else (),
-        "vouches-for-itself": _self_vouching(rules),
-    }
-    return [(code, text) for code, texts in found.items() for text in dict.fromkeys(texts)]
-
-
-def checks_by_criterion(rubric: Rubric) -> list[tuple[Criterion, InnerChecks]]:
-    """Each criterion, with the name and arguments of every check that it is composed of."""
-    definitions = zip(rubric.criteria, definition_of(rubric)["criteria"], strict=True)
-    return [(each, list(leaf_checks(written.get("check")))) for each, written in definitions]
-
-
 def _rules(rubric: Rubric) -> list[_Rule]:
-    return [_Rule(each, *check) for each, inner in checks_by_criterion(rubric) for check in inner]
+    definitions = zip(rubric.criteria, definition_of(rubric)["criteria"], strict=True)
+    return [
+        _Rule(c, *leaf) for c, written in definitions for leaf in leaf_checks(written.get("check"))
+    ]
 
 
 def _wrong_stage(rules: list[_Rule], stage: str) -> Iterator[str]:
@@ -477,7 +453,7 @@ def _wrong_stage(rules: list[_Rule], stage: str) -> Iterator[str]:
 
 
 def _unknown_tools(
-    rules: list[_Rule], covered: Collection[str] | None, seen: SeenTools | None
+    rules: list[_Rule], covered: Collection[str] | None, seen: _SeenTools | None
 ) -> Iterator[str]:
     named = [("the gate", tool) for tool in covered or ()]
     for rule in rules:
@@ -501,14 +477,10 @@ def _unknown_tools(
 
 
 def _unknown_arguments(
-    rules: list[_Rule],
-    stage: str,
-    covered: Collection[str] | None,
-    rubric: Rubric,
-    seen: SeenTools | None,
+    rules: list[_Rule], covered: Collection[str] | None, rubric: Rubric, seen: _SeenTools | None
 ) -> Iterator[str]:
     named: list[tuple[_Rule, Collection[str], str]] = []
-    for rule in rules if stage == "tool_call" else ():
+    for rule in rules:
         paths = [*rule.same, *filter(None, [rule.criterion.field])]
         if rule.check == "confirmed":
             paths += placeholders_of(rule.arguments["question"])
@@ -533,12 +505,12 @@ def _unknown_arguments(
             yield f"{subject}, and others read {other!r}; is it misspelt?"
 
 
-def _unknown_keys(rules: list[_Rule], seen: SeenTools | None) -> Iterator[str]:
+def _unknown_keys(rules: list[_Rule], seen: _SeenTools | None) -> Iterator[str]:
     for rule in rules:
         for key in rule.keys:
             first, *steps = key.split(".")
             subject = f"{rule.criterion.name!r} reads {key!r}"
-            close = get_close_matches(first, _STANDARD_KEYS, 1, _ALIKE)
+            close = get_close_matches(first, _STANDARD_KEYS, 1, _SIMILARITY_CUTOFF)
             # Outside an agent, "source" or "result" may well be a key of the user's own.
             is_agents = seen or rule.criterion.tools or rule.check == "comes_from"
             if is_agents and close and first not in _STANDARD_KEYS:
@@ -546,7 +518,7 @@ def _unknown_keys(rules: list[_Rule], seen: SeenTools | None) -> Iterator[str]:
             elif first == "results" and steps[1:] and not _is_item(steps[1]):
                 fixed = ".".join([first, steps[0], "*", *steps[1:]])
                 yield f"{subject}, but a tool's results are a list; write {fixed!r}"
-            elif first == "results" and steps[1:] and seen and _leads_nowhere(key, seen):
+            elif first == "results" and steps[1:] and seen and _matches_no_result(key, seen):
                 yield f"{subject}, which no result of {steps[0]!r} in the logs has"
 
 
@@ -575,17 +547,15 @@ def _misspelling_of(name: str, names: list[str]) -> str | None:
     """A name that differs by one typo, and that the file uses at least as often."""
     from rapidfuzz.distance import OSA
 
+    def stem(word: str) -> str:
+        return word.rstrip("s0123456789")
+
     for other in names:
-        is_slip = OSA.distance(name, other) == 1 and len(name) > 4
+        is_typo = OSA.distance(name, other) == 1 and len(name) > 4
         # These may both exist: "get_order" and "get_orders", or "set_seat" and "get_seat".
-        is_sibling = name[0] != other[0] or name.rstrip("s0123456789") == other.rstrip(
-            "s0123456789"
-        )
-        if (
-            is_slip
-            and not is_sibling
-            and (names.count(other), names.index(name)) > (names.count(name), names.index(other))
-        ):
+        is_variant = name[0] != other[0] or stem(name) == stem(other)
+        is_rarer = (names.count(name), names.index(other)) < (names.count(other), names.index(name))
+        if is_typo and is_rarer and not is_variant:
             return other
     return None
 
@@ -594,7 +564,7 @@ def _is_item(step: str) -> bool:
     return step.removesuffix("?") == "*" or step.strip("-?").isdecimal()
 
 
-def _leads_nowhere(path: str, seen: SeenTools) -> bool:
+def _matches_no_result(path: str, seen: _SeenTools) -> bool:
     if not seen.results.get(path.split(".")[1]):
         return False  # The logs cannot tell.
     try:

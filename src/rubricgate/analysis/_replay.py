@@ -1,24 +1,29 @@
 """`replay`: what would these gates have done to recorded conversations?"""
 
-import json
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, pairwise
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, TextIO
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._base.errors import RubricError, counted, suggest
-from .._base.values import to_plain
 from .._conversation.context import Context, Conversation, Entries, result_context
 from .._conversation.formats import is_answer, read_messages
 from .._conversation.message import Message, ToolCall
 from .._datasets.cells import CaseInsensitiveFields, from_cell, from_json
-from .._datasets.data_files import Data, DataRecord, records
+from .._datasets.data_files import (
+    Data,
+    DataRecord,
+    json_line,
+    records,
+    replacing,
+    require_output_path,
+)
 from .._datasets.rows import DataRow, row_id
 from .._gating.call import capture
 from .._gating.decision import Decision, Stage
@@ -33,6 +38,7 @@ from ._results import (
     SUBJECTS,
     CommandResult,
     clip,
+    listed,
     paragraphs,
     percent,
     table,
@@ -62,7 +68,7 @@ class GateReplay:
     """What one gate would have done.
 
     Attributes:
-        calls: How many things it scored.
+        calls: How many messages, tool calls or results it scored.
         actions: How many calls ended in each of the five actions. Any but `accept` stops the call.
         failed: How many calls each criterion failed on, for every criterion.
         applied: How many calls each criterion gave a mark.
@@ -125,8 +131,8 @@ def _describe(name: str, gate: GateReplay) -> str:
         f"{clip(criterion)}: conversation {clip(each.conversation)}, turn {each.turn}\n"
         f"  {clip(each.tool) + ' ' if each.tool else ''}{each.output}"
         + (f"\n  {clip(each.reason, 200)}" if each.reason else "")
-        for criterion, found in gate.examples.items()
-        for each in found
+        for criterion in gate.applied
+        for each in gate.examples.get(criterion, ())
     ]
     return paragraphs(
         f"{clip(name)} would have stopped {gate.stopped:,} of "
@@ -181,9 +187,12 @@ def replay(
     options = {"concurrency": concurrency, "executor": executor, "cache": cache}
     with ExitStack() as resources:
         pool = resources.enter_context(ScoringPool(scorers, options))
-        file = None if output is None else resources.enter_context(_replacing(Path(output), logs))
-        calls = _play(runs, logs, pool, progress)
-        for call in calls if store is None else _recorded(calls, store):
+        file = None
+        if output is not None:
+            require_output_path(Path(output), logs.sources)
+            file = resources.enter_context(replacing(Path(output), lambda: logs.count))
+        calls = _replay_calls(runs, logs, pool, progress)
+        for call in calls if store is None else _saved_to_store(calls, store):
             if file is not None:
                 file.write(_line(call))
     return _summary({run.name: run.counts for run in runs}, logs)
@@ -204,7 +213,7 @@ def _by_name(gates: Gate | Iterable[Gate]) -> dict[str, Gate]:
         name = str(gate.name)
         if len({other.stage or "output" for other in given if other.name == name}) > 1:
             name += f" ({gate.stage or 'output'})"
-        if name in named:  # Such as two versions of one gate, whose calls must stay apart.
+        if name in named:  # Such as two versions of one gate.
             name = f"{gate.name} (gate {number})"
             gate = replace(gate, name=name)
         named[name] = gate
@@ -276,11 +285,13 @@ class Logs:
 
 
 class _LoggedStep(NamedTuple):
-    """One thing that a live hook would have shown to the gates of its stage.
+    """A message, tool call or result that a live hook would have given to its gates.
 
     Attributes:
         call: The tool call, at the two tool stages.
-        opens_reply: It is the first tool call of a reply. `has_siblings` means that more follow.
+        opens_reply: It is the first tool call of a reply.
+        has_siblings: More tool calls of the same reply follow it.
+        is_beside_call: It is text that came with a tool call.
     """
 
     stage: Stage
@@ -319,9 +330,8 @@ def _steps(messages: Sequence[Message]) -> Iterator[_LoggedStep]:
                 )
         for call, result in conversation.add(message):
             if result.status != "refused":
-                yield _LoggedStep(
-                    "tool_result", result.value, result_context(before_reply, call), turn, call
-                )
+                context = result_context(before_reply, call)
+                yield _LoggedStep("tool_result", result.value, context, turn, call)
 
 
 def _keyed_steps(log: _Log) -> Iterator[tuple[_LoggedStep, str]]:
@@ -406,7 +416,7 @@ class _GateRun:
         if step.stage == "tool_call":
             context["pending_calls"] = Entries(self._accepted_siblings)
         if step.stage != "input" and self.gate.extract is None and _reads_parts(self.gate):
-            value = from_json(value)  # A log holds as JSON text what the hook got as data.
+            value = from_json(value)  # The hook got data, which a log holds as JSON text.
         row = DataRow(f"{log.id}:{number}", value, context, {}, None, log.where)
         identity = [log.digest, number, context.get("pending_calls"), self._extract]
         return Job(row, self._index, identity)
@@ -442,8 +452,7 @@ class _GateRun:
                 counts.failed[part.name] += 1
                 found = counts.examples.setdefault(part.name, [])
                 if len(found) < _EXAMPLES and all(e.conversation != log.id for e in found):
-                    text = row.output if isinstance(row.output, str) else _as_json(row.output)
-                    shown = clip(text, 200)
+                    shown = clip(_as_text(row.output), 200)
                     found.append(Example(log.id, step.turn, decision.tool, shown, part.reason))
 
 
@@ -455,7 +464,7 @@ class _ReplayedCall(NamedTuple):
     decision: Decision
 
 
-def _play(
+def _replay_calls(
     runs: Sequence[_GateRun], logs: Logs, pool: ScoringPool, progress: Callable[[], object] | None
 ) -> Iterator[_ReplayedCall]:
     # The pool reads ahead and keeps the order, so this holds the steps that are being scored.
@@ -481,11 +490,11 @@ def _reads_parts(gate: Gate) -> bool:
     return rubric.output_type not in (None, str) or any(c.field for c in rubric.criteria)
 
 
-def _as_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=to_plain)
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json_line(value).decode()
 
 
-def _recorded(calls: Iterator[_ReplayedCall], store: "Store") -> Iterator[_ReplayedCall]:
+def _saved_to_store(calls: Iterator[_ReplayedCall], store: "Store") -> Iterator[_ReplayedCall]:
     """Store each call. The last one of a conversation keeps the whole transcript."""
     from ..store._backend import backend_of
 
@@ -500,7 +509,7 @@ def _recorded(calls: Iterator[_ReplayedCall], store: "Store") -> Iterator[_Repla
     store.flush()
 
 
-def _line(call: _ReplayedCall) -> str:
+def _line(call: _ReplayedCall) -> bytes:
     log, step, row, run, decision = call
     parts = criterion_results(decision.result)
     fields = {
@@ -515,39 +524,26 @@ def _line(call: _ReplayedCall) -> str:
         "score": decision.result.score,
         "failed": [part.name for part in parts if part.status == "failed"],
     }
-    return f"{_as_json(fields | row.context)}\n"
+    return json_line(fields | row.context)
 
 
-@contextmanager
-def _replacing(path: Path, logs: Logs) -> Iterator[TextIO]:
-    """Write beside `path`, and replace it only once the replay has ended with rows to show."""
-    if path.suffix.lower() in (".csv", ".tsv"):
-        raise ValueError(f"the rows are JSON Lines; name the file {path.stem}.jsonl")
-    files = (source for source in logs.sources if isinstance(source, str | PathLike))
-    if path.exists() and any(map(path.samefile, files)):
-        raise ValueError(f"{path} is one of the logs; name a file outside them for the rows")
-    is_device = path.exists() and not path.is_file()
-    draft = path if is_device else path.resolve().with_name(f".{path.name}.tmp")
-    try:
-        # Half a surrogate pair has no UTF-8 form, and its backslash escape is valid JSON.
-        with draft.open("w", encoding="utf-8", errors="backslashreplace") as file:
-            yield file
-        if logs.count and not is_device:
-            draft.replace(path.resolve())
-    finally:
-        if not is_device:
-            draft.unlink(missing_ok=True)
+def _warnings(name: str, gate: GateReplay) -> Iterator[str]:
+    if gate.errors:
+        calls = counted(gate.errors, "call")
+        yield f"{name} could not score {calls}, starting with {gate.first_error}"
+    elif not gate.calls:
+        yield f"the logs have no {SUBJECTS[gate.stage]} that {name} covers."
+    elif unused := [criterion for criterion, count in gate.applied.items() if not count]:
+        yield (
+            f"in {name}, {listed(unused)} applied to no call; "
+            "check the tools' names with `rubricgate lint --logs`."
+        )
 
 
 def _summary(gates: dict[str, GateReplay], logs: Logs) -> Replay:
-    warnings = []
-    for name, gate in gates.items():
-        if gate.errors:
-            calls = counted(gate.errors, "call")
-            warnings.append(f"{name} could not score {calls}, starting with {gate.first_error}")
-        elif logs.count and not gate.calls:
-            warnings.append(f"the logs have no {SUBJECTS[gate.stage]} that {name} covers.")
-    stopped, calls_made = (sum(getattr(g, n) for g in gates.values()) for n in ("stopped", "calls"))
+    warnings = [line for name, gate in gates.items() for line in _warnings(name, gate)]
+    stopped = sum(gate.stopped for gate in gates.values())
+    calls_made = sum(gate.calls for gate in gates.values())
     advice = (
         f"In {counted(logs.count, 'conversation')}, the gates would have stopped {stopped:,} of "
         f"{counted(calls_made, 'call')}."
@@ -563,6 +559,6 @@ def _summary(gates: dict[str, GateReplay], logs: Logs) -> Replay:
         unreadable=logs.unreadable,
         unreadable_rows=tuple(logs.problems),
         complete=bool(logs.count) and not logs.unreadable and is_scored,
-        warnings=tuple(warnings),
+        warnings=tuple(warnings) if logs.count else (),
         advice=advice,
     )

@@ -7,10 +7,19 @@ from typing import TYPE_CHECKING
 
 from .._base.errors import counted
 from ._cost import Cost, cost_from
-from ._drift import named_streams, watch
+from ._drift import drift_of, select_streams
 from ._drops import Alarm
-from ._estimates import Interval, Tally, tidy
-from ._results import CommandResult, CriterionSummary, clip, figure, paragraphs, percent, table
+from ._estimates import Interval, Tally, round_off
+from ._results import (
+    CommandResult,
+    CriterionSummary,
+    clip,
+    criteria_table,
+    paragraphs,
+    percent,
+    points_lost,
+    table,
+)
 
 if TYPE_CHECKING:
     from ..store import Store
@@ -72,11 +81,7 @@ class RevisionReport:
         span = f"{self.first_at:%Y-%m-%d %H:%M} to {self.last_at:%Y-%m-%d %H:%M} UTC"
         rates = {**self.actions, "retried": self.retried / self.calls}
         rates |= {"vetoed at first": self.vetoed / self.calls} if self.vetoed else {}
-        criteria = [
-            [name, f"{c.weight:.2f}", figure(c.mean, c.interval), f"{c.failed:,}", f"{c.errors:,}"]
-            for name, c in self.criteria.items()
-        ]
-        score = ["score", "", figure(self.mean, self.interval), "", f"{self.unscored:,}"]
+        score = CriterionSummary(0, self.mean, self.interval, 0, self.unscored)
         tallest = max(*self.histogram, 1)
         bars = [
             [f"{tenth / 10:.1f}", f"{count:,}", "#" * round(30 * count / tallest)]
@@ -88,7 +93,7 @@ class RevisionReport:
                 ["tool", "calls", "actions"],
                 ([name, f"{t.calls:,}", _rates(t.actions)] for name, t in self.tools.items()),
             ),
-            table(["criterion", "weight", "mean [95%]", "failed", "errors"], [*criteria, score]),
+            criteria_table(self.criteria, score),
             table(["score from", "calls", ""], bars),
             str(self.cost),
             f"Slipped first: {clip(self.slipped_first)}" if self.slipped_first else "",
@@ -118,7 +123,7 @@ def report(
     mode: str | None = None,
     since: datetime | None = None,
 ) -> Report:
-    """Sum up the store's calls: the scores' distribution, action rates, criteria and cost.
+    """Summarise the store's calls: the scores' distribution, action rates, criteria and cost.
 
     Args:
         store: Holds the calls.
@@ -130,8 +135,8 @@ def report(
     Returns:
         The figures for each gate, stage, mode and revision, and what to work on first.
     """
-    found = named_streams(store, gate, stage, mode, since)
-    watched = watch(store, found, since)
+    found = select_streams(store, gate, stage, mode, since)
+    watched = drift_of(store, found, since)
     revisions = tuple(
         _revision(store, stream, revision.alarms)
         for stream, revision in zip(found, watched.revisions, strict=True)
@@ -186,7 +191,7 @@ def _revision(store: "Store", stream: "Stream", alarms: tuple[Alarm, ...]) -> Re
 
 
 def _shares(actions: Counter[str]) -> dict[str, float]:
-    return {action: tidy(count / actions.total()) for action, count in actions.most_common()}
+    return {action: round_off(count / actions.total()) for action, count in actions.most_common()}
 
 
 def _criterion(groups: list["Group"], index: int, weight: float) -> CriterionSummary:
@@ -204,7 +209,7 @@ def _advice(revisions: tuple[RevisionReport, ...]) -> str:
     in_use = {(r.gate, r.stage, r.mode): r for r in sorted(revisions, key=lambda r: r.last_at)}
     # The live deployment with the most to gain.
     latest = min(in_use.values(), key=lambda r: (r.mode != "live", r.mean is None, r.mean))
-    lost = {n: c.weight * (1 - c.mean) for n, c in latest.criteria.items() if c.mean is not None}
+    lost = points_lost(latest.criteria)
     if latest.vetoed > latest.calls * max(lost.values(), default=0):
         share = percent(latest.vetoed / latest.calls)
         return (

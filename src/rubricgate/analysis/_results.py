@@ -1,18 +1,22 @@
 """What the commands' results share: a summary of scored rows, and plain-text tables and figures."""
 
 import heapq
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rich.cells import cell_len
 
-from .. import Rubric
 from .._base.errors import counted, printable
 from .._base.values import to_plain
 from .._datasets.rows import DataRow
 from .._scoring.result import CriterionResult, RubricResult, criterion_results
+from .._scoring.rubric import Rubric
 from ._estimates import Interval, Tally
+
+SHOWN = 10
+"""How many example rows a result lists."""
 
 ACTIONS = ("accept", "retry", "fallback", "escalate", "reject")
 
@@ -61,11 +65,11 @@ def clip(value: object, limit: int = 120) -> str:
 
 
 def why_invalid(error: ValueError) -> str:
-    """The first faults that pydantic found, each with its field."""
+    """The first errors that pydantic found, each with its field."""
     found: list[Any] = getattr(error, "errors", list)()
-    faults = [": ".join(filter(None, [".".join(map(str, f["loc"])), f["msg"]])) for f in found]
-    more = f"; and {len(faults) - 3:,} more" if faults[3:] else ""
-    return "; ".join(faults[:3]) + more or str(error)
+    lines = [": ".join(filter(None, [".".join(map(str, e["loc"])), e["msg"]])) for e in found]
+    more = f"; and {len(lines) - 3:,} more" if lines[3:] else ""
+    return "; ".join(lines[:3]) + more or str(error)
 
 
 def paragraphs(*parts: str) -> str:
@@ -86,16 +90,22 @@ def figure(value: float | None, interval: Interval | None = None, *, signed: boo
 
 
 def percent(share: float) -> str:
-    return f"{round(share * 100, 1):g}%"
+    """A measured share to one decimal, which is never rounded to 0% or 100%."""
+    shown = round(share * 100, 1)
+    if shown in (0, 100) and 0 < share < 1:
+        return ">99.9%" if shown else "<0.1%"
+    return f"{shown:g}%"
+
+
+def exact_percent(share: float) -> str:
+    """A limit or a confidence level that the user gave, which must not be rounded."""
+    return f"{share * 100:g}%"
 
 
 def listed(names: Iterable[object], most: int = 3) -> str:
     """The first few names, and how many more there are."""
     shown = [clip(name, 40) for name in names]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if shown[most:] else "")
-
-
-SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -121,19 +131,41 @@ class CriterionSummary:
     change_interval: Interval | None = None
 
 
+def points_lost(criteria: Mapping[str, CriterionSummary]) -> dict[str, float]:
+    """How much each criterion takes off the mean score."""
+    return {name: c.weight * (1 - c.mean) for name, c in criteria.items() if c.mean is not None}
+
+
+def criteria_table(criteria: Mapping[str, CriterionSummary], score: CriterionSummary) -> str:
+    """Each criterion and then the whole score, with their changes if there is a baseline."""
+    header = ["criterion", "weight", "mean [95%]", "failed", "errors", "change [95%]"]
+    rows = [
+        [
+            name,
+            "" if part is score else f"{part.weight:.2f}",
+            figure(part.mean, part.interval),
+            "" if part is score else f"{part.failed:,}",
+            f"{part.errors:,}",
+            figure(part.change, part.change_interval, signed=True),
+        ]
+        for name, part in [*criteria.items(), ("score", score)]
+    ]
+    width = len(header) - (score.change is None)
+    return table(header[:width], (row[:width] for row in rows))
+
+
 class ScoreSummary:
     """Means and counts over a run, with the first few rows that errored or were vetoed."""
 
     def __init__(self, rubric: Rubric) -> None:
-        self._criteria = rubric.criteria
+        self._weights = {criterion.name: criterion.weight for criterion in rubric.criteria}
         self.scores = Tally()
         self.errors = self.vetoes = 0
         self.errored: list[RowNote] = []
         self.vetoed: list[RowNote] = []
         self._lowest: list[tuple[float, int, RowNote]] = []
-        self._values = [Tally() for _ in rubric.criteria]
-        self._failed = [0] * len(rubric.criteria)
-        self._errors = [0] * len(rubric.criteria)
+        self._marks = {criterion.name: Tally() for criterion in rubric.criteria}
+        self._failed, self._errors = Counter[str](), Counter[str]()
 
     def add(self, row: DataRow, result: RubricResult) -> None:
         parts = criterion_results(result)
@@ -143,26 +175,21 @@ class ScoreSummary:
                 failed = [part for part in parts if part.required and part.status == "failed"]
                 self.vetoed.append(_note(row, result, failed))
         if not result.complete:
-            self._add_error(row, result)
+            self.errors += 1
+            unscored = list(filter(is_unscored, parts))
+            self._errors.update(part.name for part in unscored)
+            if len(self.errored) < SHOWN:
+                self.errored.append(_note(row, result, unscored))
             return
         self.scores.add(result.score)
-        for index, part in enumerate(parts):
+        for part in parts:
             if part.value is not None:  # Otherwise it is about other tools.
-                self._values[index].add(part.value)
-            self._failed[index] += part.status == "failed"
+                self._marks[part.name].add(part.value)
+            self._failed[part.name] += part.status == "failed"
         if result.score < (-self._lowest[0][0] if len(self._lowest) == SHOWN else 1):
             note = _note(row, result, [part for part in parts if part.value not in (1, None)])
             keep = heapq.heapreplace if len(self._lowest) == SHOWN else heapq.heappush
             keep(self._lowest, (-result.score, -self.scores.count, note))
-
-    def _add_error(self, row: DataRow, result: RubricResult) -> None:
-        self.errors += 1
-        for index, part in enumerate(criterion_results(result)):
-            self._errors[index] += is_unknown(part)
-        if len(self.errored) < SHOWN:
-            self.errored.append(
-                _note(row, result, [p for p in criterion_results(result) if is_unknown(p)])
-            )
 
     @property
     def lowest(self) -> list[RowNote]:
@@ -170,14 +197,15 @@ class ScoreSummary:
 
     @property
     def criteria(self) -> dict[str, CriterionSummary]:
-        parts = zip(self._criteria, self._values, self._failed, self._errors, strict=True)
         return {
-            criterion.name: CriterionSummary(criterion.weight, t.mean, t.interval, failed, errors)
-            for criterion, t, failed, errors in parts
+            name: CriterionSummary(
+                self._weights[name], t.mean, t.interval, self._failed[name], self._errors[name]
+            )
+            for name, t in self._marks.items()
         }
 
     def fault(self) -> str | None:
-        """Why no conclusion may be drawn from this run, if so."""
+        """Why this run supports no conclusion, or `None` if it does."""
         if self.errors:
             first, rows = self.errored[0], counted(self.scores.count + self.errors, "row")
             return (
@@ -187,14 +215,14 @@ class ScoreSummary:
         return None if self.scores.count else "there are no rows to score; check the data file"
 
 
-def is_unknown(part: CriterionResult) -> bool:
+def is_unscored(part: CriterionResult) -> bool:
     """Whether a criterion that applies has no mark."""
     return part.value is None and part.status != "not_applicable"
 
 
-def faults(parts: list[CriterionResult]) -> str:
+def reasons_of(parts: list[CriterionResult]) -> str:
     return "; ".join(f"{p.name}: {clip(p.reason, 200)}" if p.reason else p.name for p in parts)
 
 
 def _note(row: DataRow, result: RubricResult, parts: list[CriterionResult]) -> RowNote:
-    return RowNote(row.id, row.where, result.score, faults(parts))
+    return RowNote(row.id, row.where, result.score, reasons_of(parts))

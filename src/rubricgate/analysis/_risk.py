@@ -11,8 +11,17 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from .._base.errors import counted
 from .._gating.gate import Gate
-from ._estimates import effective_size, require_probability, tidy
-from ._results import SUBJECTS, CommandResult, clip, paragraphs, percent, table, warning_lines
+from ._estimates import effective_size, require_probability, round_off
+from ._results import (
+    SUBJECTS,
+    CommandResult,
+    clip,
+    exact_percent,
+    paragraphs,
+    percent,
+    table,
+    warning_lines,
+)
 
 if TYPE_CHECKING:
     from ..store import Store
@@ -95,8 +104,8 @@ def risk(
 
     Args:
         store: Holds the gate's calls and reviews.
-        gate: A gate's name, which stands for the rubric and policy that it now runs, or a
-            `Gate`, which stands for its own. It may be left out if the store has only one.
+        gate: A gate's name, for the rubric and policy that it now runs, or a `Gate`, for its own.
+            It may be left out if the store has only one.
         stage: Its stage, if it has several. By default, `output`.
         mode: `live` or `shadow`. By default, `live` if it has such calls.
         max: The bad share to certify, such as 0.05.
@@ -128,7 +137,7 @@ def risk(
     reviewed = len(labels) - unreviewed
     conversations = [audit.conversation for audit in delivered]
     upper, prefix = lowest_bound(labels, confidence, conversations)
-    needed = None if max is None else clean_reviews_needed(labels, max, confidence, conversations)
+    needed = None if max is None else _clean_reviews_needed(labels, max, confidence, conversations)
     result = Risk(
         **deployment._asdict(),
         subject=f"{SUBJECTS[deployment.stage]}s",
@@ -144,7 +153,7 @@ def risk(
         unreviewed=unreviewed,
         skipped=prefix.bad - bad,
         bad=bad,
-        rate=tidy(bad / reviewed) if reviewed else None,
+        rate=round_off(bad / reviewed) if reviewed else None,
         upper=upper,
         confidence=confidence,
         max=max,
@@ -159,7 +168,7 @@ def risk(
 def _stopped_upper(audits: Sequence["Audit"], confidence: float) -> float | None:
     """The same bound, on the share of good answers that the gate stops.
 
-    An audit with no review counts the worse way: as good if it was stopped, and else as bad.
+    An unreviewed audit takes the worst case: good if it was stopped, and otherwise bad.
     """
     if not all(audit.is_first and not audit.hides_fallback for audit in audits):
         return None
@@ -192,7 +201,7 @@ def _warnings(
         )
     if setup.is_one_of_several:
         yield (
-            "several rubrics or policies take turns under this name, and the bound covers only the "
+            "several rubrics or policies run under this name, and the bound covers only the "
             "newest; give each gate a name of its own."
         )
     if found.others:
@@ -206,8 +215,8 @@ def _advice(found: Risk, is_one_of_several: bool) -> str:
     answers = f"{found.subject} that {clip(found.gate)} {verb} through"
     answers += " under its newest rubric and policy" if is_one_of_several else ""
     bound = (
-        f"with {found.confidence * 100:g}% confidence, at most {_rounded_up(found.upper)} of the "
-        f"{answers} are bad"
+        f"with {exact_percent(found.confidence)} confidence, at most "
+        f"{_rounded_up(found.upper)} of the {answers} are bad"
         if found.reviewed
         else f"no audit of the {answers} has a review yet"
     )
@@ -216,7 +225,7 @@ def _advice(found: Risk, is_one_of_several: bool) -> str:
         bound += f", and at most {_rounded_up(found.stopped_upper)} of the good ones {stopped}"
     if found.max is None:
         return f"{bound[0].upper()}{bound[1:]}."
-    limit = f"{found.max * 100:g}%"
+    limit = exact_percent(found.max)
     if found.certified:
         return f"Certified within {limit}: {bound}."
     if found.reviews_needed is None:
@@ -230,7 +239,7 @@ def _advice(found: Risk, is_one_of_several: bool) -> str:
 def _rounded_up(share: float) -> str:
     """A bound must not look tighter than it is."""
     scale = 1000 if share >= 0.01 else 10_000
-    return f"{math.ceil(tidy(share * scale)) * 100 / scale:g}%"
+    return f"{math.ceil(round_off(share * scale)) * 100 / scale:g}%"
 
 
 # An upper bound on a bad share that holds after every review at once (a confidence sequence).
@@ -243,8 +252,8 @@ def _rounded_up(share: float) -> str:
 Label: TypeAlias = bool | None
 """Whether an audited answer is good, or `None` if nobody has reviewed it."""
 
-# The lower shares, as fractions of `p`. They crowd towards 0, for gates that are seldom wrong,
-# and towards 1, so that the bound keeps closing in on the truth.
+# The lower shares, as fractions of `p`. They are dense near 0, for gates that are seldom wrong,
+# and near 1, so that the bound converges on the true share.
 _FRACTIONS = [math.sin(math.pi * (step + 0.5) / 96) ** 2 for step in range(48)]
 _STEPS = 1_000_000
 _MOST_REVIEWS = 1_000_000_000
@@ -273,7 +282,7 @@ def rules_out(share: float, prefix: Prefix, confidence: float) -> bool:
     return mixture >= -math.log(1 - confidence)
 
 
-def upper_bound(prefix: Prefix, confidence: float) -> float:
+def _upper_bound(prefix: Prefix, confidence: float) -> float:
     """The lowest share that these audits rule out, rounded up to a millionth."""
     steps = range(_STEPS)
     return (
@@ -281,7 +290,7 @@ def upper_bound(prefix: Prefix, confidence: float) -> float:
     )
 
 
-def prefixes(labels: Sequence[Label], conversations: Sequence[str | None]) -> list[Prefix]:
+def _prefixes(labels: Sequence[Label], conversations: Sequence[str | None]) -> list[Prefix]:
     """The places where the count may stop, given the labels in the order that audits were drawn.
 
     An unreviewed audit before the stop counts as bad, which can only raise the bound. The bound
@@ -308,17 +317,17 @@ def lowest_bound(
     labels: Sequence[Label], confidence: float, conversations: Sequence[str | None] = ()
 ) -> tuple[float, Prefix]:
     """The lowest bound that the labels allow, and the audits that it rests on."""
-    *shorter, best = prefixes(labels, conversations) or [Prefix(0, 0)]
-    upper = upper_bound(best, confidence)
+    *shorter, best = _prefixes(labels, conversations) or [Prefix(0, 0)]
+    upper = _upper_bound(best, confidence)
     # The lowest observed shares first, so that few of the others need their bound worked out.
     for prefix in sorted(shorter, key=lambda prefix: (prefix.bad + 1) / prefix.size):
         lower = upper - 1 / _STEPS
         if prefix.bad < lower * prefix.size and rules_out(lower, prefix, confidence):
-            upper, best = upper_bound(prefix, confidence), prefix
+            upper, best = _upper_bound(prefix, confidence), prefix
     return upper, best
 
 
-def clean_reviews_needed(
+def _clean_reviews_needed(
     labels: Sequence[Label], share: float, confidence: float, conversations: Sequence[str | None]
 ) -> int | None:
     """How many more approvals, of the oldest open audits first, would rule out `share`."""
@@ -331,7 +340,7 @@ def clean_reviews_needed(
             stops = [Prefix(len(labels) + more - len(waiting), known_bad, weight)]
         else:
             approved = [label is not False for label in labels[: waiting[more]]]
-            stops = prefixes([*approved, *labels[waiting[more] :]], conversations)
+            stops = _prefixes([*approved, *labels[waiting[more] :]], conversations)
         return any(p.bad < share * p.size and rules_out(share, p, confidence) for p in stops)
 
     if is_enough(0):

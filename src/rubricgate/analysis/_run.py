@@ -2,8 +2,6 @@
 
 import json
 import math
-import os
-import shutil
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import Future, wait
@@ -15,18 +13,18 @@ from pathlib import Path
 from typing import Any
 
 from .._base.errors import counted, flag, is_number
-from .._datasets.data_files import Data
+from .._datasets.data_files import Data, json_line, replacing, require_output_path
 from .._datasets.rows import RUN_KEY
 from .._gating.gate import Gate
 from .._scoring.rubric import Rubric
 from ._agent_calls import AgentCall, AgentParameters, RecordedAgent, Rows, failure_rows
-from ._batches import hash_of
+from ._batches import hash_of, require_count
 from ._results import SHOWN, CommandResult, listed, paragraphs, table, warning_lines
 
 _REMEDY = "name another file, or pass --overwrite (in Python, overwrite=True) to start again"
 
 
-class OutputFile:
+class _OutputFile:
     """Appends each call as it ends, so that a kill loses only the calls in flight.
 
     Each row has a key, `SETUP-INPUT-COUNT`: digests of the agent and of the row's input, and the
@@ -80,31 +78,19 @@ class OutputFile:
         """Add the rows of a call that has ended."""
         digest = self._digests[call.name]
         key = {RUN_KEY: f"{self._setup}-{digest}-{len(rows)}"}
-        self._lines[digest] = [_encoded({**row, **key}) for row in rows]
+        self._lines[digest] = [json_line({**row, **key}) for row in rows]
         with self._path.open("ab") as file:
             file.write(b"".join(self._lines[digest]))
 
     def rewrite(self) -> None:
         """Put the rows in the order of the inputs. A kill leaves the old file or the new one."""
-        target = self._path.resolve()
-        target.touch()
-        draft = target.with_name(f".{target.name}.tmp")
-        with draft.open("wb") as file:
-            shutil.copymode(target, draft)
+        with replacing(self._path) as file:
             for digest in self._digests.values():
                 file.writelines(self._lines.get(digest, ()))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
 
 
 def _digest(value: object) -> str:
     return hash_of(value)[:12]
-
-
-def _encoded(row: Mapping[str, Any]) -> bytes:
-    # Half a surrogate pair has no UTF-8 form, and its backslash escape is valid JSON.
-    return f"{json.dumps(row, ensure_ascii=False)}\n".encode(errors="backslashreplace")
 
 
 def _parsed(line: bytes) -> dict[str, Any] | None:
@@ -133,7 +119,7 @@ class RunResult(CommandResult):
         resumed: How many of them an earlier run had finished.
         path: The file.
         errored: The first ten calls that failed, each with `id` and `error`.
-        warnings: What else to know, such as fields that the agent does not take.
+        warnings: Such as fields that the agent does not take.
         advice: The closing sentence.
     """
 
@@ -192,7 +178,12 @@ def run(
             rows. No call has been made then.
     """
     path = Path(output)
-    _validate(inputs, path, attempts, concurrency)
+    require_output_path(path, [inputs])
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is not a regular file; name one, such as outputs.jsonl")
+    require_count("concurrency", concurrency)
+    if attempts is not None and (not isinstance(attempts, int) or attempts < 0):
+        raise ValueError(f"attempts must be True or a whole number, not {attempts!r}")
     if timeout is not None and not (is_number(timeout) and timeout > 0):
         raise ValueError(f"timeout must be a number of seconds above 0, not {timeout!r}")
     recorded = RecordedAgent(agent, rubric, attempts or False)
@@ -200,7 +191,7 @@ def run(
     calls = list(parameters.read(inputs, id_field, encoding))
     if not calls:
         raise ValueError("there are no inputs to run; check the data file")
-    file = OutputFile(path, calls, [_name_of(agent), recorded.attempts])
+    file = _OutputFile(path, calls, [_name_of(agent), recorded.attempts])
     if not flag("overwrite", overwrite):
         file.resume()
     file.rewrite()
@@ -224,19 +215,6 @@ def run(
         warnings=(unused,) if parameters.unused else (),
         advice=_advice(path, len(calls), len(failed), resumed),
     )
-
-
-def _validate(inputs: Data, path: Path, attempts: object, concurrency: object) -> None:
-    if type(concurrency) is not int or concurrency < 1:
-        raise ValueError(f"concurrency must be a whole number, 1 or more, not {concurrency!r}")
-    if attempts is not None and (not isinstance(attempts, int) or attempts < 0):
-        raise ValueError(f"attempts must be True or a whole number, not {attempts!r}")
-    if path.suffix.lower() in (".csv", ".tsv"):
-        raise ValueError(f"the outputs are JSON Lines; name the file {path.stem}.jsonl")
-    if path.exists() and not path.is_file():
-        raise ValueError(f"{path} is not a regular file; name one, such as outputs.jsonl")
-    if isinstance(inputs, str | PathLike) and path.exists() and path.samefile(inputs):
-        raise ValueError(f"{path} holds the inputs; name another file for the outputs")
 
 
 def _name_of(agent: Any) -> str:

@@ -1,4 +1,4 @@
-"""What each criterion stops of good and of bad outputs, and the pass mark that limits the cost."""
+"""What each criterion stops of good and of bad outputs, and the search for a pass mark."""
 
 import heapq
 import math
@@ -14,9 +14,18 @@ from .._gating.gate import Gate
 from .._scoring.criterion import Anchored, Criterion, pass_at_of
 from .._scoring.rubric import Rubric
 from ._batches import Batch, Options, rubric_of
-from ._estimates import Interval, Proportion, effective_size, require_probability, tidy
+from ._estimates import Interval, Proportion, effective_size, require_probability, round_off
 from ._labels import LabelledRow
-from ._results import CommandResult, clip, is_unknown, paragraphs, percent, table, warning_lines
+from ._results import (
+    CommandResult,
+    clip,
+    exact_percent,
+    is_unscored,
+    paragraphs,
+    percent,
+    table,
+    warning_lines,
+)
 
 _EXAMPLES = 5
 
@@ -47,24 +56,24 @@ class Stops:
     reasons: tuple[str, ...]
 
 
-def stops_in(
-    sample: Sequence[tuple[LabelledRow, bool]], *, applied_only: bool = False
-) -> dict[str, Stops]:
-    """Each criterion's stops, on rows with whether each is good."""
-    found = {name: _stops(name, sample) for name in (sample[0][0].values if sample else ())}
-    return {n: s for n, s in found.items() if s.good_total or s.bad_total or not applied_only}
+def stops_in(sample: Sequence[tuple[LabelledRow, bool]]) -> dict[str, Stops]:
+    """Each criterion's stops. `sample` pairs each row with whether it is good."""
+    return {name: _stops(name, sample) for name in (sample[0][0].values if sample else ())}
+
+
+def stops_by_tool(sample: Sequence[tuple[LabelledRow, bool]]) -> dict[str, dict[str, Stops]]:
+    """For each tool, the stops of the criteria that apply to it."""
+    found = {}
+    for tool in sorted({row.tool for row, _ in sample if row.tool}):
+        stops = stops_in([each for each in sample if each[0].tool == tool])
+        found[tool] = {name: s for name, s in stops.items() if s.good_total or s.bad_total}
+    return found
 
 
 def _stops(name: str, sample: Sequence[tuple[LabelledRow, bool]]) -> Stops:
-    marked = [
-        (r, r.result.criteria[name], good) for r, good in sample if r.values[name] is not None
-    ]
-    good, bad = (
-        Proportion.of(
-            [(part.status == "failed", r.conversation) for r, part, g in marked if g == kind]
-        )
-        for kind in (True, False)
-    )
+    marked = [(r, r.result.criteria[name], g) for r, g in sample if r.values[name] is not None]
+    good = Proportion.of([(p.status == "failed", r.conversation) for r, p, g in marked if g])
+    bad = Proportion.of([(p.status == "failed", r.conversation) for r, p, g in marked if not g])
     stopped = [(row, part) for row, part, is_good in marked if is_good and part.status == "failed"]
     worst = heapq.nsmallest(_EXAMPLES, stopped, key=lambda each: each[1].value or 0)
     return Stops(
@@ -86,8 +95,8 @@ def stops_tables(stops: Mapping[str, Stops], by_tool: Mapping[str, Mapping[str, 
 
     def cells(part: Stops) -> list[str]:
         return [
-            _shown(part.good_stopped, part.good_total, part.good_interval),
-            _shown(part.bad_stopped, part.bad_total, part.bad_interval),
+            _count_and_share(part.good_stopped, part.good_total, part.good_interval),
+            _count_and_share(part.bad_stopped, part.bad_total, part.bad_interval),
         ]
 
     header = ["good stopped [95%]", "bad stopped [95%]"]
@@ -109,7 +118,7 @@ def stops_tables(stops: Mapping[str, Stops], by_tool: Mapping[str, Mapping[str, 
     )
 
 
-def _shown(count: int, total: int, interval: Interval | None) -> str:
+def _count_and_share(count: int, total: int, interval: Interval | None) -> str:
     if interval is None:
         return "-"
     low, high = map(percent, interval)
@@ -190,7 +199,7 @@ class _LabelledMarks:
         self.errors: list[str] = []
         for row, result in Batch(subject, options, labelled=True).run(data, self._is_wanted):
             part = result.criteria[criterion.name]
-            if is_unknown(part):
+            if is_unscored(part):
                 self.errors.append(f"{row.where} ({clip(part.reason, 200)})")
             elif part.value is not None:
                 mark = float(part.value if part.level is None else part.level)
@@ -225,7 +234,7 @@ def find_pass_mark(
         _LabelledMarks(criteria[name], subject, data, options),
         pass_at_of(criteria[name]),
     )
-    asked = PassMark(
+    result = PassMark(
         criterion=name,
         current=highest if current is None else current,
         max_stopped=max_stopped,
@@ -240,63 +249,61 @@ def find_pass_mark(
     elif not marks.good:
         fault = f"no row that {clip(name)} applies to is labelled good; label a random sample"
     else:
-        return _search(asked, marks, lowest)
-    return replace(asked, usable=False, reason=f"Cannot certify: {fault}.")
+        return _search(result, marks, lowest)
+    return replace(result, usable=False, reason=f"Cannot certify: {fault}.")
 
 
-def _search(asked: PassMark, marks: _LabelledMarks, lowest: float) -> PassMark:
+def _search(result: PassMark, marks: _LabelledMarks, lowest: float) -> PassMark:
     """The share that fails only grows with the mark, so one test covers every looser mark too."""
     from ._inference import labels_needed, upper_bounds
 
     good = sorted(mark for mark, _ in marks.good)
     size = effective_size([conversation for _, conversation in marks.good])
-    bounds = upper_bounds(range(len(good) + 1), len(good), size, asked.confidence).tolist()
+    bounds = upper_bounds(range(len(good) + 1), len(good), size, result.confidence).tolist()
 
     def at(mark: float) -> MarkTradeOff:
         failed = bisect_left(good, mark)
         return MarkTradeOff(
             pass_at=mark,
-            good_stopped=tidy(failed / len(good)),
-            stopped_bound=tidy(bounds[failed]),
+            good_stopped=round_off(failed / len(good)),
+            stopped_bound=round_off(bounds[failed]),
             bad_stopped=marks.stopped_bad(mark).value,
         )
 
-    name, limit = clip(asked.criterion), percent(asked.max_stopped)
-    asked = replace(asked, trade_off=(at(asked.current),))
-    may_fail = sum(bound <= asked.max_stopped for bound in bounds) - 1
+    name, limit = clip(result.criterion), exact_percent(result.max_stopped)
+    result = replace(result, trade_off=(at(result.current),))
+    may_fail = sum(bound <= result.max_stopped for bound in bounds) - 1
     if may_fail < 0:
-        needed = labels_needed(0, 0, asked.max_stopped, asked.confidence)
+        needed = labels_needed(0, 0, result.max_stopped, result.confidence)
         unit = "good outputs" if size == len(good) else "conversations with good outputs"
         remedy = f"; label about {needed - int(size):,} more {unit}" if needed else ""
-        return replace(asked, reason=f"No pass mark: too few labels to show {limit}{remedy}.")
+        return replace(result, reason=f"No pass mark: too few labels to show {limit}{remedy}.")
     if good[may_fail] <= lowest:
         return replace(
-            asked,
+            result,
             reason=f"No pass mark: {name} gives its lowest mark to {good.count(good[0]):,} of "
             f"{counted(len(good), 'good output')}, too many to show {limit}; read those in "
             "`calibrate`, and change the check.",
         )
     chosen = at(_shortest(good[may_fail], [lowest, *good, *(mark for mark, _ in marks.bad)]))
-    caught = (
-        ""
-        if chosen.bad_stopped is None
-        else f" It stops {percent(chosen.bad_stopped)} of the bad ones."
-    )
+    confidence, caught = exact_percent(result.confidence), ""
+    if chosen.bad_stopped is not None:
+        caught = f" It stops {percent(chosen.bad_stopped)} of the bad ones."
     return replace(
-        asked,
+        result,
         **vars(chosen),
         bad_interval=marks.stopped_bad(chosen.pass_at).interval,
-        trade_off=tuple(sorted({chosen, *asked.trade_off}, key=lambda row: -row.pass_at)),
-        reason=f"Pass {name} from {chosen.pass_at}: with {percent(asked.confidence)} confidence, "
+        trade_off=tuple(sorted({chosen, *result.trade_off}, key=lambda row: -row.pass_at)),
+        reason=f"Pass {name} from {chosen.pass_at}: with {confidence} confidence, "
         f"it stops at most {limit} of the good outputs.{caught}",
     )
 
 
 def _shortest(mark: float, others: Sequence[float]) -> float:
-    """The mark rounded down as far as it can be without passing another row of the sample."""
+    """The mark with as few digits as still separate it from the sample's next lower mark."""
     below = max(other for other in others if other < mark)
     for digits in range(3, 13):
-        if below < (rounded := math.floor(tidy(mark * 10**digits)) / 10**digits) <= mark:
+        if below < (rounded := math.floor(round_off(mark * 10**digits)) / 10**digits) <= mark:
             return float(rounded)
     return mark
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from itertools import dropwhile, takewhile
+from itertools import dropwhile, takewhile, zip_longest
 from typing import Literal, NamedTuple, TypeAlias, Unpack, overload
 
 from .._base.errors import counted, require_fraction
@@ -18,8 +18,16 @@ from .._gating.policy import Accept, Action, CallState, Fallback, Reject, Retry,
 from .._scoring.result import RubricResult, criterion_results, stamp_of
 from .._scoring.rubric import Rubric
 from ._batches import Batch, Options, rubric_of
-from ._estimates import require_probability, require_scipy, tidy
-from ._results import CommandResult, ScoreSummary, paragraphs, percent, table, warning_lines
+from ._estimates import require_probability, require_scipy, round_off
+from ._results import (
+    CommandResult,
+    ScoreSummary,
+    exact_percent,
+    paragraphs,
+    percent,
+    table,
+    warning_lines,
+)
 from ._stops import PassMark, find_pass_mark
 
 CallLabel: TypeAlias = Literal["good", "bad", "unlabelled", "withheld", "unrecorded", "substituted"]
@@ -35,14 +43,14 @@ class LabelledAttempt(NamedTuple):
     from_fallback: bool = False
 
 
-class ThresholdSweep:
+class _ThresholdSweep:
     """A gate's own routing, with an adjustable accept threshold.
 
     Attributes:
         retries: The policy can ask the agent again.
         has_fallback: It can deliver the answer of a `Fallback(using=)`.
         has_chain: Such a fallback has a `then`, and so its answer meets the threshold too.
-        has_several_fallbacks: Which function answers depends on the fault.
+        has_several_fallbacks: Which function answers depends on what failed.
     """
 
     def __init__(self, subject: Rubric | Gate) -> None:
@@ -55,17 +63,12 @@ class ThresholdSweep:
         self._router = lru_cache(maxsize=1024)(self._router_at)
         chains = [chain_of(each) for each in (*self._others.values(), *self._on_fail.values())]
         self.retries = any(isinstance(a, Retry) and a.retries for chain in chains for a in chain)
-        by_step: defaultdict[int, list[Fallback]] = defaultdict(list)
-        for chain in chains:
-            for step, fallback in enumerate(
-                a for a in chain if isinstance(a, Fallback) and a.using
-            ):
-                by_step[step].append(fallback)
-        self.has_fallback = bool(by_step)
-        self.has_chain = any(fallback.then for fallback in by_step[0])
-        self.has_several_fallbacks = any(
-            f.using != fs[0].using for fs in by_step.values() for f in fs
-        )
+        fallbacks = [[a for a in chain if isinstance(a, Fallback) and a.using] for chain in chains]
+        # The first fallback function of every chain, then the second, and so on.
+        steps = [list(filter(None, step)) for step in zip_longest(*fallbacks)]
+        self.has_fallback = bool(steps)
+        self.has_chain = bool(steps) and any(fallback.then for fallback in steps[0])
+        self.has_several_fallbacks = any(f.using != step[0].using for step in steps for f in step)
 
     def _router_at(self, threshold: float) -> Router:
         policy: dict[float, Action] = {f: a for f, a in self._others.items() if f < threshold}
@@ -83,14 +86,16 @@ class ThresholdSweep:
             for number, each in enumerate(call, 1)
         ]
         for threshold in sorted({0.0, 1.0, *(each.result.score for each in call)}, reverse=True):
-            ending = _play(CallState(self._router(threshold), self._latest_only), attempts)
+            ending = _route_recorded(
+                CallState(self._router(threshold), self._latest_only), attempts
+            )
             if isinstance(ending, Attempt):
                 good = call[ending.number - 1].good
                 ending = "unlabelled" if good is None else "good" if good else "bad"
             yield threshold, ending
 
 
-def _play(state: CallState, attempts: Sequence[Attempt]) -> Attempt | CallLabel:
+def _route_recorded(state: CallState, attempts: Sequence[Attempt]) -> Attempt | CallLabel:
     """The attempt that the gate lets through, or else why there is none."""
     own = (attempt for attempt in attempts if not attempt.from_fallback)
     fallbacks = (attempt for attempt in attempts if attempt.from_fallback)
@@ -113,11 +118,11 @@ def _play(state: CallState, attempts: Sequence[Attempt]) -> Attempt | CallLabel:
             return attempt
 
 
-class Level(NamedTuple):
+class _ThresholdCounts(NamedTuple):
     """The sample at one threshold. `accepted` and `bad` count labelled calls only.
 
     `unrecorded` counts the calls whose recording ends before the gate would have. `size` is
-    how many independent calls the accepted ones are worth.
+    the effective sample size of the accepted ones.
     """
 
     threshold: float
@@ -132,10 +137,10 @@ class Level(NamedTuple):
         return self.accepted - self.bad
 
 
-class LabelledCalls:
+class _LabelledCalls:
     """Counts how the calls' endings change as the threshold comes down."""
 
-    def __init__(self, sweep: ThresholdSweep) -> None:
+    def __init__(self, sweep: _ThresholdSweep) -> None:
         self.calls = self.labels = 0
         self._sweep, self._summary = sweep, ScoreSummary(sweep.rubric)
         self._escalations = self._partly_labelled = self._fallback_rows = 0
@@ -143,9 +148,7 @@ class LabelledCalls:
         self._conversation_changes: defaultdict[float, Counter[str]] = defaultdict(Counter)
         self._scores: set[float] = set()
         self._ending_changes: defaultdict[float, Counter[str]] = defaultdict(Counter)
-        self._episodes: defaultdict[tuple[str, str | None], dict[float, LabelledAttempt]] = (
-            defaultdict(dict)
-        )
+        self._episodes: dict[tuple[str, str | None], dict[float, LabelledAttempt]] = {}
 
     def add(self, row: DataRow, result: RubricResult) -> None:
         """Take a single output, or one attempt of an episode."""
@@ -162,7 +165,7 @@ class LabelledCalls:
             self.is_replayed = self.is_replayed or row.gate is not None
             self._add_call([attempt], row.conversation, is_first_only=row.gate is not None)
             return
-        episode = self._episodes[str(fields["episode"]), row.conversation]
+        episode = self._episodes.setdefault((str(fields["episode"]), row.conversation), {})
         number = as_number(fields.get("attempt"), f"{row.where}: attempt")
         if episode.setdefault(len(episode) if number is None else number, attempt) is not attempt:
             raise ValueError(f"{row.where}: its episode has an attempt with this number already")
@@ -197,7 +200,7 @@ class LabelledCalls:
             self._ending_changes[threshold][current] += 1
             previous = current
 
-    def levels(self) -> Iterator[Level]:
+    def levels(self) -> Iterator[_ThresholdCounts]:
         """From the strictest threshold down."""
         ends: Counter[str] = Counter()
         sizes: Counter[str] = Counter()
@@ -210,9 +213,11 @@ class LabelledCalls:
             accepted = ends["good"] + ends["bad"]
             unrecorded = ends["unrecorded"] + ends["substituted"] * bool(self._fallback_rows)
             if threshold in self._scores:
-                acceptance = tidy((accepted + ends["unlabelled"]) / self.calls)
+                acceptance = round_off((accepted + ends["unlabelled"]) / self.calls)
                 size = accepted**2 / (accepted + pairs or 1)
-                yield Level(threshold, acceptance, accepted, ends["bad"], unrecorded, size)
+                yield _ThresholdCounts(
+                    threshold, acceptance, accepted, ends["bad"], unrecorded, size
+                )
 
     def fault(self) -> str | None:
         """Why this sample can certify nothing, if so."""
@@ -226,7 +231,7 @@ class LabelledCalls:
         if not self.labels:
             return "no row has a label; give a random sample the field `good`, true or false"
         if self.is_replayed:
-            return None  # A log has first attempts only, and the promise says so.
+            return None  # A log has first attempts only, and the guarantee says so.
         if self._sweep.retries and not self._episodes:
             return (
                 "the policy retries, which voids a guarantee made on single outputs; record whole "
@@ -248,7 +253,7 @@ class LabelledCalls:
         return None
 
     def warnings(self) -> Iterator[str]:
-        """What the promise leaves out."""
+        """What the guarantee leaves out."""
         sweep = self._sweep
         if self._escalations and self.labels:
             yield f"left out {counted(self._escalations, 'escalation')}, as they are not random."
@@ -257,13 +262,13 @@ class LabelledCalls:
         if self.is_replayed:
             if sweep.retries or sweep.has_fallback:
                 yield (
-                    "logs do not show what a retry or a fallback would have given, so the promise "
-                    "is about first attempts; once the gate is live, `risk` covers the rest."
+                    "logs do not show what a retry or a fallback would have given, so the "
+                    "guarantee is about first attempts; once live, `risk` covers the rest."
                 )
         elif sweep.has_fallback and not sweep.has_chain and not self._fallback_rows:
             yield (
-                "the data has no answers of Fallback(using=), so the promise does not cover them; "
-                "give the fallback a `then`, and record whole calls."
+                "the data has no answers of Fallback(using=), so the guarantee does not cover "
+                "them; give the fallback a `then`, and record whole calls."
             )
         if self._partly_labelled:
             calls = counted(self._partly_labelled, "call")
@@ -282,7 +287,7 @@ class TradeOff:
         acceptance: The share of the calls that it lets through.
         good: The labelled good outputs among those, and `bad` the bad ones.
         risk_bound: The upper bound on the true bad share, for this threshold taken alone.
-        certified: It keeps the promise. You may pick any threshold that does.
+        certified: It keeps the guarantee. You may pick any threshold that does.
     """
 
     threshold: float
@@ -295,7 +300,7 @@ class TradeOff:
 
 @dataclass(frozen=True, kw_only=True)
 class Tuning(CommandResult):
-    """A threshold that keeps the promise, or `None`. `reason` says why, and what to do.
+    """A threshold that keeps the guarantee, or `None`. `reason` says why, and what to do.
 
     Attributes:
         threshold: Of those that keep it, the one that lets the most good outputs through, and
@@ -387,7 +392,7 @@ def tune(
         data: A random sample of calls with a boolean `good`. Rows that share an `episode` are
             one call's attempts, as `run(attempts=True)` records them.
         risk: The share that may be bad. By default, 0.1.
-        confidence: The chance, over the draw of the sample, that the promise holds.
+        confidence: The chance, over the draw of the sample, that the guarantee holds.
         min_acceptance: The search starts at the strictest threshold that accepts this share of
             the calls, and comes down until a test fails. By default, 0.5.
         criterion: The name of the criterion whose pass mark to find.
@@ -413,7 +418,7 @@ def tune(
     min_acceptance = 0.5 if min_acceptance is None else min_acceptance
     require_probability("risk", risk)
     require_fraction("min_acceptance", min_acceptance)
-    sample = LabelledCalls(ThresholdSweep(rubric))
+    sample = _LabelledCalls(_ThresholdSweep(rubric))
     for row, scored in Batch(rubric, options, labelled=True).run(data):
         sample.add(row, scored)
     sample.close_episodes()
@@ -435,25 +440,27 @@ def tune(
     if not levels:
         return replace(
             result,
-            reason=f"No threshold accepts {percent(min_acceptance)} of the calls, since too many "
-            "fail a required criterion; move its pass mark (--criterion), improve the outputs, or "
-            "lower --min-acceptance.",
+            reason=f"No threshold accepts {exact_percent(min_acceptance)} of the calls, since too "
+            "many fail a required criterion; move its pass mark (--criterion), improve the "
+            "outputs, or lower --min-acceptance.",
         )
     return _search(result, levels)
 
 
-def _search(result: Tuning, levels: list[Level]) -> Tuning:
+def _search(result: Tuning, levels: list[_ThresholdCounts]) -> Tuning:
     from ._inference import upper_bounds
 
-    counts = zip(*((level.bad, level.accepted, level.size) for level in levels), strict=True)
-    bad, accepted, sizes = counts
+    bad, accepted, sizes = zip(*((x.bad, x.accepted, x.size) for x in levels), strict=True)
     bounds = upper_bounds(bad, accepted, sizes, result.confidence).tolist()
     # Going on after the first failure would need a correction for multiple tests.
     passed = len(list(takewhile(lambda bound: bound <= result.risk, bounds)))
-    # The promise holds for all that passed at once, so the labels may choose among them.
+    # The guarantee holds for all that passed at once, so the labels may choose among them.
     chosen = max(range(passed), key=lambda i: (levels[i].good, -levels[i].bad, i), default=0)
     level, lowest = levels[chosen], levels[max(passed - 1, 0)]
-    rows = {i: _trade_off(levels[i], i < passed, bounds[i]) for i in _shown(levels, chosen, passed)}
+    rows = {
+        i: _trade_off(levels[i], i < passed, bounds[i])
+        for i in _levels_to_show(levels, chosen, passed)
+    }
     found = replace(
         result,
         accepted=level.accepted,
@@ -465,12 +472,12 @@ def _search(result: Tuning, levels: list[Level]) -> Tuning:
         return _explain_refusal(found, level)
     reason = (
         f"Accept from {level.threshold}: that takes {percent(level.acceptance)} of the calls, and "
-        f"with {percent(result.confidence)} confidence at most {percent(result.risk)} of those are "
-        "bad."
+        f"with {exact_percent(result.confidence)} confidence at most "
+        f"{exact_percent(result.risk)} of those are bad."
     )
     if (more := lowest.bad - level.bad) > 0:
         reason += (
-            f" Going down to {lowest.threshold} would keep the promise too, but adds "
+            f" Going down to {lowest.threshold} would keep the guarantee too, but adds "
             f"{counted(more, 'bad output')} and no good one."
         )
     return replace(
@@ -482,26 +489,26 @@ def _search(result: Tuning, levels: list[Level]) -> Tuning:
     )
 
 
-def _shown(levels: list[Level], chosen: int, passed: int) -> list[int]:
+def _levels_to_show(levels: list[_ThresholdCounts], chosen: int, passed: int) -> list[int]:
     """The chosen level, the lowest to pass, the first to fail, and some stricter ones."""
-    # Only a level after which a bad output comes in is worth stopping at.
+    # A level is worth showing only if the next one accepts more bad outputs.
     stops = [index for index in range(chosen) if levels[index + 1].bad > levels[index].bad]
     stricter = stops[:: math.ceil(len(stops) / _STRICTER_SHOWN) or 1]
     return sorted({*stricter, chosen, max(passed - 1, 0), min(passed, len(levels) - 1)})
 
 
-def _trade_off(level: Level, certified: bool, bound: float) -> TradeOff:
+def _trade_off(level: _ThresholdCounts, certified: bool, bound: float) -> TradeOff:
     return TradeOff(
         threshold=level.threshold,
         acceptance=level.acceptance,
         good=level.good,
         bad=level.bad,
-        risk_bound=tidy(bound),
+        risk_bound=round_off(bound),
         certified=certified,
     )
 
 
-def _explain_refusal(found: Tuning, level: Level) -> Tuning:
+def _explain_refusal(found: Tuning, level: _ThresholdCounts) -> Tuning:
     from ._inference import labels_needed
 
     seen = f"at {level.threshold:g}, {level.bad:,} of {level.accepted:,} accepted outputs are bad"
@@ -510,13 +517,13 @@ def _explain_refusal(found: Tuning, level: Level) -> Tuning:
     if needed is None:
         return replace(
             found,
-            reason=f"No threshold: {seen}, too many for a risk of {percent(found.risk)}; improve "
-            "the rubric or the outputs, or try a lower --min-acceptance on fresh labels.",
+            reason=f"No threshold: {seen}, too many for a risk of {exact_percent(found.risk)}; "
+            "improve the rubric or the outputs, or try a lower --min-acceptance on fresh labels.",
         )
     missing = math.ceil((needed - int(level.size)) / weight / (level.acceptance or 1))
     return replace(
         found,
         labels_missing=missing,
         reason=f"No threshold: {seen}, too few labels to show a risk of at most "
-        f"{percent(found.risk)}; label about {missing:,} more calls drawn at random.",
+        f"{exact_percent(found.risk)}; label about {missing:,} more calls drawn at random.",
     )

@@ -17,10 +17,11 @@ from .. import Anchored, Gate, Rubric, analysis
 from .._base.errors import counted, printable
 from .._datasets.rows import DataRow
 from .._scoring.result import CriterionResult, RubricResult, criterion_results
+from ..analysis._baselines import baseline_line
 from ..analysis._batches import Batch, Options, rubric_of
 from ..analysis._check import Requirements, check_scored
 from ..analysis._init import TEMPLATES, write_template
-from ..analysis._results import SUBJECTS, clip, faults, figure, table_line
+from ..analysis._results import SUBJECTS, clip, figure, reasons_of, table_line
 from ..files import json_schema
 from ._options import (
     CannotRun,
@@ -104,7 +105,7 @@ def score(rubric: str, data: str, as_json: bool, **options: Any) -> None:
 
 def _as_json(scored: Scored) -> Iterator[tuple[DataRow, RubricResult]]:
     for row, result in scored:
-        sys.stdout.write(f"{json.dumps(analysis.ScoredRow(row.id, result, row.where).to_dict())}\n")
+        sys.stdout.write(baseline_line(row, result))
         yield row, result
 
 
@@ -126,7 +127,9 @@ def _as_table(rubric: Rubric, scored: Scored) -> Iterator[tuple[DataRow, RubricR
         parts = criterion_results(result)
         total = "VETO" if result.vetoed else figure(result.score)
         total = total if result.complete else "ERROR"
-        why = faults([part for part in parts if part.status in ("failed", "error") and part.reason])
+        why = reasons_of(
+            [part for part in parts if part.status in ("failed", "error") and part.reason]
+        )
         click.echo(table_line([clip(row.id, 40), total, *map(_mark, parts), clip(why)], widths))
         yield row, result
 
