@@ -136,3 +136,9 @@ def test_a_new_veto_is_not_excused_by_fewer_of_another_kind():
     a = [{"said": int(n >= 40), "private": 1} for n in range(60)]
     b = [{"said": 1, "private": int(n >= 15)} for n in range(60)]
     assert "it fails the required private more often" in compare(rubric, a, b).advice
+
+
+@pytest.mark.parametrize("paired", [True, False])
+def test_equal_scores_do_not_prove_that_nothing_differs(paired):
+    found = compare(RUBRIC, rated(*[1] * 25), rated(*[1] * 25), paired=paired)
+    assert found.interval == pytest.approx((-0.137, 0.137), abs=0.001)  # Clopper-Pearson, 0 of 25.

@@ -243,3 +243,9 @@ def test_logs_that_pandas_saved_as_csv_are_read():
 def test_scoring_a_log_points_to_replay():
     with pytest.raises(ValueError, match="use `rubricgate replay`"):
         list(score(PRIVATE, LOGS))
+
+
+def test_the_rows_of_a_replay_are_not_taken_for_conversations():
+    found = replay(ANSWERS, rows_of(ANSWERS))
+    assert (found.conversations, found.complete) == (0, False)
+    assert "`replay -o` wrote" in found.unreadable_rows[0]

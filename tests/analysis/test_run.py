@@ -337,7 +337,7 @@ def test_attempts_takes_its_number_from_the_policy_or_the_flag(project, run, wri
         ("--attempts", "no policy that retries"),
         ("-o in.jsonl --overwrite", "is an input"),
         ("-o out.csv", "out.jsonl"),
-        ("-o no/out.jsonl", "No such file"),
+        ("-o no/out.jsonl", "its folder does not exist"),
         ("--agent my_agent:anser", "'answer'"),
         ("--agent my_agent:os", "must be a function"),
     ],

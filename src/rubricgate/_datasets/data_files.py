@@ -318,7 +318,10 @@ def _without_double_encoding(found: Iterator[DataRecord]) -> Iterator[DataRecord
 
     The first rows show which columns were written that way.
     """
-    sample = list(islice(found, _SAMPLE_ROWS))
+    sample = list(islice(found, 1))
+    cells = sample[0].fields.values() if sample and isinstance(sample[0].fields, dict) else ()
+    if any(isinstance(cell, str) and cell.startswith(('"', "null")) for cell in cells):
+        sample += islice(found, _SAMPLE_ROWS)
     encoded = _encoded_columns([each.fields for each in sample if isinstance(each.fields, dict)])
     for record in chain(sample, found):
         for name in encoded if isinstance(record.fields, dict) else ():

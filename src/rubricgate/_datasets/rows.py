@@ -257,9 +257,14 @@ class RowReader:
         return {name: float(mark) for name, mark in marks.items() if mark is not None}
 
 
+def is_replayed_call(fields: CaseInsensitiveFields) -> bool:
+    """Whether `replay -o` wrote the row."""
+    return all(name in fields for name in ("gate", "conversation", "stage", "action"))
+
+
 def _take_replay_fields(fields: CaseInsensitiveFields) -> str | None:
     """Remove the results that `replay -o` wrote, which could sway a judge. Returns their gate."""
-    if not all(name in fields for name in ("gate", "conversation", "stage", "action")):
+    if not is_replayed_call(fields):
         return None
     taken = {name: fields.take(name) for name in _REPLAY_FIELDS}
     fields.update(restore_standard(fields))

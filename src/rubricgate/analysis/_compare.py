@@ -142,7 +142,12 @@ class _Samples:
         if not means_a or not means_b:
             return None  # The criterion is about tools that these rows do not call.
         run_test = paired_test if self._paired else unpaired_test
-        test = run_test(means_a, means_b, 1 - (1 - confidence) / tests)
+        error_rate = (1 - confidence) / tests
+        test = run_test(means_a, means_b, 1 - error_rate)
+        if test.interval == (0, 0):
+            # No row differed, which bounds only the share of rows that could (the rule of three).
+            most = round_off(1 - (error_rate / 2) ** (1 / min(len(means_a), len(means_b))))
+            test = test._replace(interval=(-most, most))
         verdict = "inconclusive" if self._a.fault or self._b.fault else _verdict(test.interval)
         return Difference(
             verdict=verdict,

@@ -43,7 +43,7 @@ def write_template(path: Path, template: str) -> list[Path]:
     elif is_yaml:
         targets = {template: path}
     else:
-        raise ValueError("the starter is YAML; name a file such as rubric.yaml")
+        raise ValueError("the templates are YAML; name a file such as rubric.yaml")
     for target in targets.values():
         if target.exists():
             raise FileExistsError(f"{target} exists already; name another file")

@@ -24,7 +24,7 @@ from .._datasets.data_files import (
     replacing,
     require_output_path,
 )
-from .._datasets.rows import DataRow, row_id
+from .._datasets.rows import DataRow, is_replayed_call, row_id
 from .._gating.call import capture
 from .._gating.decision import Decision, Stage
 from .._gating.gate import Gate, Replayer
@@ -268,6 +268,8 @@ class Logs:
         if not isinstance(record.fields, Mapping) or "role" in record.fields:
             raise ValueError('a row must be one conversation, as in {"messages": [...]}')
         fields = CaseInsensitiveFields(record.fields)
+        if is_replayed_call(fields):  # Its `messages` would count a conversation again.
+            raise ValueError("the row is a call that `replay -o` wrote; keep those out of the logs")
         if "messages" not in fields:
             raise ValueError(f"the row has no field 'messages'; {suggest('messages', fields)}")
         given = from_cell(fields["messages"], "messages")

@@ -95,7 +95,7 @@ class RevisionReport:
             ),
             criteria_table(self.criteria, score),
             table(["score from", "calls", ""], bars),
-            str(self.cost),
+            "" if self.mode == "replayed" else str(self.cost),  # A log has no tokens or times.
             f"Slipped first: {clip(self.slipped_first)}" if self.slipped_first else "",
         )
 
