@@ -70,3 +70,16 @@ def test_nested_async_checks_run_on_the_callers_loop():
         return await Rubric([Criterion("it", 1, check)]).ascore("")
 
     assert asyncio.run(main()).score == 1
+
+
+@pytest.mark.parametrize(
+    ("scale", "value", "mark"),
+    [((0, 1), 0.25, 0.25), ((1, 5), "4", 0.75), ((1, 0), 0.1, 0.9), ((0, 1), True, 1)],
+)
+def test_a_score_from_elsewhere_is_scaled(scale, value, mark):
+    assert result(checks.from_context("a.b", scale), "", a={"b": value}).value == mark
+
+
+@pytest.mark.parametrize("value", [1.5, -1, float("nan"), None, "high"])
+def test_a_score_off_its_scale_is_an_error(value):
+    assert status(checks.from_context("score"), "", score=value) == "error"

@@ -1,14 +1,16 @@
 """Numbers and quotations as models and sources really write them. The cases are model-labelled."""
 
 import json
+from datetime import date
+from decimal import Decimal
 
 import pytest
 from langchain_core.documents import Document
-from langchain_core.messages import ToolMessage
+from langchain_core.messages import AIMessage, ToolMessage
 
 from rubricgate import checks
 
-from .helpers import passes
+from .helpers import passes, result
 
 NUMBERS, QUOTES = checks.numbers_grounded("source"), checks.quotes_grounded("source")
 
@@ -341,3 +343,62 @@ def test_an_amount_may_repeat_an_earlier_answers_sum_but_not_its_invention():
     prices = [{"price": 100 + 37 * n % 900} for n in range(40)]
     assert passes(SUMS, "Shall I charge $607?", source=prices, messages=said)
     assert not passes(SUMS, "Shall I charge $391?", source=prices, messages=said)
+
+
+@pytest.mark.parametrize(
+    ("text", "source", "is_grounded"),
+    [
+        ("It costs $1,200.50.", {"total": 1200.5}, True),
+        ("It costs 1.200,50 €", {"total": Decimal("1200.50")}, True),
+        ("It costs 1\u202f200", "1200", True),
+        ("It costs $120.", "1200", False),
+        ("It costs 5", "2.5", False),
+        ("It costs 2.5", "2 or 5", False),
+        ("$5,000 and 122.5", "$ 5 , 000 and 122 . 5", True),
+        ("It was 2019. 5 came.", "5 came in 2019", True),
+        ("1.2 million", "1,200,000", True),
+        ("15%", {"rate": 0.15}, True),
+        ("3 items, 21 days, 250 people", "three, twenty-one, two hundred and fifty", True),
+        ("3-5 days", "three to five days", True),
+        ("They won 3-1", "4-1, with three late goals", False),
+        ("more than 100 people", "116 people", True),
+        ("more than 100 people", "96 people", False),
+        ("over 30 days", "35 days", False),
+        ("On 5 March 2024", {"due": date(2024, 3, 5)}, True),
+        ("Order A-1042", [{"id": "A-1042"}], True),
+        ("Order A-1043", [{"id": "A-1042"}], False),
+        ("1. Wait [2]\n2. Retry", "nothing", True),
+        ("共１２件", "12", True),
+        ("9" * 40, "9" * 39 + "8", False),
+        ("42", [Document("It is 42")], True),
+        ("42", [AIMessage("hello", response_metadata={"tokens": 42})], False),
+        ("42", None, False),
+    ],
+)
+def test_numbers_are_compared_by_value(text, source, is_grounded):
+    assert passes(NUMBERS, text, source=source) is is_grounded
+
+
+def test_a_reason_names_the_ungrounded_number_and_several_keys_may_ground():
+    check = checks.numbers_grounded(["order.total", "question"])
+    reason = result(check, "7, 8 or 9", order={"total": 7}, question="8?").reason
+    assert '"9"' in reason
+    assert '"8"' not in reason
+
+
+@pytest.mark.parametrize(
+    ("text", "is_grounded"),
+    [
+        ("It says “returns aren’t accepted,” sadly.", True),
+        ('It says "Returns ... after [about] 30 days".', True),
+        ('It says "30 days ... returns".', False),
+        ('It says "returns are accepted".', False),
+        ("It says ‘turns aren’t’.", False),
+        ("> Returns are free", False),
+        ("他说「不退款」", True),
+        ("A 12\" and a 14\" pan aren't Kim's.", True),
+    ],
+)
+def test_quotations_must_be_word_for_word(text, is_grounded):
+    source = ["Returns aren't\naccepted after 30 days.", "我们不退款。"]
+    assert passes(QUOTES, text, source=source) is is_grounded

@@ -288,3 +288,14 @@ def test_a_status_that_was_looked_up_may_be_told_but_not_claimed_as_a_deed():
     context = chat_context(user("Hi") + call("find", {"status": "canceled"}))
     assert passes(REPORTS, "Your flight has been cancelled.", **context)
     assert not passes(REPORTS, "I have cancelled your flight.", **context)
+
+
+def test_tool_calls():
+    calls = [{"name": "search", "args": {}, "id": "1"}, {"function": {"name": "search"}}, "pay"]
+    assert passes(checks.called_tool("pay"), "", tool_calls=calls)
+    assert not passes(checks.called_tool("refund"), "", tool_calls=calls)
+    assert passes(checks.tool_call_count(min=3, max=3), "", tool_calls=calls)
+    found = result(checks.tool_call_count("search", max=1), "", tool_calls=calls)
+    assert found.reason == '2 tool calls to "search"; at most 1'
+    assert status(checks.called_tool("pay"), "", tool_calls="pay") == "error"
+    assert status(checks.called_tool("pay"), "", tool_calls=[{}]) == "error"

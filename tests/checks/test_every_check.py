@@ -207,3 +207,21 @@ def test_libraries_are_imported_on_first_use():
     libraries = {"regex", "rapidfuzz", "sentencex", "phonenumbers", "stdnum", "jsonschema"}
     code = f"import rubricgate, sys; assert not {libraries} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    "check",
+    [
+        checks.numbers_grounded("source"),
+        checks.quotes_grounded("source"),
+        checks.called_tool("search"),
+        checks.tool_call_count(max=1),
+        checks.from_context("a.b"),
+        checks.contains(checks.Ref("terms")),
+    ],
+    ids=repr,
+)
+def test_a_missing_context_key_is_an_error(check):
+    found = result(check, "plain words")
+    assert found.status == "error"
+    assert "no key" in found.reason
