@@ -102,7 +102,7 @@ def starts_with(text: Texts, *, whole_words: bool = True, ignore_case: bool = Tr
         whole_words: Whether a match must not be part of a longer word.
         ignore_case: Whether upper and lower case count as the same.
     """
-    return _at_edge(text, whole_words, ignore_case, "start", Phrase.opens, str.lstrip)
+    return _at_edge(text, whole_words, ignore_case, "start")
 
 
 @factory
@@ -114,7 +114,7 @@ def ends_with(text: Texts, *, whole_words: bool = True, ignore_case: bool = True
         whole_words: Whether a match must not be part of a longer word.
         ignore_case: Whether upper and lower case count as the same.
     """
-    return _at_edge(text, whole_words, ignore_case, "end", Phrase.closes, str.rstrip)
+    return _at_edge(text, whole_words, ignore_case, "end")
 
 
 @factory
@@ -153,14 +153,9 @@ class _Exclusion:
         )
 
 
-def _at_edge(
-    options: object,
-    whole_words: bool,
-    ignore_case: bool,
-    edge: str,
-    is_at_edge: Callable[["Phrase", str], bool],
-    strip: Callable[[str, str | None], str],
-) -> Check:
+def _at_edge(options: object, whole_words: bool, ignore_case: bool, edge: str) -> Check:
+    is_at_edge = Phrase.opens if edge == "start" else Phrase.closes
+    strip = str.lstrip if edge == "start" else str.rstrip
     form = form_for(ignore_case)
     written = as_texts("text", options)
     require_some("text", written)
