@@ -45,7 +45,7 @@ _CALIBRATION_PRESETS = {"7": "7 days", "30": "30 days", "all": "All time"}
 def overview(visit: Visit) -> Response:
     """Every gate by stage, with what it stops and the rules that do it."""
     days = visit.choice("days", _PRESETS) or "30"
-    since = None if days == "all" else datetime.now(UTC) - timedelta(days=int(days))
+    since = _days_before(datetime.now(UTC), days)
     store, known = visit.store, deployments(visit.store)
     tallies, replayed = figures.tallies(store, CallFilter(since=since)), {}
     # Each replay scores the same conversations again, so adding them up would count those twice.
@@ -81,101 +81,132 @@ def dashboard(visit: Visit) -> Response:
         deployments=known,
         presets=_PRESETS,
         chosen={"days": days, **dates},
-        **({} if deployment is None else _values(visit, deployment, known, days)),
+        **({} if deployment is None else _values(visit, deployment, days)),
     )
 
 
-def _values(
-    visit: Visit, deployment: Deployment, known: list[Deployment], days: str | None
-) -> dict[str, Any]:
-    store, everything = visit.store, deployment.calls()
-    if (latest := latest_call(store, everything)) is None:
+class _Selection(NamedTuple):
+    """The calls that a dashboard shows.
+
+    Attributes:
+        since: The start that was asked for, which may be before the first call.
+        revisions: All that the deployment has used, oldest first. `revision` is the chosen one.
+        policy: The id of the last policy that the chosen revision had in the period.
+    """
+
+    deployment: Deployment
+    since: datetime | None
+    timeline: Timeline
+    scope: CallFilter
+    groups: list[CallGroup]
+    revisions: dict[int, Revision]
+    revision: Revision
+    policy: int
+
+
+def _values(visit: Visit, deployment: Deployment, days: str | None) -> dict[str, Any]:
+    """What the dashboard's template needs, as far as there are calls to give it."""
+    store, is_replay = visit.store, deployment.mode == "replayed"
+    if (latest := latest_call(store, deployment.calls())) is None:
         return {}
-    since, until = period(visit)
-    # The clock of the machine that records may be ahead of this one's.
-    now = max(datetime.now(UTC), latest.at + timedelta(microseconds=1))
-    until = min(until or now, now)
-    if days is not None and days != "all":
-        since = now - timedelta(days=int(days))
+    since, until = _period(visit, days, latest.at)
     revisions = deployment_revisions(store, deployment)
-    first_call = min(each.policies[0].since for each in revisions.values())
-    timeline = figures.timeline_of(store, deployment.gate, first_call, since, until)
-    scope = replace(everything, since=timeline.since, until=until)
+    timeline = figures.timeline_of(store, deployment.gate, _first_call(revisions), since, until)
+    scope = deployment.calls(since=timeline.since, until=until)
     groups = figures.call_groups(store, scope, timeline.step)
     used = [each for each in revisions.values() if any(g.revision == each.id for g in groups)]
     asked = next((each.id for each in used if str(each.id) == visit.param("revision")), None)
     last = latest_call(store, replace(scope, revision=asked)) if used else None
     revision = revisions[(last or latest).revision]
-    is_replay = deployment.mode == "replayed"  # Its calls have no audits and no real times.
+    # Replayed calls have no audits and no real times.
     incidents = [] if is_replay else _incidents(store, deployment, revision)
     values: dict[str, Any] = {
         "risk": None if is_replay else _risk(store, deployment),
         "current_revision": revisions[latest.revision],
         "revision": revision,
+        "revisions": used,
         "incidents": incidents,
         "timeline": timeline,
     }
     if last is None:
         return values
-
-    earlier = None if is_replay else _period_before(scope, since, timeline)
-    if is_replay:
+    if is_replay:  # Each revision has scored the same conversations.
         scope = replace(scope, revision=revision.id)
         groups = [group for group in groups if group.revision == revision.id]
-    periods = Periods(groups, figures.call_groups(store, earlier, timeline.step) if earlier else [])
-    earlier = earlier if periods.before else None
-    backfilled = figures.backfill_points(store, scope, timeline.step)
-    ids = {point.revision for point in backfilled}
-    backfills = gate_revisions(store, deployment.gate, ids)
+    shown = _Selection(deployment, since, timeline, scope, groups, revisions, revision, last.policy)
     rulings = audits.rulings(store, scope, timeline.step)
-    tallies = figures.tallies(store, CallFilter(gate=deployment.gate, since=since, until=until))
-    links = charts.CallLinks(visit, deployment._asdict() | {"revision": scope.revision})
-    marks = list(charts.policy_changes(revisions.values()))
-    marks += _went_live(store, deployment, known, first_call)
-    score_groups = figures.score_groups(store, scope, revision)
-    return values | {
-        **_tiles(periods, revisions, is_live=deployment.mode == "live"),
-        **_before(store, deployment, earlier, periods, revisions),
-        "period": {"since": timeline.since, "until": until, "revision": scope.revision},
-        "is_before_whole": earlier is not None and _length(earlier) == _length(scope),
-        "tallies": tallies,
-        "tally": figures.tallies(store, scope)[deployment] if is_replay else tallies[deployment],
-        "revision_tally": figures.tallies(store, replace(scope, revision=revision.id))[deployment],
-        "rulings": _by_kind(rulings),
-        "cost": cost_of(store, deployment, timeline.since, until),
-        "revisions": used,
-        "mean": _mean_score([group for group in groups if group.revision == revision.id]),
-        "backfills": list(_backfill_sizes(backfilled, groups, backfills)),
-        "score_chart": charts.scores_over_time(
-            timeline,
-            groups,
-            backfilled,
-            rulings,
-            backfills | revisions,
-            links,
-            [*charts.new_revisions(revisions.values()), *marks, *charts.drops(incidents)],
-        ),
-        "action_chart": charts.actions_over_time(timeline, groups, marks, links),
-        "distribution_chart": charts.distribution(
-            timeline, score_groups, revision, last.policy, links
-        ),
-        "latest": listings.find_calls(store, scope, before=None, limit=_LATEST_CALLS).calls,
-    }
+    return values | _figures(store, shown, rulings) | _charts(visit, shown, rulings, incidents)
+
+
+def _period(visit: Visit, days: str | None, latest: datetime) -> tuple[datetime | None, datetime]:
+    since, until = period(visit)
+    # The clock of the machine that records may be ahead of this one's.
+    now = max(datetime.now(UTC), latest + timedelta(microseconds=1))
+    return since if days is None else _days_before(now, days), min(until or now, now)
+
+
+def _days_before(now: datetime, days: str) -> datetime | None:
+    return None if days == "all" else now - timedelta(days=int(days))
+
+
+def _first_call(revisions: dict[int, Revision]) -> datetime:
+    return min(each.policies[0].since for each in revisions.values())
 
 
 def _risk(store: Store, deployment: Deployment) -> analysis.Risk:
     return analysis.risk(store, deployment.gate, stage=deployment.stage, mode=deployment.mode)
 
 
-def _went_live(
-    store: Store, deployment: Deployment, known: list[Deployment], first_call: datetime
-) -> list[charts.Mark]:
+def _figures(store: Store, shown: _Selection, rulings: list[audits.Rulings]) -> dict[str, Any]:
+    deployment, since, timeline, scope, groups, revisions, revision, _ = shown
+    is_replay = deployment.mode == "replayed"
+    earlier = None if is_replay else _period_before(scope, since, timeline)
+    periods = Periods(groups, figures.call_groups(store, earlier, timeline.step) if earlier else [])
+    earlier = earlier if periods.before else None
+    tallies = figures.tallies(store, CallFilter(gate=scope.gate, since=since, until=scope.until))
+    revision_tally = figures.tallies(store, replace(scope, revision=revision.id))[deployment]
+    return {
+        **_tiles(periods, revisions, is_live=deployment.mode == "live"),
+        **_before(store, deployment, earlier, periods, revisions),
+        "period": {"since": scope.since, "until": scope.until, "revision": scope.revision},
+        "is_before_whole": earlier is not None and _length(earlier) == _length(scope),
+        "tallies": tallies,
+        "tally": revision_tally if is_replay else tallies[deployment],
+        "revision_tally": revision_tally,
+        "rulings": _by_kind(rulings),
+        "cost": cost_of(store, deployment, scope.since, scope.until),
+        "mean": _mean_score([group for group in groups if group.revision == revision.id]),
+        "latest": listings.find_calls(store, scope, before=None, limit=_LATEST_CALLS).calls,
+    }
+
+
+def _charts(
+    visit: Visit, shown: _Selection, rulings: list[audits.Rulings], incidents: list[Incident]
+) -> dict[str, Any]:
+    store = visit.store
+    deployment, _, timeline, scope, groups, revisions, revision, policy = shown
+    backfilled = figures.backfill_points(store, scope, timeline.step)
+    known = gate_revisions(store, deployment.gate, {point.revision for point in backfilled})
+    links = charts.CallLinks(visit, deployment._asdict() | {"revision": scope.revision})
+    marks = [*charts.policy_changes(revisions.values()), *_went_live(store, shown)]
+    all_marks = [*charts.new_revisions(revisions.values()), *marks, *charts.drops(incidents)]
+    scores = figures.score_groups(store, scope, revision)
+    return {
+        "backfills": list(_backfill_sizes(backfilled, groups, known)),
+        "score_chart": charts.scores_over_time(
+            timeline, groups, backfilled, rulings, known | revisions, links, all_marks
+        ),
+        "action_chart": charts.actions_over_time(timeline, groups, marks, links),
+        "distribution_chart": charts.distribution(timeline, scores, revision, policy, links),
+    }
+
+
+def _went_live(store: Store, shown: _Selection) -> list[charts.Mark]:
     """The first live call, if calls in shadow mode came before it."""
-    in_shadow = deployment._replace(mode="shadow")
-    if deployment.mode != "live" or in_shadow not in known:
-        return []
-    earlier = latest_call(store, in_shadow.calls(until=first_call))
-    return [] if earlier is None else [charts.Mark(first_call, "Went live")]
+    began = _first_call(shown.revisions)
+    in_shadow = shown.deployment._replace(mode="shadow").calls(until=began)
+    is_promoted = shown.deployment.mode == "live" and latest_call(store, in_shadow)
+    return [charts.Mark(began, "Went live")] if is_promoted else []
 
 
 def _period_before(
@@ -366,7 +397,7 @@ def _calibrate(
     visit: Visit, deployment: Deployment, revision: Revision, days: str
 ) -> tuple[analysis.Calibration | None, datetime | None]:
     """The findings, if there is a review, and where the period was cut short, if it was."""
-    since = None if days == "all" else datetime.now(UTC) - timedelta(days=int(days))
+    since = _days_before(datetime.now(UTC), days)
     scope = deployment.calls(revision=revision.id, since=since)
     cut = audits.start_of_latest_reviews(visit.store, scope, MOST_REVIEWS)
     options: dict[str, Any] = deployment._asdict() | {"fingerprint": revision.stamp.fingerprint}
