@@ -37,7 +37,7 @@ from ._labels import (
     criterion_series,
     is_narrow,
 )
-from ._results import CommandResult, figure, listed, paragraphs, table, warning_lines
+from ._results import CommandResult, figure, listed, table
 from ._stops import Stops, stops_by_tool, stops_in, stops_tables
 
 if TYPE_CHECKING:
@@ -99,35 +99,34 @@ class Calibration(CommandResult):
     warnings: tuple[str, ...]
     advice: str
 
-    def __str__(self) -> str:
+    def _sections(self) -> Iterator[str]:
         parts = _labelled_parts(self.overall, self.criteria).items()
-        ranks = [
-            [name, part.n, *_figures(part, "pearson", "spearman", "kendall"), part.verdict]
-            for name, part in parts
-            if part.auroc is None
-        ]
-        splits = [
-            [n, p.n, *_figures(p, "auroc"), p.verdict] for n, p in parts if p.auroc is not None
-        ]
-        gaps = [[n, _scale(p), *_figures(p, "kappa", "bias", "mae")] for n, p in parts if p.shared]
-        shifts = [[n, _scale(p), *_figures(p, "delta")] for n, p in parts if p.delta is not None]
+        correlations = ["pearson", "spearman", "kendall"]
+        yield table(
+            ["criterion", "n", "pearson [95%]", "spearman", "kendall", "verdict"],
+            ([n, p.n, *_figures(p, *correlations), p.verdict] for n, p in parts if p.auroc is None),
+        )
+        yield table(
+            ["criterion", "n", "auroc [95%]", "verdict"],
+            ([n, p.n, *_figures(p, "auroc"), p.verdict] for n, p in parts if p.auroc is not None),
+        )
+        yield table(
+            ["criterion", "scale", "weighted kappa", "bias", "mae"],
+            ([n, _scale(p), *_figures(p, "kappa", "bias", "mae")] for n, p in parts if p.shared),
+        )
+        yield table(
+            ["criterion", "scale", "shift from earlier scores"],
+            ([n, _scale(p), *_figures(p, "delta")] for n, p in parts if p.delta is not None),
+        )
+        yield self._contribution_table()
+        yield stops_tables(self.stops, self.stops_by_tool)
+        yield self._policy_table()
         worst = [
             (name, point.id, f"{point.machine:.3g}", f"{point.human:.3g}")
             for name, part in parts
             for point in part.worst[:3]
         ]
-        return paragraphs(
-            table(["criterion", "n", "pearson [95%]", "spearman", "kendall", "verdict"], ranks),
-            table(["criterion", "n", "auroc [95%]", "verdict"], splits),
-            table(["criterion", "scale", "weighted kappa", "bias", "mae"], gaps),
-            table(["criterion", "scale", "shift from earlier scores"], shifts),
-            self._contribution_table(),
-            stops_tables(self.stops, self.stops_by_tool),
-            self._policy_table(),
-            table(["worst disagreements", "id", "machine", "human"], worst),
-            warning_lines(self.warnings),
-            self.advice,
-        )
+        yield table(["worst disagreements", "id", "machine", "human"], worst)
 
     def _contribution_table(self) -> str:
         rows = [

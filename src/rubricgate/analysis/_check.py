@@ -38,11 +38,9 @@ from ._results import (
     exact_percent,
     figure,
     listed,
-    paragraphs,
     percent,
     points_lost,
     table,
-    warning_lines,
 )
 
 
@@ -102,23 +100,19 @@ class CheckResult(CommandResult):
     def __bool__(self) -> bool:
         return self.passed
 
-    def __str__(self) -> str:
+    def _sections(self) -> Iterator[str]:
         lowest = () if self.passed or self.slipped else self.lowest
         slips = [
             (s.id, figure(s.before), figure(s.after), listed(s.criteria)) for s in self.slipped
         ]
         overall = CriterionSummary(0, self.mean, self.interval, 0, self.errors)
         overall = replace(overall, change=self.change, change_interval=self.change_interval)
-        return paragraphs(
-            criteria_table(self.criteria, overall),
-            _notes("not scored", self.errored),
-            _notes("vetoed", self.vetoed),
-            _notes("lowest", lowest),
-            table(["slipped", "before", "after", "criteria"], slips),
-            _actions_sentence(self.actions),
-            warning_lines(self.warnings),
-            self.advice,
-        )
+        yield criteria_table(self.criteria, overall)
+        yield _notes("not scored", self.errored)
+        yield _notes("vetoed", self.vetoed)
+        yield _notes("lowest", lowest)
+        yield table(["slipped", "before", "after", "criteria"], slips)
+        yield _actions_sentence(self.actions)
 
 
 def _actions_sentence(actions: dict[str, float] | None) -> str:

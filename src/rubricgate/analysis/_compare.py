@@ -13,17 +13,7 @@ from .._scoring.rubric import Rubric
 from ._baselines import ScoresById, values_of
 from ._batches import Batch, Options, rubric_of
 from ._estimates import Interval, require_probability, require_scipy, round_off
-from ._results import (
-    CommandResult,
-    ScoreSummary,
-    exact_percent,
-    figure,
-    listed,
-    paragraphs,
-    percent,
-    table,
-    warning_lines,
-)
+from ._results import CommandResult, ScoreSummary, exact_percent, figure, listed, percent, table
 
 Direction: TypeAlias = Literal["better", "worse", "inconclusive"]
 
@@ -59,7 +49,7 @@ class Comparison(Difference, CommandResult):
     warnings: tuple[str, ...]
     advice: str
 
-    def __str__(self) -> str:
+    def _sections(self) -> Iterator[str]:
         header = ["criterion", "A", "B", f"B - A [{exact_percent(self.confidence)}]", "p", "B is"]
         rows = [
             [
@@ -72,7 +62,7 @@ class Comparison(Difference, CommandResult):
             ]
             for name, part in [*self.criteria.items(), ("score", self)]
         ]
-        return paragraphs(table(header, rows), warning_lines(self.warnings), self.advice)
+        yield table(header, rows)
 
 
 class _Side:

@@ -9,7 +9,7 @@ from .._base.errors import counted, require_fraction
 from ._batches import require_count
 from ._drops import WARM_UP, Alarm, ReadCalls, find_alarms, find_review_alarms, time_of
 from ._estimates import Tally
-from ._results import CommandResult, clip, figure, paragraphs, percent, table, warning_lines
+from ._results import CommandResult, clip, figure, percent, table
 
 if TYPE_CHECKING:
     from ..store import Store
@@ -59,7 +59,7 @@ class Drift(CommandResult):
     warnings: tuple[str, ...]
     advice: str
 
-    def __str__(self) -> str:
+    def _sections(self) -> Iterator[str]:
         watched = [
             [r.gate, _label(r), f"{r.calls:,}", f"{r.unscored:,}", figure(r.mean), len(r.alarms)]
             for r in self.revisions
@@ -79,12 +79,8 @@ class Drift(CommandResult):
             for alarm in (*revision.alarms, *revision.recovered[-10:])
         ]
         header = ["slipped", "gate", "revision", "since (UTC)", "before", "change [95%]"]
-        return paragraphs(
-            table(["gate", "revision", "calls", "unscored", "mean", "alarms"], watched),
-            table([*header, "now", "first call"], changes),
-            warning_lines(self.warnings),
-            self.advice,
-        )
+        yield table(["gate", "revision", "calls", "unscored", "mean", "alarms"], watched)
+        yield table([*header, "now", "first call"], changes)
 
 
 def _label(revision: RevisionDrift) -> str:

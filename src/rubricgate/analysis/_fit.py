@@ -17,7 +17,7 @@ from ._agreement import MIN_LABELS, MIN_PER_CLASS
 from ._batches import Options, rubric_of
 from ._estimates import Interval, count_non_modal, require_scipy
 from ._labels import OVERALL, LabelledRow, LabelledSet
-from ._results import CommandResult, figure, listed, paragraphs, table, warning_lines
+from ._results import CommandResult, figure, listed, table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,17 +49,13 @@ class Fit(CommandResult):
     warnings: tuple[str, ...]
     advice: str
 
-    def __str__(self) -> str:
+    def _sections(self) -> Iterator[str]:
         weights = [[n, f"{self.current[n]:.3f}", f"{w:.3f}"] for n, w in self.weights.items()]
         figures = {"current": self.before, "equal": self.equal, "learned": self.after}
-        return paragraphs(
-            table(["criterion", "current", "learned"], weights),
-            table(
-                ["weights", f"{self.metric}, cross-validated"],
-                ([name, figure(value)] for name, value in figures.items()),
-            ),
-            warning_lines(self.warnings),
-            self.advice,
+        yield table(["criterion", "current", "learned"], weights)
+        yield table(
+            ["weights", f"{self.metric}, cross-validated"],
+            ([name, figure(value)] for name, value in figures.items()),
         )
 
 

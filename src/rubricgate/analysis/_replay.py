@@ -42,7 +42,6 @@ from ._results import (
     paragraphs,
     percent,
     table,
-    warning_lines,
 )
 
 if TYPE_CHECKING:
@@ -112,10 +111,9 @@ class Replay(CommandResult):
     warnings: tuple[str, ...]
     advice: str
 
-    def __str__(self) -> str:
-        gates = (_describe(name, gate) for name, gate in self.gates.items() if gate.calls)
-        unread = "\n".join(f"Not read: {clip(row, 400)}" for row in self.unreadable_rows)
-        return paragraphs(*gates, unread, warning_lines(self.warnings), self.advice)
+    def _sections(self) -> Iterator[str]:
+        yield from (_describe(name, gate) for name, gate in self.gates.items() if gate.calls)
+        yield "\n".join(f"Not read: {clip(row, 400)}" for row in self.unreadable_rows)
 
 
 def _describe(name: str, gate: GateReplay) -> str:

@@ -1,6 +1,7 @@
 """`report`: how is production doing? It scores first attempts, since retries hide decay."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -111,8 +112,8 @@ class Report(CommandResult):
     revisions: tuple[RevisionReport, ...]
     advice: str
 
-    def __str__(self) -> str:
-        return paragraphs(*map(str, self.revisions), self.advice)
+    def _sections(self) -> Iterator[str]:
+        yield from map(str, self.revisions)
 
 
 def report(

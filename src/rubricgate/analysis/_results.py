@@ -30,7 +30,15 @@ SUBJECTS = {
 
 
 class CommandResult:
-    """The base of every command's result."""
+    """The base of every command's result. It prints its sections, warnings and closing advice."""
+
+    def _sections(self) -> Iterable[str]:
+        raise NotImplementedError
+
+    def __str__(self) -> str:
+        warnings = (f"Warning: {printable(each)}" for each in getattr(self, "warnings", ()))
+        advice = getattr(self, "advice", None) or getattr(self, "reason", "")
+        return paragraphs(*self._sections(), "\n".join(warnings), advice)
 
     def to_dict(self) -> dict[str, Any]:
         """Give what the command prints under `--json`.
@@ -74,10 +82,6 @@ def why_invalid(error: ValueError) -> str:
 
 def paragraphs(*parts: str) -> str:
     return "\n\n".join(part for part in parts if part)
-
-
-def warning_lines(warnings: Iterable[str]) -> str:
-    return "\n".join(f"Warning: {printable(warning)}" for warning in warnings)
 
 
 def figure(value: float | None, interval: Interval | None = None, *, signed: bool = False) -> str:

@@ -12,16 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 from .._base.errors import counted
 from .._gating.gate import Gate
 from ._estimates import effective_size, require_probability, round_off
-from ._results import (
-    SUBJECTS,
-    CommandResult,
-    clip,
-    exact_percent,
-    paragraphs,
-    percent,
-    table,
-    warning_lines,
-)
+from ._results import SUBJECTS, CommandResult, clip, exact_percent, percent, table
 
 if TYPE_CHECKING:
     from ..store import Store
@@ -76,13 +67,13 @@ class Risk(CommandResult):
     warnings: tuple[str, ...]
     advice: str
 
-    def __str__(self) -> str:
+    def _sections(self) -> Iterator[str]:
         header = ["gate", "revision", "reviewed", "unreviewed", "bad", "rate", "at most"]
         counts = [f"{count:,}" for count in (self.reviewed, self.unreviewed, self.bad)]
         rate = "-" if self.rate is None else percent(self.rate)
         revision = f"v{self.version} {self.fingerprint[:8]}"
         row = [self.gate, revision, *counts, rate, _rounded_up(self.upper)]
-        return paragraphs(table(header, [row]), warning_lines(self.warnings), self.advice)
+        yield table(header, [row])
 
 
 def risk(

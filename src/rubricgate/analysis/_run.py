@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import closing
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from .._gating.gate import Gate
 from .._scoring.rubric import Rubric
 from ._agent_calls import AgentCall, AgentParameters, RecordedAgent, Rows, failure_rows
 from ._batches import hash_of, require_count
-from ._results import SHOWN, CommandResult, listed, paragraphs, table, warning_lines
+from ._results import SHOWN, CommandResult, listed, table
 
 _REMEDY = "name another file, or pass --overwrite (in Python, overwrite=True) to start again"
 
@@ -131,9 +131,8 @@ class RunResult(CommandResult):
     warnings: tuple[str, ...]
     advice: str
 
-    def __str__(self) -> str:
-        failures = table(["failed", "why"], [(each.id, each.error) for each in self.errored])
-        return paragraphs(failures, warning_lines(self.warnings), self.advice)
+    def _sections(self) -> Iterator[str]:
+        yield table(["failed", "why"], [(each.id, each.error) for each in self.errored])
 
 
 def run(

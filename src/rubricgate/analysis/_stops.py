@@ -16,16 +16,7 @@ from .._scoring.rubric import Rubric
 from ._batches import Batch, Options, rubric_of
 from ._estimates import Interval, Proportion, effective_size, require_probability, round_off
 from ._labels import LabelledRow
-from ._results import (
-    CommandResult,
-    clip,
-    exact_percent,
-    is_unscored,
-    paragraphs,
-    percent,
-    table,
-    warning_lines,
-)
+from ._results import CommandResult, clip, exact_percent, is_unscored, paragraphs, percent, table
 
 _EXAMPLES = 5
 
@@ -172,7 +163,7 @@ class PassMark(CommandResult):
     warnings: tuple[str, ...]
     reason: str
 
-    def __str__(self) -> str:
+    def _sections(self) -> Iterator[str]:
         rows = [
             [
                 row.pass_at,
@@ -184,7 +175,7 @@ class PassMark(CommandResult):
             for row in self.trade_off
         ]
         header = ["pass_at", "good stopped", "at most", "bad stopped", ""]
-        return paragraphs(table(header, rows), warning_lines(self.warnings), self.reason)
+        yield table(header, rows)
 
 
 class _LabelledMarks:

@@ -19,15 +19,7 @@ from .._scoring.result import RubricResult, criterion_results, stamp_of
 from .._scoring.rubric import Rubric
 from ._batches import Batch, Options, rubric_of
 from ._estimates import require_probability, require_scipy, round_off
-from ._results import (
-    CommandResult,
-    ScoreSummary,
-    exact_percent,
-    paragraphs,
-    percent,
-    table,
-    warning_lines,
-)
+from ._results import CommandResult, ScoreSummary, exact_percent, percent, table
 from ._stops import PassMark, find_pass_mark
 
 CallLabel: TypeAlias = Literal["good", "bad", "unlabelled", "withheld", "unrecorded", "substituted"]
@@ -330,7 +322,7 @@ class Tuning(CommandResult):
     trade_off: tuple[TradeOff, ...] = ()
     warnings: tuple[str, ...]
 
-    def __str__(self) -> str:
+    def _sections(self) -> Iterator[str]:
         header = ["threshold", "accepts", "good", "bad", "bad share at most", "certified"]
         rows = [
             [
@@ -343,7 +335,7 @@ class Tuning(CommandResult):
             ]
             for row in self.trade_off
         ]
-        return paragraphs(table(header, rows), warning_lines(self.warnings), self.reason)
+        yield table(header, rows)
 
 
 @overload

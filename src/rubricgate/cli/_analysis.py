@@ -25,6 +25,7 @@ from ..analysis._results import SUBJECTS, clip, figure, reasons_of, table_line
 from ..files import json_schema
 from ._options import (
     CannotRun,
+    Decorator,
     echo_result,
     encoding_option,
     exit_with,
@@ -48,21 +49,21 @@ _NEW_FILE = click.Path(dir_okay=False)
 _SECONDS_BETWEEN_LINES = 10
 
 # Each option has the name of the keyword argument that it is passed on as.
-_scoring_options: Callable[[Any], Any] = stacked(
+_scoring_options = stacked(
     encoding_option,
     click.option("--concurrency", type=int, help="The most judge calls at once.  [default: 8]"),
     click.option("--cache", type=_NEW_FILE, help="Keep scores in this file, for a rerun to reuse."),
     rubric_options,
     json_option,
 )
-_data_options: Callable[[Any], Any] = stacked(
+_data_options = stacked(
     field_option("output", "the output to score"),
     field_option("id", "the row's id"),
     field_option("human", "people's scores"),
     field_option("good", "the good or bad label"),
     _scoring_options,
 )
-_call_filters: Callable[[Any], Any] = stacked(
+_call_filters = stacked(
     click.option("--gate", help="Only this gate's calls."),
     click.option("--stage", type=click.Choice(list(SUBJECTS)), help="Only calls at this stage."),
     click.option(
@@ -70,15 +71,16 @@ _call_filters: Callable[[Any], Any] = stacked(
     ),
     time_option("--since", "Only calls from then on: 30d, or a date (UTC)."),
 )
+_stored_calls = stacked(store_option(), _call_filters)
+_rubric_and_data = stacked(click.argument("rubric"), click.argument("data", type=_FILE))
 
 
-def _confidence_option(default: float) -> Callable[[Any], Any]:
+def _confidence_option(default: float) -> Decorator:
     return click.option("--confidence", default=default, show_default=True, help="From 0 to 1.")
 
 
 @click.command()
-@click.argument("rubric")
-@click.argument("data", type=_FILE)
+@_rubric_and_data
 @_data_options
 def score(rubric: str, data: str, as_json: bool, **options: Any) -> None:
     """Score each output in DATA. Saved --json output is a baseline."""
@@ -135,8 +137,7 @@ def _as_table(rubric: Rubric, scored: Scored) -> Iterator[tuple[DataRow, RubricR
 
 
 @click.command()
-@click.argument("rubric")
-@click.argument("data", type=_FILE)
+@_rubric_and_data
 @click.option("--min-mean", type=float, help="Fail if the mean score is below this.")
 @click.option("--baseline", type=_FILE, help="Saved output of `score --json`.")
 @click.option("--max-drop", type=float, help="The drop allowed from the baseline.  [default: 0]")
@@ -316,8 +317,7 @@ def _with_judge(rubric: Rubric, model: str) -> Rubric:
 
 
 @click.command()
-@click.argument("rubric")
-@click.argument("data", type=_FILE)
+@_rubric_and_data
 @click.option("--risk", type=float, help="The share that may be bad.  [default: 0.1]")
 @_confidence_option(0.9)
 @click.option("--min-acceptance", type=float, help="The least share to accept.  [default: 0.5]")
@@ -336,8 +336,7 @@ def tune(rubric: str, data: str, as_json: bool, **options: Any) -> None:
 
 
 @click.command()
-@click.argument("rubric")
-@click.argument("data", type=_FILE)
+@_rubric_and_data
 @click.option(
     "-o",
     "--output",
@@ -359,8 +358,7 @@ def fit(rubric: str, data: str, output: str | None, as_json: bool, **options: An
 
 
 @click.command()
-@store_option()
-@_call_filters
+@_stored_calls
 @json_option
 def report(store_url: str, as_json: bool, **options: Any) -> None:
     """Summarise each gate's scores, actions and cost."""
@@ -369,8 +367,7 @@ def report(store_url: str, as_json: bool, **options: Any) -> None:
 
 
 @click.command()
-@store_option()
-@_call_filters
+@_stored_calls
 @click.option("--window", default=5000, show_default=True, help="How many recent calls to watch.")
 @click.option("--floor", type=float, help="The mean score to expect. By default, the past's.")
 @json_option
@@ -382,8 +379,7 @@ def drift(store_url: str, as_json: bool, **options: Any) -> None:
 
 
 @click.command()
-@store_option()
-@_call_filters
+@_stored_calls
 @click.option("--max", type=float, help="The bad share to certify, such as 0.05.")
 @_confidence_option(0.95)
 @json_option

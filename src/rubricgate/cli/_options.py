@@ -12,7 +12,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from ..store import Store
 
 
-F = TypeVar("F", bound=Callable[..., Any])
+Decorator = Callable[[Any], Any]
 
 
 class CannotRun(click.ClickException):
@@ -34,10 +34,10 @@ class CannotRun(click.ClickException):
     exit_code = 2
 
 
-def stacked(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
+def stacked(*decorators: Decorator) -> Decorator:
     """Several options as one decorator, listed in `--help` in this order."""
 
-    def apply(command: F) -> F:
+    def apply(command: Any) -> Any:
         for decorator in reversed(decorators):
             command = decorator(command)
         return command
@@ -45,7 +45,7 @@ def stacked(*decorators: Callable[[Any], Any]) -> Callable[[F], F]:
     return apply
 
 
-def store_option(*, required: bool = True) -> Callable[[F], F]:
+def store_option(*, required: bool = True) -> Decorator:
     return click.option(
         "--store",
         "store_url",
@@ -86,7 +86,7 @@ def _parse_time(ctx: click.Context, option: click.Parameter, given: str | None) 
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def time_option(name: str, help: str) -> Callable[[F], F]:
+def time_option(name: str, help: str) -> Decorator:
     return click.option(name, metavar="AGE_OR_DATE", callback=_parse_time, help=help)
 
 
@@ -100,7 +100,7 @@ encoding_option = click.option(
 )
 
 
-def field_option(name: str, holds: str) -> Callable[[F], F]:
+def field_option(name: str, holds: str) -> Decorator:
     help = f"The field that holds {holds}."
     return click.option(
         f"--{name}-field", default=name, show_default=True, metavar="NAME", help=help
@@ -108,7 +108,7 @@ def field_option(name: str, holds: str) -> Callable[[F], F]:
 
 
 # `load_subject` applies these two, so the command's function gets no parameter for them.
-rubric_options: Callable[[Any], Any] = stacked(
+rubric_options = stacked(
     click.option(
         "--checks",
         metavar="MODULE",

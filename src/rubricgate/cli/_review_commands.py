@@ -20,7 +20,7 @@ from ..store._export import as_data, as_text, is_blind
 from ..store._queries.filters import CallFilter
 from ..store._queries.listings import leave_ticket, next_free_ticket, view_ticket
 from ..store._tickets import KINDS, STATUSES, scales_of
-from ._options import CannotRun, F, json_option, open_store, stacked, store_option
+from ._options import CannotRun, Decorator, json_option, open_store, stacked, store_option
 
 _NOT_KEPT = "(not kept)"
 _NOT_WAITING = (
@@ -321,7 +321,7 @@ def _pairs(kind: Callable[..., Any]) -> Callable[..., dict[str, Any]]:
     return parse
 
 
-def _options(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+def _options(*options: Decorator) -> Decorator:
     return stacked(store_option(required=False), *options)
 
 
@@ -340,7 +340,7 @@ _filters = (
         help="Only tickets with this tag. Repeatable.",
     ),
 )
-_review_options: Callable[[Any], Any] = _options(
+_review_options = _options(
     click.argument("ticket_id"),
     _reviewer,
     click.option("--note", help="Your reason. No model sees it."),
