@@ -20,14 +20,18 @@ _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,2})?")
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
+@lru_cache(maxsize=256)  # The rows of a file have the same names.
+def _by_folded_name(names: tuple[str, ...]) -> dict[str, str]:
+    return {fold(str(name)): name for name in reversed(names)}
+
+
 class CaseInsensitiveFields(Context):
     """A row's fields, looked up in any case. An exact match wins."""
 
     __slots__ = ()
 
     def _spelling(self, key: object) -> str | None:
-        wanted = fold(str(key))
-        return next((name for name in self if fold(str(name)) == wanted), None)
+        return _by_folded_name(tuple(self)).get(fold(str(key)))
 
     def __missing__(self, key: str) -> Any:
         name = self._spelling(key)
