@@ -212,7 +212,7 @@ class GateSettings(GateOptions):
         """Whether any criterion needs the tool's name to know if it applies."""
         return any(criterion.tools for criterion in self.rubric.criteria)
 
-    @property
+    @cached_property
     def can_escalate(self) -> bool:
         return bool(self.router.escalations)
 

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any, TypeAlias
 
 from ..._base.errors import RubricError
@@ -76,7 +76,6 @@ class AgentGates:
             self._tags = {"conversation": str(conversation)}
         self._runs: dict[GateHook, GatedRun] = {}
         self._history = History(None if conversation is None else str(conversation))
-        self._inputs = InputStage(self._history.replaced, self._input_context)
         self._answer_loops: dict[GatedRun, AnswerLoop] = {}
         self._escalated: Verdict | None = None
         self._unclaimed: dict[Hashable, Progress] = {}
@@ -195,6 +194,10 @@ class AgentGates:
         replaced = self._history.replaced
         inputs = (each for each in (self._messages() if replaced else ()) if each.role == "user")
         return [(each, replaced[each.full_text]) for each in inputs if each.full_text in replaced]
+
+    @cached_property
+    def _inputs(self) -> InputStage:
+        return InputStage(self._history.replaced, self._input_context)
 
     def _input_context(self, messages: Sequence[Message], at: int, text: str) -> dict[str, Any]:
         """The context of one input, whose `text` may have been edited or masked."""
