@@ -9,7 +9,7 @@ ONE_TURN = (
     *WITHOUT_RETRIES,
     *("retry_with_feedback", "best_of_three", "fallback", "stronger_model", "meanwhile"),
     *("approval_of_an_earlier_draft", "edit", "half_an_answer_is_a_failed_attempt"),
-    *("finish_reason", "model_fails_on_the_retry"),
+    *("retry_without_feedback", "finish_reason", "model_fails_on_the_retry"),
 )
 
 

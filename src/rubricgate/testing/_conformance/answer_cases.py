@@ -83,6 +83,15 @@ def retry_without_the_draft(run: Session) -> None:
     run.expect_told(1, "DRAFT-BAD", False)
 
 
+@scenario("output")
+def retry_without_feedback(run: Session) -> None:
+    run.script(BAD, GOOD)
+    run.gate(_shipped, Retry(2, feedback=False))
+    run.expect_answer(GOOD)
+    run.expect_told(1, ADVICE, False)
+    run.expect_told(1, "DRAFT-BAD", False)
+
+
 @scenario("output", str, Answer)
 def best_of_three(run: Session) -> None:
     run.script(BAD, FAIR, BAD)
