@@ -148,6 +148,12 @@ def test_arguments_that_are_changed_in_place_are_what_runs(action):
     assert ran == [100]
 
 
+def test_the_record_keeps_the_arguments_that_a_fallback_then_changed_in_place():
+    policy = {1: Accept(), 0: Fallback(using=cap_in_place, then=Reject())}
+    decision = Gate(WRITES, policy).decide({"amount": 900}, {"tool": "refund"})
+    assert [attempt.result.response["amount"] for attempt in decision.attempts] == [900, 100]
+
+
 def test_a_last_fallback_that_returns_the_refused_arguments_does_not_run_them():
     echo = Fallback(using=lambda decision: decision.attempt.output)
     policy = {1: Accept(), 0: Fallback(using=lambda _: {"amount": 500}, then=echo)}

@@ -395,6 +395,9 @@ async def _make_fallback(
     call: Call, decision: Decision, action: Fallback, mode: Mode
 ) -> tuple[Any, Reply | None]:
     """The fallback's value in the caller's type, and its metadata if it is a model's reply."""
+    if call.stage == "tool_call" and type(arguments := decision.attempt.output) is dict:
+        # The function may edit them in place, and the record must keep what the model wrote.
+        decision = replace(decision, attempt=replace(decision.attempt, output=dict(arguments)))
     deadline, token = call.scoring_deadline(), CURRENT.set(call)
     try:
         if action.using is None:
