@@ -108,7 +108,7 @@ class SavedRow:
             fields = fields.to_dict()
         if not _is_saved_row(fields):
             raise ValueError(f"{where} is not a line of a baseline; {SAVE}")
-        if str(fields.get("format", FORMAT)) != str(FORMAT):
+        if fields.get("format", FORMAT) not in (FORMAT, str(FORMAT)):
             raise ValueError(f"{where} was saved by a newer rubricgate; upgrade, or {SAVE}")
         self.where = where
         self.id: str = str(fields["id"])
