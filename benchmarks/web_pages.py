@@ -5,17 +5,19 @@
 A gate makes 1,000 real decisions under each of two revisions, with tags and all their text. SQL
 copies their rows, with new ids, times and order numbers, over 56 days. All calls are one gate's.
 All but the last 200 tickets are resolved. Three more gates replay one conversation of 200 turns.
-Times are medians, with no network. `--store` keeps the store, and uses it again if it is filled.
+Times include no network, and CPU time includes PostgreSQL's, which must run on this machine.
+`--store` keeps the store, and uses it again if it is filled.
 """
 
 import argparse
 import json
+import os
 import random
 import statistics
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from starlette.testclient import TestClient
@@ -32,7 +34,7 @@ from rubricgate import (
     checks,
 )
 from rubricgate.store import Store
-from rubricgate.store._backend import backend_of
+from rubricgate.store._backend import backend_of, read
 from rubricgate.web import create_app
 
 SPAN = 56 * 86_400_000_000
@@ -156,18 +158,38 @@ def replay_long_conversation(store):
     analysis.replay(gates, [{"id": "long", "messages": messages}], store=store)
 
 
+def server_seconds(store):
+    """The CPU time so far of a PostgreSQL server on this Linux machine, with its ended workers."""
+    with read(store) as connection:
+        if connection.dialect.name == "sqlite":
+            return 0
+        pid = connection.exec_driver_sql("SELECT pg_backend_pid()").scalar()
+
+    def status(pid):
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+
+    server = status(pid)[1]
+    ticks = sum(map(int, status(server)[11:15]))
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if (fields := status(process.name))[1] == server:
+                ticks += sum(map(int, fields[11:13]))
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
 def measure(store, count):
     values = {"number": count // 3, "ticket": store.tickets(limit=1)[0].id}
-    print("| Page | First time | Median of 5 | CPU of this process |\n|---|---|---|---|")
+    print("| Page | First time | Median of 5 | Mean CPU of 5 |\n|---|---|---|---|")
     with TestClient(create_app(store, token="x"), headers={"Authorization": "Bearer x"}) as client:
         for name, path in PAGES.items():
             seconds, cpu = [], []
             for _ in range(6):
-                began, used = time.perf_counter(), time.process_time()
+                used = server_seconds(store) + time.process_time()
+                began = time.perf_counter()
                 client.get(path.format(**values)).raise_for_status()
                 seconds.append(time.perf_counter() - began)
-                cpu.append(time.process_time() - used)
-            times = (seconds[0], statistics.median(seconds[1:]), statistics.median(cpu[1:]))
+                cpu.append(time.process_time() + server_seconds(store) - used)
+            times = (seconds[0], statistics.median(seconds[1:]), statistics.mean(cpu[1:]))
             print(f"| {name} |", *(f"{each * 1000:,.0f} ms |" for each in times), flush=True)
 
 

@@ -234,10 +234,11 @@ def _past_alarms(
         count = min(hour.calls, _POINTS_AN_HOUR)
         scored = round(count * hour.scored / hour.calls)
         mean = min(max(hour.total / (hour.scored or 1), 0), 1)
+        outcomes = [Observation(hour.at, "", score, ()) for score in (0.0, 1.0)]
         for _ in range(scored):
-            passed = float(remainder + mean >= 0.5)
+            passed = remainder + mean >= 0.5
             remainder += mean - passed
-            points.append(Observation(hour.at, "", passed, ()))
+            points.append(outcomes[passed])
         points += [Observation(hour.at, "", None, ())] * (count - scored)
     for alarm in find_alarms([], points, earlier, floor):
         others = [each for each in known if (each.kind == "unscored") == (alarm.kind == "unscored")]

@@ -50,8 +50,8 @@ _VIEWS: list[tuple[str, str, Callable[[Visit], Response]]] = [
     ("POST", "/api/tickets/{id}/review", _api.review),
 ]
 
-# On a busy machine their statistics can take a while, even though the database is up.
-_MAY_BE_SLOW = (_dashboard.dashboard, _dashboard.calibration)
+# Statistics on a busy machine, or a search on a cold disk, can be slow while the database is up.
+_MAY_BE_SLOW = (_dashboard.dashboard, _dashboard.calibration, _call_pages.decisions)
 
 _HEADERS = {
     "Content-Security-Policy": (

@@ -10,6 +10,7 @@ import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from functools import cache
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from sqlalchemy import Connection, Integer, Text, cast, func, select, tuple_
@@ -66,14 +67,13 @@ def _observations(
         )
         audits = connection.execute(query).all()[::order]
         return [Observation(at, id, float(action == "approve"), ()) for at, id, action in audits]
-    # The values come as text, so that one call to the JSON parser reads them all.
+    # The values come as text, so that the many calls with the same ones share one parsed list.
     scores = CALL["first_score"], CALL["first_scored"], cast(_call.first_values, Text)
-    rows = connection.execute(query.add_columns(*scores)).all()[::order]
-    parsed = json.loads(f"[{','.join([row[-1] for row in rows])}]")
+    rows, parse = connection.execute(query.add_columns(*scores)), cache(json.loads)
     return [
-        Observation(at, id, score if is_scored else None, values)
-        for (at, id, score, is_scored, _), values in zip(rows, parsed, strict=True)
-    ]
+        Observation(at, id, score if is_scored else None, parse(values))
+        for at, id, score, is_scored, values in rows
+    ][::order]
 
 
 def _pruned_observations(
