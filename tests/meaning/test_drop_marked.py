@@ -2,7 +2,7 @@
 
 import pytest
 
-from rubricgate import Accept, Criterion, Fallback, Gate, Reject, Rubric, checks
+from rubricgate import Accept, Criterion, Fallback, Gate, Reject, Retry, Rubric, checks
 from rubricgate._gating.drop_marked import drop_marked
 
 SOURCES = {"sources": ["Shipping costs $5. We accept cards."]}
@@ -18,6 +18,19 @@ def test_the_good_sentence_of_three_is_delivered_as_a_further_attempt():
     decision = decide(draft, checks.words_grounded())
     assert (decision.action, decision.output) == ("fallback", "Shipping costs $5.")
     assert len(decision.attempts) == 2
+
+
+def test_an_earlier_draft_is_used_when_nothing_is_left_of_the_best():
+    drafts = iter(["Cats nap. Zebras run.", "Cats nap and zebras run."])
+    rubric = Rubric([Criterion("it", 1, checks.excludes(["zebras"]))])
+    gate = Gate(rubric, {1: Accept(), 0: Retry(1, then=POLICY[0])})
+    assert gate(lambda feedback=None: next(drafts))() == "Cats nap."
+
+
+def test_a_draft_that_was_cut_off_is_not_offered():
+    choice = {"message": {"content": "Zebras run. Cats nap, unless"}, "finish_reason": "length"}
+    reply = {"object": "chat.completion", "choices": [choice]}
+    assert decide(reply, checks.excludes(["zebras"])).action == "reject"
 
 
 @pytest.mark.parametrize(

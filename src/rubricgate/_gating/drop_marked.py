@@ -1,6 +1,7 @@
 """A fallback that keeps the good sentences of a rejected draft."""
 
 import re
+from contextlib import suppress
 from itertools import pairwise
 
 from .._base.errors import Unscorable
@@ -9,7 +10,7 @@ from .._scoring.result import criterion_results
 from ..checks._text.markdown import blocks_in, sentences
 from ..checks._text.outputs import parsed_json
 from ..checks._text.words import Span
-from .decision import Decision
+from .decision import Attempt, Decision
 
 _SPARE_BLANK_LINES = re.compile(r"\n[ \t]*\n(?:[ \t]*\n)+")
 
@@ -19,7 +20,8 @@ def drop_marked(decision: Decision) -> str:
 
     Use it as `Fallback(using=drop_marked, then=...)`, so that what is left is scored as a further
     attempt. A marked list item, table row or block of code goes whole, and so does a line that
-    introduces a list of which nothing is left.
+    introduces a list of which nothing is left. If nothing would be left of the best draft, the
+    call's other drafts are tried, best first.
 
     Args:
         decision: What the gate passes to a fallback.
@@ -28,13 +30,26 @@ def drop_marked(decision: Decision) -> str:
         The rest of the draft, as text.
 
     Raises:
-        Unscorable: The draft is not text, no failed check marked a part of it, or no statement
-            would be left. The fallback's `then` action follows.
+        Unscorable: The draft is not text or was cut off, no failed check marked a part of it, or
+            no statement would be left. The fallback's `then` action follows.
     """
-    draft = decision.result.response
+    others = (each for each in decision.attempts if each.number != decision.attempt.number)
+    try:
+        return _without_marked(decision.attempt)
+    except Unscorable:
+        for attempt in sorted(others, key=lambda attempt: -attempt.result.score):
+            with suppress(Unscorable):
+                return _without_marked(attempt)
+        raise
+
+
+def _without_marked(attempt: Attempt) -> str:
+    if attempt.truncated:
+        raise Unscorable("the draft was cut off, so what is left would be half an answer")
+    draft = attempt.result.response
     if not isinstance(draft, str) or parsed_json(draft) is not None:
         raise Unscorable("drop_marked needs a draft that is text, and not structured data")
-    failed = (part for part in criterion_results(decision.result) if part.status == "failed")
+    failed = (part for part in criterion_results(attempt.result) if part.status == "failed")
     if not (spans := [span for part in failed for span in part.spans]):
         raise Unscorable("no failed check marked a part of the draft")
     is_marked = bytearray(len(draft))
