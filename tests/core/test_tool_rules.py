@@ -154,6 +154,17 @@ def test_the_record_keeps_the_arguments_that_a_fallback_then_changed_in_place():
     assert [attempt.result.response["amount"] for attempt in decision.attempts] == [900, 100]
 
 
+def test_a_nested_change_in_place_leaves_the_first_attempt_on_record():
+    def cap(decision):
+        decision.attempt.output["items"][0]["amount"] = 100
+        return decision.attempt.output
+
+    small = Rubric([Criterion("small", 1, checks.in_range(max=100), field="items.*.amount")])
+    policy = {1: Accept(), 0: Fallback(using=cap, then=Reject())}
+    decision = Gate(small, policy, stage="tool_call").decide({"items": [{"amount": 900}]})
+    assert [each.result.response["items"][0]["amount"] for each in decision.attempts] == [900, 100]
+
+
 def test_a_last_fallback_that_returns_the_refused_arguments_does_not_run_them():
     echo = Fallback(using=lambda decision: decision.attempt.output)
     policy = {1: Accept(), 0: Fallback(using=lambda _: {"amount": 500}, then=echo)}

@@ -55,7 +55,7 @@ async def outputs_and_result(agent, streamed):
 async def test_a_retry_reaches_the_model_and_only_its_answer_gets_out(
     model, sent, output_type, streamed
 ):
-    gate = gate_of(Retry(1), check=lambda *_: Outcome(len(sent) == 2, ADVICE))
+    gate = gate_of(Retry(1), lambda *_: Outcome(len(sent) == 2, ADVICE), accept_truncated=True)
     agent = Agent(
         model,
         output_type=output_type,

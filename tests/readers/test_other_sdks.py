@@ -210,6 +210,7 @@ def test_a_users_model_that_extends_an_sdks_is_data():
 def test_an_mcp_result_is_its_text_and_any_other_structured_content(texts, structured, answer):
     content = [{"type": "text", "text": text} for text in texts]
     data = {"content": content, "structuredContent": structured, "isError": False}
+    pytest.importorskip("fastmcp")  # It makes the camel-case names warn.
     result = pytest.importorskip("mcp.types").CallToolResult.model_validate(data)
     assert private().decide(result).result.response == tool_result_text(data) == answer
 

@@ -79,7 +79,8 @@ def read_result(name: Any, id: Any, content: Any, status: Status) -> ToolResult:
         value: Any = content
         texts = _printed_documents(content) or texts
     elif envelope := _mcp_parts(content):
-        status = "failed" if get(content, "isError") or get(content, "is_error") else status
+        fields = attributes(content)
+        status = "failed" if fields.get("isError") or fields.get("is_error") else status
         value = _mcp_value(*envelope)
     else:
         value = "\n".join(texts) if any(map(_is_block, as_list(content))) else to_plain(content)
@@ -109,8 +110,7 @@ def tool_result_text(result: Any) -> Any:
     has_own_keys = isinstance(result, Mapping) and not result.keys() <= _MCP_KEYS
     envelope = None if has_own_keys else _mcp_parts(result)
     blocks, data = envelope or (result if isinstance(result, list) else [result], None)
-    is_empty = not (blocks or data or get(result, "isError") is not None)
-    if is_empty or not all(map(_is_bare_block, blocks)):
+    if not (envelope or blocks) or not all(map(_is_bare_block, blocks)):
         return result
     texts = [text for block in blocks if (text := _text_of_block(block))]
     if data is None or _repeats(texts, data):
@@ -131,7 +131,8 @@ def _mcp_parts(result: Any) -> tuple[list[Any], Any] | None:
         is_mcp = is_bare or "isError" in result or "structuredContent" in result
     else:
         is_mcp = is_mcp_object(result)
-    data = get(result, "structured_content") or get(result, "structuredContent")
+    fields = attributes(result)  # FastMCP warns if an object is asked for a camel-case name.
+    data = fields.get("structured_content") or fields.get("structuredContent")
     return (blocks, data) if is_mcp else None
 
 

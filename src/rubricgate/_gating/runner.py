@@ -397,7 +397,8 @@ async def _make_fallback(
     """The fallback's value in the caller's type, and its metadata if it is a model's reply."""
     if call.stage == "tool_call" and type(arguments := decision.attempt.output) is dict:
         # The function may edit them in place, and the record must keep what the model wrote.
-        decision = replace(decision, attempt=replace(decision.attempt, output=dict(arguments)))
+        attempt = replace(decision.attempt, output=_copy_of(arguments))
+        decision = replace(decision, attempt=attempt)
     deadline, token = call.scoring_deadline(), CURRENT.set(call)
     try:
         if action.using is None:
@@ -422,6 +423,13 @@ async def _make_fallback(
         else call.caller.conform_edit or call.caller.conform
     )
     return await conformed(output, conform, mode), metadata
+
+
+def _copy_of(value: Any) -> Any:
+    """Copies nested dicts and lists. Other objects, such as a connection, must stay the same."""
+    if type(value) is dict:
+        return {key: _copy_of(part) for key, part in value.items()}
+    return list(map(_copy_of, value)) if type(value) is list else value
 
 
 def _pass_unscored(call: Call, output: Any, reason: str) -> Decision:
