@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 from os import PathLike
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from ..._base.errors import RubricError
 from ..._base.process import delaying_forks
 from ..._scoring.criterion import Check
 from .._factory import Ref, Unresolved, as_keys, as_texts, factory, require_some
-
-if TYPE_CHECKING:
-    from .worker import ModelKey
+from .model_types import ModelKey
 
 GROUNDED_MODEL = "MoritzLaurer/deberta-v3-base-zeroshot-v2.0"
 RELEVANT_MODEL = "cross-encoder/qnli-electra-base"
@@ -154,9 +152,7 @@ def classifier(
     return Classifier(_fixed_texts("fail_on", fail_on), _model_key(model, None, revision, device))
 
 
-def _model_key(model: object, default: str | None, revision: object, device: object) -> "ModelKey":
-    from .worker import ModelKey  # Already loaded, by the factory that calls this.
-
+def _model_key(model: object, default: str | None, revision: object, device: object) -> ModelKey:
     name = default if model is None else model
     if not isinstance(name, str) or not name.strip():
         raise RubricError(f'model must be a hub name such as "org/name" or a folder, not {model!r}')

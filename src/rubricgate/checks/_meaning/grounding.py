@@ -30,8 +30,9 @@ from .claim_scoring import (
 )
 from .claims import Claim, answer_only, claims_in, starts_with_pronoun
 from .evidence import Evidence
+from .model_types import Input, ModelKey, ModelUnavailable, Vector
 from .relevance import question_in, turns_in, whole_text
-from .worker import PASS_MARK, Input, ModelCheck, ModelKey, ModelUnavailable, Steps, Vector
+from .worker import PASS_MARK, ModelCheck, Steps
 
 if TYPE_CHECKING:
     from .models import Model

@@ -17,7 +17,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from ..._base.errors import Unscorable
 from ..._base.process import delaying_forks
 from .._text.words import Span, encodable
-from .worker import Input, ModelKey, ModelUnavailable, Vector
+from .model_types import Input, ModelKey, ModelUnavailable, Vector
 
 # Settings, vocabularies and safetensors weights. Neither code nor pickles are fetched.
 _FILES = ["*.json", "*.txt", "*.model", "model*.safetensors"]

@@ -11,7 +11,8 @@ from .._text.markdown import sentences_in
 from .._text.outputs import answer_of, source_texts, strings_in
 from .._text.words import PLAIN, content_stems, lazy, stems_in
 from .claims import LINKING_STEMS, claim_of, claims_in, is_only_courtesy, is_question, is_request
-from .worker import PASS_MARK, Input, ModelCheck, ModelKey, ModelUnavailable, Steps, Vector, sigmoid
+from .model_types import Input, ModelKey, ModelUnavailable, Vector
+from .worker import PASS_MARK, ModelCheck, Steps, sigmoid
 
 if TYPE_CHECKING:
     from .models import Model

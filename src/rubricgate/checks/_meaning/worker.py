@@ -5,21 +5,20 @@ import math
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from ..._base.errors import RubricError, Unscorable
 from ..._base.process import ForkSafeLock, after_fork, delaying_forks
 from ..._extras import needs_extra
+from .model_types import Input, ModelKey, ModelUnavailable, Vector
 
 if TYPE_CHECKING:
     from .models import Model
 
 T = TypeVar("T")
-Input: TypeAlias = tuple[str] | tuple[str, str]
-Vector: TypeAlias = Sequence[float]
 
 Steps: TypeAlias = Generator[list[Input], list[Vector], T]
 """Work that yields inputs for the model and is sent a vector for each, so calls share batches.
@@ -32,19 +31,6 @@ MOST_WAITING = 1024
 _CALLS_IN_A_BATCH = 16
 _CHARACTERS_IN_A_TURN = 6000
 _SECONDS_TO_FINISH_AT_EXIT = 10.0
-
-
-class ModelUnavailable(Unscorable):
-    """A model cannot be loaded, or does not suit its check. The message names the remedy."""
-
-
-class ModelKey(NamedTuple):
-    """Checks with equal keys share one copy of a model."""
-
-    name: str
-    revision: str | None
-    device: str
-    task: Literal["classify", "embed"]
 
 
 class ModelCheck(ABC):
