@@ -1,10 +1,10 @@
 """What reviewers found: the audits behind `risk`, the reviews for `calibrate`, and their counts."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, and_, func, or_, select
 
@@ -70,7 +70,12 @@ def audits(store: Store, setup: Setup, since: datetime | None) -> Audits:
     query = select(*columns).join_from(decisions, tickets, _ticket.id == _call.id).where(IS_AUDITED)
     with read(store) as connection:
         query = query.where(*matching(after_prune(connection, deployment.calls(since=since))))
-        drawn = connection.execute(query.order_by(_call.at, _call.id)).all()
+        drawn = connection.execute(query.order_by(_call.at, _call.id))
+        return Audits(*_counted(drawn, deployment), models)
+
+
+def _counted(drawn: Iterable[Any], deployment: Deployment) -> tuple[list[Audit], int]:
+    """The setup's own audits, and how many delivered ones belong to others."""
     gives_answers = deployment.stage in ("output", "tool_result") and deployment.mode == "live"
     counted, others = [], 0
     for is_own, is_sent, ruling, about, at, action, attempts, from_fallback, conversation in drawn:
@@ -87,7 +92,7 @@ def audits(store: Store, setup: Setup, since: datetime | None) -> Audits:
             conversation=conversation,
         )
         counted.append(audit)
-    return Audits(counted, others, models)
+    return counted, others
 
 
 def made_under(
