@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack, closing, contextmanager
 from http.client import HTTPConnection
 from multiprocessing import get_context
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from rubricgate._base.process import finish_before_exit
 from rubricgate.store import Store
 
 from .helpers import gate_on, until
@@ -43,6 +45,22 @@ def test_celery_prefork_workers_store_every_decision(tmp_path):
     with hosting(tmp_path, "celery", *worker, environment={"TASKS": "30"}):
         until(lambda: len(list(tmp_path.glob("done-*"))) == 30, 90)
     assert stored_in(tmp_path) == 30
+
+
+def test_a_worker_forked_by_a_daemon_thread_is_not_taken_to_be_exiting():
+    """Celery forks its replacement workers that way."""
+
+    def work():
+        finished = threading.Event()
+        finish_before_exit(finished.set)
+        os._exit(finished.wait(0.5))
+
+    worker = get_context("fork").Process(target=work)
+    starter = threading.Thread(target=worker.start, daemon=True)
+    starter.start()
+    starter.join()
+    worker.join()
+    assert worker.exitcode == 0
 
 
 def test_gunicorn_workers_store_every_decision(tmp_path):

@@ -205,5 +205,7 @@ def _finish_all(**_signal_arguments: object) -> None:
 
 
 def _is_last_thread() -> bool:
+    if threading.main_thread().is_alive():  # It is a daemon in a process that a daemon forked.
+        return False
     me = threading.current_thread()
     return not any(t.is_alive() and not t.daemon and t is not me for t in threading.enumerate())
