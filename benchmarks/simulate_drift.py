@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rubricgate.analysis._drops import find_alarms
-from rubricgate.store._queries.streams import Observation
+from rubricgate.store._queries.series import Observation
 
 WINDOW = 5000
 SHAPES = {

@@ -18,8 +18,8 @@ from pathlib import Path
 
 from rubricgate import Accept, Escalate, Gate, Review, Rubric, capture, chat_context
 from rubricgate.store import Store
-from rubricgate.store._backend import backend_of
 from rubricgate.store._queries.listings import conversation_calls
+from rubricgate.store._store import backend_of
 
 RUBRIC = Rubric([("good", 1, lambda output, context: output != "bad")], name="load")
 

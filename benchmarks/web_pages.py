@@ -34,7 +34,7 @@ from rubricgate import (
     checks,
 )
 from rubricgate.store import Store
-from rubricgate.store._backend import backend_of, read
+from rubricgate.store._store import backend_of, read
 from rubricgate.web import create_app
 
 SPAN = 56 * 86_400_000_000

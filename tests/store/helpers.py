@@ -8,8 +8,8 @@ from sqlalchemy import select
 from rubricgate import Accept, Anchored, Criterion, Escalate, Gate, Outcome, Rubric
 from rubricgate._gating.gate import settings_of
 from rubricgate.store import Store, _schema
-from rubricgate.store._backend import backend_of, read
 from rubricgate.store._rows import Escalation
+from rubricgate.store._store import backend_of, read
 from rubricgate.testing import ScriptedJudge
 
 # Workers start in milliseconds, from a process that has done the imports and has no threads.

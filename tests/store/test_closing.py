@@ -19,7 +19,7 @@ from rubricgate import (
     checks,
 )
 from rubricgate.store import Store, _reader, _tickets, calibration_set
-from rubricgate.store._backend import backend_of
+from rubricgate.store._store import backend_of
 
 from .helpers import escalate, escalation, everything_in, followed, gate_on, recorder_on, sql, until
 

@@ -8,8 +8,8 @@ import pytest
 from rubricgate import Accept, Criterion, Gate, Review, Rubric, capture, chat_context
 from rubricgate._gating.gate import Replayer
 from rubricgate.store import Store, calibration_set
-from rubricgate.store._backend import backend_of
 from rubricgate.store._queries.listings import conversation_calls
+from rubricgate.store._store import backend_of
 
 from .helpers import escalate, everything_in, gate_on, is_good, sql
 

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 from rubricgate import Review
 from rubricgate.cli import main
 from rubricgate.store import Store, StoreError, _migrations, _schema
-from rubricgate.store._backend import backend_of, read
+from rubricgate.store._store import backend_of, read
 
 from .helpers import escalate, everything_in
 

@@ -11,8 +11,8 @@ from openai.types.chat import ChatCompletion
 
 from rubricgate import Accept, Anchored, Criterion, Escalate, Gate, Outcome, Rubric, capture
 from rubricgate.store import Store
-from rubricgate.store._backend import backend_of
 from rubricgate.store._schema import to_micros
+from rubricgate.store._store import backend_of
 from rubricgate.testing import ScriptedJudge
 
 TOKEN = "a-token-for-tests"

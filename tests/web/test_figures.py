@@ -17,10 +17,10 @@ from rubricgate import (
     analysis,
     checks,
 )
-from rubricgate.store._backend import read
 from rubricgate.store._queries.filters import CallFilter
 from rubricgate.store._queries.summaries import totals
 from rubricgate.store._schema import to_micros
+from rubricgate.store._store import read
 from rubricgate.testing import ScriptedAgent, ScriptedJudge
 from tests.web import sample
 from tests.web.helpers import (

@@ -5,9 +5,9 @@ import pytest
 from sqlalchemy import select
 
 from rubricgate import Accept, Criterion, Reject, Retry, Review, Rubric, capture, checks
-from rubricgate.store._backend import read
 from rubricgate.store._queries import listings
 from rubricgate.store._schema import search
+from rubricgate.store._store import read
 from rubricgate.testing import ScriptedAgent
 from tests.web.helpers import (
     NOON,

@@ -13,7 +13,8 @@ from ._results import CommandResult, clip, figure, percent, table
 
 if TYPE_CHECKING:
     from ..store import Store
-    from ..store._queries.streams import Observation, Series, Stream
+    from ..store._queries.series import Observation, Series
+    from ..store._queries.streams import Stream
 
 _WINDOW = 5000
 _LOOK_BACK = timedelta(days=30)
@@ -227,7 +228,8 @@ def _past_alarms(
     Each hour stands in as a few passes and fails with its mean, which are never stronger evidence
     than its real calls. Copies of the mean itself would count one hour's luck many times over.
     """
-    from ..store._queries.streams import Observation, first_id_from, hours
+    from ..store._queries.series import Observation
+    from ..store._queries.streams import first_id_from, hours
 
     points, remainder = [], 0.0
     for hour in hours(store, stream, stream.last_at - _LOOK_BACK):

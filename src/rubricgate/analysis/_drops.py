@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 from ._estimates import Interval, Tally, gap_between, round_off
 
 if TYPE_CHECKING:
-    from ..store._queries.streams import Observation
+    from ..store._queries.series import Observation
 
 CALLS_BETWEEN_FALSE_ALARMS = 100_000
 WARM_UP = 30

@@ -496,7 +496,7 @@ def _as_text(value: Any) -> str:
 
 def _saved_to_store(calls: Iterator[_ReplayedCall], store: "Store") -> Iterator[_ReplayedCall]:
     """Store each call. The last one of a conversation keeps the whole transcript."""
-    from ..store._backend import backend_of
+    from ..store._store import backend_of
 
     for call, following in pairwise(chain(calls, [None])):
         assert call is not None

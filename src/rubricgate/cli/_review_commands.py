@@ -15,10 +15,10 @@ from click.core import ParameterSource
 from .._base.errors import printable
 from .._gating.decision import AlreadyResolved, Attempt, Review, Ticket
 from ..store import Store, StoreError
-from ..store._backend import backend_of
 from ..store._export import as_data, as_text, is_blind
 from ..store._queries.filters import CallFilter
 from ..store._queries.listings import leave_ticket, next_free_ticket, view_ticket
+from ..store._store import backend_of
 from ..store._tickets import KINDS, STATUSES, scales_of
 from ._options import CannotRun, Decorator, json_option, open_store, stacked, store_option
 

@@ -1,14 +1,11 @@
 """A store's database, writer and review queue wired together, and a gate's way into them."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any
-
-from sqlalchemy import Connection
+from typing import Any
 
 from .._base.process import ForkSafeLock
 from .._base.values import to_plain
@@ -24,9 +21,6 @@ from ._texts import Scrubber
 from ._threads import fail, in_gate_thread, succeed
 from ._tickets import TicketQueue, Watcher
 from ._writer import Commit, Writer
-
-if TYPE_CHECKING:
-    from ._store import Store
 
 DEFAULT_BUFFER = 20_000
 
@@ -239,19 +233,3 @@ class StoreRecorder:
 
     def collected(self, id: str) -> None:
         self._backend.writer.add(Collection(id, now()))
-
-
-def backend_of(store: "Store") -> StoreBackend:
-    """What is behind a store's public methods, for the other packages of rubricgate."""
-    return store._backend  # noqa: SLF001
-
-
-@contextmanager
-def read(store: "Store") -> Iterator[Connection]:
-    """A connection for reports, which sees this process's buffered decisions too."""
-    store.flush()
-    with backend_of(store).database.read() as connection:
-        if connection.dialect.name == "postgresql":
-            # Compiling these queries takes longer than running them.
-            connection.exec_driver_sql("SET LOCAL jit = off")
-        yield connection

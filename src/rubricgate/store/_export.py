@@ -13,9 +13,8 @@ from typing import IO, Any, NamedTuple
 
 from .._base.values import to_plain
 from .._gating.decision import Attempt, Ticket
-from ._backend import backend_of
 from ._reader import PAGE
-from ._store import Store
+from ._store import Store, backend_of
 
 
 def as_text(output: Any) -> str:

@@ -16,10 +16,9 @@ import urllib3
 
 from .._base.values import to_plain
 from .._gating.decision import Ticket
-from ._backend import backend_of
 from ._export import as_text, is_blind
 from ._schema import key_of
-from ._store import Store
+from ._store import Store, backend_of
 from ._tickets import Follower, TicketEvent
 
 _MAKE_SECRET = "echo whsec_$(openssl rand -base64 32)"

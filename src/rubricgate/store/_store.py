@@ -4,8 +4,11 @@ import functools
 import inspect
 import os
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any, Concatenate, Literal, ParamSpec, Self, TypeVar, get_args
+
+from sqlalchemy import Connection
 
 from .._base.errors import flag
 from .._gating.decision import ActionName, Review, Ticket
@@ -280,3 +283,19 @@ class Store:
 
     def _recorder_for(self, settings: GateSettings) -> Recorder:
         return self._backend.recorder_for(settings)
+
+
+def backend_of(store: Store) -> StoreBackend:
+    """What is behind a store's public methods, for the other packages of rubricgate."""
+    return store._backend
+
+
+@contextmanager
+def read(store: Store) -> Iterator[Connection]:
+    """A connection for reports, which sees this process's buffered decisions too."""
+    store.flush()
+    with backend_of(store).database.read() as connection:
+        if connection.dialect.name == "postgresql":
+            # Compiling these queries takes longer than running them.
+            connection.exec_driver_sql("SET LOCAL jit = off")
+        yield connection

@@ -42,7 +42,7 @@ from ._database import (
     locate,
     waiting_briefly,
 )
-from ._queries.streams import keep_baselines
+from ._queries.series import keep_baselines
 from ._reader import PAGE, Decisions, StoredDecision
 from ._rows import RevisionRow, add_revision, score_columns, statuses_of
 from ._schema import DAY, backfills, decisions, escape, now, pruned_days, texts, tickets, to_micros

@@ -9,12 +9,12 @@ from starlette.responses import RedirectResponse, Response
 
 from .._gating.decision import AlreadyResolved, Ticket
 from ..store import StoredDecision, StoreError
-from ..store._backend import backend_of
 from ..store._database import NotFound
 from ..store._edits import UnfitEdit
 from ..store._export import is_blind
 from ..store._queries import listings
 from ..store._queries.deployments import gate_names
+from ..store._store import backend_of
 from . import _review_form as form
 from ._rendering import as_json, fragment, page
 from ._transcript import steps_in, transcript

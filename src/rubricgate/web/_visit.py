@@ -13,10 +13,10 @@ from .._base.errors import suggest
 from .._gating.decision import ActionName
 from .._scoring.result import RubricResult
 from ..store import Store
-from ..store._backend import backend_of
 from ..store._database import require_choice
 from ..store._queries.deployments import Revision, deployments, gate_names, gate_revisions
 from ..store._queries.filters import BINS, CRITERION_STATUSES, MODES, CallFilter, Deployment
+from ..store._store import backend_of
 from ..store._tickets import KINDS
 from ._wording import SUBJECTS, moment
 

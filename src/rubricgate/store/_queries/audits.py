@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, and_, func, or_, select
 
 from ..._gating.decision import Ticket
-from .._backend import backend_of, read
 from .._database import in_chunks
 from .._schema import HOUR, MICROSECOND, decisions, from_micros, tickets
-from .._store import Store
+from .._store import Store, backend_of, read
 from .deployments import Setup, deployments, gate_revisions, routing
 from .filters import (
     IS_AUDITED,

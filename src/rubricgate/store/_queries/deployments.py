@@ -1,12 +1,10 @@
 """What has run: the gates, their deployments, and the rubric revisions and policies of each."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from datetime import datetime
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 from sqlalchemy import select
 
@@ -15,16 +13,13 @@ from ..._gating.decision import Stage
 from ..._gating.gate import Gate, settings_of
 from ..._scoring.result import Stamp
 from ..._scoring.rubric import definition_of
-from .._backend import read
 from .._database import require_choice
 from .._reader import criterion_names
 from .._rows import PolicyRow
 from .._schema import from_micros, policies, revisions
+from .._store import Store, read
 from .filters import MODES, CallFilter, Deployment
 from .summaries import first_and_last, latest_calls, pruned_before, split_by, totals
-
-if TYPE_CHECKING:
-    from .._store import Store
 
 _STAGES = ("output", *(stage for stage in get_args(Stage) if stage != "output"))
 _RECENT_CALLS = 200

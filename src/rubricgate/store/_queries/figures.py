@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 from sqlalchemy import case, func, select
 
 from ..._scoring.rubric import Rubric, scorer_of
-from .._backend import read
 from .._schema import MICROSECOND, MODELS, backfills, decisions, from_micros, key_of
-from .._store import Store
+from .._store import Store, read
 from .deployments import Revision, gate_revisions
 from .filters import CALL, CallFilter, Deployment, conditions, has_score, matching, within
 from .summaries import after_prune, count_calls, pruned_before, totals

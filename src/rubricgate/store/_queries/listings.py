@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, Select, and_, delete, exists, func, or_, select, tuple_
 
-from .._backend import backend_of, read
 from .._database import NotFound, insert
 from .._reader import BACKFILLED, LIVE, StoredDecision, in_conversation
 from .._schema import DAY, HOUR, as_key, backfills, decisions, now, search, tickets, viewings
 from .._search import SearchTerm, matches, search_for
-from .._store import Store
+from .._store import Store, backend_of, read
 from .._tickets import IS_OPEN
 from .audits import made_under
 from .deployments import choose_deployment, latest_setup
