@@ -130,9 +130,9 @@ def test_a_burst_of_tickets_is_committed_in_groups_and_watched_by_one_thread(sto
 
 
 def test_a_ticket_whose_caller_gave_up_is_never_opened(store, url, monkeypatch):
-    monkeypatch.setattr(_writer, "COMMIT_TIMEOUT", 0.2)
     recorder, decisions = recorder_on(store), [escalation() for _ in range(30)]
-    with locked(url):
+    with locked(url), monkeypatch.context() as patch:
+        patch.setattr(_writer, "COMMIT_TIMEOUT", 0.2)
         opened = [recorder.open_ticket(each, wait=0, schema=None) for each in decisions]
         wait(opened, 30)
         assert all(isinstance(future.exception(0), StoreError) for future in opened)
