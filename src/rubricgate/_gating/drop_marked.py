@@ -20,8 +20,8 @@ def drop_marked(decision: Decision) -> str:
 
     Use it as `Fallback(using=drop_marked, then=...)`, so that what is left is scored as a further
     attempt. A marked list item, table row or block of code goes whole, and so does a line that
-    introduces a list of which nothing is left. If nothing would be left of the best draft, the
-    call's other drafts are tried, best first.
+    introduces a list of which nothing is left. If the best draft cannot be used, the call's other
+    drafts are tried, best first.
 
     Args:
         decision: What the gate passes to a fallback.
