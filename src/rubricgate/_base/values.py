@@ -139,6 +139,11 @@ def to_plain(value: Any) -> Any:
     return value.isoformat() if hasattr(type(value), "isoformat") else str(value)
 
 
+def json_text(value: Any) -> str:
+    """Any value as JSON for a model or a check to read, so with no letter escaped."""
+    return json.dumps(to_plain(value), ensure_ascii=False)
+
+
 def to_type(value: Any, kind: Any) -> Any:
     """Validate `value`, plain data or its JSON text, into `kind`. Raises `ValueError`."""
     if kind is None or type(value) is kind:

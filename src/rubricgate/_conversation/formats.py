@@ -4,13 +4,12 @@ It knows OpenAI's Chat Completions and Responses, Anthropic, Gemini, Bedrock, La
 pydantic-ai, ADK's events, the AI SDK's and OpenTelemetry's messages, as objects and as their JSON.
 """
 
-import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from .._base.values import kind_of, to_plain
+from .._base.values import json_text, kind_of, to_plain
 from .message import (
     NOTE_KEY,
     RAN_WITH,
@@ -202,7 +201,7 @@ def _read_chat(role: Role, fields: Mapping[str, Any], position: int, origin: Any
         return [Message(role, content, (), (), (), position, origin)]
     parts = _Parts(content or fields.get("refusal"))
     if isinstance(content, dict | int | float) and parts.is_empty and not kind_of(content):
-        parts.texts.append(json.dumps(to_plain(content), ensure_ascii=False))  # Parsed output.
+        parts.texts.append(json_text(content))  # Parsed output.
     if listed:
         # LangChain has a call both here and among the blocks.
         calls = [_listed_call(attributes(each)) for each in as_list(listed)]

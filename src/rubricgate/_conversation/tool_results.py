@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
-from .._base.values import get, is_a, kind_of, to_plain
+from .._base.values import get, is_a, json_text, kind_of, to_plain
 from .message import DID_NOT_RUN, RAN_BUT, RAN_WITH, Status, ToolResult
 
 STATUSES: dict[str, Status] = {
@@ -115,7 +115,7 @@ def tool_result_text(result: Any) -> Any:
     texts = [text for block in blocks if (text := _text_of_block(block))]
     if data is None or _repeats(texts, data):
         return "\n".join(texts)
-    return "\n".join([*texts, json.dumps(to_plain(data), ensure_ascii=False)]) if texts else data
+    return "\n".join([*texts, json_text(data)]) if texts else data
 
 
 def is_mcp_object(value: Any) -> bool:
@@ -212,7 +212,7 @@ def texts_in(content: Any) -> Iterator[str]:
         for part in content:
             yield from texts_in(part)
     else:
-        yield json.dumps(to_plain(content), ensure_ascii=False)
+        yield json_text(content)
 
 
 def file_texts(block: Mapping[str, Any]) -> list[str]:

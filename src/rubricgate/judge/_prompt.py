@@ -9,7 +9,7 @@ from typing import Annotated, Any, cast
 
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, create_model
 
-from .._base.values import has_wildcard, select, to_plain
+from .._base.values import has_wildcard, json_text, select
 from .._scoring.criterion import Anchored, Criterion
 from .._scoring.judging import Answer, JudgeRequest
 
@@ -79,7 +79,7 @@ def build_question(request: JudgeRequest) -> Question:
         keys = tuple(f"criterion_{number}" for number in range(1, len(names) + 1))
     scales = [cast(Anchored, criterion.check) for criterion in request.criteria]
     sections = map(_section, keys, request.criteria, scales)
-    material = MATERIAL.format(context=_json(request.context), output=_shown(request))
+    material = MATERIAL.format(context=json_text(request.context), output=_shown(request))
     form = _form(tuple((key, s.lowest, s.highest) for key, s in zip(keys, scales, strict=True)))
     return Question("\n\n".join([INSTRUCTIONS, *sections]), material, names, form)
 
@@ -100,16 +100,12 @@ def _shown(request: JudgeRequest) -> str:
     fields = [criterion.field for criterion in request.criteria if criterion.field]
     if len(fields) == len(request.criteria):
         output = {field: _part(output, field) for field in fields}
-    return output if isinstance(output, str) else _json(output)
+    return output if isinstance(output, str) else json_text(output)
 
 
 def _part(output: Any, path: str) -> Any:
     parts = [part for _, part in select(output, path)]
     return parts if has_wildcard(path) else parts[0]
-
-
-def _json(value: Any) -> str:
-    return json.dumps(to_plain(value), ensure_ascii=False)
 
 
 @lru_cache(maxsize=256)

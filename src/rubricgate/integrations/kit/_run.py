@@ -1,6 +1,5 @@
 """One gate: its options, its state in one run of an agent, and its verdict on one value."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -10,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 from ..._base.concurrency import ASYNC, SYNC, Mode
 from ..._base.errors import RubricError, Unscorable, flag, suggest
 from ..._base.process import ForkSafeLock
-from ..._base.values import to_plain
+from ..._base.values import json_text, to_plain
 from ..._conversation.context import Context, as_context
 from ..._conversation.message import DID_NOT_RUN
 from ..._conversation.tool_results import tool_result_text
@@ -156,7 +155,7 @@ def as_text(answer: Any) -> str:
     """Text as it is, and any other `answer` as its JSON."""
     if isinstance(answer, str):
         return str(answer)
-    return json.dumps(to_plain(answer), ensure_ascii=False)
+    return json_text(answer)
 
 
 @dataclass(frozen=True)
