@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from rubricgate._base.process import finish_before_exit
+from rubricgate._base.shutdown import finish_before_exit
 from rubricgate.store import Store
 
 from .helpers import gate_on, until

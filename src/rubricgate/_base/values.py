@@ -11,7 +11,7 @@ from functools import lru_cache
 from types import UnionType
 from typing import Any
 
-from .process import delaying_forks
+from .concurrency import delaying_forks
 
 _SCALARS = (str, bytes, int, float, type(None))
 _COLLECTIONS = (list, tuple, set, frozenset)
@@ -217,6 +217,26 @@ def _getter_for(kind: type) -> Callable[[Any, str, None], Any]:
         return getattr(model, name, default) if is_there else default
 
     return get_if_there
+
+
+def attributes(value: Any) -> Mapping[str, Any]:
+    """The fields of a dict or an object, without the cost of asking for each missing attribute."""
+    if type(value) is dict or isinstance(value, Mapping):
+        return value
+    fields: dict[str, Any] = getattr(value, "__dict__", {})
+    extra = type(value).__dict__.get("model_config", {}).get("extra") and value.model_extra
+    return {**fields, **extra} if extra else fields
+
+
+def first_of(fields: Mapping[str, Any], *names: str) -> Mapping[str, Any]:
+    for name in names:
+        if (found := fields.get(name)) is not None:
+            return attributes(found)
+    return {}
+
+
+def as_list(value: Any) -> list[Any] | tuple[Any, ...]:
+    return value if isinstance(value, list | tuple) else () if value is None else (value,)
 
 
 def has(value: Any, name: str) -> bool:

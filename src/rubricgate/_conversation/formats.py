@@ -9,26 +9,13 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from .._base.values import json_text, kind_of, to_plain
-from .message import (
-    NOTE_KEY,
-    RAN_WITH,
-    STATUS_KEY,
-    Message,
-    Role,
-    Status,
-    ToolCall,
-    ToolResult,
-    join_replies,
-)
+from .._base.values import as_list, attributes, first_of, json_text, kind_of, to_plain
+from .message import NOTE_KEY, RAN_WITH, STATUS_KEY, Message, Role, Status, ToolCall, ToolResult
 from .tool_results import (
     STATUSES,
     TEXT_BLOCKS,
-    as_list,
-    attributes,
     edited_arguments,
     file_texts,
-    first_of,
     parse_json,
     read_result,
 )
@@ -59,6 +46,28 @@ def read_messages(messages: Iterable[Any]) -> list[Message]:
     if isinstance(messages, str | bytes | Mapping) or not isinstance(messages, Iterable):
         raise ValueError(f"messages must be a list, not {type(messages).__name__}")
     return join_replies(m for at, each in enumerate(messages) for m in read_message(each, at))
+
+
+def join_replies(messages: Iterable[Message]) -> list[Message]:
+    """Make one message of a reply that came in several, as OpenAI's Responses items do."""
+    joined: list[Message] = []
+    for message in messages:
+        if message.role == "assistant" and joined and _continues(joined[-1], message):
+            first = joined[-1]
+            joined[-1] = replace(
+                first,
+                text=first.text or message.text,
+                calls=first.calls + message.calls,
+                results=first.results + message.results,
+                documents=first.documents + message.documents,
+            )
+        else:
+            joined.append(message)
+    return joined
+
+
+def _continues(first: Message, second: Message) -> bool:
+    return first.role == "assistant" and not (first.text and second.text)
 
 
 def read_message(native: Any, position: int) -> list[Message]:

@@ -1,7 +1,6 @@
 """What a conversation is made of, whichever framework or provider wrote it down."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
 Role: TypeAlias = Literal["system", "user", "assistant", "tool"]
@@ -91,25 +90,3 @@ class Message:
         if not self.documents:
             return self.text
         return "\n\n".join(filter(None, (self.text, *self.documents)))
-
-
-def join_replies(messages: Iterable[Message]) -> list[Message]:
-    """Make one message of a reply that came in several, as OpenAI's Responses items do."""
-    joined: list[Message] = []
-    for message in messages:
-        if message.role == "assistant" and joined and _continues(joined[-1], message):
-            first = joined[-1]
-            joined[-1] = replace(
-                first,
-                text=first.text or message.text,
-                calls=first.calls + message.calls,
-                results=first.results + message.results,
-                documents=first.documents + message.documents,
-            )
-        else:
-            joined.append(message)
-    return joined
-
-
-def _continues(first: Message, second: Message) -> bool:
-    return first.role == "assistant" and not (first.text and second.text)

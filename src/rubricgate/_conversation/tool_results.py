@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
-from .._base.values import get, is_a, json_text, kind_of, to_plain
+from .._base.values import as_list, attributes, first_of, get, is_a, json_text, kind_of, to_plain
 from .message import DID_NOT_RUN, RAN_BUT, RAN_WITH, Status, ToolResult
 
 STATUSES: dict[str, Status] = {
@@ -50,26 +50,6 @@ _STRING = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
 # A string, an enum's member with its value, or the space between the fields of a pydantic model.
 _TOKEN = re.compile(rf"({_STRING})|<[\w.]++: ({_STRING}|-?[\d.]++)>|(?<!,) (?=\w++=)")
 _TIMES = {"date": datetime.date, "time": datetime.time, "datetime": datetime.datetime}
-
-
-def attributes(value: Any) -> Mapping[str, Any]:
-    """The fields of a dict or an object, without the cost of asking for each missing attribute."""
-    if type(value) is dict or isinstance(value, Mapping):
-        return value
-    fields: dict[str, Any] = getattr(value, "__dict__", {})
-    extra = type(value).__dict__.get("model_config", {}).get("extra") and value.model_extra
-    return {**fields, **extra} if extra else fields
-
-
-def first_of(fields: Mapping[str, Any], *names: str) -> Mapping[str, Any]:
-    for name in names:
-        if (found := fields.get(name)) is not None:
-            return attributes(found)
-    return {}
-
-
-def as_list(value: Any) -> list[Any] | tuple[Any, ...]:
-    return value if isinstance(value, list | tuple) else () if value is None else (value,)
 
 
 def read_result(name: Any, id: Any, content: Any, status: Status) -> ToolResult:

@@ -16,9 +16,8 @@ from functools import partial
 from types import MappingProxyType
 from typing import Any, Protocol, TypeAlias
 
-from .._base.concurrency import Mode
+from .._base.concurrency import Mode, after_fork
 from .._base.errors import RubricError
-from .._base.process import after_fork
 from .._base.values import to_plain
 from .._conversation.context import Context, FinishReason
 from .._replies.dispatch import Reply

@@ -4,8 +4,8 @@ import re
 from contextlib import suppress
 from itertools import pairwise
 
+from .._base.concurrency import delaying_forks
 from .._base.errors import Unscorable
-from .._base.process import delaying_forks
 from .._scoring.result import criterion_results
 from ..checks._text.markdown import blocks_in, sentences
 from ..checks._text.outputs import parsed_json

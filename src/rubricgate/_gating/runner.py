@@ -12,9 +12,9 @@ from concurrent import futures
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from .._base.concurrency import ASYNC, Mode, seconds_until, spawn
+from .._base.concurrency import ASYNC, Mode, after_fork, seconds_until, spawn
 from .._base.errors import MissingContext, is_control_flow
-from .._base.process import after_fork, finish_before_exit
+from .._base.shutdown import finish_before_exit
 from .._conversation.context import Context, StageContext
 from .._conversation.tool_results import tool_result_text
 from .._replies.dispatch import Reply, read_reply, usage_in

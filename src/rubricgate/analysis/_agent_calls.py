@@ -14,9 +14,8 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, get_type_hints
 
-from .._base.concurrency import BackgroundLoop, is_kind
+from .._base.concurrency import BackgroundLoop, after_fork, is_kind
 from .._base.errors import suggest
-from .._base.process import after_fork
 from .._base.values import to_plain, to_type
 from .._datasets.cells import as_score
 from .._datasets.data_files import Data, fold

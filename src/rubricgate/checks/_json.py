@@ -10,8 +10,8 @@ from itertools import islice
 from types import ModuleType
 from typing import Any, NamedTuple, NoReturn
 
+from .._base.concurrency import delaying_forks, load_once
 from .._base.errors import RubricError, Unscorable, is_number
-from .._base.process import delaying_forks, load_once
 from .._base.values import fields_of
 from .._scoring.criterion import Check, Outcome
 from ._factory import Ref, factory, failure, known

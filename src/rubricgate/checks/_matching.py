@@ -8,8 +8,8 @@ from decimal import Decimal
 from enum import Enum
 from typing import Any
 
+from .._base.concurrency import delaying_forks
 from .._base.errors import RubricError, Unscorable, counted, is_number, require_fraction
-from .._base.process import delaying_forks
 from .._base.values import fields_of, to_plain
 from .._scoring.criterion import Check, Outcome
 from ._detectors import Detection, search

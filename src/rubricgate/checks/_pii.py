@@ -10,8 +10,8 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from types import ModuleType
 from typing import Literal
 
+from .._base.concurrency import delaying_forks, load_once
 from .._base.errors import RubricError, suggest
-from .._base.process import delaying_forks, load_once
 from .._scoring.criterion import Check
 from ._detectors import CELL_END, LONGEST_SPACED, Detection, DetectorCheck, last_token
 from ._factory import Texts, as_texts, factory, require_some

@@ -14,9 +14,8 @@ from typing import Any
 
 from anyio import to_thread
 
-from .._base.concurrency import shared_loop, threads_can_wake_loop
+from .._base.concurrency import delaying_forks, shared_loop, threads_can_wake_loop
 from .._base.errors import RubricError, Unscorable, is_number
-from .._base.process import delaying_forks
 from .._base.values import is_a
 from .._gating.call import SCOPE, Scope
 from .._scoring.fingerprint import digest

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
-from .._base.process import ForkSafeLock
+from .._base.concurrency import ForkSafeLock
 from .._base.values import to_plain
 from .._gating.decision import Decision, KeyTaken, Review, Stage, Ticket
 from .._gating.escalation import binding_fault

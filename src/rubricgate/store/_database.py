@@ -30,8 +30,8 @@ from sqlalchemy import (
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed, wait_random
 
+from .._base.concurrency import reset_in_children
 from .._base.errors import suggest
-from .._base.process import reset_in_children
 from .._extras import needs_extra
 from .._gating.publishing import warn
 from . import _migrations

@@ -27,8 +27,8 @@ from pydantic_core import SchemaValidator, to_jsonable_python
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
+from .._base.concurrency import delaying_forks
 from .._base.errors import suggest
-from .._base.process import delaying_forks
 from .._base.values import fields_of, to_plain, to_type
 from .._gating.decision import Decision
 from .._scoring.rubric import Rubric

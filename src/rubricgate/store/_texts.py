@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from cachetools import LRUCache
 from sqlalchemy import Connection, bindparam, delete, exists, func, select
 
-from .._base.process import ForkSafeLock
+from .._base.concurrency import ForkSafeLock
 from .._base.values import to_plain
 from .._conversation.context import FinishReason, Sources
 from .._gating.decision import Attempt, Decision

@@ -25,8 +25,8 @@ from sqlalchemy import (
     update,
 )
 
+from .._base.concurrency import reset_in_children
 from .._base.errors import is_number, suggest
-from .._base.process import reset_in_children
 from .._gating.decision import AlreadyResolved, Review, Ticket, require_usable
 from .._gating.publishing import warn
 from ._database import (

@@ -16,7 +16,8 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Text, and_, bindparam, case, delete, literal, or_, select, update
 
-from .._base.process import finish_before_exit, reset_in_children
+from .._base.concurrency import reset_in_children
+from .._base.shutdown import finish_before_exit
 from .._gating.publishing import warn
 from ._database import (
     LOCK_TIMEOUT,

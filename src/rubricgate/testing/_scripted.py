@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._base.process import ForkSafeLock
+from .._base.concurrency import ForkSafeLock
 from .._gating.call import current_attempt
 from .._scoring.judging import JudgeRequest
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from os import PathLike
 from typing import Literal
 
+from ..._base.concurrency import delaying_forks
 from ..._base.errors import RubricError
-from ..._base.process import delaying_forks
 from ..._scoring.criterion import Check
 from .._factory import Ref, Unresolved, as_keys, as_texts, factory, require_some
 from .model_types import ModelKey

@@ -14,8 +14,8 @@ from cachetools import LRUCache
 from huggingface_hub import snapshot_download
 from torch.nn.functional import scaled_dot_product_attention
 
+from ..._base.concurrency import delaying_forks
 from ..._base.errors import Unscorable
-from ..._base.process import delaying_forks
 from .._text.words import Span, encodable
 from .model_types import Input, ModelKey, ModelUnavailable, Vector
 

@@ -10,8 +10,8 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
+from ..._base.concurrency import ForkSafeLock, after_fork, delaying_forks
 from ..._base.errors import RubricError, Unscorable
-from ..._base.process import ForkSafeLock, after_fork, delaying_forks
 from ..._extras import needs_extra
 from .model_types import Input, ModelKey, ModelUnavailable, Vector
 

@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise, zip_longest
 from types import ModuleType
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from ..._base.process import load_once
+from ..._base.concurrency import load_once
 from .words import ALPHANUMERIC, Span, encodable, lazy
 
 if TYPE_CHECKING:

@@ -9,16 +9,22 @@ from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Any, TypeAlias
 
+from ..._base.concurrency import ForkSafeLock
 from ..._base.errors import RubricError
-from ..._base.process import ForkSafeLock
 from ..._base.values import to_plain
-from ..._conversation.context import Conversation, Entries, Instructions, result_context
+from ..._conversation.context import (
+    Conversation,
+    Entries,
+    History,
+    Instructions,
+    result_context,
+    split_at_reply,
+)
 from ..._conversation.formats import read_messages
 from ..._conversation.message import DID_NOT_RUN, RAN_BUT, RAN_WITH, Message, ToolCall
 from ..._conversation.tool_results import tool_result_text
 from ..._gating.decision import Review, Stage
 from ._answers import AnswerLoop, Correction, FinishedStep, ModelStep, ask_model
-from ._history import History, split_at_reply
 from ._inputs import InputStage
 from ._pending import MAX_ROUNDS, PendingCall, Progress, faults_in, json_schema, validated
 from ._run import Case, Conform, GatedRun, GateHook, Verdict, as_text

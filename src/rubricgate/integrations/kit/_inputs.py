@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 from cachetools import FIFOCache
 
-from ..._base.process import ForkSafeLock
+from ..._base.concurrency import ForkSafeLock
 from ..._base.values import to_type
 from ..._conversation.message import Message
 from ..._gating.gate import Gate

@@ -6,9 +6,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Literal, TypeAlias
 
-from ..._base.concurrency import ASYNC, SYNC, Mode
+from ..._base.concurrency import ASYNC, SYNC, ForkSafeLock, Mode
 from ..._base.errors import RubricError, Unscorable, flag, suggest
-from ..._base.process import ForkSafeLock
 from ..._base.values import json_text, to_plain
 from ..._conversation.context import Context, as_context
 from ..._conversation.message import DID_NOT_RUN

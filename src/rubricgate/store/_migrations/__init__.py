@@ -4,7 +4,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection, column, inspect, select, table
 
-from ..._base.process import ForkSafeLock, delaying_forks
+from ..._base.concurrency import ForkSafeLock, delaying_forks
 
 HEAD = "0003"
 VERSION_TABLE = "rubricgate_alembic_version"
