@@ -35,13 +35,14 @@ from rubricgate.integrations.kit import (
     run_sync,
 )
 
-from ._answer_step import actions_of, scoring
+from ._answer_step import actions_of
 from ._messages import (
     AgentRun,
     Handler,
     StateUpdate,
     as_schema,
     is_gate_notice,
+    scoring,
     turn_start,
     with_every_call_answered,
     with_results,

@@ -23,16 +23,8 @@ from rubricgate.integrations.kit import (
     answer_in,
 )
 
-from ._answer_step import (
-    AnswerStep,
-    Recorder,
-    RunRecord,
-    actions_of,
-    arguments_of,
-    deliverable,
-    start_gates,
-)
-from ._messages import includes_raw, is_agent_state
+from ._answer_step import AnswerStep, actions_of, arguments_of, deliverable
+from ._messages import Recorder, RunRecord, includes_raw, is_agent_state, start_gates
 from ._private_api import (
     enclosing_run_id,
     is_graph_step,

@@ -1,12 +1,15 @@
-"""LangChain's messages, and an agent's conversation as its gates see it."""
+"""LangChain's messages, and the conversation of an agent or a runnable as its gates see it."""
 
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, TypeVar, get_args
 from uuid import uuid4
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.documents import Document
 from langchain_core.messages import (
     AIMessage,
@@ -17,6 +20,7 @@ from langchain_core.messages import (
     messages_from_dict,
     messages_to_dict,
 )
+from langchain_core.outputs import LLMResult
 from langchain_core.prompt_values import PromptValue
 
 from rubricgate.integrations.kit import (
@@ -25,15 +29,25 @@ from rubricgate.integrations.kit import (
     AgentGates,
     Correction,
     GateHook,
+    Message,
+    ToolCall,
     Verdict,
     answer_in,
     as_text,
+    read_messages,
+    sources_in,
     to_plain,
     to_type,
     validate_arguments,
 )
 
-from ._private_api import current_checkpointer
+from ._private_api import (
+    LOADS_HISTORY,
+    current_checkpointer,
+    is_graph_step,
+    using_config,
+    without_streams,
+)
 
 M = TypeVar("M", bound=BaseMessage)
 Handler = Callable[[Any], Any]
@@ -376,6 +390,149 @@ class AgentRun:
             (messages_in(each.checkpoint["channel_values"]), each.pending_writes or [])
             for each in found
         ]
+
+
+@dataclass
+class RunRecord:
+    """What one run of a model, a chain or an agent was given, and what it looked up.
+
+    Attributes:
+        messages: What the latest model call was sent.
+        tool_calls: The tools that were seen to run, by run id. So are `tool_results`. The ids are
+            text, since `GateCallback` keeps a run for as long as its UUID is alive.
+        replies: What each model call answered.
+        is_call_forced: The latest model call had to answer with a tool call.
+        graph_steps: The checkpoint namespaces of the graph nodes that ran inside it.
+    """
+
+    input: Any = None
+    messages: Sequence[BaseMessage] = ()
+    documents: list[Document] = field(default_factory=list)
+    tool_calls: dict[str, ToolCall] = field(default_factory=dict)
+    tool_results: dict[str, ToolMessage] = field(default_factory=dict)
+    replies: list[BaseMessage] = field(default_factory=list)
+    is_call_forced: bool = False
+    graph_steps: set[str] = field(default_factory=set)
+
+    def history(self) -> list[Any]:
+        """The conversation, and then what was looked up outside of it."""
+        given = without_drafts(messages_in(self.input))
+        messages = without_drafts(self.messages) or given
+        history: list[Any] = list(messages)
+        known = {getattr(each, "tool_call_id", None) for each in messages[turn_start(messages) :]}
+        for run_id, call in list(self.tool_calls.items()):
+            result = self.tool_results.get(run_id)
+            if result is not None and result.tool_call_id not in known:
+                made = ToolCall(call.name, call.args, result.tool_call_id)
+                history += [Message("assistant", calls=(made,)), result]
+        # A chain may send its model only a part of the history that it was given.
+        found = sources_in(() if messages is given else given, self.documents)
+        return [*history, Message("tool", documents=tuple(found))]
+
+    def keys(self) -> dict[str, Any]:
+        """The context keys besides those of the conversation."""
+        keys = dict(self.input) if isinstance(self.input, Mapping) else {}
+        given = without_drafts(messages_in(self.input))
+        if given or self.messages:
+            keys.pop("messages", None)
+            keys.pop("prompt", None)
+        # A template adds its own words to the message that the model is sent.
+        if asked := [each.text for each in read_messages(given[-20:]) if each.role == "user"]:
+            keys["prompt"] = asked[-1]
+        results = list(self.tool_results.values())
+        documents = self.documents or documents_in(results) or documents_in(self.messages or given)
+        if documents or "documents" not in keys:
+            keys["documents"] = as_documents_key(documents)
+        return keys
+
+    def attach(self, gates: AgentGates) -> AgentGates:
+        """Make the gates read their context from this record."""
+        gates.history = self.history
+        # The kit adds `instructions` to the system prompt; `AnswerStep` puts a variable back.
+        gates.keys = lambda: {k: v for k, v in self.keys().items() if k != "instructions"}
+        return gates
+
+    def is_saved(self, run: Mapping[str, Any]) -> bool:
+        """Whether an inner `run` that is starting would save the answer before it is scored."""
+        if run.get("name") == LOADS_HISTORY:
+            return True
+        namespace = (run.get("metadata") or {}).get("langgraph_checkpoint_ns")
+        return namespace in self.graph_steps and current_checkpointer() is not None
+
+
+def start_gates(hook: GateHook, record: RunRecord, ids: Mapping[str, Any]) -> AgentGates:
+    """The gate of one run of a runnable. `ids` is its `configurable` or its `metadata`."""
+    conversation = ids.get("thread_id", ids.get("session_id"))
+    return record.attach(AgentGates([hook], list, conversation=conversation))
+
+
+class Recorder(BaseCallbackHandler):
+    """Gathers the record of a run and of the runs inside it."""
+
+    run_inline = True
+
+    def __init__(self, record: RunRecord | None = None) -> None:
+        self._record = record or RunRecord()
+
+    def _started(self, input: Any, run: Mapping[str, Any]) -> RunRecord:
+        """The record that a run adds to. `run` holds the event's keyword arguments."""
+        return self._record
+
+    def _record_of(self, run: Mapping[str, Any]) -> RunRecord:
+        return self._record
+
+    def _ended(self, run: Mapping[str, Any]) -> RunRecord:
+        return self._record
+
+    def on_chain_start(self, serialized: Any, inputs: Any, **run: Any) -> None:
+        record = self._started(inputs, run)
+        if is_graph_step(run):
+            record.graph_steps.add(run["metadata"].get("langgraph_checkpoint_ns", ""))
+
+    def on_chat_model_start(
+        self, serialized: Any, messages: list[list[BaseMessage]], **run: Any
+    ) -> None:
+        record = self._started(messages[0], run)
+        record.messages = messages[0]
+        record.is_call_forced = is_forced((run.get("invocation_params") or {}).get("tool_choice"))
+
+    def on_llm_start(self, serialized: Any, prompts: list[str], **run: Any) -> None:
+        self._started(prompts[0], run).messages = [HumanMessage(prompts[0])]
+
+    def on_llm_end(self, response: LLMResult, **run: Any) -> None:
+        choices = response.generations[0] if response.generations else []
+        self._record_of(run).replies += [c.message for c in choices[:1] if hasattr(c, "message")]
+
+    def on_retriever_end(self, documents: Sequence[Document], **run: Any) -> None:
+        self._ended(run).documents += documents
+
+    def on_tool_start(self, serialized: dict[str, Any], input_str: str, **run: Any) -> None:
+        arguments = {"input": input_str} if run.get("inputs") is None else to_plain(run["inputs"])
+        call = ToolCall(serialized.get("name") or "", arguments, run.get("tool_call_id"))
+        self._started(input_str, run).tool_calls[str(run["run_id"])] = call
+
+    def on_tool_end(self, output: Any, **run: Any) -> None:
+        record, run_id = self._ended(run), str(run["run_id"])
+        if call := record.tool_calls.get(run_id):
+            if not isinstance(output, ToolMessage):
+                output = ToolMessage(
+                    as_text(output), name=call.name, tool_call_id=call.id or run_id
+                )
+            record.tool_results[run_id] = output
+
+
+def is_forced(tool_choice: Any) -> bool:
+    """Whether a `tool_choice`, in LangChain's or a provider's spelling, forbids a text answer."""
+    if isinstance(tool_choice, Mapping):
+        tool_choice = (
+            tool_choice.get("mode") or tool_choice.get("type") or next(iter(tool_choice), None)
+        )
+    return bool(tool_choice) and str(tool_choice).lower() not in ("auto", "none")
+
+
+def scoring() -> AbstractContextManager[None]:
+    """A judge's messages belong in neither a stream nor the checks' context."""
+    return using_config(without_streams(None, Recorder))
 
 
 def digest(value: Any) -> str:

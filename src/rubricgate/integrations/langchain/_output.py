@@ -22,10 +22,11 @@ from rubricgate.integrations.kit import (
     to_plain,
 )
 
-from ._answer_step import WRONG_FORMAT, AnswerStep, RunRecord, scoring
+from ._answer_step import WRONG_FORMAT, AnswerStep
 from ._messages import (
     AgentRun,
     Handler,
+    RunRecord,
     StateUpdate,
     as_result,
     as_schema,
@@ -34,6 +35,7 @@ from ._messages import (
     is_gate_notice,
     messages_from_tool,
     messages_in,
+    scoring,
     without_reasoning,
     without_text,
 )

@@ -169,6 +169,23 @@ def with_handler(config: RunnableConfig | None, handler: BaseCallbackHandler) ->
     return config
 
 
+class OnStart(BaseCallbackHandler):
+    """Calls `check(event)` before a chat model, a chain or a tool runs. It may raise to stop it."""
+
+    raise_error = run_inline = True
+
+    def __init__(self, check: Callable[[Mapping[str, Any]], None]) -> None:
+        self._check = check
+
+    def on_chat_model_start(self, serialized: Any, *inputs: Any, **run: Any) -> None:
+        self._check(run)
+
+    on_chain_start = on_chat_model_start
+
+    def on_tool_start(self, serialized: dict[str, Any], *inputs: Any, **run: Any) -> None:
+        self._check({**run, "tool": serialized.get("name", "")})
+
+
 @contextmanager
 def tool_config(config: RunnableConfig, changed: RunnableConfig) -> Iterator[None]:
     """A tool's config is bound before middleware runs, so it can only be edited in place."""

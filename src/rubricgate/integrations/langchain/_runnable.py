@@ -39,31 +39,25 @@ from rubricgate.integrations.kit import (
     to_plain,
 )
 
-from ._answer_step import (
-    WRONG_FORMAT,
-    AnswerStep,
-    OnStart,
-    Recorder,
-    RunRecord,
-    arguments_of,
-    deliverable,
-    is_forced,
-    start_gates,
-)
+from ._answer_step import WRONG_FORMAT, AnswerStep, arguments_of, deliverable
 from ._callback import GateCallback
 from ._messages import (
+    Recorder,
+    RunRecord,
     as_schema,
     for_retry,
     includes_raw,
     is_agent_state,
+    is_forced,
     messages_in,
+    start_gates,
     turn_start,
     with_metadata,
     without_drafts,
     without_reasoning,
     without_text,
 )
-from ._private_api import is_parse_failure, using_config, with_handler
+from ._private_api import OnStart, is_parse_failure, using_config, with_handler
 
 Input = TypeVar("Input")
 Output = TypeVar("Output")

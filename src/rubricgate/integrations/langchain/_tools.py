@@ -33,7 +33,6 @@ from rubricgate.integrations.kit import (
     validate_arguments,
 )
 
-from ._answer_step import OnStart, scoring
 from ._messages import (
     FROM_GATE,
     AgentRun,
@@ -42,10 +41,12 @@ from ._messages import (
     as_result,
     messages_from_tool,
     messages_in,
+    scoring,
     with_metadata,
 )
 from ._private_api import (
     TASK_RESULT,
+    OnStart,
     UnsafeSetup,
     current_checkpointer,
     is_pause,

@@ -18,7 +18,6 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_ai import ModelRetry, RunContext, _output
 from pydantic_ai.output import OutputContext
-from pydantic_ai.toolsets import ToolsetTool
 
 from rubricgate.integrations import kit
 
@@ -43,11 +42,6 @@ def set_prompt(ctx: RunContext[Any], prompt: Any) -> None:
     ctx.prompt = _RUN_STATE_OF(ctx).prompt = prompt
     if ctx.tool_manager is not None and ctx.tool_manager.ctx is not None:
         ctx.tool_manager.ctx.prompt = prompt  # It was copied for this step already.
-
-
-def accepts_any_arguments(tool: ToolsetTool[Any]) -> bool:
-    """Whether the tool's validator ignores its schema, as that of an MCP tool does."""
-    return getattr(tool.args_validator, "title", None) in ("any", "dict[str,any]")
 
 
 @dataclass

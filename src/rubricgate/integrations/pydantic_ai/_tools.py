@@ -35,6 +35,7 @@ from pydantic_ai.toolsets import (
     FunctionToolset,
     PrefixedToolset,
     RenamedToolset,
+    ToolsetTool,
     WrapperToolset,
 )
 
@@ -42,7 +43,7 @@ from rubricgate import RubricError
 from rubricgate.integrations import kit
 
 from ._messages import StageHooks, parts_in, unanswered
-from ._private_api import Handler, accepts_any_arguments, can_pause
+from ._private_api import Handler, can_pause
 
 # The model reads each of these in place of a result.
 _TOLD_TO_THE_MODEL = (SkipToolExecution, ToolFailedError, ToolRetryError, ToolFailed, ModelRetry)
@@ -177,7 +178,7 @@ class ToolCallHooks(ToolHooks):
         manager, schema = ctx.tool_manager, tool_def.parameters_json_schema
         assert manager is not None
         tool = (manager.tools or {}).get(tool_def.name)
-        unchecked = schema if tool is not None and accepts_any_arguments(tool) else None
+        unchecked = schema if tool is not None and _accepts_any_arguments(tool) else None
 
         async def conform_edit(edit: Any) -> dict[str, Any]:
             """Validate an edit as the model's own arguments were, the tool's validator included."""
@@ -340,6 +341,11 @@ def _function_names(toolset: AbstractToolset[Any]) -> set[str]:
         renamed = {old: new for new, old in toolset.name_map.items()}
         return {renamed.get(name, name) for name in names}
     return names
+
+
+def _accepts_any_arguments(tool: ToolsetTool[Any]) -> bool:
+    """Whether the tool's validator ignores its schema, as that of an MCP tool does."""
+    return getattr(tool.args_validator, "title", None) in ("any", "dict[str,any]")
 
 
 def _edit_schema(schema: dict[str, Any], args: dict[str, Any]) -> dict[str, Any]:
