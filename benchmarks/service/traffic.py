@@ -19,7 +19,7 @@ BAD = {
 
 _ROUTES = {"judged": 0.5, "rules": 0.35, "live": 0.15}
 _BAD_SHARE = _LEAVING_SHARE = 0.1
-_LONGEST_ANSWER_SECONDS = 120
+_MAX_ANSWER_SECONDS = 120
 
 
 class Request(NamedTuple):
@@ -59,7 +59,7 @@ async def get(port, path, leave_after=None):
     writer.write(f"GET {path} HTTP/1.0\r\n\r\n".encode())
     received = b""
     with suppress(TimeoutError):
-        async with asyncio.timeout(leave_after or _LONGEST_ANSWER_SECONDS):
+        async with asyncio.timeout(leave_after or _MAX_ANSWER_SECONDS):
             while chunk := await reader.read(4096):
                 received += chunk
     writer.close()

@@ -76,7 +76,7 @@ def test_a_burst_is_batched_while_the_event_loop_runs_on(spy, check):
 
 
 def test_a_full_queue_is_an_error_and_then_recovers(spy, check, monkeypatch):
-    monkeypatch.setattr("rubricgate.checks._meaning.worker.MOST_WAITING", 2)
+    monkeypatch.setattr("rubricgate.checks._meaning.worker.MAX_WAITING", 2)
     futures = [hold(spy, check), check.submit("a", {}), check.submit("b", {})]
     assert status(check, "c") == "error"
     spy.may_finish.set()
@@ -85,7 +85,7 @@ def test_a_full_queue_is_an_error_and_then_recovers(spy, check, monkeypatch):
 
 
 def test_calls_that_nobody_waits_for_neither_run_nor_fill_the_queue(spy, check, monkeypatch):
-    monkeypatch.setattr("rubricgate.checks._meaning.worker.MOST_WAITING", 2)
+    monkeypatch.setattr("rubricgate.checks._meaning.worker.MAX_WAITING", 2)
     hold(spy, check)
     hurried = Gate(Rubric([("it", 1, check)]), {0.5: Accept()}, deadline=0.05)
     assert [hurried.decide(f"lamp {n}").action for n in range(2)] == ["reject"] * 2

@@ -139,7 +139,7 @@ async def test_a_response_that_is_incomplete_raises(run):
 
 
 def test_a_function_tool_and_an_agent_tool_give_up_what_is_inside_them():
-    assert list(_private_api.Signature(lookup).model.model_fields) == ["order"]
+    assert list(_private_api.ToolSignature(lookup).model.model_fields) == ["order"]
     inner, other = Agent("inner"), Agent("other")
     tool = inner.as_tool("ask", "Ask.")
     assert _private_api.target_of(tool) is _private_api.target_of(handoff(inner)) is inner

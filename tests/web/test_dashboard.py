@@ -176,7 +176,7 @@ def test_calibration_plots_reviewers_against_the_machine(store, client):
 
 
 def test_calibration_reads_only_the_latest_reviews(store, client, monkeypatch):
-    monkeypatch.setattr(_dashboard, "MOST_REVIEWS", 3)
+    monkeypatch.setattr(_dashboard, "MAX_REVIEWS", 3)
     for age in range(5, 0, -1):
         [id] = record(store, age, ["good"], audit=1.0)
         store.resolve(id, Review.approve() if age < 4 else Review.reject())

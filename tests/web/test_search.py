@@ -84,7 +84,7 @@ def test_matches_are_counted_and_paged(store, client, monkeypatch, few_calls):
     second = client.get(links(first, "before=")[0])
     assert total(first) == total(second) == 55
     assert listed(first, "decisions") + listed(second, "decisions") == made[::-1]
-    monkeypatch.setattr(listings, "MOST_COUNTED", 52)
+    monkeypatch.setattr(listings, "MAX_COUNTED", 52)
     assert "More than 52 calls" in words(client.get("/decisions?q=kettle"))
 
 

@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 _MAX_THREADS = 512  # For each function.
 _IDLE_SECONDS = 2.0
-_LONGEST_FORK_DELAY = 30.0
+_MAX_FORK_DELAY = 30.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -244,7 +244,7 @@ def load_once(load: Callable[[], T]) -> Callable[[], T]:
 def _wait_for_imports() -> None:
     forking = {threading.get_ident()}
     _changed.acquire()
-    _changed.wait_for(lambda: forking.issuperset(_delaying_threads), _LONGEST_FORK_DELAY)
+    _changed.wait_for(lambda: forking.issuperset(_delaying_threads), _MAX_FORK_DELAY)
 
 
 def _resume_in_parent() -> None:

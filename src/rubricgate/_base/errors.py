@@ -44,7 +44,7 @@ def flag(name: str, value: object) -> bool:
 
 
 def is_number(value: object) -> TypeGuard[float]:
-    """Whether a float can hold it: not a bool, NaN, infinity or a vast integer."""
+    """Whether a float can hold it: not a bool, NaN, infinity or a huge integer."""
     if isinstance(value, bool) or not isinstance(value, int | float):
         return False
     return abs(value) <= sys.float_info.max

@@ -11,7 +11,7 @@ from typing import Any
 
 from .concurrency import ForkSafeLock, after_fork
 
-_LONGEST_SERVER_DELAY = 30.0
+_MAX_SERVER_DELAY = 30.0
 _POLL_SECONDS = 0.05
 
 
@@ -66,7 +66,7 @@ class _ExitGuard:
                 if server is None or server.total_requests != served or server.tasks - {self}:
                     served = server and server.total_requests
                     self.hold_server()
-                elif time.monotonic() - self._last_active > _LONGEST_SERVER_DELAY:
+                elif time.monotonic() - self._last_active > _MAX_SERVER_DELAY:
                     server.tasks.discard(self)  # A database that is down must not stop a deploy.
 
 

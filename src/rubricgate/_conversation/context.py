@@ -63,8 +63,8 @@ def is_standard(value: object) -> bool:
 
 def restore_standard(context: dict[str, Any]) -> dict[str, Any]:
     """A standard context that was read back from JSON, with its values' own types again."""
-    fitting = [key for key, kind in _TYPES.items() if issubclass(kind, type(context.get(key)))]
-    return context | {key: _TYPES[key](context[key]) for key in fitting}
+    standard = [key for key, kind in _TYPES.items() if issubclass(kind, type(context.get(key)))]
+    return context | {key: _TYPES[key](context[key]) for key in standard}
 
 
 class Context(dict[str, Any]):
@@ -130,10 +130,12 @@ def _derived_keys(context: Mapping[str, Any]) -> dict[str, Any]:
     for call in context["tool_history"]:
         if call["status"] == "ran":
             results.setdefault(call["name"], []).append(call["result"])
-    said = [(message["role"], message["content"]) for message in context["messages"]]
+    messages = [(message["role"], message["content"]) for message in context["messages"]]
     return {
-        "instructions": Instructions("\n\n".join(text for role, text in said if role == "system")),
-        "user_messages": Entries(text for role, text in said if role == "user"),
+        "instructions": Instructions(
+            "\n\n".join(text for role, text in messages if role == "system")
+        ),
+        "user_messages": Entries(text for role, text in messages if role == "user"),
         "results": results,
     }
 
@@ -199,8 +201,13 @@ class Conversation:
 
     def input_context(self, message: Message) -> dict[str, Any]:
         """The keys for scoring a user's message that has not been added. It is the `prompt`."""
-        said = [*self._messages, {"role": "user", "content": message.text}]
-        new_turn = {"prompt": message.text, "messages": said, "tool_calls": [], "tool_results": []}
+        messages = [*self._messages, {"role": "user", "content": message.text}]
+        new_turn = {
+            "prompt": message.text,
+            "messages": messages,
+            "tool_calls": [],
+            "tool_results": [],
+        }
         return self.context() | new_turn
 
     def _take_call(self, result: ToolResult) -> ToolCall:
@@ -216,7 +223,7 @@ class Conversation:
         """Returns `False` if the call was the agent's structured answer, and not a real tool."""
         self._flush_pending_text()
         if is_answer(result):
-            self._messages.append({"role": "assistant", "content": _as_text(call.args)})
+            self._messages.append({"role": "assistant", "content": _message_content(call.args)})
             return False
         args = call.args if result.args is None else result.args
         parsed = parse_json(result.value) if isinstance(result.value, str) else result.value
@@ -225,7 +232,7 @@ class Conversation:
         self._turn_results.append(
             {"name": call.name, "content": result.value, "id": call.id, **mark}
         )
-        self._messages.append({"role": "tool", "content": _as_text(result.value)})
+        self._messages.append({"role": "tool", "content": _message_content(result.value)})
         if result.texts is not None:
             self._results.setdefault(call.name, []).append(parsed)
             self._sources.update(dict.fromkeys(result.texts))
@@ -260,7 +267,7 @@ def result_context(context: dict[str, Any], call: ToolCall) -> dict[str, Any]:
     return context | {"tool_calls": [*context["tool_calls"], made]}
 
 
-def _as_text(value: Any) -> str:
+def _message_content(value: Any) -> str:
     if value is None:
         return ""
     if isinstance(value, str):
@@ -378,7 +385,7 @@ class History:
                 cache[self._key_of(converted.natives)] = converted
 
     def _key_of(self, natives: list[Any]) -> Hashable:
-        """Two conversations may share a key, at the cost of reading one of them afresh."""
+        """Two conversations may share a key, at the cost of reading one of them again."""
         return self._key or tuple(m.text for each in natives[:6] for m in read_message(each, 0))
 
     def context(

@@ -44,7 +44,7 @@ _BLOCK_FIELDS = {
 _BLOCK_EXTRAS = ("type", "id", "annotations", "meta", "_meta")
 
 
-_LONGEST = 100_000
+_MAX_PRINTED_LENGTH = 100_000
 _START = re.compile(r"[{\[(]|\w+[(=]")
 _STRING = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
 # A string, an enum's member with its value, or the space between the fields of a pydantic model.
@@ -182,10 +182,10 @@ def texts_in(content: Any) -> Iterator[str]:
     elif _is_block(content):
         block = attributes(content)
         names = ("page_content", "text", "stdout", "content")
-        said = next(filter(None, map(block.get, names)), None)
+        text = next(filter(None, map(block.get, names)), None)
         if kind_of(block) in ("resource", "resource_link"):  # MCP's.
-            said = _text_of_block(block)
-        yield from file_texts(block) if said is None else texts_in(said)
+            text = _text_of_block(block)
+        yield from file_texts(block) if text is None else texts_in(text)
     elif isinstance(content, list | tuple) and (
         any(map(_is_block, content)) or (content and all(isinstance(part, str) for part in content))
     ):
@@ -233,7 +233,7 @@ def parse_json(text: str) -> Any:
     if text.lstrip().startswith(("{", "[")):
         with suppress(ValueError, RecursionError):
             return json.loads(text)
-    if len(text) > _LONGEST or not _START.match(text):
+    if len(text) > _MAX_PRINTED_LENGTH or not _START.match(text):
         return text
     if not set(re.findall(r"\\(.)", text)) <= set("\\'nrtxuU"):  # The parser would warn.
         return text

@@ -353,22 +353,24 @@ def decorate_before(source: SettingsSource, fn: Any) -> Any:
         return type(fn)(decorate_before(source, fn.__func__))
     inner, inner_wrapper = getattr(fn, _GATED_TOOL, (None, None))
     if inner is not None and inner_wrapper is fn:
-        tool = GatedTool([source, *inner.gates], inner.fn, inner.inner)
+        tool = GatedToolFunction([source, *inner.gates], inner.fn, inner.inner)
     else:
-        tool = GatedTool([source], fn, inner)
+        tool = GatedToolFunction([source], fn, inner)
     wrapper = _wrapper_like(fn, tool.answer)
     setattr(wrapper, _GATED_TOOL, (tool, wrapper))
     return wrapper
 
 
-class GatedTool:
+class GatedToolFunction:
     """A function that runs only with arguments that all of its gates have cleared.
 
     Attributes:
         inner: The gated tool that `fn` wraps, if another decorator is between the gates.
     """
 
-    def __init__(self, gates: list[SettingsSource], fn: Any, inner: "GatedTool | None") -> None:
+    def __init__(
+        self, gates: list[SettingsSource], fn: Any, inner: "GatedToolFunction | None"
+    ) -> None:
         self.gates, self.fn, self.inner = gates, fn, inner
         self._arguments, self._name = Arguments(fn), getattr(fn, "__name__", type(fn).__name__)
 

@@ -325,7 +325,7 @@ def shadow_stream(source: Iterator[Any] | AsyncIterator[Any], call: Call) -> Any
     return (_SyncStream if isinstance(source, Iterator) else _AsyncStream)(source, call)
 
 
-class _Stream:
+class _ShadowStream:
     """Wraps a shadow gate's stream, and forwards its other attributes."""
 
     def __init__(self, source: Any, call: Call) -> None:
@@ -348,7 +348,7 @@ class _Stream:
             raise
 
 
-class _SyncStream(_Stream):
+class _SyncStream(_ShadowStream):
     def __iter__(self) -> Self:
         return self
 
@@ -367,7 +367,7 @@ class _SyncStream(_Stream):
         self.close()
 
 
-class _AsyncStream(_Stream):
+class _AsyncStream(_ShadowStream):
     def __aiter__(self) -> Self:
         return self
 

@@ -397,7 +397,7 @@ async def _make_fallback(
     """The fallback's value in the caller's type, and its metadata if it is a model's reply."""
     if call.stage == "tool_call" and type(arguments := decision.attempt.output) is dict:
         # The function may edit them in place, and the record must keep what the model wrote.
-        attempt = replace(decision.attempt, output=_copy_of(arguments))
+        attempt = replace(decision.attempt, output=_copy_containers(arguments))
         decision = replace(decision, attempt=attempt)
     deadline, token = call.scoring_deadline(), CURRENT.set(call)
     try:
@@ -425,11 +425,11 @@ async def _make_fallback(
     return await conformed(output, conform, mode), metadata
 
 
-def _copy_of(value: Any) -> Any:
+def _copy_containers(value: Any) -> Any:
     """Copies nested dicts and lists. Other objects, such as a connection, must stay the same."""
     if type(value) is dict:
-        return {key: _copy_of(part) for key, part in value.items()}
-    return list(map(_copy_of, value)) if type(value) is list else value
+        return {key: _copy_containers(part) for key, part in value.items()}
+    return list(map(_copy_containers, value)) if type(value) is list else value
 
 
 def _pass_unscored(call: Call, output: Any, reason: str) -> Decision:
@@ -459,7 +459,7 @@ def _score_later(call: Call, output: Any, metadata: Reply | None) -> bool:
     # The caller goes on with its own objects, and may change them before they are scored.
     later = copy.copy(call)
     later.state = copy.copy(call.state)
-    later.context = Context({key: _snapshot(value) for key, value in call.context.items()})
+    later.context = Context({key: _shallow_copy(value) for key, value in call.context.items()})
     release = finish_before_exit(finish_waiting)
     output = output if isinstance(output, str) else private_copy(output)
     scoring = spawn(_score_and_act(later, output, metadata, ASYNC, is_last=False))
@@ -469,7 +469,7 @@ def _score_later(call: Call, output: Any, metadata: Reply | None) -> bool:
     return True
 
 
-def _snapshot(value: Any) -> Any:
+def _shallow_copy(value: Any) -> Any:
     # Shallow: a history is appended to, and a deep copy of every argument would cost too much.
     return copy.copy(value) if isinstance(value, list | dict | set) else value
 

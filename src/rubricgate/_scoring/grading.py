@@ -80,7 +80,7 @@ def _mark(value: Any) -> bool | float:
     return mark
 
 
-class Step:
+class Grader:
     """One criterion of a rubric, prepared for scoring. It also builds the criterion's results.
 
     Attributes:

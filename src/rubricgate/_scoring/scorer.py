@@ -14,7 +14,7 @@ from .._base.errors import RubricError, Unscorable
 from .._base.values import leaves, select
 from .._conversation.context import Context, is_standard, stage_of, tool_of
 from .criterion import Anchored, Criterion, verdict_fault
-from .grading import Step
+from .grading import Grader
 from .judging import AskJudge, JudgeFunction, JudgeRequest, NoVerdict, Verdicts, ask
 from .result import CriterionResult, JudgeUsage, RubricResult, Stamp, Status, total_usage
 from .sharing import judge_context, without_credentials
@@ -51,18 +51,22 @@ class Scorer:
         max_chars: int,
     ) -> None:
         self.stamp, self._judge, self._share, self._max_chars = stamp, judge, share, max_chars
-        self._steps = steps = [Step(index, criterion) for index, criterion in enumerate(criteria)]
-        self._not_run = [step.not_run for step in steps]
-        self._cheap_steps = [step for step in steps if not step.uses_model]
-        self._model_steps = [step for step in steps if step.uses_model]
-        self._judged_steps = [step for step in steps if isinstance(step.criterion.check, Anchored)]
-        self._conditional_steps = [s for s in steps if s.source_keys or s.criterion.tools]
+        self._graders = graders = [
+            Grader(index, criterion) for index, criterion in enumerate(criteria)
+        ]
+        self._not_run = [grader.not_run for grader in graders]
+        self._cheap = [grader for grader in graders if not grader.uses_model]
+        self._model_based = [grader for grader in graders if grader.uses_model]
+        self._judged = [
+            grader for grader in graders if isinstance(grader.criterion.check, Anchored)
+        ]
+        self._conditional = [s for s in graders if s.source_keys or s.criterion.tools]
         # Checks run in the rubric's order, since one may leave a value in the context for the
         # next. So the first and last that may block, and all between, share one thread.
-        blocking = [at for at, step in enumerate(self._cheap_steps) if step.may_block]
+        blocking = [at for at, grader in enumerate(self._cheap) if grader.may_block]
         self._blocking = slice(blocking[0], blocking[-1] + 1) if blocking else None
-        self.reads_conversation = any(step.reads_conversation for step in steps)
-        self.has_own_checks = any(step.is_own for step in steps)
+        self.reads_conversation = any(grader.reads_conversation for grader in graders)
+        self.has_own_checks = any(grader.is_own for grader in graders)
 
     def require_judge(self) -> JudgeFunction:
         """The rubric's judge. Raises `RubricError` if it has none."""
@@ -96,17 +100,17 @@ class Scorer:
             limit = f"the output is over {self._max_chars:,} characters; raise Rubric(max_chars=)"
             return self.unscored(output, "error", limit)
         scoring = _Scoring(output, context, self._not_run.copy(), mode, deadline)
-        if self._conditional_steps:
-            size += scoring.skip_inapplicable(self._conditional_steps)
-        steps = self._cheap_steps
+        if self._conditional:
+            size += scoring.skip_inapplicable(self._conditional)
+        graders = self._cheap
         until = deadline and max(deadline, time.monotonic() + _MIN_SECONDS_FOR_CHECKS)
         try:
             is_large = size > _LARGE_INPUT
-            slow = slice(0, None) if is_large and steps else self._blocking
+            slow = slice(0, None) if is_large and graders else self._blocking
             if slow is not None and mode.needs_thread(until):
-                scoring.run_checks(steps[: slow.start])
-                await scoring.run_on_thread(steps[slow], until, is_large)
-            scoring.run_checks(steps)
+                scoring.run_checks(graders[: slow.start])
+                await scoring.run_on_thread(graders[slow], until, is_large)
+            scoring.run_checks(graders)
         except BaseException:
             for awaitable in scoring.pending.values():
                 discard(awaitable)
@@ -114,12 +118,12 @@ class Scorer:
         if scoring.pending:
             await scoring.await_checks(until)
         result = RubricResult(output, tuple(scoring.results), self.stamp)
-        if self._model_steps and not (is_settled and is_settled(result)):
-            for step, mark in (await scoring.run_model_checks(self._model_steps)).items():
-                await scoring.conclude(step, mark, self.require_judge)
+        if self._model_based and not (is_settled and is_settled(result)):
+            for grader, mark in (await scoring.run_model_checks(self._model_based)).items():
+                await scoring.conclude(grader, mark, self.require_judge)
             result = scoring.result(self.stamp)
-        if self._judged_steps and not (is_settled and is_settled(result)):
-            await scoring.run_judge(self._judged_steps, self.require_judge(), self._share)
+        if self._judged and not (is_settled and is_settled(result)):
+            await scoring.run_judge(self._judged, self.require_judge(), self._share)
             result = scoring.result(self.stamp)
         return result
 
@@ -130,19 +134,19 @@ class Scorer:
     def unscored(self, output: Any, status: Status, reason: str) -> RubricResult:
         """A result in which every criterion is an error, or is skipped, for one reason."""
         return RubricResult(
-            output, tuple(s.unknown(status, reason) for s in self._steps), self.stamp
+            output, tuple(s.unknown(status, reason) for s in self._graders), self.stamp
         )
 
     def broken(self, error: Exception, who: str) -> RubricResult:
         """A result in which every criterion is an error, because `who` raised `error`."""
-        return RubricResult(None, tuple(s.raised(error, who) for s in self._steps), self.stamp)
+        return RubricResult(None, tuple(s.raised(error, who) for s in self._graders), self.stamp)
 
 
 class _Scoring:
     """One output, while it is being scored.
 
     Attributes:
-        results: Each criterion's result, starting as its step's `not_run`.
+        results: Each criterion's result, starting as its grader's `not_run`.
         pending: What async checks returned, to be awaited together.
     """
 
@@ -158,51 +162,53 @@ class _Scoring:
     ) -> None:
         self._output, self._context, self.results = output, context, results
         self._mode, self._deadline = mode, deadline
-        self.pending: dict[Step, Awaitable[Any]] = {}
+        self.pending: dict[Grader, Awaitable[Any]] = {}
         self._costs: tuple[JudgeUsage, ...] = ()
 
     def result(self, stamp: Stamp) -> RubricResult:
         usage = total_usage(self._costs) if self._costs else None
         return RubricResult(self._output, tuple(self.results), stamp, usage)
 
-    def skip_inapplicable(self, steps: Iterable[Step]) -> int:
+    def skip_inapplicable(self, graders: Iterable[Grader]) -> int:
         """Mark the criteria that are not to be run. Returns the size of the largest sources."""
         largest, tool = 0, tool_of(self._context)
-        for step in steps:
-            if step.criterion.tools is not None and tool not in step.criterion.tools:
-                self.results[step.index] = step.not_applicable
+        for grader in graders:
+            if grader.criterion.tools is not None and tool not in grader.criterion.tools:
+                self.results[grader.index] = grader.not_applicable
                 continue
-            size = sum(_source_size(self._context, key) for key in step.source_keys)
+            size = sum(_source_size(self._context, key) for key in grader.source_keys)
             if size > MAX_SOURCE_CHARS:
-                self.results[step.index] = step.unknown("error", _TOO_MANY_SOURCES)
+                self.results[grader.index] = grader.unknown("error", _TOO_MANY_SOURCES)
             largest = max(largest, size)
         return largest
 
-    def run_checks(self, steps: Iterable[Step]) -> None:
+    def run_checks(self, graders: Iterable[Grader]) -> None:
         """Call each of these checks that has not been called yet."""
         output, context, results, pending = self._output, self._context, self.results, self.pending
-        for step in steps:
-            if results[step.index] is not step.not_run or step in pending:
+        for grader in graders:
+            if results[grader.index] is not grader.not_run or grader in pending:
                 continue
             try:
-                returned = step.run(output, context)
+                returned = grader.run(output, context)
                 if returned is True:
-                    results[step.index] = step.true
+                    results[grader.index] = grader.true
                 elif returned is False:
-                    results[step.index] = step.false
+                    results[grader.index] = grader.false
                 elif inspect.isawaitable(returned):
-                    pending[step] = returned
+                    pending[grader] = returned
                 else:
-                    results[step.index] = step.marked(returned)
+                    results[grader.index] = grader.marked(returned)
             except (Exception, asyncio.CancelledError) as error:
-                results[step.index] = step.raised(error)
+                results[grader.index] = grader.raised(error)
 
-    async def run_on_thread(self, steps: list[Step], until: float | None, is_large: bool) -> None:
+    async def run_on_thread(
+        self, graders: list[Grader], until: float | None, is_large: bool
+    ) -> None:
         """`run_checks` on a thread. If time runs out, quick checks are left for the caller."""
         # The thread has its own copies, since it may go on after the caller has left.
         other = _Scoring(self._output, self._context, self.results.copy(), self._mode, until)
-        queued, failure = steps.copy(), None
-        pool_of = next((step for step in steps if step.may_block), steps[0]).check
+        queued, failure = graders.copy(), None
+        pool_of = next((grader for grader in graders if grader.may_block), graders[0]).check
         try:
             timeout = _time_left(until)
             running = in_thread(other.run_checks, queued, pool_of=pool_of)
@@ -212,98 +218,112 @@ class _Scoring:
         finally:
             queued.clear()
             self.pending.update(other.pending.copy())
-        for step in steps:
-            self.results[step.index] = found = other.results[step.index]
-            is_left = found is step.not_run and step not in self.pending
-            if failure is not None and is_left and (step.may_block or is_large):
-                self.results[step.index] = _errored(step, failure, until)
+        for grader in graders:
+            self.results[grader.index] = found = other.results[grader.index]
+            is_left = found is grader.not_run and grader not in self.pending
+            if failure is not None and is_left and (grader.may_block or is_large):
+                self.results[grader.index] = _errored(grader, failure, until)
 
     async def await_checks(self, until: float | None) -> None:
         """Await async checks together. Those that finish in time keep their marks."""
-        finished: dict[Step, CriterionResult] = {}
-        steps, unstarted = list(self.pending), self.pending
+        finished: dict[Grader, CriterionResult] = {}
+        graders, unstarted = list(self.pending), self.pending
 
-        async def await_one(step: Step) -> None:
+        async def await_one(grader: Grader) -> None:
             try:
-                finished[step] = step.marked(await ASYNC.wait(unstarted.pop(step)))
+                finished[grader] = grader.marked(await ASYNC.wait(unstarted.pop(grader)))
             except Exception as error:
-                finished[step] = step.raised(error)
+                finished[grader] = grader.raised(error)
 
         async def await_all() -> None:
-            await (await_one(*steps) if len(steps) == 1 else asyncio.gather(*map(await_one, steps)))
+            await (
+                await_one(*graders)
+                if len(graders) == 1
+                else asyncio.gather(*map(await_one, graders))
+            )
 
         try:
             await self._mode.wait(await_all(), seconds_until(until))
         except (TimeoutError, futures.CancelledError) as error:
-            for step in steps:
-                finished.setdefault(step, _errored(step, error, until))
+            for grader in graders:
+                finished.setdefault(grader, _errored(grader, error, until))
         finally:
-            for step in steps:
-                discard(unstarted.pop(step, None))
-        for step in steps:
-            self.results[step.index] = finished[step]
+            for grader in graders:
+                discard(unstarted.pop(grader, None))
+        for grader in graders:
+            self.results[grader.index] = finished[grader]
 
-    async def run_model_checks(self, steps: Iterable[Step]) -> dict[Step, object]:
+    async def run_model_checks(self, graders: Iterable[Grader]) -> dict[Grader, object]:
         """Returns the checks' marks. Work is submitted before any is awaited, so it overlaps."""
         output, context, mode, deadline = self._output, self._context, self._mode, self._deadline
-        to_run = [step for step in steps if self.results[step.index] is step.not_run]
-        marks: dict[Step, object] = {}
-        submitted: dict[Step, futures.Future[Any]] = {}
+        to_run = [grader for grader in graders if self.results[grader.index] is grader.not_run]
+        marks: dict[Grader, object] = {}
+        submitted: dict[Grader, futures.Future[Any]] = {}
         try:
-            for step in sorted(to_run, key=lambda step: step.submit is None):
+            for grader in sorted(to_run, key=lambda grader: grader.submit is None):
                 try:
                     timeout = _time_left(deadline)
-                    if step.submit is not None:
-                        submitted[step] = step.submit(output, context)
+                    if grader.submit is not None:
+                        submitted[grader] = grader.submit(output, context)
                     else:
-                        marks[step] = await mode.call(step.run, output, context, timeout=timeout)
+                        marks[grader] = await mode.call(
+                            grader.run, output, context, timeout=timeout
+                        )
                 except Exception as error:
-                    self._fail(step, error)
-            for step, future in submitted.items():
+                    self._fail(grader, error)
+            for grader, future in submitted.items():
                 try:
-                    marks[step] = await mode.result(future, seconds_until(deadline))
+                    marks[grader] = await mode.result(future, seconds_until(deadline))
                 except Exception as error:
-                    self._fail(step, error)
+                    self._fail(grader, error)
         finally:
             for future in submitted.values():
                 future.cancel()  # Work that nobody waits for must not hold up later calls.
         return marks
 
-    async def conclude(self, step: Step, mark: object, judge: Callable[[], JudgeFunction]) -> None:
+    async def conclude(
+        self, grader: Grader, mark: object, judge: Callable[[], JudgeFunction]
+    ) -> None:
         """Set a model check's result, once the judge has answered any questions that it has."""
         try:
             while isinstance(mark, AskJudge):
                 try:
                     verdicts = await self._ask(judge(), mark.request)
                 except Exception as error:
-                    self._fail(step, error, "the judge")
+                    self._fail(grader, error, "the judge")
                     return
                 for asked in mark.request.criteria:
                     if fault := verdict_fault(asked, verdicts.get(asked.name)):
                         raise Unscorable(fault)
                 mark = mark.conclude(verdicts)
-            self.results[step.index] = step.marked(mark)
+            self.results[grader.index] = grader.marked(mark)
         except Exception as error:
-            self._fail(step, error)
+            self._fail(grader, error)
 
     async def run_judge(
-        self, steps: Iterable[Step], judge: JudgeFunction, share: Collection[str] | None
+        self, graders: Iterable[Grader], judge: JudgeFunction, share: Collection[str] | None
     ) -> None:
-        if not (asked := [step for step in steps if self.results[step.index].status == "skipped"]):
+        if not (
+            asked := [
+                grader for grader in graders if self.results[grader.index].status == "skipped"
+            ]
+        ):
             return
         try:
-            output, criteria = self._output, tuple(step.criterion for step in asked)
+            output, criteria = self._output, tuple(grader.criterion for grader in asked)
             if stage_of(self._context) == "tool_call":
                 output = without_credentials(output, share)
             request = JudgeRequest(output, judge_context(self._context, share), criteria)
             verdicts = await self._ask(judge, request)
         except Exception as error:
-            for step in asked:
-                self._fail(step, error, "the judge")
+            for grader in asked:
+                self._fail(grader, error, "the judge")
             return
-        for step in asked:
-            name = step.criterion.name
-            self.results[step.index] = step.judged(verdicts.get(name), verdicts.spread.get(name))
+        for grader in asked:
+            name = grader.criterion.name
+            self.results[grader.index] = grader.judged(
+                verdicts.get(name), verdicts.spread.get(name)
+            )
 
     async def _ask(self, judge: JudgeFunction, request: JudgeRequest) -> Verdicts:
         try:
@@ -314,8 +334,8 @@ class _Scoring:
         self._costs += (verdicts.usage,)
         return verdicts
 
-    def _fail(self, step: Step, error: Exception, who: str = "the check") -> None:
-        self.results[step.index] = _errored(step, error, self._deadline, who)
+    def _fail(self, grader: Grader, error: Exception, who: str = "the check") -> None:
+        self.results[grader.index] = _errored(grader, error, self._deadline, who)
 
 
 def _time_left(deadline: float | None) -> float | None:
@@ -326,12 +346,12 @@ def _time_left(deadline: float | None) -> float | None:
 
 
 def _errored(
-    step: Step, error: BaseException, deadline: float | None, who: str = "the check"
+    grader: Grader, error: BaseException, deadline: float | None, who: str = "the check"
 ) -> CriterionResult:
     # A timer may fire a little before its time.
     if isinstance(error, TimeoutError) and deadline and time.monotonic() > deadline - 0.02:
         error = Unscorable(f"{who} had not finished by the gate's deadline")
-    return step.raised(error, who)
+    return grader.raised(error, who)
 
 
 def _size(output: object, limit: int) -> int:
@@ -341,7 +361,7 @@ def _size(output: object, limit: int) -> int:
         if isinstance(leaf, str | bytes):
             size += len(leaf)
         elif isinstance(leaf, int):
-            size += int(leaf.bit_length() * _DIGITS_PER_BIT) + 1  # `str` refuses a vast integer.
+            size += int(leaf.bit_length() * _DIGITS_PER_BIT) + 1  # `str` refuses a huge integer.
         elif isinstance(leaf, float | Decimal):
             size += len(str(leaf))
         if size > limit:

@@ -24,7 +24,7 @@ _AMBIGUOUS_WORDS = r"pass(word|wd|phrase)|secret(?!ar)(_?key)?|token(_?(value|\d
 _CREDENTIAL = re.compile(f"{_SURE_WORDS}|{_AMBIGUOUS_WORDS}")
 _ENDS_SURE = re.compile(f"({_SURE_WORDS})$")
 _ENDS_AMBIGUOUS = re.compile(f"({_AMBIGUOUS_WORDS})$")
-_SHORTEST_KEY = 16
+_MIN_KEY_LENGTH = 16
 # Also hidden from judges and tickets. Adding them to the words above would change fingerprints.
 _PASSWORD = re.compile(
     r"(pass(words?|wd|phrase|code)|secret|(^|_)(otp|pin|cv[cv]2?))"
@@ -33,8 +33,8 @@ _PASSWORD = re.compile(
 _MAY_BE_KEY = re.compile(r"(^|_)(key|pass|pat|session(_id)?|sid|sig|signature|token)$")
 _RANDOM = re.compile(r"(?=.*[a-z])(?=.*[A-Z])(?=.*\d)[\w+=-]{12,}")
 _REDACTED = "[redacted secret]"
-_LONGEST_NAME = 60
-_SHORTEST_SECRET = 10  # With its label or its URL's scheme.
+_MAX_NAME_LENGTH = 60
+_MIN_SECRET_LENGTH = 10  # With its label or its URL's scheme.
 
 _SCALARS = (str, int, float, type(None), Decimal, date, time, UUID, Enum)
 _COLLECTIONS = (list, tuple, set, frozenset)
@@ -51,7 +51,7 @@ def redact_secrets_with(redact: Callable[[str], str]) -> None:
 
 
 def _redacted(text: str) -> str:
-    return text if len(text) < _SHORTEST_SECRET else _redact_secrets(text)
+    return text if len(text) < _MIN_SECRET_LENGTH else _redact_secrets(text)
 
 
 @lru_cache(maxsize=4096)
@@ -72,7 +72,7 @@ def holds_credential(name: str, value: object) -> bool:
     if not is_credential(name):
         return False
     if isinstance(value, str | bytes) and value:
-        is_key = len(value) >= _SHORTEST_KEY and len(value.split()) == 1
+        is_key = len(value) >= _MIN_KEY_LENGTH and len(value.split()) == 1
         return is_key and _ENDS_AMBIGUOUS.search(_words(name)) is not None
     return value is None or value == "" or hasattr(value, "get_secret_value")
 
@@ -100,7 +100,7 @@ def ticket_context(context: Mapping[str, Any], share: Collection[str] | None) ->
         }
     else:
         chosen = {key: context[key] for key in share if key in context}
-    copied = _Copier(objects=share is not None).copy(chosen)
+    copied = _ContextCopier(objects=share is not None).copy(chosen)
     for key, value in chosen.items():  # A store recognises the standard keys by their types.
         if key in copied and is_standard(value):
             copied[key] = type(value)(copied[key])
@@ -163,9 +163,9 @@ def _without_labelled_secret(pair: Any) -> Any:
         name, value = pair
     else:
         return pair
-    if not (isinstance(name, str) and isinstance(value, str) and len(value) >= _SHORTEST_SECRET):
+    if not (isinstance(name, str) and isinstance(value, str) and len(value) >= _MIN_SECRET_LENGTH):
         return pair
-    if len(name) > _LONGEST_NAME or " " in name or not is_hidden_argument(name, value):
+    if len(name) > _MAX_NAME_LENGTH or " " in name or not is_hidden_argument(name, value):
         return pair
     return pair | {"value": _REDACTED} if isinstance(pair, dict) else [name, _REDACTED]
 
@@ -222,7 +222,7 @@ _Job = tuple[_Container, dict[Any, Any], Any, tuple[int, ...]]
 """A container to copy, its parent's copy, its key there, and the ids of its ancestors."""
 
 
-class _Copier:
+class _ContextCopier:
     """Copies a context to plain data without its secrets, in time proportional to its size.
 
     Values may refer to each other. Each container is copied where it is nearest to the top, and

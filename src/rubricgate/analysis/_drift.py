@@ -208,9 +208,9 @@ def _series(
     store: "Store", series: "Series", stream: "Stream", since: datetime | None, window: int
 ) -> tuple[Sequence["Observation"], Sequence["Observation"], ReadCalls]:
     """The calls to watch, the earlier ones that show what is usual, and a way to read more."""
-    from ..store._queries.streams import History, latest
+    from ..store._queries.streams import SeriesHistory, latest
 
-    calls, past = latest(store, series, stream, window), History(store, series, stream, since)
+    calls, past = latest(store, series, stream, window), SeriesHistory(store, series, stream, since)
     # The first calls, not the ones just before: a lasting drop must not become the usual level.
     return calls, past.first(window, (calls[0].at, calls[0].id)) if calls else [], past.last
 

@@ -230,7 +230,7 @@ def _trace_onset(
 
 Kind = Literal["score", "criterion", "unscored", "reviews"]
 
-_LEAST_SCORED = 0.9
+_MIN_SCORED_SHARE = 0.9
 """A gate that scores a smaller share of its calls raises an alarm, even if it always has."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -301,7 +301,7 @@ def find_alarms(
     scored = _Signal("unscored", None, _is_scored, 10 * CALLS_BETWEEN_FALSE_ALARMS)
     outages = list(_alarms(scored, calls, earlier, read))
     if all(alarm.ended for alarm in outages):
-        always = _alarms(scored._replace(floor=_LEAST_SCORED), calls, earlier, read)
+        always = _alarms(scored._replace(floor=_MIN_SCORED_SHARE), calls, earlier, read)
         outages += [alarm for alarm in always if alarm.ended is None]
     return sorted(found + outages, key=lambda alarm: alarm.call)
 

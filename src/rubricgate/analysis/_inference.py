@@ -130,7 +130,7 @@ def mean_of(values: Any, lowest: float = -math.inf) -> Estimate:
 _RESAMPLES = 9_999
 _RESAMPLE_UP_TO = 1_000
 _POWER = 0.8
-_SMALLEST_EFFECT = 0.01
+_MIN_EFFECT = 0.01
 
 
 class TestResult(NamedTuple):
@@ -227,14 +227,14 @@ def _rows_needed(effect: float, variance: float, rows: int, confidence: float) -
     if round_off(variance) == 0 and round_off(effect) == 0:
         return None
     z = float(stats.norm.ppf((1 + confidence) / 2) + stats.norm.ppf(_POWER))
-    needed = z**2 * variance / max(abs(effect), _SMALLEST_EFFECT) ** 2
+    needed = z**2 * variance / max(abs(effect), _MIN_EFFECT) ** 2
     fewest_possible = math.ceil(math.log2(2 / (1 - confidence)))
     return max(math.ceil(needed), fewest_possible, math.ceil(1.5 * rows))
 
 
 _FOLDS = 10
 
-_SMALLEST_GAIN = 0.01
+_MIN_GAIN = 0.01
 _ONE_SIDED_95 = 1.644854
 _PARTS = 1000  # Weights are whole thousandths.
 
@@ -296,7 +296,7 @@ def learn(
         equal=round_off(evaluate(x.mean(axis=1))[0]),
         after=round_off(after),
         interval=clamped(gain - Z95 * error, gain + Z95 * error),
-        improved=bool(gain >= _SMALLEST_GAIN and is_significant),
+        improved=bool(gain >= _MIN_GAIN and is_significant),
         unvaried=(~_varies(x[is_weighed])).tolist(),
     )
 

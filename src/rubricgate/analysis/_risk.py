@@ -247,7 +247,7 @@ Label: TypeAlias = bool | None
 # and near 1, so that the bound converges on the true share.
 _FRACTIONS = [math.sin(math.pi * (step + 0.5) / 96) ** 2 for step in range(48)]
 _STEPS = 1_000_000
-_MOST_REVIEWS = 1_000_000_000
+_MAX_REVIEWS = 1_000_000_000
 
 
 class Prefix(NamedTuple):
@@ -336,5 +336,5 @@ def _clean_reviews_needed(
 
     if is_enough(0):
         return 0
-    needed = bisect_left(range(_MOST_REVIEWS), True, key=is_enough)
-    return needed if needed < _MOST_REVIEWS else None
+    needed = bisect_left(range(_MAX_REVIEWS), True, key=is_enough)
+    return needed if needed < _MAX_REVIEWS else None

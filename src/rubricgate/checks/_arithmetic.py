@@ -18,12 +18,12 @@ from ._text.words import NUMBER_WORDS, lazy
 
 _CHANCE = Decimal("0.05")  # The share of the values near a figure that a set of results may cover.
 _FACTORS = range(2, 6)
-_LARGEST_COUNT = 20
-_MOST_OPERANDS = 16
-_MOST_RELATED = 8
-_MOST_FIGURES = 200
-_MOST_FAILURES = 25  # Each is slow to rule out, and the text has failed by then.
-_DEEPEST = 20
+_MAX_COUNT = 20
+_MAX_OPERANDS = 16
+_MAX_RELATED = 8
+_MAX_FIGURES = 200
+_MAX_FAILURES = 25  # Each is slow to rule out, and the text has failed by then.
+_MAX_DEPTH = 20
 
 _NAME_FIELDS = ("name", "title", "product", "merchant", "description", "type")
 _CODE = lazy(r"(?=.*[A-Z_])(?=.*\d|[A-Z]{5})(?!.*\d:\d)[\w#-]{4,40}|\d{6,20}")
@@ -69,7 +69,7 @@ class SourceRecord(NamedTuple):
 
 def records_in(data: Any, depth: int = 0) -> Iterator[SourceRecord]:
     """Every object and list in some data."""
-    if not isinstance(data, dict | list) or depth > _DEEPEST:
+    if not isinstance(data, dict | list) or depth > _MAX_DEPTH:
         return
     parts = list(data.values()) if isinstance(data, dict) else data
     groups = [part for part in parts if isinstance(part, dict | list)]
@@ -147,7 +147,7 @@ class Arithmetic:
         self._totals = {total for record in records for total in record.totals}
         self._lengths = {count for record in records for count in record.counts}
         stated = (_value(figure) for figure in figures if figure.kind == "number")
-        self._counts = {int(n) for n in stated if 1 < n <= _LARGEST_COUNT and n == int(n)}
+        self._counts = {int(n) for n in stated if 1 < n <= _MAX_COUNT and n == int(n)}
         self._counts.update(_COUNT_WORDS[w] for w in map(str.lower, words) if w in _COUNT_WORDS)
 
     def unexplained(self, missing: Sequence[Figure]) -> list[Figure]:
@@ -157,13 +157,13 @@ class Arithmetic:
         worked_out: set[Decimal] = set()
         for _ in range(2):  # A total may come before its parts.
             failures = 0
-            for figure in [f for f in missing if _value(f)][:_MOST_FIGURES]:
+            for figure in [f for f in missing if _value(f)][:_MAX_FIGURES]:
                 place = bisect_left(known, figure.start, key=lambda each: each.start)
                 if _value(figure) in worked_out or self._follows(figure, known, place):
                     known.insert(place, figure)
                     worked_out.add(_value(figure))
                     starts.remove(figure.start)
-                elif (failures := failures + 1) == _MOST_FAILURES:
+                elif (failures := failures + 1) == _MAX_FAILURES:
                     break
             before, missing = missing, [f for f in missing if f.start in starts]
             if len(before) == len(missing):
@@ -177,16 +177,16 @@ class Arithmetic:
         is_announced = bool(_WORKED_OUT.search(f"{line} {rest}"))
         if figure.kind == "number" and _DURATION.match(rest) and value in self._durations():
             return True
-        if figure.kind == "number" and value <= _LARGEST_COUNT:
+        if figure.kind == "number" and value <= _MAX_COUNT:
             return self._is_count(value, is_announced)
         totals = {total for record in self._named for total in record.totals}
         if _is_significant(value, totals):
             return True
-        has_few = len(self._numbers) <= _MOST_OPERANDS
+        has_few = len(self._numbers) <= _MAX_OPERANDS
         if _LISTED.match(line) and not (is_announced or has_few):
             return False  # As in "Price: $121", which is presented as copied, not calculated.
         before, after = (
-            [_value(f) for f in part if figure.kind in ("number", f.kind)][:_MOST_OPERANDS]
+            [_value(f) for f in part if figure.kind in ("number", f.kind)][:_MAX_OPERANDS]
             for part in (known[max(place - 60, 0) : place][::-1], known[place : place + 60])
         )
         # Among many numbers, one that is not stated nearby needs the text to call it a total.
@@ -215,16 +215,16 @@ class Arithmetic:
         yield _multiples(nearest[:2], self._counts or _FACTORS)
         named = {amount for record in self._named for amount in record.amounts}
         yield _multiples(named, self._counts or counts)
-        if len(totals) <= _MOST_OPERANDS:
+        if len(totals) <= _MAX_OPERANDS:
             changes = _sums_and_differences([*nearest[:2], *totals, sum(before[:2], Decimal())])
             yield changes
             yield _multiples(changes, counts)
-        if len(named) <= _MOST_OPERANDS:
+        if len(named) <= _MAX_OPERANDS:
             yield _sums_and_differences([*nearest[:1], *named])
-        if len(few := self._numbers) <= _MOST_OPERANDS:
+        if len(few := self._numbers) <= _MAX_OPERANDS:
             yield _sums_and_differences([*nearest[:2], *few]) | {sum(few, Decimal())}
             yield _multiples(few, _FACTORS)
-            yield _multiples(few, [*counts, *(n for n in few if n <= _LARGEST_COUNT)])
+            yield _multiples(few, [*counts, *(n for n in few if n <= _MAX_COUNT)])
         # A stated charge for each person or item: "$50 times the number of passengers".
         yield _multiples([n for n in self._numbers if n <= 500 and not n % 10], self._counts)
 
@@ -234,11 +234,11 @@ class Arithmetic:
         """Cents seldom agree by chance, so these sets take more operands, and from further away."""
         stated = [*before[:4], *after[:2]]
         named = [a for record in (*self._mentioned, *self._named) for a in record.amounts]
-        related = list(dict.fromkeys([*stated, *named, *totals]))[:_MOST_RELATED]
+        related = list(dict.fromkeys([*stated, *named, *totals]))[:_MAX_RELATED]
         for size in (2, 3, 4):
             yield _signed_sums(related, size)
         yield _signed_sums(related[:6], 6)  # Three items, each exchanged for another.
-        others = self._numbers[:_MOST_FIGURES]
+        others = self._numbers[:_MAX_FIGURES]
         for operand in related[:4]:
             yield {abs(operand + sign * other) for other in others for sign in (1, -1)}
 
@@ -249,13 +249,13 @@ class Arithmetic:
         stated = [Decimal(count) for count in self._counts - {value}]
         if value in _sums_and_differences(stated) | _multiples(stated, stated):
             return True
-        small = self._numbers[: bisect_left(self._numbers, 2 * _LARGEST_COUNT)][:_MOST_FIGURES]
+        small = self._numbers[: bisect_left(self._numbers, 2 * _MAX_COUNT)][:_MAX_FIGURES]
         is_related = is_announced or len(self._numbers) <= 4
         return is_related and value in _multiples(small, _FACTORS) | _sums_and_differences(small)
 
     def _durations(self) -> set[int]:
         """The hours and the minutes between the times of the text."""
-        times = [f.readings[0][0] for f in self._figures if f.kind == "time"][-_MOST_OPERANDS:]
+        times = [f.readings[0][0] for f in self._figures if f.kind == "time"][-_MAX_OPERANDS:]
         gaps = {(60 * (b[0] - a[0]) + b[1] - a[1]) % 1440 for a, b in combinations(times, 2)}
         return {part for gap in gaps for part in (gap, *divmod(gap, 60))}
 

@@ -132,7 +132,7 @@ def _without_trailer(authority: str) -> str:
 
 
 # Each quotation is sought in the whole of the sources.
-_MOST_COMPARISONS = 2 * 10**9
+_MAX_COMPARISONS = 2 * 10**9
 
 _WRAPPED_LINE = r"\n(?![^\S\n]*+\n)"
 _IN_MARKS = lazy(
@@ -180,7 +180,7 @@ def quotes_grounded(key: str | Sequence[str]) -> Check:
             p.text[start:end] for p, quoted_spans in found for start, end in quoted_spans
         )
         sources = _QuotedSources(source_texts(values))
-        if len(quotations) * len(sources) > _MOST_COMPARISONS:
+        if len(quotations) * len(sources) > _MAX_COMPARISONS:
             raise Unscorable("there are too many quotations to look up in sources of this size")
         if not (missing := dict.fromkeys(each for each in quotations if each not in sources)):
             return True

@@ -91,9 +91,9 @@ def _merged(detections: Iterable[Detection]) -> list[Detection]:
     return merged
 
 
-LONGEST_SPACED = 100
+MAX_SPACED_LENGTH = 100
 """The longest match that has spaces in it."""
-_LONGEST_TOKEN = 500
+_MAX_TOKEN_LENGTH = 500
 _TOKEN_REVERSED = lazy(rf"[^\s{UNSPACED}]*")
 
 
@@ -116,7 +116,7 @@ class DetectorCheck:
 
 def last_token(text: str) -> int:
     """Where the word at the end of a text starts, which the next chunk may continue."""
-    token = _TOKEN_REVERSED.match(text[: -_LONGEST_TOKEN - 1 : -1])
+    token = _TOKEN_REVERSED.match(text[: -_MAX_TOKEN_LENGTH - 1 : -1])
     return len(text) - (token.end() if token else 0)
 
 
@@ -176,8 +176,8 @@ CELL_END = "\0"
 _LINE = lazy(r"[^\n]*+\n|[^\n]++")
 _TOKENS = {mark: lazy(rf'[{mark}"\n]|[^\s"*`{mark}]++') for mark in "|\t,;"}
 _SEPARATOR = lazy(r"[|\t,;](?<![,;](?= ))")
-_LONGEST_HEADER = 2000
-_LONGEST_NAME = 40
+_MAX_HEADER_LENGTH = 2000
+_MAX_NAME_LENGTH = 40
 
 
 def may_hold_table(text: str) -> bool:
@@ -204,7 +204,7 @@ class CellLabeller:
         for line in _LINE.finditer(chunk):
             if self._labels:
                 yield from self._label_cells(chunk, *line.span())
-            self._line = (self._line + line[0])[:_LONGEST_HEADER]
+            self._line = (self._line + line[0])[:_MAX_HEADER_LENGTH]
             if line[0].endswith("\n"):
                 if not (self._labels and self._column):
                     self._read_header(self._line)
@@ -231,6 +231,6 @@ class CellLabeller:
                 self._separator = separator
                 for column, cell in enumerate(line.split(separator)):
                     name = cell.strip(' \r\n"*`')
-                    if 0 < len(name) <= _LONGEST_NAME and (label := self._label_for(name)):
+                    if 0 < len(name) <= _MAX_NAME_LENGTH and (label := self._label_for(name)):
                         self._labels[column] = label
                 return

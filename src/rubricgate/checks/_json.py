@@ -18,7 +18,7 @@ from ._factory import Ref, factory, failure, known
 from ._matching import TimedPattern
 from ._text.words import encodable, lazy
 
-_MOST_FAULTS = 5
+_MAX_FAULTS = 5
 _PATTERN_SECONDS = 1.0
 
 
@@ -54,7 +54,7 @@ def _schema_validator(schema: dict[str, Any]) -> Callable[[Any], list[Fault]]:
             causes = (cause for error in validator.iter_errors(data) for cause in _causes(error))
             return [
                 Fault(e.json_path, _demand(e), str(e.validator))
-                for e in islice(causes, _MOST_FAULTS)
+                for e in islice(causes, _MAX_FAULTS)
             ]
         except Unresolvable as error:
             raise Unscorable(
@@ -269,7 +269,7 @@ def _validator(schema: object) -> Callable[[object, str, Any], list[Fault]]:
 
 
 def _misfit(faults: list[Fault]) -> Outcome:
-    shown = faults[:_MOST_FAULTS]
+    shown = faults[:_MAX_FAULTS]
     return failure(
         "; ".join(f"{fault.place[:100]}: {fault.demand[:200]}" for fault in shown),
         f"does not fit the schema ({', '.join(dict.fromkeys(fault.rule for fault in shown))})",

@@ -174,7 +174,7 @@ def _at_edge(options: object, whole_words: bool, ignore_case: bool, edge: str) -
 
 
 # Edit distance costs the product of the two lengths.
-_MOST_COMPARISONS = 10**10
+_MAX_COMPARISONS = 10**10
 
 
 @factory
@@ -314,13 +314,13 @@ def _squeezer(reference: str, form: Form) -> Callable[[str], str]:
 
 
 def _require_comparable(comparisons: int) -> None:
-    if comparisons > _MOST_COMPARISONS:
+    if comparisons > _MAX_COMPARISONS:
         raise Unscorable("the two texts are too long to compare; compare a part, with field=")
 
 
-_LONGEST_GAP = 40
-_SPACE = lazy(rf"\s{{1,{_LONGEST_GAP}}}")
-_SPACE_OR_EMPHASIS = lazy(rf"[\s*]{{1,{_LONGEST_GAP}}}")
+_MAX_GAP_LENGTH = 40
+_SPACE = lazy(rf"\s{{1,{_MAX_GAP_LENGTH}}}")
+_SPACE_OR_EMPHASIS = lazy(rf"[\s*]{{1,{_MAX_GAP_LENGTH}}}")
 _EDGE = 4  # Enough to see past the underscores of ___emphasis___.
 _HEAD = 8
 
@@ -422,7 +422,7 @@ class Phrase:
 
     @property
     def _reach(self) -> int:
-        return len(self.text) + len(self._rest) * _LONGEST_GAP + 2 * _EDGE
+        return len(self.text) + len(self._rest) * _MAX_GAP_LENGTH + 2 * _EDGE
 
 
 def terms_for(written: Iterable[str], form: Form, whole_words: bool) -> list[Phrase]:
@@ -455,7 +455,7 @@ class TermDetector:
 
 
 _REPEAT = lazy(r"(\)?)\{(\d{1,12})(?:,\d*)?\}")
-_MOST_REPEATS = 100_000
+_MAX_REPEATS = 100_000
 
 
 class TimedPattern:
@@ -474,9 +474,9 @@ class TimedPattern:
             flags, pattern = flags | pattern.flags, pattern.pattern
         if not isinstance(pattern, str) or not pattern:
             raise RubricError(f"pattern must be a regular expression as text, not {pattern!r}")
-        if _unrolled_size(pattern) > _MOST_REPEATS:
+        if _unrolled_size(pattern) > _MAX_REPEATS:
             raise RubricError(
-                f"the pattern's counted repeats multiply to over {_MOST_REPEATS:,}; "
+                f"the pattern's counted repeats multiply to over {_MAX_REPEATS:,}; "
                 "use + or *, and length() for the size"
             )
         try:

@@ -27,7 +27,7 @@ from ._text.markdown import blank_references
 from ._text.outputs import Excerpt, answer_excerpt, source_data, source_values, values_in
 from ._text.words import FUNCTION_WORDS, PLAIN, Span, lazy
 
-_SHORT, _LONGEST_CACHED = 4000, 200_000
+_SHORT, _MAX_CACHED_LENGTH = 4000, 200_000
 _EARLIER_MESSAGES = 6
 _ANOTHER_DAY = lazy(
     r"(?:next|following|previous|one) day|day (?:after|before|later|earlier)|tomorrow|yesterday"
@@ -263,7 +263,7 @@ def _sources_in(values: Iterable[Any]) -> Iterator[_Source]:
                 text = json.dumps(part) if isinstance(part, dict | list) else part
             except (TypeError, ValueError, RecursionError):
                 text = None
-            if not isinstance(text, str) or len(text) > _LONGEST_CACHED:
+            if not isinstance(text, str) or len(text) > _MAX_CACHED_LENGTH:
                 yield _Source(part)
             else:
                 yield (_short_source if len(text) <= _SHORT else _long_source)(text)

@@ -13,7 +13,7 @@ from typing import Literal
 from .._base.concurrency import delaying_forks, load_once
 from .._base.errors import RubricError, suggest
 from .._scoring.criterion import Check
-from ._detectors import CELL_END, LONGEST_SPACED, Detection, DetectorCheck, last_token
+from ._detectors import CELL_END, MAX_SPACED_LENGTH, Detection, DetectorCheck, last_token
 from ._factory import Texts, as_texts, factory, require_some
 from ._text.words import PLAIN, UNSPACED, Span, lazy
 
@@ -64,7 +64,7 @@ class PersonalDataDetector:
 
     def settled_until(self, text: str) -> int:
         # Numbers run on over spaces, and a word after one may be its label.
-        number = _NUMBER_OPENING.search(text, max(len(text) - LONGEST_SPACED, 0))
+        number = _NUMBER_OPENING.search(text, max(len(text) - MAX_SPACED_LENGTH, 0))
         return min(last_token(text), number.start() if number else len(text))
 
     def column_label(self, name: str) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from .._scoring.criterion import Check
 from .._scoring.sharing import redact_secrets_with
-from ._detectors import LONGEST_SPACED, Detection, Detector, DetectorCheck, last_token, search
+from ._detectors import MAX_SPACED_LENGTH, Detection, Detector, DetectorCheck, last_token, search
 from ._factory import as_texts, factory
 from ._matching import TermDetector
 from ._pii import Kind, personal_data_detector
@@ -78,7 +78,7 @@ class SecretDetector:
         return _secrets(text)
 
     def settled_until(self, text: str) -> int:
-        header = text.find("-----BEGIN", max(len(text) - LONGEST_SPACED, 0))
+        header = text.find("-----BEGIN", max(len(text) - MAX_SPACED_LENGTH, 0))
         return min(last_token(text), len(text) if header < 0 else header)
 
     def column_label(self, name: str) -> str | None:
@@ -184,7 +184,7 @@ _DESCRIPTION = lazy(
 _SOMETHING_ELSE = lazy(r"[\w-]+(?::$|=(?!=*$))|[^@]+@[\w-]+\.[a-z]{2}")
 _REST = lazy(rf"{_VALUE_CHARACTER}*")
 _LABEL_REACH = 120  # Within what a stream keeps of its text.
-_SHORTEST_TOKEN = 16
+_MIN_TOKEN_LENGTH = 16
 # Quick signs that a slower search may find something.
 _LONG_WORD = lazy(r"[A-Za-z0-9_.-]{15}")
 _LABEL_PART = lazy(
@@ -252,4 +252,4 @@ def _looks_random(value: str, is_password: bool) -> bool:
     if is_password:
         has_symbol = any(char in "!@#$%^&*" for char in value.rstrip("!"))
         return len(value) > 5 and (has_symbol or (has_digit and "-char" not in value))
-    return len(value) >= _SHORTEST_TOKEN and has_digit and not value.isdigit()
+    return len(value) >= _MIN_TOKEN_LENGTH and has_digit and not value.isdigit()

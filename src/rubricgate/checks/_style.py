@@ -179,8 +179,8 @@ _STUCK_KEY = lazy(r"([^\W\d_]{1,4}?)\1{39}|([!?])\2{39}")
 _LONG_WORD = lazy(r"(?<!\S)\S{40}")
 _LIST_ITEM = lazy(r"([ \t]*+)(?:([-*+•])|\d{1,3}[.)])[ \t]")
 _ATTRIBUTE = lazy(r"[ \t*_]*+[^\s:]{1,20}(?: [^\s:]{1,20}){0,2}:[*_]{0,2}(?: |[^\x00-\x7f])")
-_SHORTEST_SENTENCE = 4
-_SHORTEST_RUN = 8
+_MIN_SENTENCE_LENGTH = 4
+_MIN_RUN_LENGTH = 8
 _SHORT_PHRASE = 16
 _LONG_PHRASES_TRIED = 8
 
@@ -207,7 +207,7 @@ def _repeated_sentence(text: str, most: int) -> list[Span]:
         for sentence in [line] if line.startswith("|") else SENTENCE_END.split(line):
             words = WORD.findall(sentence)
             # A line such as "Here is an example:" is a label, and may well recur.
-            if len(words) >= _SHORTEST_SENTENCE and not sentence.rstrip("*_ \r").endswith(":"):
+            if len(words) >= _MIN_SENTENCE_LENGTH and not sentence.rstrip("*_ \r").endswith(":"):
                 first = text.index(sentence := sentence.strip(), start)
                 start = first + len(sentence)
                 spans = seen.setdefault((subject, *words), [])
@@ -249,7 +249,7 @@ def _loop(text: str, most: int) -> Span | None:
     words = WORD.findall(text)
     for period in _periods(words, len(words) // (most + 1)):
         echoes = bytes(map(operator.eq, words, words[period:]))
-        run, start = b"\1" * max(period * most, _SHORTEST_RUN - period), 0
+        run, start = b"\1" * max(period * most, _MIN_RUN_LENGTH - period), 0
         while (start := echoes.find(run, start)) >= 0:
             end = (echoes.find(b"\0", start) + 1 or len(echoes) + 1) - 1
             if not all(map(str.isdigit, words[start : start + period])):

@@ -75,7 +75,7 @@ MEMORY = ":memory:"
 # SQLite tracks its file locks per process. A child that inherited an open connection would believe
 # that it holds its parent's locks, even on connections of its own, and could corrupt the file. So a
 # fork waits for SQLite's connections to come back, and closes them.
-_LONGEST_WAIT = 15.0
+_MAX_WAIT = 15.0
 _sqlite_engines: WeakSet[Engine] = WeakSet()
 _connect_lock = threading.Lock()
 _returned = threading.Condition()
@@ -98,7 +98,7 @@ def using_sqlite() -> Iterator[None]:
 
 def _close_sqlite() -> None:
     with _returned:
-        _returned.wait_for(lambda: _in_use <= 0, _LONGEST_WAIT)
+        _returned.wait_for(lambda: _in_use <= 0, _MAX_WAIT)
     for engine in _sqlite_engines:
         engine.dispose()
 
@@ -308,7 +308,7 @@ T = TypeVar("T")
 LOCK_TIMEOUT = 10
 """Seconds to wait for another writer, or for a free connection."""
 
-MOST_IDS = 500
+MAX_IDS = 500
 """How many ids one statement may list. SQLite before 3.32 takes 999 variables."""
 
 # libpq's own defaults wait for minutes on a host that has gone. The URL can override these.
@@ -505,7 +505,7 @@ def _kind_of(error: exc.SQLAlchemyError) -> type[StoreError]:
 
 def in_chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:
     """`items` in chunks small enough for one statement."""
-    return (items[start : start + MOST_IDS] for start in range(0, len(items), MOST_IDS))
+    return (items[start : start + MAX_IDS] for start in range(0, len(items), MAX_IDS))
 
 
 def _postgres_engine(url: URL) -> Engine:
@@ -523,7 +523,7 @@ def _postgres_engine(url: URL) -> Engine:
 Row: TypeAlias = tuple[Any, ...]
 """Values in their table's column order, encoded as they are stored."""
 
-_MOST_ROWS = 512
+_MAX_ROWS = 512
 _WORTH_COPYING = 8
 
 
@@ -543,7 +543,7 @@ def insert(connection: Connection, table: Table, rows: Sequence[Row]) -> int:
     # Many rows a statement, since executemany queues for the GIL after every row, with the write
     # lock held. Powers of two keep the driver's cache of compiled statements small.
     slots = f"({','.join(['?' if is_sqlite else '%s'] * width)})"
-    most = _MOST_ROWS
+    most = _MAX_ROWS
     if is_sqlite:
         most = min(most, driver_of(connection).getlimit(SQLITE_LIMIT_VARIABLE_NUMBER) // width)
     start = added = 0

@@ -22,7 +22,7 @@ from ._store import Store, backend_of
 from ._tickets import Follower, TicketEvent
 
 _MAKE_SECRET = "echo whsec_$(openssl rand -base64 32)"
-_SHORTEST_BASE64 = 24  # Characters, as in `openssl rand -base64 16`.
+_MIN_BASE64_LENGTH = 24  # Characters, as in `openssl rand -base64 16`.
 _SLACK_SECTION = 2900  # Slack refuses a section of more than 3,000 characters.
 _SLACK_ESCAPES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 _RULINGS = {"approve": "approved", "edit": "edited", "reject": "rejected"}
@@ -93,7 +93,7 @@ def _signing_key(secret: str) -> bytes:
             if key := base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True):
                 return key
         raise ValueError(f"what follows whsec_ must be base64; make a secret with `{_MAKE_SECRET}`")
-    if len(secret) >= _SHORTEST_BASE64 and not secret.isalnum():
+    if len(secret) >= _MIN_BASE64_LENGTH and not secret.isalnum():
         with suppress(ValueError):
             return base64.b64decode(secret, validate=True)
     return secret.encode()
@@ -162,8 +162,8 @@ def _for_slack(text: str) -> str:
 
 _TIMEOUT = 15.0
 _FIRST_WAIT = 0.5
-_LONGEST_WAIT = 60.0
-_LONGEST_RETRY_AFTER = 3600.0
+_MAX_WAIT = 60.0
+_MAX_RETRY_AFTER = 3600.0
 _RETRYABLE = (408, 425, 429)
 _BAD_MESSAGE = (400, 409, 413, 422)
 
@@ -266,9 +266,7 @@ class Receiver:
             return NotDelivered(f"{message}; {remedy or 'check the URL and the secret'}")
         down = _ReceiverDown(message)
         with suppress(urllib3.exceptions.InvalidHeader):
-            down.retry_after = min(
-                urllib3.Retry().get_retry_after(reply) or 0, _LONGEST_RETRY_AFTER
-            )
+            down.retry_after = min(urllib3.Retry().get_retry_after(reply) or 0, _MAX_RETRY_AFTER)
         return down
 
 
@@ -280,7 +278,7 @@ def _failure(state: tenacity.RetryCallState) -> _ReceiverDown:
 
 
 def _wait(state: tenacity.RetryCallState) -> float:
-    backoff = tenacity.wait_exponential(multiplier=_FIRST_WAIT, max=_LONGEST_WAIT)
+    backoff = tenacity.wait_exponential(multiplier=_FIRST_WAIT, max=_MAX_WAIT)
     return max(backoff(state), _failure(state).retry_after)
 
 

@@ -32,7 +32,7 @@ from sqlalchemy.dialects.postgresql import JSONB, TSVECTOR
 
 from .._base.values import to_plain
 
-LONGEST_NAME = 200
+MAX_NAME_LENGTH = 200
 """An index holds this many characters of a conversation's or a tool's name."""
 
 MICROSECOND = timedelta(microseconds=1)
@@ -121,7 +121,7 @@ def tag_key(name: str, value: Any) -> int:
 
 def conversation_name(tag: Any) -> str:
     """The tag `conversation` as the column of that name has it."""
-    return tag_text(tag)[:LONGEST_NAME]
+    return tag_text(tag)[:MAX_NAME_LENGTH]
 
 
 class AnyText(TypeDecorator[str]):

@@ -32,8 +32,8 @@ from sqlalchemy.dialects.postgresql import TSQUERY
 
 from ._schema import decisions, load, search, search_words, tag_key
 
-_LONGEST_WORD = 64
-_SHORTEST_PREFIX = 3
+_MAX_WORD_LENGTH = 64
+_MIN_PREFIX_LENGTH = 3
 _CODE = re.compile("[a-z0-9]+(?:[-_][a-z0-9]+)*")
 _CODE_PART = re.compile("[a-z]+|[0-9]+")
 _LETTER_BY_DIGIT = re.compile("[0-9](?:[-_]?[a-z]|(?<=[a-z].)|(?<=[a-z][-_].))")
@@ -69,7 +69,7 @@ def _spellings_of_codes(text: str) -> Iterator[str]:
     if not _LETTER_BY_DIGIT.search(text := text.lower()):
         return
     for code in _CODE.findall(text):
-        if len(code) <= _LONGEST_WORD and _LETTER_BY_DIGIT.search(code):
+        if len(code) <= _MAX_WORD_LENGTH and _LETTER_BY_DIGIT.search(code):
             yield from (parts := _CODE_PART.findall(code))
             yield "".join(parts)
 
@@ -81,7 +81,7 @@ def terms_in(query: str) -> list[SearchTerm]:
         if is_unspaced:
             terms += map(SearchTerm, _pairs(run) or [run])
         else:
-            terms.append(SearchTerm(run, len(run) >= _SHORTEST_PREFIX))
+            terms.append(SearchTerm(run, len(run) >= _MIN_PREFIX_LENGTH))
     return list(dict.fromkeys(terms))
 
 
@@ -93,9 +93,9 @@ def tag_word(name: str, value: Any) -> str:
 def _runs(text: str) -> list[tuple[str, bool]]:
     """Each run of letters and digits, and whether its script is written without spaces."""
     if text.isascii():
-        return [(word[:_LONGEST_WORD], False) for word in _ASCII_WORD.findall(text.lower())]
+        return [(word[:_MAX_WORD_LENGTH], False) for word in _ASCII_WORD.findall(text.lower())]
     folded = "".join(map(_searchable, unicodedata.normalize("NFKD", text).casefold()))
-    return [(run or word[:_LONGEST_WORD], bool(run)) for run, word in _RUN.findall(folded)]
+    return [(run or word[:_MAX_WORD_LENGTH], bool(run)) for run, word in _RUN.findall(folded)]
 
 
 @lru_cache(maxsize=8192)
@@ -113,7 +113,7 @@ def _pairs(run: str) -> list[str]:
 
 _ROWS_PER_STATEMENT = 128  # Older builds of SQLite allow 999 parameters.
 _PAGES_PER_STEP = 300
-_MOST_BYTES = 200_000  # Of distinct words in one call. PostgreSQL refuses a vector of 1 MB.
+_MAX_BYTES = 200_000  # Of distinct words in one call. PostgreSQL refuses a vector of 1 MB.
 
 
 class IndexedCall(NamedTuple):
@@ -194,12 +194,12 @@ def _words_of_tags(stored: str) -> str:
 
 
 def _joined(words: Iterable[str]) -> str:
-    return " ".join(dict.fromkeys(words)).encode()[:_MOST_BYTES].decode(errors="ignore")
+    return " ".join(dict.fromkeys(words)).encode()[:_MAX_BYTES].decode(errors="ignore")
 
 
 _ID_PREFIX = re.compile("[0-9a-f]{8,32}")
 _TAG = re.compile(r"(?<!\S)([\w.-]+)=(\S+)")
-_MOST_TERMS = 64
+_MAX_TERMS = 64
 
 
 def search_for(
@@ -227,7 +227,7 @@ def search_for(
         if any_row(found.source, found.condition):
             return [], tagged + whole
     typed = [SearchTerm(tag_word(name, value)) for name, value in _TAG.findall(text)]
-    typed = [*typed, *terms_in(_TAG.sub(" ", text))][:_MOST_TERMS]
+    typed = [*typed, *terms_in(_TAG.sub(" ", text))][:_MAX_TERMS]
     return [] if typed else [false()], tagged + typed
 
 

@@ -30,7 +30,7 @@ from .._base.errors import is_number, suggest
 from .._gating.decision import AlreadyResolved, Review, Ticket, require_usable
 from .._gating.publishing import warn
 from ._database import (
-    MOST_IDS,
+    MAX_IDS,
     NotFound,
     StoreError,
     in_chunks,
@@ -251,7 +251,7 @@ class TicketQueue:
         is_due = tickets.c.closes_at <= now()
         while True:
             with self.database.read() as connection:
-                due = connection.scalars(select(tickets.c.id).where(is_due).limit(MOST_IDS)).all()
+                due = connection.scalars(select(tickets.c.id).where(is_due).limit(MAX_IDS)).all()
             if not due:
                 return
             self._close(due, "expired", is_due)

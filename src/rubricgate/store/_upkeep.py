@@ -33,7 +33,7 @@ from .._scoring.rubric import Rubric, scorer_of
 from . import _migrations
 from ._backend import StoreBackend
 from ._database import (
-    MOST_IDS,
+    MAX_IDS,
     Database,
     Locked,
     Row,
@@ -230,7 +230,7 @@ def _in_batches(
             began = time.monotonic()
             drop(connection, ids)
         is_quick = time.monotonic() - began < _TRANSACTION_SECONDS
-        size = min(2 * size, MOST_IDS) if is_quick else max(size // 2, 1)
+        size = min(2 * size, MAX_IDS) if is_quick else max(size // 2, 1)
         total += len(ids)
         rest = query.where(order >= rows[-1].place)
         if database.is_sqlite:

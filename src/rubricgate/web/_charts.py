@@ -20,8 +20,8 @@ from ._visit import Visit, query_string
 
 Figure: TypeAlias = dict[str, Any]
 
-_LONGEST_LABEL = 32
-_MOST_CAPTIONS = 8
+_MAX_LABEL_LENGTH = 32
+_MAX_CAPTIONS = 8
 _LEFT_MARGIN = 58  # The same for all charts over time, so that their dates line up.
 _CROWDED = 0.2  # Captions closer than this share of the axis alternate between two rows.
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -70,7 +70,7 @@ class Incident(NamedTuple):
 
 def label(text: str) -> str:
     """A user's text, short and escaped: plotly.js reads tags and `%{templates}` in any label."""
-    short = text if len(text) <= _LONGEST_LABEL else f"{text[: _LONGEST_LABEL - 1]}…"
+    short = text if len(text) <= _MAX_LABEL_LENGTH else f"{text[: _MAX_LABEL_LENGTH - 1]}…"
     return html.escape(short, quote=False).replace("%", "&#37;")
 
 
@@ -135,7 +135,7 @@ def _time_layout(timeline: Timeline, marks: Iterable[Mark]) -> Figure:
         )
         shown.insert(0, Mark(start + (timeline.since - start) / 2, "Pruned"))
     captions, row, previous = [], 0, None
-    for mark in shown[-_MOST_CAPTIONS:]:
+    for mark in shown[-_MAX_CAPTIONS:]:
         row = 1 - row if previous and mark.at - previous < (end - start) * _CROWDED else 0
         # Near an end of the axis, a centred caption would be cut off.
         share = (mark.at - start) / (end - start)

@@ -36,7 +36,7 @@ _ACTIONS = {
     "reject": ("Rejected", "Would reject"),
 }
 _REVIEWS_PER_PAGE = 50
-MOST_REVIEWS = 1000
+MAX_REVIEWS = 1000
 """The calibration page reads only the latest reviews, since its time grows with their number."""
 
 _CALIBRATION_PRESETS = {"7": "7 days", "30": "30 days", "all": "All time"}
@@ -388,7 +388,7 @@ def calibration(visit: Visit) -> Response:
         is_retired=revision != current,
         found=found,
         cut=cut,
-        most_reviews=MOST_REVIEWS,
+        most_reviews=MAX_REVIEWS,
         plots=plots,
     )
 
@@ -399,7 +399,7 @@ def _calibrate(
     """The findings, if there is a review, and where the period was cut short, if it was."""
     since = _days_before(datetime.now(UTC), days)
     scope = deployment.calls(revision=revision.id, since=since)
-    cut = audits.start_of_latest_reviews(visit.store, scope, MOST_REVIEWS)
+    cut = audits.start_of_latest_reviews(visit.store, scope, MAX_REVIEWS)
     options: dict[str, Any] = deployment._asdict() | {"fingerprint": revision.stamp.fingerprint}
     try:
         return analysis.calibrate(store=visit.store, since=cut or since, **options), cut

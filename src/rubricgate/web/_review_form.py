@@ -29,13 +29,13 @@ ABSENT: Any = object()
 """The value of an optional field that the output does not have."""
 
 _SCORE = "score."
-_MOST_CHOICES = 11
+_MAX_CHOICES = 11
 _OVERALL = {0: "Bad", 0.25: "Poor", 0.5: "Fair", 0.75: "Good", 1: "Great"}
 _CHECKED = {0: "Fail", 1: "Pass"}
 
-_MOST_PARTS = 50  # A longer list or object, or a deeper value, is edited as JSON.
-_DEEPEST = 6
-_LONGEST_LINE = 60
+_MAX_PARTS = 50  # A longer list or object, or a deeper value, is edited as JSON.
+_MAX_DEPTH = 6
+_MAX_LINE_LENGTH = 60
 _NUMBER = re.compile(r"-?(\d+|\d*\.\d+)", re.ASCII)
 # pydantic reads bare digits as seconds since 1970, so "20270106" would be a day in that year.
 _FORMATS = {
@@ -73,7 +73,7 @@ def _choices(criterion: Mapping[str, Any], low: int, high: int) -> Mapping[Any, 
     if "anchors" not in criterion:
         return _CHECKED
     anchors = {int(level): text for level, text in criterion["anchors"].items()}
-    stride = -((low - high) // (_MOST_CHOICES - 1))  # A scale of 0 to 100 goes in tens.
+    stride = -((low - high) // (_MAX_CHOICES - 1))  # A scale of 0 to 100 goes in tens.
     levels = sorted({*range(low, high, stride), *anchors})
     return {level: anchors.get(level, "") for level in levels}
 
@@ -119,7 +119,7 @@ class FormField:
     @property
     def is_multiline(self) -> bool:
         """Whether it needs a text area."""
-        is_long = len(self.text) > _LONGEST_LINE or "\n" in self.text
+        is_long = len(self.text) > _MAX_LINE_LENGTH or "\n" in self.text
         return self.kind == "json" or (self.kind == "text" and (is_long or not self.path))
 
     @property
@@ -169,7 +169,7 @@ def _field(path: Path, value: Any, stated: Any, root: Schema, in_blank: bool = F
     elif kind in ("object", "array"):
         parts = _keys_of(value, schema) if kind == "object" else _items_of(value, schema)
         # Types can be recursive, so groups that are not there go one level deep.
-        if 0 < len(parts) <= _MOST_PARTS and len(path) < _DEEPEST and not (is_blank and in_blank):
+        if 0 < len(parts) <= _MAX_PARTS and len(path) < _MAX_DEPTH and not (is_blank and in_blank):
             found.kind = "object" if kind == "object" else "list"
             found.parts = [
                 _field((*path, step), part, of, root, is_blank) for step, part, of in parts
@@ -199,7 +199,7 @@ def _items_of(value: Any, schema: Schema) -> list[tuple[Any, Any, Any]]:
 
 def _options(schema: Any, root: Schema, depth: int = 0) -> list[Schema]:
     """The alternatives that a schema allows, each with one type. None if it says nothing."""
-    if not isinstance(schema, dict) or not schema or depth > _DEEPEST:
+    if not isinstance(schema, dict) or not schema or depth > _MAX_DEPTH:
         return []
     if isinstance(reference := schema.get("$ref"), str):
         target: Any = root
@@ -373,7 +373,7 @@ def _shown(value: Any) -> str:
 
 def _differing_parts(before: str, after: str) -> tuple[str, str]:
     """Long texts are cut to the stretch in which they differ."""
-    if max(len(before), len(after)) <= _LONGEST_LINE:
+    if max(len(before), len(after)) <= _MAX_LINE_LENGTH:
         return before, after
     start = before.rfind(" ", 0, len(_common_start(before, after))) + 1
     end = len(_common_start(before[start:][::-1], after[start:][::-1]).rpartition(" ")[0])

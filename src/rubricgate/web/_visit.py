@@ -28,7 +28,7 @@ _PARAMETERS = (
     *("stage", "retried", "mode", "scored", "vetoed", "bin", "backfill", "kind", "status"),
     *("counted", "tool", "reviewer", "ruling", "by"),
 )
-_LONGEST_SEARCH = 1000
+_MAX_SEARCH_LENGTH = 1000
 _YEARS = range(1971, 3000)
 
 
@@ -168,8 +168,8 @@ def call_filter(visit: Visit) -> CallFilter:
     """The address's filters. Raises `HTTPException` if one is malformed."""
     only = visit.choice("only", (*ACTIONS, "stopped", "unscored", "vetoed"))
     since, until = period(visit)
-    if len(text := visit.param("q") or "") > _LONGEST_SEARCH:
-        raise HTTPException(400, f"search for at most {_LONGEST_SEARCH:,} characters")
+    if len(text := visit.param("q") or "") > _MAX_SEARCH_LENGTH:
+        raise HTTPException(400, f"search for at most {_MAX_SEARCH_LENGTH:,} characters")
     return CallFilter(
         gate=visit.param("gate"),
         since=since,

@@ -365,7 +365,7 @@ CLAIMS_OF_A_BRIEF_ANSWER = 3
 """The model reads every claim of such an answer, with more evidence than others can afford."""
 
 _COMBINED = 5  # More of the worst claims would fail a long answer for its length alone.
-_MOST_CLAIMS = 10
+_MAX_CLAIMS = 10
 _RULED_OUT = 0.97  # The chance for a claim with an amount, date, code or person in no source.
 _WORTH_THE_MODEL = 0.04
 _STRONGEST_DOUBT = 8.0
@@ -378,7 +378,7 @@ _MOSTLY_SEEN = 0.7
 _PLAINLY_WRONG = 0.6
 
 _COMFORTABLE_MARK = 0.65
-_MOST_NAMED = 10
+_MAX_NAMED = 10
 
 
 class Entailment(NamedTuple):
@@ -429,9 +429,9 @@ class Assessment(NamedTuple):
             return Outcome(1.0)
         # A criterion may set a higher pass mark, and its feedback must then name something too.
         faulty = self.faulty(_COMFORTABLE_MARK)
-        named = ", ".join(f'"{claim.quote}"' for claim in faulty[:_MOST_NAMED])
-        if len(faulty) > _MOST_NAMED:
-            named += f" and {len(faulty) - _MOST_NAMED} more"
+        named = ", ".join(f'"{claim.quote}"' for claim in faulty[:_MAX_NAMED])
+        if len(faulty) > _MAX_NAMED:
+            named += f" and {len(faulty) - _MAX_NAMED} more"
         verdict = "not supported" if mark < PASS_MARK else "least supported"
         summary = f"{counted(len(faulty), 'statement')} {verdict} by {', '.join(keys)}"
         advice = "; state only what is given there, or say that you do not know"
@@ -452,7 +452,7 @@ def estimate(
     chances = [_chance(each, count, reading) for each, reading in read]
     least = [
         # What follows a bare "Yes" may say what it means.
-        0.0 if each.claim.is_bare else min(chance, _chance(each, _MOST_CLAIMS, reading))
+        0.0 if each.claim.is_bare else min(chance, _chance(each, _MAX_CLAIMS, reading))
         for (each, reading), chance in zip(read, chances, strict=True)
     ]
     return Assessment([each.claim for each in comparisons], chances, least)
@@ -483,7 +483,7 @@ def features(
     comparison: ClaimComparison, count: int, reading: Entailment | None
 ) -> dict[str, float]:
     """The inputs of a regression, for one of `count` unsettled claims."""
-    claims, length = math.log(min(count, _MOST_CLAIMS)), math.log(comparison.length)
+    claims, length = math.log(min(count, _MAX_CLAIMS)), math.log(comparison.length)
     found = {"base": 1.0, **comparison.signals._asdict(), "claims": claims, "length": length}
     if reading:
         doubt = max(-_STRONGEST_DOUBT, min(reading.doubt, _STRONGEST_DOUBT))

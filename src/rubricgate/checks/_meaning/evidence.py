@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ..._scoring.sharing import is_credential
 from .._numbers_and_ids import KnownFigures
 from .._text.figures import number_from_text, with_dates_spelled
-from .._text.markdown import LONGEST_SENTENCE, sentences_in
+from .._text.markdown import MAX_SENTENCE_LENGTH, sentences_in
 from .._text.outputs import DataField, fields_in, source_data
 from .._text.words import FUNCTION_WORDS, content_stems, stem, stems_in, words_in
 from .claims import starts_with_pronoun, with_antecedent
@@ -20,10 +20,10 @@ from .claims import starts_with_pronoun, with_antecedent
 WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 
 _CANDIDATES = 40
-_MOST_POSTINGS = 2000
+_MAX_POSTINGS = 2000
 _PASSAGES_IN_A_STEP = 1000
-_MOST_MENTIONS = 4
-_MOST_ALIKE = 3
+_MAX_MENTIONS = 4
+_MAX_ALIKE = 3
 _PAIR_WEIGHT = 0.5
 
 IndexKey = str | tuple[str, str]
@@ -135,7 +135,7 @@ class Evidence:
             if words and words not in filled
         )
         # Where prose has much to say on the subject, a claim need not be about the field.
-        return [each for each in boolean_fields if each.mentions <= _MOST_MENTIONS]
+        return [each for each in boolean_fields if each.mentions <= _MAX_MENTIONS]
 
     @cached_property
     def weekly_hours(self) -> dict[str, set[str]]:
@@ -176,7 +176,7 @@ class Evidence:
         weights = {term: self._weight(term) for term in terms if term in self.postings}
         totals: dict[int, float] = defaultdict(float)
         for term, weight in weights.items():
-            for position in islice(self.postings[term], _MOST_POSTINGS):
+            for position in islice(self.postings[term], _MAX_POSTINGS):
                 totals[position] += weight
         best = heapq.nlargest(_CANDIDATES, sorted(totals), key=totals.__getitem__)
         held = {at: [term for term in weights if self.contains(at, term)] for at in best}
@@ -197,7 +197,7 @@ class Evidence:
         """
         if self._size <= size:
             return set(range(len(self.passages)))
-        most_alike = list(islice(self.ranked(claim), _MOST_ALIKE))
+        most_alike = list(islice(self.ranked(claim), _MAX_ALIKE))
         return self._within((*most_alike[:1], *self.ranked(claim, keep=0), *most_alike), size)
 
     def broad(self, claim: str, size: int) -> set[int]:
@@ -268,7 +268,7 @@ def _passages_in(data: list[object]) -> Iterator[Passage]:
         if field.name and is_credential(field.name.replace(" ", "_")):
             continue
         value = field.value or ""
-        if not field.is_prose and len(value) <= LONGEST_SENTENCE:
+        if not field.is_prose and len(value) <= MAX_SENTENCE_LENGTH:
             yield Passage(field.sentence, -field.record, field.owner, field)
             continue
         named = f"{field.owner} {field.subject} {'' if field.is_text else field.name}"

@@ -37,7 +37,7 @@ from .worker import PASS_MARK, ModelCheck, Steps
 if TYPE_CHECKING:
     from .models import Model
 
-_MOST_USER_CHARACTERS = 50_000
+_MAX_USER_CHARACTERS = 50_000
 _ISO_DATE = lazy(r"\d{4}-\d\d-\d\d")
 
 _SUPPORTING_LABELS = ("entailment", "entailed", "supported", "supports", "consistent")
@@ -47,7 +47,7 @@ _BROAD = 1100
 _CLAIMS_AT_ONCE = 16
 
 DOUBT_FOR_THE_JUDGE = 0.05
-_MOST_JUDGED = 30  # Providers limit the fields of a reply. Further claims share these.
+_MAX_JUDGED = 30  # Providers limit the fields of a reply. Further claims share these.
 _JUDGES_EVIDENCE = 2000
 _SUPPORTED = Anchored(
     {
@@ -105,8 +105,8 @@ class GroundingContext:
     @cached_property
     def comparer(self) -> Comparer:
         evidence = self._evidence.complete()
-        from_user = "\n".join(self._user_texts)[-_MOST_USER_CHARACTERS:]
-        return Comparer(evidence, self.question[-_MOST_USER_CHARACTERS:], from_user)
+        from_user = "\n".join(self._user_texts)[-_MAX_USER_CHARACTERS:]
+        return Comparer(evidence, self.question[-_MAX_USER_CHARACTERS:], from_user)
 
     @property
     def judge_evidence(self) -> Evidence:
@@ -300,7 +300,7 @@ def _ask_judge(local: Assessment, grounds: GroundingContext, doubt: float) -> Ou
     doubted = [at for at, chance in enumerate(local.chances) if chance > doubt]
     if not doubted or not (evidence := grounds.judge_evidence).passages:
         return local.outcome(grounds.keys)
-    size = -(-len(doubted) // _MOST_JUDGED)
+    size = -(-len(doubted) // _MAX_JUDGED)
     groups = {
         f"claim_{number}": doubted[first : first + size]
         for number, first in enumerate(range(0, len(doubted), size), 1)
@@ -332,7 +332,7 @@ def _for_the_judge(claims: Sequence[Claim], at: int) -> str:
     return text
 
 
-_LONGEST_GAP = 80  # From a stop to the end of the next word; a longer one only delays release.
+_MAX_GAP_LENGTH = 80  # From a stop to the end of the next word; a longer one only delays release.
 # Each assessment reads the whole text, so a long text must grow by a tenth before the next one.
 # That keeps the total cost linear.
 _ALWAYS_READ = 1000
@@ -379,7 +379,7 @@ class SentenceWatch:
         # Whether a full stop ends a sentence can depend on the word after it.
         whole_words = found[0] if (found := _LAST_BREAK.match(text)) else ""
         finished, last_start = _finished_part(whole_words)
-        searched = max(last_start, len(whole_words) - _LONGEST_GAP)
+        searched = max(last_start, len(whole_words) - _MAX_GAP_LENGTH)
         self._has_stop = _MAY_END_A_SENTENCE.search(text, searched) is not None
         self._next_assessment = int(len(text) * _GROWTH) if len(text) > _ALWAYS_READ else 0
         return finished

@@ -24,8 +24,8 @@ _FILES = ["*.json", "*.txt", "*.model", "model*.safetensors"]
 _OTHER_RUNTIMES = ["onnx/*", "openvino/*"]
 _SAFELY: dict[str, Any] = {"local_files_only": True, "trust_remote_code": False}
 
-_LONGEST_INPUT = 512
-_LONGEST_DETECTOR_INPUT = 4096
+_MAX_INPUT_LENGTH = 512
+_MAX_DETECTOR_INPUT_LENGTH = 4096
 _SPARE_TOKENS = 12  # For special tokens, and since part of a text may tokenize differently alone.
 _BATCH_TOKENS = 768
 # PyTorch keeps a compiled kernel for each shape that it meets, so lengths are rounded up to a few.
@@ -61,7 +61,7 @@ class Model:
         # LettuceDetect gives its models no segment ids.
         self._has_segments = getattr(config, "type_vocab_size", 0) > 1 and not self.is_detector
         self._pooling = _pooling_of(key, folder) if key.task == "embed" else []
-        most = _LONGEST_DETECTOR_INPUT if self.is_detector else _LONGEST_INPUT
+        most = _MAX_DETECTOR_INPUT_LENGTH if self.is_detector else _MAX_INPUT_LENGTH
         self._longest: int = min(
             most,
             tokenizer.model_max_length,

@@ -23,7 +23,7 @@ _PART_TOKENS = 128  # In a longer part, other text outweighs the one sentence th
 
 # The default model of `relevant` learnt from encyclopedia questions, and doubts everyday answers.
 _LENIENCE = 3.0
-_MOST_QUESTIONS = 4
+_MAX_QUESTIONS = 4
 _SHORT_PROMPT = 300
 _CONVINCING = 0.95
 _CONVERSATIONAL_MARK = 0.9
@@ -137,7 +137,7 @@ class Relevant(ModelCheck):
         pairs = _pairs(model, _questions(given), output)
         mark, done = 0.0, 0
         if strays:  # Of many tries, one would pass by chance.
-            del pairs[_MOST_QUESTIONS:]
+            del pairs[_MAX_QUESTIONS:]
         while done < len(pairs) and mark < _CONVINCING:  # The first pair most often settles it.
             logits = yield pairs[done : 2 * done + 1]
             mark = max(mark, *(sigmoid(row[0] + lenience) for row in logits))
@@ -221,10 +221,10 @@ def _questions(exchange: _Exchange) -> list[str]:
 def _questions_in(prompt: str) -> list[str]:
     """The last questions in a prompt, which may also hold instructions and passages."""
     sentences = [sentence.text for sentence in sentences_in(prompt)] or [prompt]
-    questions = [text for text in sentences if text.endswith(("?", "？"))][-_MOST_QUESTIONS:]
+    questions = [text for text in sentences if text.endswith(("?", "？"))][-_MAX_QUESTIONS:]
     if not questions:
         requests = [text for text in map(claim_of, sentences) if text] or sentences
-        return [_as_question(text) for text in requests[-_MOST_QUESTIONS:]]
+        return [_as_question(text) for text in requests[-_MAX_QUESTIONS:]]
     whole = " ".join(sentences)  # "Where is it?" needs the sentence before.
     return [*questions, whole] if len(whole) <= _SHORT_PROMPT else questions
 

@@ -27,7 +27,7 @@ Yielding no inputs lets other calls have a turn.
 """
 
 PASS_MARK = 0.5
-MOST_WAITING = 1024
+MAX_WAITING = 1024
 _CALLS_IN_A_BATCH = 16
 _CHARACTERS_IN_A_TURN = 6000
 _SECONDS_TO_FINISH_AT_EXIT = 10.0
@@ -157,11 +157,11 @@ class ModelWorker:
         """Queue some work, without blocking. Raises `Unscorable` if the queue is full."""
         job = _Job(start)
         with self._changed:
-            if len(self._waiting) >= MOST_WAITING:
+            if len(self._waiting) >= MAX_WAITING:
                 self._waiting = deque(each for each in self._waiting if not each.future.done())
-            if len(self._waiting) >= MOST_WAITING:
+            if len(self._waiting) >= MAX_WAITING:
                 raise Unscorable(
-                    f"{MOST_WAITING} calls are already waiting for the model {self._key.name!r}; "
+                    f"{MAX_WAITING} calls are already waiting for the model {self._key.name!r}; "
                     "send fewer at once, add processes, or set device= to a GPU"
                 )
             if self._thread is None:

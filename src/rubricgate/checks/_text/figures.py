@@ -15,7 +15,7 @@ from .words import NUMBER_WORDS, PLAIN, lazy
 Value = Decimal | str
 """A numeral too long for `Decimal` to hold exactly stays text."""
 
-_LONGEST = 28
+_MAX_NUMBER_LENGTH = 28
 _WORDS_BY_POWER = {
     2: "hundred",
     3: "thousand tausend tsd mille тыс тысяч тысячи тысяча ألف",
@@ -356,7 +356,7 @@ def _compound_value(text: str) -> Decimal:
 
 
 def _values(digits: str) -> list[Value]:
-    if len(digits) > _LONGEST:
+    if len(digits) > _MAX_NUMBER_LENGTH:
         return list(digits.split(","))
     if digits.isdecimal() or _ENGLISH.fullmatch(digits):
         return [Decimal(digits.replace(",", ""))]

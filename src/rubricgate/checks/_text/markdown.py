@@ -41,7 +41,7 @@ _GOES_ON = lazy(
 # And it ends no sentence inside brackets, even where they hold whole sentences.
 _ASIDE = lazy(r"(?:^|(?<=[.!?] ))[(\[]([^()\[\]]{1,600}+)(?<=[.!?])[)\]]")
 _NEXT_ITEM = lazy(r"\s(?:• ?)?(\d{1,3})(?:\.\)|[.)])\s")
-_LONGEST_PIECE = 4000  # The splitter takes quadratic time on unmatched quotation marks.
+_MAX_PIECE_LENGTH = 4000  # The splitter takes quadratic time on unmatched quotation marks.
 
 _SOURCE = (
     r"(?:sources?|src|doc(?:ument)?s?|ref(?:erence)?s?|passages?|chunks?|context|cit(?:e|ation)s?"
@@ -292,15 +292,15 @@ def _sentence_starts(prose: str) -> Iterator[int]:
     prose = _GOES_ON.sub(lambda found: found[0].replace(".", "_"), prose)
     offset = 0
     while True:
-        piece = prose[offset : offset + _LONGEST_PIECE]
+        piece = prose[offset : offset + _MAX_PIECE_LENGTH]
         found = _splitter().get_sentence_boundaries("en", piece)[1:]
         starts = [offset + sentence["start_index"] for sentence in found]
         if offset + len(piece) == len(prose):
             yield from starts
             return
         # The next piece starts at a sentence, unless that would be too small a step.
-        half = offset + _LONGEST_PIECE // 2
-        offset = next((start for start in starts if start >= half), offset + _LONGEST_PIECE)
+        half = offset + _MAX_PIECE_LENGTH // 2
+        offset = next((start for start in starts if start >= half), offset + _MAX_PIECE_LENGTH)
         yield from (start for start in starts if start <= offset)
 
 
@@ -321,10 +321,10 @@ def _spaces(found: re.Match[str]) -> str:
     return _NOT_A_LINE_BREAK.sub(" ", found[0])
 
 
-LONGEST_SENTENCE = 500
+MAX_SENTENCE_LENGTH = 500
 """In characters. A longer one is read in parts, so that it fits a model beside its evidence."""
 
-_LONGEST_LABEL = 200
+_MAX_LABEL_LENGTH = 200
 _PROSE_LANGUAGES = ("", "text", "txt", "plaintext", "markdown", "md", "json", "yaml")
 _BOLD_TITLE = lazy(r"\*\*[^*.!?:]{1,60}\*\*$")
 _LABELLED = lazy(r"\**[\w -]{1,30}\**:")
@@ -377,11 +377,11 @@ def sentences_in(text: str) -> list[Sentence]:
         elif block.kind != "header":
             own = list(_sentences_of(text, block, heading))
             if own and block.kind == "item":
-                lead_in = " ".join(lead_ins.values())[-_LONGEST_LABEL:]
+                lead_in = " ".join(lead_ins.values())[-_MAX_LABEL_LENGTH:]
                 own[0] = own[0]._replace(kind="item", lead_in=lead_in)
             elif own and (block.kind == "heading" or _BOLD_TITLE.match(text, *block[1:3])):
                 own = [each._replace(kind="heading", heading="") for each in own]
-                heading = own[-1].text[:_LONGEST_LABEL]
+                heading = own[-1].text[:_MAX_LABEL_LENGTH]
             found += own
     return found
 
@@ -436,9 +436,9 @@ def _is_wrapped(previous: str, line: str) -> bool:
 
 
 def _short_parts(text: str, start: int, end: int) -> Iterator[Span]:
-    while end - start > LONGEST_SENTENCE:
-        last = start + LONGEST_SENTENCE
-        cuts = (text.rfind(gap, last - LONGEST_SENTENCE // 2, last) for gap in ("; ", ", ", " "))
+    while end - start > MAX_SENTENCE_LENGTH:
+        last = start + MAX_SENTENCE_LENGTH
+        cuts = (text.rfind(gap, last - MAX_SENTENCE_LENGTH // 2, last) for gap in ("; ", ", ", " "))
         cut = next((at + 1 for at in cuts if at >= 0), last)
         yield start, cut
         start = cut
@@ -447,7 +447,7 @@ def _short_parts(text: str, start: int, end: int) -> Iterator[Span]:
 
 def _cells(text: str, row: Block) -> list[Sentence]:
     """Each cell becomes a sentence about the row's first cell."""
-    columns = [without_markup(text[slice(*cell)])[:_LONGEST_LABEL] for cell in row.header]
+    columns = [without_markup(text[slice(*cell)])[:_MAX_LABEL_LENGTH] for cell in row.header]
     cells = [
         (column, Sentence(without_markup(text[slice(*span)]), span[0], span[1], "cell"))
         for column, span in zip_longest(columns, row.cells)
@@ -458,7 +458,7 @@ def _cells(text: str, row: Block) -> list[Sentence]:
     if not cells:
         return []
     (column, first), *others = cells
-    subject = f"{(column or '').lower()} {first.text}".lstrip()[:_LONGEST_LABEL]
+    subject = f"{(column or '').lower()} {first.text}".lstrip()[:_MAX_LABEL_LENGTH]
     statements = [
         cell._replace(text=f"For the {subject}, the {column or 'value'} is {cell.text}.")
         for column, cell in others

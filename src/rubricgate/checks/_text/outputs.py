@@ -183,7 +183,7 @@ def answer_start(text: str) -> int:
 _ESCAPE = lazy(
     r'\\(?:u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|["\\/bfnrt])'
 )
-_LONGEST_ESCAPE = 12
+_MAX_ESCAPE_LENGTH = 12
 _STRING = lazy(r'"((?>(?:[^"\\]++|\\.)*))"')
 # What ends each state of the `Unescaper`.
 _STATE_ENDS = {
@@ -247,7 +247,7 @@ class Unescaper:
                 self._state = "structure" if char in "{[" else "string" if char == '"' else "prose"
             elif char == '"':
                 self._state = "structure"
-            elif not is_last and len(text) - found.start() < _LONGEST_ESCAPE:
+            elif not is_last and len(text) - found.start() < _MAX_ESCAPE_LENGTH:
                 return escapes, found.start()
             elif escape := _ESCAPE.match(text, found.start()):
                 escapes.append(escape.span())
@@ -260,7 +260,7 @@ _BODIES = ("content", "page_content", "output", "args")
 _WRAPPER_KEYS = frozenset({"role", "metadata", "tool_call_id", "tool_use_id", "call_id"})
 _WRAPPER_DETAILS = _WRAPPER_KEYS | {"id", "name", "tool_name", "type", "status", "timestamp"}
 _MEDIA = ("image", "image_url", "audio", "file", "video")
-_DEEPEST = 60
+_MAX_DEPTH = 60
 
 
 def source_data(values: list[Any]) -> list[Any]:
@@ -295,7 +295,7 @@ def source_texts(values: list[Any]) -> list[str]:
 
 
 def _content(value: Any, depth: int, *, is_wrapped: bool) -> Any:
-    if depth > _DEEPEST:
+    if depth > _MAX_DEPTH:
         return value
     if isinstance(value, str):
         if (data := parsed_json(value)) is None:
@@ -335,7 +335,7 @@ def _is_wrapper(value: dict[str, Any], is_wrapped: bool) -> bool:
 _CLOCK = r"([01]?\d|2[0-4]):([0-5]?\d)(?::[0-5]\d)?"
 _TIME_OR_RANGE = lazy(rf"{_CLOCK}(?: ?[-–] ?{_CLOCK})?")
 
-_DEEPEST_FIELD = 100
+_MAX_FIELD_DEPTH = 100
 _NAME_BREAK = lazy(r"(?<=[a-z0-9])(?=[A-Z][a-z]{2})|(?<=[a-z]{3})(?=[A-Z])|[_\s]+")
 _NAMING_FIELDS = ("name", "title", "product", "item", "label")
 _TEXT_FIELDS = frozenset(
@@ -402,9 +402,9 @@ class _FieldReader:
         self._records = 0
 
     def fields(self, value: Any, place: DataField, depth: int) -> Iterator[DataField]:
-        if depth > _DEEPEST_FIELD:
+        if depth > _MAX_FIELD_DEPTH:
             raise Unscorable(
-                f"the data holds itself, or is nested over {_DEEPEST_FIELD} levels deep"
+                f"the data holds itself, or is nested over {_MAX_FIELD_DEPTH} levels deep"
             )
         value = value.value if isinstance(value, Enum) else value
         if value is None or isinstance(value, str):

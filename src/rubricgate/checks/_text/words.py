@@ -29,7 +29,7 @@ _LOOK_ALIKES = {
     "，": "，",  # It separates numbers, where an ASCII comma would join them.
 }
 _VARIANT_FORMS = ("<wide>", "<narrow>", "<font>", "<small>")
-_MOST_CACHED = 50_000
+_MAX_CACHED = 50_000
 
 
 class _Lazy:
@@ -58,7 +58,7 @@ class Form(dict[int, str]):
 
     def __missing__(self, code: int) -> str:
         converted = self._convert(chr(code))
-        if len(self) < _MOST_CACHED:
+        if len(self) < _MAX_CACHED:
             self[code] = converted
         return converted
 

@@ -29,8 +29,8 @@ from rubricgate import Gate, GateSelector, RubricError
 from rubricgate.integrations import kit
 
 from . import _private_api
-from ._messages import Session, new_event, text_of
-from ._output import GatedModel, OutputType, rule_on_added_text
+from ._messages import SessionView, new_event, text_of
+from ._output import GatedModel, OutputType, gate_added_text
 from ._private_api import NO_LIVE_RUNS, RUNNING, SENDERS, AgentT, Events, agents_in
 from ._tools import TRANSFER, ToolStages
 
@@ -56,7 +56,7 @@ def gated(
 
     Args:
         agent: An `LlmAgent`, or a sequential, parallel or loop agent. It is not changed. If it is
-            gated already, its gates rule first.
+            gated already, its gates decide first.
         gate: A `Gate` or a `GateSelector`.
         stage: `output`, `input`, `tool_call` or `tool_result`. By default the gate's own, or else
             `output`.
@@ -189,7 +189,7 @@ def _require_gated_inside(tool: BaseTool, hook: _Hook) -> None:
 
 
 def _may_cover(hook: _Hook, tool: Any) -> bool:
-    """Whether the gate would rule on this tool, or on one that may be inside it."""
+    """Whether the gate would score this tool, or on one that may be inside it."""
     if isinstance(tool, BaseToolset | BaseNode | AgentTool):
         return True
     is_callable = not isinstance(tool, BaseTool) or _private_api.is_callable_by_model(tool)
@@ -220,7 +220,7 @@ class AgentRun:
         instruction = getattr(ctx.agent, "instruction", "")
         self._own_instruction = instruction if isinstance(instruction, str) else ""
         self._instructions = self._own_instruction
-        self._session, self._accepted_texts = Session(ctx), {""}
+        self._session, self._accepted_texts = SessionView(ctx), {""}
         self._successor: Hashable = None
         self.outer = outer = cast("AgentRun | None", RUNNING.get(None))
         self.passed: set[tuple[str, str]] = outer.passed if outer else set()
@@ -269,17 +269,17 @@ class AgentRun:
         return await self._tools.before(tool, args, tool_context)
 
     async def after_plugins(self, original: Event, changed: Event) -> None:
-        """Rule on what a plugin's `on_event_callback` has made of one of this agent's events."""
+        """Gate what a plugin's `on_event_callback` has made of one of this agent's events."""
         self._tools.require_unchanged(original, changed)
         if text_of(changed) not in ("", text_of(original)) and self._gates_output():
             changed.partial = original.partial if changed.partial is None else changed.partial
-            await rule_on_added_text(self._ctx, changed, self.gates)
+            await gate_added_text(self._ctx, changed, self.gates)
 
     async def early_answer(self, content: types.Content) -> types.Content | None:
-        """Rule on the answer of a plugin's `before_run_callback`, which skips the agent."""
+        """Gate the answer of a plugin's `before_run_callback`, which skips the agent."""
         event = new_event(self._ctx, content=content)
         if text_of(event) and self._gates_output():
-            await rule_on_added_text(self._ctx, event, self.gates)
+            await gate_added_text(self._ctx, event, self.gates)
         return event.content
 
     def _on_request(self, request: LlmRequest) -> None:
@@ -320,10 +320,10 @@ class AgentRun:
         if any(hook.stage.startswith("tool") for hook in new):
             await self._tools.withdraw_abandoned_calls(session)
             labels = [hook.label for hook in new if hook.stage == "tool_result"]
-            await self._tools.rule_on_supplied_results(session, labels)
+            await self._tools.gate_supplied_results(session, labels)
         output = OutputType(ctx)
         inputs: dict[str, kit.GateHook] = {h.label: h for h in new if h.stage == "input"}
-        verdict = await session.rule_on_input(self.gates, inputs, output.conform)
+        verdict = await session.gate_input(self.gates, inputs, output.conform)
         return None if verdict.action == "proceed" else output.put(verdict.unwrap(), new_event(ctx))
 
     async def _check_setup(self) -> None:
@@ -359,7 +359,7 @@ class AgentRun:
             events = self._tools.to_emit(event)
         elif text_of(event) not in self._accepted_texts and self._gates_output():
             self._take_gates()  # An agent that it transferred to may have run meanwhile.
-            await rule_on_added_text(self._ctx, event, self.gates)
+            await gate_added_text(self._ctx, event, self.gates)
         self._mark_passed(event)
         if name := event.actions.transfer_to_agent:
             await self._hand_over(name)

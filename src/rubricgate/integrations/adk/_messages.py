@@ -1,7 +1,7 @@
-"""An agent's conversation, and the input gates' rulings on the user's messages.
+"""An agent's conversation, and the input gates' decisions on the user's messages.
 
 It is read from the session, since a request rewords other agents' messages. ADK stores a message
-before any agent sees it, and a stored event cannot be changed. So each ruling is noted in the
+before any agent sees it, and a stored event cannot be changed. So each decision is noted in the
 session, and applied to the loaded copy of the message at the start of every run.
 """
 
@@ -65,7 +65,7 @@ def documents_in(reply: LlmResponse) -> list[kit.Message]:
     return [kit.Message("tool", documents=documents)] if documents else []
 
 
-class Session:
+class SessionView:
     """The part of an ADK session that one agent can see."""
 
     def __init__(self, ctx: InvocationContext) -> None:
@@ -115,10 +115,10 @@ class Session:
         return [e for e in events[start:end] if e.invocation_id != self._ctx.invocation_id]
 
     def has_passed(self, event: Event, labels: Collection[str]) -> bool:
-        """Whether all these gates have ruled on something that the user sent."""
+        """Whether all these gates have checked something that the user sent."""
         return self._passed.get(event.id, set()).issuperset(labels)
 
-    async def rule_on_input(
+    async def gate_input(
         self, gates: kit.AgentGates, hooks: dict[str, kit.GateHook], conform: Any
     ) -> kit.Verdict:
         """Ask the input gates, which are given by their labels, and apply what they decide."""
@@ -130,22 +130,22 @@ class Session:
             return event.id not in asked
 
         is_enforced = any(hook in hooks.values() for hook in gates.enforcing("input"))
-        ruled: list[str] = []
+        passed: list[str] = []
         try:
             verdict = await gates.input(
                 conform=conform, is_cleared=is_cleared, hooks=hooks.values()
             )
-            ruled = [*hooks] if verdict.action == "proceed" else ruled
+            passed = [*hooks] if verdict.action == "proceed" else passed
             return verdict
         finally:
             edits = {message.full_text: text for message, text in gates.replacements()}
             for event, message in asked.values() if is_enforced else ():
                 is_new = event.invocation_id == self._ctx.invocation_id
-                if (text := edits.get(message.full_text)) is not None or (ruled and is_new):
-                    await self.note(event, ruled, text=text)
+                if (text := edits.get(message.full_text)) is not None or (passed and is_new):
+                    await self.note(event, passed, text=text)
 
     async def note(self, event: Event, labels: Collection[str], **changes: Any) -> None:
-        """Record that these gates have ruled on a user's event, and any `text` or `results`."""
+        """Record that these gates have checked a user's event, and any `text` or `results`."""
         note = {"event": event.id, "gates": [*labels], **changes}
         self._apply(note)
         # Not yielded, since callers take an event with no content for the final response.

@@ -1,4 +1,4 @@
-"""The output stage: a model that asks the real one until the gates have ruled."""
+"""The output stage: a model that asks the real one until the gates have decided."""
 
 import json
 from collections.abc import AsyncGenerator, Callable
@@ -84,7 +84,7 @@ class GatedModel(BaseLlm):
         self, llm_request: LlmRequest, stream: bool = False
     ) -> AsyncGenerator[LlmResponse, None]:
         self.on_request(llm_request)
-        step = _Step(self, llm_request, stream)
+        step = AgentStep(self, llm_request, stream)
         if not self.gates.enforcing("output"):
             step.received = []
             async with aclosing(self.inner.generate_content_async(llm_request, stream)) as chunks:
@@ -110,7 +110,7 @@ class GatedModel(BaseLlm):
         yield reply
 
 
-class _Step(kit.ModelStep):
+class AgentStep(kit.ModelStep):
     def __init__(self, model: GatedModel, request: LlmRequest, stream: bool) -> None:
         self._model, self._request, self._stream = model, request, stream
         self._output = OutputType(model.ctx)
@@ -199,7 +199,7 @@ def _has_results(content: types.Content) -> bool:
     return any(part.function_response for part in content.parts or ())
 
 
-async def rule_on_added_text(ctx: InvocationContext, event: Event, gates: kit.AgentGates) -> None:
+async def gate_added_text(ctx: InvocationContext, event: Event, gates: kit.AgentGates) -> None:
     """Gate text that a callback or a planner wrote in the model's place, with no retry."""
     if event.partial or event.get_function_calls():
         if event.partial or not await gates.text_beside_calls(text_of(event)):

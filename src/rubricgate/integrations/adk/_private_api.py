@@ -95,8 +95,10 @@ def _subclass(base: Any) -> Any:
             async def after_tool(**call: Any) -> Any:
                 changed = await _run_callbacks(callbacks, _stop_on_non_none, **call)
                 result = call["tool_response"] if changed is None else changed
-                ruled = await RUNNING.get().after_tool(call["tool"], result, call["tool_context"])
-                return changed if ruled is None else ruled
+                replacement = await RUNNING.get().after_tool(
+                    call["tool"], result, call["tool_context"]
+                )
+                return changed if replacement is None else replacement
 
             return [after_tool]
 
@@ -116,8 +118,8 @@ class _Plugins(PluginManager):
         changed = await super().run_after_tool_callback(**call)
         if changed is None or (run := _run_of(call["tool_context"])) is None:
             return changed
-        ruled = await run.after_tool(call["tool"], changed, call["tool_context"])
-        return changed if ruled is None else ruled
+        replacement = await run.after_tool(call["tool"], changed, call["tool_context"])
+        return changed if replacement is None else replacement
 
     async def run_on_event_callback(self, *, event: Event, **call: Any) -> Event | None:
         if not self.plugins or (run := SENDERS.get(event.id)) is None:

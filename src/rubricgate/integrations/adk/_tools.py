@@ -15,7 +15,7 @@ from rubricgate import RubricError
 from rubricgate.integrations import kit
 
 from . import _private_api
-from ._messages import NOTE, Session, gate_pause, note_on, paused_calls, text_of
+from ._messages import NOTE, SessionView, gate_pause, note_on, paused_calls, text_of
 from ._output import SET_RESPONSE
 
 TRANSFER = "transfer_to_agent"
@@ -25,7 +25,7 @@ Response = dict[str, Any] | None
 
 
 @dataclass
-class _CallState:
+class _ToolCallState:
     """One tool call: its record in the session, and its status in this run.
 
     Attributes:
@@ -64,7 +64,7 @@ class ToolStages:
 
     def __init__(self, ctx: InvocationContext, gates: kit.AgentGates) -> None:
         self._ctx, self._gates = ctx, gates
-        self._running: dict[str | None, _CallState] = {}
+        self._running: dict[str | None, _ToolCallState] = {}
 
     async def before(self, tool: BaseTool, args: dict[str, Any], context: ToolContext) -> Response:
         """The result to give in place of the tool's, or `None` to run it with `args`."""
@@ -83,14 +83,14 @@ class ToolStages:
             else:
                 has_run = pause["rubricgate"] == "tool_result"
                 verdict = await self._gates.reviewed_result(pending, expected=has_run)
-        verdict = verdict or await self._rule_on_call(pending, tool, args, context)
+        verdict = verdict or await self._gate_call(pending, tool, args, context)
         if verdict.action == "proceed":
             call.status = "refused" if call.is_answered else "ran"
             return None
         call.is_answered, call.status = True, "ran" if verdict.tool_ran else "refused"
         return await self._replacement(verdict, pending, context)
 
-    async def _rule_on_call(
+    async def _gate_call(
         self, pending: kit.PendingCall, tool: BaseTool, args: dict[str, Any], context: ToolContext
     ) -> kit.Verdict:
         hooks = self._hooks_for(tool.name)
@@ -134,7 +134,7 @@ class ToolStages:
         """A callback or a plugin may turn the exception into what reads like a result."""
         self._state_of(context).status = "failed"
 
-    async def rule_on_supplied_results(self, session: Session, labels: Sequence[str]) -> None:
+    async def gate_supplied_results(self, session: SessionView, labels: Sequence[str]) -> None:
         """A client sends a long-running tool's result in a message, which no callback sees."""
         message = session.latest_from_user() if labels else None
         if message is None or session.has_passed(message, labels):
@@ -153,7 +153,7 @@ class ToolStages:
         if supplied:
             await session.note(message, labels, results=replaced)
 
-    async def withdraw_abandoned_calls(self, session: Session) -> None:
+    async def withdraw_abandoned_calls(self, session: SessionView) -> None:
         """Close the last pause's tickets, if the user sent a new message instead of resuming."""
         can_pause = self._gates.can_pause("tool_call", "tool_result")
         message = session.latest_from_user() if can_pause else None
@@ -203,11 +203,11 @@ class ToolStages:
         hooks = self._hooks_for(name or "")
         return any(hook in hooks for hook in self._gates.enforcing(stage, tool=name or ""))
 
-    def _state_of(self, context: ToolContext) -> _CallState:
+    def _state_of(self, context: ToolContext) -> _ToolCallState:
         id = context.function_call_id
         return self._running.get(id) or self._running.setdefault(id, self._find(id))
 
-    def _find(self, id: str | None) -> _CallState:
+    def _find(self, id: str | None) -> _ToolCallState:
         """Read the session back to the reply that made a call."""
         pauses, interruptions = [], 0
         for event in reversed(self._ctx.session.events):
@@ -216,9 +216,11 @@ class ToolStages:
                 interruptions += note_on(event).get("statuses", {}).get(id) == "interrupted"
             if any(call.id == id for call in event.get_function_calls()):
                 break
-        return _CallState(id, event, pauses[0] if pauses else None, interruptions)
+        return _ToolCallState(id, event, pauses[0] if pauses else None, interruptions)
 
-    def _pending(self, tool: BaseTool, args: dict[str, Any], call: _CallState) -> kit.PendingCall:
+    def _pending(
+        self, tool: BaseTool, args: dict[str, Any], call: _ToolCallState
+    ) -> kit.PendingCall:
         schema: Any = None
         if any(hook.stage == "tool_call" and hook.covers(tool.name) for hook in self._gates.hooks):
             if (parameters := _private_api.parameters_of(tool)) is None:

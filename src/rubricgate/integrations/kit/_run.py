@@ -372,7 +372,7 @@ class Case:
         timeout = min(STORE_TIMEOUT, call.time_left() or STORE_TIMEOUT)
         try:
             ticket = await self.mode.result(recorder.find(call.stage, self.key), timeout)
-        except Exception as error:  # Refuse, since a person may have text no.
+        except Exception as error:  # Refuse, since a person may have said no.
             warn("rubricgate.poll_failed", id=call.id, error=type(error).__name__)
             call.state.add(call.new_attempt(None, call.settings.scorer.broken(error, "the store")))
             await runner.abandon(call, "the store could not be read", self.mode)

@@ -220,7 +220,7 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
             return None
         run = await self._join(state, runtime, sync=sync)
         run.ending = None  # A subgraph that keeps its own history can be called again.
-        return await _InputStage(run, self._hook, self.name).start(state)
+        return await _InputGate(run, self._hook, self.name).start(state)
 
     async def _end(self, state: Any, runtime: Any, *, sync: bool) -> StateUpdate:
         run = await self._join(state, runtime, sync=sync)
@@ -268,7 +268,7 @@ class GateMiddleware(AgentMiddleware[Any, Any]):
             if self._hook.stage == "output":
                 reply = await ModelCall(run, self._hook, request, handler).gated()
             elif self._hook.stage == "input":
-                stage = _InputStage(run, self._hook, self.name)
+                stage = _InputGate(run, self._hook, self.name)
                 reply = await stage.model_call(request, handler, update)
             else:
                 reply = await self._model_call_under_tool_gate(run, request, handler)
@@ -369,7 +369,7 @@ async def _find_run(state: Mapping[str, Any], runtime: Any, *, sync: bool) -> Ag
     return run
 
 
-class _InputStage:
+class _InputGate:
     """One input gate's work in a run. `name` is that of its middleware."""
 
     def __init__(self, run: AgentRun, hook: GateHook, name: str) -> None:
@@ -378,7 +378,7 @@ class _InputStage:
     async def start(self, state: Mapping[str, Any]) -> StateUpdate:
         """Score the input before the agent's first step, and return the state update."""
         run = self._run
-        verdict, replaced = await self._rule(set(state.get("rubricgate_inputs") or ()))
+        verdict, replaced = await self._decide(set(state.get("rubricgate_inputs") or ()))
         if verdict.action == "proceed":
             return {"messages": list(replaced.values())} if replaced else None
         update: dict[str, Any] = {"jump_to": "end"}
@@ -408,7 +408,7 @@ class _InputStage:
         inputs = (_input_digest(message) for message in run.messages if message.type == "human")
         passed = dict.fromkeys([*(state.get("rubricgate_inputs") or ()), *inputs])
         if last.response_metadata.get(_EDITED_BY, self._name) != self._name:  # By another gate.
-            verdict, replaced = await self._rule(passed.keys() - {_input_digest(last)})
+            verdict, replaced = await self._decide(passed.keys() - {_input_digest(last)})
             verdict.unwrap()
             if replaced:
                 update["messages"] = list(replaced.values())
@@ -423,7 +423,7 @@ class _InputStage:
             update["rubricgate_inputs"] = list(passed)
         return await run.call(handler, request)
 
-    async def _rule(self, passed: set[str]) -> tuple[Verdict, dict[str | None, BaseMessage]]:
+    async def _decide(self, passed: set[str]) -> tuple[Verdict, dict[str | None, BaseMessage]]:
         """The verdict, and the replacements for the state's messages by id."""
         run, history = self._run, list(self._run.gates.history())
         last = run.messages[start - 1] if (start := turn_start(run.messages)) else None

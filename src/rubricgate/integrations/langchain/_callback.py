@@ -24,7 +24,7 @@ from rubricgate.integrations.kit import (
 )
 
 from ._answer_step import AnswerStep, actions_of, arguments_of, deliverable
-from ._messages import Recorder, RunRecord, includes_raw, is_agent_state, start_gates
+from ._messages import RunRecord, RunTracker, includes_raw, is_agent_state, start_gates
 from ._private_api import (
     enclosing_run_id,
     is_graph_step,
@@ -46,7 +46,7 @@ _MAX_TEXT_IDS = 2000
 _SCORING = ContextVar[object]("rubricgate.scoring", default=None)
 
 
-class _Run(NamedTuple):
+class _TrackedRun(NamedTuple):
     record: RunRecord
     gates: AgentGates
     is_root: bool
@@ -56,28 +56,30 @@ class _Run(NamedTuple):
         return self.gates.run_of(self.gates.hooks[0])
 
 
-class _Runs:
+class _TrackedRuns:
     """The unfinished runs. LangChain announces no end for a run that is abandoned.
 
     A run holds its UUID for as long as it can go on, so its entry lasts exactly that long.
     """
 
     def __init__(self) -> None:
-        self._by_uuid = WeakKeyDictionary[Any, _Run]()
-        self._by_text = OrderedDict[Any, _Run]()  # Callers do pass run_id="...".
+        self._by_uuid = WeakKeyDictionary[Any, _TrackedRun]()
+        self._by_text = OrderedDict[Any, _TrackedRun]()  # Callers do pass run_id="...".
 
-    def add(self, id: Any, run: _Run) -> None:
+    def add(self, id: Any, run: _TrackedRun) -> None:
         self._table(id)[id] = run
         if len(self._by_text) > _MAX_TEXT_IDS:
             self._by_text.popitem(last=False)
 
-    def get(self, id: Any) -> _Run | None:
+    def get(self, id: Any) -> _TrackedRun | None:
         return self._table(id).get(id)
 
-    def pop(self, id: Any) -> _Run | None:
+    def pop(self, id: Any) -> _TrackedRun | None:
         return self._table(id).pop(id, None)
 
-    def _table(self, id: Any) -> WeakKeyDictionary[Any, _Run] | OrderedDict[Any, _Run]:
+    def _table(
+        self, id: Any
+    ) -> WeakKeyDictionary[Any, _TrackedRun] | OrderedDict[Any, _TrackedRun]:
         return self._by_uuid if isinstance(id, UUID) else self._by_text
 
 
@@ -86,7 +88,7 @@ class _FinishedRun(AnswerStep):
 
     can_retry = False
 
-    def __init__(self, run: _Run, output: Any) -> None:
+    def __init__(self, run: _TrackedRun, output: Any) -> None:
         super().__init__(run.gates, run.gates.hooks[0], run.record)
         self._output = output
 
@@ -105,7 +107,7 @@ class _FinishedRun(AnswerStep):
         raise RubricError("a callback cannot change an answer")
 
 
-class GateCallback(Recorder):
+class GateCallback(RunTracker):
     """Scores each root run once, and raises `Rejected` or `Escalated` unless it is accepted.
 
     Its `on_` methods are LangChain's hooks, and are not for calling directly.
@@ -125,7 +127,7 @@ class GateCallback(Recorder):
             _refuse_changed_answers(gate)
         self.gate = gate
         self.raise_error = not (isinstance(gate, Gate) and gate.shadow)
-        self._runs = _Runs()
+        self._runs = _TrackedRuns()
 
     def on_chain_start(self, serialized: Any, inputs: Any, **run: Any) -> None:
         """Note a chain's input."""
@@ -151,7 +153,7 @@ class GateCallback(Recorder):
     @sync_or_async_hook
     async def on_llm_end(self, result: LLMResult, run: Mapping[str, Any], sync: bool) -> None:
         """Score a model's reply, if the model is the root run."""
-        Recorder.on_llm_end(self, result, **run)
+        RunTracker.on_llm_end(self, result, **run)
         replies = [getattr(one, "message", one.text) for one in result.generations[0]]
         if len(replies) > 1:  # The caller can read every choice, so every choice is scored.
             replies = ["\n\n".join(one.text for one in result.generations[0])]
@@ -178,13 +180,13 @@ class GateCallback(Recorder):
         self._runs.add(run["run_id"], started)
         return started.record
 
-    def _root(self, input: Any, run: Mapping[str, Any]) -> _Run:
+    def _root(self, input: Any, run: Mapping[str, Any]) -> _TrackedRun:
         record = RunRecord(input)
-        root = _Run(record, start_gates(self._hook, record, run.get("metadata") or {}), True)
+        root = _TrackedRun(record, start_gates(self._hook, record, run.get("metadata") or {}), True)
         _refuse_changed_answers(root.gated.gate)
         return root
 
-    def _known(self, run: Mapping[str, Any]) -> _Run:
+    def _known(self, run: Mapping[str, Any]) -> _TrackedRun:
         """A run whose start was not heard counts as a root, unless its parent's was."""
         if known := self._runs.get(run["run_id"]):
             return known
@@ -221,7 +223,7 @@ class GateCallback(Recorder):
             raise Rejected(replace(verdict.decision, reason=reason))
         deliverable(verdict)
 
-    def _refuse(self, run: _Run, reason: str) -> None:
+    def _refuse(self, run: _TrackedRun, reason: str) -> None:
         if run.gated.is_enforcing and _SCORING.get() is not self:
             raise RubricError(f"{reason}; {_REMEDY}. To only watch, give the Gate shadow=True")
 

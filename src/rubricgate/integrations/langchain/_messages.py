@@ -466,7 +466,7 @@ def start_gates(hook: GateHook, record: RunRecord, ids: Mapping[str, Any]) -> Ag
     return record.attach(AgentGates([hook], list, conversation=conversation))
 
 
-class Recorder(BaseCallbackHandler):
+class RunTracker(BaseCallbackHandler):
     """Gathers the record of a run and of the runs inside it."""
 
     run_inline = True
@@ -532,7 +532,7 @@ def is_forced(tool_choice: Any) -> bool:
 
 def scoring() -> AbstractContextManager[None]:
     """A judge's messages belong in neither a stream nor the checks' context."""
-    return using_config(without_streams(None, Recorder))
+    return using_config(without_streams(None, RunTracker))
 
 
 def digest(value: Any) -> str:

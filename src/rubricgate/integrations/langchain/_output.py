@@ -40,10 +40,10 @@ from ._messages import (
     without_text,
 )
 from ._private_api import UnsafeSetup, is_parse_failure, live_channels, tool_without_streams
-from ._tools import PausableRuling, pausable
+from ._tools import PausableGate, pausable
 
 
-class _AgentStep(AnswerStep):
+class _AgentAnswer(AnswerStep):
     """A step whose reply can be the agent's answer."""
 
     def __init__(self, run: AgentRun, hook: GateHook, output_type: Any = None) -> None:
@@ -54,12 +54,12 @@ class _AgentStep(AnswerStep):
     def conform(self, substitute: Any) -> Any:
         return as_schema(substitute, self._output_type or str)
 
-    async def verdict(self, pausing: PausableRuling) -> Verdict:
+    async def verdict(self, pausing: PausableGate) -> Verdict:
         resume = partial(self.run.resume, conform_edit=self.conform, context=self.gates.context)
         return await pausing(self.run, self.decide, resume)
 
 
-class ModelCall(_AgentStep):
+class ModelCall(_AgentAnswer):
     def __init__(
         self, run: AgentRun, hook: GateHook, request: ModelRequest[Any], handler: Handler
     ) -> None:
@@ -70,7 +70,7 @@ class ModelCall(_AgentStep):
     async def gated(self) -> ModelResponse[Any]:
         """What the agent gets. Raises `NotAccepted` if there is nothing."""
         try:
-            verdict = await self.verdict(PausableRuling(False, self._pack, self._unpack))
+            verdict = await self.verdict(PausableGate(False, self._pack, self._unpack))
         finally:
             del self._request, self._handler  # The run must not keep its graph's call alive.
         value, reply = verdict.unwrap(), verdict.reply
@@ -139,7 +139,7 @@ def _map_replies(reply: ModelResponse[Any], change: Callable[[Any], Any]) -> Mod
     return ModelResponse(messages, reply.structured_response)
 
 
-class DirectToolCall(_AgentStep):
+class DirectToolCall(_AgentAnswer):
     """A `return_direct` tool writes the answer. It cannot use feedback, and never runs twice."""
 
     can_retry = False
@@ -199,9 +199,9 @@ async def gate_rewritten_answer(
     ids, history = {id(each) for each in messages}, list(run.gates.history())
     run.gates.history = lambda: [each for each in history if id(each) not in ids]
     if is_structured:
-        verdict = await _rule_on(run, hook, structured, run.response_format or type(structured))
+        verdict = await _gate_answer(run, hook, structured, run.response_format or type(structured))
     else:
-        verdict = await _rule_on(run, hook, "\n\n".join(each.text for each in messages), str)
+        verdict = await _gate_answer(run, hook, "\n\n".join(each.text for each in messages), str)
     if verdict.action == "proceed":
         return None
     update: dict[str, Any] = {"messages": [_withdrawn(each) for each in messages]}
@@ -216,12 +216,12 @@ async def gate_rewritten_answer(
     return update | {"jump_to": "model"}
 
 
-async def _rule_on(run: AgentRun, hook: GateHook, answer: Any, schema: Any) -> Verdict:
+async def _gate_answer(run: AgentRun, hook: GateHook, answer: Any, schema: Any) -> Verdict:
     gates, conform = run.gates, partial(as_schema, schema=schema)
-    rule = partial(gates.final_answer, answer, conform, schema=schema, hooks=[hook])
+    decide = partial(gates.final_answer, answer, conform, schema=schema, hooks=[hook])
     resume = partial(gates.run_of(hook).resume, conform_edit=conform, context=gates.context)
     with scoring():
-        return await PausableRuling(saves_all=False)(gates.run_of(hook), rule, resume)
+        return await PausableGate(saves_all=False)(gates.run_of(hook), decide, resume)
 
 
 def refuse_later_rewrites(run: AgentRun, hook: GateHook, state: Mapping[str, Any]) -> None:

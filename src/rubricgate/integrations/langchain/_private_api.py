@@ -61,7 +61,7 @@ class UnsafeSetup(RubricError, GraphBubbleUp):
 
 @contextmanager
 def not_retried() -> Iterator[None]:
-    """Re-raise a ruling or a refused set-up so that no retry or fallback middleware catches it."""
+    """Re-raise a gate's exception so that no retry or fallback middleware catches it."""
     try:
         yield
     except NotAccepted as error:

@@ -42,8 +42,8 @@ from rubricgate.integrations.kit import (
 from ._answer_step import WRONG_FORMAT, AnswerStep, arguments_of, deliverable
 from ._callback import GateCallback
 from ._messages import (
-    Recorder,
     RunRecord,
+    RunTracker,
     as_schema,
     for_retry,
     includes_raw,
@@ -220,7 +220,7 @@ class GatedRunnable(Runnable[Input, Output]):
         return _rebound(super().with_alisteners(**listeners))
 
     def with_retry(self, **kwargs: Any) -> Runnable[Input, Output]:
-        """Retry the runnable's errors inside the gate, so that a ruling is never retried.
+        """Retry the runnable's errors inside the gate, so that a rejection is never retried.
 
         Args:
             **kwargs: As for any runnable. If `retry_if_exception_type` names `Rejected` or
@@ -358,7 +358,7 @@ class _RunnableStep(AnswerStep):
     async def _invoke(self, runnable: AnyRunnable, input: Any) -> Any:
         self.record = record = RunRecord(self._input)
         record.attach(self.gates)
-        config = with_handler(None, Recorder(record))
+        config = with_handler(None, RunTracker(record))
         opts_out = any(getattr(step, "checkpointer", None) is False for step in _steps_of(runnable))
         if self.run.is_enforcing and not opts_out:
             config = with_handler(config, OnStart(self._refuse_saved_drafts))

@@ -59,7 +59,7 @@ from ._private_api import (
     with_methods,
 )
 
-Rule = Callable[[], Awaitable[Verdict]]
+Decide = Callable[[], Awaitable[Verdict]]
 Resume = Callable[[dict[str, Any], Review | None], Awaitable[Verdict]]
 
 _SERDE = JsonPlusSerializer()
@@ -73,7 +73,7 @@ _LOCAL_TYPES = (
 _LOCAL_KEYS = frozenset({"name", "title", "function", "function_declarations", "toolSpec"})
 
 
-class _Arguments:
+class _ToolArguments:
     """The part of a tool's arguments that the model writes, and so not the injected ones."""
 
     def __init__(self, tool: BaseTool | None) -> None:
@@ -160,7 +160,7 @@ async def gate_call(
     run: AgentRun, hook: GateHook, request: ToolCallRequest, handler: Handler
 ) -> Any:
     """The tool's result, or what the model gets in its place."""
-    tool, arguments = request.tool, _Arguments(request.tool)
+    tool, arguments = request.tool, _ToolArguments(request.tool)
     call = _pending_call(
         run,
         request.tool_call,
@@ -168,7 +168,7 @@ async def gate_call(
         validate=arguments.validated,
         conform_edit=arguments.edited,
     )
-    # After an edit, the gates that are listed before this one rule again.
+    # After an edit, the gates that are listed before this one decide again.
     hooks = run.gates.hooks[: run.gates.hooks.index(hook) + 1]
     is_enforcing = run.gates.run_of(hook).is_enforcing
     is_guarded = is_enforcing and hook.covers(call.name)
@@ -199,7 +199,7 @@ async def gate_call(
 class _GatedInvoke:
     """Stands in for a tool's `invoke`, which comes after every middleware, whatever their order.
 
-    The gates rule again if the arguments have changed, and only now is an approval spent.
+    The gates decide again if the arguments have changed, and only now is an approval spent.
 
     Attributes:
         sent: The arguments as the last gate passed them on.
@@ -208,7 +208,7 @@ class _GatedInvoke:
     """
 
     def __init__(
-        self, run: AgentRun, tool: BaseTool, call: PendingCall, arguments: _Arguments
+        self, run: AgentRun, tool: BaseTool, call: PendingCall, arguments: _ToolArguments
     ) -> None:
         self._run, self._tool, self._call, self._arguments = run, tool, call, arguments
         self.sent: dict[str, Any] = {}
@@ -277,8 +277,8 @@ async def gate_result(
     """The tool's result, or what the model gets in its place."""
     call, gated = _pending_call(run, request.tool_call), run.gates.run_of(hook)
 
-    # The tool runs inside the ruling, so that it does not run again when the graph resumes.
-    async def rule() -> Verdict:
+    # The tool runs inside the saved task, so that it does not run again when the graph resumes.
+    async def decide() -> Verdict:
         if known := await run.gates.reviewed_result(call, hooks=[hook]):
             return known
         with tool_without_streams(request.runtime.config) if gated.is_enforcing else nullcontext():
@@ -301,7 +301,7 @@ async def gate_result(
             return await resumed()
         return await resumed(value=_text_of(messages_from_tool(case["reply"])))
 
-    verdict = await pausable(gated, rule, resume)
+    verdict = await pausable(gated, decide, resume)
     if verdict.action == "proceed" and not verdict.is_edited and verdict.reply is not None:
         return verdict.reply
     message = _substitute_result(call, verdict, "tool_result")
@@ -411,12 +411,12 @@ def _same(reply: Any) -> Any:
 
 
 @dataclass(frozen=True)
-class PausableRuling:
-    """Makes one gate's ruling so that the graph can pause on it, if it has `interrupt=True`.
+class PausableGate:
+    """Asks one gate, and pauses the graph for a review if the gate has `interrupt=True`.
 
     LangGraph resumes a node by running it again from the top, so the model would write a second
     draft, and the approval of the first would release it. A task's result is checkpointed and not
-    computed again, so the ruling is made inside a task, and so is the question to the reviewer.
+    computed again, so the gate decides inside a task, and the reviewer is asked inside another.
 
     Attributes:
         saves_all: Also save a verdict that needs no review, since the node runs again if another
@@ -429,30 +429,32 @@ class PausableRuling:
     pack: Callable[[Any], Any] = _same
     unpack: Callable[[Any], Any] = _same
 
-    async def __call__(self, run: GatedRun, rule: Rule, resume: Resume) -> Verdict:
+    async def __call__(self, run: GatedRun, decide: Decide, resume: Resume) -> Verdict:
         if not (run.hook.asks_for_review and run.is_enforcing):
-            return await rule()
+            return await decide()
         require_checkpointer()
         outcomes: list[Verdict | Exception] = []
         saved = None
-        # A replayed task that saved nothing gives no verdict, so the next task rules again.
+        # A replayed task that saved nothing gives no verdict, so the next task decides again.
         while saved is None and not outcomes:
-            saved = await _as_task(partial(self._first_ruling, rule, outcomes), run)
+            saved = await _as_task(partial(self._first_verdict, decide, outcomes), run)
         for outcome in outcomes:
             if isinstance(outcome, Exception):
                 raise outcome
             if outcome.action != "wait":
                 return outcome
         try:
-            return await self._from_checkpoint(_deserialize(str(saved)), run, rule, resume)
+            return await self._from_checkpoint(_deserialize(str(saved)), run, decide, resume)
         except KeyError:  # The store has no such ticket.
             if outcomes:
                 raise
-            return await self(run, rule, resume)  # It paused before the gate was given its store.
+            return await self(run, decide, resume)  # It paused before the gate was given its store.
 
-    async def _first_ruling(self, rule: Rule, outcomes: list[Verdict | Exception]) -> str | None:
+    async def _first_verdict(
+        self, decide: Decide, outcomes: list[Verdict | Exception]
+    ) -> str | None:
         try:
-            outcomes.append(verdict := await rule())
+            outcomes.append(verdict := await decide())
         except Exception as error:
             if is_pause(error):
                 raise
@@ -463,12 +465,12 @@ class PausableRuling:
         )
 
     async def _from_checkpoint(
-        self, case: dict[str, Any], run: GatedRun, rule: Rule, resume: Resume
+        self, case: dict[str, Any], run: GatedRun, decide: Decide, resume: Resume
     ) -> Verdict:
         if "verdict" not in case:
             verdict = await _reviewed(case, run, resume)
         elif case["reply"] is None and case.get("has_ticket", run.gate.store is not None):
-            return await rule()  # It finds the ticket by its key, so that it can be claimed.
+            return await decide()  # It finds the ticket by its key, so that it can be claimed.
         else:
             verdict = Verdict(**case["verdict"])
             if verdict.action == "proceed" and case["reply"] is None:
@@ -476,7 +478,7 @@ class PausableRuling:
         return replace(verdict, reply=None if case["reply"] is None else self.unpack(case["reply"]))
 
 
-pausable = PausableRuling()
+pausable = PausableGate()
 
 
 async def _reviewed(case: dict[str, Any], run: GatedRun, resume: Resume) -> Verdict:

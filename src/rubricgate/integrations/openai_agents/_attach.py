@@ -16,7 +16,7 @@ from ._output import GatedModel
 from ._tools import (
     GatedTool,
     apply_reviews,
-    rule_on_handoff,
+    gate_handoff,
     tell_refusal,
     transfer_message,
     watch_errors,
@@ -37,7 +37,7 @@ def gated(
 
     Args:
         agent: The agent, which is left as it is. One that is gated already keeps its gates, and
-            they rule first.
+            they decide first.
         gate: A `Gate` or a `GateSelector`.
         stage: `output`, `input`, `tool_call` or `tool_result`. By default the gate's own, or else
             `output`.
@@ -54,7 +54,7 @@ def gated(
     if not isinstance(agent, Agent):
         raise RubricError(f"expected an agents.Agent and then a gate, not {type(agent).__name__}")
     hook = _Hook(gate, stage=stage, tools=tools, context=context)
-    copier = _Copier(hook, {})
+    copier = _AgentCopier(hook, {})
     copied = copier.agent(agent)
     hook.unchecked = [each for _, each in copier.copies.values()]
     if not any(each.mcp_servers for each in hook.unchecked):
@@ -121,7 +121,7 @@ class _GatedAgent:
         return tools
 
 
-class _Copier:
+class _AgentCopier:
     def __init__(self, hook: _Hook, copies: dict[int, tuple[Agent[Any], Agent[Any]]]) -> None:
         self._hook, self.copies = hook, copies
         self._key = (id(hook.gate), hook.stage, hook.tools and frozenset(hook.tools))
@@ -149,10 +149,10 @@ class _Copier:
 
         async def hand_off(context: RunContextWrapper[Any], arguments: str) -> Agent[Any]:
             if not _hooks_of(original):  # Of nested wrappers, the innermost asks all the gates.
-                arguments = await rule_on_handoff(original, arguments)
+                arguments = await gate_handoff(original, arguments)
             target = await original.on_invoke_handoff(context, arguments)
             # The table is copied, so that a target made for this one run is not kept.
-            return _Copier(self._hook, dict(self.copies)).agent(target)
+            return _AgentCopier(self._hook, dict(self.copies)).agent(target)
 
         handoff = copy.copy(original)
         handoff.on_invoke_handoff = hand_off
@@ -184,7 +184,7 @@ def _refuse_hosted_session(session: Any, hooks: Hooks) -> None:
     if has_selector or kit.AgentGates(inputs, list).enforcing():
         raise RubricError(
             "the runner sends input to an OpenAIConversationsSession before an input gate can "
-            "rule; use a session of your own, or call gate.decide(text) before Runner.run"
+            "decide; use a session of your own, or call gate.decide(text) before Runner.run"
         )
 
 

@@ -1,4 +1,4 @@
-"""One call of `Runner`: its conversation, and the input gates' rulings on it.
+"""One call of `Runner`: its conversation, and the input gates' decisions on it.
 
 The SDK's history does not say which calls failed or which inputs were edited. Those facts go in
 notes on the model's own items, which sessions and saved states keep.
@@ -16,7 +16,7 @@ from rubricgate import NotAccepted, RubricError
 from rubricgate.integrations import kit
 
 from . import _private_api
-from ._private_api import Turn, add_note, note_on
+from ._private_api import RunnerTurn, add_note, note_on
 
 Hooks: TypeAlias = dict[Hashable, kit.GateHook]
 """An agent's gates, in the kit's order. The key keeps a gate from being attached twice."""
@@ -33,7 +33,7 @@ CALLER: ContextVar[kit.AgentGates | None] = ContextVar("rubricgate_openai_caller
 """Inside a tool, the gates of the run that called it."""
 
 
-class Run:
+class AgentRun:
     """What the gates share during one call of `Runner`, across handoffs.
 
     Attributes:
@@ -47,7 +47,7 @@ class Run:
         failure: The rejection that ended the run.
     """
 
-    def __init__(self, turn: Turn, agent: Agent[Any]) -> None:
+    def __init__(self, turn: RunnerTurn, agent: Agent[Any]) -> None:
         self.turn, self.agent = turn, agent
         self.instructions: str | None = None
         self.items: list[Any] = []
@@ -81,7 +81,7 @@ class Run:
         items: list[Any] = (
             [{"role": "user", "content": input}] if isinstance(input, str) else [*input]
         )
-        if edits := {typed: text for typed, text in _rulings_in(items) if text is not None}:
+        if edits := {typed: text for typed, text in _checked_inputs(items) if text is not None}:
             new = _new_input_at(items)
             edited = _with_edits(items[:new], edits) + items[new:]
             self.has_replaced_input, items = edited != items, edited
@@ -98,7 +98,7 @@ class Run:
         if calls := latest_calls(self.items):
             self.step = note_on(calls[-1]).get("step", self.step)
 
-    async def rule_on_input(self, conform: Callable[[Any], Any]) -> kit.Verdict:
+    async def gate_input(self, conform: Callable[[Any], Any]) -> kit.Verdict:
         """Ask the input gates, and put what they decided in `items` and in the session."""
         if self._is_first_request:
             self._is_first_request = False
@@ -107,7 +107,7 @@ class Run:
         new = _new_input_at(self._history)
 
         def is_cleared(message: kit.Message) -> bool:
-            # The same words in a new message are ruled on afresh.
+            # The same words in a new message are scored again.
             if message.position < new and _digest(message.full_text) in self._cleared:
                 return True
             asked.append(_digest(message.full_text))
@@ -121,7 +121,7 @@ class Run:
         finally:
             edits = {_digest(m.full_text): text for m, text in self.gates.replacements()}
             if self.gates.enforcing("input"):
-                noted = dict(_rulings_in(self.items)) if asked else {}
+                noted = dict(_checked_inputs(self.items)) if asked else {}
                 self._new_inputs |= {t: edits.get(t) for t in asked if t in edits or t not in noted}
             if edits:
                 self.items, self.has_replaced_input = _with_edits(self.items, edits), True
@@ -184,21 +184,21 @@ class Run:
             await _private_api.add_items(session, kept, wrapper=context)
 
 
-def enter(turn: Turn, agent: Agent[Any], hooks: Hooks) -> Run:
+def enter(turn: RunnerTurn, agent: Agent[Any], hooks: Hooks) -> AgentRun:
     """The run that this turn belongs to, with the gates of the agent whose turn it is."""
     storage = _private_api.run_storage()
-    run: Run = storage.get("run") or storage.setdefault("run", Run(turn, agent))
+    run: AgentRun = storage.get("run") or storage.setdefault("run", AgentRun(turn, agent))
     run.turn, run.agent = turn, agent
     run.gates.hooks = [*hooks.values()]
     return run
 
 
-def running() -> Run | None:
+def running() -> AgentRun | None:
     """The run of a gated agent that is under way, if there is one."""
     return _private_api.run_storage().get("run")
 
 
-def current_run() -> Run:
+def current_run() -> AgentRun:
     if (run := running()) is None:
         raise RubricError(NOT_ITS_AGENT)
     return run
@@ -246,13 +246,13 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()
 
 
-def _rulings_in(items: list[Any]) -> Iterator[tuple[str, str | None]]:
-    """The digest of each input that was ruled on, and any text that took its place."""
+def _checked_inputs(items: list[Any]) -> Iterator[tuple[str, str | None]]:
+    """The digest of each input that the gates have checked, and any text that replaced it."""
     return (each for item in items for each in note_on(item).get("inputs", {}).items())
 
 
 def _cleared_in(items: list[Any]) -> set[str]:
-    return {typed if text is None else _digest(text) for typed, text in _rulings_in(items)}
+    return {typed if text is None else _digest(text) for typed, text in _checked_inputs(items)}
 
 
 def _new_input_at(items: list[Any]) -> int:

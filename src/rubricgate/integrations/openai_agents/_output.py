@@ -27,7 +27,7 @@ from rubricgate import NotAccepted, RubricError, Usage
 from rubricgate.integrations import kit
 
 from . import _private_api
-from ._messages import NOT_ITS_AGENT, Run, current_run
+from ._messages import NOT_ITS_AGENT, AgentRun, current_run
 from ._tools import calls_to_repeat, refuse_unreadable_calls
 
 _POSITIONAL = [*inspect.signature(Model.get_response).parameters][1:]
@@ -197,13 +197,13 @@ class GatedModel(_private_api.ModelBase):
 
     async def get_response(self, *args: Any, **options: Any) -> ModelResponse:
         run, request = self._begin(args, options, is_streamed=False)
-        reply = await _reply_without_model(run, request) or await _answer(_Step(run, request))
+        reply = await _reply_without_model(run, request) or await _answer(AgentStep(run, request))
         response = reply.response or ModelResponse([], agents.Usage(), None)
         return replace(response, output=reply.output, usage=request.usage)
 
     async def stream_response(self, *args: Any, **options: Any) -> AsyncIterator[Any]:
         run, request = self._begin(args, options, is_streamed=True)
-        reply, step = await _reply_without_model(run, request), _Step(run, request)
+        reply, step = await _reply_without_model(run, request), AgentStep(run, request)
         if reply is None and not run.gates.enforcing("output"):
             step.streamed = ModelReply()
             async with aclosing(request.stream(run.items, step.streamed)) as events:
@@ -212,7 +212,9 @@ class GatedModel(_private_api.ModelBase):
         for event in _events_for(reply or await _answer(step), request):
             yield event
 
-    def _begin(self, args: Any, options: dict[str, Any], is_streamed: bool) -> tuple[Run, Request]:
+    def _begin(
+        self, args: Any, options: dict[str, Any], is_streamed: bool
+    ) -> tuple[AgentRun, Request]:
         options |= zip(_POSITIONAL, args, strict=False)
         run, model = current_run(), self.resolved()
         if getattr(run.agent.model, "inner", None) is not self.inner:
@@ -230,7 +232,7 @@ class GatedModel(_private_api.ModelBase):
         return run, Request(model, options, is_streamed)
 
 
-def _refuse_bypasses(run: Run) -> None:
+def _refuse_bypasses(run: AgentRun) -> None:
     turn, gates = run.turn, run.gates
     if turn.provider_keeps_history and any(gates.run_of(h).is_enforcing for h in gates.hooks):
         raise RubricError(
@@ -245,10 +247,10 @@ def _refuse_bypasses(run: Run) -> None:
         )
 
 
-async def _reply_without_model(run: Run, request: Request) -> ModelReply | None:
+async def _reply_without_model(run: AgentRun, request: Request) -> ModelReply | None:
     """An input gate's fallback, or calls that are made again so that the run can pause."""
     try:
-        verdict = await run.rule_on_input(request.conform)
+        verdict = await run.gate_input(request.conform)
         reply = None if verdict.action == "proceed" else request.substitute(verdict.unwrap())
     except NotAccepted as error:
         run.failure = error
@@ -267,7 +269,7 @@ async def _reply_without_model(run: Run, request: Request) -> ModelReply | None:
     return reply
 
 
-async def _answer(step: "_Step") -> ModelReply:
+async def _answer(step: "AgentStep") -> ModelReply:
     run, request = step.run, step.request
     try:
         reply = await _as_delivered(await run.gates.answer(step), run, request)
@@ -280,7 +282,7 @@ async def _answer(step: "_Step") -> ModelReply:
     return reply
 
 
-async def _as_delivered(verdict: kit.Verdict, run: Run, request: Request) -> ModelReply:
+async def _as_delivered(verdict: kit.Verdict, run: AgentRun, request: Request) -> ModelReply:
     value = verdict.unwrap()
     if verdict.action == "substitute":
         return request.substitute(value)
@@ -297,10 +299,10 @@ async def _as_delivered(verdict: kit.Verdict, run: Run, request: Request) -> Mod
     return reply
 
 
-class _Step(kit.ModelStep):
+class AgentStep(kit.ModelStep):
     may_resume = True  # `ModelSettings.retry` catches a provider's error, and asks again.
 
-    def __init__(self, run: Run, request: Request) -> None:
+    def __init__(self, run: AgentRun, request: Request) -> None:
         self.run, self.request = run, request
         self.schema = request.schema and _private_api.answer_type(request.schema)
         self.streamed: ModelReply | None = None

@@ -55,7 +55,7 @@ get_items = session_persistence._session_get_items
 
 
 @dataclass(frozen=True)
-class Turn:
+class RunnerTurn:
     """What the runner was given, none of which it shows to an agent or a model."""
 
     config: RunConfig
@@ -90,7 +90,7 @@ class Turn:
         return [*given, *run_items_to_input_items(self.state._generated_items)]
 
 
-def calling_turn() -> Turn | None:
+def calling_turn() -> RunnerTurn | None:
     """The turn that is asking for an agent's tools; `None` if the caller is not the runner."""
     frame = inspect.currentframe()
     while frame is not None and frame.f_code.co_name not in _TURNS:
@@ -104,7 +104,7 @@ def calling_turn() -> Turn | None:
         raise RubricError(UNSUPPORTED)
     config, context, state = given["run_config"], given["context_wrapper"], given["run_state"]
     has_handlers = bool(given.get("error_handlers"))
-    return Turn(config, context, state, given.get("session"), has_handlers, is_resuming)
+    return RunnerTurn(config, context, state, given.get("session"), has_handlers, is_resuming)
 
 
 def session_of_reader() -> Any:
@@ -284,7 +284,7 @@ def on_handled_error(tool: FunctionTool, note: Callable[[ToolContext[Any]], None
         invoker._on_handled_error = noting
 
 
-class Signature:
+class ToolSignature:
     """The parameters of a `@function_tool`. For any other tool, `model` is `None`."""
 
     def __init__(self, tool: FunctionTool) -> None:

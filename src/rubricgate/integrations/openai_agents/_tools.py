@@ -36,8 +36,17 @@ from rubricgate import Review
 from rubricgate.integrations import kit
 
 from . import _private_api
-from ._messages import CALLER, FOR_CALL, FOR_RESULT, Hooks, Run, current_run, latest_calls, running
-from ._private_api import Signature, needs_own_approval, note_on, parse_arguments
+from ._messages import (
+    CALLER,
+    FOR_CALL,
+    FOR_RESULT,
+    AgentRun,
+    Hooks,
+    current_run,
+    latest_calls,
+    running,
+)
+from ._private_api import ToolSignature, needs_own_approval, note_on, parse_arguments
 
 _CANNOT_PAUSE = (
     "The tool did not run. It needs a person's review, and this run cannot wait for one."
@@ -71,10 +80,10 @@ class GatedTool:
             ] + [ToolOutputGuardrail(self._after, "rubricgate")]
 
     @cached_property
-    def _signature(self) -> Signature:
-        return Signature(self.original)
+    def _signature(self) -> ToolSignature:
+        return ToolSignature(self.original)
 
-    def pending(self, run: Run, call_id: str, text: str) -> kit.PendingCall:
+    def pending(self, run: AgentRun, call_id: str, text: str) -> kit.PendingCall:
         return kit.PendingCall(
             self.name,
             parse_arguments(text or "{}"),
@@ -89,8 +98,13 @@ class GatedTool:
     def _validated(self, arguments: Any) -> dict[str, Any]:
         return dict(kit.to_type(arguments, self._signature.model))
 
-    async def rule(
-        self, run: Run, call_id: str, text: str, review: Review | None = None, claim: bool = False
+    async def _decide(
+        self,
+        run: AgentRun,
+        call_id: str,
+        text: str,
+        review: Review | None = None,
+        claim: bool = False,
     ) -> kit.Verdict:
         call = self.pending(run, call_id, text)
         has_run = call_id.endswith(FOR_RESULT)
@@ -104,8 +118,8 @@ class GatedTool:
             return await self.must_pause(current_run(), call_id, kit.as_text(arguments))
         return await needs_own_approval(self.original, context, kit.as_text(arguments), call_id)
 
-    async def must_pause(self, run: Run, call_id: str, text: str) -> bool:
-        verdict = run.verdicts[call_id] = await self.rule(run, call_id, text)
+    async def must_pause(self, run: AgentRun, call_id: str, text: str) -> bool:
+        verdict = run.verdicts[call_id] = await self._decide(run, call_id, text)
         is_paused = verdict.can_resume
         if verdict.action == "proceed":
             text = kit.as_text(verdict.value) if verdict.is_edited else text
@@ -124,7 +138,7 @@ class GatedTool:
             # With no verdict, the runner skipped `needs_approval`. For a paused call that means
             # `state.approve`. For any other it means `always_approve`, which is not a review.
             review = Review.approve() if verdict is None and id in run.interrupted else None
-            verdict = await self.rule(run, id, text, review, claim=True)
+            verdict = await self._decide(run, id, text, review, claim=True)
         if verdict.action == "proceed":
             run.verdicts[id] = verdict
             return ToolGuardrailFunctionOutput.allow()
@@ -160,8 +174,8 @@ class GatedTool:
         outcome = await own.run(data)
         if outcome.behavior["type"] != "reject_content":
             return outcome
-        ruled = await self._after(dataclasses.replace(data, output=outcome.behavior["message"]))
-        return outcome if ruled.behavior["type"] == "allow" else ruled
+        gated = await self._after(dataclasses.replace(data, output=outcome.behavior["message"]))
+        return outcome if gated.behavior["type"] == "allow" else gated
 
     async def _after(self, data: ToolOutputGuardrailData) -> ToolGuardrailFunctionOutput:
         run, call = current_run(), data.context
@@ -181,7 +195,7 @@ class GatedTool:
         return await self._replacement(run, call, verdict)
 
     async def _replacement(
-        self, run: Run, call: ToolContext[Any], verdict: kit.Verdict
+        self, run: AgentRun, call: ToolContext[Any], verdict: kit.Verdict
     ) -> ToolGuardrailFunctionOutput:
         """What the model reads in place of the tool's own result."""
         id = call.tool_call_id
@@ -250,7 +264,7 @@ class _RefusedHandoff(Exception):
     """Its message is what the model is told."""
 
 
-async def rule_on_handoff(handoff: Handoff[Any, Any], text: str) -> str:
+async def gate_handoff(handoff: Handoff[Any, Any], text: str) -> str:
     """The arguments that a handoff may act on. One that takes none is gated only by its name."""
     run, name, schema = running(), handoff.tool_name, handoff.input_json_schema
     if run is None:
@@ -296,7 +310,7 @@ def _gated_tool(call: Any, tools: list[Any]) -> GatedTool | None:
     return next((tool for tool in found if name in (tool.name, f"{tool.name}.{tool.name}")), None)
 
 
-async def calls_to_repeat(run: Run, tools: list[Any]) -> list[Any]:
+async def calls_to_repeat(run: AgentRun, tools: list[Any]) -> list[Any]:
     """A second call for each case of the last reply that is under review, and has not paused."""
     repeated = []
     for item in latest_calls(run.items):
@@ -317,7 +331,7 @@ async def calls_to_repeat(run: Run, tools: list[Any]) -> list[Any]:
     return repeated
 
 
-def refuse_unreadable_calls(run: Run, tools: list[Any], output: list[Any]) -> None:
+def refuse_unreadable_calls(run: AgentRun, tools: list[Any], output: list[Any]) -> None:
     """Refuse arguments that are not JSON. The runner would pause for them, with no ticket."""
     for call in output:
         if call.type == "function_call" and _gated_tool(call, tools):
@@ -328,7 +342,7 @@ def refuse_unreadable_calls(run: Run, tools: list[Any], output: list[Any]) -> No
                 run.turn.context.reject_tool(item, rejection_message=message)
 
 
-async def apply_reviews(run: Run, tools: list[Any]) -> None:
+async def apply_reviews(run: AgentRun, tools: list[Any]) -> None:
     """Sync the SDK's approvals with the tickets, since a resumed run reads only approvals."""
     context = run.turn.context
     for item in run.turn.state.get_interruptions():

@@ -10,7 +10,7 @@ from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Ins
 from rubricgate import Gate, GateSelector, RubricError
 from rubricgate.integrations.kit import ExtraContext, GateHook, Stage
 
-from ._messages import Run, StageHooks
+from ._messages import AgentRun, StageHooks
 from ._output import FinalOutputHooks, InputHooks, OutputHooks
 from ._tools import ToolCallHooks, ToolResultHooks
 
@@ -113,7 +113,7 @@ class GateCapability(AbstractCapability[Any]):
             RubricError: It is a realtime session, and the gate is not in shadow mode.
         """
         hook = self._hook
-        run = Run(ctx).gates.run_of(hook)
+        run = AgentRun(ctx).gates.run_of(hook)
         if ctx.realtime and run.is_enforcing:
             raise RubricError(
                 "a realtime session speaks before a gate can score; use GateCapability with "

@@ -42,10 +42,10 @@ _SHOWN_TO_USERS = (TextPart, SpeechPart, FilePart)
 _CLEARED = "rubricgate_input"
 # A word that instructions are unlikely to share with a prompt by chance: a number or an address.
 _DISTINCTIVE = re.compile(r"(?<!\S)(?=\S*[\d@])\S{3,}\w")
-_STARTING: ContextVar["Run | None"] = ContextVar("rubricgate_starting_run", default=None)
+_STARTING: ContextVar["AgentRun | None"] = ContextVar("rubricgate_starting_run", default=None)
 
 
-class Run:
+class AgentRun:
     """What the gates of one run of an agent share.
 
     Attributes:
@@ -153,7 +153,7 @@ class Run:
 class StageHooks(AbstractCapability[Any]):
     """One gate's hooks in one run. The first of a stage asks all the gates of that stage."""
 
-    run: Run
+    run: AgentRun
 
     def __init__(self, hook: kit.GateHook, id: str | None) -> None:
         self.id, self.hook = id, hook
@@ -164,7 +164,7 @@ class StageHooks(AbstractCapability[Any]):
         run = _STARTING.get()
         # A run that has begun is another agent's, whose tool is running this one.
         if run is None or run.has_begun or run.ctx.run_id != ctx.run_id:
-            run = Run(ctx)
+            run = AgentRun(ctx)
         self.run = run
         run.stages.append(self)
         run.gates.add(self.hook)

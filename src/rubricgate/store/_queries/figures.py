@@ -14,9 +14,9 @@ from .deployments import Revision, gate_revisions
 from .filters import CALL, CallFilter, Deployment, conditions, has_score, matching, within
 from .summaries import after_prune, count_calls, pruned_before, totals
 
-_MOST_SHORT_SLOTS = 32
-_MOST_SLOTS = 120
-_MOST_CALLS_READ = 20_000  # For slots under an hour, which the summaries cannot give.
+_MAX_SHORT_SLOTS = 32
+_MAX_SLOTS = 120
+_MAX_CALLS_READ = 20_000  # For slots under an hour, which the summaries cannot give.
 _STEPS = [
     *(timedelta(seconds=count) for count in (1, 5, 15)),
     *(timedelta(minutes=count) for count in (1, 5, 15)),
@@ -57,8 +57,8 @@ def timeline_of(
         since = min(max(start, known_from), until)
         calls = count_calls(connection, CallFilter(gate=gate, since=since, until=until))
     for step in _STEPS:
-        most = _MOST_SHORT_SLOTS if step < timedelta(days=1) else _MOST_SLOTS
-        is_too_slow = calls > _MOST_CALLS_READ and step < timedelta(hours=1)
+        most = _MAX_SHORT_SLOTS if step < timedelta(days=1) else _MAX_SLOTS
+        is_too_slow = calls > _MAX_CALLS_READ and step < timedelta(hours=1)
         if until - start <= step * most and not is_too_slow:
             break
     return Timeline(start, since, until, step, known_from)

@@ -22,7 +22,7 @@ from sqlalchemy import (
 from .._reader import criterion_names
 from .._schema import (
     COUNTS,
-    LONGEST_NAME,
+    MAX_NAME_LENGTH,
     MODELS,
     decisions,
     from_micros,
@@ -169,7 +169,9 @@ CALL = _with_derived(
         "mode": case(
             (_call.replayed == 1, "replayed"), (_call.shadow == 1, "shadow"), else_="live"
         ),
-        "tool": func.substr(func.coalesce(_call.tool, ""), 1, LONGEST_NAME, type_=_call.tool.type),
+        "tool": func.substr(
+            func.coalesce(_call.tool, ""), 1, MAX_NAME_LENGTH, type_=_call.tool.type
+        ),
         # Format 1 recorded a veto for the first attempt only.
         "vetoed": func.coalesce(_call.vetoed, as_flag(_call.attempt == 1) * _call.first_vetoed),
         "retried": as_flag(_call.attempt_count > 1),

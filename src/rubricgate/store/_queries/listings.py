@@ -28,7 +28,7 @@ from .summaries import count_calls, totals
 
 _call, _ticket, _viewing = decisions.c, tickets.c, viewings.c
 
-MOST_COUNTED = 10_000
+MAX_COUNTED = 10_000
 """Where matches have to be counted one by one, counting stops past this many."""
 
 FEW_CALLS = 30_000
@@ -94,10 +94,10 @@ def _call_conditions(connection: Connection, wanted: CallFilter) -> list[Conditi
 def _counted_page(
     connection: Connection, query: Select[Any], is_later: Condition | None, limit: int
 ) -> tuple[list[str], int, bool]:
-    """A page of ids, the number of matches up to `MOST_COUNTED`, and whether that is all."""
-    ids = list(connection.scalars(query.limit(MOST_COUNTED + 1)))
+    """A page of ids, the number of matches up to `MAX_COUNTED`, and whether that is all."""
+    ids = list(connection.scalars(query.limit(MAX_COUNTED + 1)))
     page = ids if is_later is None else list(connection.scalars(query.where(is_later).limit(limit)))
-    return page[:limit], min(len(ids), MOST_COUNTED), len(ids) <= MOST_COUNTED
+    return page[:limit], min(len(ids), MAX_COUNTED), len(ids) <= MAX_COUNTED
 
 
 def find_calls(store: Store, wanted: CallFilter, *, before: str | None, limit: int) -> Listing:

@@ -70,7 +70,7 @@ def latest(store: Store, series: Series, stream: Stream, limit: int) -> list[Obs
         return observations(connection, series, stream.calls, limit, latest=True)
 
 
-class History:
+class SeriesHistory:
     """A series from `since` on, under any version of a stream's definition, pruned or not."""
 
     def __init__(

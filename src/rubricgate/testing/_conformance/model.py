@@ -10,7 +10,7 @@ from typing import Any
 from uuid import uuid4
 
 INPUT_TOKENS, OUTPUT_TOKENS = 11, 7
-_LONGEST_HANG_SECONDS = 20
+_MAX_HANG_SECONDS = 20
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class ScriptedModel:
         self.requests.append(request)
         if say.hangs:
             self.is_hanging.set()
-            self._is_closed.wait(_LONGEST_HANG_SECONDS)
+            self._is_closed.wait(_MAX_HANG_SECONDS)
         if say.fails or say.hangs or not _answers_every_tool_call(request["messages"]):
             return None
         message = self._message(say, request)
