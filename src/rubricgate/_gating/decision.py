@@ -14,7 +14,7 @@ from .._scoring.result import RubricResult, criterion_results, safe_reason
 Stage: TypeAlias = Literal["output", "input", "tool_call", "tool_result"]
 
 
-@dataclass(frozen=True, init=False)
+@dataclass(frozen=True)
 class Attempt:
     """One try at an answer.
 
@@ -39,25 +39,6 @@ class Attempt:
     from_fallback: bool = field(default=False, repr=False)
     response_id: str | None = field(default=None, repr=False)
     truncated: bool = field(default=False, repr=False)
-
-    def __init__(
-        self,
-        number: int,
-        output: Any,
-        result: RubricResult,
-        seconds: float = 0.0,
-        error: str | None = None,
-        usage: Usage | None = None,
-        from_fallback: bool = False,
-        response_id: str | None = None,
-        truncated: bool = False,
-    ) -> None:
-        # A frozen dataclass's own __init__ would add a tenth to the cost of an accepted call.
-        given = self.__dict__
-        given["number"], given["output"], given["result"] = number, output, result
-        given["seconds"], given["error"], given["usage"] = seconds, error, usage
-        given["from_fallback"], given["response_id"] = from_fallback, response_id
-        given["truncated"] = truncated
 
 
 _ACTIONS = ("approve", "edit", "reject")
@@ -293,7 +274,7 @@ class Ticket:
 ActionName: TypeAlias = Literal["accept", "retry", "fallback", "escalate", "reject"]
 
 
-@dataclass(frozen=True, kw_only=True, eq=False, init=False)
+@dataclass(frozen=True, kw_only=True, eq=False)
 class Decision:
     """What a gate decided. Only `output` is safe to use: `attempts` holds the drafts as well.
 
@@ -344,10 +325,6 @@ class Decision:
     fallback_result: RubricResult | None = field(default=None, repr=False)
     from_fallback_function: bool = field(default=False, repr=False)
     output_type: Any = field(default=None, repr=False)
-
-    def __init__(self, **fields: Any) -> None:
-        # Every call makes one, and a frozen dataclass's own __init__ takes five times as long.
-        object.__setattr__(self, "__dict__", fields)
 
     @property
     def result(self) -> RubricResult:

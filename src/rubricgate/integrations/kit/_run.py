@@ -49,7 +49,7 @@ from ..._gating.gate import Gate, GateSelector, chosen_gate, settings_of
 from ..._gating.policy import UNSET, Escalate
 from ..._gating.publishing import publish_interrupted, warn
 from ..._gating.runner import Unreadable
-from ..._gating.settings import Recorder, as_stage, as_tool_names
+from ..._gating.settings import GateSettings, Recorder, as_stage, as_tool_names
 from ..._replies.dispatch import answer_in
 from ..._scoring.result import with_response
 from ..._scoring.sharing import with_credentials
@@ -108,8 +108,7 @@ class GateHook:
         self.stage: Stage = as_stage("output" if stage is None else stage)
         self.tools = as_tool_names(tools, self.stage)
         self.asks_for_review = flag("asks_for_review", asks_for_review)
-        if isinstance(gate, Gate):
-            _require_usable(gate, self)
+        self._settings = _checked_settings(gate, self) if isinstance(gate, Gate) else None
 
     def covers(self, tool: str) -> bool:
         """Whether the hook gates the `tool` of this name."""
@@ -132,7 +131,7 @@ class GateHook:
             )
 
 
-def _require_usable(gate: Gate, hook: GateHook) -> None:
+def _checked_settings(gate: Gate, hook: GateHook) -> GateSettings:
     settings = settings_of(gate)
     settings.require_stage(hook.stage)
     if gate is hook.gate and gate.tools and (others := {*(hook.tools or ())} - {*gate.tools}):
@@ -142,6 +141,7 @@ def _require_usable(gate: Gate, hook: GateHook) -> None:
         )
     if not hook.asks_for_review:
         settings.require_reviewer()
+    return settings
 
 
 def _with_extra(standard: Mapping[str, Any], extra: ExtraContext) -> Context:
@@ -243,9 +243,9 @@ class GatedRun:
         gate = hook.gate
         if isinstance(gate, GateSelector):
             gate = chosen_gate(gate, _with_extra(context(), hook.context))
-            _require_usable(gate, hook)
         self.hook, self.gate, self.sync, self.tags = hook, gate, False, tags
-        self.settings, self.is_off = settings_of(gate), SCOPE.get().off
+        self.settings = hook._settings or _checked_settings(gate, hook)  # noqa: SLF001
+        self.is_off = SCOPE.get().off
         self.added_context: dict[str, Any] = {}
         self.answer_call: Call | None = None
         self.refused = RefusedCalls()
