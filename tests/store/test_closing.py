@@ -124,16 +124,6 @@ async def test_an_audit_is_neither_claimed_nor_withdrawn(store):
     assert not await store.aclaim(id)
 
 
-def test_a_conversations_pending_tickets_are_found(store):
-    with capture(tags={"conversation": "c1"}):
-        waiting, approved, ran, rejected = (tool_ticket(store).id for _ in range(4))
-        tool_ticket(store, name="other")
-    tool_ticket(store)
-    store.resolve(approved, Review.approve()), store.resolve(rejected, Review.reject())
-    store.claim(store.resolve(ran, Review.approve()).id)
-    assert {t.id for t in recorder_on(store).pending("c1").result(30)} == {waiting, approved}
-
-
 def test_a_review_that_cannot_be_used_is_kept_and_its_ticket_opens_again(store):
     with capture(tags={"tenant": "acme"}):
         id = escalate(store).id
@@ -194,13 +184,22 @@ def test_an_approval_that_was_just_delivered_is_not_withdrawn(store):
     assert store.withdraw(id).status == "resolved"
 
 
-def test_an_edit_that_fails_a_binding_criterion_cannot_be_claimed(store, url):
-    capped = Criterion("capped", 0, checks.in_range(max=1000), field="amount", binding=True)
+def capped_refund(store, cap):
+    """Escalates a refund whose amount may not pass 1,000, whatever a reviewer says."""
+    capped = Criterion("capped", 0, cap, field="amount", binding=True)
     small = Criterion("small", 1, checks.in_range(max=100), field="amount")
     gate = Gate(
         Rubric([capped, small]), {1: Accept(), 0: Escalate()}, stage="tool_call", store=store
     )
-    id = gate.decide({"amount": 900}, {"tool": "refund"}).id
+    return gate.decide({"amount": 900}, {"tool": "refund", "limit": 1000}).id
+
+
+def own_cap(amount, context):
+    return amount <= 1000
+
+
+def test_an_edit_that_fails_a_binding_criterion_cannot_be_claimed(store, url):
+    id = capped_refund(store, own_cap)
     with pytest.raises(ValueError, match="capped"):
         store.resolve(id, Review.edit({"amount": 9000}))
     with Store(url) as inbox:  # It has no gate to ask.
@@ -209,6 +208,43 @@ def test_an_edit_that_fails_a_binding_criterion_cannot_be_claimed(store, url):
     assert "capped" in store.ticket(id).reopened
     store.resolve(id, Review.edit({"amount": 90}))
     assert store.claim(id)
+
+
+@pytest.mark.parametrize(
+    ("limit", "scrub"), [(1000, None), (checks.Ref("limit"), None), (1000, checks.redact)]
+)
+def test_a_built_in_binding_rule_holds_in_a_process_without_the_gate(store, url, limit, scrub):
+    id = capped_refund(store, checks.in_range(max=limit))
+    with Store(url, scrub=scrub) as inbox:
+        with pytest.raises(ValueError, match="binding criterion 'capped'"):
+            inbox.resolve(id, Review.edit({"amount": 9000}))
+        assert inbox.resolve(id, Review.edit({"amount": 950})).final_output == {"amount": 950}
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda store, id: [store.ticket(id)],
+        lambda store, id: store.tickets("resolved"),
+        lambda store, id: [event.ticket for event in store.follow("delivery", timeout=0)],
+    ],
+    ids=["ticket", "tickets", "follow"],
+)
+def test_an_edit_that_fails_an_own_binding_check_is_never_a_final_output(store, url, read):
+    id = capped_refund(store, own_cap)
+    with Store(url) as inbox:
+        inbox.resolve(id, Review.edit({"amount": 9000}))
+        assert not any(ticket.final_output for ticket in read(store, id))
+        assert "capped" in inbox.ticket(id).reopened
+        inbox.resolve(id, Review.edit({"amount": 90}))
+    assert read(store, id)[-1].final_output == {"amount": 90}
+
+
+def test_a_stricter_rubric_does_not_reopen_an_earlier_review(store):
+    id = capped_refund(store, own_cap)
+    store.resolve(id, Review.edit({"amount": 950}))
+    capped_refund(store, lambda amount, context: amount <= 900)
+    assert store.ticket(id).final_output == {"amount": 950}
 
 
 def test_a_review_in_time_is_delivered_and_a_late_one_says_so(store):

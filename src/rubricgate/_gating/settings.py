@@ -48,9 +48,6 @@ class Recorder(Protocol):
     def recall(self, decision: Decision) -> Future[Ticket | None]:
         """The escalation with the decision's id. If no text was kept, a digest finds its output."""
 
-    def pending(self, conversation: str) -> Future[list[Ticket]]:
-        """This gate's escalations in a conversation that `withdraw` would close."""
-
     def find(self, stage: Stage, key: str) -> Future[Ticket | None]:
         """This gate's escalation under a caller's key."""
 

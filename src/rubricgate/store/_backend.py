@@ -14,6 +14,7 @@ from .._gating.escalation import binding_fault
 from .._gating.gate import Gate, settings_of
 from .._gating.settings import GateSettings
 from ._database import Database, Unavailable, locate, warn_unavailable
+from ._edits import stored_binding_fault
 from ._reader import CallReader
 from ._rows import Collection, Entry, Escalation, KeepText, Record, RowBuilder, output_digest
 from ._schema import now, to_micros
@@ -96,17 +97,42 @@ class StoreBackend:
         return plain if self.scrubber is None else self.scrubber.apply(plain, id)
 
     def check_binding(self, id: str, review: Review) -> None:
-        """Refuse at once an edit that the gate would refuse later, if it is in this process."""
-        has_whole_context = self.keep_text != "none" and self.scrubber is None
-        is_edit = isinstance(review, Review) and review.action == "edit"
-        if not (is_edit and has_whole_context and self._binding_gates):
+        """Refuse an edit that fails a binding criterion, as far as this process can check it."""
+        if not (isinstance(review, Review) and review.action == "edit"):
             return
         ticket = self.queue.get(id)
-        if ticket.kind == "escalation" and (gate := self._binding_gates.get(ticket.gate)):
-            edited = replace(review, output=self.queue.check(id, review))
-            # A criterion that could not be checked here may be checked by the waiting call.
-            if fault := binding_fault(gate, replace(ticket, review=edited), failures_only=True):
-                raise ValueError(f"the edit cannot be used. {fault}")
+        edit = self.queue.check(id, review)
+        if fault := self._binding_fault(replace(ticket, review=replace(review, output=edit))):
+            raise ValueError(f"no review can override a binding criterion. {fault}")
+
+    def deliverable(self, ticket: Ticket) -> Ticket:
+        """A ticket for the application, which may deliver its `final_output` with no claim.
+
+        An edit that fails a binding criterion opens it again. The process that took the edit may
+        have lacked the application's own checks.
+        """
+        gate, review = self._binding_gates.get(ticket.gate), ticket.review
+        if gate is None or review is None or review.action != "edit" or ticket.is_void:
+            return ticket
+        if gate.rubric.fingerprint != ticket.attempt.result.fingerprint:
+            return ticket  # A later rubric must not undo the reviews of an earlier one.
+        self.writer.flush()  # The record that a caller has used the edit may be in the buffer.
+        # Read again, since another reader may have reopened it.
+        if (unused := self.queue.find_unused(ticket.id)) is None:
+            return self.queue.find(ticket.id) or ticket
+        if fault := self._binding_fault(unused):
+            return self.deliverable(self.reopen(unused.id, unused.cursor, fault))
+        return unused
+
+    def _binding_fault(self, ticket: Ticket) -> str | None:
+        """A criterion that cannot be checked here is left to the call that uses the edit."""
+        if ticket.kind != "escalation" or self.keep_text == "none":
+            return None
+        if self.scrubber is not None:  # A scrubbed context could fail a good edit.
+            ticket = replace(ticket, context={})
+        elif gate := self._binding_gates.get(ticket.gate):
+            return binding_fault(gate, ticket, failures_only=True)
+        return stored_binding_fault(ticket, self.reader.definition(ticket.attempt.result))
 
     def claim(self, id: str) -> bool:
         """The application runs what it claims by itself, so binding criteria are enforced here."""
@@ -224,9 +250,6 @@ class StoreRecorder:
 
     def withdraw(self, id: str) -> Future[Ticket]:
         return in_gate_thread(self._backend.withdraw, id)
-
-    def pending(self, conversation: Any) -> Future[list[Ticket]]:
-        return in_gate_thread(self._backend.queue.pending, self._gate, conversation)
 
     def reopen(self, id: str, cursor: int | None, reason: str) -> Future[Ticket]:
         return in_gate_thread(self._backend.reopen, id, cursor, reason)

@@ -2,12 +2,14 @@
 
 A JSON Schema is stored with the ticket, so that any process can check an edit. A schema alone lets
 much through: a Decimal is any string, a format is only a hint, and a key that is not listed is
-ignored. pydantic's own parsers close those gaps.
+ignored. pydantic's own parsers close those gaps. The rubric's built-in rules are stored too, and
+are run again on the edit.
 """
 
 import datetime
 import decimal
 import difflib
+import inspect
 import ipaddress
 import json
 import re
@@ -27,10 +29,13 @@ from pydantic_core import SchemaValidator, to_jsonable_python
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
+from .. import checks
 from .._base.concurrency import delaying_forks
-from .._base.errors import suggest
+from .._base.errors import RubricError, suggest
 from .._base.values import fields_of, to_plain, to_type
-from .._gating.decision import Decision
+from .._gating.decision import Decision, Ticket
+from .._scoring.criterion import Criterion
+from .._scoring.result import CriterionResult
 from .._scoring.rubric import Rubric
 
 RULES = "x-rubricgate"
@@ -432,3 +437,77 @@ def _parser(rules_as_json: str) -> SchemaValidator:
         if name in rules:
             rules[name] = _adapter(_BOUNDED[rules["type"]]).validate_python(rules[name])
     return SchemaValidator(rules)
+
+
+class RuleResults(NamedTuple):
+    """The rules that an edit fails, and the names of those that only the application can run."""
+
+    failed: list[CriterionResult]
+    unchecked: list[str]
+
+
+def rerun_rules(ticket: Ticket, definition: Mapping[str, Any], edit: Any) -> RuleResults:
+    """Score an edit by the built-in rules, rebuilt from the stored rubric.
+
+    The store has no user's code, and may have only a scrubbed part of the context. So a rule is
+    used only if it gives the original output the same result that the gate recorded.
+    """
+    found = RuleResults([], [])
+    context = dict(ticket.context)
+    if ticket.stage == "tool_call" and isinstance(edit, dict):  # They are in the context too.
+        context |= {key: edit.get(key) for key in context if key in (ticket.output or ())}
+    for stated in definition["criteria"]:
+        recorded = ticket.attempt.result.criteria[name := stated["name"]]
+        if recorded.status == "not_applicable":
+            continue
+        rubric = _reproduced(ticket, stated, recorded)
+        result = None if rubric is None else rubric.score(edit, context).criteria[name]
+        if result is not None and result.status == "failed":
+            found.failed.append(result)
+        elif recorded.status != "passed" and (result is None or result.status != "passed"):
+            found.unchecked.append(name)
+    return found
+
+
+def stored_binding_fault(ticket: Ticket, definition: Mapping[str, Any]) -> str | None:
+    """Which built-in binding rule a ticket's edit fails, for a process that lacks the gate."""
+    edit = ticket.final_output
+    if type(edit) is not type(ticket.output):  # Only the gate can extract the scored part.
+        return None
+    binding = [stated for stated in definition["criteria"] if stated.get("binding")]
+    for rule in rerun_rules(ticket, {"criteria": binding}, edit).failed:
+        return f"It fails the binding criterion {rule.name!r}: {rule.reason}"
+    return None
+
+
+def _reproduced(
+    ticket: Ticket, stated: Mapping[str, Any], recorded: CriterionResult
+) -> Rubric | None:
+    """A rubric of one stored criterion, if it gives the original output the recorded result."""
+    try:
+        options = {key: stated[key] for key in ("field", "pass_at")}
+        rubric = Rubric([Criterion(recorded.name, 1, _rebuilt(stated["check"]), **options)])
+        again = rubric.score(ticket.output, ticket.context).criteria[recorded.name]
+    except (LookupError, TypeError, ValueError, AttributeError, RubricError):
+        return None
+    return rubric if (again.status, again.value) == (recorded.status, recorded.value) else None
+
+
+def _rebuilt(stated: Mapping[str, Any]) -> Any:
+    """A built-in check from its description. Raises `LookupError` for any other."""
+    if stated["check"] not in checks.__all__ or stated["args"].keys() & {"model", "judge"}:
+        raise LookupError("it needs a model")
+    factory = getattr(checks, stated["check"])
+    arguments = {name: _argument(value) for name, value in stated["args"].items()}
+    parameters = inspect.signature(factory).parameters.values()
+    variadic = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), "")
+    return factory(*arguments.pop(variadic, ()), **arguments)
+
+
+def _argument(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_argument(item) for item in value]
+    if isinstance(value, dict) and value.keys() == {"ref"}:
+        return checks.Ref(value["ref"])
+    is_check = isinstance(value, dict) and ("python" in value or value.keys() >= {"check", "args"})
+    return _rebuilt(value) if is_check else value

@@ -143,11 +143,15 @@ class Store:
         """
         if status == "open":
             self.flush()  # Audits wait in the buffer.
-        return self._backend.queue.page(status, after, gate, kind, tags, limit)
+        backend = self._backend
+        while True:
+            page = backend.queue.page(status, after, gate, kind, tags, limit)
+            if all(backend.deliverable(ticket).cursor == ticket.cursor for ticket in page):
+                return page
 
     def ticket(self, id: str) -> Ticket:
         """The ticket with this `id`. Raises `KeyError` if there is none."""
-        return self._backend.queue.get(id)
+        return self._backend.deliverable(self._backend.queue.get(id))
 
     def resolve(self, id: str, review: Review) -> Ticket:
         """Give the ticket with this `id` its `review`, and return it resolved.
@@ -196,11 +200,11 @@ class Store:
             name: The consumer, which resumes where it stopped. A new one starts at the beginning.
             timeout: End after this many seconds with no event. By default, never end.
         """
-        return Follower(self._backend.queue, name, timeout).events()
+        return Follower(self._backend.queue, name, timeout, self._backend.deliverable).events()
 
     def afollow(self, name: str, *, timeout: float | None = None) -> AsyncIterator[TicketEvent]:
         """Like `follow`, for `async for`."""
-        return Follower(self._backend.queue, name, timeout).aevents()
+        return Follower(self._backend.queue, name, timeout, self._backend.deliverable).aevents()
 
     def backfill(
         self,

@@ -39,7 +39,7 @@ from ._database import (
     warn_unavailable,
 )
 from ._edits import validated_edit
-from ._reader import HEARTBEAT, CallReader, has_tags, in_conversation, select_calls
+from ._reader import HEARTBEAT, CallReader, has_tags, select_calls
 from ._schema import (
     as_key,
     decisions,
@@ -105,10 +105,9 @@ class TicketQueue:
         query = query.where(tickets.c.kind == "escalation").order_by(tickets.c.at.desc())
         return self._first(query.limit(1))
 
-    def pending(self, gate: str, conversation: Any) -> list[Ticket]:
-        """A gate's escalations in a conversation that are open, or approved and not yet used."""
-        query = _TICKETS.where(in_conversation(conversation), decisions.c.gate == gate, _IS_PENDING)
-        return [found.ticket for found in self._reader.fetch(query) if found.ticket]
+    def find_unused(self, id: str) -> Ticket | None:
+        """The escalation with this id, if it is open, or approved and not yet used."""
+        return self._first(_TICKETS.where(tickets.c.id == as_key(id), _IS_PENDING))
 
     def get_many(self, ids: Sequence[str]) -> dict[str, Ticket]:
         """The tickets with these ids, without any that are gone or cannot be read."""
@@ -456,13 +455,19 @@ class TicketEvent:
 class Follower:
     """One consumer's place in the log. An event counts as handled when the next is asked for."""
 
-    def __init__(self, queue: TicketQueue, name: str, timeout: float | None) -> None:
+    def __init__(
+        self,
+        queue: TicketQueue,
+        name: str,
+        timeout: float | None,
+        deliverable: Callable[[Ticket], Ticket] = lambda ticket: ticket,
+    ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise ValueError('a follower needs a name to resume under, as in follow("mailer")')
         if timeout is not None and not (is_number(timeout) and timeout >= 0):
             raise ValueError(f"timeout must be seconds, 0 or more, or None, not {timeout!r}")
         self._database, self._queue = queue.database, queue
-        self._name, self._timeout = name, timeout
+        self._name, self._timeout, self._deliverable = name, timeout, deliverable
         self._page: deque[tuple[Any, Ticket | None]] = deque()
         self._handed_out: Any = None
         self._idle_since: float | None = None
@@ -528,10 +533,12 @@ class Follower:
                 self._page.extend(self._read_page())
             if not self._page:
                 return None
-            self._handed_out, ticket = self._page.popleft()
+            event, ticket = self._page[0]
+            ticket = ticket and self._deliverable(ticket)  # An outage here leaves it on the page.
+            self._handed_out, _ = self._page.popleft()
             # Skip a review that was undone. The ticket's next event reports the reopening.
-            if ticket is not None and (self._handed_out.kind != "resolved" or ticket.review):
-                return TicketEvent(self._handed_out.kind, ticket, self._handed_out.position)
+            if ticket is not None and (event.kind != "resolved" or ticket.review):
+                return TicketEvent(event.kind, ticket, event.position)
 
     def _read_page(self) -> list[tuple[Any, Ticket | None]]:
         self._queue.expire()

@@ -10,7 +10,7 @@ from starlette.responses import RedirectResponse, Response
 from .._gating.decision import AlreadyResolved, Ticket
 from ..store import StoredDecision, StoreError
 from ..store._database import NotFound
-from ..store._edits import UnfitEdit
+from ..store._edits import RuleResults, UnfitEdit, rerun_rules
 from ..store._export import is_blind
 from ..store._queries import listings
 from ..store._queries.deployments import gate_names
@@ -170,15 +170,9 @@ def check(visit: Visit) -> Response:
 
 
 def _edit_summary(found: Ticket, definition: Mapping[str, Any], edit: Any) -> Response:
-    rules = form.RuleResults([], [])
+    rules = RuleResults([], [])
     if found.kind == "escalation":  # An auditor must not learn what the machine thought.
-        rules = form.rerun_rules(found, definition, edit)
-    if broken := [
-        rule for rule in rules.failed if found.attempt.result.criteria[rule.name].binding
-    ]:
-        reasons = " ".join(sentence(f"{rule.name}: {rule.reason}") for rule in broken)
-        message = f"No review can override this rule, and your edit fails it. {reasons}"
-        return as_json({"mistakes": {"": message}}, 422)
+        rules = rerun_rules(found, definition, edit)
     changes = list(form.changes(found.output, edit))
     summary = fragment("edit_summary", changes=changes, rules=rules)
     return as_json({"summary": summary, "is_doubtful": bool(rules.failed)})

@@ -1,6 +1,5 @@
 """The review form: a field for each part of the output, and the `Review` that it comes back as."""
 
-import inspect
 import json
 import math
 import re
@@ -11,12 +10,7 @@ from itertools import zip_longest
 from typing import Any, Literal, NamedTuple, TypeAlias
 from urllib.parse import parse_qsl, quote
 
-from .. import checks
-from .._base.errors import RubricError
 from .._gating.decision import Review, Ticket
-from .._scoring.criterion import Criterion
-from .._scoring.result import CriterionResult
-from .._scoring.rubric import Rubric
 from ..store._edits import UnfitEdit, without_repeats
 from ..store._export import as_text
 from ..store._tickets import scales_of
@@ -431,66 +425,3 @@ def _marks(form: Mapping[str, str]) -> dict[str, float]:
     given = {name: text for name, text in form.items() if name.startswith(_SCORE) and text}
     marks = {name.removeprefix(_SCORE): float(text) for name, text in given.items()}
     return {name: int(mark) if mark.is_integer() else mark for name, mark in marks.items()}
-
-
-class RuleResults(NamedTuple):
-    """The rules that an edit fails, and the names of those that only the application can run."""
-
-    failed: list[CriterionResult]
-    unchecked: list[str]
-
-
-def rerun_rules(ticket: Ticket, definition: Mapping[str, Any], edit: Any) -> RuleResults:
-    """Score an edit by the built-in rules, rebuilt from the stored rubric.
-
-    The store has no user's code, and may have only a scrubbed part of the context. So a rule is
-    used only if it gives the original output the same result that the gate recorded.
-    """
-    found = RuleResults([], [])
-    context = dict(ticket.context)
-    if ticket.stage == "tool_call" and isinstance(edit, dict):  # They are in the context too.
-        context |= {key: edit.get(key) for key in context if key in (ticket.output or ())}
-    for stated in definition["criteria"]:
-        recorded = ticket.attempt.result.criteria[name := stated["name"]]
-        if recorded.status == "not_applicable":
-            continue
-        rubric = _reproduced(ticket, stated, recorded)
-        result = None if rubric is None else rubric.score(edit, context).criteria[name]
-        if result is not None and result.status == "failed":
-            found.failed.append(result)
-        elif recorded.status != "passed" and (result is None or result.status != "passed"):
-            found.unchecked.append(name)
-    return found
-
-
-def _reproduced(
-    ticket: Ticket, stated: Mapping[str, Any], recorded: CriterionResult
-) -> Rubric | None:
-    """A rubric of one stored criterion, if it gives the original output the recorded result."""
-    try:
-        options = {key: stated[key] for key in ("field", "pass_at")}
-        rubric = Rubric([Criterion(recorded.name, 1, _rebuilt(stated["check"]), **options)])
-        again = rubric.score(ticket.output, ticket.context).criteria[recorded.name]
-    except (LookupError, TypeError, ValueError, AttributeError, RubricError):
-        return None
-    return rubric if (again.status, again.value) == (recorded.status, recorded.value) else None
-
-
-def _rebuilt(stated: Mapping[str, Any]) -> Any:
-    """A built-in check from its description. Raises `LookupError` for any other."""
-    if stated["check"] not in checks.__all__ or stated["args"].keys() & {"model", "judge"}:
-        raise LookupError("it needs a model")
-    factory = getattr(checks, stated["check"])
-    arguments = {name: _argument(value) for name, value in stated["args"].items()}
-    parameters = inspect.signature(factory).parameters.values()
-    variadic = next((each.name for each in parameters if each.kind is each.VAR_POSITIONAL), "")
-    return factory(*arguments.pop(variadic, ()), **arguments)
-
-
-def _argument(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_argument(item) for item in value]
-    if isinstance(value, dict) and value.keys() == {"ref"}:
-        return checks.Ref(value["ref"])
-    is_check = isinstance(value, dict) and ("python" in value or value.keys() >= {"check", "args"})
-    return _rebuilt(value) if is_check else value
