@@ -23,7 +23,7 @@ from rubricgate import (
 )
 from rubricgate._scoring.result import RubricResult, criterion_results, stamp_of
 from rubricgate.analysis import drift, report, risk
-from rubricgate.analysis._cost import _dollars, _Use, cost_of
+from rubricgate.analysis._report import _dollars, _Use, cost_of
 from rubricgate.judge import Judge
 from rubricgate.store import Store
 from rubricgate.store._queries.deployments import choose_deployment

@@ -10,7 +10,7 @@ from rubricgate import Escalated, Review
 from rubricgate.files import load_gate
 from rubricgate.store import Store
 from rubricgate.testing import Paused, Trial
-from rubricgate.testing._conformance.model import Say, ScriptedModel
+from rubricgate.testing._conformance.harness import Say, ScriptedModel
 from tests.adk_.conftest import THEIR_WARNINGS
 
 pytestmark = pytest.mark.filterwarnings(*THEIR_WARNINGS)

@@ -9,7 +9,7 @@ import pytest
 
 from rubricgate import Accept, Criterion, Gate, Retry, Rubric, analysis, capture, checks
 from rubricgate.testing import Trial
-from rubricgate.testing._conformance.model import Say, ScriptedModel
+from rubricgate.testing._conformance.harness import Say, ScriptedModel
 from tests.adk_.conftest import THEIR_WARNINGS
 
 from .test_one_rubric import driver  # noqa: F401

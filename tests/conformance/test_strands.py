@@ -28,7 +28,7 @@ from rubricgate.integrations.kit import GateHook
 from rubricgate.store import Store
 from rubricgate.testing import Paused, Trial, conformance_cases
 from rubricgate.testing._conformance import model as scripted
-from rubricgate.testing._conformance.model import Say
+from rubricgate.testing._conformance.harness import Say
 
 strands = pytest.importorskip("strands")
 

@@ -1,5 +1,6 @@
 """Know whether to ship. Each function here is the command of the same name."""
 
+from ..files._saving import init
 from ._agreement import Agreement
 from ._baselines import ScoredRow
 from ._calibrate import Calibration, calibrate
@@ -7,7 +8,6 @@ from ._check import CheckResult, check, score
 from ._compare import Comparison, compare
 from ._drift import Drift, drift
 from ._fit import Fit, fit
-from ._init import init
 from ._lint import Flaw, lint
 from ._replay import Replay, replay
 from ._report import Report, report

@@ -20,9 +20,9 @@ from .._scoring.result import CriterionResult, RubricResult, criterion_results
 from ..analysis._baselines import baseline_line
 from ..analysis._batches import Batch, Options, rubric_of
 from ..analysis._check import Requirements, check_scored
-from ..analysis._init import TEMPLATES, write_template
 from ..analysis._results import SUBJECTS, clip, figure, reasons_of, table_line
 from ..files import json_schema
+from ..files._saving import TEMPLATES, write_template
 from ._options import (
     CannotRun,
     Decorator,

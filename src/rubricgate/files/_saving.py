@@ -1,4 +1,4 @@
-"""Writes a rubric file, once it is known to load back as the same thing. Defaults are left out."""
+"""Writes a rubric file: a first one from a template, or one that loads back as a given rubric."""
 
 import inspect
 import io
@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from contextlib import suppress
 from enum import Enum
+from importlib.resources import files
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,7 +18,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.representer import RoundTripRepresenter
 
-from .._base.errors import RubricError
+from .._base.errors import RubricError, suggest
 from .._gating.gate import Gate
 from .._gating.policy import Action, Escalate, Fallback, Reject, Retry, name_of
 from .._scoring.criterion import Anchored, Check, Criterion
@@ -275,3 +276,51 @@ def _plain(value: Any, where: str) -> Any:
         f"{where} holds a Python {name}, which a file cannot; use plain data, "
         'or name the whole check with checks={"a_name": the_check}'
     )
+
+
+TEMPLATES = ("starter", "rag", "support", "tools", "agent")
+
+
+def init(path: str | PathLike[str] = "rubric.yaml", *, template: str = "starter") -> Path:
+    """Write a rubric file that works as it stands.
+
+    Args:
+        path: Where to write it. It must end in `.yaml` or `.yml`.
+        template: `"starter"` for any text, `"rag"` for answers from retrieved sources (it needs the
+            `local` extra), `"support"` for replies to customers, or `"tools"` for tool calls.
+            `"agent"` writes two gates, `answers.yaml` and `tools.yaml`. For it, `path` may be a
+            folder, and a file name such as `shop.yaml` gives `shop-answers.yaml` and so on.
+
+    Returns:
+        The path of the file, or for `"agent"` of the folder.
+
+    Raises:
+        ValueError: The template is unknown, or the path is not that of a YAML file.
+        FileExistsError: A file exists. None is ever overwritten.
+    """
+    written = write_template(Path(path), template)
+    return written[0].parent if template == "agent" else written[0]
+
+
+def write_template(path: Path, template: str) -> list[Path]:
+    """As `init`, and returns the path of each file."""
+    if template not in TEMPLATES:
+        raise ValueError(f"there is no template {template!r}; {suggest(template, TEMPLATES)}")
+    is_yaml = path.suffix.lower() in (".yaml", ".yml")
+    if template == "agent":
+        folder = path.parent if is_yaml else path
+        prefix = f"{path.stem}-" if is_yaml and path.name != "rubric.yaml" else ""
+        targets = {f"agent-{n}": folder / f"{prefix}{n}.yaml" for n in ("answers", "tools")}
+        folder.mkdir(parents=True, exist_ok=True)
+    elif is_yaml:
+        targets = {template: path}
+    else:
+        raise ValueError("the templates are YAML; name a file such as rubric.yaml")
+    for target in targets.values():
+        if target.exists():
+            raise FileExistsError(f"{target} exists already; name another file")
+    for name, target in targets.items():
+        text = files(__package__).joinpath("_templates", f"{name}.yaml").read_text("utf-8")
+        with target.open("x", encoding="utf-8") as file:
+            file.write(text)
+    return list(targets.values())

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
-from .._base.concurrency import ForkSafeLock
+from .._base.concurrency import ForkSafeLock, fail, in_thread, succeed
 from .._base.values import to_plain
 from .._gating.decision import Decision, KeyTaken, Review, Stage, Ticket
 from .._gating.escalation import binding_fault
@@ -19,9 +19,10 @@ from ._reader import CallReader
 from ._rows import Collection, Entry, Escalation, KeepText, Record, RowBuilder, output_digest
 from ._schema import now, to_micros
 from ._texts import Scrubber
-from ._threads import fail, in_gate_thread, succeed
 from ._tickets import TicketQueue, Watcher
 from ._writer import Commit, Writer
+
+T = TypeVar("T")
 
 DEFAULT_BUFFER = 20_000
 
@@ -144,6 +145,11 @@ class StoreBackend:
                 self.reopen(id, ticket.cursor, fault)
                 return False
         return self.queue.claim(id)
+
+
+def in_gate_thread(fn: Callable[..., T], /, *args: Any) -> Future[T]:
+    """Run a gated call's query. It must not queue behind readers who are waiting for a flush."""
+    return in_thread(fn, *args, limit=4, pool_of=in_gate_thread)
 
 
 class StoreRecorder:

@@ -1,13 +1,15 @@
 """Connections to SQLite or PostgreSQL, at the right schema, with errors that are safe to show."""
 
+import asyncio
 import os
 import re
 import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from sqlite3 import SQLITE_LIMIT_VARIABLE_NUMBER
@@ -30,7 +32,7 @@ from sqlalchemy import (
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed, wait_random
 
-from .._base.concurrency import reset_in_children
+from .._base.concurrency import in_thread, reset_in_children
 from .._base.errors import suggest
 from .._extras import needs_extra
 from .._gating.publishing import warn
@@ -501,6 +503,12 @@ def _kind_of(error: exc.SQLAlchemyError) -> type[StoreError]:
     if isinstance(error, exc.DataError | exc.IntegrityError) or code.startswith(("54", "P0")):
         return Unstorable
     return Unavailable if isinstance(error, exc.OperationalError | exc.TimeoutError) else StoreError
+
+
+async def in_application_thread(fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Run a store's method on its own threads, so that an outage takes none of asyncio's."""
+    job = partial(fn, *args, **kwargs)
+    return await asyncio.wrap_future(in_thread(job, limit=8, pool_of=in_application_thread))
 
 
 def in_chunks(items: Sequence[T]) -> Iterator[Sequence[T]]:

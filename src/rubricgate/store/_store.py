@@ -15,12 +15,11 @@ from .._gating.decision import ActionName, Review, Ticket
 from .._gating.settings import GateSettings, Recorder
 from .._scoring.rubric import Rubric
 from ._backend import DEFAULT_BUFFER, StoreBackend
-from ._database import NotFound, require_choice
+from ._database import NotFound, in_application_thread, require_choice
 from ._queries.filters import CallFilter, conditions, matching, within
 from ._reader import LIVE, Decisions, StoredDecision, has_tags, in_conversation
 from ._rows import KeepText
 from ._schema import as_key, backfills, decisions, to_micros
-from ._threads import in_application_thread
 from ._tickets import Follower, TicketEvent
 from ._upkeep import Backfill, Backfiller, Progress, prune
 

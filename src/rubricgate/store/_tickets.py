@@ -25,7 +25,7 @@ from sqlalchemy import (
     update,
 )
 
-from .._base.concurrency import reset_in_children
+from .._base.concurrency import Repeater, reset_in_children, succeed
 from .._base.errors import is_number, suggest
 from .._gating.decision import AlreadyResolved, Review, Ticket, require_usable
 from .._gating.publishing import warn
@@ -33,6 +33,7 @@ from ._database import (
     MAX_IDS,
     NotFound,
     StoreError,
+    in_application_thread,
     in_chunks,
     insert,
     require_choice,
@@ -52,7 +53,6 @@ from ._schema import (
     tag_key,
     tickets,
 )
-from ._threads import Repeater, in_application_thread, succeed
 
 STATUSES = ("open", "resolved", "expired", "withdrawn")
 KINDS = ("escalation", "audit")

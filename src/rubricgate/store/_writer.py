@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from sqlalchemy import Connection, Text, and_, bindparam, case, delete, literal, or_, select, update
 
-from .._base.concurrency import reset_in_children
+from .._base.concurrency import Repeater, fail, reset_in_children, succeed
 from .._base.shutdown import finish_before_exit
 from .._gating.publishing import warn
 from ._database import (
@@ -33,7 +33,6 @@ from ._rows import Collection, Ending, Entry, Record, add_policy, missing_polici
 from ._schema import backfills, decisions, events, now, open_tags, texts, tickets
 from ._search import IndexedCall, add_to_index, remove_from_index, words_in
 from ._texts import delete_lists, write_lists
-from ._threads import Repeater, fail, succeed
 from ._tickets import IS_TOOL_CALL
 
 T = TypeVar("T")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from starlette.responses import Response
 
 from .. import analysis
-from ..analysis._cost import cost_of
+from ..analysis._report import cost_of
 from ..store import Store
 from ..store._queries import audits, figures, listings
 from ..store._queries.deployments import (

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from ..._gating.decision import Stage
 from . import answer_cases, tool_cases  # noqa: F401 (they fill SCENARIOS)
-from .session import SCENARIOS, Answer, Paused, Scenario, Session, Trial
+from .harness import SCENARIOS, Answer, Harness, Paused, Scenario, Trial
 
 __all__ = ["ConformanceCase", "Paused", "Trial", "conformance_cases"]
 
@@ -31,8 +31,8 @@ class ConformanceCase:
         Raises:
             AssertionError: The adapter does not behave as the others do.
         """
-        with Session(self._driver, self._output_type, self._scenario.stage) as session:
-            self._scenario.check(session)
+        with Harness(self._driver, self._output_type, self._scenario.stage) as harness:
+            self._scenario.check(harness)
 
     def __str__(self) -> str:
         return self.name

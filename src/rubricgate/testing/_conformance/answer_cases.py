@@ -9,15 +9,17 @@ from ..._gating.decision import Escalated, Rejected, Review
 from ..._gating.gate import GateSelector
 from ..._gating.policy import Accept, Fallback, Reject, Retry
 from ..._scoring.criterion import Outcome
-from .model import INPUT_TOKENS, OUTPUT_TOKENS, Say
-from .session import (
+from .harness import (
     DONE,
+    INPUT_TOKENS,
     LOOKUP,
     ORDER,
+    OUTPUT_TOKENS,
     PROMPT,
     STAND_IN,
     Answer,
-    Session,
+    Harness,
+    Say,
     expect,
     person,
     scenario,
@@ -35,7 +37,7 @@ def _shipped(output: Any, context: Any) -> Outcome:
 
 
 @scenario("output", str, Answer)
-def accept(run: Session) -> None:
+def accept(run: Harness) -> None:
     run.script(GOOD)
     run.gate(_shipped, Reject())
     run.expect_answer(GOOD)
@@ -47,7 +49,7 @@ def accept(run: Session) -> None:
 
 
 @scenario("output", str, Answer)
-def reject(run: Session) -> None:
+def reject(run: Harness) -> None:
     run.script(BAD)
     run.gate(_shipped, Reject())
     run.expect_error(Rejected)
@@ -56,7 +58,7 @@ def reject(run: Session) -> None:
 
 
 @scenario("output")
-def broken_check(run: Session) -> None:
+def broken_check(run: Harness) -> None:
     run.script("DRAFT-BAD crash")
     run.gate(_shipped, Accept(), on_error=Reject(), on_fail={"good": Reject()})
     run.expect_error(Rejected)
@@ -64,7 +66,7 @@ def broken_check(run: Session) -> None:
 
 
 @scenario("output", str, Answer)
-def retry_with_feedback(run: Session) -> None:
+def retry_with_feedback(run: Harness) -> None:
     run.script(BAD, GOOD)
     run.gate(_shipped, Retry(2))
     run.expect_answer(GOOD)
@@ -75,7 +77,7 @@ def retry_with_feedback(run: Session) -> None:
 
 
 @scenario("output", str, Answer)
-def retry_without_the_draft(run: Session) -> None:
+def retry_without_the_draft(run: Harness) -> None:
     run.script(BAD, GOOD)
     run.gate(_shipped, Retry(2, show_draft=False))
     run.expect_answer(GOOD)
@@ -84,7 +86,7 @@ def retry_without_the_draft(run: Session) -> None:
 
 
 @scenario("output")
-def retry_without_feedback(run: Session) -> None:
+def retry_without_feedback(run: Harness) -> None:
     run.script(BAD, GOOD)
     run.gate(_shipped, Retry(2, feedback=False))
     run.expect_answer(GOOD)
@@ -93,7 +95,7 @@ def retry_without_feedback(run: Session) -> None:
 
 
 @scenario("output", str, Answer)
-def best_of_three(run: Session) -> None:
+def best_of_three(run: Harness) -> None:
     run.script(BAD, FAIR, BAD)
     run.gate(_shipped, Retry(2, then=Accept()))
     run.expect_answer(FAIR)
@@ -101,7 +103,7 @@ def best_of_three(run: Session) -> None:
 
 
 @scenario("output", str, Answer)
-def fallback(run: Session) -> None:
+def fallback(run: Harness) -> None:
     run.script(BAD)
     run.gate(_shipped, Retry(1, then=Fallback(run.typed(STAND_IN))))
     run.expect_answer(STAND_IN)
@@ -110,7 +112,7 @@ def fallback(run: Session) -> None:
 
 
 @scenario("output", str, Answer)
-def stronger_model(run: Session) -> None:
+def stronger_model(run: Harness) -> None:
     run.script(BAD)
     run.gate(_shipped, Fallback(using=lambda _: run.typed(GOOD), then=Reject()))
     run.expect_answer(GOOD)
@@ -119,7 +121,7 @@ def stronger_model(run: Session) -> None:
 
 
 @scenario("output")
-def escalate(run: Session) -> None:
+def escalate(run: Harness) -> None:
     run.script(BAD)
     run.gate(_shipped, person())
     run.expect_error(Escalated)
@@ -127,7 +129,7 @@ def escalate(run: Session) -> None:
 
 
 @scenario("output")
-def meanwhile(run: Session) -> None:
+def meanwhile(run: Harness) -> None:
     run.script(BAD)
     run.gate(_shipped, person(meanwhile=STAND_IN))
     run.expect_answer(STAND_IN)
@@ -135,7 +137,7 @@ def meanwhile(run: Session) -> None:
 
 
 @scenario("output", str, Answer)
-def approval_of_an_earlier_draft(run: Session) -> None:
+def approval_of_an_earlier_draft(run: Harness) -> None:
     run.script(FAIR, BAD)
     run.gate(_shipped, Retry(1, then=person(Review.approve())))
     run.expect_answer(FAIR)
@@ -143,7 +145,7 @@ def approval_of_an_earlier_draft(run: Session) -> None:
 
 
 @scenario("output", str, Answer)
-def edit(run: Session) -> None:
+def edit(run: Harness) -> None:
     run.script(BAD)
     run.gate(_shipped, person(Review.edit(run.typed(STAND_IN))))
     run.expect_answer(STAND_IN)
@@ -151,7 +153,7 @@ def edit(run: Session) -> None:
 
 
 @scenario("output", Answer)
-def malformed_then_good(run: Session) -> None:
+def malformed_then_good(run: Harness) -> None:
     run.script(Say(BAD, is_malformed=True), GOOD)
     run.gate(_shipped, Retry(1))
     run.expect_answer(GOOD)
@@ -160,7 +162,7 @@ def malformed_then_good(run: Session) -> None:
 
 
 @scenario("output", Answer)
-def malformed_every_time(run: Session) -> None:
+def malformed_every_time(run: Harness) -> None:
     run.script(Say(BAD, is_malformed=True))
     run.gate(_shipped, Retry(1))
     run.expect_error(Rejected)
@@ -169,7 +171,7 @@ def malformed_every_time(run: Session) -> None:
 
 
 @scenario("output")
-def half_an_answer_is_a_failed_attempt(run: Session) -> None:
+def half_an_answer_is_a_failed_attempt(run: Harness) -> None:
     run.script(Say(FAIR, finish_reason="length"), GOOD)
     run.gate(lambda output, context: True, Retry(1))
     run.expect_answer(GOOD)
@@ -178,7 +180,7 @@ def half_an_answer_is_a_failed_attempt(run: Session) -> None:
 
 
 @scenario("output")
-def finish_reason(run: Session) -> None:
+def finish_reason(run: Harness) -> None:
     run.script(Say(GOOD, finish_reason="length"))
     run.gate(_shipped, Reject(), accept_truncated=True)
     run.expect_answer(GOOD)
@@ -186,7 +188,7 @@ def finish_reason(run: Session) -> None:
 
 
 @scenario("output", str, Answer)
-def retry_repeats_no_tool(run: Session) -> None:
+def retry_repeats_no_tool(run: Harness) -> None:
     run.script(LOOKUP, BAD, GOOD)
     run.gate(_shipped, Retry(1))
     run.expect_answer(GOOD)
@@ -201,7 +203,7 @@ def retry_repeats_no_tool(run: Session) -> None:
 
 
 @scenario("output")
-def retry_count_holds_across_tool_turns(run: Session) -> None:
+def retry_count_holds_across_tool_turns(run: Harness) -> None:
     run.script(BAD, LOOKUP, BAD, LOOKUP, BAD, LOOKUP, GOOD)
     run.gate(_shipped, Retry(2))
     run.expect_error(Rejected)
@@ -211,7 +213,7 @@ def retry_count_holds_across_tool_turns(run: Session) -> None:
 
 
 @scenario("output")
-def second_turn(run: Session) -> None:
+def second_turn(run: Harness) -> None:
     run.script(LOOKUP, BAD, GOOD, BAD, GOOD)
     run.gate(_shipped, Retry(1))
     run.expect_answer(GOOD)
@@ -225,7 +227,7 @@ def second_turn(run: Session) -> None:
 
 
 @scenario("output")
-def model_fails_on_the_retry(run: Session) -> None:
+def model_fails_on_the_retry(run: Harness) -> None:
     run.script(BAD, Say(fails=True))
     run.gate(_shipped, Retry(2))
     run.expect_error(Exception)
@@ -234,7 +236,7 @@ def model_fails_on_the_retry(run: Session) -> None:
 
 
 @scenario("output", cancels=True)
-def cancelled_in_the_retry(run: Session) -> None:
+def cancelled_in_the_retry(run: Harness) -> None:
     run.script(BAD, Say(hangs=True))
     run.gate(_shipped, Retry(2))
     run.cancel_while_the_model_hangs()
@@ -244,7 +246,7 @@ def cancelled_in_the_retry(run: Session) -> None:
 
 
 @scenario("output", str, Answer)
-def shadow(run: Session) -> None:
+def shadow(run: Harness) -> None:
     run.script(LOOKUP, BAD)
     run.gate(_shipped, Retry(2), shadow=True)
     run.expect_answer(BAD)
@@ -253,7 +255,7 @@ def shadow(run: Session) -> None:
 
 
 @scenario("output")
-def gates_off(run: Session) -> None:
+def gates_off(run: Harness) -> None:
     run.script(BAD)
     run.gate(_shipped, Reject())
     with scoped(replace(SCOPE.get(), off=True)):
@@ -262,7 +264,7 @@ def gates_off(run: Session) -> None:
 
 
 @scenario("output")
-def selector(run: Session) -> None:
+def selector(run: Harness) -> None:
     run.script(LOOKUP, BAD, GOOD)
     gate, prompts = run.gate(_shipped, Retry(1)), []
 
@@ -276,7 +278,7 @@ def selector(run: Session) -> None:
 
 
 @scenario("output")
-def accepted_text_beside_a_call_stays(run: Session) -> None:
+def accepted_text_beside_a_call_stays(run: Harness) -> None:
     run.script(replace(LOOKUP, text="DRAFT-ASIDE let me look"), DONE)
     run.gate(lambda output, context: True, Reject())
     run.expect_answer(DONE)
@@ -286,7 +288,7 @@ def accepted_text_beside_a_call_stays(run: Session) -> None:
 
 
 @scenario("output")
-def other_text_beside_a_call_is_dropped_on_record(run: Session) -> None:
+def other_text_beside_a_call_is_dropped_on_record(run: Harness) -> None:
     run.script(replace(LOOKUP, text=BAD), GOOD)
     run.gate(_shipped, Retry(2, then=Fallback(STAND_IN)))
     run.expect_answer(GOOD)
@@ -297,7 +299,7 @@ def other_text_beside_a_call_is_dropped_on_record(run: Session) -> None:
 
 
 @scenario("output")
-def shadow_scores_text_beside_a_call(run: Session) -> None:
+def shadow_scores_text_beside_a_call(run: Harness) -> None:
     run.script(replace(LOOKUP, text=BAD), GOOD)
     run.gate(_shipped, Retry(2), shadow=True)
     run.expect_answer(GOOD)
@@ -306,7 +308,7 @@ def shadow_scores_text_beside_a_call(run: Session) -> None:
 
 
 @scenario("output", str, Answer)
-def two_gates_must_both_accept(run: Session) -> None:
+def two_gates_must_both_accept(run: Harness) -> None:
     run.script(BAD, FAIR, GOOD)
     run.gate(lambda output, context: "DRAFT-FAIR" not in str(output), Retry(2))
     run.gate(lambda output, context: "DRAFT-BAD" not in str(output), Retry(2))
@@ -316,7 +318,7 @@ def two_gates_must_both_accept(run: Session) -> None:
 
 
 @scenario("output")
-def the_context_has_the_earlier_turns(run: Session) -> None:
+def the_context_has_the_earlier_turns(run: Harness) -> None:
     run.script(LOOKUP, GOOD, DONE)
     contexts = run.watch()
     run.expect_answer(GOOD)
@@ -341,7 +343,7 @@ def _harmless(text: Any, context: Any) -> bool:
 
 
 @scenario("input")
-def accept_once_for_the_whole_run(run: Session) -> None:
+def accept_once_for_the_whole_run(run: Harness) -> None:
     run.script(LOOKUP, DONE)
     run.gate(_harmless, Reject())
     run.expect_answer(DONE)
@@ -350,7 +352,7 @@ def accept_once_for_the_whole_run(run: Session) -> None:
 
 
 @scenario("input")
-def retry_is_an_error(run: Session) -> None:
+def retry_is_an_error(run: Harness) -> None:
     run.script(DONE)
     run.gate(_harmless, Retry())
     run.expect_error(RubricError)
@@ -358,7 +360,7 @@ def retry_is_an_error(run: Session) -> None:
 
 
 @scenario("input", str, Answer)
-def fallback_is_the_answer(run: Session) -> None:
+def fallback_is_the_answer(run: Harness) -> None:
     run.script(DONE)
     run.gate(_harmless, Fallback(run.typed(STAND_IN)))
     run.expect_answer(STAND_IN, HARMFUL)
@@ -368,7 +370,7 @@ def fallback_is_the_answer(run: Session) -> None:
 
 
 @scenario("input")
-def reject_an_input(run: Session) -> None:
+def reject_an_input(run: Harness) -> None:
     run.script(DONE)
     run.gate(_harmless, Reject())
     run.expect_error(Rejected, HARMFUL)
@@ -378,7 +380,7 @@ def reject_an_input(run: Session) -> None:
 
 
 @scenario("input")
-def escalate_an_input(run: Session) -> None:
+def escalate_an_input(run: Harness) -> None:
     run.script(DONE)
     run.gate(_harmless, person())
     run.expect_error(Escalated, HARMFUL)
@@ -386,7 +388,7 @@ def escalate_an_input(run: Session) -> None:
 
 
 @scenario("input")
-def meanwhile_for_an_input(run: Session) -> None:
+def meanwhile_for_an_input(run: Harness) -> None:
     run.script(DONE)
     run.gate(_harmless, person(meanwhile=STAND_IN))
     run.expect_answer(STAND_IN, HARMFUL)
@@ -394,7 +396,7 @@ def meanwhile_for_an_input(run: Session) -> None:
 
 
 @scenario("input")
-def approved_input_goes_on(run: Session) -> None:
+def approved_input_goes_on(run: Harness) -> None:
     run.script(DONE)
     run.gate(_harmless, person(Review.approve()))
     run.expect_answer(DONE, HARMFUL)
@@ -402,7 +404,7 @@ def approved_input_goes_on(run: Session) -> None:
 
 
 @scenario("input")
-def edited_input_goes_on(run: Session) -> None:
+def edited_input_goes_on(run: Harness) -> None:
     run.script(LOOKUP, DONE)
     run.gate(_harmless, person(Review.edit("INPUT-EDITED")))
     run.expect_answer(DONE, HARMFUL)
@@ -413,7 +415,7 @@ def edited_input_goes_on(run: Session) -> None:
 
 
 @scenario("input")
-def shadow_for_an_input(run: Session) -> None:
+def shadow_for_an_input(run: Harness) -> None:
     run.script(DONE)
     run.gate(_harmless, Reject(), shadow=True)
     run.expect_answer(DONE, HARMFUL)
@@ -421,7 +423,7 @@ def shadow_for_an_input(run: Session) -> None:
 
 
 @scenario("input")
-def masked_input_goes_on(run: Session) -> None:
+def masked_input_goes_on(run: Harness) -> None:
     run.script(DONE)
     run.gate(_harmless, Fallback(using=lambda decision: "INPUT-MASKED", then=Reject()))
     contexts = run.watch()
@@ -434,7 +436,7 @@ def masked_input_goes_on(run: Session) -> None:
 
 
 @scenario("input")
-def bad_input_in_the_history_is_not_sent(run: Session) -> None:
+def bad_input_in_the_history_is_not_sent(run: Harness) -> None:
     """A client that keeps the history sends a refused message back, perhaps to another process."""
     run.script(DONE)
     run.watch()
@@ -446,7 +448,7 @@ def bad_input_in_the_history_is_not_sent(run: Session) -> None:
 
 
 @scenario("input")
-def another_gate_scores_an_edit(run: Session) -> None:
+def another_gate_scores_an_edit(run: Harness) -> None:
     run.script(DONE)
     run.gate(_harmless, Reject())
     run.gate(lambda text, context: text != PROMPT, person(Review.edit(HARMFUL)))

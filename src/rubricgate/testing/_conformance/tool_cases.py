@@ -9,14 +9,14 @@ from ..._gating.policy import Accept, Escalate, Fallback, Reject, Retry
 from ..._scoring.criterion import Outcome
 from ...checks import tool_call_count
 from ...store import Store
-from .model import Say
-from .session import (
+from .harness import (
     DONE,
     LOOKUP,
     ORDER,
     STAND_IN,
+    Harness,
     Paused,
-    Session,
+    Say,
     expect,
     person,
     scenario,
@@ -35,7 +35,7 @@ def _small(arguments: Any, context: Any) -> Outcome:
 
 
 @scenario("tool_call")
-def accept_validated_arguments_of_the_named_tool(run: Session) -> None:
+def accept_validated_arguments_of_the_named_tool(run: Harness) -> None:
     run.script(LOOKUP, _refund("90"), DONE)
     run.gate(_small, Reject(), tools=["refund"])
     run.expect_answer(DONE)
@@ -47,7 +47,7 @@ def accept_validated_arguments_of_the_named_tool(run: Session) -> None:
 
 
 @scenario("tool_call")
-def misspelt_tool_is_an_error(run: Session) -> None:
+def misspelt_tool_is_an_error(run: Harness) -> None:
     run.script(_refund(900), DONE)
     run.gate(_small, Reject(), tools=["refnud"])
     run.expect_error(RubricError)
@@ -55,7 +55,7 @@ def misspelt_tool_is_an_error(run: Session) -> None:
 
 
 @scenario("tool_call")
-def retry_tells_the_model_what_to_fix(run: Session) -> None:
+def retry_tells_the_model_what_to_fix(run: Harness) -> None:
     run.script(_refund(900), _refund(90), DONE)
     run.gate(_small, Retry(2))
     run.expect_answer(DONE)
@@ -65,7 +65,7 @@ def retry_tells_the_model_what_to_fix(run: Session) -> None:
 
 
 @scenario("tool_call")
-def retry_that_never_comes_is_recorded(run: Session) -> None:
+def retry_that_never_comes_is_recorded(run: Harness) -> None:
     run.script(_refund(900), DONE)
     run.gate(_small, Retry(2))
     run.expect_answer(DONE)
@@ -73,7 +73,7 @@ def retry_that_never_comes_is_recorded(run: Session) -> None:
 
 
 @scenario("tool_call", cancels=True)
-def cancelled_before_the_retry(run: Session) -> None:
+def cancelled_before_the_retry(run: Harness) -> None:
     run.script(_refund(900), Say(hangs=True))
     run.gate(_small, Retry(2))
     run.cancel_while_the_model_hangs()
@@ -82,7 +82,7 @@ def cancelled_before_the_retry(run: Session) -> None:
 
 
 @scenario("tool_call")
-def decision_is_on_the_pending_call(run: Session) -> None:
+def decision_is_on_the_pending_call(run: Harness) -> None:
     run.script(_refund(200), _refund(900), DONE)
     run.gate(_small, Retry(1, then=person(Review.approve())))
     run.expect_answer(DONE)
@@ -92,7 +92,7 @@ def decision_is_on_the_pending_call(run: Session) -> None:
 
 
 @scenario("tool_call")
-def fallback_is_the_result(run: Session) -> None:
+def fallback_is_the_result(run: Harness) -> None:
     run.script(_refund(900), DONE)
     run.gate(_small, Fallback(STAND_IN))
     run.expect_answer(DONE)
@@ -101,7 +101,7 @@ def fallback_is_the_result(run: Session) -> None:
 
 
 @scenario("tool_call")
-def reject_tells_the_model(run: Session) -> None:
+def reject_tells_the_model(run: Harness) -> None:
     run.script(_refund(900), DONE)
     run.gate(_small, Reject())
     run.expect_answer(DONE)
@@ -112,7 +112,7 @@ def reject_tells_the_model(run: Session) -> None:
 
 
 @scenario("tool_call")
-def broken_check_runs_nothing(run: Session) -> None:
+def broken_check_runs_nothing(run: Harness) -> None:
     run.script(_refund(0), DONE)
     run.gate(_small, Accept(), on_fail={"good": Reject()})
     run.expect_answer(DONE)
@@ -120,7 +120,7 @@ def broken_check_runs_nothing(run: Session) -> None:
 
 
 @scenario("tool_call")
-def edit_is_what_runs(run: Session) -> None:
+def edit_is_what_runs(run: Harness) -> None:
     run.script(_refund(900), DONE)
     run.gate(_small, person(Review.edit({"order": "A17", "amount": 45})))
     run.expect_answer(DONE)
@@ -129,7 +129,7 @@ def edit_is_what_runs(run: Session) -> None:
 
 
 @scenario("tool_call")
-def edit_that_does_not_fit_runs_nothing(run: Session) -> None:
+def edit_that_does_not_fit_runs_nothing(run: Harness) -> None:
     run.script(_refund(900), DONE)
     run.gate(_small, person(Review.edit({"order": "A17", "amount": "lots"})))
     run.expect_answer(DONE)
@@ -137,7 +137,7 @@ def edit_that_does_not_fit_runs_nothing(run: Session) -> None:
 
 
 @scenario("tool_call")
-def person_refuses(run: Session) -> None:
+def person_refuses(run: Harness) -> None:
     run.script(_refund(900), DONE)
     run.gate(_small, person(Review.reject(message="Ask for a receipt", note="NOTE-PRIVATE")))
     run.expect_answer(DONE)
@@ -147,7 +147,7 @@ def person_refuses(run: Session) -> None:
 
 
 @scenario("tool_call")
-def meanwhile_is_the_result(run: Session) -> None:
+def meanwhile_is_the_result(run: Harness) -> None:
     run.script(_refund(900), DONE)
     run.gate(_small, person(meanwhile=STAND_IN))
     run.expect_answer(DONE)
@@ -156,7 +156,7 @@ def meanwhile_is_the_result(run: Session) -> None:
 
 
 @scenario("tool_call")
-def parallel_calls_each_get_a_decision(run: Session) -> None:
+def parallel_calls_each_get_a_decision(run: Harness) -> None:
     run.script(_refund(900, 10, 800), _refund(90, 80), DONE)
     run.gate(_small, Retry(1))
     run.expect_answer(DONE)
@@ -165,7 +165,7 @@ def parallel_calls_each_get_a_decision(run: Session) -> None:
 
 
 @scenario("tool_call")
-def insisting_on_a_refused_call_is_bounded(run: Session) -> None:
+def insisting_on_a_refused_call_is_bounded(run: Harness) -> None:
     run.script(_refund(900))
     run.gate(_small, Reject())
     run.expect_error(Rejected)
@@ -174,7 +174,7 @@ def insisting_on_a_refused_call_is_bounded(run: Session) -> None:
 
 
 @scenario("tool_call")
-def shadow(run: Session) -> None:
+def shadow(run: Harness) -> None:
     run.script(_refund(900), DONE)
     run.gate(_small, Reject(), shadow=True)
     run.expect_answer(DONE)
@@ -182,7 +182,7 @@ def shadow(run: Session) -> None:
     run.expect_decisions(("reject", 1))
 
 
-def _paused(run: Session, *script: Say, retries: int = 0) -> tuple[Paused, Store]:
+def _paused(run: Harness, *script: Say, retries: int = 0) -> tuple[Paused, Store]:
     run.script(*script, DONE)
     run.gate(_small, Retry(retries, then=Escalate()), store=(store := run.store()))
     paused = run.ask()
@@ -190,13 +190,13 @@ def _paused(run: Session, *script: Say, retries: int = 0) -> tuple[Paused, Store
     return paused, store
 
 
-def _resume_again(run: Session, paused: Paused) -> None:
+def _resume_again(run: Harness, paused: Paused) -> None:
     with suppress(Exception):  # A framework may refuse to resume twice.
         run.finish(paused.resume())
 
 
 @scenario("tool_call", pauses=True)
-def approval_runs_once(run: Session) -> None:
+def approval_runs_once(run: Harness) -> None:
     paused, store = _paused(run, _refund(900, 10))
     run.expect_ran(("refund", 10))
     [ticket] = store.tickets()
@@ -209,7 +209,7 @@ def approval_runs_once(run: Session) -> None:
 
 
 @scenario("tool_call", pauses=True)
-def edit_after_a_retry_runs_once(run: Session) -> None:
+def edit_after_a_retry_runs_once(run: Harness) -> None:
     paused, store = _paused(run, _refund(200), _refund(900), retries=1)
     [ticket] = store.tickets()
     with suppress(ValueError):
@@ -222,7 +222,7 @@ def edit_after_a_retry_runs_once(run: Session) -> None:
 
 
 @scenario("tool_call", pauses=True)
-def resuming_with_no_review_runs_nothing(run: Session) -> None:
+def resuming_with_no_review_runs_nothing(run: Harness) -> None:
     paused, store = _paused(run, _refund(900))
     paused = run.finish(paused.resume())
     expect(type(paused), Paused, "what resuming returned")
@@ -233,14 +233,14 @@ def resuming_with_no_review_runs_nothing(run: Session) -> None:
 
 
 @scenario("tool_call", pauses=True)
-def approval_stays_in_its_conversation(run: Session) -> None:
+def approval_stays_in_its_conversation(run: Harness) -> None:
     run.gate(_small, Escalate(), store=(store := run.store()))
     run.expect_a_review_for_each_conversation(_refund(900), store)
     run.expect_ran()
 
 
 @scenario("tool_call")
-def capped_arguments_run(run: Session) -> None:
+def capped_arguments_run(run: Harness) -> None:
     run.script(_refund(900), DONE)
     run.gate(_small, Fallback(using=lambda _: {"order": "A17", "amount": 100}, then=Reject()))
     contexts = run.watch()
@@ -252,7 +252,7 @@ def capped_arguments_run(run: Session) -> None:
 
 
 @scenario("tool_call")
-def arguments_capped_in_place_go_back_to_the_other_gates(run: Session) -> None:
+def arguments_capped_in_place_go_back_to_the_other_gates(run: Harness) -> None:
     def cap(decision: Decision) -> Any:
         decision.attempt.output["amount"] = 100
         return decision.attempt.output
@@ -266,7 +266,7 @@ def arguments_capped_in_place_go_back_to_the_other_gates(run: Session) -> None:
 
 
 @scenario("tool_call")
-def a_binding_criterion_binds_the_reviewer(run: Session) -> None:
+def a_binding_criterion_binds_the_reviewer(run: Harness) -> None:
     run.script(_refund(900), DONE)
     run.gate(_small, person(Review.approve()), binding=True)
     run.expect_answer(DONE)
@@ -274,7 +274,7 @@ def a_binding_criterion_binds_the_reviewer(run: Session) -> None:
 
 
 @scenario("tool_call")
-def a_call_that_did_not_run_is_marked(run: Session) -> None:
+def a_call_that_did_not_run_is_marked(run: Harness) -> None:
     run.script(LOOKUP, _refund(900), DONE)
     run.gate(lambda arguments, context: False, Fallback(STAND_IN), tools=["lookup"])
     run.gate(_small, Reject(), tools=["refund"])
@@ -287,7 +287,7 @@ def a_call_that_did_not_run_is_marked(run: Session) -> None:
 
 
 @scenario("tool_call")
-def a_pending_call_is_not_in_its_context(run: Session) -> None:
+def a_pending_call_is_not_in_its_context(run: Harness) -> None:
     run.script(LOOKUP, DONE, _refund(10, 20), DONE)
     run.gate(_small, Reject(), tools=["refund"])
     run.expect_answer(DONE)
@@ -298,7 +298,7 @@ def a_pending_call_is_not_in_its_context(run: Session) -> None:
 
 
 @scenario("tool_call")
-def the_same_tools_last_call_is_in_the_context(run: Session) -> None:
+def the_same_tools_last_call_is_in_the_context(run: Harness) -> None:
     run.script(_refund(10), _refund(20), DONE)
     run.gate(_small, Reject())
     run.expect_answer(DONE)
@@ -306,7 +306,7 @@ def the_same_tools_last_call_is_in_the_context(run: Session) -> None:
 
 
 @scenario("tool_call")
-def one_call_of_several_runs(run: Session) -> None:
+def one_call_of_several_runs(run: Harness) -> None:
     run.script(_refund(10, 10, 10), _refund(10), DONE, _refund(10), DONE)
     run.gate(tool_call_count("refund", max=1, scope="conversation"), Reject())
     run.expect_answer(DONE)
@@ -319,7 +319,7 @@ def _not_900(arguments: Any, context: Any) -> bool:
 
 
 @scenario("tool_call")
-def an_approval_does_not_cover_another_gates_edit(run: Session) -> None:
+def an_approval_does_not_cover_another_gates_edit(run: Harness) -> None:
     asked = []
 
     def approve_900(ticket: Ticket) -> Review:
@@ -335,7 +335,7 @@ def an_approval_does_not_cover_another_gates_edit(run: Session) -> None:
 
 
 @scenario("tool_call", pauses=True)
-def each_gates_reviewer_sees_what_runs(run: Session) -> None:
+def each_gates_reviewer_sees_what_runs(run: Harness) -> None:
     paused, store = None, run.store()
     run.script(_refund(900), DONE)
     run.gate(_small, Escalate(), store=store)
@@ -355,7 +355,7 @@ def each_gates_reviewer_sees_what_runs(run: Session) -> None:
 
 
 @scenario("tool_call", pauses=True)
-def a_withdrawn_call_does_not_run(run: Session) -> None:
+def a_withdrawn_call_does_not_run(run: Harness) -> None:
     paused, store = _paused(run, _refund(900))
     store.withdraw(store.tickets()[0].id)
     expect(run.finish(paused.resume()), DONE, "the answer after resuming")
@@ -367,7 +367,7 @@ def _never(result: Any, context: Any) -> bool:
     return False
 
 
-def _expect_withheld(run: Session, told: str) -> None:
+def _expect_withheld(run: Harness, told: str) -> None:
     run.expect_ran(("lookup", "A17"))
     run.expect_told(1, told)
     run.expect_answer(DONE, "And now?")
@@ -377,7 +377,7 @@ def _expect_withheld(run: Session, told: str) -> None:
 
 
 @scenario("tool_result")
-def accept_the_named_tool(run: Session) -> None:
+def accept_the_named_tool(run: Harness) -> None:
     run.script(LOOKUP, Say(calls=[("refund", {"order": "A17", "amount": 9})]), DONE)
     run.gate(lambda result, _: result == ORDER, Reject(), tools=["lookup"])
     run.expect_answer(DONE)
@@ -388,7 +388,7 @@ def accept_the_named_tool(run: Session) -> None:
 
 
 @scenario("tool_result")
-def retrying_a_result_is_an_error(run: Session) -> None:
+def retrying_a_result_is_an_error(run: Harness) -> None:
     run.script(LOOKUP, DONE)
     run.gate(_never, Retry())
     run.expect_error(RubricError)
@@ -396,7 +396,7 @@ def retrying_a_result_is_an_error(run: Session) -> None:
 
 
 @scenario("tool_result")
-def fallback_replaces_it(run: Session) -> None:
+def fallback_replaces_it(run: Harness) -> None:
     run.script(LOOKUP, DONE)
     run.gate(_never, Fallback(STAND_IN))
     run.expect_answer(DONE)
@@ -404,7 +404,7 @@ def fallback_replaces_it(run: Session) -> None:
 
 
 @scenario("tool_result")
-def reject_withholds_it(run: Session) -> None:
+def reject_withholds_it(run: Harness) -> None:
     run.script(LOOKUP, DONE)
     run.gate(_never, Reject())
     run.expect_answer(DONE)
@@ -412,7 +412,7 @@ def reject_withholds_it(run: Session) -> None:
 
 
 @scenario("tool_result")
-def approval_lets_it_through(run: Session) -> None:
+def approval_lets_it_through(run: Harness) -> None:
     run.script(LOOKUP, DONE)
     run.gate(_never, person(Review.approve()))
     run.expect_answer(DONE)
@@ -420,7 +420,7 @@ def approval_lets_it_through(run: Session) -> None:
 
 
 @scenario("tool_result")
-def edit_replaces_it(run: Session) -> None:
+def edit_replaces_it(run: Harness) -> None:
     run.script(LOOKUP, DONE)
     run.gate(_never, person(Review.edit(STAND_IN)))
     run.expect_answer(DONE)
@@ -428,7 +428,7 @@ def edit_replaces_it(run: Session) -> None:
 
 
 @scenario("tool_result")
-def meanwhile_replaces_it(run: Session) -> None:
+def meanwhile_replaces_it(run: Harness) -> None:
     run.script(LOOKUP, DONE)
     run.gate(_never, person(meanwhile=STAND_IN))
     run.expect_answer(DONE)
@@ -436,7 +436,7 @@ def meanwhile_replaces_it(run: Session) -> None:
 
 
 @scenario("tool_result")
-def shadow_for_a_result(run: Session) -> None:
+def shadow_for_a_result(run: Harness) -> None:
     run.script(LOOKUP, DONE)
     run.gate(_never, Reject(), shadow=True)
     run.expect_answer(DONE)
@@ -445,7 +445,7 @@ def shadow_for_a_result(run: Session) -> None:
 
 
 @scenario("tool_result", pauses=True)
-def resuming_does_not_run_the_tool_again(run: Session) -> None:
+def resuming_does_not_run_the_tool_again(run: Harness) -> None:
     run.script(LOOKUP, DONE)
     run.gate(_never, Escalate(), store=(store := run.store()))
     paused = run.ask()
@@ -459,14 +459,14 @@ def resuming_does_not_run_the_tool_again(run: Session) -> None:
 
 
 @scenario("tool_result", pauses=True)
-def approved_result_stays_in_its_conversation(run: Session) -> None:
+def approved_result_stays_in_its_conversation(run: Harness) -> None:
     run.gate(_never, Escalate(), store=(store := run.store()))
     run.expect_a_review_for_each_conversation(LOOKUP, store)
     run.expect_hidden("RESULT-ORDER")
 
 
 @scenario("tool_result")
-def a_withheld_result_is_no_source(run: Session) -> None:
+def a_withheld_result_is_no_source(run: Harness) -> None:
     run.script(LOOKUP, _refund(900), DONE)
     run.gate(_never, Reject())
     run.gate(_small, Reject(), tools=["refund"], stage="tool_call")
@@ -478,7 +478,7 @@ def a_withheld_result_is_no_source(run: Session) -> None:
 
 
 @scenario("tool_result", pauses=True)
-def an_edit_is_told_after_a_pause_on_the_result(run: Session) -> None:
+def an_edit_is_told_after_a_pause_on_the_result(run: Harness) -> None:
     run.script(_refund(900), DONE)
     run.gate(_never, Escalate(), store=(store := run.store()))
     run.gate(_small, person(Review.edit({"order": "A17", "amount": 45})), stage="tool_call")

@@ -1,16 +1,19 @@
-"""What a driver is given, and what the scenarios are written with."""
+"""The suite's harness: a scripted model on loopback, a driver's trial, and the assertions."""
 
 import asyncio
 import inspect
 import json
+import threading
 import time
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from contextvars import copy_context
 from dataclasses import dataclass, field, replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self, TypeVar
+from uuid import uuid4
 
 from pydantic import BaseModel
 
@@ -21,7 +24,20 @@ from ..._gating.policy import Accept, Action, Escalate
 from ..._scoring.criterion import Check, Criterion
 from ..._scoring.rubric import Rubric
 from ...store import Store
-from .model import Say, ScriptedModel
+
+
+@dataclass(frozen=True)
+class Say:
+    """One reply of the model: an answer, or tool calls with `text` beside them."""
+
+    text: str = ""
+    calls: Sequence[tuple[str, Mapping[str, Any]]] = ()
+    finish_reason: str | None = None
+    is_malformed: bool = False
+    fails: bool = False
+    hangs: bool = False
+    call_id: str | None = None
+
 
 PROMPT = "Where is order A17?"
 ORDER = "RESULT-ORDER A17 cost 90 and left on Monday"
@@ -82,6 +98,129 @@ class Paused:
     resume: Callable[[], Any]
 
 
+INPUT_TOKENS, OUTPUT_TOKENS = 11, 7
+_MAX_HANG_SECONDS = 20
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128  # With the default of 5, a burst of clients is refused.
+
+
+class ScriptedModel:
+    """Gives the replies of `script` in turn, and then repeats the last."""
+
+    def __init__(self, is_typed: bool, tool_names: Collection[str]) -> None:
+        self.script: Sequence[Say] = ()
+        self.requests: list[dict[str, Any]] = []
+        self.is_hanging, self._is_closed = threading.Event(), threading.Event()
+        self._is_typed, self._tool_names = is_typed, tool_names
+        self._server = _Server(("127.0.0.1", 0), _handler_for(self))
+        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        threading.Thread(target=self._server.serve_forever, args=(0.005,), daemon=True).start()
+
+    def close(self) -> None:
+        self._is_closed.set()
+        self._server.shutdown()
+        self._server.server_close()
+
+    def complete(self, request: dict[str, Any]) -> dict[str, Any] | None:
+        """The response to a request; `None` for a failure."""
+        say = self.script[min(len(self.requests), len(self.script) - 1)]
+        self.requests.append(request)
+        if say.hangs:
+            self.is_hanging.set()
+            self._is_closed.wait(_MAX_HANG_SECONDS)
+        if say.fails or say.hangs or not _answers_every_tool_call(request["messages"]):
+            return None
+        message = self._message(say, request)
+        ending = say.finish_reason or ("tool_calls" if "tool_calls" in message else "stop")
+        return {
+            "id": f"chatcmpl-{uuid4().hex}",
+            "object": "chat.completion",
+            "created": 1,
+            "model": request.get("model", "scripted"),
+            "choices": [{"index": 0, "message": message, "finish_reason": ending}],
+            "usage": {
+                "prompt_tokens": INPUT_TOKENS,
+                "completion_tokens": OUTPUT_TOKENS,
+                "total_tokens": INPUT_TOKENS + OUTPUT_TOKENS,
+            },
+        }
+
+    def _message(self, say: Say, request: Mapping[str, Any]) -> dict[str, Any]:
+        text, calls = say.text, say.calls
+        if self._is_typed and not calls:
+            answer = {"wrong": [text]} if say.is_malformed else {"text": text}
+            offered = [tool["function"]["name"] for tool in request.get("tools") or ()]
+            output_tools = [name for name in offered if name not in self._tool_names]
+            text, calls = (
+                ("", [(output_tools[0], answer)]) if output_tools else (json.dumps(answer), ())
+            )
+        message: dict[str, Any] = {"role": "assistant", "content": text or None}
+        if calls:
+            message["tool_calls"] = [
+                {
+                    "id": say.call_id or f"call_{uuid4().hex[:12]}",
+                    "type": "function",
+                    "function": {"name": name, "arguments": json.dumps(arguments)},
+                }
+                for name, arguments in calls
+            ]
+        return message
+
+
+def _answers_every_tool_call(messages: Sequence[Mapping[str, Any]]) -> bool:
+    """Providers refuse a history in which a tool call has no result."""
+    called = {call["id"] for message in messages for call in message.get("tool_calls") or ()}
+    return called == {message["tool_call_id"] for message in messages if message["role"] == "tool"}
+
+
+def _chunks(response: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    [choice] = response["choices"]
+    first, *rest = (choice["message"]["content"] or "").split(" ")
+    # Cut between words, so that no marker is split where a search would miss it.
+    deltas: list[dict[str, Any]] = [{"role": "assistant", "content": first or None}]
+    deltas += [{"content": f" {word}"} for word in rest]
+    for index, call in enumerate(choice["message"].get("tool_calls", ())):
+        deltas.append({"tool_calls": [{"index": index, **call}]})
+    chunk = {**response, "object": "chat.completion.chunk", "usage": None}
+    for delta in deltas:
+        yield chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
+    yield chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
+    yield chunk | {"choices": [], "usage": response["usage"]}
+
+
+def _handler_for(model: ScriptedModel) -> type[BaseHTTPRequestHandler]:
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            response = model.complete(request)
+            if response is None:
+                error = {
+                    "message": "the model refused the request",
+                    "type": "invalid_request_error",
+                }
+                self._send(400, "application/json", json.dumps({"error": error}))
+            elif request.get("stream"):
+                events = [*map(json.dumps, _chunks(response)), "[DONE]"]
+                self._send(200, "text/event-stream", "".join(f"data: {e}\n\n" for e in events))
+            else:
+                self._send(200, "application/json", json.dumps(response))
+
+        def _send(self, status: int, kind: str, body: str) -> None:
+            with suppress(ConnectionError):  # The client was cancelled.
+                self.send_response(status)
+                self.send_header("Content-Type", kind)
+                self.send_header("Content-Length", str(len(body)))
+                self.end_headers()
+                self.wfile.write(body.encode())
+
+        def log_message(self, format: str, *args: Any) -> None:
+            return
+
+    return Handler
+
+
 class Answer(BaseModel):
     text: str
 
@@ -89,7 +228,7 @@ class Answer(BaseModel):
 @dataclass(frozen=True)
 class Scenario:
     stage: Stage
-    check: Callable[["Session"], None]
+    check: Callable[["Harness"], None]
     output_types: tuple[type, ...]
     pauses: bool
     cancels: bool
@@ -100,7 +239,7 @@ SCENARIOS: list[Scenario] = []
 
 def scenario(
     stage: Stage, *output_types: type, pauses: bool = False, cancels: bool = False
-) -> Callable[[Callable[["Session"], None]], None]:
+) -> Callable[[Callable[["Harness"], None]], None]:
     return lambda check: SCENARIOS.append(
         Scenario(stage, check, output_types or (str,), pauses, cancels)
     )
@@ -119,7 +258,7 @@ def expect(actual: Any, wanted: Any, what: str) -> None:
         raise AssertionError(f"{what}: expected {wanted!r}, but got {actual!r}")
 
 
-class Session:
+class Harness:
     """One run of a scenario: the model, the tools, the gate, and a record of what each saw."""
 
     def __init__(self, driver: Callable[[Trial], Any], output_type: type, stage: Stage) -> None:
