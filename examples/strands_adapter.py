@@ -1,6 +1,15 @@
 """Gates for a Strands agent, built on the kit alone. docs/add-a-framework.md explains it.
 
 add_gates(agent, GateHook(answers), GateHook(refunds, stage="tool_call", tools=["refund"]))
+
+It needs `strands-agents[openai]`, and has these limits:
+
+- Strands wraps an output gate's `Rejected` or `Escalated` in an `EventLoopException`.
+- Model middleware added before `add_gates` can change an answer after it is scored. Tool middleware
+  added after it can change the arguments.
+- Model and tool events are held until their step ends, in shadow mode too.
+- An edit of the input replaces its files too, and calls get no `conversation` tag.
+- It is not tested with background tasks, `BidiAgent`, swarms or graphs.
 """
 
 from collections import Counter

@@ -1,4 +1,11 @@
-"""Runs the code blocks of every page. The conventions are in docs/contributing.md."""
+"""Runs each page in an empty folder, with no key and no network.
+
+- A `python` block is run. A page's blocks share one namespace.
+- A `text` block directly after it is compared with what it printed.
+- A `yaml` block is loaded as a rubric file.
+- In a `console` block, each `$ rubricgate` line must exit 0, or 1 if it ends in `# exits 1`.
+- Any block with `title="name"` is written to that file, for later blocks to use.
+"""
 
 import contextlib
 import io

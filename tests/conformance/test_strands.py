@@ -27,7 +27,7 @@ from rubricgate import (
 from rubricgate.integrations.kit import GateHook
 from rubricgate.store import Store
 from rubricgate.testing import Paused, Trial, conformance_cases
-from rubricgate.testing._conformance import model as scripted
+from rubricgate.testing._conformance import harness as scripted
 from rubricgate.testing._conformance.harness import Say
 
 strands = pytest.importorskip("strands")

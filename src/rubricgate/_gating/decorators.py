@@ -417,7 +417,7 @@ class GatedToolFunction:
             schema, as_submitted = self._arguments.json_schema, to_plain(scored)
         call.caller = Caller(conform_edit=partial(self._arguments.edited, scored), schema=schema)
         decision = await runner.submit(call, scored, mode, is_last=True)
-        # A handler or a fallback may change `scored` in place, so it is no use for comparison.
+        # A handler or a fallback may change `scored` in place, so compare with the earlier copy.
         is_edited = decision.ticket is not None and to_plain(decision.output) != as_submitted
         if is_edited and decision.output is scored:
             raise _rejected(decision, "the arguments changed while they were being reviewed")

@@ -44,7 +44,7 @@ def _read_event(event: Any, kind: str, turn: Turn) -> bool:
     elif kind == "content_block_delta":
         turn.has_deltas = True
         turn.add_text(get(event, "delta", "text"))
-        # The provider's own tools stream their input too, but are no calls for the caller.
+        # The provider's own tools stream their input too, but the caller does not run those.
         if (key := (turn.request, get(event, "index"))) in turn.calls:
             turn.add_call(get(event, "delta", "partial_json"), key)
     elif kind == "message_delta":

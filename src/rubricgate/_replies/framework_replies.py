@@ -98,7 +98,7 @@ def _read_ending(message: Any, turn: Turn) -> None:
     reasons = [reason for key in _REASON_KEYS if (reason := get(metadata, key))]
     if get(metadata, "incomplete_details", "reason") == "content_filter":
         reasons = ["content_filter"]
-    # LangChain's standard words have none for a pause or a queued response: they say "other".
+    # LangChain's standard finish reason for a pause or a queued response is only "other".
     exact = [reason for reason in reasons if reason in PAUSES] or [
         reason for reason in reasons if reason != "other"
     ]

@@ -65,7 +65,7 @@ def _read_adk_reply(reply: Any, turn: Turn) -> None:
     if reply.usage_metadata and not reply.partial:
         sent, generated, cached = _tokens(reply.usage_metadata)
         if sent and (whole := reply.usage_metadata.total_token_count):
-            generated = whole - sent  # Through LiteLLM, reasoning is among the candidates' too.
+            generated = whole - sent  # LiteLLM counts reasoning in the candidates' tokens too.
         turn.count(sent, generated, cached)
 
 
@@ -116,7 +116,7 @@ def _slot(container: Any, step: int | str, default: Any) -> Any:
 
 
 def _tokens(usage: Any) -> tuple[int | None, int | None, int | None]:
-    """Those sent, those generated, and those of the first that came from a cache."""
+    """The counts of input tokens, output tokens and cached input tokens."""
     return (
         total(get(usage, "prompt_token_count"), get(usage, "tool_use_prompt_token_count")),
         total(get(usage, "candidates_token_count"), get(usage, "thoughts_token_count")),

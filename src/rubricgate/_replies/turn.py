@@ -12,7 +12,7 @@ ERROR, OTHER = "error", "other"
 
 _MOST_SERIOUS_FIRST = ("refusal", "content_filter", "length", "tool_call", "stop")
 
-# One table, since frameworks and proxies pass on any provider's words.
+# One table, since frameworks and proxies pass on any provider's finish reason.
 _WORDS = {
     "stop": "stop end_turn stop_sequence completed complete eos eos_token",
     "length": "length max_tokens max_output_tokens model_length model_context_window_exceeded"
@@ -224,7 +224,7 @@ class Turn:
             )
 
     def text(self, *, with_printed: bool = True) -> str:
-        """All the text. The caller gets every choice, so each is there, whole and apart."""
+        """The text of all choices, one after another, since the caller gets them all."""
         tracks: dict[tuple[int, str], list[str]] = {}
         for track, text in self.pieces:
             if with_printed or track[1] != _PRINTED:
@@ -232,7 +232,7 @@ class Turn:
         return "\n\n".join("".join(tracks[track]) for track in sorted(tracks))
 
     def answer(self, *, with_calls: bool = False) -> Any:
-        """What to score: the one thing said, a list if there are several, or `TOOL_TURN`."""
+        """What to score: the text or parsed output, a list if there are several, or `TOOL_TURN`."""
         text = self.text(with_printed=not self.values)
         values = self.values
         if with_calls:

@@ -121,7 +121,7 @@ class Grader:
         self.false = self.marked(False)
 
     def marked(self, returned: Any) -> CriterionResult:
-        """The result for what a check returned. Raises `Unscorable` if that is no mark."""
+        """The result for what a check returned. Raises `Unscorable` if it is not a mark."""
         if returned is AWAITS_JUDGE:
             return self._not_asked
         if type(returned) is MissingField:

@@ -1,4 +1,4 @@
-"""Know whether to ship. Each function here is the command of the same name."""
+"""Analyses of data sets and stores. Each function here is the command of the same name."""
 
 from ..files._saving import init
 from ._agreement import Agreement

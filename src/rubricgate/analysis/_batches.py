@@ -83,7 +83,7 @@ class ResultCache:
         query = "SELECT marks FROM results WHERE key = ?"
         if (found := self._database.execute(query, (key,)).fetchone()) is None:
             return None
-        # By name, since the order of the criteria is no part of the fingerprint.
+        # By name, since the order of the criteria is not part of the fingerprint.
         marks = {fields[0]: _restored(fields) for fields in json.loads(found[0])}
         return tuple(marks[criterion.name] for criterion in rubric.criteria)
 

@@ -284,8 +284,8 @@ def _calibration(dataset: LabelledSet, found: Measurements) -> Calibration:
 def _sample_warnings(dataset: LabelledSet, found: Measurements) -> Iterator[str]:
     if escalated := sum(not row.is_random for row in dataset.rows):
         yield (
-            f"{escalated:,} of {len(dataset.rows):,} reviews are of escalations, which are no "
-            "random sample; draw more audits."
+            f"{escalated:,} of {len(dataset.rows):,} reviews are of escalations, which are not "
+            "a random sample; draw more audits."
         )
     if dataset.policy is not None and found.effect is None:
         yield "the policy was not judged, since no label says good or bad; add the field `good`."

@@ -225,7 +225,7 @@ def _past_alarms(
 ) -> Iterator[Alarm]:
     """The drops that ended before the watched calls, which on a busy gate cover little time.
 
-    Each hour stands in as a few passes and fails with its mean, which are never stronger evidence
+    Each hour is replaced by a few passes and fails with its mean, which are never stronger evidence
     than its real calls. Copies of the mean itself would count one hour's luck many times over.
     """
     from ..store._queries.series import Observation

@@ -190,7 +190,7 @@ def _save(
 def _next_version(version: int | str) -> int | str:
     if isinstance(version, int):
         return version + 1
-    # "1.9" gives "1.10". A date or a name gets a suffix, since its last number is no counter.
+    # "1.9" gives "1.10". A date or a name gets a suffix, since it does not end in a counter.
     if numbered := re.fullmatch(r"(v?|.*\.)(\d+)", version):
         return f"{numbered[1]}{int(numbered[2]) + 1}"
     return f"{version}.1"

@@ -75,7 +75,7 @@ class Cost:
         parts = {
             "first attempts": self.first_attempts,
             "retries and fallbacks": self.retries,
-            "judge (its time is in theirs)": self.judge,
+            "judge (time included above)": self.judge,
             "total": self.total,
         }
         rows = [[name, *_cells(part)] for name, part in parts.items()]

@@ -32,7 +32,7 @@ class Risk(CommandResult):
         unreviewed: Audits of such answers that have none.
         skipped: How many of the unreviewed ones `upper` counts as bad.
         bad: Reviewed answers that were rejected or edited.
-        rate: `bad` as a share of `reviewed`. It is no bound, and is `None` with no reviews.
+        rate: `bad` as a share of `reviewed`. It is not a bound, and is `None` with no reviews.
         upper: With `confidence`, the true bad share is at most this, however often you look.
         stopped_upper: Likewise, the most that the share of good answers which the gate stops can
             be. It is `None` if retries or fallback functions left drafts that nobody reviewed.

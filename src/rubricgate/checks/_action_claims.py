@@ -154,7 +154,7 @@ def _claim(sentence: str, word: str, after: str, has_looked: bool) -> _ClaimKind
     is_question = after.rstrip().endswith(("?", "？"))
     if is_question and (_ASKING.match(clause) or not _CLAUSE_BREAK.search(after)):
         return None
-    # A word that is no participle is a custom phrase, or in another language.
+    # A word that is not a participle is a custom phrase, or in another language.
     if not _PARTICIPLE.match(word) or _BY_THE_AGENT.search(lead):
         return "action"
     is_emphatic = bool(_EMPHATIC.search(clause[-30:]) or _EMPHATIC_AFTER.match(after))

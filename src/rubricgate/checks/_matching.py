@@ -383,7 +383,7 @@ class Phrase:
         return any(end == len(tail) for _, end in self.find_all(tail, overlapping=True))
 
     def _end_from(self, text: str, start: int) -> int:
-        """Where the term ends if its first word is at `start`; 0 if it is no match."""
+        """Where the term ends if its first word is at `start`; 0 if it does not match."""
         end = start + len(self._first)
         for word in self._rest:
             gap = self._gap.match(text, end)

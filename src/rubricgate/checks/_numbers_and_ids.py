@@ -140,7 +140,7 @@ def _labelled(field: tuple[str, str]) -> str:
     return f"total: ${value}" if _MONEY_FIELD.search(name) and value[:1].isdigit() else f": {value}"
 
 
-# A `part` is a number that is no amount, such as a year or the 10 of "top-10". `digits` are the
+# A `part` is a number that is not an amount, such as a year or the 10 of "top-10". `digits` are the
 # runs of digits in codes, and a `shape` is a code's pattern of letters and digits.
 _KINDS = ("number", "part", "date", "time", "code", "digits", "shape")
 _USUAL_SPELLING = {"date": "-{0[1]:02}-{0[2]:02}", "time": "{0[0]:02}:{0[1]:02}"}

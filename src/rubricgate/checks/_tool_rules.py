@@ -36,7 +36,7 @@ _ARGUMENT_PATHS = ("args", "arguments", "function.arguments")
 _USERS_KEYS = ("user_messages", "prompt")
 
 _WORD_CHARACTER = rf"[^\W{UNSPACED}]"
-# "104" is no whole word in "1042", "A-104" or "104.50", nor "a.com" in "a.com.example".
+# "104" is not a whole word in "1042", "A-104" or "104.50", nor "a.com" in "a.com.example".
 _IS_WORD = lazy(_WORD_CHARACTER)
 _DOTTED = lazy(r"\.\w")
 _JOINED_AFTER = lazy(rf"-?{_WORD_CHARACTER}|(?<=\d)[.,]\d")

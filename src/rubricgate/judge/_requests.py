@@ -36,7 +36,7 @@ _SECONDS_TO_FORGET_A_LIMIT = 60.0
 
 _BACKOFF = wait_random_exponential(multiplier=0.5, max=8)
 _MAX_FREE_RETRIES = 10
-# One output can cause these, by being too long for example, so they are no sign of an outage.
+# One output can cause these, by being too long for example, so they do not show an outage.
 _BAD_REQUEST_STATUSES = (400, 413, 422)
 
 _POLL_SECONDS = 0.25
@@ -371,7 +371,7 @@ class Sample:
         return request.result()
 
     def _rate_limit_delay(self, error: BaseException) -> float | None:
-        """`None` unless it is a rate limit. A spent quota is a 429 too, but waiting is no use."""
+        """`None` unless it is a rate limit. A spent quota is a 429 too, but does not recover."""
         return self._backend.retry_after(error) if http_status(error) == 429 else None
 
     def _is_retryable(self, error: BaseException) -> bool:

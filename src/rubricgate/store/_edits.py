@@ -386,7 +386,7 @@ def _check_rules(validator: Any, rules: Any, value: Any, schema: Any) -> Errors:
 
 
 def _holds_words(schema: Any, pairs: list[tuple[str, Any]]) -> list[Any]:
-    """The parts of a schema for fields in which the original output had text that is no number."""
+    """The parts of a schema for fields in which the original output had non-numeric text."""
     decimals = _adapter(decimal.Decimal)
     names = {
         key

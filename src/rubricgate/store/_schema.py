@@ -385,7 +385,7 @@ followers = Table(
     "rubricgate_followers", metadata, _key("name", AnyText), _required("position", BigInteger)
 )
 
-# Days that have lost calls to a prune. What is left of such a day is no fair sample.
+# Days that have lost calls to a prune. What is left of such a day is a biased sample.
 pruned_days = Table(
     "rubricgate_pruned_days",
     metadata,

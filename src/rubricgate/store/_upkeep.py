@@ -1,4 +1,4 @@
-"""Work on what is already stored: backfill, prune and migrate."""
+"""Maintenance of stored calls: backfill, prune and migrate."""
 
 import itertools
 import time

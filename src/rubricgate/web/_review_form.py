@@ -348,7 +348,7 @@ def changes(before: Any, after: Any, path: Path = ()) -> Iterator[Change]:
 
 
 def _changed_items(before: list[Any], after: list[Any]) -> Iterator[tuple[int, Any, Any]]:
-    """Each changed item's index, old value and new value. An item that only moved is no change."""
+    """Each changed item's index, old value and new value. Items that only moved are left out."""
     old, new = dict(enumerate(before)), dict(enumerate(after))
     for place, item in enumerate(before):
         if (same := next((at for at in new if new[at] == item), None)) is not None:

@@ -240,7 +240,7 @@ def _document(item: Any) -> Document | None:
 
 
 def is_scored(result: RubricResult) -> bool:
-    """As on the dashboard: a criterion skipped since the outcome was settled is no outage."""
+    """As on the dashboard: a criterion that `lazy_judge` skipped is not an error."""
     statuses = {part.status for part in result.criteria.values()}
     return "error" not in statuses and statuses - {"not_applicable"} != {"skipped"}
 

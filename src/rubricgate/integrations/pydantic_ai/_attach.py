@@ -46,7 +46,7 @@ class GateCapability(AbstractCapability[Any]):
         context: More keys for checks: a mapping, or a function of the standard keys.
         id: As for any pydantic-ai capability.
         description: As for any pydantic-ai capability.
-        defer_loading: Must stay `False`, since a gate that the model may leave unloaded is no gate.
+        defer_loading: Must stay `False`, or the model could skip the gate by not loading it.
 
     Raises:
         RubricError: The options do not fit each other, or the gate's policy.

@@ -161,6 +161,6 @@ def pruned_before(connection: Connection) -> dict[str | None, datetime]:
 
 
 def after_prune(connection: Connection, wanted: CallFilter) -> CallFilter:
-    """A prune spares the calls with open tickets, so what is left from before is no fair sample."""
+    """A prune spares the calls with open tickets, so the older calls are a biased sample."""
     cut = pruned_before(connection).get(wanted.gate)
     return wanted if cut is None else wanted.clipped(to_micros(cut))
