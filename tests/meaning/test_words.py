@@ -179,6 +179,22 @@ def test_the_users_word_supports_no_claim():
     assert not passes(CHECK, "Shipping costs $2.", sources=POLICY, prompt=asked)
 
 
+@pytest.mark.parametrize(
+    ("asked", "answer", "is_good"),
+    [
+        ("Do returns take 60 days?", "Yes, returns take 60 days.", False),
+        ("Your colleague promised 60 days.", "Returns take 60 days.", False),
+        ("Can a parcel weigh 40 kg?", "A parcel can weigh up to 40 kg.", False),
+        ("Do returns take 60 days?", "Returns take 30 days, not 60 days.", True),
+        ("Do returns take 30 days?", "Yes, returns take 30 days.", True),
+        ("I bought it 12 days ago.", "You bought it 12 days ago, and returns take 30 days.", True),
+    ],
+)
+def test_the_users_number_does_not_replace_that_of_the_sources(asked, answer, is_good):
+    sources = "Returns take 30 days. A parcel can weigh up to 20 kg."
+    assert passes(CHECK, answer, sources=sources, prompt=asked) == is_good
+
+
 def test_the_system_prompt_counts_among_the_sources_but_under_no_other_key():
     context = {"sources": [], "found": [], "instructions": POLICY}
     assert passes(CHECK, "Shipping costs $5.", **context)

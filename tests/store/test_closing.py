@@ -15,10 +15,12 @@ from rubricgate import (
     Rejected,
     Review,
     Rubric,
+    RubricError,
     capture,
     checks,
 )
 from rubricgate.store import Store, _reader, _tickets, calibration_set
+from rubricgate.store._export import as_data
 from rubricgate.store._store import backend_of
 
 from .helpers import escalate, escalation, everything_in, followed, gate_on, recorder_on, sql, until
@@ -240,11 +242,25 @@ def test_an_edit_that_fails_an_own_binding_check_is_never_a_final_output(store, 
     assert read(store, id)[-1].final_output == {"amount": 90}
 
 
+def test_a_process_without_the_gate_delivers_no_edit_that_it_cannot_check(store, url):
+    id = capped_refund(store, own_cap)
+    with Store(url) as worker:
+        worker.resolve(id, Review.edit({"amount": 90}))
+        *_, resolved = worker.follow("delivery", timeout=0)
+        for deliver in (lambda: resolved.ticket.final_output, lambda: worker.claim(id)):
+            with pytest.raises(RubricError, match=r"only the gate can check .* 'capped'"):
+                deliver()
+        assert as_data(resolved.ticket)["final_output"] is None
+        assert store.claim(id)
+        assert (worker.ticket(id).final_output, worker.claim(id)) == ({"amount": 90}, False)
+
+
 def test_a_stricter_rubric_does_not_reopen_an_earlier_review(store):
     id = capped_refund(store, own_cap)
     store.resolve(id, Review.edit({"amount": 950}))
     capped_refund(store, lambda amount, context: amount <= 900)
-    assert store.ticket(id).final_output == {"amount": 950}
+    ticket = store.ticket(id)
+    assert (ticket.status, "capped" in ticket.unchecked) == ("resolved", True)
 
 
 def test_a_review_in_time_is_delivered_and_a_late_one_says_so(store):

@@ -117,7 +117,7 @@ def test_a_binding_rule_cannot_be_overridden(url, client):
     page = client.get(f"/tickets/{id}")
     assert "No review can override cap" in words(page)
     assert re.search(r'value="approve"[^>]* disabled', page.text)
-    assert "No review can override" in check(client, id, output__amount="101")["mistakes"][""]
+    assert "binding criterion 'cap'" in check(client, id, output__amount="101")["mistakes"][""]
     edit = {"action": "edit", "output": {"order": "A17", "amount": 101}}
     refusal = client.post(f"/api/tickets/{id}/review", json=edit)
     assert (refusal.status_code, "binding" in refusal.json()["error"]) == (422, True)

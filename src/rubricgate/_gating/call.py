@@ -191,7 +191,7 @@ class RetryRequest:
     was_read: bool = False
 
 
-# A call's `progress`. An escalation is logged before its wait for a review, and published after.
+# A call's `phase`. An escalation is logged before its wait for a review, and published after.
 RUNNING, DECIDED, LOGGED, PUBLISHED = range(4)
 
 _PLAIN_CALLER = Caller()
@@ -200,7 +200,7 @@ _PLAIN_CALLER = Caller()
 class Call:
     """One use of a gate, which the runner moves from attempt to attempt until it is decided."""
 
-    progress = RUNNING
+    phase = RUNNING
     retry: RetryRequest | None = None
     final: Decision | None = None
 
@@ -241,12 +241,12 @@ class Call:
 
     @property
     def is_over(self) -> bool:
-        return self.progress != RUNNING
+        return self.phase != RUNNING
 
     def end(self) -> None:
         """Take no more attempts."""
-        if self.progress == RUNNING:
-            self.progress = DECIDED
+        if self.phase == RUNNING:
+            self.phase = DECIDED
 
     def binding_inner_calls(self) -> list["Call"]:
         """The calls of the gates stacked inside this one that enforce binding criteria."""

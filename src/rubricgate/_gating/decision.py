@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any, Literal, Self, TypeAlias
 
-from .._base.errors import is_number, suggest
+from .._base.errors import RubricError, is_number, suggest
 from .._base.values import to_plain
 from .._replies.turn import Usage
 from .._scoring.result import RubricResult, criterion_results, safe_reason
@@ -224,6 +224,7 @@ class Ticket:
         expires_at: When it closes as `expired`, in UTC, if its `Escalate` has `expires=`.
         closed: `expired` or `withdrawn`, if a store closed it before its review was used.
         reopened: Why the last review could not be used, if that opened the ticket again.
+        unchecked: Why this process cannot tell that the edit passes the binding criteria.
     """
 
     id: str
@@ -247,6 +248,7 @@ class Ticket:
     expires_at: datetime | None = None
     closed: Literal["expired", "withdrawn"] | None = None
     reopened: str | None = field(default=None, repr=False)
+    unchecked: str | None = field(default=None, repr=False, compare=False)
 
     @property
     def status(self) -> Literal["open", "resolved", "expired", "withdrawn"]:
@@ -265,7 +267,17 @@ class Ticket:
 
     @property
     def final_output(self) -> Any:
-        """The approved or edited output; `None` while open, and if rejected or void."""
+        """The approved or edited output; `None` while open, and if rejected or void.
+
+        Raises:
+            RubricError: The edit is `unchecked`.
+        """
+        if self.unchecked is not None:
+            raise RubricError(
+                f"the edit of ticket {self.id} cannot be delivered from here: {self.unchecked}. "
+                "Give this Store to the gate, as in Gate(..., store=store), or repeat or resume "
+                "the call, which checks the edit with its own context"
+            )
         if self.review is None or self.is_void:
             return None
         return self.output if self.review.action == "approve" else self.review.output

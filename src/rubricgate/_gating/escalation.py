@@ -344,24 +344,17 @@ async def _require_binding(
         raise UnusableReview(f"the reviewed output {fault}", detail, is_failure=is_failure)
 
 
-def binding_fault(
-    settings: GateSettings, ticket: Ticket, *, failures_only: bool = False
-) -> str | None:
-    """Why a stored ticket's edit may not be used, for code that applies reviews outside a call.
-
-    With `failures_only`, an edit that does not fit or could not be checked here has no fault.
-    """
-    review = ticket.review
-    if settings.binding_scorer is None or review is None or review.action != "edit":
-        return None
+def binding_fault(settings: GateSettings, ticket: Ticket) -> UnusableReview | None:
+    """Why a stored ticket's edit may not be used, for code that applies reviews outside a call."""
     try:
-        answer = _scored_part(settings, ticket, review.output)
+        answer = _scored_part(settings, ticket, ticket.final_output)
         answer = to_type(answer, settings.rubric.output_type)
         run_sync(_require_binding(settings, ticket, answer, as_context(ticket.context), SYNC))
     except UnusableReview as fault:
-        return fault.detail if fault.is_failure or not failures_only else None
+        return fault
     except Exception as error:
-        return None if failures_only else f"The edit does not fit: {_first_cause(error)}"
+        detail = f"The edit does not fit: {_first_cause(error)}"
+        return UnusableReview("the edit does not fit", detail)
     return None
 
 

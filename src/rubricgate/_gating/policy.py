@@ -306,7 +306,7 @@ class Router:
 
     def _accepts(self, attempt: Attempt) -> bool:
         action, _, _ = self._before_score(attempt) or self._by_score([attempt])
-        return isinstance(action, Accept) and clears_vetoes(attempt.result)
+        return isinstance(action, Accept) and passes_required(attempt.result)
 
     def _enforce_limits(
         self, action: Action, attempt: Attempt, reason: str, tries: int, is_last: bool
@@ -319,7 +319,7 @@ class Router:
                 action = last_resort(self.band(result, result.ceiling).action)
         if isinstance(action, Accept) and attempt.truncated:
             return Reject(), attempt, reason
-        if isinstance(action, Accept) and not clears_vetoes(result):
+        if isinstance(action, Accept) and not passes_required(result):
             return Reject(), attempt, "a required criterion did not pass"
         return action, attempt, reason
 
@@ -387,7 +387,7 @@ class Router:
         return any(band.action != low.action for band in touched)
 
 
-def clears_vetoes(result: RubricResult) -> bool:
+def passes_required(result: RubricResult) -> bool:
     """Whether every required criterion is known to have passed."""
     if result.complete:
         return not result.vetoed

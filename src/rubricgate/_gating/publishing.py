@@ -163,8 +163,8 @@ def _criteria_fields(result: RubricResult, with_text: bool) -> dict[str, Any]:
 
 def log_final(call: Call, decision: Decision) -> None:
     """An escalation is logged before its wait for a review, and not again after it."""
-    if call.progress < LOGGED:
-        call.progress = LOGGED
+    if call.phase < LOGGED:
+        call.phase = LOGGED
         if not decision.replayed:
             log_decision(decision, call.settings.log_text)
 
@@ -193,7 +193,7 @@ async def publish(call: Call, decision: Decision, mode: Mode) -> None:
 def publish_interrupted(call: Call, error: BaseException | None) -> None:
     """Record a call that ends by an exception or a cancellation, without blocking the loop."""
     call.end()
-    if call.progress == PUBLISHED or not call.state.attempts:
+    if call.phase == PUBLISHED or not call.state.attempts:
         return
     if call.ticket_task is not None and not call.ticket_task.done():
         call.ticket_task.add_done_callback(lambda _: publish_interrupted(call, error))
@@ -218,7 +218,7 @@ def publish_interrupted(call: Call, error: BaseException | None) -> None:
 
 def _record(call: Call, decision: Decision) -> Future[None] | None:
     log_final(call, decision)
-    call.final, call.progress = decision, PUBLISHED
+    call.final, call.phase = decision, PUBLISHED
     for collected in call.scope.collectors:
         collected.append(decision)
     if (recorder := call.settings.recorder) is None:

@@ -33,8 +33,8 @@ from .policy import (
     Retry,
     Route,
     chain_of,
-    clears_vetoes,
     name_of,
+    passes_required,
     pause_before,
 )
 from .publishing import (
@@ -146,7 +146,7 @@ async def submit_side_text(call: Call, text: Any, mode: Mode) -> Decision:
 
 async def recheck(call: Call, value: Any, mode: Mode) -> Decision:
     """Decide again on an earlier turn's input, with no record, ticket or fixed fallback."""
-    call.progress = PUBLISHED
+    call.phase = PUBLISHED
     first = await make_attempt(call, value, mode)
     assert first is not None
     call.state.add(first)
@@ -367,7 +367,7 @@ async def _final_fallback(call: Call, decision: Decision, action: Fallback, mode
     decision = replace(decision, fallback_result=result)
     if metadata is not None and metadata.is_truncated and not call.settings.accept_truncated:
         return replace(decision, action="reject", reason="the fallback's reply was cut off")
-    if result is not None and not clears_vetoes(result):
+    if result is not None and not passes_required(result):
         return replace(decision, action="reject", reason="the fallback failed a required criterion")
     return replace(decision, output=output, delivered=True, from_fallback_function=is_computed)
 
@@ -416,7 +416,7 @@ async def _make_fallback(
         except Exception:
             if call.caller.conform is not None:
                 raise
-    # With a `then`, a fallback replaces what was scored, as a reviewer's edit does.
+    # A fallback that is scored again is converted like a reviewer's edit.
     conform = (
         call.caller.conform
         if action.then is None

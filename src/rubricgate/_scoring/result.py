@@ -183,7 +183,7 @@ _LABELS = {
 
 
 def _row(result: CriterionResult, width: int) -> str:
-    notes = ["(required)"] if result.required else []
+    notes = ["(binding)" if result.binding else "(required)"] if result.required else []
     if result.level is not None:
         notes.append(f"level {result.level:g}")
     elif result.value not in (None, 0, 1):

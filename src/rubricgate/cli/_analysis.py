@@ -436,7 +436,7 @@ def init(path: Path, template: str, as_json: bool) -> None:
     paths = [str(each) for each in write_template(path, template)]
     if len(paths) == 1:
         data: dict[str, Any] = {"path": paths[0]}
-        next_step = f"edit it, then run: rubricgate score {paths[0]} outputs.jsonl"
+        next_step = f"edit it, then score your data with: rubricgate score {paths[0]} outputs.jsonl"
     else:
         data = {"path": paths[0], "paths": paths}
         next_step = f"edit them, then run: rubricgate replay LOGS --gate {' --gate '.join(paths)}"

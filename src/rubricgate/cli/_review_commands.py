@@ -67,7 +67,8 @@ def _summary_line(ticket: Ticket) -> str:
     """One line of a list. A resolved ticket's has the time of its review, and the outcome."""
     state = ticket.kind if ticket.review is None else _action_and_reviewer(ticket.review)
     state = ticket.status if ticket.is_void else state
-    score = "   -" if is_blind(ticket) else f"{ticket.attempt.result.score:.2f}"
+    result = ticket.attempt.result
+    score = "   -" if is_blind(ticket) else "veto" if result.vetoed else f"{result.score:.2f}"
     text = _NOT_KEPT if ticket.output is None else " ".join(as_text(ticket.output)[:400].split())
     output = printable(f"{ticket.tool} {text}" if ticket.tool else text)
     return (

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from .._base.concurrency import ForkSafeLock, fail, in_thread, succeed
 from .._base.values import to_plain
 from .._gating.decision import Decision, KeyTaken, Review, Stage, Ticket
-from .._gating.escalation import binding_fault
+from .._gating.escalation import UnusableReview, binding_fault
 from .._gating.gate import Gate, settings_of
 from .._gating.settings import GateSettings
 from ._database import Database, Unavailable, locate, warn_unavailable
@@ -101,50 +101,64 @@ class StoreBackend:
         """Refuse an edit that fails a binding criterion, as far as this process can check it."""
         if not (isinstance(review, Review) and review.action == "edit"):
             return
-        ticket = self.queue.get(id)
-        edit = self.queue.check(id, review)
-        if fault := self._binding_fault(replace(ticket, review=replace(review, output=edit))):
-            raise ValueError(f"no review can override a binding criterion. {fault}")
+        ticket = replace(self.queue.get(id), review=review)
+        if not _has_bound_edit(ticket):
+            return
+        ticket = replace(ticket, review=replace(review, output=self.queue.check(id, review)))
+        if self._keeps_context:
+            fault = self._binding_fault(ticket)
+        else:  # What is left of the context could fail a good edit, so no rule may read it.
+            definition = self.reader.definition(ticket.attempt.result)
+            fault = stored_binding_fault(replace(ticket, context={}), definition)
+        if fault is not None and fault.is_failure:
+            raise ValueError(f"the edit cannot be saved. {fault.detail}")
 
     def deliverable(self, ticket: Ticket) -> Ticket:
         """A ticket for the application, which may deliver its `final_output` with no claim.
 
-        An edit that fails a binding criterion opens it again. The process that took the edit may
-        have lacked the application's own checks.
+        The process that took an edit may have lacked the application's own binding checks. So an
+        edit that fails one here opens the ticket again, and one that cannot be checked is marked.
         """
-        gate, review = self._binding_gates.get(ticket.gate), ticket.review
-        if gate is None or review is None or review.action != "edit" or ticket.is_void:
+        if not _has_bound_edit(ticket):
             return ticket
-        if gate.rubric.fingerprint != ticket.attempt.result.fingerprint:
-            return ticket  # A later rubric must not undo the reviews of an earlier one.
         self.writer.flush()  # The record that a caller has used the edit may be in the buffer.
         # Read again, since another reader may have reopened it.
         if (unused := self.queue.find_unused(ticket.id)) is None:
             return self.queue.find(ticket.id) or ticket
-        if fault := self._binding_fault(unused):
-            return self.deliverable(self.reopen(unused.id, unused.cursor, fault))
-        return unused
-
-    def _binding_fault(self, ticket: Ticket) -> str | None:
-        """A criterion that cannot be checked here is left to the call that uses the edit."""
-        if ticket.kind != "escalation" or self.keep_text == "none":
-            return None
-        if self.scrubber is not None:  # A scrubbed context could fail a good edit.
-            ticket = replace(ticket, context={})
-        elif gate := self._binding_gates.get(ticket.gate):
-            return binding_fault(gate, ticket, failures_only=True)
-        return stored_binding_fault(ticket, self.reader.definition(ticket.attempt.result))
+        if not _has_bound_edit(unused) or (fault := self._binding_fault(unused)) is None:
+            return unused
+        gate = self._binding_gates.get(unused.gate)
+        # A later rubric must not undo the reviews of an earlier one.
+        is_same = gate is not None and gate.rubric.fingerprint == unused.attempt.result.fingerprint
+        if fault.is_failure and is_same and self._keeps_context:
+            return self.deliverable(self.reopen(unused.id, unused.cursor, fault.detail))
+        return replace(unused, unchecked=str(fault))
 
     def claim(self, id: str) -> bool:
         """The application runs what it claims by itself, so binding criteria are enforced here."""
-        if self._binding_gates:
-            ticket = self.queue.get(id)
-            gate, review = self._binding_gates.get(ticket.gate), ticket.review
-            is_edit = ticket.status == "resolved" and review and review.action == "edit"
-            if is_edit and gate and (fault := binding_fault(gate, ticket)):
-                self.reopen(id, ticket.cursor, fault)
+        if _has_bound_edit(ticket := self.queue.get(id)):
+            if (gate := self._binding_gates.get(ticket.gate)) is None:
+                self.deliverable(ticket).final_output  # noqa: B018 (it raises if unchecked)
+            elif fault := binding_fault(gate, ticket):
+                self.reopen(id, ticket.cursor, fault.detail)
                 return False
         return self.queue.claim(id)
+
+    @property
+    def _keeps_context(self) -> bool:
+        return self.keep_text != "none" and self.scrubber is None
+
+    def _binding_fault(self, ticket: Ticket) -> UnusableReview | None:
+        if gate := self._binding_gates.get(ticket.gate):
+            return binding_fault(gate, ticket)
+        return stored_binding_fault(ticket, self.reader.definition(ticket.attempt.result))
+
+
+def _has_bound_edit(ticket: Ticket) -> bool:
+    """Whether it is an escalation whose review is an edit that binding criteria apply to."""
+    is_edit = ticket.review is not None and ticket.review.action == "edit" and not ticket.is_void
+    results = ticket.attempt.result.criteria.values()
+    return is_edit and ticket.kind == "escalation" and any(result.binding for result in results)
 
 
 def in_gate_thread(fn: Callable[..., T], /, *args: Any) -> Future[T]:

@@ -31,9 +31,10 @@ from referencing.exceptions import Unresolvable
 
 from .. import checks
 from .._base.concurrency import delaying_forks
-from .._base.errors import RubricError, suggest
+from .._base.errors import suggest
 from .._base.values import fields_of, to_plain, to_type
 from .._gating.decision import Decision, Ticket
+from .._gating.escalation import UnusableReview
 from .._scoring.criterion import Criterion
 from .._scoring.result import CriterionResult
 from .._scoring.rubric import Rubric
@@ -453,15 +454,11 @@ def rerun_rules(ticket: Ticket, definition: Mapping[str, Any], edit: Any) -> Rul
     used only if it gives the original output the same result that the gate recorded.
     """
     found = RuleResults([], [])
-    context = dict(ticket.context)
-    if ticket.stage == "tool_call" and isinstance(edit, dict):  # They are in the context too.
-        context |= {key: edit.get(key) for key in context if key in (ticket.output or ())}
     for stated in definition["criteria"]:
         recorded = ticket.attempt.result.criteria[name := stated["name"]]
         if recorded.status == "not_applicable":
             continue
-        rubric = _reproduced(ticket, stated, recorded)
-        result = None if rubric is None else rubric.score(edit, context).criteria[name]
+        result = _rerun(ticket, stated, edit)
         if result is not None and result.status == "failed":
             found.failed.append(result)
         elif recorded.status != "passed" and (result is None or result.status != "passed"):
@@ -469,28 +466,38 @@ def rerun_rules(ticket: Ticket, definition: Mapping[str, Any], edit: Any) -> Rul
     return found
 
 
-def stored_binding_fault(ticket: Ticket, definition: Mapping[str, Any]) -> str | None:
-    """Which built-in binding rule a ticket's edit fails, for a process that lacks the gate."""
-    edit = ticket.final_output
-    if type(edit) is not type(ticket.output):  # Only the gate can extract the scored part.
-        return None
-    binding = [stated for stated in definition["criteria"] if stated.get("binding")]
-    for rule in rerun_rules(ticket, {"criteria": binding}, edit).failed:
-        return f"It fails the binding criterion {rule.name!r}: {rule.reason}"
-    return None
+def stored_binding_fault(ticket: Ticket, definition: Mapping[str, Any]) -> UnusableReview | None:
+    """`binding_fault` for a process that lacks the gate, and so has only the built-in rules."""
+    edit, unchecked = ticket.final_output, None
+    for stated in definition["criteria"]:
+        recorded = ticket.attempt.result.criteria[name := stated["name"]]
+        if not stated.get("binding") or recorded.status == "not_applicable":
+            continue
+        # Only the gate can extract the scored part from an edit of another type.
+        result = _rerun(ticket, stated, edit) if type(edit) is type(ticket.output) else None
+        if result is not None and result.status == "failed":
+            fault = f"fails the binding criterion {name!r}"
+            return UnusableReview(f"it {fault}", f"It {fault}: {result.reason}", is_failure=True)
+        if result is None or result.status != "passed":
+            fault = f"only the gate can check the binding criterion {name!r}"
+            unchecked = UnusableReview(fault, fault)
+    return unchecked
 
 
-def _reproduced(
-    ticket: Ticket, stated: Mapping[str, Any], recorded: CriterionResult
-) -> Rubric | None:
-    """A rubric of one stored criterion, if it gives the original output the recorded result."""
+def _rerun(ticket: Ticket, stated: Mapping[str, Any], edit: Any) -> CriterionResult | None:
+    """An edit's result by one stored criterion, unless that differs from the gate's own."""
+    recorded, context = ticket.attempt.result.criteria[stated["name"]], dict(ticket.context)
     try:
         options = {key: stated[key] for key in ("field", "pass_at")}
         rubric = Rubric([Criterion(recorded.name, 1, _rebuilt(stated["check"]), **options)])
-        again = rubric.score(ticket.output, ticket.context).criteria[recorded.name]
-    except (LookupError, TypeError, ValueError, AttributeError, RubricError):
+        again = rubric.score(ticket.output, context).criteria[recorded.name]
+    except (LookupError, TypeError, ValueError, AttributeError):
         return None
-    return rubric if (again.status, again.value) == (recorded.status, recorded.value) else None
+    if (again.status, again.value) != (recorded.status, recorded.value):
+        return None
+    if ticket.stage == "tool_call" and isinstance(edit, dict):  # They are in the context too.
+        context |= {key: edit.get(key) for key in context if key in (ticket.output or ())}
+    return rubric.score(edit, context).criteria[recorded.name]
 
 
 def _rebuilt(stated: Mapping[str, Any]) -> Any:

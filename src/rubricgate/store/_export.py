@@ -26,13 +26,19 @@ def is_blind(ticket: Ticket | None) -> bool:
     return ticket is not None and ticket.kind == "audit" and ticket.status == "open"
 
 
+def checked_output(ticket: Ticket) -> Any:
+    """`final_output` for another program, which gets none while an edit is unchecked."""
+    return None if ticket.unchecked else ticket.final_output
+
+
 def as_data(ticket: Ticket) -> dict[str, Any]:
     """A ticket as JSON-ready data, without the scores of an open audit."""
     call = ("id", "gate", "kind", "audited", "reason", "created_at", "tags", "context", "output")
     source = ("stage", "tool", "key", "about")
-    ruling = ("status", "final_output", "resolved_at", "cursor", "expires_at", "reopened")
+    outcome = ("status", "resolved_at", "cursor", "expires_at", "reopened")
     data = {
-        **{name: to_plain(getattr(ticket, name)) for name in (*call, *source, *ruling)},
+        **{name: to_plain(getattr(ticket, name)) for name in (*call, *source, *outcome)},
+        "final_output": to_plain(checked_output(ticket)),
         "review": None if ticket.review is None else ticket.review.to_dict(),
         "score": ticket.attempt.result.score,
         "attempt": ticket.attempt.number,

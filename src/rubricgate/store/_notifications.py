@@ -16,7 +16,7 @@ import urllib3
 
 from .._base.values import to_plain
 from .._gating.decision import Ticket
-from ._export import as_text, is_blind
+from ._export import as_text, checked_output, is_blind
 from ._schema import key_of
 from ._store import Store, backend_of
 from ._tickets import Follower, TicketEvent
@@ -64,7 +64,7 @@ class Webhook:
             data["review"] = {"action": review.action, "reviewer": review.reviewer}
             if self._options.with_output:
                 data["review"] |= {"note": review.note, "message": review.message}
-                data["final_output"] = ticket.final_output
+                data["final_output"] = checked_output(ticket)
         at = ticket.created_at if event.kind == "opened" else ticket.resolved_at
         return {"type": f"ticket.{event.kind}", "timestamp": to_plain(at), "data": to_plain(data)}
 
@@ -108,7 +108,7 @@ class Slack:
     def body(self, event: TicketEvent) -> dict[str, Any]:
         ticket, headline = event.ticket, _headline(event)
         texts = [headline]
-        output = ticket.output if event.kind == "opened" else ticket.final_output
+        output = ticket.output if event.kind == "opened" else checked_output(ticket)
         if self._options.with_output and output is not None and as_text(output).strip():
             texts.append(as_text(output))
         parts = [{"type": "plain_text", "text": _for_slack(t), "emoji": False} for t in texts]
@@ -313,7 +313,8 @@ class Notifier:
         tries = _TRIES_IN_ONE_PASS if self.once else None
         receiver = Receiver(self.url, self._formatter(), tries, report)
         name = self.name or f"notify-{key_of(self.url, self.gate, self.kind, self.event):016x}"
-        follower = Follower(backend_of(store).queue, name, 0 if self.once else None)
+        backend = backend_of(store)
+        follower = Follower(backend.queue, name, 0 if self.once else None, backend.deliverable)
         if self.from_now:
             follower.skip_backlog()
         sent = refused = 0

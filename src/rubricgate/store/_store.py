@@ -143,9 +143,10 @@ class Store:
         if status == "open":
             self.flush()  # Audits wait in the buffer.
         backend = self._backend
-        while True:
-            page = backend.queue.page(status, after, gate, kind, tags, limit)
-            if all(backend.deliverable(ticket).cursor == ticket.cursor for ticket in page):
+        while True:  # A ticket that is reopened leaves the page, which is then read again.
+            stored = backend.queue.page(status, after, gate, kind, tags, limit)
+            page = list(map(backend.deliverable, stored))
+            if [each.cursor for each in page] == [each.cursor for each in stored]:
                 return page
 
     def ticket(self, id: str) -> Ticket:
@@ -162,7 +163,7 @@ class Store:
             KeyError: There is no such ticket.
         """
         self._backend.check_binding(id, review)
-        return self._backend.resolve(id, review)
+        return self._backend.deliverable(self._backend.resolve(id, review))
 
     def withdraw(self, ticket_id: str) -> Ticket:
         """Close the escalation with this `ticket_id`, so that nothing is delivered or run on it.
@@ -186,6 +187,7 @@ class Store:
             and for an audit, whose call is over.
 
         Raises:
+            RubricError: Its edit must pass a binding check that only the gate can run.
             KeyError: There is no such ticket.
         """
         return self._backend.claim(ticket_id)

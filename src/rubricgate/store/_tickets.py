@@ -460,7 +460,7 @@ class Follower:
         queue: TicketQueue,
         name: str,
         timeout: float | None,
-        deliverable: Callable[[Ticket], Ticket] = lambda ticket: ticket,
+        deliverable: Callable[[Ticket], Ticket],
     ) -> None:
         if not isinstance(name, str) or not name.strip():
             raise ValueError('a follower needs a name to resume under, as in follow("mailer")')

@@ -131,7 +131,7 @@ class Comparer:
         return list(map(self._compare, claims, self._new_figures(claims)))
 
     def _compare(self, claim: Claim, kinds: set[str]) -> ClaimComparison:
-        figures = kinds - {"sum"}
+        figures = kinds - {"sum", "users_number"}
         if claim.text and not figures and self.evidence.has_verbatim(claim.standalone):
             return ClaimComparison(claim, verdict=True)
         if figures - ({"count", "number", "time"} if claim.text else {"count"}):
@@ -142,7 +142,9 @@ class Comparer:
             return self._compare_small_talk(claim, has_new_number=bool(figures))
         if not (self.evidence.passages and claim.standalone):
             return ClaimComparison(claim, verdict=False)
-        found = self._by_words(claim, has_new_number=bool(figures))
+        found = self._by_words(
+            claim, has_new_number=bool(figures), has_users_number="users_number" in kinds
+        )
         return found._replace(is_calculated="sum" in kinds or self._gives_a_result(claim.text))
 
     def _gives_a_result(self, text: str) -> bool:
@@ -162,7 +164,9 @@ class Comparer:
                 return found if self.evidence.passages else ClaimComparison(as_claim, verdict=False)
         return ClaimComparison(claim, verdict=True)
 
-    def _by_words(self, claim: Claim, *, has_new_number: bool) -> ClaimComparison:
+    def _by_words(
+        self, claim: Claim, *, has_new_number: bool, has_users_number: bool = False
+    ) -> ClaimComparison:
         postings = self.evidence.postings
         text = _HYPHENATED.sub(self._as_in_sources, claim.text)
         words = words_in(text)
@@ -172,6 +176,8 @@ class Comparer:
         content = content - LINKING_STEMS or content
         known = {each for each in content if each in postings}
         new = content - known - self._asked
+        # The sources' own statement with the user's number in it: "Yes, returns take 60 days".
+        has_new_number |= has_users_number and content <= known and NEGATIONS.isdisjoint(words)
         pairs = set(pairwise(stems))
         closest = next(self.evidence.ranked(claim.standalone), None)
         fields = [each for each in self.evidence.boolean_fields if _contradicts(text, each)]
@@ -237,6 +243,8 @@ class Comparer:
             if figure.start not in not_from_user and (
                 repeats or not (claim.is_bare or kind == "amount")
             ):
+                if kind == "number" and not repeats:
+                    kinds[at].add("users_number")
                 continue
             if figure.start not in no_sums:
                 # With no word of a sum, it may be twice some figure by chance.

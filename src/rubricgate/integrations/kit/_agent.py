@@ -35,7 +35,7 @@ Around: TypeAlias = Callable[
     [GatedRun, Callable[[], Awaitable[Verdict]], Resume], Awaitable[Verdict]
 ]
 
-# A context key at `tool_result`, so that the edit outlasts a pause on the result's ticket.
+# A context key that keeps edited arguments on the ticket while the result awaits review.
 _EDITED = "edited_arguments"
 _lock = ForkSafeLock()
 
@@ -306,7 +306,7 @@ class AgentGates:
         """Validate a call's arguments, and score them until every gate has passed the same ones.
 
         Args:
-            call: Any call of a gated agent, so that rules can count a gated call's siblings.
+            call: The call. Pass ungated calls too, so that rules can count parallel ones.
             claim: Use up its approvals, so that it runs at most once. Pass `False` while something
                 else can still hold the call back, and call again just before the tool runs. A gate
                 does not score the same arguments twice.

@@ -370,7 +370,7 @@ def _last_response(ctx: RunContext[Any]) -> ModelResponse | None:
 
 
 def _is_ending(ctx: RunContext[Any]) -> bool:
-    """`run_stream` runs the tools beside its final answer before that is in the history."""
+    """`run_stream` runs its final reply's tools before it saves that reply."""
     last = ctx.messages[-1] if ctx.messages else None
     return not isinstance(last, ModelResponse) or not last.run_id
 
@@ -387,8 +387,8 @@ def _reply_identity(ctx: RunContext[Any], call: ToolCallPart, is_new: bool) -> l
             "cannot be found; resume from what all_messages_json() gave at the pause"
         )
     made = response.run_id, response.timestamp
-    twins = sum((each.run_id, each.timestamp) == made for each in responses)
-    identity = [response.run_id, response.timestamp.timestamp(), twins]
+    same_time = sum((each.run_id, each.timestamp) == made for each in responses)
+    identity = [response.run_id, response.timestamp.timestamp(), same_time]
     if sum(each.tool_call_id == call.tool_call_id for each in response.tool_calls) > 1:
         return [*identity, call.tool_name, call.args_as_dict()]
     return identity
