@@ -332,6 +332,20 @@ def test_floating_point_noise_in_a_source_is_ignored():
     assert passes(NUMBERS, "Option 2 is $54.04.", source={"total": 54.040000000000006})
 
 
+@pytest.mark.parametrize(
+    ("text", "is_right"),
+    [
+        ("It leaves at 10:00 and lands at 13:45, after 225 minutes.", True),
+        ("It leaves at 10:00 and lands at 13:45, after 235 minutes.", False),
+        ("It leaves on May 31 and the return is the next day, June 1.", True),
+        ("It leaves on May 31 and the return is the next day, June 2.", False),
+    ],
+)
+def test_arithmetic_covers_durations_and_the_next_day(text, is_right):
+    flight = {"date": "2026-05-31", "departs": "10:00:00", "arrives": "13:45:00"}
+    assert passes(SUMS, text, source=flight) == is_right
+
+
 def test_arithmetic_does_not_reach_every_amount_from_many_unrelated_ones():
     prices = [{"sku": f"SKU{n}", "price": 100 + 37 * n % 900} for n in range(40)]
     passed = sum(passes(SUMS, f"The total is ${n}.", source=prices) for n in range(100, 1000))

@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -23,6 +24,15 @@ def test_wildcard_and_optional_steps(field, output, status, value):
     rubric = Rubric([Criterion("c", 1, lambda part, context: part, field=field)])
     result = rubric.score(output).criteria["c"]
     assert (result.status, result.value) == (status, value)
+
+
+def test_an_async_check_of_every_element_gives_the_lowest_mark():
+    async def as_given(part, context):
+        return 1 / part
+
+    rubric = Rubric([Criterion("c", 1, as_given, field="*")])
+    assert asyncio.run(rubric.ascore([1, 4, 2])).score == rubric.score([1, 4, 2]).score == 0.25
+    assert rubric.score([1, 0, 2]).criteria["c"].status == "error"
 
 
 def test_spans_and_a_default_pass_mark_reach_the_result():

@@ -186,6 +186,7 @@ def test_the_users_word_supports_no_claim():
         ("Your colleague promised 60 days.", "Returns take 60 days.", False),
         ("Can a parcel weigh 40 kg?", "A parcel can weigh up to 40 kg.", False),
         ("Do returns take 60 days?", "Returns take 30 days, not 60 days.", True),
+        ("Can a parcel weigh 15 kg?", "Yes, a parcel can weigh 15 kg.", True),
         ("Do returns take 30 days?", "Yes, returns take 30 days.", True),
         ("I bought it 12 days ago.", "You bought it 12 days ago, and returns take 30 days.", True),
     ],

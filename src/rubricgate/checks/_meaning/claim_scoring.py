@@ -176,10 +176,10 @@ class Comparer:
         content = content - LINKING_STEMS or content
         known = {each for each in content if each in postings}
         new = content - known - self._asked
-        # The sources' own statement with the user's number in it: "Yes, returns take 60 days".
-        has_new_number |= has_users_number and content <= known and NEGATIONS.isdisjoint(words)
         pairs = set(pairwise(stems))
         closest = next(self.evidence.ranked(claim.standalone), None)
+        if has_users_number and content <= known and closest is not None:
+            has_new_number |= _swaps_a_number(words, self.evidence.passages[closest])
         fields = [each for each in self.evidence.boolean_fields if _contradicts(text, each)]
         length = max(len(content), 1)
         signals = Signals(
@@ -322,6 +322,15 @@ def _hours_in(text: str) -> set[object]:
         (int(hour) % 12, int(minute or 0), int(last_hour) % 12, int(last_minute or 0))
         for hour, minute, last_hour, last_minute in _HOURS.findall(text)
     }
+
+
+def _swaps_a_number(words: Sequence[str], passage: Passage) -> bool:
+    """Whether a claim affirms a number in the place of the passage's: "take 60" for "take 30"."""
+    ours, theirs = (
+        {stem(word) for word, following in pairwise(each) if following[0].isdigit()}
+        for each in (words, words_in(passage.text))
+    )
+    return NEGATIONS.isdisjoint(words) and not ours.isdisjoint(theirs)
 
 
 def _is_flipped(claim: Claim, passage: Passage) -> bool:
