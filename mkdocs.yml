@@ -10,9 +10,7 @@ theme:
     - {media: "(prefers-color-scheme: dark)", scheme: slate}
 markdown_extensions:
   - toc: {permalink: true}
-  - pymdownx.superfences:
-      custom_fences:
-        - {name: mermaid, class: mermaid}
+  - pymdownx.superfences
 plugins:
   - search
   - mkdocstrings:
