@@ -255,6 +255,15 @@ def test_a_process_without_the_gate_delivers_no_edit_that_it_cannot_check(store,
         assert (worker.ticket(id).final_output, worker.claim(id)) == ({"amount": 90}, False)
 
 
+def test_an_approval_delivers_nothing_while_a_binding_check_is_broken(store):
+    broken = Criterion("capped", 1, lambda output, context: context["limit"], binding=True)
+    gate = Gate(Rubric([broken]), {1: Accept()}, on_error=Escalate(), store=store)
+    ticket = store.resolve(gate.decide("Refund 900.").id, Review.approve())
+    with pytest.raises(RubricError, match="could not be checked"):
+        print(ticket.final_output)
+    assert not store.claim(ticket.id)
+
+
 def test_a_stricter_rubric_does_not_reopen_an_earlier_review(store):
     id = capped_refund(store, own_cap)
     store.resolve(id, Review.edit({"amount": 950}))

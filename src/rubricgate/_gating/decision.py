@@ -224,7 +224,7 @@ class Ticket:
         expires_at: When it closes as `expired`, in UTC, if its `Escalate` has `expires=`.
         closed: `expired` or `withdrawn`, if a store closed it before its review was used.
         reopened: Why the last review could not be used, if that opened the ticket again.
-        unchecked: Why this process cannot tell that the edit passes the binding criteria.
+        unchecked: Why this process cannot tell that `final_output` passes the binding criteria.
     """
 
     id: str
@@ -270,13 +270,13 @@ class Ticket:
         """The approved or edited output; `None` while open, and if rejected or void.
 
         Raises:
-            RubricError: The edit is `unchecked`.
+            RubricError: It is `unchecked`.
         """
         if self.unchecked is not None:
             raise RubricError(
-                f"the edit of ticket {self.id} cannot be delivered from here: {self.unchecked}. "
+                f"the output of ticket {self.id} cannot be delivered from here: {self.unchecked}. "
                 "Give this Store to the gate, as in Gate(..., store=store), or repeat or resume "
-                "the call, which checks the edit with its own context"
+                "the call, which checks it with its own context"
             )
         if self.review is None or self.is_void:
             return None

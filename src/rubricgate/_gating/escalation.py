@@ -345,9 +345,11 @@ async def _require_binding(
 
 
 def binding_fault(settings: GateSettings, ticket: Ticket) -> UnusableReview | None:
-    """Why a stored ticket's edit may not be used, for code that applies reviews outside a call."""
+    """Why a stored review may not be used, for code that applies reviews outside a call."""
     try:
-        answer = _scored_part(settings, ticket, ticket.final_output)
+        answer = ticket.final_output
+        if answer is not ticket.output:
+            answer = _scored_part(settings, ticket, answer)
         answer = to_type(answer, settings.rubric.output_type)
         run_sync(_require_binding(settings, ticket, answer, as_context(ticket.context), SYNC))
     except UnusableReview as fault:

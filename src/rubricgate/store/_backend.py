@@ -102,7 +102,7 @@ class StoreBackend:
         if not (isinstance(review, Review) and review.action == "edit"):
             return
         ticket = replace(self.queue.get(id), review=review)
-        if not _has_bound_edit(ticket):
+        if not _needs_binding_check(ticket):
             return
         ticket = replace(ticket, review=replace(review, output=self.queue.check(id, review)))
         if self._keeps_context:
@@ -119,13 +119,13 @@ class StoreBackend:
         The process that took an edit may have lacked the application's own binding checks. So an
         edit that fails one here opens the ticket again, and one that cannot be checked is marked.
         """
-        if not _has_bound_edit(ticket):
+        if not _needs_binding_check(ticket):
             return ticket
         self.writer.flush()  # The record that a caller has used the edit may be in the buffer.
         # Read again, since another reader may have reopened it.
         if (unused := self.queue.find_unused(ticket.id)) is None:
             return self.queue.find(ticket.id) or ticket
-        if not _has_bound_edit(unused) or (fault := self._binding_fault(unused)) is None:
+        if not _needs_binding_check(unused) or (fault := self._binding_fault(unused)) is None:
             return unused
         gate = self._binding_gates.get(unused.gate)
         # A later rubric must not undo the reviews of an earlier one.
@@ -136,7 +136,7 @@ class StoreBackend:
 
     def claim(self, id: str) -> bool:
         """The application runs what it claims by itself, so binding criteria are enforced here."""
-        if _has_bound_edit(ticket := self.queue.get(id)):
+        if _needs_binding_check(ticket := self.queue.get(id)):
             if (gate := self._binding_gates.get(ticket.gate)) is None:
                 self.deliverable(ticket).final_output  # noqa: B018 (it raises if unchecked)
             elif fault := binding_fault(gate, ticket):
@@ -154,11 +154,14 @@ class StoreBackend:
         return stored_binding_fault(ticket, self.reader.definition(ticket.attempt.result))
 
 
-def _has_bound_edit(ticket: Ticket) -> bool:
-    """Whether it is an escalation whose review is an edit that binding criteria apply to."""
-    is_edit = ticket.review is not None and ticket.review.action == "edit" and not ticket.is_void
-    results = ticket.attempt.result.criteria.values()
-    return is_edit and ticket.kind == "escalation" and any(result.binding for result in results)
+def _needs_binding_check(ticket: Ticket) -> bool:
+    """Whether its review delivers an edit, or an output that a binding criterion did not score."""
+    if ticket.kind != "escalation" or ticket.review is None or ticket.is_void:
+        return False
+    statuses = {each.status for each in ticket.attempt.result.criteria.values() if each.binding}
+    if ticket.review.action == "approve":
+        return not statuses <= {"passed", "not_applicable"}
+    return ticket.review.action == "edit" and bool(statuses - {"not_applicable"})
 
 
 def in_gate_thread(fn: Callable[..., T], /, *args: Any) -> Future[T]:

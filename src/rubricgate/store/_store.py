@@ -187,7 +187,7 @@ class Store:
             and for an audit, whose call is over.
 
         Raises:
-            RubricError: Its edit must pass a binding check that only the gate can run.
+            RubricError: Its output must pass a binding check that only the gate can run.
             KeyError: There is no such ticket.
         """
         return self._backend.claim(ticket_id)
