@@ -264,6 +264,25 @@ def test_an_approval_delivers_nothing_while_a_binding_check_is_broken(store):
     assert not store.claim(ticket.id)
 
 
+def test_a_binding_criterion_that_was_added_later_holds_for_an_open_ticket(store, url):
+    small = Criterion("small", 1, checks.in_range(max=100), field="amount")
+    before = Gate(Rubric([small]), {1: Accept(), 0: Escalate()}, stage="tool_call", store=store)
+    id = before.decide({"amount": 900}, {"tool": "refund"}).id
+    capped_refund(store, own_cap)
+    with pytest.raises(ValueError, match="capped"):
+        store.resolve(id, Review.edit({"amount": 9000}))
+    with Store(url) as inbox:
+        inbox.resolve(id, Review.edit({"amount": 9000}))
+    assert not store.claim(id)
+
+
+def test_resolving_runs_a_binding_check_once(store):
+    seen = []
+    id = capped_refund(store, lambda amount, context: not seen.append(amount))
+    assert store.resolve(id, Review.edit({"amount": 90})).final_output == {"amount": 90}
+    assert seen == [900, 90]
+
+
 def test_a_stricter_rubric_does_not_reopen_an_earlier_review(store):
     id = capped_refund(store, own_cap)
     store.resolve(id, Review.edit({"amount": 950}))

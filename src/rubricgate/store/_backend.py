@@ -97,13 +97,13 @@ class StoreBackend:
             return None
         return plain if self.scrubber is None else self.scrubber.apply(plain, id)
 
-    def check_binding(self, id: str, review: Review) -> None:
-        """Refuse an edit that fails a binding criterion, as far as this process can check it."""
+    def check_binding(self, id: str, review: Review) -> bool:
+        """Refuse an edit that fails a binding criterion. `True` if it is known to pass them all."""
         if not (isinstance(review, Review) and review.action == "edit"):
-            return
+            return False
         ticket = replace(self.queue.get(id), review=review)
-        if not _needs_binding_check(ticket):
-            return
+        if not self._needs_binding_check(ticket):
+            return False
         ticket = replace(ticket, review=replace(review, output=self.queue.check(id, review)))
         if self._keeps_context:
             fault = self._binding_fault(ticket)
@@ -112,6 +112,7 @@ class StoreBackend:
             fault = stored_binding_fault(replace(ticket, context={}), definition)
         if fault is not None and fault.is_failure:
             raise ValueError(f"the edit cannot be saved. {fault.detail}")
+        return fault is None and self._keeps_context
 
     def deliverable(self, ticket: Ticket) -> Ticket:
         """A ticket for the application, which may deliver its `final_output` with no claim.
@@ -119,13 +120,13 @@ class StoreBackend:
         The process that took an edit may have lacked the application's own binding checks. So an
         edit that fails one here opens the ticket again, and one that cannot be checked is marked.
         """
-        if not _needs_binding_check(ticket):
+        if not self._needs_binding_check(ticket):
             return ticket
         self.writer.flush()  # The record that a caller has used the edit may be in the buffer.
         # Read again, since another reader may have reopened it.
         if (unused := self.queue.find_unused(ticket.id)) is None:
             return self.queue.find(ticket.id) or ticket
-        if not _needs_binding_check(unused) or (fault := self._binding_fault(unused)) is None:
+        if not self._needs_binding_check(unused) or (fault := self._binding_fault(unused)) is None:
             return unused
         gate = self._binding_gates.get(unused.gate)
         # A later rubric must not undo the reviews of an earlier one.
@@ -136,13 +137,25 @@ class StoreBackend:
 
     def claim(self, id: str) -> bool:
         """The application runs what it claims by itself, so binding criteria are enforced here."""
-        if _needs_binding_check(ticket := self.queue.get(id)):
+        if self._needs_binding_check(ticket := self.queue.get(id)):
             if (gate := self._binding_gates.get(ticket.gate)) is None:
                 self.deliverable(ticket).final_output  # noqa: B018 (it raises if unchecked)
             elif fault := binding_fault(gate, ticket):
                 self.reopen(id, ticket.cursor, fault.detail)
                 return False
         return self.queue.claim(id)
+
+    def _needs_binding_check(self, ticket: Ticket) -> bool:
+        """Whether its review delivers an edit, or an output that a binding check did not score."""
+        if ticket.kind != "escalation" or ticket.review is None or ticket.is_void:
+            return False
+        results = ticket.attempt.result.criteria.values()
+        statuses = {each.status for each in results if each.binding} - {"not_applicable"}
+        if ticket.review.action == "approve":
+            return bool(statuses - {"passed"})
+        # The gate may have gained a binding criterion since the ticket was opened.
+        is_bound = bool(statuses) or ticket.gate in self._binding_gates
+        return ticket.review.action == "edit" and is_bound
 
     @property
     def _keeps_context(self) -> bool:
@@ -152,16 +165,6 @@ class StoreBackend:
         if gate := self._binding_gates.get(ticket.gate):
             return binding_fault(gate, ticket)
         return stored_binding_fault(ticket, self.reader.definition(ticket.attempt.result))
-
-
-def _needs_binding_check(ticket: Ticket) -> bool:
-    """Whether its review delivers an edit, or an output that a binding criterion did not score."""
-    if ticket.kind != "escalation" or ticket.review is None or ticket.is_void:
-        return False
-    statuses = {each.status for each in ticket.attempt.result.criteria.values() if each.binding}
-    if ticket.review.action == "approve":
-        return not statuses <= {"passed", "not_applicable"}
-    return ticket.review.action == "edit" and bool(statuses - {"not_applicable"})
 
 
 def in_gate_thread(fn: Callable[..., T], /, *args: Any) -> Future[T]:

@@ -162,8 +162,9 @@ class Store:
                 type, the tool's schema or a binding criterion. The ticket stays open.
             KeyError: There is no such ticket.
         """
-        self._backend.check_binding(id, review)
-        return self._backend.deliverable(self._backend.resolve(id, review))
+        has_passed = self._backend.check_binding(id, review)
+        ticket = self._backend.resolve(id, review)
+        return ticket if has_passed else self._backend.deliverable(ticket)
 
     def withdraw(self, ticket_id: str) -> Ticket:
         """Close the escalation with this `ticket_id`, so that nothing is delivered or run on it.
