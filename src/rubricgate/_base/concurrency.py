@@ -15,7 +15,6 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from concurrent import futures
-from concurrent.futures import Future, InvalidStateError
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -436,13 +435,13 @@ class Repeater:
                     return
 
 
-def succeed(future: Future[T], result: T) -> None:
+def succeed(future: futures.Future[T], result: T) -> None:
     """Does nothing to a future that is done or cancelled."""
-    with suppress(InvalidStateError):
+    with suppress(futures.InvalidStateError):
         future.set_result(result)
 
 
-def fail(future: Future[Any], error: BaseException) -> None:
+def fail(future: futures.Future[Any], error: BaseException) -> None:
     """Does nothing to a future that is done or cancelled."""
-    with suppress(InvalidStateError):
+    with suppress(futures.InvalidStateError):
         future.set_exception(error)

@@ -19,7 +19,7 @@ from ._reader import CallReader
 from ._rows import Collection, Entry, Escalation, KeepText, Record, RowBuilder, output_digest
 from ._schema import now, to_micros
 from ._texts import Scrubber
-from ._tickets import TicketQueue, Watcher
+from ._tickets import Follower, TicketQueue, Watcher
 from ._writer import Commit, Writer
 
 T = TypeVar("T")
@@ -78,6 +78,9 @@ class StoreBackend:
             room.result()
         if self.writer.dropped > dropped:
             raise Unavailable(f"cannot write to the store at {self.database.name}")
+
+    def follower(self, name: str, timeout: float | None) -> Follower:
+        return Follower(self.queue, name, timeout, self.deliverable)
 
     def resolve(self, id: str, review: Review) -> Ticket:
         self.watcher.notify(ticket := self.queue.resolve(id, review))

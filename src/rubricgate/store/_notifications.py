@@ -19,7 +19,7 @@ from .._gating.decision import Ticket
 from ._export import as_text, checked_output, is_blind
 from ._schema import key_of
 from ._store import Store, backend_of
-from ._tickets import Follower, TicketEvent
+from ._tickets import TicketEvent
 
 _MAKE_SECRET = "echo whsec_$(openssl rand -base64 32)"
 _MIN_BASE64_LENGTH = 24  # Characters, as in `openssl rand -base64 16`.
@@ -313,8 +313,7 @@ class Notifier:
         tries = _TRIES_IN_ONE_PASS if self.once else None
         receiver = Receiver(self.url, self._formatter(), tries, report)
         name = self.name or f"notify-{key_of(self.url, self.gate, self.kind, self.event):016x}"
-        backend = backend_of(store)
-        follower = Follower(backend.queue, name, 0 if self.once else None, backend.deliverable)
+        follower = backend_of(store).follower(name, 0 if self.once else None)
         if self.from_now:
             follower.skip_backlog()
         sent = refused = 0

@@ -175,7 +175,7 @@ def _words_of(call: IndexedCall) -> str:
 
 
 def words_of_content(content: dict[str, Any], *, with_history: bool) -> list[str]:
-    """The words by which to find a call. The history is left out, so later turns do not match."""
+    """The words by which to find a call. Without its history, only the call's own turn matches."""
     # Retrieved documents would make every call match whatever the knowledge base mentions.
     context = content["context"] | {"sources": None}
     if not with_history and "prompt" in context:

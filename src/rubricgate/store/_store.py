@@ -20,7 +20,7 @@ from ._queries.filters import CallFilter, conditions, matching, within
 from ._reader import LIVE, Decisions, StoredDecision, has_tags, in_conversation
 from ._rows import KeepText
 from ._schema import as_key, backfills, decisions, to_micros
-from ._tickets import Follower, TicketEvent
+from ._tickets import TicketEvent
 from ._upkeep import Backfill, Backfiller, Progress, prune
 
 P = ParamSpec("P")
@@ -202,11 +202,11 @@ class Store:
             name: The consumer, which resumes where it stopped. A new one starts at the beginning.
             timeout: End after this many seconds with no event. By default, never end.
         """
-        return Follower(self._backend.queue, name, timeout, self._backend.deliverable).events()
+        return self._backend.follower(name, timeout).events()
 
     def afollow(self, name: str, *, timeout: float | None = None) -> AsyncIterator[TicketEvent]:
         """Like `follow`, for `async for`."""
-        return Follower(self._backend.queue, name, timeout, self._backend.deliverable).aevents()
+        return self._backend.follower(name, timeout).aevents()
 
     def backfill(
         self,

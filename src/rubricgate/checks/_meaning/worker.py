@@ -6,11 +6,10 @@ import threading
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Mapping
-from concurrent.futures import Future, InvalidStateError
-from contextlib import suppress
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
-from ..._base.concurrency import ForkSafeLock, after_fork, delaying_forks
+from ..._base.concurrency import ForkSafeLock, after_fork, delaying_forks, fail, succeed
 from ..._base.errors import RubricError, Unscorable
 from ..._extras import needs_extra
 from .model_types import Input, ModelKey, ModelUnavailable, Vector
@@ -117,11 +116,10 @@ class _Job:
             self._resume(self._vectors)
 
     def end(self, error: Exception) -> None:
-        with suppress(InvalidStateError):  # The caller has just cancelled it.
-            if isinstance(error, StopIteration):
-                self.future.set_result(error.value)
-            else:
-                self.future.set_exception(error)
+        if isinstance(error, StopIteration):
+            succeed(self.future, error.value)
+        else:
+            fail(self.future, error)
 
     def _resume(self, vectors: Any) -> None:
         self._inputs, self._vectors = [], []

@@ -189,7 +189,7 @@ def _require_gated_inside(tool: BaseTool, hook: _Hook) -> None:
 
 
 def _may_cover(hook: _Hook, tool: Any) -> bool:
-    """Whether the gate would score this tool, or on one that may be inside it."""
+    """Whether the gate would score this tool, or one that may be inside it."""
     if isinstance(tool, BaseToolset | BaseNode | AgentTool):
         return True
     is_callable = not isinstance(tool, BaseTool) or _private_api.is_callable_by_model(tool)
