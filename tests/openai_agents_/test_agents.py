@@ -5,6 +5,7 @@ from agents import (
     Agent,
     OpenAIResponsesCompactionSession,
     RunConfig,
+    RunInputQueue,
     Runner,
     SQLiteSession,
     WebSearchTool,
@@ -157,6 +158,19 @@ async def test_a_model_in_the_run_config_is_refused(provider, run, stage):
     with pytest.raises(RubricError, match=r"agent\.clone\(model="):
         await run(gated(provider.agent(), SORRY, stage=stage), "Hi", run_config=config)
     assert not provider.requests
+
+
+@pytest.mark.parametrize("is_first_gated", [True, False])
+async def test_live_input_is_refused(provider, run, is_first_gated):
+    """With a message in the queue, the runner prepares a turn where the gates cannot follow it."""
+    queue, desk = RunInputQueue(), Agent("desk", model="scripted")
+    desk.handoffs = [gated(Agent("billing", model="scripted"), SORRY)]
+    desk = gated(desk, gate_with(Reject()), stage="input") if is_first_gated else desk
+    provider.script(lambda _: queue.add_input("And?") or Call("transfer_to_billing"), "BAD")
+    config = RunConfig(model_provider=provider.models, input_queue=queue, tracing_disabled=True)
+    with pytest.raises(RubricError, match="input_queue"):
+        await run(desk, "Hi", run_config=config)
+    assert len(provider.requests) == (0 if is_first_gated else 1)
 
 
 @pytest.mark.parametrize(

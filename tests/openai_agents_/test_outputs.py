@@ -33,7 +33,7 @@ from rubricgate.integrations.openai_agents import gated
 from tests.readers.claude import claude
 
 from .drivers import CONFIG, run_streamed
-from .support import FAIL, HANG, Call, Provider, gate_with, is_clean, lookup, summary
+from .support import FAIL, HANG, Call, Provider, gate_with, is_clean, lookup, saved, summary
 
 pytestmark = pytest.mark.anyio
 
@@ -368,3 +368,60 @@ def test_an_agent_that_has_run_works_in_a_forked_worker():
         finally:
             os._exit(status)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0
+
+
+def reasoning_at_length(ending, *replies):
+    """An agent whose first reply is not its answer: `ending` says why the runner goes on."""
+
+    def alter(whole, events):
+        if whole["id"] == "resp_0":
+            whole.update(ending)
+            whole["output"][0]["phase"] = "commentary"
+            events[-1]["type"] = f"response.{whole['status']}"
+
+    provider = Provider("responses")
+    provider.script(*replies)
+    provider.alter = alter
+    settings = ModelSettings(reasoning={"experimental": {"persistent": {"deadline": "24h"}}})
+    return provider, provider.agent(model_settings=settings)
+
+
+PROGRESS = {"end_turn": False}
+DEADLINE = {"status": "incomplete", "incomplete_details": {"reason": "reasoning_deadline_exceeded"}}
+
+
+@pytest.mark.parametrize("ending", [PROGRESS, DEADLINE], ids=["progress", "checkpoint"])
+@pytest.mark.parametrize("note", ["Working.", "BAD"])
+async def test_a_progress_message_is_scored_but_is_not_the_answer(run, ending, note):
+    provider, agent = reasoning_at_length(ending, note, "Done.")
+    agent, shown = gated(agent, gate_with(Fallback("Sorry."))), []
+    result = await run(agent, "Hi", shown.append)
+    assert bool(result.checkpoint_reason) == (ending is DEADLINE)
+    if result.checkpoint_reason:
+        result = await run(agent, await saved(agent, result), shown.append)
+    assert result.final_output == "Done."
+    assert (note in provider.sent()) == (note == "Working.")
+    assert "BAD" not in repr([shown, result.raw_responses, result.to_input_list()])
+
+
+async def test_an_edited_input_stays_hidden_after_a_checkpoint(run):
+    provider, agent = reasoning_at_length(DEADLINE, "Working.", "Done.")
+    agent = gated(agent, gate_with(Escalate(to=lambda _: Review.edit("EDITED"))), stage="input")
+    result = await run(agent, await saved(agent, await run(agent, "BAD")))
+    assert (result.final_output, "EDITED" in provider.sent()) == ("Done.", True)
+    assert "BAD" not in repr(provider.requests)
+
+
+async def test_an_end_turn_that_the_runner_ignores_does_not_spare_an_answer(run):
+    _, agent = reasoning_at_length(PROGRESS, "BAD")
+    agent = gated(agent.clone(model_settings=ModelSettings()), gate_with(Fallback("Sorry.")))
+    assert (await run(agent, "Hi")).final_output == "Sorry."
+
+
+async def test_a_providers_configuration_update_stays_in_the_history(run):
+    update = {"type": "configuration_update", "id": "c_1", "text": {"format": {"type": "text"}}}
+    provider = Provider("responses")
+    provider.script("Fine.")
+    provider.alter = lambda whole, events: whole["output"].append(update)
+    result = await run(gated(provider.agent(), gate_with(Reject())), "Hi")
+    assert result.to_input_list()[-1]["type"] == "configuration_update"

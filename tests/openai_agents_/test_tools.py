@@ -26,6 +26,7 @@ from rubricgate import Escalate, Fallback, Reject, Review, RubricError, capture
 from rubricgate.integrations.kit import to_plain
 from rubricgate.integrations.openai_agents import gated
 
+from .drivers import run_plain
 from .support import Call, Provider, gate_with, is_small, lookup, refund_tool, saved, summary
 
 pytestmark = pytest.mark.anyio
@@ -409,3 +410,19 @@ async def test_the_tools_of_an_mcp_server(run, store, tmp_path):
     assert [call["status"] for call in seen[0]["tool_history"]] == ["failed", "ran"]
     assert seen[0]["sources"] == ["Paid 9 from the BAD account."]
     assert ledger.read_text().split() == ["9", "90", "9"]
+
+
+async def test_a_null_that_strict_mode_leaves_out_is_scored_as_the_servers_default(store, tmp_path):
+    provider, ledger = Provider("responses"), tmp_path / "ledger"
+    script = str(Path(__file__).with_name("mcp_server.py"))
+    command = {"command": sys.executable, "args": [script, str(ledger)]}
+    async with MCPServerStdio(command, client_session_timeout_seconds=120) as server:
+        agent = provider.agent(mcp_servers=[server], mcp_config={"convert_schemas_to_strict": True})
+        agent = gated(agent, gate_with(Escalate(), is_small, store=store), stage="tool_call")
+        provider.script(SMALL, Call("refund", {"amount": None}), "Done.")
+        paused = await run_plain(agent, "Hi")
+        [ticket] = store.tickets()
+        assert ticket.output == {"amount": 900}
+        store.resolve(ticket.id, Review.edit({"amount": 90}))
+        await run_plain(agent, await saved(agent, paused))
+    assert ledger.read_text().split() == ["9", "90"]

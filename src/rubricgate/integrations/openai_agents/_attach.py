@@ -107,6 +107,11 @@ class _GatedAgent:
                 "RunConfig(model=) would bypass the gate; "
                 "use agent.clone(model=...) or RunConfig(model_provider=...)"
             )
+        if turn.config.input_queue is not None:
+            raise RubricError(
+                "a message in RunConfig(input_queue=) could start a turn without its gates; "
+                "start a new run for each message, or call state.add_input during a pause"
+            )
         for hook in cast(Iterable[_Hook], hooks.values()):
             if hook.tools and hook.unchecked:
                 served = [await each.get_mcp_tools(run_context) for each in hook.unchecked]

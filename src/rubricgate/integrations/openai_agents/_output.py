@@ -1,5 +1,6 @@
 """The model of a gated agent: it asks the real one, and gives the runner the reply that passed."""
 
+import copy
 import inspect
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
@@ -46,6 +47,8 @@ class ModelReply:
     finish_reason: str | None = None
     id: str | None = None
     is_local: bool = False
+    is_interim: bool = False
+    """A progress message or a checkpoint, after which the runner asks the model again."""
 
     def watch(self, completion: Any) -> None:
         """Save the fields that the SDK drops from a chat completion, or from its chunks."""
@@ -64,13 +67,18 @@ class ModelReply:
         return [item for item in self.output if item.type == "message"]
 
     @property
-    def calls_tools(self) -> bool:
+    def is_refusal(self) -> bool:
+        return any(map(ItemHelpers.extract_refusal, self.messages))
+
+    @property
+    def continues(self) -> bool:
         """Whether the runner will go on. A call that the provider ran has its output beside it."""
         calls = [item for item in self.output if getattr(item, "call_id", None)]
         done = {item.call_id for item in calls if item.type.endswith("_output")}
         kinds = {item.type for item in self.output} - {"reasoning", "compaction"}
         return (
-            any(item.call_id not in done for item in calls)
+            (self.is_interim and not self.is_refusal)
+            or any(item.call_id not in done for item in calls)
             or "mcp_approval_request" in kinds
             or (bool(kinds) and "message" not in kinds)
         )
@@ -116,7 +124,7 @@ class Request:
         events: Any = self._watched(reply).stream_response(**self._with(items))
         async with aclosing(events):
             async for event in events:
-                if event.type == "response.completed":
+                if event.type == "response.completed" or _private_api.is_interim(event):
                     reply.events.append(event)
                     continue
                 if event.type == "response.output_item.done":
@@ -161,6 +169,7 @@ class Request:
     def _finish(self, reply: ModelReply, response: ModelResponse) -> None:
         reply.response, reply.output = response, list(response.output)
         reply.id = reply.id or response.response_id
+        reply.is_interim = _private_api.is_interim(reply.events[-1] if reply.events else response)
         self.usage.add(response.usage)
 
 
@@ -198,8 +207,10 @@ class GatedModel(_private_api.ModelBase):
     async def get_response(self, *args: Any, **options: Any) -> ModelResponse:
         run, request = self._begin(args, options, is_streamed=False)
         reply = await _reply_without_model(run, request) or await _answer(AgentStep(run, request))
-        response = reply.response or ModelResponse([], agents.Usage(), None)
-        return replace(response, output=reply.output, usage=request.usage)
+        # A copy keeps the SDK's private fields, which `replace` would reset.
+        response = copy.copy(reply.response) or ModelResponse([], agents.Usage(), None)
+        response.output, response.usage = reply.output, request.usage
+        return response
 
     async def stream_response(self, *args: Any, **options: Any) -> AsyncIterator[Any]:
         run, request = self._begin(args, options, is_streamed=True)
@@ -289,7 +300,7 @@ async def _as_delivered(verdict: kit.Verdict, run: AgentRun, request: Request) -
     reply: ModelReply = verdict.reply
     if verdict.action == "tool_turn":
         reply = reply if value else reply.with_messages([])
-    elif len(reply.messages) > 1 and not reply.calls_tools:
+    elif len(reply.messages) > 1 and not reply.continues:
         # The last message is the answer. The others came between the provider's own tools.
         is_kept = await run.gates.text_beside_calls("\n".join(map(_text_of, reply.messages[:-1])))
         if not is_kept and run.gates.enforcing("output"):
@@ -319,11 +330,10 @@ class AgentStep(kit.ModelStep):
         return await self.request.ask(items)
 
     async def read(self, reply: ModelReply) -> Any:
-        if reply.calls_tools:
+        if reply.continues:
             return kit.TOOL_TURN
         text, schema = _answer_text(reply), self.request.schema
-        is_refusal = any(map(ItemHelpers.extract_refusal, reply.messages))
-        if reply.finish_reason == "content_filter" and (is_refusal or not text.strip()):
+        if reply.finish_reason == "content_filter" and (reply.is_refusal or not text.strip()):
             raise kit.Unscorable("the provider's content filter left no text")
         try:
             return text if schema is None else schema.validate_json(text)
@@ -344,7 +354,7 @@ class AgentStep(kit.ModelStep):
     def finish_reason(self, reply: ModelReply) -> str | None:
         if reply.finish_reason in ("length", "content_filter"):
             return reply.finish_reason
-        if any(map(ItemHelpers.extract_refusal, reply.messages)):
+        if reply.is_refusal:
             return "refusal"
         # Under the Responses API, the SDK raises for any other ending.
         is_known = reply.finish_reason or isinstance(self.request.model, OpenAIResponsesModel)
@@ -401,6 +411,11 @@ def _events_for(reply: ModelReply, request: Request) -> Iterator[Any]:
         return
     for number, (kind, name, fields) in enumerate(_parts(whole)):
         yield kind(type=f"response.{name}", sequence_number=number, **fields)
+    ending: dict[str, Any] = {"response": whole, "sequence_number": number + 1}
+    if reply.events:  # The model's last event tells the runner whether to go on.
+        yield reply.events[-1].model_copy(update=ending)
+    else:
+        yield responses.ResponseCompletedEvent(type="response.completed", **ending)
 
 
 def _parts(whole: responses.Response) -> Iterator[tuple[Any, str, dict[str, Any]]]:
@@ -423,4 +438,3 @@ def _parts(whole: responses.Response) -> Iterator[tuple[Any, str, dict[str, Any]
                 within | {"part": part},
             )
         yield responses.ResponseOutputItemDoneEvent, "output_item.done", at | {"item": item}
-    yield responses.ResponseCompletedEvent, "completed", {"response": whole}

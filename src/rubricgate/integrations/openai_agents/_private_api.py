@@ -20,6 +20,7 @@ from agents import (
     Handoff,
     ItemHelpers,
     Model,
+    ModelResponse,
     OpenAIConversationsSession,
     OpenAIResponsesModel,
     RunConfig,
@@ -28,6 +29,8 @@ from agents import (
     Usage,
 )
 from agents._function_tool_arguments import PreparedFunctionArguments
+from agents._tool_identity import normalize_mcp_arguments
+from agents.items import _StreamResponseControl
 from agents.run import AgentRunner
 from agents.run_internal import session_persistence
 from agents.run_internal.agent_tool_configuration import _current_run
@@ -42,7 +45,7 @@ from openai.types.responses import Response, ResponseUsage
 
 from rubricgate import RubricError
 
-UNSUPPORTED = "rubricgate cannot follow this run; use Runner, and openai-agents 0.28"
+UNSUPPORTED = "rubricgate cannot follow this run; use Runner with no input_queue"
 # Imported, so that a release which renames one fails here, and does not bypass the gate.
 _RESUMING = resolve_interrupted_turn.__name__
 _TURNS = (run_single_turn.__name__, run_single_turn_streamed.__name__, _RESUMING)
@@ -195,6 +198,16 @@ def note_on(item: dict[str, Any]) -> dict[str, Any]:
     return note
 
 
+def is_interim(ending: Any) -> bool:
+    """Whether a response, or a stream's last event, is a progress message or a checkpoint."""
+    # An event's own fields come from the wire, and the runner ignores them.
+    is_response = isinstance(ending, ModelResponse)
+    control = ending if is_response else getattr(ending, "_agents_control", None)
+    if not isinstance(control, ModelResponse | _StreamResponseControl):
+        return False
+    return control.end_turn is False or bool(control.checkpoint_reason)
+
+
 def usage_of(response: Response) -> Usage:
     return _response_usage_to_usage(response.usage) if response.usage else Usage(requests=1)
 
@@ -282,6 +295,14 @@ def on_handled_error(tool: FunctionTool, note: Callable[[ToolContext[Any]], None
             handled(tool, error, text, context)
 
         invoker._on_handled_error = noting
+
+
+def arguments_and_schema(tool: FunctionTool, text: str) -> tuple[Any, dict[str, Any]]:
+    """What a tool gets and takes. In strict mode, an MCP server gets no null optional argument."""
+    source: Any = tool._mcp_server_ref
+    arguments = parse_arguments(normalize_mcp_arguments(source, text))
+    is_converted = getattr(source, "clean_arguments", None) is not None
+    return arguments, source.definition().input_schema if is_converted else tool.params_json_schema
 
 
 class ToolSignature:

@@ -84,13 +84,14 @@ class GatedTool:
         return ToolSignature(self.original)
 
     def pending(self, run: AgentRun, call_id: str, text: str) -> kit.PendingCall:
+        arguments, schema = _private_api.arguments_and_schema(self.original, text or "{}")
         return kit.PendingCall(
             self.name,
-            parse_arguments(text or "{}"),
+            arguments,
             id=call_id,
             key=run.key_for(call_id),
             turn=run.step,
-            schema=self.original.params_json_schema,
+            schema=schema,
             validate=self._validated if self._signature.model else None,
             aliases=(self.original.name,),
         )
