@@ -1,7 +1,8 @@
-"""Turns a missing optional dependency into the command that installs it."""
+"""Turns a missing or unsupported optional dependency into the command that installs it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import metadata
 
 
 @contextmanager
@@ -18,3 +19,15 @@ def needs_extra(extra: str) -> Iterator[None]:
             f'or pip install "rubricgate[{extra}] @ git+URL" with its git URL',
             name=error.name,
         ) from error
+
+
+def require_release(package: str, minor: str) -> None:
+    """Refuse an untested release of a framework whose private parts an adapter uses.
+
+    The cap in an extra does not bind someone who installs the framework separately.
+    """
+    if not (installed := metadata.version(package)).startswith(f"{minor}."):
+        raise ImportError(
+            f"rubricgate is tested with {package} {minor}, and {installed} could bypass a gate; "
+            f'run pip install "{package}=={minor}.*"'
+        )
