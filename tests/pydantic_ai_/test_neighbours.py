@@ -14,7 +14,13 @@ from pydantic_ai import (
     ToolCallPart,
     UserPromptPart,
 )
-from pydantic_ai.capabilities import AbstractCapability, Instrumentation
+from pydantic_ai.capabilities import (
+    AbstractCapability,
+    CombinedCapability,
+    DynamicCapability,
+    Instrumentation,
+    WrapperCapability,
+)
 from pydantic_ai.durable_exec import BaseDurabilityCapability, DurabilityEngineSpec
 from pydantic_ai.exceptions import SkipModelRequest, UserError
 from pydantic_ai.realtime import RealtimeModel
@@ -248,3 +254,32 @@ async def test_a_gate_can_be_given_to_a_single_run():
 def test_a_capability_that_could_not_gate_is_refused_when_built(build, message):
     with pytest.raises(RubricError, match=message):
         build()
+
+
+DEFERRED = {"id": "billing", "description": "Refunds.", "defer_loading": True}
+
+
+@pytest.mark.parametrize("stage", ["input", "output", "tool_call", "tool_result"])
+@pytest.mark.parametrize(
+    "hide",
+    [
+        lambda gate: CombinedCapability([gate], **DEFERRED),
+        lambda gate: WrapperCapability(gate, **DEFERRED),
+        lambda gate: CombinedCapability([gate.prefix_tools("own")], **DEFERRED),
+        lambda gate: CombinedCapability([DynamicCapability(lambda ctx: gate)], **DEFERRED),
+        lambda gate: lambda ctx: CombinedCapability([gate], **DEFERRED),
+    ],
+    ids=["group", "wrapper", "nested", "factory in a group", "group from a factory"],
+)
+async def test_a_gate_that_the_model_would_have_to_load_is_refused(hide, stage):
+    hidden = hide(GateCapability(gate_of(), stage=stage))
+    with pytest.raises(RubricError, match="move the gate out"):
+        await Agent(Script(BAD).model, capabilities=[hidden]).run("Hi")
+    with pytest.raises(RubricError, match="move the gate out"):
+        await Agent(Script(BAD).model).run("Hi", capabilities=[hidden])
+
+
+async def test_a_gate_works_in_a_group_and_beside_a_deferred_one():
+    group = CombinedCapability([GateCapability(gate_of(Fallback(GOOD))).prefix_tools("own")])
+    beside = CombinedCapability([CachedResponse()], **DEFERRED)
+    assert (await Agent(Script(BAD).model, capabilities=[group, beside]).run("Hi")).output == GOOD

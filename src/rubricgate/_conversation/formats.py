@@ -294,8 +294,8 @@ def _read_pydantic_ai(message: Mapping[str, Any], position: int, origin: Any) ->
         name, id = fields.get("tool_name"), fields.get("tool_call_id")
         if kind == "user-prompt":
             prompts += _Parts(content).messages("user", position, part)
-        elif kind == "system-prompt":
-            read.append(Message("system", str(content), position=position, origin=part))
+        elif kind in ("system-prompt", "capability"):
+            read.append(_system_part(fields, position, part))
         elif kind == "text":
             own.texts.append(str(content))
         elif kind.endswith("tool-call"):
@@ -311,6 +311,18 @@ def _read_pydantic_ai(message: Mapping[str, Any], position: int, origin: Any) ->
     if instructions := message.get("instructions"):
         read.append(Message("system", position=position, instructions=str(instructions)))
     return [*read, *(own.messages("tool", position, origin) if own.results else ()), *prompts]
+
+
+def _system_part(part: Mapping[str, Any], position: int, origin: Any) -> Message:
+    """A pydantic-ai system prompt, or the state, data or instruction that a capability added."""
+    content, source = _Parts(part.get("content")), first_of(part, "source")
+    texts = (*content.texts, *content.documents)
+    # An instruction from anyone but the application is given to the model as data.
+    is_trusted = "operator" in (source.get("source_kind"), source.get("authority"))
+    is_instruction = is_trusted and first_of(part, "rendering").get("voice") == "instruction"
+    if is_instruction or part["part_kind"] == "system-prompt":
+        return Message("system", "\n".join(texts), position=position, origin=origin)
+    return Message("system", documents=texts, position=position, origin=origin)
 
 
 def is_answer(result: ToolResult) -> bool:

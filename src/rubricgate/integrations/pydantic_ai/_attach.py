@@ -12,6 +12,7 @@ from rubricgate.integrations.kit import ExtraContext, GateHook, Stage
 
 from ._messages import AgentRun, StageHooks
 from ._output import FinalOutputHooks, InputHooks, OutputHooks
+from ._private_api import NOT_DEFERRABLE
 from ._tools import ToolCallHooks, ToolResultHooks
 
 if TYPE_CHECKING:
@@ -60,7 +61,7 @@ class GateCapability(AbstractCapability[Any]):
 
     def __post_init__(self) -> None:
         if self.defer_loading:
-            raise RubricError("a gate cannot wait for the model to load it; drop defer_loading")
+            raise RubricError(NOT_DEFERRABLE)
         self._hook = GateHook(self.gate, stage=self.stage, tools=self.tools, context=self.context)
 
     @classmethod

@@ -9,7 +9,7 @@ from itertools import takewhile
 from typing import Any, TypeVar
 
 from pydantic_ai import AgentRunResult, BinaryContent, RunContext
-from pydantic_ai.capabilities import AbstractCapability, WrapRunHandler
+from pydantic_ai.capabilities import WrapRunHandler
 from pydantic_ai.messages import (
     FilePart,
     ModelMessage,
@@ -32,7 +32,7 @@ from pydantic_ai.models import ModelRequestContext, ModelRequestParameters
 from rubricgate import RubricError
 from rubricgate.integrations import kit
 
-from ._private_api import set_prompt
+from ._private_api import AlwaysLoaded, set_prompt
 
 Parts = Sequence[ModelResponsePart]
 T = TypeVar("T")
@@ -150,7 +150,7 @@ class AgentRun:
         return True
 
 
-class StageHooks(AbstractCapability[Any]):
+class StageHooks(AlwaysLoaded):
     """One gate's hooks in one run. The first of a stage asks all the gates of that stage."""
 
     run: AgentRun

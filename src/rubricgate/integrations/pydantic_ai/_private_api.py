@@ -8,7 +8,7 @@ the agent's retries.
 
 import json
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -17,8 +17,10 @@ from typing import Any
 
 from pydantic import ValidationError
 from pydantic_ai import ModelRetry, RunContext, _output
+from pydantic_ai.capabilities import AbstractCapability, CombinedCapability, WrapperCapability
 from pydantic_ai.output import OutputContext
 
+from rubricgate import RubricError
 from rubricgate.integrations import kit
 
 Handler = Callable[[Any], Awaitable[Any]]
@@ -27,6 +29,31 @@ Handler = Callable[[Any], Awaitable[Any]]
 # function runs inherits it. Were it renamed, only such a hand-off would fail, and loudly.
 _IN_PIPELINE = getattr(_output, "_IN_OUTPUT_PIPELINE", ContextVar[bool]("unused"))
 _RUN_STATE_OF = attrgetter("_output_submitter.ctx.deps")
+
+
+NOT_DEFERRABLE = (
+    "a gate cannot wait for the model to load it; drop defer_loading, "
+    "or move the gate out of the capability that has it"
+)
+
+
+class AlwaysLoaded(AbstractCapability[Any]):
+    """Refuses to run inside a deferred capability, which calls no public hook until it loads."""
+
+    def _prepare_run_context(self, ctx: RunContext[Any]) -> None:
+        if any(each is self for each in _deferred_in(ctx.root_capability, is_deferred=False)):
+            raise RubricError(NOT_DEFERRABLE)
+
+
+def _deferred_in(capability: Any, *, is_deferred: bool) -> Iterator[Any]:
+    is_deferred = is_deferred or bool(capability.defer_loading)
+    if isinstance(capability, CombinedCapability):
+        for member in capability.capabilities:
+            yield from _deferred_in(member, is_deferred=is_deferred)
+    elif isinstance(capability, WrapperCapability):
+        yield from _deferred_in(capability.wrapped, is_deferred=is_deferred)
+    elif is_deferred:
+        yield capability
 
 
 def can_pause(ctx: RunContext[Any]) -> bool:
