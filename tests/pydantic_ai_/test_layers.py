@@ -3,15 +3,15 @@
 import asyncio
 
 import pytest
-from pydantic_ai import Agent, FallbackExceptionGroup, ModelAPIError
+from pydantic_ai import Agent, FallbackExceptionGroup, ModelAPIError, RunContext, ToolCallPart
 from pydantic_ai.capabilities import ModelFallback, RetryOnModelErrors
 from pydantic_ai.exceptions import ModelRequestTimeout
 from pydantic_ai.models.fallback import FallbackModel
 
-from rubricgate import Accept, Escalate, NotAccepted, Rejected, Retry, capture
+from rubricgate import Accept, Escalate, NotAccepted, Rejected, Retry, Review, capture
 from rubricgate.integrations.pydantic_ai import GateCapability
 
-from .models import Script
+from .models import Script, model_of
 from .support import ADVICE, BAD, GOOD, agent_of, events_of, gate_of
 
 pytestmark = pytest.mark.anyio
@@ -117,3 +117,20 @@ async def test_in_a_fallback_model_the_deadlines_cover_each_attempt_alone():
     events = await events_of(agent, model_settings={"request_timeout": 2, "first_event_timeout": 2})
 
     assert events[-1].result.output == GOOD
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("takes_over", [False, True])
+async def test_a_request_that_is_tried_again_has_the_edited_inputs(takes_over, order):
+    def fetch(ctx: RunContext):
+        ctx.enqueue(BAD)
+
+    script = Script(DOWN, [ToolCallPart("fetch", {})], DOWN, GOOD)
+    again = RetryOnModelErrors(retry_on=(ModelAPIError,), initial_delay=0)
+    layer = ModelFallback(model_of(script._next)) if takes_over else again
+    edit = GateCapability(gate_of(Escalate(to=lambda _: Review.edit("EDITED"))), stage="input")
+    agent = Agent(script.model, tools=[fetch], capabilities=[layer, edit][::order])
+
+    assert (await agent.run(BAD)).output == GOOD
+    assert [repr(sent).count("EDITED") for sent in script.requests] == [1, 1, 2, 2]
+    assert BAD not in repr(script.requests)

@@ -27,6 +27,7 @@ from pydantic_ai.capabilities import (
     HandleDeferredToolCalls,
     Instrumentation,
     NativeTool,
+    ProcessHistory,
 )
 from pydantic_ai.exceptions import SkipToolExecution
 from pydantic_ai.toolsets import ExternalToolset, FunctionToolset
@@ -385,6 +386,24 @@ async def test_a_message_that_is_enqueued_during_the_run_is_input():
     with pytest.raises(Rejected):
         await Agent(script.model, tools=[fetch], capabilities=[at("input")]).run("Well?")
     assert len(script.requests) == 1
+
+
+@pytest.mark.parametrize("order", [1, -1])
+async def test_a_history_processor_sees_an_enqueued_message_only_as_edited(order):
+    def fetch(ctx: RunContext):
+        ctx.enqueue(BAD)
+
+    seen, script = [], Script(FETCH, GOOD)
+    edit = at("input", Escalate(to=lambda _: Review.edit("EDITED")))
+    processor = ProcessHistory(lambda messages: seen.append(repr(messages)) or messages)
+    agent = Agent(script.model, tools=[fetch], capabilities=[processor, edit][::order])
+
+    with capture() as decisions:
+        result = await agent.run("Well?")
+
+    assert [decision.action for decision in decisions] == ["accept", "escalate"]
+    assert "EDITED" in repr(script.requests[-1])
+    assert BAD not in repr([seen, script.requests, result.all_messages()])
 
 
 async def test_a_prompt_that_comes_with_deferred_results_is_input():

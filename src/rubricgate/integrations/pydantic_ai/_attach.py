@@ -5,13 +5,18 @@ from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
 from pydantic_ai import RunContext
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering, Instrumentation
+from pydantic_ai.capabilities import (
+    AbstractCapability,
+    CapabilityOrdering,
+    CombinedCapability,
+    Instrumentation,
+)
 
 from rubricgate import Gate, GateSelector, RubricError
 from rubricgate.integrations.kit import ExtraContext, GateHook, Stage
 
 from ._messages import AgentRun, StageHooks
-from ._output import FinalOutputHooks, InputHooks, OutputHooks
+from ._output import EnqueuedInput, FinalOutputHooks, InputHooks, OutputHooks
 from ._private_api import NOT_DEFERRABLE
 from ._tools import ToolCallHooks, ToolResultHooks
 
@@ -19,7 +24,6 @@ if TYPE_CHECKING:
     from pydantic_ai.durable_exec import DurabilityEngineSpec
 
 _HOOKS: dict[Stage, type[StageHooks]] = {
-    "input": InputHooks,
     "output": FinalOutputHooks,
     "tool_call": ToolCallHooks,
     "tool_result": ToolResultHooks,
@@ -124,4 +128,7 @@ class GateCapability(AbstractCapability[Any]):
             hook = GateHook(run.gate, stage=hook.stage, tools=hook.tools, context=self.context)
         if hook.stage == "output" and run.is_enforcing:
             return OutputHooks(hook, self.id, run.gate.rubric.output_type)
+        if hook.stage == "input":
+            hooks = InputHooks(hook, self.id)
+            return CombinedCapability([hooks, EnqueuedInput(hooks)])
         return _HOOKS[hook.stage](hook, self.id)

@@ -65,6 +65,7 @@ class AgentRun:
         # Prompts are known by their timestamps, since a history processor may rewrite them.
         self._inputs: set[datetime] = set()
         self._cleared: set[datetime] | None = None
+        self._edits: list[tuple[UserPromptPart, str]] = []
         tag = ctx.conversation_id
         self.gates = kit.AgentGates([], self._history, keys=self._keys, conversation=tag)
 
@@ -100,6 +101,7 @@ class AgentRun:
 
     def begin_request(self, ctx: RunContext[Any], request: ModelRequestContext) -> None:
         """Note the tools' attachments now: what a tool enqueued joins them later, and is input."""
+        self._edits = []
         parts = request.model_request_parameters.instruction_parts or ()
         self._instructions = "\n\n".join(part.content for part in parts)
         own = [each for each in unanswered(ctx) if each.run_id == ctx.run_id]
@@ -115,6 +117,8 @@ class AgentRun:
         conform: Callable[[Any], Awaitable[Any]],
     ) -> bool:
         """Ask the input gates, and apply their edits. `False` if a fallback is the answer."""
+        for prompt, text in self._edits:  # A request that is tried again starts without them.
+            _replace_prompt(prompt, text, ctx, request)
         self.ctx, latest, cleared = ctx, unanswered(ctx), self._cleared
         new = {p.timestamp for p in parts_in(latest, UserPromptPart) if p not in self._attachments}
         if cleared is not None and new <= cleared:
@@ -133,6 +137,7 @@ class AgentRun:
             edits = [(m, text) for m, text in self.gates.replacements() if not is_cleared(m)]
             for message, text in edits:
                 _replace_prompt(message.origin, text, ctx, request)
+                self._edits.append((message.origin, text))
         verdict.unwrap()
         if verdict.action == "substitute":
             return False

@@ -8,7 +8,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from pydantic_ai import AgentRunResult, ModelRetry, RunContext, ToolDefinition, UsageLimitExceeded
-from pydantic_ai.capabilities import CapabilityOrdering, Instrumentation, WrapModelRequestHandler
+from pydantic_ai.capabilities import (
+    AbstractCapability,
+    CapabilityOrdering,
+    Instrumentation,
+    ProcessHistory,
+    WrapModelRequestHandler,
+)
 from pydantic_ai.exceptions import SkipModelRequest
 from pydantic_ai.messages import (
     FilePart,
@@ -223,6 +229,8 @@ class _InputFallback(Exception):
 class InputHooks(AnsweringHooks):
     """Gates the user's text before any model reads it, and answers with a fallback."""
 
+    request: ModelRequestContext | None = None
+
     def get_ordering(self) -> CapabilityOrdering:
         # Outside an output gate, since a fallback is not the model's answer.
         return CapabilityOrdering(position="outermost", wraps=[Instrumentation, FinalOutputHooks])
@@ -236,7 +244,7 @@ class InputHooks(AnsweringHooks):
     ) -> ModelResponse:
         if not self.is_first:
             return await handler(request_context)
-        self.released = None
+        self.released, self.request = None, request_context
         self.run.begin_request(ctx, request_context)
         with suppress(_InputFallback):
             return await handler(await self.prepare_model_request(ctx, request_context))
@@ -254,6 +262,27 @@ class InputHooks(AnsweringHooks):
         if self.is_first and not await self.run.gate_input(ctx, request_context, conform):
             raise _InputFallback
         return request_context
+
+
+@dataclass
+class EnqueuedInput(AbstractCapability[Any]):
+    """Gates an enqueued message before a history processor can summarize it.
+
+    `InputHooks` cannot, since it runs before pydantic-ai adds such a message to the history.
+    """
+
+    hooks: InputHooks
+
+    def get_ordering(self) -> CapabilityOrdering:
+        return CapabilityOrdering(wraps=[ProcessHistory])
+
+    async def process_history(
+        self, ctx: RunContext[Any], messages: list[ModelMessage]
+    ) -> list[ModelMessage]:
+        if self.hooks.request is None:  # Another input gate is first.
+            return messages
+        request = replace(self.hooks.request, messages=messages)
+        return (await self.hooks.prepare_model_request(ctx, request)).messages
 
 
 class FinalOutputHooks(StageHooks):
