@@ -47,8 +47,6 @@ class ModelReply:
     finish_reason: str | None = None
     id: str | None = None
     is_local: bool = False
-    is_interim: bool = False
-    """A progress message or a checkpoint, after which the runner asks the model again."""
 
     def watch(self, completion: Any) -> None:
         """Save the fields that the SDK drops from a chat completion, or from its chunks."""
@@ -76,8 +74,9 @@ class ModelReply:
         calls = [item for item in self.output if getattr(item, "call_id", None)]
         done = {item.call_id for item in calls if item.type.endswith("_output")}
         kinds = {item.type for item in self.output} - {"reasoning", "compaction"}
+        is_interim = _private_api.is_interim(self.events[-1] if self.events else self.response)
         return (
-            (self.is_interim and not self.is_refusal)
+            (is_interim and not self.is_refusal)
             or any(item.call_id not in done for item in calls)
             or "mcp_approval_request" in kinds
             or (bool(kinds) and "message" not in kinds)
@@ -169,7 +168,6 @@ class Request:
     def _finish(self, reply: ModelReply, response: ModelResponse) -> None:
         reply.response, reply.output = response, list(response.output)
         reply.id = reply.id or response.response_id
-        reply.is_interim = _private_api.is_interim(reply.events[-1] if reply.events else response)
         self.usage.add(response.usage)
 
 
@@ -387,35 +385,35 @@ def _text_of(message: Any) -> str:
 
 def _events_for(reply: ModelReply, request: Request) -> Iterator[Any]:
     """The model's own events if its reply is unchanged, or else new ones for what is left."""
-    whole = (
-        reply.events[-1].response
-        if reply.events
-        else responses.Response(
-            id=FAKE_RESPONSES_ID,
-            object="response",
-            created_at=time.time(),
-            model=str(getattr(request.model, "model", "")),
-            status="completed",
-            output=[],
-            tools=[],
-            tool_choice="auto",
-            parallel_tool_calls=False,
-        )
-    )
-    whole = whole.model_copy(
+    # The model's last event is kept, since it tells the runner whether to go on.
+    last = reply.events[-1] if reply.events else _empty_completion(request.model)
+    whole = last.response.model_copy(
         update={"output": reply.output, "usage": _private_api.streamed_usage(request.usage)}
     )
     if reply.response is not None and reply.output == reply.response.output:
         yield from reply.events[:-1]
-        yield reply.events[-1].model_copy(update={"response": whole})
+        yield last.model_copy(update={"response": whole})
         return
     for number, (kind, name, fields) in enumerate(_parts(whole)):
         yield kind(type=f"response.{name}", sequence_number=number, **fields)
-    ending: dict[str, Any] = {"response": whole, "sequence_number": number + 1}
-    if reply.events:  # The model's last event tells the runner whether to go on.
-        yield reply.events[-1].model_copy(update=ending)
-    else:
-        yield responses.ResponseCompletedEvent(type="response.completed", **ending)
+    yield last.model_copy(update={"response": whole, "sequence_number": number + 1})
+
+
+def _empty_completion(model: Model) -> responses.ResponseCompletedEvent:
+    empty = responses.Response(
+        id=FAKE_RESPONSES_ID,
+        object="response",
+        created_at=time.time(),
+        model=str(getattr(model, "model", "")),
+        status="completed",
+        output=[],
+        tools=[],
+        tool_choice="auto",
+        parallel_tool_calls=False,
+    )
+    return responses.ResponseCompletedEvent(
+        type="response.completed", response=empty, sequence_number=0
+    )
 
 
 def _parts(whole: responses.Response) -> Iterator[tuple[Any, str, dict[str, Any]]]:
