@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 from pydantic_ai import Agent, FallbackExceptionGroup, ModelAPIError, RunContext, ToolCallPart
-from pydantic_ai.capabilities import ModelFallback, RetryOnModelErrors
+from pydantic_ai.capabilities import ModelFallback, ProcessHistory, RetryOnModelErrors
 from pydantic_ai.exceptions import ModelRequestTimeout
 from pydantic_ai.models.fallback import FallbackModel
 
@@ -134,3 +134,18 @@ async def test_a_request_that_is_tried_again_has_the_edited_inputs(takes_over, o
     assert (await agent.run(BAD)).output == GOOD
     assert [repr(sent).count("EDITED") for sent in script.requests] == [1, 1, 2, 2]
     assert BAD not in repr(script.requests)
+
+
+async def test_a_request_that_is_tried_again_has_the_edit_of_what_a_processor_enqueued():
+    def remind(ctx: RunContext, messages):
+        ctx.enqueue(BAD)
+        return messages
+
+    first, second = Script(DOWN), Script(GOOD)
+    edit = GateCapability(gate_of(Escalate(to=lambda _: Review.edit("EDITED"))), stage="input")
+    layers = [edit, ProcessHistory(remind), ModelFallback(second.model)]
+    agent = Agent(first.model, capabilities=layers)
+
+    assert (await agent.run("Well?")).output == GOOD
+    assert "EDITED" in repr(second.requests[0])
+    assert BAD not in repr([first.requests, second.requests])
